@@ -1,0 +1,1 @@
+"""Measurements of recovery and speed. They are not installed with the library."""

@@ -1,0 +1,128 @@
+"""Data with planted features, made without the library, and the test of having found them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+
+class Planted(NamedTuple):
+    X: np.ndarray
+    features: np.ndarray
+    binary: bool
+    moves: bool
+    frame: tuple | None = None
+
+
+def blocks(rng, n, noise=0.5):
+    """Four 3 x 3 blocks in 6 x 6, each in half the rows."""
+    features = np.kron(np.eye(4).reshape(4, 2, 2), np.ones((3, 3)))
+    X = np.tensordot(rng.random((n, 4)) < 0.5, features, 1) + noise * rng.normal(size=(n, 6, 6))
+    return Planted(X, features, False, False)
+
+
+def gaussian(rng, n=10_000, k=20, d=100):
+    """Standard normal features, each in 5% to 40% of the rows, under noise 1."""
+    features = rng.normal(size=(k, d))
+    z = rng.random((n, k)) < rng.uniform(0.05, 0.4, k)
+    return Planted(z @ features + rng.normal(size=(n, d)), features, False, False)
+
+
+def binary(rng, n=1000, k=10, d=100):
+    """Features that each cover a fifth of the columns, through a noisy-OR."""
+    features = (rng.random((k, d)) < 0.2).astype(float)
+    z = rng.random((n, k)) < rng.uniform(0.1, 0.4, k)
+    X = rng.random((n, d)) > 0.97 * 0.1 ** (z @ features)
+    return Planted(X.astype(float), features, True, False)
+
+
+def shapes(rng, n=300, k=8, size=32, flips=0.02):
+    """Connected 7 x 7 shapes, each in about a third of the images, anywhere inside them."""
+    features = np.stack([_shape(rng) for _ in range(k)])
+    X = np.zeros((n, size, size), bool)
+    for row, feature in np.argwhere(rng.random((n, k)) < rng.uniform(0.2, 0.45, k)):
+        i, j = rng.integers(0, size - 6, 2)
+        X[row, i : i + 7, j : j + 7] |= features[feature]
+    return Planted((X ^ (rng.random(X.shape) < flips)).astype(float), features * 1.0, True, True)
+
+
+def _shape(rng):
+    shape, at, area = np.zeros((7, 7), bool), np.array([3, 3]), rng.integers(16, 28)
+    while shape.sum() < area:
+        shape[tuple(at)] = True
+        at = np.clip(at + [(0, 1), (1, 0), (0, -1), (-1, 0)][rng.integers(4)], 0, 6)
+    return shape
+
+
+def scenes(rng):
+    """The paper's 144 scenes, with twelve new random parts."""
+    from ibpzoo.experiments.scenes import scenes
+
+    X, pairs = scenes(rng)
+    return Planted(X * 1.0, pairs * 1.0, True, True)
+
+
+TASKS = {
+    "blocks-100": lambda rng: blocks(rng, 100),
+    "blocks-1000": lambda rng: blocks(rng, 1000),
+    "gaussian": gaussian,
+    "binary": binary,
+    "scenes": scenes,
+    "shapes": shapes,
+}
+
+
+def _with_gaps(rng, planted):
+    return planted._replace(X=np.where(rng.random(planted.X.shape) < 0.2, np.nan, planted.X))
+
+
+def _as_table(planted):
+    X, features = (a.reshape(len(a), -1) for a in planted[:2])
+    return planted._replace(X=X, features=features)
+
+
+def sprites(rng, n=200, k=4, size=16, frame=(5, 5)):
+    """Standard normal patches that add up, each in 40% of the images, under noise 0.5."""
+    features = rng.normal(size=(k, 5, 5))
+    X = 0.5 * rng.normal(size=(n, size, size))
+    for row, feature in np.argwhere(rng.random((n, k)) < 0.4):
+        i, j = rng.integers(0, size - 4, 2)
+        X[row, i : i + 5, j : j + 5] += features[feature]
+    return Planted(X, features, False, True, frame)
+
+
+VARIANTS = {
+    "blocks-table": lambda rng: _as_table(blocks(rng, 100)),
+    "blocks-gaps": lambda rng: _with_gaps(rng, blocks(rng, 300)),
+    "binary-gaps": lambda rng: _with_gaps(rng, binary(rng)),
+    "scenes-gaps": lambda rng: _with_gaps(rng, scenes(rng)),
+    "shapes-framed": lambda rng: shapes(rng)._replace(frame=(7, 7)),
+    "sprites": lambda rng: sprites(rng, frame=None),
+    "sprites-framed": sprites,
+    "sprites-gaps": lambda rng: _with_gaps(rng, sprites(rng)),
+}
+
+
+def found(planted, features, usage, complements=False):
+    """Whether every true feature is there, and no other that 2% of the rows use.
+
+    A binary feature must be right in every pixel, up to a shift if features move. A real one
+    must have a cosine of 0.9 with the truth, and the right sign unless ``complements`` is set.
+    """
+    features, usage = np.asarray(features, float), np.asarray(usage)
+    if len(features) < len(planted.features):
+        return False
+    if planted.binary:
+        features = (features > 0.5) * 1.0
+    truth = planted.features
+    if planted.moves:
+        room, axes = planted.X.shape[1:], tuple(range(-planted.X.ndim + 1, 0))
+        a, b = (np.fft.rfftn(f, room, axes) for f in (truth, features))
+        inner = np.fft.irfftn(a[:, None] * b.conj(), room, axes).max(axes)
+    else:
+        inner = truth.reshape(len(truth), -1) @ features.reshape(len(features), -1).T
+    a, b = (np.linalg.norm(f.reshape(len(f), -1), axis=1) for f in (truth, features))
+    cosine = (abs(inner) if complements else inner) / np.maximum(np.outer(a, b), 1e-9)
+    true, own = linear_sum_assignment(cosine, maximize=True)
+    right = cosine[true, own] > (0.9999 if planted.binary else 0.9)
+    return bool(right.all() and (np.delete(usage, own) < 0.02).all())

@@ -1,0 +1,1 @@
+"""Studies that use only the public names."""

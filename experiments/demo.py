@@ -1,0 +1,62 @@
+"""The demo: learn the base pairs from scenes, and draw both."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import ibpzoo as ibp
+
+from .scenes import scenes
+
+
+def run_demo(folder: Path, seed: int) -> str:
+    """Write the scenes, the fit and a picture to a folder, and return what to print."""
+    if seed < 0:
+        raise ValueError(f"seed must be a whole number, 0 or more, not {seed}.")
+    folder.mkdir(parents=True, exist_ok=True)
+    X, pairs = scenes(np.random.default_rng(seed))
+    np.save(folder / "scenes.npy", X)
+    model = ibp.TransformedIBP(ibp.NoisyOr(), transforms=ibp.Translations())
+    fit = ibp.fit(model, X, seed=seed)
+    fit.save(folder / "scenes.nc")
+
+    features = fit.features.values
+    shapes = [_cropped(feature > 0.5) for feature in features]
+    places = [shapes.index(s) if (s := _cropped(pair)) in shapes else None for pair in pairs]
+    # The pairs are drawn in the order of the features that match them.
+    order = sorted(range(len(pairs)), key=lambda i: (places[i] is None, places[i] or 0))
+    margin = X.shape[1] - pairs.shape[1]
+    planted = np.pad(pairs[order], [(0, 0), *[(margin // 2, margin - margin // 2)] * 2])
+    rows = {
+        f"Given: {len(X)} scenes like these": X[: len(pairs)],
+        f"Found: {fit.n_features} features, with their number not given": features,
+        "Hidden in the scenes: these pairs, three to a scene": planted,
+    }
+    _picture(rows).savefig(folder / "features.png", dpi=110)
+    found = sum(place is not None for place in places)
+    return (
+        f"{fit.summary()}\n\nFound {found} of the {len(pairs)} planted pairs exactly. "
+        f"The picture is {folder / 'features.png'}."
+    )
+
+
+def _cropped(image: np.ndarray) -> set[tuple[int, ...]]:
+    """The pixels that are on, wherever they lie."""
+    points = np.argwhere(image)
+    return {tuple(p) for p in points - points.min(0, initial=max(image.shape))}
+
+
+def _picture(rows: dict[str, np.ndarray]) -> Figure:
+    columns = max(len(images) for images in rows.values())
+    figure = Figure(figsize=(1.3 * columns, 1.6 * len(rows)), layout="constrained")
+    bands: Any = figure.subfigures(len(rows))
+    for band, (title, images) in zip(bands, rows.items(), strict=True):
+        band.suptitle(title, x=0.01, ha="left", fontsize=11)
+        for k, image in enumerate(images):
+            axis = band.add_subplot(1, columns, k + 1, xticks=[], yticks=[])
+            axis.imshow(image, cmap="Greys", vmin=0, vmax=1)
+    return figure

@@ -1,0 +1,57 @@
+"""Find the hidden parts in data without being told how many there are.
+
+>>> import ibpzoo as ibp
+>>> model = ibp.TransformedIBP(ibp.NoisyOr(), transforms=ibp.Translations())
+>>> fit = ibp.fit(model, images, seed=0)  # doctest: +SKIP
+>>> print(fit.summary())  # doctest: +SKIP
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .fitting import fit
+    from .models.ibp import IBP
+    from .models.linear_gaussian import LinearGaussian
+    from .models.noisy_or import NoisyOr
+    from .models.transformed_ibp import TransformedIBP
+    from .models.transforms import Translations
+    from .result import Fit, load
+    from .simulation import simulate
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "IBP",
+    "Fit",
+    "LinearGaussian",
+    "NoisyOr",
+    "TransformedIBP",
+    "Translations",
+    "fit",
+    "load",
+    "simulate",
+]
+
+# Names are imported on first use, so that `ibpzoo --help` need not wait for JAX.
+_HOMES = {
+    "IBP": "models.ibp",
+    "Fit": "result",
+    "LinearGaussian": "models.linear_gaussian",
+    "NoisyOr": "models.noisy_or",
+    "TransformedIBP": "models.transformed_ibp",
+    "Translations": "models.transforms",
+    "fit": "fitting",
+    "load": "result",
+    "simulate": "simulation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ibpzoo' has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

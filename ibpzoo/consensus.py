@@ -1,0 +1,136 @@
+"""From each chain's running means to the features that a fit reports."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from .inference.align import compare
+from .inference.complement import can_complement
+from .inference.parts import Placement
+from .run import Run
+
+PERSISTS = 0.5
+"""A feature is reported if it is in more than this share of the draws."""
+
+FIRM = 0.9
+"""A chain that has a feature in this share of its draws disagrees with one that never has it."""
+
+SAME = 0.8
+"""The least similarity between two chains' means of one feature."""
+
+
+class Consensus(NamedTuple):
+    """The reported features, most used first. Values are flat, and in the user's units."""
+
+    features: np.ndarray
+    offset: np.ndarray
+    codes: np.ndarray
+    """(rows, features)"""
+    agrees: np.ndarray
+    """For each chain, whether it found the same features as the best chain."""
+    slots: np.ndarray
+    """(chains, features): the feature's place in that chain's tally, or -1 if it has none."""
+    shifts: np.ndarray
+    """(chains, features): how to lay that chain's copy on the best chain's."""
+    signs: np.ndarray
+    centring: np.ndarray
+
+
+def consensus(run: Run) -> Consensus:
+    """Match every chain to the one with the highest mean log density.
+
+    Only the chains that agree with it are averaged: a mean over different modes is no mode.
+    """
+    assert run.tallies is not None
+    assert run.draws is not None
+    n, draws, placement = run.axes.shape[0], run.draws.count, _placement(run)
+    assert run.model.likelihood is not None
+    flips = can_complement(placement, run.model.likelihood.has_offset)
+    seen, _, feature_sums, code_sums, offset_sums = (np.asarray(a) for a in run.tallies)
+    code_sums, presence = code_sums[..., :n], seen / draws
+    per_draw = np.maximum(seen, 1).astype(np.float32)[..., None]
+    means = list(zip(feature_sums / per_draw, code_sums / per_draw, strict=True))
+    best = run.draws.trace["log_joint"].mean(1, dtype=np.float64).argmax()
+
+    slots, shifts = np.full(seen.shape, -1), np.zeros(seen.shape, int)
+    flipped, agrees = np.zeros(seen.shape, bool), np.ones(run.chains, bool)
+    slots[best] = np.arange(seen.shape[1])
+    for chain in np.delete(np.arange(run.chains), best):
+        similarity, shift, flip = map(
+            np.asarray, compare(placement, flips, n, means[chain], means[best])
+        )
+        # Between copies of one feature, the pair that lasted longest wins.
+        worth = (similarity > SAME) * (similarity + np.outer(presence[chain], presence[best]))
+        own, other = linear_sum_assignment(worth, maximize=True)
+        own, other = own[worth[own, other] > 0], other[worth[own, other] > 0]
+        slots[chain, other], shifts[chain, other] = own, shift[own, other]
+        flipped[chain, other] = flip[own, other]
+        alone = np.r_[np.delete(presence[chain], own), np.delete(presence[best], other)]
+        agrees[chain] = not (alone >= FIRM).any()
+
+    # Each agreeing chain's sums, in the best chain's slots and orientation.
+    chains, weight = np.arange(run.chains)[:, None], (slots >= 0) & agrees[:, None]
+    count = seen[chains, slots] * weight
+    features = placement.shifted(feature_sums[chains, slots], shifts) * weight[..., None]
+    codes = code_sums[chains, slots] * weight[..., None]
+    offset = offset_sums[agrees].sum(0) + features[flipped].sum(0)
+    features = np.where(flipped[..., None], -features, features).sum(0)
+    codes = np.where(flipped[..., None], count[..., None] - codes, codes).sum(0)
+    count, total = count.sum(0), draws * int(agrees.sum())
+
+    turn = flips & _upside_down(features, codes.mean(1) / np.maximum(count, 1), n)
+    turn &= count > PERSISTS * total
+    offset = (offset + features[turn].sum(0)) / total
+    features = np.where(turn[:, None], -features, features) / np.maximum(count, 1)[:, None]
+    codes = np.where(turn[:, None], count[:, None] - codes, codes) / total
+
+    order = np.argsort(-codes.sum(1), kind="stable")
+    order = order[count[order] > PERSISTS * total]
+    centring = placement.centring(features[order])
+    return Consensus(
+        features=placement.shifted(features[order], centring) * run.units.scale,
+        offset=offset * run.units.scale + run.units.centre,
+        codes=codes[order].T,
+        agrees=agrees,
+        slots=slots[:, order],
+        shifts=shifts[:, order],
+        signs=np.where(flipped ^ turn, -1, 1)[:, order],
+        centring=centring,
+    )
+
+
+def aligned_draws(run: Run, found: Consensus) -> np.ndarray:
+    """(chain, draw, feature, values): each kept draw of each feature, or 0 where it is absent."""
+    assert run.tallies is not None
+    assert run.draws is not None
+    kept, placement, since = run.draws.kept(), _placement(run), np.asarray(run.tallies.since)
+    chains, draws, size = kept["slot"].shape
+    raw = kept["features"].reshape(chains, draws, size, -1)
+    aligned = np.zeros((chains, draws, *found.features.shape), np.float32)
+    for chain, k in np.argwhere(found.slots >= 0):
+        slot = found.slots[chain, k]
+        current = run.draws.numbers >= since[chain, slot]
+        draw, column = np.nonzero((kept["slot"][chain] == slot) & current[:, None])
+        at = chain, draw, column
+        values = placement.shifted(raw[at], kept["shift"][at])
+        for shift in found.shifts[chain, k], found.centring[k]:
+            values = placement.shifted(values, np.full(1, shift))
+        signs = np.where(kept["flip"][at], -1, 1) * found.signs[chain, k]
+        aligned[chain, draw, k] = values * signs[:, None]
+    return aligned
+
+
+def _upside_down(features: np.ndarray, usage: np.ndarray, n: int) -> np.ndarray:
+    """Report the orientation that fewer rows use or, near a half, the one that sums positive.
+
+    Near means within 3.5 standard errors of a fair coin's share, kept between 5 and 25 points.
+    """
+    near_half = np.abs(usage - 0.5) < np.clip(1.75 / np.sqrt(n), 0.05, 0.25)
+    return np.where(near_half, features.sum(1) < 0, usage > 0.5)
+
+
+def _placement(run: Run) -> Placement:
+    return run.model.placement(run.axes.shape[1:])

@@ -1,0 +1,115 @@
+"""Whether to trust a run."""
+
+from __future__ import annotations
+
+import warnings
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .consensus import Consensus
+from .models.priors import Floored
+from .run import Run
+
+MOST_RHAT = 1.05
+LEAST_ESS = 100
+LEAST_DRAWS = 8
+"""R-hat needs four draws in each half of a chain."""
+
+
+class Verdict(NamedTuple):
+    """The diagnostics, and each reason for doubt with its remedy."""
+
+    table: pd.DataFrame
+    doubts: list[str]
+
+
+def arviz() -> ModuleType:
+    """ArviZ, imported only now, as sampling must run without it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces its successor
+        import arviz
+    return arviz
+
+
+def judge(run: Run, found: Consensus) -> Verdict:
+    """Check the quantities that do not depend on labels, and that the chains agree."""
+    assert run.draws is not None
+    fixed = {"alpha"} if isinstance(run.model.alpha, float) else set()
+    table = pd.DataFrame.from_dict(
+        {name: _measure(values) for name, values in run.draws.trace.items() if name not in fixed},
+        orient="index",
+        columns=["mean", "sd", "r_hat", "ess"],
+    )
+    doubts = []
+    if run.chains == 1:
+        doubts.append("One chain cannot show that this is the main mode. Fit with chains=4.")
+    if not found.agrees.all():
+        remedy = "" if run.searched_out else " A longer warmup may bring them together."
+        doubts.append(
+            f"The chains found different features: {found.agrees.sum()} of {run.chains} have the "
+            "set reported, which is the best chain's. That is usual for real data, which has many "
+            "nearly equal descriptions. The set is one such description, and features that every "
+            "chain found are the safest to interpret. Do not rely on the number of features, or "
+            f"on intervals.{remedy}"
+        )
+    remedy = " More draws may settle it: use sample_more." if found.agrees.all() else ""
+    if run.draws.count < LEAST_DRAWS:
+        doubts.append(f"{run.draws.count} draws a chain are too few to judge.{remedy}")
+    elif high := ", ".join(table.index[~(table["r_hat"] <= MOST_RHAT)]):
+        doubts.append(f"R-hat is above {MOST_RHAT} for {high}.{remedy}")
+    elif low := ", ".join(table.index[~(table["ess"] >= LEAST_ESS)]):
+        doubts.append(f"The effective sample size is below {LEAST_ESS} for {low}.{remedy}")
+    return Verdict(table, doubts)
+
+
+def truncation_note(run: Run) -> str | None:
+    """A warning if the chains wanted more columns than they had."""
+    assert run.draws is not None
+    size = run.states.size
+    share = (run.draws.trace["n_active"] == size).mean()
+    if share <= 0.05:
+        return None
+    limit = f"max_features={size}" if run.ceiling is None else f"the default limit of {size}"
+    return (
+        f"The truncation binds: {share:.0%} of the draws use every feature that {limit} allows. "
+        "The data may hold more. To look for them, give the model a larger max_features."
+    )
+
+
+def floor_note(run: Run) -> str | None:
+    """A warning if the noise is as low as its default prior lets it go."""
+    assert run.draws is not None
+    prior = getattr(run.model.likelihood, "noise", None)
+    if not isinstance(prior, Floored):
+        return None
+    low = np.median(run.draws.kept()["noise"], axis=(0, 1)) < 1.2 * prior.floor
+    if not low.any():
+        return None
+    if low.ndim == 0:
+        return "The noise is at its floor: the features explain the data all but exactly."
+    names = run.axes.coords.get(run.axes.dims[1], np.arange(len(low)))[low]
+    listed = ", ".join(map(str, names[:10])) + (" and others" if len(names) > 10 else "")
+    return (
+        f"The noise is at its floor in these columns: {listed}. They are constant, or features "
+        "copy them exactly, as they can a column with two values. Consider leaving them out."
+    )
+
+
+def _measure(values: np.ndarray) -> tuple[float, float, float, float]:
+    """The mean, the standard deviation, rank-normalised split R-hat and bulk ESS."""
+    values = values.astype(np.float64)
+    mean, sd = values.mean(), values.std()
+    if values.shape[1] < LEAST_DRAWS:
+        return mean, sd, np.nan, np.nan
+    levels = np.unique(values)
+    if len(levels) == 1:
+        return mean, 0.0, 1.0, float(values.size)
+    # Ties are broken at random. A count that each chain holds constant has no variance within
+    # chains otherwise, and so an R-hat that is not finite.
+    values = values + np.diff(levels).min() * np.random.default_rng(0).random(values.shape) / 2
+    if len(values) == 1:
+        values = values[0, : values.shape[1] // 2 * 2].reshape(2, -1)
+    return mean, sd, float(arviz().rhat(values)), float(arviz().ess(values))

@@ -1,0 +1,170 @@
+"""From what users pass as X to one checked, labelled array."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import xarray as xr
+
+from .models.likelihood import Likelihood
+
+_ITEM_DIMS = {1: ("column",), 2: ("y", "x"), 3: ("y", "x", "channel")}
+
+_TAKEN = {
+    *("chain", "draw", "feature", "stick", "slot", "X", "Z", "R", "features", "codes", "offset"),
+    *("alpha", "breaks", "sticks", "noise", "feature_scale", "efficacy", "leak", "density"),
+    *("n_active", "log_joint", "aligned_features", "shift", "flip"),
+}
+"""Names that results use themselves, and so that a user's dimensions cannot keep."""
+
+
+class Axes(NamedTuple):
+    """The data's shape, and the names that come through to the results."""
+
+    shape: tuple[int, ...]
+    dims: tuple[str, ...]
+    coords: dict[str, np.ndarray]
+
+    @classmethod
+    def plain(cls, shape: tuple[int, ...]) -> Axes:
+        """The axes of data with no names."""
+        return cls(shape, ("row", *_ITEM_DIMS[len(shape) - 1]), {})
+
+    def feature_dims(self, transformed: bool) -> tuple[str, ...]:
+        """A feature that moves has axes of its own: its pixels are not the item's."""
+        return tuple(
+            f"feature_{dim}" if transformed and axis < 2 else dim
+            for axis, dim in enumerate(self.dims[1:])
+        )
+
+    def label(self, values: np.ndarray, dims: tuple[str, ...], name: str) -> xr.DataArray:
+        """An array with whichever of the data's labels its dimensions have."""
+        coords = {dim: labels for dim, labels in self.coords.items() if dim in dims}
+        return xr.DataArray(values, dims=dims, coords=coords, name=name)
+
+    def place(self, index: tuple[int, ...]) -> str:
+        """A cell, in the user's terms."""
+        names = [
+            repr(self.coords[dim][i : i + 1].tolist()[0]) if dim in self.coords else str(i)
+            for dim, i in zip(self.dims, index, strict=True)
+        ]
+        if len(index) == 2:
+            return f"row {names[0]}, column {names[1]}"
+        return f"row {names[0]}, pixel ({', '.join(names[1:])})"
+
+
+def observe(X: Any, likelihood: Likelihood | None) -> tuple[np.ndarray, Axes]:
+    """A private copy of X as floats, with NaN in its gaps, or an error that names the fault."""
+    values = _as_array(X)
+    if not 2 <= values.ndim <= 4:
+        hint = "X[:, None] makes one column, and X[None] one row. " if values.ndim == 1 else ""
+        raise ValueError(
+            f"X has shape {values.shape}. {hint}It needs rows on axis 0, and two axes (a table "
+            "or signals), three (images) or four (colour images)."
+        )
+    if values.size == 0:
+        empty = "rows" if len(values) == 0 else "columns"
+        raise ValueError(f"X has no {empty}: its shape is {values.shape}. Give at least one.")
+    axes = _axes(X, values.shape)
+    values = _as_floats(values, axes)
+    _refuse(np.isinf(values), values, axes, "X must be finite", "Use NaN for a missing value.")
+    gaps = np.isnan(values)
+    if gaps.all():
+        raise ValueError("Every value of X is missing (NaN), so there is nothing to fit.")
+    if likelihood is None or likelihood.binary:
+        zero = (values == 0) | gaps
+        if (zero | (values == 255)).all():
+            values /= 255
+        other = ~zero & (values != 1)
+        if likelihood is not None:
+            needs = f"{type(likelihood).__name__} needs 0/1 data"
+            _refuse(other, values, axes, needs, "Use LinearGaussian(), or threshold the data first.")
+        if not other.any() and np.nanmean(values) > 0.5:
+            warnings.warn(
+                f"{np.nanmean(values):.0%} of the values are 1, and noisy-OR features are made of "
+                "1s. If the shapes are dark on a light ground, fit 1 - X (or 255 - X).",
+                stacklevel=3,
+            )
+    return values, axes
+
+
+def fingerprint(values: np.ndarray) -> str:
+    """What tells checked data from any other."""
+    digest = hashlib.sha256(repr(values.shape).encode())
+    for rows in np.array_split(values, -(-values.size // 2**22)):
+        digest.update(np.where(np.isnan(rows), np.inf, rows + 0.0).astype("<f8").tobytes())
+    return digest.hexdigest()
+
+
+def _as_array(X: Any) -> np.ndarray:
+    if scipy.sparse.issparse(X):
+        return np.asarray(X.toarray())
+    if isinstance(X, xr.Dataset):
+        raise TypeError("X is an xarray Dataset. Pass one of its variables, such as data['X'].")
+    if isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
+        raise TypeError("X is a file name. Load the data first, or use the command `ibpzoo fit`.")
+    if isinstance(X, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(X), np.nan, X.data)
+    try:
+        return np.asarray(X)
+    except ValueError as error:
+        shapes = [np.shape(np.asarray(row, object)) for row in X]
+        odd = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), None)
+        where = f": row 0 has shape {shapes[0]}, but row {odd} has {shapes[odd]}" if odd else ""
+        raise ValueError(f"X is ragged{where}. Pad the short rows with NaN.") from error
+
+
+def _as_floats(values: np.ndarray, axes: Axes) -> np.ndarray:
+    if values.dtype.kind in "biuf":
+        return np.array(values, np.result_type(values.dtype, np.float32), order="C")
+    if values.dtype.kind not in "OUS":
+        raise ValueError(f"X must hold real numbers, not {values.dtype}. Convert it first.")
+    cells = np.where(pd.isna(values), np.nan, values.astype(object))
+    try:
+        return cells.astype(np.float64, order="C")
+    except (TypeError, ValueError):
+        bad = np.frompyfunc(_is_not_a_number, 1, 1)(cells).astype(bool)
+        remedy = "Drop that column, or code it as numbers, with NaN for a missing value."
+        _refuse(bad, cells, axes, "X must hold numbers", remedy)
+        raise
+
+
+def _is_not_a_number(cell: Any) -> bool:
+    try:
+        float(cell)
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
+def _refuse(bad: np.ndarray, values: np.ndarray, axes: Axes, rule: str, remedy: str) -> None:
+    if bad.any():
+        index = tuple(int(i) for i in np.unravel_index(bad.argmax(), bad.shape))
+        raise ValueError(f"{rule}, but {axes.place(index)} holds {values.item(index)!r}. {remedy}")
+
+
+def _axes(X: Any, shape: tuple[int, ...]) -> Axes:
+    dims = Axes.plain(shape).dims
+    indexes: list[Any] = [None] * len(shape)
+    if isinstance(X, pd.DataFrame):
+        indexes = [X.index, X.columns]
+    elif isinstance(X, xr.DataArray):
+        indexes = [X.indexes.get(dim) for dim in X.dims]
+        own = tuple(
+            dim if isinstance(dim, str) and dim.isidentifier() and dim not in _TAKEN else default
+            for dim, default in zip(X.dims, dims, strict=True)
+        )
+        dims = own if len(set(own)) == len(own) else dims
+    pairs = zip(dims, indexes, strict=True)
+    return Axes(shape, dims, {dim: _labels(index) for dim, index in pairs if index is not None})
+
+
+def _labels(index: pd.Index) -> np.ndarray:
+    """Labels that a file can hold: numbers, dates, or else text."""
+    labels = np.asarray(index)
+    return labels.copy() if labels.dtype.kind in "iufM" else np.array([str(a) for a in index], str)

@@ -1,0 +1,79 @@
+"""Pictures of a fit. They are made without pyplot, so nothing is shown or kept alive."""
+
+from __future__ import annotations
+
+import io
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from .consensus import Consensus
+from .run import Run
+from .summary import leading_columns
+
+_INK, _LESS = "#b2182b", "#2166ac"
+_BARS = 10
+
+
+class _NotebookFigure(Figure):
+    """A notebook shows this as a cell's result even if pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        self.savefig(picture, format="png")
+        return picture.getvalue()
+
+
+def plot_features(run: Run, found: Consensus) -> Figure:
+    """A panel for each feature: an image, a curve, or a table's main columns by name."""
+    assert run.model.likelihood is not None
+    layout, count = run.model.layout(run.axes.shape[1:]), len(found.features)
+    if not count:
+        figure = _NotebookFigure(figsize=(4, 1))
+        figure.text(0.5, 0.5, "No features were found.", ha="center", va="center")
+        return figure
+    images, binary = len(layout.feature) > 1, run.model.likelihood.binary
+    columns = min(count, max(6, math.ceil(count**0.5)) if images else 4 if count <= 16 else 6)
+    rows = math.ceil(count / columns)
+    width, height = (1.5, 1.75) if images else (2.5, 1.9)
+    figure = _NotebookFigure(figsize=(width * columns + 0.6, height * rows), layout="constrained")
+    names = run.axes.coords.get(run.axes.dims[1]) if layout.by_column else None
+    # One scale for all, which a single extreme pixel does not wash out.
+    limit = 1.0 if binary else float(np.quantile(np.abs(found.features).max(1), 0.75)) or 1.0
+    for k, flat in enumerate(found.features):
+        axis = figure.add_subplot(rows, columns, k + 1)
+        axis.set_title(f"{k}: {found.codes[:, k].mean():.1%} of rows", fontsize=9)
+        axis.tick_params(labelsize=8)
+        if images:
+            _image(axis, flat.reshape(layout.feature), binary, limit)
+        elif names is not None:
+            top = leading_columns(flat, run.units.scale, _BARS)
+            _bars(axis, flat[top], [str(name) for name in names[top]])
+        else:
+            axis.fill_between(np.arange(len(flat) + 1) - 0.5, np.r_[flat, 0], step="post", fc=_INK)
+            axis.axhline(0, color="0.3", linewidth=0.6)
+    if images and not binary and figure.axes[0].images[0].get_array().ndim == 2:  # type: ignore[union-attr]
+        figure.colorbar(figure.axes[0].images[0], ax=figure.axes, shrink=0.8, aspect=15 * rows)
+    return figure
+
+
+def _image(axis: Any, feature: np.ndarray, binary: bool, limit: float) -> None:
+    axis.set(xticks=[], yticks=[])
+    if feature.shape[2:] == (3,):  # signed colour, with grey for no change
+        colours = feature if binary else 0.5 + feature / limit / 2
+        axis.imshow(colours.clip(0, 1), interpolation="nearest")
+        return
+    if feature.ndim == 3:  # any other channels side by side
+        feature = np.hstack(list(np.moveaxis(feature, -1, 0)))
+    colours, low = ("Greys", 0.0) if binary else ("RdBu_r", -limit)
+    axis.imshow(feature, cmap=colours, vmin=low, vmax=limit, interpolation="nearest")
+
+
+def _bars(axis: Any, values: np.ndarray, names: list[str]) -> None:
+    places = np.arange(len(values))
+    axis.barh(places, values, color=np.where(values < 0, _LESS, _INK))
+    short = [name if len(name) <= 20 else name[:19] + "…" for name in names]
+    axis.set_yticks(places, short, parse_math=False)
+    axis.set_ylim(_BARS - 0.5, -0.5)

@@ -1,0 +1,34 @@
+"""The progress bar."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from .run import Run
+from .warmup import progress_of
+
+_PHASES = {"loose": "searching", "strict": "searching", "settle": "settling", "sample": "sampling"}
+
+
+def progress_bar(total: int, progress: bool | None) -> Any:
+    """A bar on standard error. With None, only on a terminal or in a notebook."""
+    if progress is None:
+        progress = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    layout = "{desc:<9} {percentage:3.0f}%|{bar:24}| {elapsed}{postfix}"
+    return tqdm(total=total, desc="compiling", disable=not progress, bar_format=layout)
+
+
+def follow(bar: Any, runs: Iterator[Run], since: int = 0) -> Run:
+    """Move the bar as a run goes on from step ``since``, and return the run's last value."""
+    for run in runs:
+        if not bar.disable:
+            used = np.asarray(run.states.z).any(-1).sum(-1)
+            bar.set_description_str(_PHASES[run.phase], refresh=False)
+            bar.set_postfix_str(f"features in each chain: {' '.join(map(str, used))}", False)
+            bar.update(progress_of(run) - since - bar.n)
+    return run

@@ -1,0 +1,162 @@
+"""Data files: .npy, .npz and plain CSV. Whatever could be read in two ways is refused."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+_GAPS = {"", "na", "nan", "n/a", "null", "?"}
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.ASCII)
+
+
+class Reading(NamedTuple):
+    """The data, and each choice made in reading it."""
+
+    data: np.ndarray | pd.DataFrame
+    notes: list[str]
+
+
+def read(path: Path, variable: str | None = None, header: bool | None = None) -> Reading:
+    """Read a file by its suffix. ``variable`` is for .npz, and ``header`` for CSV."""
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}. Check the name and the folder.")
+    suffix = path.suffix.lower()
+    if suffix not in (".npy", ".npz", ".csv"):
+        raise ValueError(f"Cannot read {path}: save the data as .npy, .npz or .csv.")
+    if variable is not None and suffix != ".npz":
+        raise ValueError(f"--variable chooses an array in an .npz file, and {path} is not one.")
+    return _read_csv(path, header) if suffix == ".csv" else _read_arrays(path, variable)
+
+
+def _read_arrays(path: Path, variable: str | None) -> Reading:
+    try:
+        with path.open("rb") as file:
+            content = np.load(file, allow_pickle=False)
+            if isinstance(content, np.ndarray):
+                return Reading(content, [])
+            names = content.files
+            name = variable or (names[0] if len(names) == 1 else "X")
+            data = np.asarray(content[name]) if name in names else None
+            labels = _column_names(content)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(
+            f"Cannot read {path}: it is damaged, is not NumPy's, or holds Python objects, which "
+            "are never loaded. Save an array of numbers with numpy.save or numpy.savez."
+        ) from error
+    if data is None:
+        raise ValueError(
+            f"{path} has no array {name!r}. Choose one with --variable: {', '.join(names)}."
+        )
+    if labels is not None and data.ndim == 2 and labels.shape == data.shape[1:]:
+        frame = pd.DataFrame(data, columns=labels.astype(str))
+        return Reading(frame, [f"array {name}", "columns named by feature_names"])
+    return Reading(data, [f"array {name}"])
+
+
+def _column_names(content: np.lib.npyio.NpzFile) -> np.ndarray | None:
+    try:
+        return np.asarray(content["feature_names"])
+    except (KeyError, ValueError):  # absent, or pickled
+        return None
+
+
+def _read_csv(path: Path, header: bool | None) -> Reading:
+    lines = _lines(path)
+    first = lines[0][1]
+    if header is None:
+        header = _has_header(path, [cells for _, cells in lines])
+    body = lines[1:] if header else lines
+    if not body:
+        raise ValueError(f"{path} has one line, read as a header, and no rows. Give some data.")
+    for number, cells in body:
+        if len(cells) != len(first):
+            raise ValueError(
+                f"Line {number} of {path} has {len(cells)} values, but line {lines[0][0]} has "
+                f"{len(first)}. Give every line the same number, separated by commas, with no "
+                "title above the header."
+            )
+    labels = [cells[0] for _, cells in body]
+    unnamed = header and first[0] == ""
+    named = len(first) > 1 and (unnamed or all(_number(label) is None for label in labels))
+    values = np.empty((len(body), len(first) - named))
+    for row, (number, cells) in zip(values, body, strict=True):
+        parsed = [_number(cell) for cell in cells[named:]]
+        if None in parsed:
+            column = parsed.index(None) + named
+            name = repr(first[column]) if header else column + 1
+            raise ValueError(
+                f"Line {number} of {path} holds {cells[column]!r} in column {name}, which is not "
+                "a number. Write numbers with a decimal point and no grouping, leave missing "
+                "values empty, and remove columns of text."
+            )
+        row[:] = parsed
+    notes = ["line 1 is the header" if header else "no header"]
+    notes += ["the first column names the rows"] * named
+    index, columns = labels if named else None, first[named:] if header else None
+    return Reading(pd.DataFrame(values, index, columns) if header or named else values, notes)
+
+
+def _lines(path: Path) -> list[tuple[int, list[str]]]:
+    """Each line that is not blank, with its number."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        reader = csv.reader(io.StringIO(text), strict=True, skipinitialspace=True)
+        lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
+    except csv.Error as error:
+        raise ValueError(
+            f"Line {reader.line_num} of {path} is not plain CSV ({error}). Save it with commas "
+            "between the values."
+        ) from error
+    lines = [(number, cells) for number, cells in lines if cells not in ([], [""])]
+    if not lines:
+        raise ValueError(f"{path} is empty. Give a file with at least one row.")
+    first = lines[0][1]
+    if "\0" in text or (len(first) == 1 and re.search(r"[;\t|]", first[0])):
+        raise ValueError(f"{path} is not comma-separated UTF-8 text. Save it as plain CSV.")
+    return lines
+
+
+def _has_header(path: Path, rows: list[list[str]]) -> bool:
+    first, width = rows[0], len(rows[0])
+    text = [_number(cell) is None for cell in first]
+    if text[1:] and any(text[1:]) and not all(text[1:]):
+        # Perhaps a row of data with a typing mistake, which must not vanish as a header.
+        if sum(text) > width / 2:
+            return True
+    elif all(text[1:]) and (width > 1 or text[0]):
+        return True
+    elif not _counts_off(first[text[0] or first[0] == "" :], rows[1:]) and not (
+        text[0] and all(_number(row[0]) is not None for row in rows[1:])
+    ):
+        return False
+    raise ValueError(
+        f"Line 1 of {path} could be column names or data. Say which: --header or --no-header."
+    )
+
+
+def _counts_off(cells: list[str], rest: list[list[str]]) -> bool:
+    """Whether cells run 0, 1, 2 or 2001, 2002, 2003, as numbered columns do."""
+    if len(cells) < 2 or not all(cell.isdecimal() for cell in cells):
+        return False
+    numbers = [int(cell) for cell in cells]
+    consecutive = numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+    return consecutive and all(row[-len(cells) :] != cells for row in rest)
+
+
+def _number(cell: str) -> float | None:
+    """A cell's value, NaN for a gap, or None for text."""
+    cell = cell.lower()
+    if cell in _GAPS:
+        return np.nan
+    return float(cell) if _NUMBER.fullmatch(cell) else _TRUTHS.get(cell)

@@ -1,0 +1,87 @@
+"""A run of the chains: everything that is needed to carry on, in one value."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .draws import Draws
+from .inference.align import Tally
+from .inference.gram import scan_gram
+from .inference.state import Problem, State
+from .models.likelihood import Units
+from .models.model import Model
+from .observations import Axes
+
+LADDER = (16, 32, 64)
+"""The truncations that warm-up climbs. Each is compiled anew, so there are few."""
+
+
+class Effort(NamedTuple):
+    """The defaults that depend on how much a sweep costs."""
+
+    warmup: int
+    draws: int
+    ceiling: int
+    """The largest truncation that warm-up may reach."""
+
+
+def default_effort(model: Model, problem: Problem) -> Effort:
+    """Shorter runs for larger data, so that a default fit ends in minutes."""
+    quick = model.kernels(problem).scan is scan_gram
+    load = problem.data.n * problem.data.pixels / (8 if quick else 1)
+    if load <= 2e5:
+        return Effort(800, 500, LADDER[-1])
+    if load <= 8e5:
+        return Effort(480, 250, LADDER[-1])
+    return Effort(240, 100, LADDER[-1] if quick else LADDER[-2])
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """Where the chains stand.
+
+    Randomness derives from the seed, the chain and a step counter alone. So a run does not
+    depend on how it is cut into chunks, or on being saved and loaded between them.
+    """
+
+    model: Model
+    """Resolved from the data, with the truncation reached so far."""
+    axes: Axes
+    units: Units
+    seed: int
+    warmup: int
+    ceiling: int | None
+    """The largest truncation allowed, or None if the user fixed it."""
+    phase: str
+    """In order: "loose" and "strict" search, "settle" by exact sweeps, and "sample"."""
+    states: State
+    steps: int = 0
+    """Steps of search taken."""
+    sweeps: int = 0
+    """Exact sweeps made, those of warm-up included."""
+    searched_out: bool = False
+    """Whether every chain's search ran out of edits before it ran out of steps."""
+    search: Any = None
+    """While searching: each column's cost and each edit's failures."""
+    tallies: Tally | None = None
+    draws: Draws | None = None
+
+    @property
+    def chains(self) -> int:
+        """How many chains there are."""
+        return len(self.states.alpha)
+
+    @property
+    def seeds(self) -> np.ndarray:
+        """Each chain's raw key."""
+        sequences = np.random.SeedSequence(self.seed).spawn(self.chains)
+        return np.stack([sequence.generate_state(2) for sequence in sequences])
+
+    def but(self, **changes: Any) -> Run:
+        """A copy with some fields changed."""
+        run = dataclasses.replace(self, **changes)
+        model = dataclasses.replace(run.model, max_features=run.states.size)
+        return dataclasses.replace(run, model=model)

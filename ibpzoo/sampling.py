@@ -1,0 +1,59 @@
+"""Exact sweeps, a compiled chunk at a time."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from .draws import Draws, keeps_rows
+from .inference import sweep
+from .inference.state import Problem
+from .run import Run
+
+CHUNK_BYTES = 2**24
+"""About how much a chunk's records may take on the device."""
+
+CHUNK_SECONDS = 0.5
+"""About how long a chunk should run, for the progress bar's sake and for Ctrl-C's."""
+
+
+def sweeps(run: Run, problem: Problem, most: int) -> tuple[Run, sweep.Record]:
+    """Make one chunk of up to ``most`` sweeps. The records are over (chain, draw)."""
+    states, rows = run.states, keeps_rows(run.axes.shape[0], run.states.size)
+    draw_bytes = states.features.nbytes + rows * (states.z.nbytes + states.r.nbytes)
+    room = min(max(CHUNK_BYTES // draw_bytes, 1), 512)
+    count, kernels = min(most, room), run.model.kernels(problem)
+    states, tallies, records = sweep.run(
+        kernels, room, rows, problem, run.seeds, states, run.tallies, run.sweeps, count
+    )
+    records = jax.tree.map(lambda a: np.asarray(a)[:count].swapaxes(0, 1), records)
+    if not np.isfinite(records.log_joint).all():
+        chain, draw = np.argwhere(~np.isfinite(records.log_joint))[0]
+        raise FloatingPointError(
+            f"The log density of chain {chain} stopped being finite in sweep {run.sweeps + draw}. "
+            "Check that fixed hyperparameters and priors are on the scale of the data, or leave "
+            "them as None."
+        )
+    return run.but(states=states, tallies=tallies, sweeps=run.sweeps + count), records
+
+
+def sample(run: Run, problem: Problem, draws: int) -> Iterator[Run]:
+    """Add draws to a run that is warmed up, and yield it after each chunk."""
+    assert run.tallies is not None
+    pad, states = problem.data.pad, run.states
+    run = run.but(
+        states=states._replace(z=pad(states.z), r=pad(states.r)),
+        tallies=run.tallies._replace(codes=pad(run.tallies.codes)),
+    )
+    goal, pace = run.sweeps + draws, 2
+    while run.sweeps < goal:
+        began, before = time.perf_counter(), run.sweeps
+        run, records = sweeps(run, problem, min(pace, goal - run.sweeps))
+        each = (time.perf_counter() - began) / (run.sweeps - before)
+        pace = max(1, int(CHUNK_SECONDS / each))
+        new = Draws.of(run.model, run.axes.shape[1:], run.units, records)
+        run = run.but(draws=new.within_budget() if run.draws is None else run.draws.then(new))
+        yield run

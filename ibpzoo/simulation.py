@@ -1,0 +1,42 @@
+"""Data from a model, with the truth behind it."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+import xarray as xr
+from numpyro import handlers
+
+from .models.model import Model, whole_number
+from .observations import Axes
+from .posterior import labelled
+
+
+def simulate(
+    model: Model, n: int, shape: int | Sequence[int], *, seed: int | None = None
+) -> xr.Dataset:
+    """Draw ``n`` items of the given shape from a model's prior.
+
+    The result holds ``X`` and every other site: ``Z``, ``features``, ``sticks``, ``R`` for a
+    transformed model, and each learned hyperparameter. Default priors are those for data with
+    mean 0 and standard deviation 1. Columns that no row uses are included.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"simulate takes a model first, such as IBP(NoisyOr()), not {model!r}.")
+    sizes = shape if isinstance(shape, Sequence) else [shape]
+    item = tuple(whole_number("Each size in shape", size, 1) for size in sizes)
+    if not 1 <= len(item) <= 3:
+        raise ValueError(
+            f"shape must be (columns,), (height, width) or (height, width, channels), not {shape}."
+        )
+    axes = Axes.plain((whole_number("n", n, 1), *item))
+    seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
+    key = jax.random.wrap_key_data(
+        np.random.SeedSequence(seed).generate_state(2), impl="threefry2x32"
+    )
+    trace = handlers.trace(handlers.seed(model, key)).get_trace(shape=axes.shape)
+    sites = {name: np.array(s["value"]) for name, s in trace.items() if s["type"] != "plate"}
+    return labelled(model, axes, sites, ())

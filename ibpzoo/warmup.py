@@ -1,0 +1,126 @@
+"""Warm-up: search for the main mode, grow the truncation, and settle into the posterior.
+
+Each chain searches by itself. The truncation's size is all that they share.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from .inference.align import empty_tallies
+from .inference.search.climb import Search, begin, climb, widen
+from .inference.search.edit import Directions
+from .inference.search.spectral import RESTART, principal_directions
+from .inference.state import Problem, resized
+from .models.likelihood import Units
+from .models.model import Model
+from .observations import Axes
+from .run import LADDER, Run
+from .sampling import sweeps
+
+STRIDE = 10
+"""Steps or sweeps between two looks at the truncation."""
+
+SETTLING_SHARE = 8
+"""One step of warm-up in this many is an exact sweep. The search may use the rest."""
+
+
+def directions_for(model: Model, problem: Problem) -> Directions | None:
+    """The data's principal directions, if the model's search starts from them."""
+    if RESTART not in model.strategy(problem).cycle:
+        return None
+    return principal_directions(problem.data, model.max_features or LADDER[-1])
+
+
+def start(
+    model: Model,
+    problem: Problem,
+    directions: Directions | None,
+    *,
+    axes: Axes,
+    units: Units,
+    seed: int,
+    chains: int,
+    warmup: int,
+    ceiling: int,
+) -> Run:
+    """A run that has not begun. Its truncation has room for the data's strong directions."""
+    strong = 0 if directions is None else int(directions.strong)
+    size = model.max_features or min([ceiling, *(n for n in LADDER if not _crowded(strong, n))])
+    states, *search = begin(model.strategy(problem), problem, size, chains)
+    limit = None if model.max_features else ceiling
+    return Run(model, axes, units, seed, warmup, limit, "loose", states).but(search=search)
+
+
+def warm_up(run: Run, problem: Problem, directions: Directions | None) -> Iterator[Run]:
+    """Carry a run to the end of its warm-up, and yield it after each stride."""
+    while run.phase != "sample":
+        run = _settle(run, problem) if run.phase == "settle" else _search(run, problem, directions)
+        yield run
+
+
+def progress_of(run: Run) -> int:
+    """How many of the warm-up's steps are done or were not needed."""
+    if run.phase in ("loose", "strict"):
+        return run.steps
+    return run.warmup - run.warmup // SETTLING_SHARE + run.sweeps
+
+
+def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
+    assert run.model.likelihood is not None
+    budget, size = run.warmup - run.warmup // SETTLING_SHARE, run.states.size
+    # A model that fixes hyperparameters is searched without that first, and then with it.
+    again = run.phase == "loose" and run.model.likelihood.constrained
+    end = budget * 3 // 4 if again else budget
+    search, count, finished = Search(run.states, *run.search), min(STRIDE, end - run.steps), False
+    if count > 0:
+        strategy, strict = run.model.strategy(problem), np.bool_(run.phase == "strict")
+        search, done = climb(
+            strategy, problem, directions, run.seeds, search, strict, run.steps, count
+        )
+        finished = bool(np.all(done))
+    run = run.but(steps=run.steps + count, states=search.state, search=search[1:])
+    over = finished or run.steps >= end
+    used = int(np.asarray(search.state.z).any(-1).sum(-1).max())
+    # A search passes through surplus features, so until it is over only a full house counts.
+    if (_crowded(used, size) if over else used == size) and _can_grow(run):
+        search = widen(problem, search, 2 * size)
+        return run.but(states=search.state, search=search[1:])
+    if not over:
+        return run
+    if again:
+        return run.but(phase="strict", search=(search.costs, np.zeros_like(search.failures)))
+    states = resized(problem, search.state, size)
+    return run.but(
+        phase="settle",
+        states=states,
+        search=None,
+        searched_out=finished,
+        tallies=empty_tallies(states),
+    )
+
+
+def _settle(run: Run, problem: Problem) -> Run:
+    left = run.warmup // SETTLING_SHARE - run.sweeps
+    if left <= 0:
+        return run.but(phase="sample", tallies=empty_tallies(run.states))
+    goal, most = run.sweeps + min(STRIDE, left), 0.0
+    while run.sweeps < goal:
+        run, records = sweeps(run, problem, goal - run.sweeps)
+        most = max(most, records.n_active.mean(1).max())
+    if left > STRIDE and _crowded(most, run.states.size) and _can_grow(run):
+        states = resized(problem, jax.device_get(run.states), 2 * run.states.size)
+        return run.but(states=states, tallies=empty_tallies(states))
+    return run
+
+
+def _crowded(used: float, size: int) -> bool:
+    """Whether too few columns are left for the small features that come and go."""
+    return used > size - max(4, size // 8)
+
+
+def _can_grow(run: Run) -> bool:
+    return run.ceiling is not None and run.states.size < run.ceiling

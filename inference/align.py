@@ -1,0 +1,138 @@
+"""Following features from draw to draw, up to their order, shift and complement."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .parts import Placement
+from .rows import total
+from .state import Problem, State
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+SPARE_SLOTS = 4
+"""Passing features go to these, so that they never evict one that is briefly unmatched."""
+
+SAME_IN_A_DRAW = 0.4
+"""The least similarity between one noisy draw of a feature and its running mean."""
+
+
+class Tally(NamedTuple):
+    """Running sums of a chain's aligned features: its results, and its reference."""
+
+    draws: Int[Array, " slots"]
+    """How many draws had the slot's feature."""
+    since: Int[Array, " slots"]
+    """The draw in which it first appeared."""
+    features: Float[Array, "slots feature"]
+    codes: Float[Array, "slots rows"]
+    offset: Float[Array, " pixels"]
+
+
+class Match(NamedTuple):
+    """How features are laid onto others."""
+
+    slot: Array
+    """The other feature, or -1 for none."""
+    shift: Array
+    flip: Array
+
+
+@jax.jit
+def empty_tallies(states: State) -> Tally:
+    """Every chain's tally before any draw."""
+    slots = len(states.alpha), states.size + SPARE_SLOTS
+    return Tally(
+        draws=jnp.zeros(slots, jnp.int32),
+        since=jnp.zeros(slots, jnp.int32),
+        features=jnp.zeros((*slots, states.features.shape[-1]), jnp.float32),
+        codes=jnp.zeros((*slots, states.z.shape[-1]), jnp.float32),
+        offset=jnp.zeros_like(states.offset),
+    )
+
+
+@functools.partial(jax.jit, static_argnames=("flips", "n"))
+def compare(
+    placement: Placement,
+    flips: bool,
+    n: int,
+    a: tuple[Float[Array, "a feature"], Float[Array, "a rows"]],
+    b: tuple[Float[Array, "b feature"], Float[Array, "b rows"]],
+) -> tuple[Float[Array, "a b"], Int[Array, "a b"], Bool[Array, "a b"]]:
+    """How alike two sets of (features, codes) are, with the best shift and flip of each a.
+
+    Similarity is the cosine between the features times the cosine between their codes. Either
+    alone is blind: to two copies of one shape, or to features that every row has.
+    """
+    (features, codes), (other_features, other_codes) = a, b
+    inner, shift = placement.overlap(features, other_features)
+    shared, users, squares, other_users, other_squares = total(
+        (
+            codes @ other_codes.T,
+            codes.sum(1)[:, None],
+            (codes**2).sum(1)[:, None],
+            other_codes.sum(1),
+            (other_codes**2).sum(1),
+        )
+    )
+    flip = flips & (inner < 0)
+    shared = jnp.where(flip, other_users - shared, shared)
+    squares = jnp.where(flip, n - 2 * users + squares, squares)
+    norms = (features**2).sum(1)[:, None] * (other_features**2).sum(1)
+    shape = jnp.where(flip, -inner, inner) * lax.rsqrt(norms + 1e-20)
+    return shape * shared * lax.rsqrt(jnp.maximum(squares * other_squares, 1e-6)), shift, flip
+
+
+def track(
+    problem: Problem, flips: bool, state: State, tally: Tally, draw: Array
+) -> tuple[Tally, Match]:
+    """Match a draw's features to the running means, and add them in."""
+    n, slots = problem.data.n, len(tally.draws)
+    z, counts = state.z.astype(jnp.float32), state.counts
+    seen = jnp.maximum(tally.draws, 1)[:, None]
+    means = tally.features / seen, tally.codes / seen
+    similarity, shifts, flipped = compare(problem.placement, flips, n, (state.features, z), means)
+    used = (counts > 0) & ~(flips & (counts == n))
+    pairs = _pair_off(jnp.where(used[:, None] & (similarity > SAME_IN_A_DRAW), similarity, 0))
+    matched = pairs.any(1)
+    shift = jnp.where(pairs, shifts, 0).sum(1)
+    flip = jnp.where(matched, (pairs & flipped).any(1), flips & (2 * counts > n))
+
+    # New features take the least seen of the slots that this draw leaves free.
+    new = used & ~matched
+    free = jnp.argsort(jnp.where(pairs.any(0), jnp.iinfo(jnp.int32).max, tally.draws))
+    takes = new[:, None] & (free[jnp.cumsum(new) - 1][:, None] == jnp.arange(slots))
+    kept = ~takes.any(0)
+    pairs = pairs | takes
+
+    features = problem.placement.shifted(state.features, shift)
+    offset = state.offset + flip.astype(jnp.float32) @ features if flips else state.offset
+    features = jnp.where(flip[:, None], -features, features)
+    codes = jnp.where(flip[:, None], problem.data.real - z, z)
+    into = pairs.T.astype(jnp.float32)
+    tally = Tally(
+        draws=tally.draws * kept + pairs.sum(0, dtype=jnp.int32),
+        since=jnp.where(kept, tally.since, draw),
+        features=tally.features * kept[:, None] + into @ features,
+        codes=tally.codes * kept[:, None] + into @ codes,
+        offset=tally.offset + offset,
+    )
+    return tally, Match(jnp.where(used, pairs.argmax(1), -1), shift, flip)
+
+
+def _pair_off(similarity: Float[Array, "a b"]) -> Bool[Array, "a b"]:
+    """Greedy matching: a few rounds in which those who are each other's best pair off."""
+    a, b = similarity.shape
+
+    def pair(_: int, pairs: Array) -> Array:
+        left = jnp.where(pairs.any(1, keepdims=True) | pairs.any(0), 0, similarity)
+        best = left.argmax(1)[:, None] == jnp.arange(b)
+        return pairs | (best & (left.argmax(0) == jnp.arange(a)[:, None]) & (left > 0))
+
+    return lax.fori_loop(0, 3, pair, jnp.zeros((a, b), bool))

@@ -1,0 +1,41 @@
+"""Control flow that stays cheap when chains are vectorized."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+
+
+@jax.custom_batching.custom_vmap
+def longest(length: Array) -> Array:
+    """The largest of the chains' lengths for a loop.
+
+    A loop whose length differs by chain would copy its whole carry at every step. With this
+    as its length it need not, and each chain masks the steps beyond its own.
+    """
+    return length
+
+
+@longest.def_vmap
+def _longest_of_all(_size: int, _batched: list[bool], length: Array) -> tuple[Array, bool]:
+    return longest(length.max(0)), False
+
+
+def choose(condition: Array | bool, a: T, b: T) -> T:
+    """``a`` if the condition holds, otherwise ``b``, for pytrees."""
+    if isinstance(condition, bool):
+        return a if condition else b
+    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), a, b)
+
+
+def when(condition: Array | bool, compute: Callable[[], T], otherwise: T) -> T:
+    """Compute a value only if a condition, the same in every chain, holds."""
+    if isinstance(condition, bool):
+        return compute() if condition else otherwise
+    return lax.cond(condition, compute, lambda: otherwise)

@@ -1,0 +1,52 @@
+"""Swapping who has a feature with who has not.
+
+With an offset and no transformations, (z, y, offset) and (1 - z, -y, offset + y) give the same
+activation. No path of single changes joins the two, so the move is made outright.
+"""
+
+from __future__ import annotations
+
+from typing import cast
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .chains import choose
+from .identity import Identity
+from .parts import Placement, QuadraticLikelihood
+from .randomness import logistic
+from .state import Problem, State
+from .sticks import log_complement
+
+
+def can_complement(placement: Placement, has_offset: bool) -> bool:
+    """Whether a model has this symmetry."""
+    return has_offset and isinstance(placement, Identity)
+
+
+def complement(key: Array, problem: Problem, state: State) -> State:
+    """Offer each column its complement, with 1 - π for its stick.
+
+    Only the priors of the offset and the sticks can tell the two apart. The choice is a Gibbs
+    step between them, as a Metropolis step would flip an even match every time.
+    """
+    precision = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)[2]
+    thresholds = logistic(key, (state.size,))
+    flipped = log_complement(state.log_sticks)
+    possible = flipped < 0  # a tiny stick's complement rounds to 1
+
+    def offer(carry: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
+        t, offset = carry
+        feature, new = state.features[k], t.at[k].set(flipped[k])
+        odds = state.alpha * (new.min() - t.min()) + t[k] - flipped[k]
+        odds -= (precision * feature * (offset + feature / 2)).sum()
+        flip = possible[k] & (odds > thresholds[k])
+        return choose(flip, (new, offset + feature), carry), flip
+
+    (t, offset), flips = lax.scan(offer, (state.log_sticks, state.offset), jnp.arange(state.size))
+    return state._replace(
+        log_sticks=t,
+        offset=offset,
+        features=jnp.where(flips[:, None], -state.features, state.features),
+        z=state.z ^ (flips[:, None] & problem.data.real),
+    )

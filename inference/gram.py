@@ -1,0 +1,101 @@
+"""The fast scan for a quadratic likelihood with no transformations and no gaps.
+
+It does what ``columns`` does from three matrix products a tile, and it draws all the features
+and the offset jointly.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .chains import choose, when
+from .parts import QuadraticLikelihood
+from .randomness import logistic, normal
+from .rows import Tile, add, total
+from .state import Plan, Problem, State
+from .sticks import log_odds
+
+
+class _Moments(NamedTuple):
+    """Sums over rows. They are of the residual, which float32 holds far better than x."""
+
+    zz: Array
+    z_residual: Array
+    residual: Array
+    squares: Array
+
+
+def scan_gram(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+    """Redraw Z, then the features and the offset. Also returns each column's Occam factor.
+
+    The likelihood's statistics must be the count and the residual sum of squares by pixel.
+    """
+    likelihood = cast(QuadraticLikelihood, problem.likelihood)
+    data, size, features = problem.data, state.size, state.features
+    noise, prior, offset_prior = (
+        jnp.broadcast_to(p, data.pixels) for p in likelihood.precisions(state.params)
+    )
+    weighted = features * noise
+    gram = weighted @ features.T
+    coupling = gram - jnp.diag(jnp.diag(gram))
+    bias = log_odds(state.log_sticks) - jnp.diag(gram) / 2 - weighted @ state.offset
+    if plan.greedy:  # an empty column would otherwise be taken as a copy of nothing
+        bias = jnp.where(features.any(1), bias, -jnp.inf)
+
+    def visit(tile: Tile, carry: tuple[Array, _Moments]) -> tuple[Array, _Moments]:
+        z, moments = carry
+
+        def reassign() -> Array:
+            tile_key = None if plan.greedy else jax.random.fold_in(key, tile.start + 1)
+            odds = weighted @ tile.x.T + bias[:, None] - logistic(tile_key, has.shape)
+            return _draw_rows(jnp.where(tile.real, odds, -jnp.inf), coupling, has)
+
+        has = tile.of(z).astype(jnp.float32)
+        now = when(plan.assign, reassign, has)
+        residual = jnp.where(tile.seen, tile.x - state.offset - now.T @ features, 0)
+        here = _Moments(now @ now.T, now @ residual, residual.sum(0), (residual**2).sum(0))
+        return tile.into(z, now), add(moments, here)
+
+    pixels = jnp.zeros(data.pixels, jnp.float32)
+    zero = _Moments(jnp.zeros_like(gram), jnp.zeros_like(features), pixels, pixels)
+    z, moments = data.fold(visit, (state.z, zero))
+    zz, z_residual, residual, squares = total(moments)
+    counts = jnp.diag(zz)
+
+    # One eigendecomposition of ZᵀZ diagonalises every pixel's precision, whatever its noise.
+    eigenvalues, basis = jnp.linalg.eigh(zz)
+    precision = jnp.maximum(eigenvalues, 0)[:, None] * noise + prior
+    pull = basis.T @ (z_residual * noise - features * prior)
+    shocks = normal(None if plan.greedy else jax.random.fold_in(key, 0), (size + 1, data.pixels))
+    offset_step = pixels
+    if likelihood.has_offset:  # drawn first, with the features integrated out
+        link = (basis.T @ counts)[:, None] * noise
+        own = jnp.maximum(data.n * noise - (link**2 / precision).sum(0), 0) + offset_prior
+        own_pull = residual * noise - state.offset * offset_prior - (link * pull / precision).sum(0)
+        offset_step = own_pull / own + shocks[-1] * lax.rsqrt(own)
+        pull = pull - link * offset_step
+    step = basis @ (pull / precision + shocks[:-1] * lax.rsqrt(precision))
+    step, offset_step = choose(plan.refit, (step, offset_step), (zero.z_residual, pixels))
+
+    squares += (step * (zz @ step - 2 * z_residual)).sum(0)
+    squares += offset_step * (data.n * offset_step + 2 * (counts @ step - residual))
+    features = features + step
+    if plan.greedy:
+        features = jnp.where(counts[:, None] > 0, features, 0)
+    costs = (features**2 * prior + jnp.log1p(counts[:, None] * noise / prior)).sum(1) / 2
+    statistics = jnp.stack([pixels + data.n, jnp.maximum(squares, 0)])
+    offset = state.offset + offset_step
+    return state._replace(z=z, features=features, offset=offset, statistics=statistics), costs
+
+
+def _draw_rows(odds: Array, coupling: Array, z: Array) -> Array:
+    """Gibbs over the columns. ``odds`` is each one's margin in a row that has no other."""
+
+    def draw(k: Array, z: Array) -> Array:
+        return z.at[k].set((odds[k] > coupling[k] @ z).astype(z.dtype))
+
+    return lax.fori_loop(0, len(z), draw, z)

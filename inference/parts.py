@@ -1,0 +1,149 @@
+"""What the kernels ask of a likelihood and of a set of transformations.
+
+Items and features are flat here. A row's *activation* is the offset plus its placed
+features, and a likelihood sees the features only through it.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+import numpy as np
+from jax import Array
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+AnyArray = TypeVar("AnyArray", Array, np.ndarray)
+
+Params = dict[str, Array]
+"""A likelihood's hyperparameters, fixed and learned alike."""
+
+Pairs = tuple[Array, ...]
+"""One array for each (g, φ) pair of a likelihood: its gains g, or their sums over rows."""
+
+
+class Likelihood(Protocol):
+    """A likelihood together with the prior on its features, as a pytree.
+
+    Adding y to the activation of pixel d changes the log-likelihood by Σ g_d φ(y), summed
+    over a short list of pairs with φ(0) = 0. ``sums`` are the gains of every pixel that
+    reads a feature pixel, added up: all that the data says about that feature pixel.
+    """
+
+    @property
+    def has_offset(self) -> bool:
+        """Whether the activation includes a learned value for each pixel."""
+
+    def gains(self, params: Params, x: Array, activation: Array) -> Pairs:
+        """Each g. One that is the same in every row may leave out the row axis."""
+
+    def basis(self, feature: Array) -> Pairs:
+        """Each φ(y)."""
+
+    def evidence(self, params: Params, sums: Pairs) -> Array:
+        """log ∫ p(y) exp Σ g φ(y) dy, for each pixel."""
+
+    def draw_feature(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+        """Draw each pixel given its sums, or take its mode if there is no key."""
+
+    def draw_offset(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+        """The same for the offset. Called only if there is one."""
+
+    def feature_cost(self, params: Params, sums: Pairs) -> Array:
+        """log p(y | sums) - log p(y) at the mode, for each pixel: the Occam factor."""
+
+    def statistics(self, x: Array, seen: Array, activation: Array, size: int) -> Array:
+        """Sums over rows that fix the log-likelihood, with ``size`` columns at most."""
+
+    def log_likelihood(self, params: Params, statistics: Array) -> Array:
+        """The log-likelihood of the rows behind ``statistics``, in the user's units."""
+
+    def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
+        """The log density of learned hyperparameters, features and offset, in those units."""
+
+    def draw_params(
+        self, key: Array, params: Params, statistics: Array, features: Array, used: Array
+    ) -> Params:
+        """Redraw the learned hyperparameters, with the unused features integrated out."""
+
+    def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
+        """Point estimates of every hyperparameter, fixed or not, for the search."""
+
+    def permitted(self, params: Params) -> Params:
+        """The nearest values that the model allows."""
+
+
+class QuadraticLikelihood(Likelihood, Protocol):
+    """Gaussian noise around the activation, with zero-mean Gaussian features and offset."""
+
+    def precisions(self, params: Params) -> tuple[Array, Array, Array]:
+        """Inverse variances of the noise, the features and the offset."""
+
+
+class Placement(Protocol):
+    """A finite set of equally likely transformations, as a pytree.
+
+    ``sources`` defines it. The methods down to ``gather`` are fast ways to use that table,
+    and the rest serve alignment and the search.
+    """
+
+    @property
+    def n_transforms(self) -> int:
+        """How many transformations there are."""
+
+    @property
+    def feature_size(self) -> int:
+        """How many values a feature has."""
+
+    @property
+    def can_reframe(self) -> bool:
+        """Whether a feature can sit badly in its frame, so that ``reframe`` may help."""
+
+    def sources(self, r: Int[Array, "*rows"]) -> Int[Array, "*rows pixels"]:
+        """Rows of the table: the feature pixel that each pixel reads, or ``feature_size``."""
+
+    def place(
+        self, values: Float[Array, " feature"], r: Int[Array, " rows"]
+    ) -> Float[Array, "#rows pixels"]:
+        """Transform ``values`` once for each row."""
+
+    def paint(
+        self,
+        features: Float[Array, "columns feature"],
+        z: Bool[Array, "columns rows"],
+        r: Int[Array, "columns rows"],
+    ) -> Float[Array, "rows pixels"]:
+        """Add up each row's placed features."""
+
+    def correlate(
+        self, gain: Float[Array, "rows pixels"], values: Float[Array, " feature"]
+    ) -> Float[Array, "rows transforms"]:
+        """Σ_d gain_d · r(values)_d for every row and transformation."""
+
+    def gather(
+        self, gain: Float[Array, "#rows pixels"], z: Bool[Array, " rows"], r: Int[Array, " rows"]
+    ) -> Float[Array, " feature"]:
+        """Sum the gains of the rows in ``z`` back onto the feature pixels that they read."""
+
+    def overlap(
+        self, a: Float[Array, "a feature"], b: Float[Array, "b feature"]
+    ) -> tuple[Float[Array, "a b"], Int[Array, "a b"]]:
+        """The largest inner product of each a with each b, and the shift of a that gives it."""
+
+    def shifted(self, values: AnyArray, by: AnyArray) -> AnyArray:
+        """Apply to each feature a shift that ``overlap`` returned, in JAX or in NumPy."""
+
+    def centring(self, values: np.ndarray) -> np.ndarray:
+        """For each feature, the shift that shows it best among those the model cannot see."""
+
+    def around(self, pixel: Array) -> tuple[Array, Float[Array, " feature"]]:
+        """A transformation centred on a pixel, and each feature pixel's distance from it."""
+
+    def reframe(
+        self, key: Array, likelihood: Likelihood, params: Params, gains: Pairs, z: Array, r: Array
+    ) -> Array:
+        """Choose how to move a feature's frame so that it holds more of what its rows share."""
+
+    def reframed(self, r: Int[Array, " rows"], move: Array) -> Int[Array, " rows"]:
+        """Each row's transformation after that move."""

@@ -1,0 +1,78 @@
+"""Random numbers that are safe in float32 and quick to compile."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+GENERATOR = "philox4x32"
+"""On a CPU it runs four times as fast as JAX's default, and compiles faster."""
+
+
+def key_for(words: Array, stream: int, step: Array | int) -> Array:
+    """The key of one step in one phase of a chain. ``words`` is the chain's raw key."""
+    key = jax.random.wrap_key_data(words, impl=GENERATOR)
+    return jax.random.fold_in(jax.random.fold_in(key, stream), step)
+
+
+def uniform(key: Array, shape: tuple[int, ...] = ()) -> Array:
+    """Uniforms strictly inside (0, 1).
+
+    JAX's own include 0, which would make an impossible event happen once in 2²³ draws:
+    several times in each sweep of a large data set.
+    """
+    bits = jax.random.bits(key, shape, jnp.uint32)
+    return ((bits >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+
+
+def normal(key: Array | None, shape: tuple[int, ...]) -> Array:
+    """Standard normals, or their mode if there is no key."""
+    if key is None:
+        return jnp.zeros(shape, jnp.float32)
+    return math.sqrt(2) * lax.erf_inv(2 * uniform(key, shape) - 1)
+
+
+def logistic(key: Array | None, shape: tuple[int, ...]) -> Array:
+    """Thresholds that log odds exceed with their own probability, or 0 if there is no key."""
+    if key is None:
+        return jnp.zeros(shape, jnp.float32)
+    u = uniform(key, shape)
+    return jnp.log(u / (1 - u))
+
+
+def pick(u: Float[Array, "*rows"], weights: Float[Array, "*rows options"]) -> Int[Array, "*rows"]:
+    """Choose an option in proportion to its weight, by inverting the distribution at ``u``."""
+    return _invert(u, weights)[0]
+
+
+def pick_among_many(
+    u: Float[Array, " rows"], weights: Float[Array, "rows options"]
+) -> tuple[Int[Array, " rows"], Float[Array, " rows"]]:
+    """The same choice, and the weights' sum, without a running sum over every option."""
+    rows, options = weights.shape
+    blocks = max(b for b in range(1, math.isqrt(options) + 1) if options % b == 0)
+    grid = weights.reshape(rows, blocks, -1)
+    coarse = grid.sum(-1)
+    block, rest = _invert(u, coarse)
+    return block * grid.shape[-1] + pick(rest, grid[jnp.arange(rows), block]), coarse.sum(-1)
+
+
+def _invert(u: Array, weights: Array) -> tuple[Array, Array]:
+    """The chosen option, and how far into its weight ``u`` fell: itself a uniform."""
+    options = jnp.arange(weights.shape[-1])
+    after = weights @ (options[:, None] <= options).astype(weights.dtype)
+    before = after - weights
+    target = u[..., None] * after[..., -1:]
+    # The last possible option that starts at or below the target. Asking for a positive
+    # weight keeps rounding from ever choosing an impossible one.
+    chosen = jnp.where((before <= target) & (weights > 0), options, 0).max(-1)
+    here = options == chosen[..., None]
+    rest = jnp.where(here, (target - before) / weights, 0).sum(-1)
+    return chosen, jnp.clip(rest, 1e-6, 1)

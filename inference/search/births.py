@@ -1,0 +1,161 @@
+"""Edits that add a feature: from what is left unexplained, or by splitting one in two.
+
+Both copy one row, find the few rows most like the copy, refit it to those, and repeat with
+more rows. Starting small is what keeps a newcomer from becoming the average of two features.
+"""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..gains import activation_of, best_transform, gains_of, placed, scores_of, sums_of
+from ..parts import Pairs, Params
+from ..randomness import pick_among_many, uniform
+from ..rows import Tile
+from ..state import Problem, State
+from ..sticks import log_odds
+from .edit import BOTH, REFIT, Edit, Target, column_prior, gains_at, log_rate, sample_rows
+
+ROUNDS = 4
+GROWTH = 3
+"""Each round may take this many times the rows of the last."""
+
+
+def _birth(key: Array, problem: Problem, state: State, target: Target) -> State:
+    likelihood, placement, params = problem.likelihood, problem.placement, state.params
+    rows_key, seed_key = jax.random.split(key)
+    rows = sample_rows(rows_key, problem, problem.data.real)
+    tile, gains = gains_at(problem, state, rows, target.vacant)
+    size, log_transforms = len(rows), math.log(placement.n_transforms)
+    u = uniform(seed_key, (4, 4 if placement.n_transforms > 1 else 8))
+    surprise = _surprise(problem, params, gains, tile)
+    anchors = _surprising_rows(u[0], surprise, tile)
+    pixels = pick_among_many(u[1], surprise[anchors] + 1e-9)[0]
+
+    def grow(anchor: Array, pixel: Array, u: Array) -> tuple[Array, ...]:
+        is_anchor = jnp.arange(size) == anchor
+        start, distance = placement.around(pixel)
+        radius = 1.5 * (distance.max().clip(1.5) / 1.5) ** u[0]
+        # A copy of a few noisy rows fits no other row well, so for the first one to three
+        # rounds the best rows are taken whether they want it or not.
+        forced = 1 + (u[1] * (ROUNDS - 1)).astype(jnp.int32)
+
+        def widen(i: Array, carry: tuple[Array, Array, Pairs]) -> tuple[Array, Array, Pairs]:
+            z, r, sums = carry
+            window = distance <= radius * 1.4**i
+            feature = _copy(problem, params, sums, z.sum()) * window
+            scores = scores_of(problem, gains, feature)
+            odds = scores.max(1) - log_transforms + log_odds(log_rate(z.sum(), size))
+            most = jnp.where(i == ROUNDS - 1, size, GROWTH ** (i + 1))
+            z = is_anchor | (_top(odds, tile.real, most) & ((odds > 0) | (i < forced)))
+            r = best_transform(scores)
+            return z, r, sums_of(problem, gains, z, r)
+
+        r = jnp.full(size, start, jnp.int32)
+        start_sums = sums_of(problem, gains, is_anchor, r)
+        z, r, sums = lax.fori_loop(0, ROUNDS, widen, (is_anchor, r, start_sums))
+        count = z.sum(dtype=jnp.float32)
+        worth = likelihood.evidence(params, sums).sum()
+        worth += column_prior(count, size, placement.n_transforms)
+        return worth, likelihood.draw_feature(None, params, sums), z
+
+    worth, features, z = jax.vmap(grow)(anchors, pixels, u[2:].T)
+    best, k = worth.argmax(), target.vacant
+    return state._replace(
+        features=state.features.at[k].set(features[best]),
+        log_sticks=state.log_sticks.at[k].set(log_rate(z[best].sum(), size)),
+    )
+
+
+def _split(key: Array, problem: Problem, state: State, target: Target) -> State:
+    likelihood, params, k = problem.likelihood, state.params, target.column
+    rows_key, seed_key = jax.random.split(key)
+    rows = sample_rows(rows_key, problem, state.z[k], most=128)
+    tile, gains = gains_at(problem, state, rows, k)
+    r, whole = state.r[k, rows], state.features[k]
+    everyone = sums_of(problem, gains, tile.real, r)
+    inside = problem.placement.place(jnp.ones_like(whole), r)
+    # How far each row's own best feature would be from the shared one.
+    misfit = likelihood.evidence(params, gains) - _worth(problem, gains, whole, r)
+    misfit = jnp.maximum(misfit - jnp.median(misfit[0]), 0) ** 2 * inside * tile.real[:, None]
+    anchors = _surprising_rows(uniform(seed_key, (4,)), misfit, tile)
+
+    def grow(anchor: Array) -> tuple[Array, Array, Array]:
+        is_anchor = jnp.arange(len(rows)) == anchor
+
+        def halves(z: Array) -> tuple[Pairs, Pairs]:
+            sums = sums_of(problem, gains, z, r)
+            return sums, tuple(a - b for a, b in zip(everyone, sums, strict=True))
+
+        def widen(i: Array, z: Array) -> Array:
+            own, others = halves(z)
+            part = _copy(problem, params, own, z.sum())
+            lead = _lead(problem, gains, part, likelihood.draw_feature(None, params, others), r)
+            return is_anchor | (_top(lead, tile.real, GROWTH ** (i + 1)) & ((lead > 0) | (i < 1)))
+
+        z = lax.fori_loop(0, ROUNDS, widen, is_anchor)
+        both = halves(z)
+        worth = sum(likelihood.evidence(params, sums).sum() for sums in both)
+        worth += column_prior(z.sum(dtype=jnp.float32), len(rows), 1)
+        part, rest = (likelihood.draw_feature(None, params, sums) for sums in both)
+        return jnp.asarray(worth), part, rest
+
+    worth, parts, rests = jax.vmap(grow)(anchors)
+    part, rest = parts[worth.argmax()], rests[worth.argmax()]
+
+    def divide(tile: Tile, moves: Array) -> Array:
+        z, r = tile.of(state.z), tile.of(state.r)
+        others = activation_of(problem, state, z, r) - placed(problem, whole, z[k], r[k])
+        lead = _lead(problem, gains_of(problem, params, tile, others), part, rest, r[k])
+        return tile.into(moves, z[k] & (lead > 0))
+
+    moves, j = problem.data.fold(divide, state.z[k]), target.vacant
+    return state._replace(
+        features=state.features.at[k].set(rest).at[j].set(part),
+        z=state.z.at[k].set(state.z[k] & ~moves).at[j].set(moves),
+        r=state.r.at[j].set(state.r[k]),
+    )
+
+
+def _copy(problem: Problem, params: Params, sums: Pairs, rows: Array) -> Array:
+    """A feature fitted to a few rows as if they were more, or the prior would leave it blank."""
+    weight = jnp.maximum(4 / rows, 1)
+    return problem.likelihood.draw_feature(None, params, tuple(weight * s for s in sums))
+
+
+def _surprise(problem: Problem, params: Params, gains: Pairs, tile: Tile) -> Array:
+    """How much each pixel would like a feature of its own, squared to favour the outliers."""
+    return jnp.maximum(problem.likelihood.evidence(params, gains), 0) ** 2 * tile.real[:, None]
+
+
+def _surprising_rows(u: Array, surprise: Array, tile: Tile) -> Array:
+    """Rows drawn by how far their surprise exceeds the mean, which noise alone would give."""
+    by_row = surprise.sum(1)
+    mean = by_row.sum() / tile.real.sum().clip(1)
+    weights = (jnp.maximum(by_row - mean, 0) + 0.02 * mean + 1e-9) * tile.real
+    return pick_among_many(u, jnp.broadcast_to(weights, (len(u), len(weights))))[0]
+
+
+def _top(values: Array, real: Array, count: Array) -> Array:
+    """The ``count`` largest values' places."""
+    values = jnp.where(real, values, -jnp.inf)
+    return real & (values >= jnp.sort(values)[jnp.maximum(len(values) - count, 0)])
+
+
+def _worth(problem: Problem, gains: Pairs, feature: Array, r: Array) -> Array:
+    """What a feature, placed by r, gains at each pixel of each row."""
+    pairs = zip(gains, problem.likelihood.basis(feature), strict=True)
+    return jnp.asarray(sum(gain * problem.placement.place(values, r) for gain, values in pairs))
+
+
+def _lead(problem: Problem, gains: Pairs, a: Array, b: Array, r: Array) -> Array:
+    """How much better each row likes feature a than b, in the same place."""
+    return (_worth(problem, gains, a, r) - _worth(problem, gains, b, r)).sum(1)
+
+
+BIRTH = Edit(_birth, (BOTH, BOTH), patience=6, adds=True)
+SPLIT = Edit(_split, (REFIT, BOTH, BOTH), patience=1, on_column=True, adds=True)

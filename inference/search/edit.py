@@ -1,0 +1,96 @@
+"""What an edit is, and the tools that edits share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..gains import activation_of, gains_of
+from ..parts import Pairs
+from ..randomness import uniform
+from ..rows import Tile
+from ..state import Problem, State
+
+SAMPLE_CELLS = 2**17
+"""An edit is designed on a sample of about this many cells. It is judged on all of them."""
+
+
+class Pass(NamedTuple):
+    """One greedy scan of the columns, as in ``Plan``."""
+
+    assign: bool
+    refit: bool
+
+
+REFIT, ASSIGN, BOTH = Pass(False, True), Pass(True, False), Pass(True, True)
+
+
+class Directions(NamedTuple):
+    """The data's principal directions, which ``spectral`` finds and uses."""
+
+    scores: Array
+    """(directions, rows), each with mean 0 and variance 1, strongest first."""
+    origin: Array
+    """The scores that a row of zeros would have."""
+    strong: Array
+    """How many directions stand above the noise."""
+
+
+class Target(NamedTuple):
+    """What an edit may work on."""
+
+    column: Array
+    """The column in use that this edit has tried least."""
+    vacant: Array
+    """An empty column, if there is one."""
+    directions: Directions | None
+
+
+class Edit(NamedTuple):
+    """A change to the features that single Gibbs steps would not make."""
+
+    propose: Callable[[Array, Problem, State, Target], State]
+    passes: tuple[Pass, ...]
+    """The scans that let the other columns adjust before the result is scored."""
+    patience: int
+    """How many failures end its use, on a column if it has one, until something changes."""
+    on_column: bool = False
+    """It changes ``Target.column``."""
+    adds: bool = False
+    """It fills ``Target.vacant``. With neither, it changes every column."""
+    by_row: bool = False
+    """Before the last pass, each row goes back to what it had if that was better."""
+    always_kept: bool = False
+    """Its result stands even if it scores no better."""
+
+
+def log_rate(count: Array, n: Array | int) -> Array:
+    """The log stick that the search gives a feature in ``count`` of ``n`` rows."""
+    return jnp.log((count + 0.5) / (n + 1.0)).clip(max=-1e-7)
+
+
+def column_prior(count: Array, n: int, n_transforms: int) -> Array:
+    """The log prior of a column in use and its transformations, by Stirling's formula."""
+    others = n - count
+    entropy = count * jnp.log(count.clip(1) / n) + others * jnp.log(others.clip(1) / n)
+    return entropy - jnp.log(count.clip(1)) / 2 - count * jnp.log(float(n_transforms))
+
+
+def sample_rows(key: Array, problem: Problem, among: Array, most: int = 1024) -> Array:
+    """Evenly spaced rows from ``among``. If it has too few, the rest are past the last row."""
+    data = problem.data
+    size = min(data.n, most, max(64, SAMPLE_CELLS // data.pixels))
+    running = jnp.cumsum(among)
+    ranks = (jnp.arange(size) + uniform(key)) * jnp.maximum(running[-1] / size, 1)
+    return jnp.searchsorted(running, ranks.astype(jnp.int32), side="right")
+
+
+def gains_at(problem: Problem, state: State, rows: Array, without: Array) -> tuple[Tile, Pairs]:
+    """Some rows, and their gains with one column taken out."""
+    tile = problem.data.take(rows)
+    z = state.z[:, rows] & (jnp.arange(state.size) != without)[:, None]
+    activation = activation_of(problem, state, z, state.r[:, rows])
+    return tile, gains_of(problem, state.params, tile, activation)

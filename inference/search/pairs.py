@@ -1,0 +1,41 @@
+"""Replacing a column by a logical function of itself and another. For untransformed models.
+
+This undoes states such as "one feature is the sum of two, and a third cancels it".
+"""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..state import Problem, State
+from .edit import BOTH, REFIT, Edit, Target, column_prior, sample_rows
+
+
+def _combinations(a: Array, b: Array) -> Array:
+    return jnp.stack([a ^ b, a | b, a & b, a & ~b, b & ~a, a | ~b, a == b])
+
+
+def _recombine(key: Array, problem: Problem, state: State, target: Target) -> State:
+    """Take the combination that would explain most in a linear regression on the columns."""
+    k, size = target.column, state.size
+    rows = sample_rows(key, problem, problem.data.real)
+    tile, z = problem.data.take(rows), state.z[:, rows]
+    options = _combinations(z[k], z).reshape(-1, len(rows))
+    columns = jnp.concatenate([z[k][None], options]).astype(jnp.float32)
+    constant = jnp.full((1, len(rows)), problem.likelihood.has_offset)
+    others = jnp.concatenate([z.at[k].set(False), constant]).astype(jnp.float32)
+    solve = jnp.linalg.solve(others @ others.T + 0.01 * jnp.eye(size + 1), others)
+    left = tile.seen * (tile.x - others.T @ (solve @ tile.x))
+    novelty = columns.sum(1) - ((columns @ others.T) * (columns @ solve.T)).sum(1)
+    explained = (columns @ left) ** 2 / (novelty[:, None].clip(0) + 0.5)
+    noise = ((left**2).sum(0) - explained[0]).clip(0) / len(rows) + 0.01
+    worth = (explained[1:] / noise).sum(1) / 2 + column_prior(columns[1:].sum(1), len(rows), 1)
+    partners = jnp.tile((state.counts > 0) & (jnp.arange(size) != k), len(options) // size)
+    changes = (options != z[k]).any(1) & (options == z[k]).any(1) & options.any(1)
+    which, partner = jnp.divmod(jnp.where(partners & changes, worth, -jnp.inf).argmax(), size)
+    new = _combinations(state.z[k], state.z[partner])[which] & problem.data.real
+    return state._replace(z=state.z.at[k].set(new), features=state.features.at[k].set(0))
+
+
+RECOMBINE = Edit(_recombine, (REFIT, REFIT, BOTH), patience=1, on_column=True)

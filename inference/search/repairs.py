@@ -1,0 +1,52 @@
+"""Edits that mend the features already found."""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ..state import Problem, State
+from .edit import ASSIGN, BOTH, REFIT, Edit, Target, gains_at, sample_rows
+
+
+def _keep(key: Array, problem: Problem, state: State, target: Target) -> State:
+    return state
+
+
+def _delete(key: Array, problem: Problem, state: State, target: Target) -> State:
+    k = target.column
+    return state._replace(z=state.z.at[k].set(False), features=state.features.at[k].set(0))
+
+
+def _reframe(key: Array, problem: Problem, state: State, target: Target) -> State:
+    placement, k = problem.placement, target.column
+    rows_key, move_key = jax.random.split(key)
+    rows = sample_rows(rows_key, problem, state.z[k])
+    tile, gains = gains_at(problem, state, rows, k)
+    move = placement.reframe(
+        move_key, problem.likelihood, state.params, gains, tile.real, state.r[k, rows]
+    )
+    return state._replace(
+        r=state.r.at[k].set(placement.reframed(state.r[k], move)),
+        features=state.features.at[k].set(0),
+    )
+
+
+def _forget_rows(key: Array, problem: Problem, state: State, target: Target) -> State:
+    return state._replace(z=jnp.zeros_like(state.z))
+
+
+SETTLE = Edit(_keep, (BOTH,), patience=1, always_kept=True)
+"""Lets every column and the hyperparameters catch up with edits that scanned only a few."""
+
+DELETE = Edit(_delete, (REFIT, BOTH, BOTH), patience=1, on_column=True)
+"""Also the merge: the features are refitted first, so one that always lay beside the deleted
+feature takes over its pixels."""
+
+REFRAME = Edit(_reframe, (REFIT, BOTH, BOTH), patience=2, on_column=True)
+"""Slides a small frame over the part of a shape that it cuts off."""
+
+RECODE = Edit(_forget_rows, (ASSIGN, ASSIGN, BOTH), patience=2, by_row=True)
+"""Explains each row afresh, the columns in a new order. This frees a row in which two similar
+shapes hold each other's place."""

@@ -1,0 +1,121 @@
+"""A fresh start from independent components. For untransformed models.
+
+Each column of Z is close to a linear function of the data. So: whiten, keep the directions
+above the noise, rotate them until each is as two-valued as it can be, and threshold.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..randomness import key_for, normal, uniform
+from ..rows import Data, Tile
+from ..state import Problem, State
+from .edit import BOTH, REFIT, Directions, Edit, Target
+
+REWEIGHTINGS = 4
+POWER_STEPS = 2
+ROTATION_STEPS = 40
+ROTATION_ROWS = 4096
+
+
+@functools.partial(jax.jit, static_argnames="most")
+def principal_directions(data: Data, most: int) -> Directions:
+    """Up to ``most`` principal directions, by subspace iteration, with gaps at the mean.
+
+    As in factor analysis, each column is weighted by its own noise. Otherwise the noisier
+    columns would pass for strong directions.
+    """
+    rank = min(most, data.pixels, data.n)
+    count, sums = data.sum(lambda tile: (tile.seen.sum(0), tile.x.sum(0)))
+    mean = sums / count.clip(1)
+
+    def centred(tile: Tile) -> Array:
+        return jnp.where(tile.seen, tile.x - mean, 0)
+
+    spread = data.sum(lambda tile: (centred(tile) ** 2).sum(0)) / data.n
+    least = 0.05 * spread + 0.01 * spread.mean() + 1e-12
+
+    def refine(_: int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        noise, basis = carry[:2]
+        weights = lax.rsqrt(noise)[:, None]
+
+        def power_step(_: int, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+            basis = jnp.linalg.qr(pair[1])[0]
+            image = data.sum(lambda tile: centred(tile).T @ (centred(tile) @ (weights * basis)))
+            return basis, weights * image / data.n
+
+        basis, image = lax.fori_loop(0, POWER_STEPS, power_step, (basis, basis))
+        variances, turn = (a[..., ::-1] for a in jnp.linalg.eigh(basis.T @ image))
+        real = variances > 1e-5 * variances[0]
+        whiten = weights * (basis @ turn) * jnp.where(real, lax.rsqrt(variances), 0)
+        # Strong means beyond the Marchenko-Pastur edge of the variance in the weaker directions.
+        after = jnp.arange(1, rank + 1)
+        level = ((spread / noise).sum() - jnp.cumsum(variances)) / (data.pixels - after).clip(1)
+        level = level * data.n / (data.n - after).clip(1)
+        edge = 1.1 * level * (1 + math.sqrt(data.pixels / data.n)) ** 2
+        strong = jnp.cumprod(real & (variances > edge)).sum()
+        signal = jnp.where(after <= strong, variances - level[(strong - 1).clip(0)], 0)
+        noise = jnp.maximum(spread - noise * ((basis @ turn) ** 2 @ signal), least)
+        return noise, image, whiten, strong
+
+    with jax.default_matmul_precision("highest"):
+        start = normal(key_for(jnp.zeros(2, jnp.uint32), 0, 0), (data.pixels, rank))
+        first = (jnp.maximum(spread, least), start, start, jnp.int32(0))
+        whiten, strong = lax.fori_loop(0, REWEIGHTINGS, refine, first)[2:]
+        scores = data.fold(
+            lambda tile, out: tile.into(out, whiten.T @ centred(tile).T),
+            jnp.zeros((rank, data.padded), jnp.float32),
+        )
+        return Directions(scores, -mean @ whiten, strong)
+
+
+def _restart(key: Array, problem: Problem, state: State, target: Target) -> State:
+    assert target.directions is not None
+    scores, origin, strong = target.directions
+    data, rank = problem.data, min(state.size, len(scores))
+    count_key, turn_key = jax.random.split(key)
+    live = jnp.arange(rank) < strong + jnp.floor(3 * uniform(count_key) ** 2)
+    scores, origin = scores[:rank] * live[:, None], origin[:rank] * live
+    sample = scores[:, : data.n : -(-data.n // ROTATION_ROWS)]
+    rows = sample.shape[1]
+
+    def rotate(_: int, turn: Array) -> Array:
+        # Climb skewness² + kurtosis²/4. Kurtosis alone is 0 for a feature in 21% of rows.
+        y = turn @ sample
+        skew, kurtosis = (y**3).mean(1, keepdims=True), (y**4).mean(1, keepdims=True) - 3
+        return _orthonormal((3 * skew * y**2 + kurtosis * (y**3 - 3 * y)) @ sample.T / rows, live)
+
+    turn = lax.fori_loop(0, ROTATION_STEPS, rotate, normal(turn_key, (rank, rank)))
+    y, zero = turn @ scores, turn @ origin
+
+    def two_means(_: int, cut: Array) -> Array:
+        high = (y > cut[:, None]) & data.real
+        count, sums = high.sum(1), (y * high).sum(1)
+        return (sums / count.clip(1) - sums / (data.n - count).clip(1)) / 2
+
+    # A standardised two-valued variable has its midpoint at half its skewness.
+    cut = lax.fori_loop(0, 4, two_means, (y**3).sum(1) / data.n / 2)
+    # Having the feature is the rarer side or, with no offset, the side away from zero.
+    low = cut < 0 if problem.likelihood.has_offset else zero > cut
+    z = ((y > cut[:, None]) ^ low[:, None]) & live[:, None] & data.real
+    return state._replace(
+        z=jnp.zeros_like(state.z).at[:rank].set(z),
+        features=jnp.zeros_like(state.features),
+        offset=jnp.zeros_like(state.offset),
+    )
+
+
+def _orthonormal(matrix: Array, live: Array) -> Array:
+    """The nearest rotation of the live directions to a matrix's normalised rows."""
+    matrix = matrix * lax.rsqrt((matrix**2).sum(1, keepdims=True) + 1e-20)
+    left, _, right = jnp.linalg.svd(jnp.where(live[:, None] & live, matrix, jnp.eye(len(live))))
+    return left @ right
+
+
+RESTART = Edit(_restart, (REFIT, REFIT, BOTH, BOTH, BOTH), patience=3)

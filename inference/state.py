@@ -1,0 +1,117 @@
+"""The values that kernels pass around."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .hyper import Hyper
+from .parts import Likelihood, Params, Placement
+from .rows import Data, Tile, total
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+
+class Problem(NamedTuple):
+    """A model and its data. It is an argument, so that other values compile nothing new."""
+
+    data: Data
+    likelihood: Likelihood
+    placement: Placement
+    alpha: Hyper
+
+
+class State(NamedTuple):
+    """One chain's variables.
+
+    Columns are in no order: the sticks' density is symmetric, so they are sorted only when
+    a draw is reported. Rows include the padding of the last tile, where ``z`` is false.
+    """
+
+    alpha: Array
+    log_sticks: Float[Array, " columns"]
+    features: Float[Array, "columns feature"]
+    offset: Float[Array, " pixels"]
+    z: Bool[Array, "columns rows"]
+    r: Int[Array, "columns rows"]
+    params: Params
+    statistics: Array
+    """The likelihood's statistics, as of the last scan of the columns."""
+
+    @property
+    def size(self) -> int:
+        """The truncation: how many columns there are."""
+        return self.log_sticks.shape[-1]
+
+    @property
+    def counts(self) -> Float[Array, " columns"]:
+        """How many rows have each feature (the papers' m)."""
+        return total(self.z.sum(-1, dtype=jnp.int32)).astype(jnp.float32)
+
+
+class Plan(NamedTuple):
+    """What one scan of the columns does. A kernel may visit more columns than it lists."""
+
+    order: Int[Array, " columns"]
+    length: Array
+    """How many entries of ``order`` to visit."""
+    assign: Array | bool = True
+    """Whether to redraw who has each feature. The same in every chain."""
+    refit: Array | bool = True
+    """Whether to redraw the features and the offset. The same in every chain."""
+    greedy: bool = False
+    """Take each conditional's mode, as the search does, in place of a draw."""
+
+
+def empty_state(problem: Problem, size: int) -> State:
+    """A state in which no row has any feature."""
+    data, likelihood = problem.data, problem.likelihood
+    features = jnp.zeros((size, problem.placement.feature_size), jnp.float32)
+    statistics = data.sum(
+        lambda tile: likelihood.statistics(tile.x, tile.seen, jnp.zeros_like(tile.x), size)
+    )
+    index = jnp.int8 if problem.placement.n_transforms <= 127 else jnp.int32
+    return State(
+        alpha=problem.alpha.permitted(jnp.float32(1)),
+        log_sticks=jnp.full(size, -jnp.log(data.n + 1.0), jnp.float32),
+        features=features,
+        offset=jnp.zeros(data.pixels, jnp.float32),
+        z=jnp.zeros((size, data.padded), bool),
+        r=jnp.zeros((size, data.padded), index),
+        params=likelihood.estimate(statistics, features, jnp.zeros(size, bool)),
+        statistics=statistics,
+    )
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def resized(problem: Problem, states: State, size: int) -> State:
+    """Every chain's state with ``size`` columns, and values that an exact sweep can start from."""
+    n, likelihood = problem.data.n, problem.likelihood
+
+    def one_chain(state: State) -> State:
+        room = [(0, size - state.size), (0, 0)]
+        features, z, r = (jnp.pad(a, room) for a in (state.features, state.z, state.r))
+        state = state._replace(features=features, z=z, r=r)
+        used = state.counts > 0
+        alpha = problem.alpha.permitted((used.sum() + 1) / (math.log(n) + 1))
+        below = -math.log(n + 1) - jnp.cumsum(~used) / alpha
+
+        def statistics(tile: Tile) -> Array:
+            painted = problem.placement.paint(features, tile.of(z), tile.of(r))
+            return likelihood.statistics(tile.x, tile.seen, state.offset + painted, size)
+
+        return state._replace(
+            alpha=alpha,
+            log_sticks=jnp.where(used, jnp.log(state.counts / (n + 1)).clip(max=-1e-7), below),
+            params=likelihood.permitted(state.params),
+            statistics=problem.data.sum(statistics),
+        )
+
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(one_chain)(states)

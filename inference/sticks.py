@@ -1,0 +1,79 @@
+"""The stick-breaking prior over Z, and its updates.
+
+With t = log π, the K sticks have the symmetric density α^K exp(α min t): they are the top K
+points of a Poisson process of rate α on the negative axis.
+"""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .randomness import uniform
+from .slice import slice_step
+from .state import Problem, State
+
+
+def log_complement(log_stick: Array) -> Array:
+    """log(1 - π), accurate at both ends."""
+    near_one = jnp.log(-jnp.expm1(log_stick))
+    return jnp.where(log_stick > -math.log(2), near_one, jnp.log1p(-jnp.exp(log_stick)))
+
+
+def log_odds(log_stick: Array) -> Array:
+    """A row's prior log odds of having the feature."""
+    return log_stick - log_complement(log_stick)
+
+
+def log_prior(problem: Problem, state: State) -> Array:
+    """The log density of α, the sticks, Z and the transformations."""
+    t, m, n = state.log_sticks, state.counts, problem.data.n
+    return (
+        problem.alpha.log_prior(state.alpha)
+        + state.size * jnp.log(state.alpha)
+        + state.alpha * t.min()
+        + (m * t + (n - m) * log_complement(t)).sum()
+        - n * state.size * math.log(problem.placement.n_transforms)
+    )
+
+
+def draw_sticks(key: Array, problem: Problem, state: State) -> State:
+    """Redraw every stick. Given the next one down, which bounds them, they are independent."""
+    next_key, slice_key = jax.random.split(key)
+    t = state.log_sticks
+    floor = t.min() + jnp.log(uniform(next_key)) / state.alpha
+    counts = state.counts
+    step = slice_step(slice_key, lambda s: _log_ratio(t, s, counts, problem.data.n), floor - t, -t)
+    return state._replace(log_sticks=t + step)
+
+
+def draw_alpha(key: Array, problem: Problem, state: State) -> State:
+    """Redraw α, stretching the sticks below 1/N to match.
+
+    The data says little about those sticks, so they follow α, and α given all of them barely
+    moves. Holding α·(t + log N) fixed for them instead leaves α nearly as free as it is with
+    the sticks integrated out.
+    """
+    if problem.alpha.prior is None:
+        return state
+    t, alpha, counts, n = state.log_sticks, state.alpha, state.counts, problem.data.n
+    depth = jnp.minimum(t + math.log(n + 1), 0)
+    above = (depth == 0).sum()  # the Jacobian cancels the factor α of every other stick
+
+    def log_ratio(step: Array) -> Array:
+        moved = depth * jnp.expm1(-step)
+        lowest = alpha * jnp.expm1(step) * (t - depth).min()
+        return above * step + lowest + _log_ratio(t, moved, counts, n).sum()
+
+    new = problem.alpha.draw(key, alpha, log_ratio)
+    return state._replace(alpha=new, log_sticks=t + depth * (alpha / new - 1))
+
+
+def _log_ratio(t: Array, step: Array, counts: Array, n: int) -> Array:
+    """How a step in each log stick changes the log probability of its column."""
+    rise = jnp.sign(step) * jnp.exp(t + jnp.maximum(step, 0)) * -jnp.expm1(-jnp.abs(step))
+    change = counts * step + (n - counts) * jnp.log1p(rise / jnp.expm1(t))
+    return jnp.where(t + step < 0, change, -jnp.inf)

@@ -1,0 +1,138 @@
+"""One exact sweep, and the compiled loop that runs many of them in every chain."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from . import sticks
+from .align import Match, Tally, track
+from .complement import can_complement
+from .parts import Params
+from .randomness import key_for, uniform
+from .state import Plan, Problem, State
+
+Move = Callable[[Array, Problem, State], State]
+"""A step that leaves the posterior invariant."""
+
+Scan = Callable[[Array, Problem, State, Plan], tuple[State, Array]]
+"""A kernel that redraws Z, the transformations and the features."""
+
+SWEEP_STREAM = 0
+
+
+class Kernels(NamedTuple):
+    """What a model's sweep is made of: the scan, and the moves that follow it."""
+
+    scan: Scan
+    moves: tuple[Move, ...]
+
+
+class Record(NamedTuple):
+    """What is kept of one draw."""
+
+    log_joint: Array
+    log_likelihood: Array
+    n_active: Array
+    alpha: Array
+    params: Params
+    log_sticks: Array
+    features: Array
+    offset: Array
+    z: Array
+    r: Array
+    match: Match
+
+
+def draw_params(key: Array, problem: Problem, state: State) -> State:
+    """Redraw the likelihood's hyperparameters and then the unused features, from their prior.
+
+    This relies on the scan's statistics, so no move before it may change the activation.
+    """
+    likelihood, used = problem.likelihood, state.counts > 0
+    params_key, prior_key = jax.random.split(key)
+    params = likelihood.draw_params(
+        params_key, state.params, state.statistics, state.features, used
+    )
+    no_data = tuple(jnp.zeros_like(values) for values in likelihood.basis(state.features))
+    unused = likelihood.draw_feature(prior_key, params, no_data)
+    return state._replace(params=params, features=jnp.where(used[:, None], state.features, unused))
+
+
+def log_joint(problem: Problem, state: State) -> Array:
+    """The model's log density, in the user's units. The statistics must be up to date."""
+    likelihood = problem.likelihood
+    return (
+        sticks.log_prior(problem, state)
+        + likelihood.log_prior(state.params, state.features, state.offset)
+        + likelihood.log_likelihood(state.params, state.statistics)
+    )
+
+
+def sweep(key: Array, kernels: Kernels, problem: Problem, state: State) -> State:
+    """Make every move once, and end with a scan, so that the statistics are up to date."""
+    plan_key, scan_key, *keys = jax.random.split(key, 2 + len(kernels.moves))
+    for move, move_key in zip(kernels.moves, keys, strict=True):
+        state = move(move_key, problem, state)
+    # A column is visited with probability min(1, Nπ), so that cost follows the features in
+    # use and not the truncation. That is valid as a scan changes no stick.
+    visited = state.log_sticks > jnp.log(uniform(plan_key) / problem.data.n)
+    plan = Plan(order=jnp.argsort(~visited), length=visited.sum())
+    return kernels.scan(scan_key, problem, state, plan)[0]
+
+
+@functools.partial(jax.jit, static_argnames=("kernels", "room", "keep_rows"))
+def run(
+    kernels: Kernels,
+    room: int,
+    keep_rows: bool,
+    problem: Problem,
+    seeds: Array,
+    states: State,
+    tallies: Tally,
+    first: Array,
+    count: Array,
+) -> tuple[State, Tally, Record]:
+    """Run sweeps ``first`` to ``first + count`` of every chain.
+
+    The records have ``room`` entries, of which the first ``count`` are filled. They hold Z and
+    the transformations only if ``keep_rows`` is set.
+    """
+    flips = can_complement(problem.placement, problem.likelihood.has_offset)
+    rows = problem.data.n if keep_rows else 0
+
+    def record(state: State, match: Match) -> Record:
+        return Record(
+            log_joint=log_joint(problem, state),
+            log_likelihood=problem.likelihood.log_likelihood(state.params, state.statistics),
+            n_active=(state.counts > 0).sum(),
+            alpha=state.alpha,
+            params=state.params,
+            log_sticks=state.log_sticks,
+            features=state.features,
+            offset=state.offset,
+            z=state.z[:, :rows],
+            r=state.r[:, :rows],
+            match=match,
+        )
+
+    def step(i: Array, carry: tuple[State, Tally, Record]) -> tuple[State, Tally, Record]:
+        def one_chain(seed: Array, state: State, tally: Tally) -> tuple[State, Tally, Record]:
+            state = sweep(key_for(seed, SWEEP_STREAM, first + i), kernels, problem, state)
+            tally, match = track(problem, flips, state, tally, first + i)
+            return state, tally, record(state, match)
+
+        states, tallies, new = jax.vmap(one_chain)(seeds, *carry[:2])
+        return states, tallies, jax.tree.map(lambda a, b: a.at[i].set(b), carry[2], new)
+
+    index = jnp.zeros(states.log_sticks.shape, jnp.int32)
+    shapes = jax.eval_shape(jax.vmap(record), states, Match(index, index, index > 0))
+    blank = jax.tree.map(lambda a: jnp.zeros((room, *a.shape), a.dtype), shapes)
+    # An accelerator's default precision for matrix products is too coarse for log odds.
+    with jax.default_matmul_precision("highest"):
+        return lax.fori_loop(0, count, step, (states, tallies, blank))

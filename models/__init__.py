@@ -1,0 +1,1 @@
+"""The NumPyro models and their parts. Each model says which kernels make its sweep."""

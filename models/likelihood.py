@@ -1,0 +1,78 @@
+"""What a model asks of a likelihood. The kernels' side is ``inference.parts.Likelihood``."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpyro.distributions import Distribution
+
+from ..inference import parts
+from .value import Value
+
+
+class Layout(NamedTuple):
+    """The shapes that a model gives to some data."""
+
+    item: tuple[int, ...]
+    feature: tuple[int, ...]
+    by_column: bool
+    """Whether the data is a table, whose columns may each have their own units."""
+
+
+class Units(NamedTuple):
+    """The kernels see (x - centre) / scale. Both are flat and in float64."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+
+
+class Story(NamedTuple):
+    """A likelihood's part of the generative story, given its hyperparameters."""
+
+    feature: Distribution
+    """The prior of a feature's pixels."""
+    observe: Any
+    """From the sum of the placed features to the distribution of the data."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Likelihood(Value, abc.ABC):
+    """How placed features become data."""
+
+    binary: ClassVar[bool] = False
+    """Whether data and features are 0 or 1."""
+    quadratic: ClassVar[bool] = False
+    """Whether its terms are a ``QuadraticLikelihood``."""
+
+    @abc.abstractmethod
+    def resolved(self, X: Any, layout: Layout) -> Self:
+        """A copy with each None replaced by its default prior, scaled to X if that is given."""
+
+    @abc.abstractmethod
+    def story(self, layout: Layout) -> Story:
+        """Sample the hyperparameters as NumPyro sites."""
+
+    @abc.abstractmethod
+    def units(self, X: np.ndarray, layout: Layout) -> Units:
+        """The units in which the kernels work."""
+
+    @abc.abstractmethod
+    def terms(self, units: Units, layout: Layout) -> parts.Likelihood:
+        """The same likelihood, in the form that the kernels use."""
+
+    @abc.abstractmethod
+    def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
+        """The learned hyperparameters among the kernels' ``params``, in the user's units."""
+
+    @property
+    def constrained(self) -> bool:
+        """Whether it fixes any hyperparameter."""
+        return any(isinstance(getattr(self, f.name), float) for f in dataclasses.fields(self))
+
+    @property
+    def has_offset(self) -> bool:
+        """Whether it has a site ``offset``."""
+        return False

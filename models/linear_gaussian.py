@@ -1,0 +1,223 @@
+"""The linear-Gaussian likelihood: the model's side first, then the kernels'."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array, lax
+
+from ..inference.hyper import Hyper
+from ..inference.parts import Pairs, Params
+from ..inference.randomness import normal
+from . import priors
+from .likelihood import Layout, Likelihood, Story, Units
+from .priors import Floored, Setting
+
+# The default priors, in standard deviations of the data.
+NOISE_FLOOR = 0.01
+"""Without it, a feature can copy a two-valued column and drive that column's noise to 0."""
+FEATURE_FLOOR = 0.2
+"""Without it, any number of features too faint to matter would come for free."""
+OFFSET_SCALE = 3.0
+
+_SCALES = ("noise", "feature_scale")
+_LOG_ROOT_TAU = math.log(math.tau) / 2
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class LinearGaussian(Likelihood):
+    """For real data: a row is an offset, plus its features, plus Gaussian noise.
+
+    Each scale is a number (fixed), a NumPyro distribution (learned under that prior), or None
+    (learned under a weak prior scaled to the data). A learned scale has a value for each column
+    of a table, and one value for images and transformed models.
+
+    Args:
+        noise: σx, the noise's standard deviation, in the data's units.
+        feature_scale: σv, the prior standard deviation of a feature's values, in those units.
+        offset: whether to learn a value for each column or pixel that every row starts from.
+            A NumPyro ``Normal`` gives its prior.
+    """
+
+    noise: Setting = None
+    feature_scale: Setting = None
+    offset: bool | dist.Normal = True
+    quadratic: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        for name in _SCALES:
+            self._set(name, priors.checked(name, getattr(self, name)))
+        if isinstance(self.offset, np.bool_):
+            self._set("offset", bool(self.offset))
+        if not isinstance(self.offset, bool | dist.Normal):
+            raise TypeError(f"offset must be True, False or a NumPyro Normal, not {self.offset!r}.")
+
+    def resolved(self, X: Any, layout: Layout) -> LinearGaussian:
+        if not (self.noise is None or self.feature_scale is None or self.offset is True):
+            return self
+        centre, spread = self._moments(X, layout)
+        defaults: dict[str, Any] = {}
+        if self.noise is None:
+            defaults["noise"] = Floored(NOISE_FLOOR * spread, spread / 2)
+        if self.feature_scale is None:
+            defaults["feature_scale"] = Floored(FEATURE_FLOOR * spread, spread)
+        if self.offset is True:
+            defaults["offset"] = dist.Normal(centre, OFFSET_SCALE * spread + 0 * centre)
+        return dataclasses.replace(self, **defaults)
+
+    def story(self, layout: Layout) -> Story:
+        shape = layout.item if layout.by_column else ()
+        noise, scale = (priors.sample(name, getattr(self, name), shape) for name in _SCALES)
+        offset: Any = 0.0
+        if isinstance(self.offset, dist.Normal):
+            offset = priors.sample("offset", self.offset, layout.item)
+        return Story(dist.Normal(0.0, scale), lambda total: dist.Normal(offset + total, noise))
+
+    def units(self, X: np.ndarray, layout: Layout) -> Units:
+        centre = np.zeros(layout.item)
+        if isinstance(self.offset, dist.Normal):
+            priors.shape_of("offset", self.offset, layout.item)
+            centre = centre + np.asarray(self.offset.loc, np.float64)
+        return Units(centre.ravel(), np.ravel(self._moments(X, layout)[1]))
+
+    def terms(self, units: Units, layout: Layout) -> GaussianTerms:
+        shape = layout.item if layout.by_column else ()
+        unit = units.scale.reshape(shape)
+        for name in _SCALES:
+            priors.shape_of(name, getattr(self, name), shape)
+        offset_scale = None
+        if isinstance(self.offset, dist.Normal):
+            scale = np.broadcast_to(np.asarray(self.offset.scale, np.float64), layout.item)
+            offset_scale = (scale.ravel() / units.scale).astype(np.float32)
+        noise, feature_scale = (priors.hyper(getattr(self, name), unit) for name in _SCALES)
+        return GaussianTerms(noise, feature_scale, offset_scale)
+
+    def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
+        names = [name for name in _SCALES if not isinstance(getattr(self, name), float)]
+        return {name: params[name] * units.scale.astype(np.float32) for name in names}
+
+    @property
+    def has_offset(self) -> bool:
+        return self.offset is not False
+
+    def _moments(self, X: Any, layout: Layout) -> tuple[Any, Any]:
+        """Each pixel's mean (0 with no offset), and the spread about it."""
+        if X is None:
+            return np.zeros(layout.item), np.ones(layout.item if layout.by_column else ())
+        xp: Any = jnp if isinstance(X, jax.core.Tracer) else np
+        X = xp.asarray(X)
+        wide = jnp.float32 if xp is jnp else np.float64
+        seen = ~xp.isnan(X)
+        counts = seen.sum(0)
+        sums = xp.where(seen, X, 0).sum(0, dtype=wide)
+        overall = 0 if layout.by_column else sums.sum() / xp.maximum(counts.sum(), 1)
+        centre = xp.where(counts > 0, sums / xp.maximum(counts, 1), overall)
+        centre = centre * self.has_offset
+        squares = (xp.where(seen, X - centre, 0) ** 2).sum(0)
+        if layout.by_column:
+            spread, size = xp.sqrt(squares / xp.maximum(counts, 1)), xp.abs(centre)
+        else:
+            spread, size = xp.sqrt(squares.sum() / xp.maximum(counts.sum(), 1)), abs(centre).max()
+        # What is constant but for rounding has no spread, and takes its own size as its unit.
+        varies = spread > 64 * xp.finfo(wide).eps * size
+        return centre, xp.where(varies, spread, xp.where(size > 0, size, 1))
+
+
+class GaussianTerms(NamedTuple):
+    """An ``inference.parts.QuadraticLikelihood``, in units where the offset's prior mean is 0.
+
+    Its statistics are each pixel's count and residual sum of squares.
+    """
+
+    noise: Hyper
+    feature_scale: Hyper
+    offset_scale: Any
+
+    @property
+    def has_offset(self) -> bool:
+        return self.offset_scale is not None
+
+    def precisions(self, params: Params) -> tuple[Array, Array, Array]:
+        offset = self.offset_scale if self.has_offset else jnp.float32(1)
+        return params["noise"] ** -2, params["feature_scale"] ** -2, offset**-2
+
+    def gains(self, params: Params, x: Array, activation: Array) -> Pairs:
+        precision = params["noise"] ** -2
+        return (x - activation) * precision, -precision / 2
+
+    def basis(self, feature: Array) -> Pairs:
+        return feature, feature**2
+
+    def evidence(self, params: Params, sums: Pairs) -> Array:
+        prior = params["feature_scale"] ** -2
+        return (sums[0] ** 2 / (prior - 2 * sums[1]) - jnp.log1p(-2 * sums[1] / prior)) / 2
+
+    def draw_feature(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+        return _draw(key, params["feature_scale"] ** -2, sums)
+
+    def draw_offset(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+        return _draw(key, self.offset_scale**-2, sums)
+
+    def feature_cost(self, params: Params, sums: Pairs) -> Array:
+        prior = params["feature_scale"] ** -2
+        return (_draw(None, prior, sums) ** 2 * prior + jnp.log1p(-2 * sums[1] / prior)) / 2
+
+    def statistics(self, x: Array, seen: Array, activation: Array, size: int) -> Array:
+        counts = jnp.broadcast_to(seen.sum(0, dtype=jnp.float32), x.shape[1])
+        return jnp.stack([counts, (jnp.where(seen, x - activation, 0) ** 2).sum(0)])
+
+    def log_likelihood(self, params: Params, statistics: Array) -> Array:
+        return self._log_normal(*statistics, params["noise"])
+
+    def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
+        squares = (features**2).sum(0)
+        density = self._log_normal(len(features), squares, params["feature_scale"])
+        if self.has_offset:
+            density += self._log_normal(1, offset**2, self.offset_scale)
+        return density + sum(getattr(self, n).log_prior(params[n]).sum() for n in _SCALES)
+
+    def draw_params(
+        self, key: Array, params: Params, statistics: Array, features: Array, used: Array
+    ) -> Params:
+        squares = (features**2 * used[:, None]).sum(0)
+        behind = statistics, jnp.stack([jnp.zeros_like(squares) + used.sum(), squares])
+        return {
+            name: _draw_scale(own_key, getattr(self, name), params[name], sums)
+            for name, own_key, sums in zip(_SCALES, jax.random.split(key), behind, strict=True)
+        }
+
+    def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
+        counts, squares = statistics if self.noise.unit.ndim else statistics.sum(1)
+        # The features' scale is pooled: a column that none has touched yet must stay open.
+        pooled = ((features**2).mean(1) @ used + 0.25) / (used.sum() + 1)
+        scale = jnp.sqrt(pooled).clip(FEATURE_FLOOR)
+        return {
+            "noise": jnp.sqrt((squares + 0.1) / (counts + 0.1)).clip(NOISE_FLOOR),
+            "feature_scale": jnp.full(self.noise.unit.shape, scale),
+        }
+
+    def permitted(self, params: Params) -> Params:
+        return {name: getattr(self, name).permitted(params[name]) for name in _SCALES}
+
+    def _log_normal(self, counts: Any, squares: Array, scale: Array) -> Array:
+        log_scale = jnp.log(scale) + jnp.log(self.noise.unit)
+        return -(counts * (log_scale + _LOG_ROOT_TAU) + squares / scale**2 / 2).sum()
+
+
+def _draw(key: Array | None, prior: Array, sums: Pairs) -> Array:
+    precision = prior - 2 * sums[1]
+    return sums[0] / precision + normal(key, sums[0].shape) * lax.rsqrt(precision)
+
+
+def _draw_scale(key: Array, hyper: Hyper, scale: Array, sums: Array) -> Array:
+    """Redraw a standard deviation, given each pixel's count and sum of squares."""
+    counts, squares = sums if scale.ndim else sums.sum(1)
+    return hyper.draw(
+        key, scale, lambda step: -counts * step - squares / scale**2 * jnp.expm1(-2 * step) / 2
+    )

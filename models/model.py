@@ -1,0 +1,147 @@
+"""What the unsupervised models share: their generative story, and their form for the kernels."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import operator
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+
+from ..inference.parts import Placement
+from ..inference.rows import Data
+from ..inference.search.climb import Strategy
+from ..inference.state import Problem
+from ..inference.sticks import log_odds
+from ..inference.sweep import Kernels
+from . import priors
+from .likelihood import Layout, Likelihood, Units
+from .linear_gaussian import LinearGaussian
+from .noisy_or import NoisyOr
+from .priors import Setting
+from .value import Value
+
+DEFAULT_SIZE = 16
+"""The truncation outside ``fit``, when ``max_features`` is None."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Model(Value, abc.ABC):
+    """A truncated stick-breaking model. Calling it runs it as a NumPyro model."""
+
+    likelihood: Likelihood | None = None
+    _: dataclasses.KW_ONLY
+    alpha: Setting = None
+    max_features: int | None = None
+    transformed: ClassVar[bool] = False
+    """Whether features have positions, and so a site ``R`` and axes of their own."""
+
+    def __post_init__(self) -> None:
+        if self.likelihood is not None and not isinstance(self.likelihood, Likelihood):
+            raise TypeError(
+                f"likelihood must be NoisyOr(), LinearGaussian() or None, not {self.likelihood!r}."
+            )
+        self._set("alpha", priors.checked("alpha", self.alpha))
+        priors.shape_of("alpha", self.alpha, ())
+        if self.max_features is not None:
+            self._set("max_features", whole_number("max_features", self.max_features, 1))
+
+    def __call__(self, X: Any = None, *, shape: tuple[int, ...] | None = None) -> Array:
+        """The generative story: of the data ``X``, or of new data with ``shape``, rows first."""
+        if X is None and shape is None:
+            raise ValueError("Give the model data, X, or else shape=(rows, ...) to simulate some.")
+        if X is not None and not isinstance(X, Array):
+            X = np.asarray(X, float)
+        rows, *rest = shape if X is None else X.shape  # type: ignore[misc]
+        item = tuple(rest)
+        model = self.resolved(X, item)
+        assert model.likelihood is not None
+        layout, placement = model.layout(item), model.placement(item)
+        size = model.max_features or DEFAULT_SIZE
+
+        alpha = priors.sample("alpha", model.alpha)
+        story = model.likelihood.story(layout)
+        with numpyro.plate_stack("feature_axis", (size, *layout.feature)):
+            features = jnp.asarray(numpyro.sample("features", story.feature), float)
+        with numpyro.plate("columns", size):
+            # -log v is the site, as v itself underflows in float32 when α is small.
+            breaks = numpyro.sample("breaks", dist.Exponential(alpha))
+            log_sticks = -jnp.cumsum(jnp.asarray(breaks))
+            numpyro.deterministic("sticks", jnp.exp(log_sticks))
+            with numpyro.plate("rows", rows):
+                z = jnp.asarray(numpyro.sample("Z", dist.Bernoulli(logits=log_odds(log_sticks))))
+                r = jnp.zeros(z.shape, int)
+                if model.transformed:
+                    choice = dist.Categorical(logits=jnp.zeros(placement.n_transforms))
+                    r = jnp.asarray(numpyro.sample("R", choice))
+        total = placement.paint(features.reshape(size, -1), z.T > 0, r.T).reshape(rows, *item)
+
+        data = story.observe(total)
+        if X is not None:
+            seen = ~jnp.isnan(X)
+            data, X = data.mask(seen), jnp.where(seen, X, 0)
+            X = X.astype(int) if model.likelihood.binary else X
+        with numpyro.plate("items", rows):
+            return jnp.asarray(numpyro.sample("X", data.to_event(len(item)), obs=X))
+
+    @abc.abstractmethod
+    def layout(self, item: tuple[int, ...]) -> Layout:
+        """The shapes that the model gives to items of this shape."""
+
+    @abc.abstractmethod
+    def placement(self, item: tuple[int, ...]) -> Placement:
+        """Its transformations."""
+
+    @abc.abstractmethod
+    def kernels(self, problem: Problem) -> Kernels:
+        """The moves that make its exact sweep."""
+
+    @abc.abstractmethod
+    def strategy(self, problem: Problem) -> Strategy:
+        """The edits that make its search."""
+
+    def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
+        """A copy with the likelihood and the priors that None stands for, given the data."""
+        likelihood = self.likelihood
+        if likelihood is None:
+            if X is None or isinstance(X, jax.core.Tracer):
+                raise ValueError(
+                    "With no data to look at, the model cannot choose its likelihood. "
+                    "Give it NoisyOr() or LinearGaussian()."
+                )
+            X = np.asarray(X)
+            likelihood = NoisyOr() if np.all((X == 0) | (X == 1) | np.isnan(X)) else LinearGaussian()
+        return dataclasses.replace(
+            self,
+            likelihood=likelihood.resolved(X, self.layout(item)),
+            alpha=dist.Exponential(1.0) if self.alpha is None else self.alpha,
+        )
+
+    def units(self, X: np.ndarray) -> Units:
+        """The units in which the kernels of a resolved model work on this data."""
+        assert self.likelihood is not None
+        return self.likelihood.units(X, self.layout(X.shape[1:]))
+
+    def problem(self, X: np.ndarray, units: Units) -> Problem:
+        """A resolved model and its data, as the kernels take them."""
+        assert self.likelihood is not None
+        item = X.shape[1:]
+        flat = ((X.reshape(len(X), -1) - units.centre) / units.scale).astype(np.float32)
+        terms = self.likelihood.terms(units, self.layout(item))
+        return Problem(Data.of(flat), terms, self.placement(item), priors.hyper(self.alpha))
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    """An integer argument, or an error that explains."""
+    try:
+        if not isinstance(value, bool) and operator.index(value) >= least:
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")

@@ -1,0 +1,180 @@
+"""The noisy-OR likelihood: the model's side first, then the kernels'."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+
+from ..inference.hyper import Hyper
+from ..inference.parts import Pairs, Params
+from ..inference.randomness import logistic
+from . import priors
+from .likelihood import Layout, Likelihood, Story, Units
+from .priors import Setting
+
+_DEFAULTS = {"efficacy": (4.0, 1.0), "leak": (1.0, 19.0), "density": (1.0, 3.0)}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class NoisyOr(Likelihood):
+    """For 0/1 data: a pixel covered by c features is 0 with probability (1 - ε)(1 - λ)^c.
+
+    Each argument is a number (fixed), a NumPyro distribution (learned under that prior), or
+    None (learned under the default prior).
+
+    Args:
+        efficacy: λ, the chance that a feature turns on a pixel it covers. Beta(4, 1).
+        leak: ε, the chance that a pixel turns on with no cause. Beta(1, 19).
+        density: p, the chance that a feature includes a pixel. Beta(1, 3).
+    """
+
+    efficacy: Setting = None
+    leak: Setting = None
+    density: Setting = None
+    binary: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        for name in _DEFAULTS:
+            self._set(name, priors.checked(name, getattr(self, name), below=1))
+
+    def resolved(self, X: Any, layout: Layout) -> NoisyOr:
+        unset = [name for name in _DEFAULTS if getattr(self, name) is None]
+        return dataclasses.replace(self, **{name: dist.Beta(*_DEFAULTS[name]) for name in unset})
+
+    def story(self, layout: Layout) -> Story:
+        efficacy, leak, density = (priors.sample(name, getattr(self, name)) for name in _DEFAULTS)
+
+        def observe(covers: Array) -> dist.Distribution:
+            log_off = jnp.log1p(-leak) + covers * jnp.log1p(-efficacy)
+            return dist.Bernoulli(logits=jnp.log(-jnp.expm1(log_off)) - log_off)
+
+        return Story(dist.Bernoulli(probs=density), observe)
+
+    def units(self, X: np.ndarray, layout: Layout) -> Units:
+        return Units(np.zeros(1), np.ones(1))
+
+    def terms(self, units: Units, layout: Layout) -> NoisyOrTerms:
+        for name in _DEFAULTS:
+            priors.shape_of(name, getattr(self, name), ())
+        return NoisyOrTerms(*(priors.hyper(getattr(self, name)) for name in _DEFAULTS))
+
+    def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
+        names = [name for name in _DEFAULTS if not isinstance(getattr(self, name), float)]
+        return {name: params[name] for name in names}
+
+
+class NoisyOrTerms(NamedTuple):
+    """An ``inference.parts.Likelihood``. The activation is how many features cover a pixel.
+
+    Its statistics count the pixels that are 0 and that are 1, for each activation.
+    """
+
+    efficacy: Hyper
+    leak: Hyper
+    density: Hyper
+
+    @property
+    def has_offset(self) -> bool:
+        return False
+
+    def gains(self, params: Params, x: Array, activation: Array) -> Pairs:
+        efficacy, leak = params["efficacy"], params["leak"]
+        # The odds of a 1 without the feature. Written so, they are exact for a tiny leak.
+        odds = (jnp.exp(activation * _rate(efficacy)) - 1 + leak) / (1 - leak)
+        odds = jnp.where(activation > 0, odds, leak / (1 - leak))
+        return (jnp.where(x > 0, jnp.log(1 + efficacy / odds), -_rate(efficacy)),)
+
+    def basis(self, feature: Array) -> Pairs:
+        return (feature,)
+
+    def evidence(self, params: Params, sums: Pairs) -> Array:
+        return jax.nn.softplus(self._odds(params, sums)) - _rate(params["density"])
+
+    def draw_feature(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+        return (self._odds(params, sums) > logistic(key, sums[0].shape)).astype(jnp.float32)
+
+    def draw_offset(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+        return jnp.zeros_like(sums[0])
+
+    def feature_cost(self, params: Params, sums: Pairs) -> Array:
+        odds, density = self._odds(params, sums), params["density"]
+        prior = jnp.where(odds > 0, jnp.log(density), -_rate(density))
+        return -jax.nn.softplus(-jnp.abs(odds)) - prior
+
+    def statistics(self, x: Array, seen: Array, activation: Array, size: int) -> Array:
+        cells = jnp.where(seen, x * (size + 1) + activation, 2 * size + 2).astype(jnp.int32)
+        counts = jnp.zeros(2 * size + 2, jnp.int32).at[cells.ravel()].add(1, mode="drop")
+        return counts.reshape(2, -1).astype(jnp.float32)
+
+    def log_likelihood(self, params: Params, statistics: Array) -> Array:
+        rates = self._rates(params, statistics)
+        return (statistics[1] * jnp.log(-jnp.expm1(-rates)) - statistics[0] * rates).sum()
+
+    def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
+        on, density = features.sum(), params["density"]
+        pixels = on * jnp.log(density) - (features.size - on) * _rate(density)
+        return pixels + sum(h.log_prior(params[name]) for name, h in self._asdict().items())
+
+    def draw_params(
+        self, key: Array, params: Params, statistics: Array, features: Array, used: Array
+    ) -> Params:
+        """Each is a chance 1 - exp(-rate) behind some counts, and its rate is what moves."""
+        covers = jnp.arange(statistics.shape[1], dtype=jnp.float32)
+        on = (features * used[:, None]).sum()
+        pixels = jnp.stack([used.sum() * features.shape[1] - on, on])
+        params = dict(params)
+        for name, own_key in zip(self._fields, jax.random.split(key, 3), strict=True):
+            rate = _rate(params[name])
+            counts, rates, share = {
+                "efficacy": (statistics, self._rates(params, statistics), covers * rate),
+                "leak": (statistics, self._rates(params, statistics), rate),
+                "density": (pixels, rate, rate),
+            }[name]
+
+            def log_ratio(step: Array, known: Any = (counts, rates, share)) -> Array:
+                counts, rates, share = known
+                rise = share * jnp.expm1(step)
+                ones = jnp.log1p(-jnp.expm1(-rise) * jnp.exp(-rates) / -jnp.expm1(-rates))
+                return (jnp.where(counts[1] > 0, counts[1] * ones, 0) - counts[0] * rise).sum()
+
+            params[name] = getattr(self, name).draw(own_key, params[name], log_ratio, _scale_rate)
+        return params
+
+    def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
+        zeros, ones = statistics
+        leak = (ones[0] + 1) / (zeros[0] + ones[0] + 2)
+        missed = (zeros[1] + 1) / (zeros[1] + ones[1] + 5) / (1 - leak)
+        on = (features * used[:, None]).sum()
+        density = (on + leak * features.shape[1]) / ((used.sum() + 1) * features.shape[1])
+        return {
+            "efficacy": jnp.clip(1 - missed, 0.05, 1 - 1e-6),
+            "leak": jnp.minimum(leak, 0.5),
+            "density": jnp.clip(density, 1e-6, 0.49),
+        }
+
+    def permitted(self, params: Params) -> Params:
+        return {name: h.permitted(params[name]) for name, h in self._asdict().items()}
+
+    def _odds(self, params: Params, sums: Pairs) -> Array:
+        return sums[0] + jnp.log(params["density"]) + _rate(params["density"])
+
+    def _rates(self, params: Params, statistics: Array) -> Array:
+        """-log P(x = 0) for each activation."""
+        return _rate(params["leak"]) + jnp.arange(statistics.shape[1]) * _rate(params["efficacy"])
+
+
+def _rate(chance: Array) -> Array:
+    return -jnp.log1p(-chance)
+
+
+def _scale_rate(chance: Array, step: Array) -> tuple[Array, Array]:
+    """A step along the logarithm of a chance's rate. One that rounds to 0 or 1 is refused."""
+    rise = _rate(chance) * jnp.expm1(step)
+    new = -jnp.expm1(-_rate(chance) - rise)
+    return new, jnp.where((new > 0) & (new < 1), step - rise, -jnp.inf)

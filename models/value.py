@@ -1,0 +1,50 @@
+"""What models and their parts have in common: they are immutable values."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro.distributions import Distribution
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Value:
+    """A frozen dataclass that compares by content, although it may hold arrays and priors."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Value) and _content(self) == _content(other)
+
+    def __hash__(self) -> int:
+        return hash(_content(self))
+
+    def __repr__(self) -> str:
+        given = [
+            f"{field.name}={_brief(getattr(self, field.name))}"
+            for field in dataclasses.fields(self)
+            if getattr(self, field.name) is not field.default
+        ]
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    def _set(self, name: str, value: Any) -> None:
+        """Store an argument in its checked form. For ``__post_init__`` only."""
+        object.__setattr__(self, name, value)
+
+
+def _content(value: Any) -> Any:
+    if isinstance(value, Value):
+        return type(value), *(_content(getattr(value, f.name)) for f in dataclasses.fields(value))
+    if isinstance(value, Distribution):
+        leaves = (np.asarray(leaf, np.float64) for leaf in jax.tree.leaves(value))
+        return type(value), *((leaf.shape, leaf.tobytes()) for leaf in leaves)
+    return value
+
+
+def _brief(value: Any) -> str:
+    if not isinstance(value, Distribution):
+        return repr(value)
+    arguments = [getattr(value, name, None) for name in value.arg_constraints]
+    shown = [f"{float(a):.3g}" if a is not None and np.ndim(a) == 0 else "…" for a in arguments]
+    return f"{type(value).__name__}({', '.join(shown)})"
