@@ -95,9 +95,13 @@ class Draws(NamedTuple):
     def within_budget(self) -> Draws:
         """Thinned until they fit, with room for the aligned copy of the features."""
         draws = self
-        while len(draws.numbers) > 1 and BUDGET < sum(
-            4 * chunk["features"].size + sum(a.nbytes for a in chunk.values())
-            for chunk in draws.chunks
+        while (
+            len(draws.numbers) > 1
+            and sum(
+                4 * chunk["features"].size + sum(a.nbytes for a in chunk.values())
+                for chunk in draws.chunks
+            )
+            > BUDGET
         ):
             draws = Draws(draws.trace, (_every(draws.kept(), 2, 0),), 2 * draws.stride)
         return draws

@@ -34,7 +34,7 @@ def fit(
         X: an array, DataFrame, DataArray or SciPy sparse matrix, with rows on axis 0 and NaN
             for what is missing. Two axes are a table or signals, three are images, and four
             are colour images.
-        draws: exact sweeps kept from each chain. By default 500, or fewer for large data.
+        draws: exact sweeps kept from each chain. By default 2,000 to 100, by the data's size.
         warmup: the most steps before them. Seven eighths may go to the search, which stops
             when it finds nothing more. By default 800, or fewer for large data.
         chains: how many search and sample independently. The verdict needs two or more.

@@ -83,7 +83,9 @@ def observe(X: Any, likelihood: Likelihood | None) -> tuple[np.ndarray, Axes]:
         other = ~zero & (values != 1)
         if likelihood is not None:
             needs = f"{type(likelihood).__name__} needs 0/1 data"
-            _refuse(other, values, axes, needs, "Use LinearGaussian(), or threshold the data first.")
+            _refuse(
+                other, values, axes, needs, "Use LinearGaussian(), or threshold the data first."
+            )
         if not other.any() and np.nanmean(values) > 0.5:
             warnings.warn(
                 f"{np.nanmean(values):.0%} of the values are 1, and noisy-OR features are made of "

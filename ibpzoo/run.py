@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ from .observations import Axes
 LADDER = (16, 32, 64)
 """The truncations that warm-up climbs. Each is compiled anew, so there are few."""
 
+# Up to each load: steps of warm-up, and draws. Small data needs the most draws, as the number
+# of features is least certain there.
+_STEPS = ((5e4, (800, 2000)), (5e5, (800, 500)), (2e7, (400, 250)), (math.inf, (240, 100)))
+
 
 class Effort(NamedTuple):
     """The defaults that depend on how much a sweep costs."""
@@ -30,13 +35,10 @@ class Effort(NamedTuple):
 
 def default_effort(model: Model, problem: Problem) -> Effort:
     """Shorter runs for larger data, so that a default fit ends in minutes."""
-    quick = model.kernels(problem).scan is scan_gram
-    load = problem.data.n * problem.data.pixels / (8 if quick else 1)
-    if load <= 2e5:
-        return Effort(800, 500, LADDER[-1])
-    if load <= 8e5:
-        return Effort(480, 250, LADDER[-1])
-    return Effort(240, 100, LADDER[-1] if quick else LADDER[-2])
+    quick, cells = model.kernels(problem).scan is scan_gram, problem.data.n * problem.data.pixels
+    load = cells * (1 if quick else 20 if model.transformed else 4)
+    warmup, draws = next(steps for most, steps in _STEPS if load <= most)
+    return Effort(warmup, draws, LADDER[-1] if quick or cells <= 800_000 else LADDER[-2])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,8 @@ from ..inference.parts import Placement
 from ..inference.search.births import BIRTH, SPLIT
 from ..inference.search.climb import Strategy
 from ..inference.search.pairs import RECOMBINE
-from ..inference.search.repairs import DELETE, RECODE, SETTLE
+from ..inference.search.recode import RECODE
+from ..inference.search.repairs import DELETE, SETTLE
 from ..inference.search.spectral import RESTART
 from ..inference.singletons import birth_or_death
 from ..inference.state import Problem
@@ -55,8 +56,10 @@ class IBP(Model):
         scan = self._scan(problem)
         half = (BIRTH, SETTLE, DELETE, RECOMBINE, BIRTH, SPLIT, DELETE, RECOMBINE)
         recode = (RECODE,) if scan is scan_columns else ()
-        return Strategy(scan, (RESTART, SETTLE, *half, SPLIT, SETTLE, *half, *recode))
+        return Strategy(scan, (RESTART, SETTLE, *half, SPLIT, SETTLE, *half, *recode), 12)
 
     def _scan(self, problem: Problem) -> Scan:
         assert self.likelihood is not None
-        return scan_gram if self.likelihood.quadratic and problem.data.seen is None else scan_columns
+        return (
+            scan_gram if self.likelihood.quadratic and problem.data.seen is None else scan_columns
+        )

@@ -116,7 +116,9 @@ class Model(Value, abc.ABC):
                     "Give it NoisyOr() or LinearGaussian()."
                 )
             X = np.asarray(X)
-            likelihood = NoisyOr() if np.all((X == 0) | (X == 1) | np.isnan(X)) else LinearGaussian()
+            likelihood = (
+                NoisyOr() if np.all((X == 0) | (X == 1) | np.isnan(X)) else LinearGaussian()
+            )
         return dataclasses.replace(
             self,
             likelihood=likelihood.resolved(X, self.layout(item)),

@@ -53,7 +53,10 @@ def checked(name: str, setting: Any, below: float = math.inf) -> Any:
         support = setting.support
         if support is None or support.is_discrete or setting.event_shape:
             raise ValueError(f"The prior of {name} must be a continuous distribution of a number.")
-        low, high = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+        low, high = (
+            getattr(support, "lower_bound", -np.inf),
+            getattr(support, "upper_bound", np.inf),
+        )
         if _concrete(low, high) and (np.any(np.less(low, 0)) or np.any(np.greater(high, below))):
             example = "Gamma or LogNormal" if math.isinf(below) else "Beta"
             raise ValueError(

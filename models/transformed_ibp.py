@@ -10,7 +10,8 @@ from ..inference.columns import scan_columns
 from ..inference.parts import Placement
 from ..inference.search.births import BIRTH, SPLIT
 from ..inference.search.climb import Strategy
-from ..inference.search.repairs import DELETE, RECODE, REFRAME, SETTLE
+from ..inference.search.recode import RECODE
+from ..inference.search.repairs import DELETE, REFRAME, SETTLE
 from ..inference.singletons import birth_or_death
 from ..inference.state import Problem
 from ..inference.sticks import draw_alpha, draw_sticks
@@ -75,4 +76,4 @@ class TransformedIBP(Model):
     def strategy(self, problem: Problem) -> Strategy:
         reframe = (REFRAME,) if problem.placement.can_reframe else ()
         half = (BIRTH, *reframe, SETTLE, DELETE, BIRTH, *reframe, SPLIT, DELETE)
-        return Strategy(scan_columns, (SETTLE, *half, SPLIT, *half, RECODE))
+        return Strategy(scan_columns, (SETTLE, *half, SPLIT, *half, RECODE), 5)

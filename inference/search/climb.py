@@ -16,19 +16,14 @@ import numpy as np
 from jax import Array, lax
 
 from ..chains import choose, longest, when
-from ..gains import activation_of
 from ..parts import Params
 from ..randomness import key_for, uniform
-from ..rows import Tile
 from ..state import Plan, Problem, State, empty_state, resized
-from ..sticks import log_odds
 from ..sweep import Scan
 from .edit import Directions, Edit, Target, column_prior, log_rate
+from .recode import better_rows
 
 SEARCH_STREAM = 1
-
-NEIGHBOURS = 5
-"""After an edit of one or two columns, only this many others are scanned."""
 
 
 class Strategy(NamedTuple):
@@ -36,6 +31,8 @@ class Strategy(NamedTuple):
 
     scan: Scan
     cycle: tuple[Edit, ...]
+    neighbours: int
+    """After an edit of one or two columns, only this many others are scanned."""
 
     @property
     def edits(self) -> tuple[Edit, ...]:
@@ -163,7 +160,7 @@ def _attempt(
     present = jnp.where(local, (new.counts > 0) | (adds & edited), (old.counts + new.counts) > 0)
     priority = jnp.where(local, jnp.where(edited, 10, kinship), u[1])
     order = jnp.argsort(jnp.where(present, -priority, jnp.inf))
-    length = jnp.minimum(present.sum(), jnp.where(local, NEIGHBOURS + adds, old.size))
+    length = jnp.minimum(present.sum(), jnp.where(local, strategy.neighbours + adds, old.size))
     plan = Plan(order, length * untried.any(), greedy=True)
     new, costs = _settle(key, strategy, problem, strict, kind, plan, search, new)
 
@@ -206,7 +203,7 @@ def _settle(
         last = i == length - 1
         if any(edit.by_row for edit in edits):
             by_row = _trait(strategy, "by_row")[kind] & last
-            state = when(by_row, lambda: _better_rows(problem, search.state, state), state)
+            state = when(by_row, lambda: better_rows(problem, search.state, state), state)
         # Costs depend on the hyperparameters, so these change only when every cost is redone.
         params = _estimate(problem, strict, state)
         fresh = whole & refit & ((i > 0) | last) & ~_trait(strategy, "by_row")[kind]
@@ -224,28 +221,6 @@ def _kinship(problem: Problem, state: State, feature: Array, z: Array) -> Array:
     shape = inner**2 / ((state.features**2).sum(1) * (feature**2).sum() + 1e-20)
     rates, rate = state.counts / problem.data.n, z.sum() / problem.data.n
     covariance = (state.z & z).sum(1) / problem.data.n - rates * rate
-    return shape + 2 * jnp.abs(covariance) * lax.rsqrt(rates * (1 - rates) * rate * (1 - rate) + 1e-12)
-
-
-def _better_rows(problem: Problem, a: State, b: State) -> State:
-    """Give each row whichever of two assignments it prefers. The features are the same."""
-    likelihood = problem.likelihood
-    odds = log_odds(a.log_sticks) - np.log(problem.placement.n_transforms)
-
-    def row_fit(x: Array, seen: Array, activation: Array) -> Array:
-        statistics = likelihood.statistics(x[None], seen[None], activation[None], a.size)
-        return likelihood.log_likelihood(a.params, statistics)
-
-    def compare(tile: Tile, keep: Array) -> Array:
-        def value(z: Array, r: Array) -> Array:
-            activation = activation_of(problem, a, z, r)
-            return jax.vmap(row_fit)(tile.x, tile.seen, activation) + odds @ z
-
-        values = lax.map(
-            lambda pair: value(*pair),
-            tuple(jnp.stack([tile.of(x), tile.of(y)]) for x, y in ((a.z, b.z), (a.r, b.r))),
-        )
-        return tile.into(keep, values[0] >= values[1])
-
-    keep = problem.data.fold(compare, jnp.zeros_like(a.z[0]))
-    return b._replace(z=jnp.where(keep, a.z, b.z), r=jnp.where(keep, a.r, b.r))
+    return shape + 2 * jnp.abs(covariance) * lax.rsqrt(
+        rates * (1 - rates) * rate * (1 - rate) + 1e-12
+    )

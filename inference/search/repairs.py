@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from ..state import Problem, State
-from .edit import ASSIGN, BOTH, REFIT, Edit, Target, gains_at, sample_rows
+from .edit import BOTH, REFIT, Edit, Target, gains_at, sample_rows
 
 
 def _keep(key: Array, problem: Problem, state: State, target: Target) -> State:
@@ -33,10 +32,6 @@ def _reframe(key: Array, problem: Problem, state: State, target: Target) -> Stat
     )
 
 
-def _forget_rows(key: Array, problem: Problem, state: State, target: Target) -> State:
-    return state._replace(z=jnp.zeros_like(state.z))
-
-
 SETTLE = Edit(_keep, (BOTH,), patience=1, always_kept=True)
 """Lets every column and the hyperparameters catch up with edits that scanned only a few."""
 
@@ -46,7 +41,3 @@ feature takes over its pixels."""
 
 REFRAME = Edit(_reframe, (REFIT, BOTH, BOTH), patience=2, on_column=True)
 """Slides a small frame over the part of a shape that it cuts off."""
-
-RECODE = Edit(_forget_rows, (ASSIGN, ASSIGN, BOTH), patience=2, by_row=True)
-"""Explains each row afresh, the columns in a new order. This frees a row in which two similar
-shapes hold each other's place."""

@@ -62,7 +62,10 @@ def principal_directions(data: Data, most: int) -> Directions:
         strong = jnp.cumprod(real & (variances > edge)).sum()
         signal = jnp.where(after <= strong, variances - level[(strong - 1).clip(0)], 0)
         noise = jnp.maximum(spread - noise * ((basis @ turn) ** 2 @ signal), least)
-        return noise, image, whiten, strong
+        # Overlaps of binary features add many faint directions. A cliff marks where they start.
+        cliff = (variances > 2 * jnp.roll(variances, -1)) & (after <= strong) & (after < rank)
+        clear = jnp.where(cliff, after, 0).max()
+        return noise, image, whiten, jnp.where(3 * clear >= strong, clear, strong)
 
     with jax.default_matmul_precision("highest"):
         start = normal(key_for(jnp.zeros(2, jnp.uint32), 0, 0), (data.pixels, rank))

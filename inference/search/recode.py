@@ -1,0 +1,82 @@
+"""Explaining each row afresh, best fit first.
+
+A scan offers the features one at a time, so the first that half fits a shape takes its place
+and keeps the right one out. Here they compete.
+"""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..chains import longest
+from ..gains import activation_of, best_transform, gains_of, scores_of
+from ..rows import Tile
+from ..state import Problem, State
+from ..sticks import log_odds
+from .edit import ASSIGN, BOTH, Edit, Target
+
+MOST_ROUNDS = 6
+"""A row takes one feature in each round. The scan that follows adds any others."""
+
+
+def _recode(key: Array, problem: Problem, state: State, target: Target) -> State:
+    used, odds = state.counts > 0, _odds(problem, state)
+    order, columns = jnp.argsort(~used), jnp.arange(state.size)[:, None]
+
+    def recode_tile(tile: Tile, everywhere: tuple[Array, Array]) -> tuple[Array, Array]:
+        def take_one(_: int, taken: tuple[Array, Array]) -> tuple[Array, Array]:
+            z, r = taken
+            gains = gains_of(problem, state.params, tile, activation_of(problem, state, z, r))
+
+            def offer(i: Array, best: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+                k = order[i]
+                scores = scores_of(problem, gains, state.features[k])
+                worth = scores.max(1) + odds[k]
+                wins = used[k] & ~z[k] & tile.real & (worth > best[0])
+                new = worth, k, best_transform(scores)
+                return jax.tree.map(lambda a, b: jnp.where(wins, a, b), new, best)
+
+            nobody = jnp.full(len(tile.x), -1, jnp.int32)
+            start = jnp.zeros(len(tile.x), jnp.float32), nobody, nobody
+            _, winner, how = lax.fori_loop(0, longest(used.sum()), offer, start)
+            return z | (columns == winner), jnp.where(columns == winner, how.astype(r.dtype), r)
+
+        blank = jnp.zeros_like(tile.of(state.z)), tile.of(state.r)
+        z, r = lax.fori_loop(0, longest(used.sum().clip(max=MOST_ROUNDS)), take_one, blank)
+        return tile.into(everywhere[0], z), tile.into(everywhere[1], r)
+
+    z, r = problem.data.fold(recode_tile, (state.z, state.r))
+    return state._replace(z=z, r=r)
+
+
+def better_rows(problem: Problem, a: State, b: State) -> State:
+    """Give each row whichever of two assignments it prefers. The features are the same."""
+    likelihood, odds = problem.likelihood, _odds(problem, a)
+
+    def row_fit(x: Array, seen: Array, activation: Array) -> Array:
+        statistics = likelihood.statistics(x[None], seen[None], activation[None], a.size)
+        return likelihood.log_likelihood(a.params, statistics)
+
+    def compare(tile: Tile, keep: Array) -> Array:
+        def value(assignment: tuple[Array, Array]) -> Array:
+            activation = activation_of(problem, a, *assignment)
+            return jax.vmap(row_fit)(tile.x, tile.seen, activation) + odds @ assignment[0]
+
+        z, r = (jnp.stack([tile.of(x), tile.of(y)]) for x, y in ((a.z, b.z), (a.r, b.r)))
+        values = lax.map(value, (z, r))
+        return tile.into(keep, values[0] >= values[1])
+
+    keep = problem.data.fold(compare, jnp.zeros_like(a.z[0]))
+    return b._replace(z=jnp.where(keep, a.z, b.z), r=jnp.where(keep, a.r, b.r))
+
+
+def _odds(problem: Problem, state: State) -> Array:
+    """The prior log odds of having each feature in one given place."""
+    return log_odds(state.log_sticks) - math.log(problem.placement.n_transforms)
+
+
+RECODE = Edit(_recode, (ASSIGN, BOTH), patience=1, by_row=True)
