@@ -9,6 +9,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .version import __version__ as __version__
+
 if TYPE_CHECKING:
     from .fitting import fit
     from .models.ibp import IBP
@@ -18,8 +20,6 @@ if TYPE_CHECKING:
     from .models.transforms import Translations
     from .result import Fit, load
     from .simulation import simulate
-
-__version__ = "0.1.0"
 
 __all__ = [
     "IBP",

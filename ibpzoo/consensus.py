@@ -37,6 +37,8 @@ class Consensus(NamedTuple):
     """(chains, features): how to lay that chain's copy on the best chain's."""
     signs: np.ndarray
     centring: np.ndarray
+    disputed: int
+    """How many rows have a code on which two agreeing chains are more than 0.9 apart."""
 
 
 def consensus(run: Run) -> Consensus:
@@ -46,7 +48,7 @@ def consensus(run: Run) -> Consensus:
     """
     assert run.tallies is not None
     assert run.draws is not None
-    n, draws, placement = run.axes.shape[0], run.draws.count, _placement(run)
+    n, draws, placement = run.axes.shape[0], run.draws.made, _placement(run)
     assert run.model.likelihood is not None
     flips = can_complement(placement, run.model.likelihood.has_offset)
     seen, _, feature_sums, code_sums, offset_sums = (np.asarray(a) for a in run.tallies)
@@ -76,14 +78,15 @@ def consensus(run: Run) -> Consensus:
     count = seen[chains, slots] * weight
     features = placement.shifted(feature_sums[chains, slots], shifts) * weight[..., None]
     codes = code_sums[chains, slots] * weight[..., None]
-    offset = offset_sums[agrees].sum(0) + features[flipped].sum(0)
+    offset = offset_sums[agrees].sum(0) + (features[flipped].sum(0) if flips else 0)
     features = np.where(flipped[..., None], -features, features).sum(0)
-    codes = np.where(flipped[..., None], count[..., None] - codes, codes).sum(0)
+    codes = np.where(flipped[..., None], count[..., None] - codes, codes)
+    spread, codes = np.ptp(codes[agrees], axis=0) / draws, codes.sum(0)
     count, total = count.sum(0), draws * int(agrees.sum())
 
     turn = flips & _upside_down(features, codes.mean(1) / np.maximum(count, 1), n)
     turn &= count > PERSISTS * total
-    offset = (offset + features[turn].sum(0)) / total
+    offset = (offset + (features[turn].sum(0) if flips else 0)) / total
     features = np.where(turn[:, None], -features, features) / np.maximum(count, 1)[:, None]
     codes = np.where(turn[:, None], count[:, None] - codes, codes) / total
 
@@ -99,6 +102,7 @@ def consensus(run: Run) -> Consensus:
         shifts=shifts[:, order],
         signs=np.where(flipped ^ turn, -1, 1)[:, order],
         centring=centring,
+        disputed=int((spread[order] > 0.9).any(0).sum()),
     )
 
 
@@ -109,10 +113,11 @@ def aligned_draws(run: Run, found: Consensus) -> np.ndarray:
     kept, placement, since = run.draws.kept(), _placement(run), np.asarray(run.tallies.since)
     chains, draws, size = kept["slot"].shape
     raw = kept["features"].reshape(chains, draws, size, -1)
+    sweeps = run.sweeps - run.draws.made + run.draws.numbers
     aligned = np.zeros((chains, draws, *found.features.shape), np.float32)
     for chain, k in np.argwhere(found.slots >= 0):
         slot = found.slots[chain, k]
-        current = run.draws.numbers >= since[chain, slot]
+        current = sweeps >= since[chain, slot]
         draw, column = np.nonzero((kept["slot"][chain] == slot) & current[:, None])
         at = chain, draw, column
         values = placement.shifted(raw[at], kept["shift"][at])

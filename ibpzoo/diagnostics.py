@@ -56,8 +56,8 @@ def judge(run: Run, found: Consensus) -> Verdict:
             f"on intervals.{remedy}"
         )
     remedy = " More draws may settle it: use sample_more." if found.agrees.all() else ""
-    if run.draws.count < LEAST_DRAWS:
-        doubts.append(f"{run.draws.count} draws a chain are too few to judge.{remedy}")
+    if run.draws.made < LEAST_DRAWS:
+        doubts.append(f"{run.draws.made} draws a chain are too few to judge.{remedy}")
     elif high := ", ".join(table.index[~(table["r_hat"] <= MOST_RHAT)]):
         doubts.append(f"R-hat is above {MOST_RHAT} for {high}.{remedy}")
     elif low := ", ".join(table.index[~(table["ess"] >= LEAST_ESS)]):
@@ -95,6 +95,16 @@ def floor_note(run: Run) -> str | None:
     return (
         f"The noise is at its floor in these columns: {listed}. They are constant, or features "
         "copy them exactly, as they can a column with two values. Consider leaving them out."
+    )
+
+
+def codes_note(run: Run, found: Consensus) -> str | None:
+    """A warning if chains that have the same features are each sure of different codes."""
+    if not found.disputed:
+        return None
+    return (
+        f"In {found.disputed:,} of {run.axes.shape[0]:,} rows the chains keep to different "
+        "explanations. The codes there are an average of those, and only roughly probabilities."
     )
 
 

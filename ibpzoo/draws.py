@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .inference.sweep import Record
 from .models.likelihood import Units
 from .models.model import Model
 
@@ -35,8 +34,8 @@ class Draws(NamedTuple):
     stride: int = 1
 
     @classmethod
-    def of(cls, model: Model, item: tuple[int, ...], units: Units, records: Record) -> Draws:
-        """Put the kernels' records in the model's terms: sorted by stick, in the user's units."""
+    def of(cls, model: Model, item: tuple[int, ...], units: Units, records: Any) -> Draws:
+        """Put a host copy of ``Record``s in the model's terms: by stick, in the user's units."""
         likelihood = model.likelihood
         assert likelihood is not None
         lead, order = records.alpha.shape, np.argsort(-records.log_sticks, kind="stable")
@@ -69,14 +68,14 @@ class Draws(NamedTuple):
         return cls(trace, (sites,))
 
     @property
-    def count(self) -> int:
+    def made(self) -> int:
         """How many draws each chain has made."""
         return self.trace["log_joint"].shape[1]
 
     @property
     def numbers(self) -> np.ndarray:
         """The numbers of the draws in ``kept``."""
-        return np.arange(0, self.count, self.stride)
+        return np.arange(0, self.made, self.stride)
 
     def kept(self) -> Arrays:
         """The chunks as one."""
@@ -88,7 +87,7 @@ class Draws(NamedTuple):
 
     def then(self, new: Draws) -> Draws:
         """These draws, and after them some that have not been thinned."""
-        chunk = _every(new.kept(), self.stride, -self.count % self.stride)
+        chunk = _every(new.kept(), self.stride, -self.made % self.stride)
         trace = _join((self.trace, new.trace))
         return Draws(trace, (*self.chunks, chunk), self.stride).within_budget()
 

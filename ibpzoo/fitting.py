@@ -6,7 +6,6 @@ import secrets
 import warnings
 from typing import Any
 
-from . import spec
 from .diagnostics import truncation_note
 from .models.model import Model, whole_number
 from .observations import fingerprint, observe
@@ -14,6 +13,7 @@ from .progress import follow, progress_bar
 from .result import Fit
 from .run import default_effort
 from .sampling import sample
+from .spec import to_spec
 from .warmup import directions_for, start, warm_up
 
 
@@ -52,7 +52,7 @@ def fit(
     values, axes = observe(X, model.likelihood)
     model = model.resolved(values, axes.shape[1:])
     try:
-        spec.to_spec(model)
+        to_spec(model)
     except ValueError as error:
         warnings.warn(f"This fit will run, but it cannot be saved. {error}", stacklevel=2)
     units = model.units(values)

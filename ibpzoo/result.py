@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from . import storage
 from .consensus import Consensus, aligned_draws, consensus
 from .diagnostics import Verdict, judge
 from .models.model import Model, whole_number
@@ -18,6 +17,7 @@ from .posterior import for_arviz, posterior_of
 from .progress import follow, progress_bar
 from .run import Run
 from .sampling import sample
+from .storage import read, write
 from .summary import Summary, summarise
 from .warmup import progress_of
 
@@ -99,7 +99,7 @@ class Fit:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, from which ``ibpzoo.load`` gives this fit back."""
         results = xr.merge([self.features, self.offset, self.codes], join="exact", compat="equals")
-        storage.write(path, self._run, self._values, self._digest, results)
+        write(path, self._run, self._values, self._digest, results)
 
     def sample_more(self, draws: int, *, X: Any = None, progress: bool | None = None) -> Fit:
         """A new fit that has this one's draws, and ``draws`` more from each chain.
@@ -147,4 +147,4 @@ class Fit:
 
 def load(path: str | os.PathLike[str]) -> Fit:
     """Open a fit that ``Fit.save`` wrote. No code from the file is run."""
-    return Fit(*storage.read(path))
+    return Fit(*read(path))

@@ -35,7 +35,7 @@ def simulate(
     axes = Axes.plain((whole_number("n", n, 1), *item))
     seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
     key = jax.random.wrap_key_data(
-        np.random.SeedSequence(seed).generate_state(2), impl="threefry2x32"
+        jax.device_put(np.random.SeedSequence(seed).generate_state(2)), impl="threefry2x32"
     )
     trace = handlers.trace(handlers.seed(model, key)).get_trace(shape=axes.shape)
     sites = {name: np.array(s["value"]) for name, s in trace.items() if s["type"] != "plate"}

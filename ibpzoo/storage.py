@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from . import __version__
 from .draws import Arrays, Draws
 from .inference.align import Tally
 from .inference.state import State
@@ -20,6 +19,7 @@ from .observations import Axes
 from .posterior import labelled
 from .run import Run
 from .spec import from_spec, to_spec
+from .version import __version__
 
 FORMAT = "ibpzoo-fit"
 VERSION = 1

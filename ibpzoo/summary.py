@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .consensus import Consensus
-from .diagnostics import Verdict, floor_note, truncation_note
+from .diagnostics import Verdict, codes_note, floor_note, truncation_note
 from .run import Run
 
 WIDTH = 96
@@ -52,12 +52,13 @@ def summarise(run: Run, found: Consensus, verdict: Verdict) -> Summary:
         mixing = f"{rhat:8.2f}{ess:7.0f}" if np.isfinite(rhat) else f"{'-':>8}{'-':>7}"
         shown = f"{mean:12,.0f}" if abs(mean) >= 1e4 else f"{mean:12.4g}"
         lines.append(f"{name:14}{shown}{sd:10.3g}{mixing}")
+    notes = truncation_note(run), floor_note(run), codes_note(run, found)
     thinned = f", one in {run.draws.stride} stored" if run.draws.stride > 1 else ""
     lines += [
         "",
-        f"Chains: {run.chains}. Draws in each: {run.draws.count:,}{thinned}. "
+        f"Chains: {run.chains}. Draws in each: {run.draws.made:,}{thinned}. "
         f"Truncation: {run.states.size}. Seed: {run.seed}.",
-        *(_paragraph("Note: ", note) for note in (truncation_note(run), floor_note(run)) if note),
+        *(_paragraph("Note: ", note) for note in notes if note),
     ]
     return Summary(not verdict.doubts, verdict.table, "\n".join(lines))
 

@@ -110,7 +110,7 @@ def _settle(run: Run, problem: Problem) -> Run:
     goal, most = run.sweeps + min(STRIDE, left), 0.0
     while run.sweeps < goal:
         run, records = sweeps(run, problem, goal - run.sweeps)
-        most = max(most, records.n_active.mean(1).max())
+        most = max(most, float(records.n_active.mean(1).max()))
     if left > STRIDE and _crowded(most, run.states.size) and _can_grow(run):
         states = resized(problem, jax.device_get(run.states), 2 * run.states.size)
         return run.but(states=states, tallies=empty_tallies(states))

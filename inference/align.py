@@ -29,7 +29,7 @@ class Tally(NamedTuple):
     draws: Int[Array, " slots"]
     """How many draws had the slot's feature."""
     since: Int[Array, " slots"]
-    """The draw in which it first appeared."""
+    """The sweep in which it first appeared."""
     features: Float[Array, "slots feature"]
     codes: Float[Array, "slots rows"]
     offset: Float[Array, " pixels"]
@@ -90,7 +90,7 @@ def compare(
 
 
 def track(
-    problem: Problem, flips: bool, state: State, tally: Tally, draw: Array
+    problem: Problem, flips: bool, state: State, tally: Tally, sweep: Array
 ) -> tuple[Tally, Match]:
     """Match a draw's features to the running means, and add them in."""
     n, slots = problem.data.n, len(tally.draws)
@@ -118,7 +118,7 @@ def track(
     into = pairs.T.astype(jnp.float32)
     tally = Tally(
         draws=tally.draws * kept + pairs.sum(0, dtype=jnp.int32),
-        since=jnp.where(kept, tally.since, draw),
+        since=jnp.where(kept, tally.since, sweep),
         features=tally.features * kept[:, None] + into @ features,
         codes=tally.codes * kept[:, None] + into @ codes,
         offset=tally.offset + offset,

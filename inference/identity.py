@@ -50,7 +50,13 @@ class Identity:
         return jnp.int32(0), jnp.zeros(self.feature_size, jnp.float32)
 
     def reframe(
-        self, key: Array, likelihood: Likelihood, params: Params, gains: Pairs, z: Array, r: Array
+        self,
+        key: Array | None,
+        likelihood: Likelihood,
+        params: Params,
+        gains: Pairs,
+        z: Array,
+        r: Array,
     ) -> Array:
         return jnp.int32(0)
 

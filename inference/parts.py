@@ -141,9 +141,18 @@ class Placement(Protocol):
         """A transformation centred on a pixel, and each feature pixel's distance from it."""
 
     def reframe(
-        self, key: Array, likelihood: Likelihood, params: Params, gains: Pairs, z: Array, r: Array
+        self,
+        key: Array | None,
+        likelihood: Likelihood,
+        params: Params,
+        gains: Pairs,
+        z: Array,
+        r: Array,
     ) -> Array:
-        """Choose how to move a feature's frame so that it holds more of what its rows share."""
+        """Choose how to move a feature's frame so that it holds more of what its rows share.
+
+        With a key, the move is never to stay, and ties are broken at random.
+        """
 
     def reframed(self, r: Int[Array, " rows"], move: Array) -> Int[Array, " rows"]:
         """Each row's transformation after that move."""

@@ -69,7 +69,7 @@ class Data:
         """Tile a float32 matrix in which NaN marks a gap."""
         n, pixels = x.shape
         cells = TILE_CELLS if jax.default_backend() == "cpu" else ACCELERATOR_TILE_CELLS
-        tiles = -(-n // max(16, cells // pixels))
+        tiles = -(-n // max(1, cells // pixels))
         padded = np.zeros((tiles * -(-n // tiles), pixels), np.float32)
         padded[:n] = x
         seen = ~np.isnan(padded)

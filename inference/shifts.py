@@ -120,7 +120,13 @@ class Shifts:
         return steps[0] * self.grid[1] + steps[1], jnp.repeat(distance.ravel(), self.channels)
 
     def reframe(
-        self, key: Array, likelihood: Likelihood, params: Params, gains: Pairs, z: Array, r: Array
+        self,
+        key: Array | None,
+        likelihood: Likelihood,
+        params: Params,
+        gains: Pairs,
+        z: Array,
+        r: Array,
     ) -> Array:
         """The move, as (down, across), that best trades evidence against rows pushed out."""
         sums = tuple(self._gather(gain, z, r, self.item) for gain in gains)
@@ -135,9 +141,10 @@ class Shifts:
             fits = (step >= 0) & (step < self.grid[axis]) & (2 * np.abs(move) <= self.frame[axis])
             moves.append(jnp.asarray(move, jnp.int32))
             kept.append(z.astype(jnp.float32) @ fits.astype(jnp.float32))
-        # The jitter tries each of the places where a small shape fits equally well.
-        worth = held * kept[0][:, None] * kept[1] * (1 + 0.01 * uniform(key, self.item))
-        down, across = jnp.divmod(worth.at[0, 0].set(0).argmax(), self.item[1])
+        worth = held * kept[0][:, None] * kept[1]
+        if key is not None:  # try each of the places where a small shape fits equally well
+            worth = worth.at[0, 0].set(0) * (1 + 0.01 * uniform(key, self.item))
+        down, across = jnp.divmod(worth.argmax(), self.item[1])
         return jnp.stack([moves[0][down], moves[1][across]])
 
     def reframed(self, r: Array, move: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -37,5 +38,5 @@ def slice_step(
         low, high = jnp.where(trial < 0, trial, low), jnp.where(trial < 0, high, trial)
         return i + 1, low, high, jnp.where(inside, trial, step), done | inside
 
-    start = (jnp.int32(0), lower, upper, jnp.zeros_like(lower), jnp.zeros(lower.shape, bool))
+    start: Any = (jnp.int32(0), lower, upper, jnp.zeros_like(lower), jnp.zeros(lower.shape, bool))
     return lax.while_loop(lambda c: (c[0] < MOST_TRIES) & ~c[4].all(), shrink, start)[3]

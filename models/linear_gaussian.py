@@ -173,7 +173,7 @@ class GaussianTerms(NamedTuple):
         return jnp.stack([counts, (jnp.where(seen, x - activation, 0) ** 2).sum(0)])
 
     def log_likelihood(self, params: Params, statistics: Array) -> Array:
-        return self._log_normal(*statistics, params["noise"])
+        return self._log_normal(statistics[0], statistics[1], params["noise"])
 
     def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
         squares = (features**2).sum(0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from numpyro.distributions import Distribution, constraints
 
 from ..inference.hyper import Hyper
 
-Setting = float | Distribution | None
+Setting: TypeAlias = float | Distribution | None
 """Fixed, learned under that prior, or learned under the default prior."""
 
 

@@ -46,13 +46,16 @@ def _birth(key: Array, problem: Problem, state: State, target: Target) -> State:
 
         def widen(i: Array, carry: tuple[Array, Array, Pairs]) -> tuple[Array, Array, Pairs]:
             z, r, sums = carry
-            window = distance <= radius * 1.4**i
+            window = (distance <= radius * 1.4**i) | (placement.can_reframe & (i > 1))
             feature = _copy(problem, params, sums, z.sum()) * window
             scores = scores_of(problem, gains, feature)
             odds = scores.max(1) - log_transforms + log_odds(log_rate(z.sum(), size))
             most = jnp.where(i == ROUNDS - 1, size, GROWTH ** (i + 1))
             z = is_anchor | (_top(odds, tile.real, most) & ((odds > 0) | (i < forced)))
             r = best_transform(scores)
+            if placement.can_reframe:
+                move = placement.reframe(None, likelihood, params, gains, z, r)
+                r = placement.reframed(r, move * (i > 0))
             return z, r, sums_of(problem, gains, z, r)
 
         r = jnp.full(size, start, jnp.int32)

@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from ..chains import longest
 from ..gains import activation_of, best_transform, gains_of, scores_of
+from ..randomness import uniform
 from ..rows import Tile
 from ..state import Problem, State
 from ..sticks import log_odds
@@ -28,6 +29,10 @@ def _recode(key: Array, problem: Problem, state: State, target: Target) -> State
     order, columns = jnp.argsort(~used), jnp.arange(state.size)[:, None]
 
     def recode_tile(tile: Tile, everywhere: tuple[Array, Array]) -> tuple[Array, Array]:
+        # A handicap, slight in most rows, lets another try come out differently.
+        u = uniform(jax.random.fold_in(key, tile.start), (state.size + 1, len(tile.x)))
+        handicap = 1 - 0.6 * u[-1] ** 2 * u[:-1]
+
         def take_one(_: int, taken: tuple[Array, Array]) -> tuple[Array, Array]:
             z, r = taken
             gains = gains_of(problem, state.params, tile, activation_of(problem, state, z, r))
@@ -35,7 +40,7 @@ def _recode(key: Array, problem: Problem, state: State, target: Target) -> State
             def offer(i: Array, best: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
                 k = order[i]
                 scores = scores_of(problem, gains, state.features[k])
-                worth = scores.max(1) + odds[k]
+                worth = (scores.max(1) + odds[k]) * handicap[k]
                 wins = used[k] & ~z[k] & tile.real & (worth > best[0])
                 new = worth, k, best_transform(scores)
                 return jax.tree.map(lambda a, b: jnp.where(wins, a, b), new, best)
@@ -79,4 +84,4 @@ def _odds(problem: Problem, state: State) -> Array:
     return log_odds(state.log_sticks) - math.log(problem.placement.n_transforms)
 
 
-RECODE = Edit(_recode, (ASSIGN, BOTH), patience=1, by_row=True)
+RECODE = Edit(_recode, (ASSIGN, BOTH), patience=2, by_row=True)

@@ -1,0 +1,42 @@
+import os
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import ibpzoo as ibp
+from benchmarks import planted
+
+settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_once(tmp_path_factory):
+    """Compiling is most of the suite's time, so workers and subprocesses share what they make."""
+    base = tmp_path_factory.getbasetemp()
+    shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(shared))
+    jax.config.update("jax_compilation_cache_dir", folder)
+
+
+@pytest.fixture(scope="session")
+def blocks():
+    return planted.blocks(np.random.default_rng(0), 100)
+
+
+@pytest.fixture(scope="session")
+def blocks_fit(blocks):
+    return ibp.fit(ibp.IBP(), blocks.X, seed=0)
+
+
+@pytest.fixture(scope="session")
+def scenes():
+    return planted.scenes(np.random.default_rng(1))
+
+
+@pytest.fixture(scope="session")
+def scenes_fit(scenes):
+    model = ibp.TransformedIBP(ibp.NoisyOr(), transforms=ibp.Translations())
+    return ibp.fit(model, scenes.X, seed=1)

@@ -1,0 +1,90 @@
+"""The exact posterior of a tiny model, by brute force. It shares no code with the library."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import comb, logsumexp
+
+
+class Exact(NamedTuple):
+    z: np.ndarray
+    """The probability of each Z, numbered by ``number``."""
+    alpha: float
+    activation: np.ndarray
+    """The posterior mean of the offset plus the placed features."""
+
+
+def number(Z):
+    """Each (rows, columns) matrix's bits as one integer."""
+    bits = Z.reshape(*Z.shape[:-2], -1).astype(int)
+    return bits @ 2 ** np.arange(bits.shape[-1])
+
+
+def shift_matrices(length, feature=None):
+    """(transforms, pixels, feature pixels): every shift of a signal, round the edges or inside."""
+    if feature is None:
+        return np.stack([np.roll(np.eye(length), r, 0) for r in range(length)])
+    return np.stack([np.eye(length, feature, -r) for r in range(length - feature + 1)])
+
+
+def column_probability(counts, n, alpha):
+    """P(Z | α) from its column sums: expand each (1 - π)^(n - m), and use E v^a = α/(α + a)."""
+    result = 0
+    for extra in itertools.product(*(range(n - m + 1) for m in counts)):
+        weight = np.prod(comb(n - np.array(counts), extra)) * (-1) ** sum(extra)
+        powers = np.cumsum(np.add(counts, extra)[::-1])
+        result += weight * np.prod(alpha[:, None] / (alpha[:, None] + powers), 1)
+    return result
+
+
+def posterior(X, size, matrices, alpha, likelihood):
+    """``alpha`` is a number or a SciPy distribution. ``likelihood`` is one of the two below."""
+    n, transforms = len(X), len(matrices)
+    # 0 is absent, and 1 + r is present under transformation r.
+    choices = np.array(list(itertools.product(range(transforms + 1), repeat=n * size)))
+    choices = choices.reshape(-1, n, size)
+    blocks = np.concatenate([0 * matrices[:1], matrices])[choices]
+    design = blocks.transpose(0, 1, 3, 2, 4).reshape(len(choices), X.size, -1)
+    log_evidence, activation = likelihood(X, design)
+
+    grid = np.array([alpha]) if np.isscalar(alpha) else alpha.ppf((np.arange(2000) + 0.5) / 2000)
+    Z = choices > 0
+    kinds, kind = np.unique(Z.sum(1), axis=0, return_inverse=True)
+    by_alpha = np.stack([column_probability(counts, n, grid) for counts in kinds])
+    prior, mean_alpha = by_alpha.mean(1), by_alpha @ grid / by_alpha.sum(1)
+    weights = np.exp(log_evidence) * prior[kind] / float(transforms) ** Z.sum((1, 2))
+    weights /= weights.sum()
+    return Exact(
+        np.bincount(number(Z), weights),
+        weights @ mean_alpha[kind],
+        (weights @ activation).reshape(X.shape),
+    )
+
+
+def noisy_or(efficacy, leak, density):
+    def evidence(X, design):
+        x, seen = X.ravel()[:, None], ~np.isnan(X.ravel())
+        features = np.array(list(itertools.product([0, 1], repeat=design.shape[-1])))
+        covers = design @ features.T
+        off = (1 - leak) * (1 - efficacy) ** covers
+        joint = np.log(np.where(x == 1, 1 - off, off))[:, seen].sum(1)
+        joint += np.log(np.where(features, density, 1 - density)).sum(1)
+        total = logsumexp(joint, axis=1)
+        return total, np.einsum("cpf,cf->cp", covers, np.exp(joint - total[:, None]))
+
+    return evidence
+
+
+def gaussian(noise, feature_scale, offset_mean=0.0, offset_scale=0.0):
+    def evidence(X, design):
+        seen = ~np.isnan(X.ravel())
+        x = X.ravel()[seen] - offset_mean
+        same_pixel = np.tile(np.eye(X.shape[1]), (len(X), len(X)))
+        signal = feature_scale**2 * design @ design.swapaxes(1, 2) + offset_scale**2 * same_pixel
+        covariance = signal[:, seen][:, :, seen] + noise**2 * np.eye(len(x))
+        solved = np.linalg.solve(covariance, x[None, :, None])
+        total = -(solved[..., 0] @ x + np.linalg.slogdet(covariance)[1]) / 2
+        return total, offset_mean + (signal[:, :, seen] @ solved)[..., 0]
+
+    return evidence

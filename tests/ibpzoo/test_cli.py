@@ -1,0 +1,57 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import ibpzoo as ibp
+from ibpzoo.cli import main
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_data(blocks, tmp_path, monkeypatch):
+    np.save(tmp_path / "blocks.npy", blocks.X)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_fit_saves_draws_and_reports_and_summary_repeats_it(blocks_fit, tmp_path, capsys):
+    arguments = ["blocks.npy", "--out", "fit.nc", "--seed", "0", "--plot", "parts.png"]
+    assert main(["fit", *arguments, "--progress"]) == 0
+    out, err = capsys.readouterr()
+    assert out == f"{blocks_fit.summary()}\n"
+    assert "Read 100 rows of 6 x 6 with 0 gaps. Likelihood: LinearGaussian." in err
+    assert "100%" in err
+    assert (tmp_path / "parts.png").read_bytes().startswith(b"\x89PNG")
+    assert ibp.load("fit.nc").features.equals(blocks_fit.features)
+    assert main(["summary", "fit.nc"]) == 0
+    assert capsys.readouterr().out == out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("fit absent.npy --out fit.nc", "no file absent.npy"),
+        ("fit blocks.npy --out absent/fit.nc", "folder does not exist"),
+        ("fit blocks.npy --out .", "is a folder"),
+        ("fit blocks.npy --out blocks.npy", "must be different files"),
+        ("fit blocks.npy --out fit.nc --plot parts.doc", "end its name in .png"),
+        ("fit blocks.npy --out fit.nc --likelihood noisy-or", "needs 0/1 data"),
+        ("fit blocks.npy --out fit.nc --feature-shape 3 3", "Add --model tibp"),
+        ("fit blocks.npy --out fit.nc --model tibp --feature-shape 9 9", "does not fit"),
+        ("fit blocks.npy --out fit.nc --max-features 0", "max_features must be"),
+        ("summary blocks.npy", "not a fit saved by ibpzoo"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_status_2(arguments, message, tmp_path, capsys):
+    assert main(arguments.split()) == 2
+    out, err = capsys.readouterr()
+    assert not out
+    assert message in err
+    assert err.count("\n") == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["blocks.npy"]
+
+
+def test_the_command_starts_without_jax(pytestconfig):
+    script = "import sys, ibpzoo.cli; print('jax' in sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=pytestconfig.rootpath)
+    assert output.strip() == b"False"

@@ -1,0 +1,128 @@
+import json
+import warnings
+
+import h5py
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ibpzoo as ibp
+from ibpzoo import spec, storage
+
+
+@pytest.fixture
+def saved(blocks, tmp_path):
+    ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=50).save(tmp_path / "fit.nc")
+    return tmp_path / "fit.nc"
+
+
+def assert_same(a, b):
+    assert a.model == b.model
+    assert str(a.summary()) == str(b.summary())
+    for name in ("posterior", "features", "offset", "codes"):
+        xr.testing.assert_identical(getattr(a, name), getattr(b, name))
+
+
+def test_fifty_draws_saved_and_fifty_more_are_a_hundred(blocks, saved):
+    half = ibp.load(saved)
+    assert_same(half.sample_more(50), ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=100))
+    assert half.posterior.sizes["draw"] == 50
+
+
+def test_a_transformed_fit_comes_back_and_carries_on(scenes_fit, tmp_path):
+    scenes_fit.save(tmp_path / "fit.nc")
+    assert_same(ibp.load(tmp_path / "fit.nc").sample_more(3), scenes_fit.sample_more(3))
+
+
+def test_xarray_alone_can_read_the_results(saved):
+    with xr.open_datatree(saved, engine="h5netcdf") as tree:
+        assert tree.attrs["format_version"] == 1
+        assert json.loads(tree.attrs["model"])["likelihood"]["type"] == "LinearGaussian"
+        xr.testing.assert_equal(tree["results/codes"], ibp.load(saved).codes)
+
+
+def test_large_data_is_given_again_and_checked(blocks, saved, monkeypatch):
+    whole = ibp.load(saved)
+    monkeypatch.setattr(storage, "MOST_CELLS", 10)
+    whole.save(saved)
+    fit = ibp.load(saved)
+    with pytest.raises(ValueError, match=r"sample_more\(draws, X=X\)"):
+        fit.sample_more(5)
+    with pytest.raises(ValueError, match="not the data that this fit was made from"):
+        fit.sample_more(5, X=blocks.X[::-1])
+    assert_same(fit.sample_more(5, X=blocks.X), whole.sample_more(5))
+
+
+def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):
+    fit, before = ibp.load(saved), saved.read_bytes()
+
+    def fill_the_disk(tree, path, **options):
+        path.write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        fit.save(saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_newer_file_asks_for_an_upgrade(saved):
+    with h5py.File(saved, "r+") as file:
+        file.attrs["format_version"] = 2
+    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+        ibp.load(saved)
+
+
+@pytest.mark.parametrize("fault", ["cut", "text", "foreign", "unknown class"])
+def test_any_other_file_gets_a_clear_message(saved, fault):
+    if fault == "foreign":
+        xr.Dataset({"a": 1}).to_netcdf(saved, engine="h5netcdf")
+    elif fault == "unknown class":
+        with h5py.File(saved, "r+") as file:
+            file.attrs["model"] = json.dumps({"type": "Path"})
+    else:
+        saved.write_bytes(saved.read_bytes()[:9000] if fault == "cut" else b"1,2\n")
+    with pytest.raises(ValueError, match="not a fit saved by ibpzoo"):
+        ibp.load(saved)
+
+
+numbers = st.floats(0.01, 0.99)
+chances = st.none() | numbers | st.builds(dist.Beta, numbers, numbers)
+scales = (
+    st.none()
+    | numbers
+    | st.builds(dist.Gamma, numbers, numbers)
+    | st.builds(dist.LogNormal, numbers, numbers)
+    | st.builds(dist.TruncatedNormal, numbers, numbers, low=numbers)
+)
+likelihoods = (
+    st.none()
+    | st.builds(ibp.NoisyOr, chances, chances, chances)
+    | st.builds(ibp.LinearGaussian, scales, scales, st.booleans())
+)
+common = {"alpha": scales, "max_features": st.none() | st.integers(1, 99)}
+
+
+@given(
+    st.builds(ibp.IBP, likelihoods, **common)
+    | st.builds(
+        ibp.TransformedIBP,
+        likelihoods,
+        st.builds(ibp.Translations, st.sampled_from([None, 0, (0, 1)])),
+        st.sampled_from([None, (2, 3)]),
+        **common,
+    )
+)
+def test_a_model_survives_json(model):
+    X = np.random.default_rng(0).normal(size=(3, 4, 4))
+    for form in (model, model.resolved(X, (4, 4))):
+        assert spec.from_spec(json.loads(json.dumps(spec.to_spec(form)))) == form
+
+
+def test_a_prior_that_cannot_be_saved_is_named_before_sampling():
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="a Gompertz"):
+        ibp.fit(ibp.IBP(alpha=dist.Gompertz(1.0)), np.eye(3))

@@ -1,0 +1,80 @@
+"""Long runs of tiny models against their exact posteriors."""
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+import scipy.stats
+
+import ibpzoo as ibp
+from ibpzoo.inference import rows
+from tests import enumeration as exact
+
+pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
+
+BINARY = np.array([[1.0, 1, 0], [0, 1, 1], [0, 0, 1]])
+REAL = np.array([[1.9, -0.8, 0.1], [0.4, 2.1, -1.2], [1.6, -0.3, 0.5]])
+
+# Each likelihood, as the library and as the enumeration state it.
+NOISY_OR = ibp.NoisyOr(0.85, 0.1, 0.4), exact.noisy_or(0.85, 0.1, 0.4), BINARY
+TEXTBOOK = ibp.LinearGaussian(0.6, 1.2, offset=False), exact.gaussian(0.6, 1.2), REAL
+OFFSET = (
+    ibp.LinearGaussian(0.6, 1.2, offset=dist.Normal(0.3, 0.8)),
+    exact.gaussian(0.6, 1.2, 0.3, 0.8),
+    REAL,
+)
+
+# name: likelihood, placement, learned α, a gap, rows in a tile
+CASES = {
+    "noisy-or": (NOISY_OR, "still", False, False, 3),
+    "noisy-or, learned alpha, gap": (NOISY_OR, "still", True, True, 2),
+    "gaussian": (TEXTBOOK, "still", False, False, 3),
+    "gaussian, offset, learned alpha": (OFFSET, "still", True, False, 2),
+    "gaussian, offset, learned alpha, gap": (OFFSET, "still", True, True, 3),
+    "wrapped noisy-or": (NOISY_OR, "wrapped", False, False, 2),
+    "framed noisy-or, learned alpha, gap": (NOISY_OR, "framed", True, True, 3),
+    "framed gaussian": (TEXTBOOK, "framed", False, False, 2),
+    "wrapped gaussian, offset, learned alpha, gap": (OFFSET, "wrapped", True, True, 3),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_long_run_matches_enumeration(case, monkeypatch):
+    (likelihood, evidence, X), placement, learned, gap, tile = CASES[case]
+    monkeypatch.setattr(rows, "TILE_CELLS", 3 * tile)
+    X = X.copy()
+    if gap:
+        X[1, 1] = np.nan
+    alpha, known = (
+        (dist.Gamma(2.0, 1.5), scipy.stats.gamma(2, scale=1 / 1.5)) if learned else (1.3,) * 2
+    )
+    size, frame = (2, None) if placement == "wrapped" else (3, 2)
+    if placement == "still":
+        model, matrices = ibp.IBP(likelihood, alpha=alpha, max_features=size), np.eye(3)[None]
+    else:
+        model = ibp.TransformedIBP(likelihood, feature_shape=frame, alpha=alpha, max_features=size)
+        matrices = exact.shift_matrices(3, frame)
+    truth = exact.posterior(X, size, matrices, known, evidence)
+
+    fit = ibp.fit(model, X, warmup=0, draws=2600, chains=64, seed=0)
+    draws = {name: a.values[:, 100:] for name, a in fit.posterior.items()}
+    Z = draws["Z"]
+    placed = matrices[draws.get("R", 0 * Z)] @ draws["features"][:, :, None, :, :, None]
+    activation = (Z[..., None] * placed[..., 0]).sum(-2)
+    if "offset" in draws:
+        activation += draws["offset"][:, :, None]
+
+    every = (np.arange(len(truth.z))[:, None] >> np.arange(3 * size) & 1).reshape(-1, 3, size)
+    assert_mean(Z, np.tensordot(truth.z, every, 1))
+    assert_mean(draws["n_active"], truth.z @ every.any(1).sum(1))
+    assert_mean(draws["alpha"], truth.alpha)
+    assert_mean(activation, truth.activation)
+    seen = np.bincount(exact.number(Z).ravel(), minlength=len(truth.z)) / Z[..., 0, 0].size
+    assert np.abs(seen - truth.z).sum() / 2 < 0.025
+
+
+def assert_mean(draws, expected):
+    """Within 4.5 standard errors, judged by the independent chains, and those errors small."""
+    means = draws.mean(1, dtype=float)
+    error = means.std(0, ddof=1) / np.sqrt(len(means))
+    assert error.max() < 0.01
+    np.testing.assert_array_less(np.abs(means.mean(0) - expected), 4.5 * error + 1e-4)

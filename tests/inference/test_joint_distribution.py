@@ -1,0 +1,103 @@
+"""Geweke's test, with every hyperparameter learned.
+
+Variables and data are drawn from the NumPyro model. Sweeps then alternate with new data from
+that model, which must leave their joint distribution as it was.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from numpyro import handlers
+
+import ibpzoo as ibp
+from ibpzoo.inference.randomness import key_for
+from ibpzoo.inference.rows import Data
+from ibpzoo.inference.state import State
+from ibpzoo.inference.sweep import sweep
+from ibpzoo.models.likelihood import Units
+
+CHAINS, SWEEPS, SHAPE = 8000, 20, (4, 3)
+COMMON = {"alpha": dist.LogNormal(0.3, 0.5), "max_features": 4}
+NOISY_OR = ibp.NoisyOr(dist.Uniform(0.3, 0.98), dist.Uniform(0.02, 0.4), dist.Kumaraswamy(2.0, 2.0))
+GAUSSIAN = ibp.LinearGaussian(
+    dist.LogNormal(-0.5, 0.4), dist.LogNormal(0.2, 0.4), offset=dist.Normal(0.0, 1.5)
+)
+MODELS = {
+    "noisy-or": ibp.IBP(NOISY_OR, **COMMON),
+    "gaussian": ibp.IBP(GAUSSIAN, **COMMON),
+    "framed noisy-or": ibp.TransformedIBP(NOISY_OR, feature_shape=2, **COMMON),
+    "wrapped gaussian": ibp.TransformedIBP(GAUSSIAN, **COMMON),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
+    model = MODELS[name]
+    blank = model.problem(
+        np.zeros(SHAPE), Units(np.zeros(3), np.ones(model.units(np.eye(3)).scale.shape))
+    )
+    likelihood, placement = blank.likelihood, blank.placement
+    learned = [name for name in likelihood._fields if name != "offset_scale"]
+
+    def run_model(key, given):
+        trace = handlers.trace(handlers.seed(handlers.substitute(model, given), key))
+        sites = trace.get_trace(shape=SHAPE).items()
+        return {name: s["value"] * 1.0 for name, s in sites if s["type"] == "sample"}
+
+    def one_sweep(key, sites):
+        z, features = sites["Z"].T > 0, sites["features"]
+        r, offset = sites.get("R", 0 * sites["Z"]).T.astype(int), sites.get("offset", jnp.zeros(3))
+        activation = offset + placement.paint(features, z, r)
+        state = State(
+            *(sites["alpha"], -jnp.cumsum(sites["breaks"]), features, offset, z, r),
+            params={name: sites[name] for name in learned},
+            statistics=likelihood.statistics(sites["X"], jnp.ones(SHAPE, bool), activation, 4),
+        )
+        problem = blank._replace(data=Data(sites["X"], None, SHAPE[0], 1))
+        state = sweep(key, model.kernels(problem), problem, state)
+        order = jnp.argsort(-state.log_sticks)
+        return {
+            **state.params,
+            "alpha": state.alpha,
+            "breaks": -jnp.diff(state.log_sticks[order], prepend=0),
+            "features": state.features[order],
+            "offset": state.offset,
+            "Z": state.z[order].T * 1,
+            "R": state.r[order].T,
+        }
+
+    @jax.jit
+    @jax.vmap
+    def step(seed, sites):
+        new = one_sweep(key_for(seed, 0, 0), sites)
+        # Before new data is drawn, the old must still fit as well as it should.
+        return run_model(key_for(seed, 1, 0), new), {**sites, **new, "X": sites["X"]}
+
+    prior = jax.jit(jax.vmap(lambda seed: run_model(key_for(seed, 0, 0), {})))
+    rng = np.random.default_rng(0)
+    seeds = rng.integers(2**32, size=(SWEEPS + 2, CHAINS, 2), dtype=np.uint32)
+    start = sites = prior(seeds[-1])
+    for seed in seeds[:SWEEPS]:
+        sites, before_new_data = step(seed, sites)
+
+    def quantities(sites):
+        sites = {name: np.asarray(sites[name], float) for name in start}
+        z, r = (sites.get(n, 0 * sites["Z"]).swapaxes(1, 2).astype(int) for n in "ZR")
+        painted = jax.vmap(placement.paint)(sites["features"], z > 0, r)
+        misfit = np.abs(sites["X"] - painted - sites.get("offset", np.zeros((1, 3)))[:, None])
+        values = {**sites, "misfit": misfit.mean((1, 2)), "n_active": z.any(2).sum(1)}
+        values |= {
+            f"{n} x misfit": sites[n].T[None].mean(tuple(range(sites[n].ndim))) * values["misfit"]
+            for n in learned
+        }
+        return values | {f"{name} squared": a**2.0 for name, a in values.items()}
+
+    expected, found = quantities(prior(seeds[-2])), quantities(before_new_data)
+    for quantity, values in found.items():
+        error = np.sqrt((values.var(0) + expected[quantity].var(0)) / CHAINS)
+        difference = np.abs(values.mean(0) - expected[quantity].mean(0))
+        np.testing.assert_array_less(difference, 4.2 * error, err_msg=quantity)
+    for site in ["alpha", *learned]:  # a sampler that stood still would pass the above
+        assert np.corrcoef(start[site].ravel(), sites[site].ravel())[0, 1] < 0.3, site

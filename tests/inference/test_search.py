@@ -1,0 +1,84 @@
+"""Default fits find planted features. ``benchmarks/recovery.py`` measures how often."""
+
+import numpy as np
+import pytest
+
+import ibpzoo as ibp
+from benchmarks import planted
+
+
+def assert_found(truth, fit):
+    assert planted.found(truth, fit.features, fit.codes.mean("row")), fit.summary()
+    assert fit.converged, fit.summary()
+
+
+def four_shapes(rng, moving):
+    """100 binary 12 x 12 images."""
+    cross = np.eye(5, dtype=bool) | np.eye(5, dtype=bool)[::-1]
+    ring, corner = np.pad(np.zeros((3, 3), bool), 1, constant_values=True), np.tri(5, dtype=bool)
+    plus = (np.arange(5) == 2) | (np.arange(5) == 2)[:, None]
+    shapes = np.pad([cross, ring, corner, plus], [(0, 0), (0, 7), (0, 7)])
+    if not moving:
+        shapes = np.stack(
+            [np.roll(s, (4 * (k // 2), 4 * (k % 2)), (0, 1)) for k, s in enumerate(shapes)]
+        )
+    X = np.zeros((100, 12, 12), bool)
+    for row, k in np.argwhere(rng.random((100, 4)) < 0.4):
+        X[row] |= np.roll(shapes[k], rng.integers(8, size=2) * moving, (0, 1))
+    return planted.Planted(X, shapes * 1.0, True, moving)
+
+
+def test_blocks_come_out_as_blocks(blocks, blocks_fit):
+    assert_found(blocks, blocks_fit)
+    assert abs(blocks_fit.offset).max() < 0.4
+
+
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_blocks_are_found_in_other_data_too(seed):
+    truth = planted.blocks(np.random.default_rng(seed), 100)
+    assert_found(truth, ibp.fit(ibp.IBP(), truth.X, seed=seed))
+
+
+def test_noise_has_no_features():
+    fit = ibp.fit(ibp.IBP(), np.random.default_rng(0).normal(size=(100, 6, 6)), seed=0)
+    assert fit.features.shape == (0, 6, 6)
+    assert fit.codes.shape == (100, 0)
+    assert "0 features" in str(fit.summary())
+    assert not fit.plot_features().axes
+    assert "Z" in fit.to_arviz().posterior
+
+
+def test_the_six_pairs_are_found_in_scenes(scenes, scenes_fit):
+    assert_found(scenes, scenes_fit)
+    np.testing.assert_allclose(scenes_fit.codes.sum("feature"), 3, atol=0.05)
+
+
+def test_the_papers_fixed_settings_find_them_too(scenes):
+    model = ibp.TransformedIBP(ibp.NoisyOr(0.99, 0.05, 0.4), alpha=0.8)
+    assert_found(scenes, ibp.fit(model, scenes.X, seed=0, draws=100))
+
+
+def test_four_overlapping_shapes_are_found_where_they_stand():
+    truth = four_shapes(np.random.default_rng(0), moving=False)
+    assert_found(truth, ibp.fit(ibp.IBP(), truth.X, seed=0))
+
+
+def test_four_moving_shapes_are_found_in_a_small_frame():
+    truth = four_shapes(np.random.default_rng(0), moving=True)
+    fit = ibp.fit(ibp.TransformedIBP(feature_shape=(5, 5)), truth.X, seed=0)
+    assert fit.features.dims == ("feature", "feature_y", "feature_x")
+    assert_found(truth, fit)
+
+
+def test_the_truncation_grows_to_hold_moving_gaussian_pulses_seen_through_gaps():
+    rng = np.random.default_rng(0)
+    pulses, X = 2 * rng.normal(size=(14, 10)), 0.3 * rng.normal(size=(300, 30))
+    for row, k in np.argwhere(rng.random((300, 14)) < 0.08):
+        start = rng.integers(21)
+        X[row, start : start + 10] += pulses[k]
+    X[rng.random(X.shape) < 0.05] = np.nan
+    fit = ibp.fit(ibp.TransformedIBP(feature_shape=10), X, seed=0, draws=50, warmup=800, chains=2)
+    assert fit.model.max_features == 32
+    assert planted.found(
+        planted.Planted(X, pulses, False, True), fit.features, fit.codes.mean("row")
+    )
