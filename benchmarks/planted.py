@@ -91,7 +91,17 @@ def sprites(rng, n=200, k=4, size=16, frame=(5, 5)):
     return Planted(X, features, False, True, frame)
 
 
+def pulses(rng, n=300, k=6, length=40):
+    """Signals in which random pulses of length 10 add up, under noise 0.3."""
+    features, X = rng.normal(size=(k, 10)), 0.3 * rng.normal(size=(n, length))
+    for row, feature in np.argwhere(rng.random((n, k)) < 0.2):
+        start = rng.integers(length - 9)
+        X[row, start : start + 10] += features[feature]
+    return Planted(X, features, False, True, (10,))
+
+
 VARIANTS = {
+    "pulses": pulses,
     "blocks-table": lambda rng: _as_table(blocks(rng, 100)),
     "blocks-gaps": lambda rng: _with_gaps(rng, blocks(rng, 300)),
     "binary-gaps": lambda rng: _with_gaps(rng, binary(rng)),

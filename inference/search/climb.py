@@ -148,7 +148,7 @@ def _attempt(
     choice_key, edit_key = jax.random.split(key)
     u, untried = uniform(choice_key, (2, old.size)), _untried(strategy, search)[kind]
     column = jnp.where(untried, search.failures[kind] + u[0], jnp.inf).argmin()
-    target = Target(column, old.counts.argmin(), directions)
+    target = Target(column, old.counts.argmin(), search.failures[kind, column], directions)
     proposals = [
         functools.partial(edit.propose, edit_key, problem, old, target) for edit in strategy.edits
     ]

@@ -46,6 +46,8 @@ class Target(NamedTuple):
     """The column in use that this edit has tried least."""
     vacant: Array
     """An empty column, if there is one."""
+    tries: Array
+    """How often the edit has failed there since anything changed."""
     directions: Directions | None
 
 

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from ..chains import longest
 from ..gains import activation_of, best_transform, gains_of, scores_of
-from ..randomness import uniform
+from ..randomness import pick, uniform
 from ..rows import Tile
 from ..state import Problem, State
 from ..sticks import log_odds
@@ -25,8 +25,14 @@ MOST_ROUNDS = 6
 
 
 def _recode(key: Array, problem: Problem, state: State, target: Target) -> State:
-    used, odds = state.counts > 0, _odds(problem, state)
-    order, columns = jnp.argsort(~used), jnp.arange(state.size)[:, None]
+    drop_key, key = jax.random.split(key)
+    counts, columns = state.counts, jnp.arange(state.size)[:, None]
+    # A rare feature may be a patch on a wrong choice, and so overfitted that its rows would
+    # never leave it. The second try goes without one.
+    rare = pick(uniform(drop_key), (counts > 0) / counts.clip(1) ** 2)
+    used = (counts > 0) & ~((target.tries > 0) & (columns[:, 0] == rare))
+    state = state._replace(features=state.features * used[:, None])
+    order, odds = jnp.argsort(~used), _odds(problem, state)
 
     def recode_tile(tile: Tile, everywhere: tuple[Array, Array]) -> tuple[Array, Array]:
         # A handicap, slight in most rows, lets another try come out differently.
@@ -59,7 +65,7 @@ def _recode(key: Array, problem: Problem, state: State, target: Target) -> State
 
 
 def better_rows(problem: Problem, a: State, b: State) -> State:
-    """Give each row whichever of two assignments it prefers. The features are the same."""
+    """Give each row whichever of two assignments it prefers, under the features of ``b``."""
     likelihood, odds = problem.likelihood, _odds(problem, a)
 
     def row_fit(x: Array, seen: Array, activation: Array) -> Array:
@@ -68,7 +74,7 @@ def better_rows(problem: Problem, a: State, b: State) -> State:
 
     def compare(tile: Tile, keep: Array) -> Array:
         def value(assignment: tuple[Array, Array]) -> Array:
-            activation = activation_of(problem, a, *assignment)
+            activation = activation_of(problem, b, *assignment)
             return jax.vmap(row_fit)(tile.x, tile.seen, activation) + odds @ assignment[0]
 
         z, r = (jnp.stack([tile.of(x), tile.of(y)]) for x, y in ((a.z, b.z), (a.r, b.r)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from ..state import Problem, State
@@ -21,6 +22,11 @@ def _delete(key: Array, problem: Problem, state: State, target: Target) -> State
 def _reframe(key: Array, problem: Problem, state: State, target: Target) -> State:
     placement, k = problem.placement, target.column
     rows_key, move_key = jax.random.split(key)
+    # What the frame cuts off is often patched by other features, which keep it company.
+    users, counts = state.z[k], state.counts
+    excess = (state.z & users).sum(1) / counts[k].clip(1) - counts / problem.data.n
+    companions = (excess > 0.25) & (jnp.arange(state.size) != k)
+    state = state._replace(z=state.z & ~(companions[:, None] & users))
     rows = sample_rows(rows_key, problem, state.z[k])
     tile, gains = gains_at(problem, state, rows, k)
     move = placement.reframe(

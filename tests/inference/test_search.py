@@ -70,15 +70,17 @@ def test_four_moving_shapes_are_found_in_a_small_frame():
     assert_found(truth, fit)
 
 
-def test_the_truncation_grows_to_hold_moving_gaussian_pulses_seen_through_gaps():
+def test_gaussian_pulses_are_found_in_signals_with_gaps():
     rng = np.random.default_rng(0)
-    pulses, X = 2 * rng.normal(size=(14, 10)), 0.3 * rng.normal(size=(300, 30))
-    for row, k in np.argwhere(rng.random((300, 14)) < 0.08):
-        start = rng.integers(21)
-        X[row, start : start + 10] += pulses[k]
-    X[rng.random(X.shape) < 0.05] = np.nan
-    fit = ibp.fit(ibp.TransformedIBP(feature_shape=10), X, seed=0, draws=50, warmup=800, chains=2)
-    assert fit.model.max_features == 32
-    assert planted.found(
-        planted.Planted(X, pulses, False, True), fit.features, fit.codes.mean("row")
-    )
+    truth = planted.pulses(rng, k=3)
+    X = np.where(rng.random(truth.X.shape) < 0.1, np.nan, truth.X)
+    fit = ibp.fit(ibp.TransformedIBP(feature_shape=10), X, seed=0)
+    assert planted.found(truth, fit.features, fit.codes.mean("row")), fit.summary()
+    assert fit.posterior["noise"].mean() == pytest.approx(0.3, abs=0.01)
+
+
+def test_the_truncation_grows_until_it_does_not_bind(scenes, monkeypatch):
+    monkeypatch.setattr("ibpzoo.warmup.LADDER", (8, 16))
+    fit = ibp.fit(ibp.TransformedIBP(), scenes.X, seed=0)
+    assert fit.model.max_features == fit.posterior.sizes["stick"] == 16
+    assert_found(scenes, fit)
