@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .consensus import Consensus
+from .models.linear_gaussian import LEAST_SCALE
 from .models.priors import Floored
 from .run import Run
 
@@ -80,12 +81,14 @@ def truncation_note(run: Run) -> str | None:
 
 
 def floor_note(run: Run) -> str | None:
-    """A warning if the noise is as low as its default prior lets it go."""
+    """A warning if the noise is as low as it may go."""
     assert run.draws is not None
     prior = getattr(run.model.likelihood, "noise", None)
-    if not isinstance(prior, Floored):
+    if prior is None or isinstance(prior, float):
         return None
-    low = np.median(run.draws.kept()["noise"], axis=(0, 1)) < 1.2 * prior.floor
+    floor = prior.floor if isinstance(prior, Floored) else LEAST_SCALE * run.units.scale
+    noise = np.median(run.draws.kept()["noise"], axis=(0, 1))
+    low = noise < 1.2 * np.reshape(floor, -1 if noise.ndim else ())
     if not low.any():
         return None
     if low.ndim == 0:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import itertools
 import re
 import zipfile
 import zlib
@@ -118,7 +119,11 @@ def _lines(path: Path) -> list[tuple[int, list[str]]]:
             f"Line {reader.line_num} of {path} is not plain CSV ({error}). Save it with commas "
             "between the values."
         ) from error
-    lines = [(number, cells) for number, cells in lines if cells not in ([], [""])]
+    filled = [i for i, (_, cells) in enumerate(lines) if cells]
+    if all(len(cells) <= 1 for _, cells in lines) and filled:  # one column: a blank is a gap
+        lines = [(number, cells or [""]) for number, cells in lines[filled[0] : filled[-1] + 1]]
+    else:
+        lines = [(number, cells) for number, cells in lines if cells not in ([], [""])]
     if not lines:
         raise ValueError(f"{path} is empty. Give a file with at least one row.")
     first = lines[0][1]
@@ -128,30 +133,31 @@ def _lines(path: Path) -> list[tuple[int, list[str]]]:
 
 
 def _has_header(path: Path, rows: list[list[str]]) -> bool:
-    first, width = rows[0], len(rows[0])
-    text = [_number(cell) is None for cell in first]
-    if text[1:] and any(text[1:]) and not all(text[1:]):
-        # Perhaps a row of data with a typing mistake, which must not vanish as a header.
-        if sum(text) > width / 2:
-            return True
-    elif all(text[1:]) and (width > 1 or text[0]):
+    first, below = rows[0], [row[0] for row in rows[1:]]
+    names = first[1:] or first  # the first column may name the rows
+    text = sum(_number(cell) is None for cell in names)
+    if 2 * text > len(names):
         return True
-    elif not _counts_off(first[text[0] or first[0] == "" :], rows[1:]) and not (
-        text[0] and all(_number(row[0]) is not None for row in rows[1:])
-    ):
-        return False
-    raise ValueError(
-        f"Line 1 of {path} could be column names or data. Say which: --header or --no-header."
+    # Anything short of that might be data with a typing mistake, or columns named by numbers.
+    words_below = any(_number(cell) is None for cell in below)
+    doubtful = (
+        text > 0
+        or (_number(first[0]) is None and not words_below)
+        or (first[0] == "" and (words_below or _counts_off(below)))
+        or (_counts_off(first[_number(first[0]) is None :]) and first not in rows[1:])
     )
+    if doubtful:
+        raise ValueError(
+            f"Line 1 of {path} could be column names or data. Say which: --header or --no-header."
+        )
+    return False
 
 
-def _counts_off(cells: list[str], rest: list[list[str]]) -> bool:
-    """Whether cells run 0, 1, 2 or 2001, 2002, 2003, as numbered columns do."""
+def _counts_off(cells: list[str]) -> bool:
+    """Whether cells run 0, 1, 2 or 2001, 2002, 2003, as numbered rows and columns do."""
     if len(cells) < 2 or not all(cell.isdecimal() for cell in cells):
         return False
-    numbers = [int(cell) for cell in cells]
-    consecutive = numbers == list(range(numbers[0], numbers[0] + len(numbers)))
-    return consecutive and all(row[-len(cells) :] != cells for row in rest)
+    return all(int(b) == int(a) + 1 for a, b in itertools.pairwise(cells))
 
 
 def _number(cell: str) -> float | None:

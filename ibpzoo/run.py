@@ -21,7 +21,7 @@ LADDER = (16, 32, 64)
 
 # Up to each load: steps of warm-up, and draws. Small data needs the most draws, as the number
 # of features is least certain there.
-_STEPS = ((5e4, (800, 2000)), (5e5, (800, 500)), (2e7, (400, 250)), (math.inf, (240, 100)))
+_STEPS = ((5e4, (800, 2000)), (5e5, (800, 500)), (6.4e6, (400, 250)), (math.inf, (240, 100)))
 
 
 class Effort(NamedTuple):
@@ -36,7 +36,7 @@ class Effort(NamedTuple):
 def default_effort(model: Model, problem: Problem) -> Effort:
     """Shorter runs for larger data, so that a default fit ends in minutes."""
     quick, cells = model.kernels(problem).scan is scan_gram, problem.data.n * problem.data.pixels
-    load = cells * (1 if quick else 20 if model.transformed else 4)
+    load = cells * (1 if quick else 20 if model.transformed else 5)
     warmup, draws = next(steps for most, steps in _STEPS if load <= most)
     return Effort(warmup, draws, LADDER[-1] if quick or cells <= 800_000 else LADDER[-2])
 

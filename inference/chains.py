@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 @jax.custom_batching.custom_vmap
 def longest(length: Array) -> Array:
-    """The largest of the chains' lengths for a loop.
+    """The largest of the chains' values, to set a loop's length or choose a branch.
 
     A loop whose length differs by chain would copy its whole carry at every step. With this
     as its length it need not, and each chain masks the steps beyond its own.

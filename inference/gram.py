@@ -67,16 +67,22 @@ def scan_gram(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[S
     counts = jnp.diag(zz)
 
     # One eigendecomposition of ZᵀZ diagonalises every pixel's precision, whatever its noise.
-    eigenvalues, basis = jnp.linalg.eigh(zz)
+    # Empty columns are set apart, at a negative eigenvalue, where rounding cannot reach them.
+    eigenvalues, basis = jnp.linalg.eigh(zz - jnp.diag(counts == 0) * data.n)
     precision = jnp.maximum(eigenvalues, 0)[:, None] * noise + prior
     pull = basis.T @ (z_residual * noise - features * prior)
     shocks = normal(None if plan.greedy else jax.random.fold_in(key, 0), (size + 1, data.pixels))
     offset_step = pixels
     if likelihood.has_offset:  # drawn first, with the features integrated out
         link = (basis.T @ counts)[:, None] * noise
-        own = jnp.maximum(data.n * noise - (link**2 / precision).sum(0), 0) + offset_prior
-        own_pull = residual * noise - state.offset * offset_prior - (link * pull / precision).sum(0)
-        offset_step = own_pull / own + shocks[-1] * lax.rsqrt(own)
+        own = data.n * noise - (link * (link / precision)).sum(0) + offset_prior
+        own_pull = (
+            residual * noise - state.offset * offset_prior - (link * (pull / precision)).sum(0)
+        )
+        # If some columns add up to a constant, float32 loses what is left for the offset. It
+        # then stays, which is still exact, as the test involves neither it nor the features.
+        sound = own > 1e-4 * data.n * noise
+        offset_step = jnp.where(sound, own_pull / own + shocks[-1] * lax.rsqrt(own), 0)
         pull = pull - link * offset_step
     step = basis @ (pull / precision + shocks[:-1] * lax.rsqrt(precision))
     step, offset_step = choose(plan.refit, (step, offset_step), (zero.z_residual, pixels))

@@ -57,8 +57,9 @@ def pick_among_many(
 ) -> tuple[Int[Array, " rows"], Float[Array, " rows"]]:
     """The same choice, and the weights' sum, without a running sum over every option."""
     rows, options = weights.shape
-    blocks = max(b for b in range(1, math.isqrt(options) + 1) if options % b == 0)
-    grid = weights.reshape(rows, blocks, -1)
+    root = math.isqrt(options)
+    blocks = next((b for b in range(root, root // 2, -1) if options % b == 0), root)
+    grid = jnp.pad(weights, [(0, 0), (0, -options % blocks)]).reshape(rows, blocks, -1)
     coarse = grid.sum(-1)
     block, rest = _invert(u, coarse)
     return block * grid.shape[-1] + pick(rest, grid[jnp.arange(rows), block]), coarse.sum(-1)

@@ -26,6 +26,9 @@ FEATURE_FLOOR = 0.2
 """Without it, any number of features too faint to matter would come for free."""
 OFFSET_SCALE = 3.0
 
+LEAST_SCALE = 1e-4
+"""The floor under any prior. On a constant column there may be no proper posterior without one."""
+
 _SCALES = ("noise", "feature_scale")
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
@@ -218,6 +221,9 @@ def _draw(key: Array | None, prior: Array, sums: Pairs) -> Array:
 def _draw_scale(key: Array, hyper: Hyper, scale: Array, sums: Array) -> Array:
     """Redraw a standard deviation, given each pixel's count and sum of squares."""
     counts, squares = sums if scale.ndim else sums.sum(1)
-    return hyper.draw(
-        key, scale, lambda step: -counts * step - squares / scale**2 * jnp.expm1(-2 * step) / 2
-    )
+
+    def log_ratio(step: Array) -> Array:
+        change = -counts * step - squares / scale**2 * jnp.expm1(-2 * step) / 2
+        return jnp.where((step < 0) & (scale * jnp.exp(step) < LEAST_SCALE), -jnp.inf, change)
+
+    return hyper.draw(key, scale, log_ratio)

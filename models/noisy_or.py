@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array
+from jax import Array, lax
 
+from ..inference.chains import longest
 from ..inference.hyper import Hyper
 from ..inference.parts import Pairs, Params
 from ..inference.randomness import logistic
@@ -19,6 +20,7 @@ from .likelihood import Layout, Likelihood, Story, Units
 from .priors import Setting
 
 _DEFAULTS = {"efficacy": (4.0, 1.0), "leak": (1.0, 19.0), "density": (1.0, 3.0)}
+_FEW_COVERS = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -85,10 +87,22 @@ class NoisyOrTerms(NamedTuple):
 
     def gains(self, params: Params, x: Array, activation: Array) -> Pairs:
         efficacy, leak = params["efficacy"], params["leak"]
-        # The odds of a 1 without the feature. Written so, they are exact for a tiny leak.
-        odds = (jnp.exp(activation * _rate(efficacy)) - 1 + leak) / (1 - leak)
-        odds = jnp.where(activation > 0, odds, leak / (1 - leak))
-        return (jnp.where(x > 0, jnp.log(1 + efficacy / odds), -_rate(efficacy)),)
+
+        def for_a_one(covers: Array) -> Array:
+            return jnp.log1p(efficacy / jnp.expm1(_rate(leak) + covers * _rate(efficacy)))
+
+        def by_selection() -> Array:
+            # A CPU does these comparisons three times as fast as the logarithm or a gather.
+            table = for_a_one(jnp.arange(_FEW_COVERS + 1.0))
+            gain = table[0]
+            for covers in range(1, _FEW_COVERS + 1):
+                gain = jnp.where(activation >= covers, table[covers], gain)
+            return jnp.where(x > 0, gain, -_rate(efficacy))
+
+        def by_formula() -> Array:
+            return jnp.where(x > 0, for_a_one(activation), -_rate(efficacy))
+
+        return (lax.cond(longest(activation.max()) <= _FEW_COVERS, by_selection, by_formula),)
 
     def basis(self, feature: Array) -> Pairs:
         return (feature,)

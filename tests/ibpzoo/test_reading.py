@@ -41,6 +41,7 @@ def test_plain_csv_is_read_with_its_names(tmp_path, text, columns, rows):
         ('a,b\n1,"2\n', "not plain CSV"),
         ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
         ("0,1,2\n5,5,5\n", "--header or --no-header"),
+        (",400,410\n0,5,5\n1,5,5\n", "--header or --no-header"),
         ("1,2x,3\n5,5,5\n", "--header or --no-header"),
         ("name,2020,2021\nx,5,5\n", "--header or --no-header"),
     ],
@@ -48,6 +49,11 @@ def test_plain_csv_is_read_with_its_names(tmp_path, text, columns, rows):
 def test_what_could_be_misread_is_refused(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         read_text(tmp_path, text)
+
+
+def test_a_single_column_keeps_its_gaps(tmp_path):
+    data = read_text(tmp_path, 'a\n1\n""\n\n2\n\n')
+    np.testing.assert_array_equal(data["a"], [1, np.nan, np.nan, 2])
 
 
 def test_the_user_settles_a_doubtful_header(tmp_path):

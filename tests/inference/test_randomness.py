@@ -15,10 +15,10 @@ def test_an_all_but_impossible_event_never_happens_in_32_million_tries():
 
 
 def test_options_are_picked_by_their_weights_and_never_with_none():
-    weights = np.array([0, 3, 0, 0, 0, 0, 1, 2, 0, 4, 0, 0], "f4")
+    weights = np.array([0, 3, 0, 0, 0, 0, 1, 2, 0, 4, 0, 0, 0], "f4")  # a prime number of them
     u = np.r_[2.0**-24, 1 - 2.0**-24, uniform(KEY, (50_000,))].astype("f4")
     picks, sums = jax.jit(pick_among_many)(u, np.tile(weights, (len(u), 1)))
-    counts = np.bincount(picks, minlength=12)
+    counts = np.bincount(picks, minlength=13)
     assert not counts[weights == 0].any()
     np.testing.assert_allclose(counts / len(u), weights / 10, atol=0.008)
     np.testing.assert_array_equal(sums, 10)

@@ -44,6 +44,7 @@ def test_log_joint_is_the_density_with_gaps(model, shape):
     rng = np.random.default_rng(0)
     X = rng.normal(size=shape) * 10.0 ** rng.uniform(-1, 2, shape[-1]) + 30
     X = (rng.random(shape) < 0.4) * 1.0 if model.likelihood.binary else X
+    X[:, 0] = X[0, 0]  # under a prior with no floor of its own, this has no proper posterior
     X[rng.random(shape) < 0.2] = np.nan
     fit = ibp.fit(model, X, warmup=0, draws=60, chains=2, seed=0)
     assert all(np.isfinite(a).all() for a in fit.posterior.values())
