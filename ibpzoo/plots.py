@@ -37,25 +37,31 @@ def plot_features(run: Run, found: Consensus) -> Figure:
     images, binary = len(layout.feature) > 1, run.model.likelihood.binary
     columns = min(count, max(6, math.ceil(count**0.5)) if images else 4 if count <= 16 else 6)
     rows = math.ceil(count / columns)
-    width, height = (1.5, 1.75) if images else (2.5, 1.9)
-    figure = _NotebookFigure(figsize=(width * columns + 0.6, height * rows), layout="constrained")
+    width, height = (1.5, 1.9) if images else (2.5, 1.9)
+    figure = _NotebookFigure(
+        figsize=(max(width * columns, 3.5), height * rows + 0.3), layout="constrained"
+    )
     names = run.axes.coords.get(run.axes.dims[1]) if layout.by_column else None
-    # One scale for all, which a single extreme pixel does not wash out.
-    limit = 1.0 if binary else float(np.quantile(np.abs(found.features).max(1), 0.75)) or 1.0
     for k, flat in enumerate(found.features):
         axis = figure.add_subplot(rows, columns, k + 1)
-        axis.set_title(f"{k}: {found.codes[:, k].mean():.1%} of rows", fontsize=9)
+        title = f"{k}: {found.codes[:, k].mean():.1%} of rows"
+        # Each image has its own scale, or a few strong features would wash out the rest.
+        limit = 1.0 if binary else float(np.abs(flat).max()) or 1.0
+        axis.set_title(title + f"\nscale ±{limit:.3g}" * (images and not binary), fontsize=9)
         axis.tick_params(labelsize=8)
         if images:
             _image(axis, flat.reshape(layout.feature), binary, limit)
         elif names is not None:
-            top = leading_columns(flat, run.units.scale, _BARS)
-            _bars(axis, flat[top], [str(name) for name in names[top]])
+            top, values = (a[:_BARS] for a in leading_columns(run, found, k))
+            _bars(axis, values, [str(name) for name in names[top]])
+            axis.set_xlim((0, 1) if binary else None)
         else:
             axis.fill_between(np.arange(len(flat) + 1) - 0.5, np.r_[flat, 0], step="post", fc=_INK)
             axis.axhline(0, color="0.3", linewidth=0.6)
-    if images and not binary and figure.axes[0].images[0].get_array().ndim == 2:  # type: ignore[union-attr]
-        figure.colorbar(figure.axes[0].images[0], ax=figure.axes, shrink=0.8, aspect=15 * rows)
+    if binary and names is not None:
+        figure.supxlabel("The feature's share of each column's causes", fontsize=9)
+    elif images and not binary and layout.feature[2:] != (3,):
+        figure.supxlabel("Red adds to the offset, and blue takes from it", fontsize=9)
     return figure
 
 

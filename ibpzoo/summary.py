@@ -63,11 +63,21 @@ def summarise(run: Run, found: Consensus, verdict: Verdict) -> Summary:
     return Summary(not verdict.doubts, verdict.table, "\n".join(lines))
 
 
-def leading_columns(feature: np.ndarray, scale: np.ndarray, most: int) -> np.ndarray:
-    """The columns of a table that a feature changes most, each measured by its own spread."""
-    size = np.abs(feature / scale)
-    order = np.argsort(-size, kind="stable")[:most]
-    return order[size[order] >= size.max() / 2]
+def leading_columns(run: Run, found: Consensus, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The columns of a table that matter to a feature, most telling first, and a value for each.
+
+    A real-valued feature's are those that it changes most, each by its own spread. A binary
+    feature has its columns or not, so they are ranked by how much of each it alone accounts for.
+    """
+    assert run.model.likelihood is not None
+    values = found.features[k]
+    size = np.abs(values / run.units.scale)
+    matters = size >= size.max() / 2
+    if run.model.likelihood.binary:
+        covers = found.codes.mean(0)[:, None] * found.features
+        size = values = covers[k] / np.maximum(covers.sum(0), 1e-12)
+    order = np.argsort(-size, kind="stable")
+    return order[matters[order]], values[order[matters[order]]]
 
 
 def _feature_lines(run: Run, found: Consensus) -> list[str]:
@@ -79,7 +89,7 @@ def _feature_lines(run: Run, found: Consensus) -> list[str]:
         line = f"{k:7}{found.codes[:, k].mean():8.1%}{(found.slots[:, k] >= 0).sum():8}"
         if names is not None:
             signs = np.where(feature < 0, "-", "" if run.model.likelihood.binary else "+")
-            top = leading_columns(feature, run.units.scale, TOP_COLUMNS + 1)
+            top = leading_columns(run, found, k)[0]
             words = [f"{signs[d]}{names[d]}" for d in top[:TOP_COLUMNS]]
             line += "  " + ", ".join(words + ["..."] * (len(top) > TOP_COLUMNS))
         lines.append(line)
