@@ -71,8 +71,13 @@ def _column_names(content: np.lib.npyio.NpzFile) -> np.ndarray | None:
 
 
 def _read_csv(path: Path, header: bool | None) -> Reading:
-    lines = _lines(path)
+    lines, notes = _lines(path), []
+    while all(len(cells) > 1 and cells[-1] == "" for _, cells in lines):
+        lines = [(number, cells[:-1]) for number, cells in lines]
+        notes = ["the comma that ends each line is ignored"]
     first = lines[0][1]
+    if re.fullmatch(r"(grand )?(total|sum)s?:?", lines[-1][1][0].lower()):
+        raise ValueError(f"Line {lines[-1][0]} of {path} looks like totals. Remove or rename it.")
     if header is None:
         header = _has_header(path, [cells for _, cells in lines])
     body = lines[1:] if header else lines
@@ -100,8 +105,10 @@ def _read_csv(path: Path, header: bool | None) -> Reading:
                 "values empty, and remove columns of text."
             )
         row[:] = parsed
-    notes = ["line 1 is the header" if header else "no header"]
+    notes += ["line 1 is the header" if header else "no header"]
     notes += ["the first column names the rows"] * named
+    if empty := np.isnan(values).all(1).sum():
+        notes += [f"rows with no values, kept as all missing: {empty}"]
     index, columns = labels if named else None, first[named:] if header else None
     return Reading(pd.DataFrame(values, index, columns) if header or named else values, notes)
 

@@ -19,6 +19,7 @@ def read_text(tmp_path, text, **options):
         ('\ufeff"a", b \r\n\r\n1.5, FALSE\r\nNaN,-2000.0\r\n\r\n', ["a", "b"], None),
         (",a,b\n7,1.5,0\n8,?,-2000\n", ["a", "b"], ["7", "8"]),
         ("name,a,b\nx,1.5,0\ny,,-2000\n", ["a", "b"], ["x", "y"]),
+        ("a,b,\n1.5,0,\n,-2000,\n", ["a", "b"], None),
         ("x,1.5,0\ny,,-2000\n", [0, 1], ["x", "y"]),
     ],
 )
@@ -34,6 +35,7 @@ def test_plain_csv_is_read_with_its_names(tmp_path, text, columns, rows):
     [
         ("", "empty"),
         ("a,b\n", "no rows"),
+        ("n,a\nx,1\nTotal,1\n", "Line 3 .* looks like totals"),
         ("a;b\n1;2\n", "not comma-separated"),
         ("a,b\n1,2,3\n", "Line 2 .* has 3 values, but line 1 has 2"),
         ('a,b\n1,2\n3,"1,5"\n', "Line 3 .* holds '1,5' in column 'b'"),
