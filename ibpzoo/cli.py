@@ -72,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
         help="for tibp, a feature's height and width, or its length; default: the item's",
     )
     add("--max-features", type=int, metavar="N", help="fix the truncation; default: it grows")
-    add("--draws", type=int, metavar="N", help="draws from each chain; default: 100 to 2,000")
+    add("--draws", type=int, metavar="N", help="draws from each chain; default: as the data needs")
     add("--warmup", type=int, metavar="N", help="most steps of warm-up; default: up to 800")
     add("--chains", type=int, default=4, metavar="N", help="default: 4")
     add("--seed", type=int, metavar="N", help="to make the fit repeatable")

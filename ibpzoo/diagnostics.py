@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.stats
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
-from .consensus import Consensus
+from .consensus import Consensus, consensus
 from .models.linear_gaussian import LEAST_SCALE
 from .models.priors import Floored
 from .run import Run
@@ -66,6 +68,23 @@ def judge(run: Run, found: Consensus) -> Verdict:
     return Verdict(table, doubts)
 
 
+def wants_more_draws(run: Run) -> bool:
+    """Whether the chains agree, and only their mixing stands between them and the verdict.
+
+    This decides how long a default fit runs, which must not need ArviZ. So it uses NumPyro's
+    plainer diagnostics, and stricter limits.
+    """
+    assert run.draws is not None
+    if run.chains == 1 or not consensus(run).agrees.all():
+        return False
+    varying = [_untied(values) for values in run.draws.trace.values() if np.ptp(values)]
+    folded = [np.abs(values - np.median(values)) for values in varying]
+    ranks = (scipy.stats.rankdata(a, axis=None).reshape(a.shape) for a in varying + folded)
+    scores = np.stack([scipy.stats.norm.ppf(r / (r.size + 1)) for r in ranks], -1)
+    mixed = split_gelman_rubin(scores).max() < 1 + (MOST_RHAT - 1) * 0.7
+    return not (mixed and np.abs(effective_sample_size(scores)).min() > 1.5 * LEAST_ESS)
+
+
 def truncation_note(run: Run) -> str | None:
     """A warning if the chains wanted more columns than they had."""
     assert run.draws is not None
@@ -117,12 +136,19 @@ def _measure(values: np.ndarray) -> tuple[float, float, float, float]:
     mean, sd = values.mean(), values.std()
     if values.shape[1] < LEAST_DRAWS:
         return mean, sd, np.nan, np.nan
-    levels = np.unique(values)
-    if len(levels) == 1:
+    if not np.ptp(values):
         return mean, 0.0, 1.0, float(values.size)
-    # Ties are broken at random. A count that each chain holds constant has no variance within
-    # chains otherwise, and so an R-hat that is not finite.
-    values = values + np.diff(levels).min() * np.random.default_rng(0).random(values.shape) / 2
+    values = _untied(values)
     if len(values) == 1:
         values = values[0, : values.shape[1] // 2 * 2].reshape(2, -1)
     return mean, sd, float(arviz().rhat(values)), float(arviz().ess(values))
+
+
+def _untied(values: np.ndarray) -> np.ndarray:
+    """Values with their ties broken at random.
+
+    A count that each chain holds constant has no variance within chains otherwise, and so an
+    R-hat that is not finite.
+    """
+    gap = np.diff(np.unique(values)).min()
+    return values + gap * np.random.default_rng(0).random(values.shape) / 2

@@ -6,7 +6,7 @@ import secrets
 import warnings
 from typing import Any
 
-from .diagnostics import truncation_note
+from .diagnostics import truncation_note, wants_more_draws
 from .models.model import Model, whole_number
 from .observations import fingerprint, observe
 from .progress import follow, progress_bar
@@ -15,6 +15,9 @@ from .run import default_effort
 from .sampling import sample
 from .spec import to_spec
 from .warmup import directions_for, start, warm_up
+
+MOST_EXTENSIONS = 7
+"""How many more batches of draws a default fit may take while its chains are slow to mix."""
 
 
 def fit(
@@ -34,7 +37,8 @@ def fit(
         X: an array, DataFrame, DataArray or SciPy sparse matrix, with rows on axis 0 and NaN
             for what is missing. Two axes are a table or signals, three are images, and four
             are colour images.
-        draws: exact sweeps kept from each chain. By default 2,000 to 100, by the data's size.
+        draws: exact sweeps kept from each chain. By default 2,000 to 100, by the data's size,
+            and more if the chains agree but mix slowly.
         warmup: the most steps before them. Seven eighths may go to the search, which stops
             when it finds nothing more. By default 800, or fewer for large data.
         chains: how many search and sample independently. The verdict needs two or more.
@@ -58,7 +62,7 @@ def fit(
     units = model.units(values)
     problem = model.problem(values, units)
     effort = default_effort(model, problem)
-    draws = draws or effort.draws
+    draws, extensions = (draws, 0) if draws else (effort.draws, MOST_EXTENSIONS)
     warmup = effort.warmup if warmup is None else warmup
 
     with progress_bar(warmup + draws, progress) as bar:
@@ -76,6 +80,11 @@ def fit(
         )
         run = follow(bar, warm_up(run, problem, directions))
         run = follow(bar, sample(run, problem, draws))
+        for _ in range(extensions):
+            if not wants_more_draws(run):
+                break
+            bar.total += draws
+            run = follow(bar, sample(run, problem, draws))
     if note := truncation_note(run):
         warnings.warn(note, stacklevel=2)
     return Fit(run, values, fingerprint(values))

@@ -48,7 +48,9 @@ def start(
     ceiling: int,
 ) -> Run:
     """A run that has not begun. Its truncation has room for the data's strong directions."""
-    strong = 0 if directions is None else int(directions.strong)
+    assert model.likelihood is not None
+    # Only in a linear model is each strong direction a feature.
+    strong = int(directions.strong) if directions and model.likelihood.quadratic else 0
     size = model.max_features or min([ceiling, *(n for n in LADDER if not _crowded(strong, n))])
     states, *search = begin(model.strategy(problem), problem, size, chains)
     limit = None if model.max_features else ceiling
@@ -84,9 +86,9 @@ def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
         finished = bool(np.all(done))
     run = run.but(steps=run.steps + count, states=search.state, search=search[1:])
     over = finished or run.steps >= end
-    used = int(np.asarray(search.state.z).any(-1).sum(-1).max())
-    # A search passes through surplus features, so until it is over only a full house counts.
-    if (_crowded(used, size) if over else used == size) and _can_grow(run):
+    used = np.asarray(search.state.z).any(-1).sum(-1)
+    # A search passes through surplus features, so until it is over every chain must be full.
+    if (_crowded(used.max(), size) if over else used.min() == size) and _can_grow(run):
         search = widen(problem, search, 2 * size)
         return run.but(states=search.state, search=search[1:])
     if not over:

@@ -106,6 +106,12 @@ def test_a_constant_count_is_no_reason_for_doubt(blocks_fit):
     assert np.isfinite(fit.summary().diagnostics).all(axis=None)
 
 
+def test_a_default_fit_goes_on_while_its_chains_mix_slowly(blocks, monkeypatch):
+    monkeypatch.setattr("ibpzoo.run._STEPS", ((np.inf, (800, 30)),))
+    assert ibp.fit(ibp.IBP(), blocks.X, seed=0).posterior.sizes["draw"] in range(60, 241, 30)
+    assert ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=30).posterior.sizes["draw"] == 30
+
+
 def test_a_few_draws_prove_nothing(blocks):
     fit = ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=3)
     assert not fit.converged
