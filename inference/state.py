@@ -31,7 +31,10 @@ class State(NamedTuple):
     """One chain's variables.
 
     Columns are in no order: the sticks' density is symmetric, so they are sorted only when
-    a draw is reported. Rows include the padding of the last tile, where ``z`` is false.
+    a draw is reported. A state built from sorted sites must be shuffled before each sweep, or
+    the order of the scan would depend on the sticks and bias it.
+
+    Rows include the padding of the last tile, where ``z`` is false.
     """
 
     alpha: Array

@@ -55,6 +55,11 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
             params={name: sites[name] for name in learned},
             statistics=likelihood.statistics(sites["X"], jnp.ones(SHAPE, bool), activation, 4),
         )
+        # The kernels' target has the columns in no order. Sorted, they are not a draw from it.
+        key, shuffle_key = jax.random.split(key)
+        mixed = jnp.argsort(jax.random.uniform(shuffle_key, (4,)))
+        columns = ("log_sticks", "features", "z", "r")
+        state = state._replace(**{name: getattr(state, name)[mixed] for name in columns})
         problem = blank._replace(data=Data(sites["X"], None, SHAPE[0], 1))
         state = sweep(key, model.kernels(problem), problem, state)
         order = jnp.argsort(-state.log_sticks)
