@@ -12,6 +12,8 @@ class Planted(NamedTuple):
     binary: bool
     moves: bool
     frame: tuple | None = None
+    poses: str | None = None
+    """"both" if every feature turns and grows, or "typed" if the first turns and the second grows."""
 
 
 def blocks(rng, n, noise=0.5):
@@ -46,11 +48,42 @@ def shapes(rng, n=300, k=8, size=32, flips=0.02):
     return Planted((X ^ (rng.random(X.shape) < flips)).astype(float), features * 1.0, True, True)
 
 
-def _shape(rng):
-    shape, at, area = np.zeros((7, 7), bool), np.array([3, 3]), rng.integers(16, 28)
+def posed(rng, n=200, size=32, flips=0.02, typed=False):
+    """Connected 5 x 5 shapes that move, turn by quarter turns and take two sizes."""
+    features = []
+    while len(features) < (2 if typed else 4):
+        shape = _shape(rng, 5, (10, 16))
+        turns = [np.rot90(shape, i) for i in range(4)]
+        fills = shape.any(0).all() and shape.any(1).all()
+        if fills and not any((turn == other).all() for turn in turns for other in features):
+            features += [shape] * (not (turns[2] == shape).all())
+    X = np.zeros((n, size, size), bool)
+    for row, k in np.argwhere(rng.random((n, len(features))) < 0.4):
+        turns, factor = rng.integers(4), rng.integers(1, 3)
+        if typed:
+            turns, factor = (turns, 1) if k == 0 else (0, factor)
+        shape = np.kron(np.rot90(features[k], turns), np.ones((factor, factor), bool))
+        i, j = rng.integers(0, size - len(shape) + 1, 2)
+        X[row, i : i + len(shape), j : j + len(shape)] |= shape
+    X = (X ^ (rng.random(X.shape) < flips)).astype(float)
+    return Planted(X, np.array(features, float), True, True, (5, 5), "typed" if typed else "both")
+
+
+def frames(rng, n=200, k=5, size=101, side=12):
+    """Colour frames: a fixed background, five blocky sprites that add to it, and noise 0.1."""
+    features = np.kron(rng.uniform(-0.5, 0.5, (k, side // 2, side // 2, 3)), np.ones((1, 2, 2, 1)))
+    X = rng.random((size, size, 3)) + 0.1 * rng.normal(size=(n, size, size, 3))
+    for row, feature in np.argwhere(rng.random((n, k)) < 0.6):
+        i, j = rng.integers(0, size - side + 1, 2)
+        X[row, i : i + side, j : j + side] += features[feature]
+    return Planted(X.astype(np.float32), features, False, True, (side, side))
+
+
+def _shape(rng, side=7, areas=(16, 28)):
+    shape, at, area = np.zeros((side, side), bool), np.full(2, side // 2), rng.integers(*areas)
     while shape.sum() < area:
         shape[tuple(at)] = True
-        at = np.clip(at + [(0, 1), (1, 0), (0, -1), (-1, 0)][rng.integers(4)], 0, 6)
+        at = np.clip(at + [(0, 1), (1, 0), (0, -1), (-1, 0)][rng.integers(4)], 0, side - 1)
     return shape
 
 
@@ -69,6 +102,8 @@ TASKS = {
     "binary": binary,
     "scenes": scenes,
     "shapes": shapes,
+    "posed": posed,
+    "typed": lambda rng: posed(rng, typed=True),
 }
 
 
@@ -102,6 +137,10 @@ def pulses(rng, n=300, k=6, length=40):
 
 VARIANTS = {
     "pulses": pulses,
+    "frames": frames,
+    "posed-unframed": lambda rng: posed(rng)._replace(frame=None),
+    "posed-loose": lambda rng: posed(rng)._replace(frame=(7, 7)),
+    "typed-unframed": lambda rng: posed(rng, typed=True)._replace(frame=None),
     "blocks-table": lambda rng: _as_table(blocks(rng, 100)),
     "blocks-gaps": lambda rng: _with_gaps(rng, blocks(rng, 300)),
     "binary-gaps": lambda rng: _with_gaps(rng, binary(rng)),
@@ -113,11 +152,12 @@ VARIANTS = {
 }
 
 
-def found(planted, features, usage, complements=False):
+def found(planted, features, usage, complements=False, types=None):
     """Whether every true feature is there, and no other that 2% of the rows use.
 
     A binary feature must be right in every pixel, up to a shift if features move. A real one
     must have a cosine of 0.9 with the truth, and the right sign unless ``complements`` is set.
+    A feature that turns may be at any quarter turn, and must have the right one of ``types``.
     """
     features, usage = np.asarray(features, float), np.asarray(usage)
     if len(features) < len(planted.features):
@@ -127,12 +167,15 @@ def found(planted, features, usage, complements=False):
     truth = planted.features
     if planted.moves:
         room, axes = planted.X.shape[1:], tuple(range(-planted.X.ndim + 1, 0))
-        a, b = (np.fft.rfftn(f, room, axes) for f in (truth, features))
-        inner = np.fft.irfftn(a[:, None] * b.conj(), room, axes).max(axes)
+        turned = [np.rot90(truth, i, (1, 2)) for i in range(4)] if planted.poses else [truth]
+        a, b = (np.fft.rfftn(f, room, axes) for f in (np.stack(turned), features))
+        inner = np.fft.irfftn(a[:, :, None] * b.conj(), room, axes).max((0, *axes))
     else:
         inner = truth.reshape(len(truth), -1) @ features.reshape(len(features), -1).T
     a, b = (np.linalg.norm(f.reshape(len(f), -1), axis=1) for f in (truth, features))
     cosine = (abs(inner) if complements else inner) / np.maximum(np.outer(a, b), 1e-9)
     true, own = linear_sum_assignment(cosine, maximize=True)
     right = cosine[true, own] > (0.9999 if planted.binary else 0.9)
+    if planted.poses == "typed":
+        right &= np.asarray(types)[own] == ["turns", "grows"]
     return bool(right.all() and (np.delete(usage, own) < 0.02).all())

@@ -14,8 +14,13 @@ from .planted import TASKS, VARIANTS, found
 
 
 def model_for(planted):
+    moves, turns, sizes = ibp.Translations(), ibp.Rotations([0, 90, 180, 270]), ibp.Scalings([1, 2])
+    if planted.poses == "typed":
+        types = {"turns": moves * turns, "grows": moves * sizes}
+        return ibp.TypedTransformedIBP(types=types, feature_shape=planted.frame)
     if planted.moves:
-        return ibp.TransformedIBP(transforms=ibp.Translations(), feature_shape=planted.frame)
+        transforms = moves * turns * sizes if planted.poses else moves
+        return ibp.TransformedIBP(transforms=transforms, feature_shape=planted.frame)
     return ibp.IBP()
 
 
@@ -33,7 +38,9 @@ def main():
             planted = (TASKS | VARIANTS)[task](np.random.default_rng(seed))
             began = time.perf_counter()
             fit = ibp.fit(model_for(planted), planted.X, seed=seed, progress=False)
-            right = found(planted, fit.features, fit.codes.mean("row"))
+            right = found(
+                planted, fit.features, fit.codes.mean("row"), types=getattr(fit, "types", None)
+            )
             results.append((right, fit.converged, time.perf_counter() - began))
             if options.verbose or not (right and fit.converged):
                 print(f"\n{task}, seed {seed}, found: {right}\n{fit.summary()}\n", flush=True)

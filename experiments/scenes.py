@@ -5,6 +5,8 @@ The paper shows its twelve parts only in a figure, so ours are random.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 PART = 3
@@ -15,36 +17,63 @@ GRID = 5
 _SECOND_PART = [(0, 1), (0, 1), (1, 0), (1, 0), (1, 1), (1, 1)]
 
 
-def scenes(rng: np.random.Generator, n: int = 144) -> tuple[np.ndarray, np.ndarray]:
-    """Make (n, 15, 15) scenes, and the (6, 6, 6) pairs of which each holds three.
+Cell = tuple[int, int]
 
-    Two pairs lie side by side, two one above the other, and two diagonally. In a scene, no two
-    parts share a cell of the grid.
-    """
-    parts = _parts(rng).reshape(6, 2, PART, PART)
+
+class Layout(NamedTuple):
+    """Which parts stand where. Parts 2k and 2k + 1 are pair k."""
+
+    parts: np.ndarray
+    scenes: list[dict[int, Cell]]
+    unseen: list[tuple[Cell, Cell]]
+    """For each pair, a place that it never takes, if one was kept back."""
+
+
+def scenes(rng: np.random.Generator, n: int = 144) -> tuple[np.ndarray, np.ndarray]:
+    """Make (n, 15, 15) scenes, and the (6, 6, 6) pairs of which each holds three."""
+    layout = random_layout(rng, n)
     pairs = np.zeros((6, 2 * PART, 2 * PART), bool)
-    for pair, own, second in zip(pairs, parts, _SECOND_PART, strict=True):
-        _stamp(pair, own, [(0, 0), second])
-    X = np.zeros((n, GRID * PART, GRID * PART), bool)
-    for scene in X:
-        taken: set[tuple[int, int]] = set()
-        for k in rng.choice(6, 3, replace=False):
-            down, across = _SECOND_PART[k]
-            corners = np.ndindex(GRID - down, GRID - across)
-            places = [[(i, j), (i + down, j + across)] for i, j in corners]
-            free = [cells for cells in places if taken.isdisjoint(cells)]
-            cells = free[rng.integers(len(free))]
-            taken.update(cells)
-            _stamp(scene, parts[k], cells)
-    return X, pairs
+    for k, second in enumerate(_SECOND_PART):
+        stamp(pairs[k], layout.parts, {2 * k: (0, 0), 2 * k + 1: second})
+    return drawn(layout), pairs
+
+
+def random_layout(rng: np.random.Generator, n: int, keep_one_back: bool = False) -> Layout:
+    """Twelve parts, and n scenes in which no two share a cell of the grid.
+
+    Two pairs lie side by side, two one above the other, and two diagonally.
+    """
+    layout = Layout(_parts(rng).reshape(12, PART, PART), [], [])
+    places = [
+        [((i, j), (i + down, j + across)) for i, j in np.ndindex(GRID - down, GRID - across)]
+        for down, across in _SECOND_PART
+    ]
+    if keep_one_back:
+        layout.unseen.extend(own.pop(rng.integers(len(own))) for own in places)
+    for _ in range(n):
+        scene: dict[int, Cell] = {}
+        for k in rng.choice(6, 3, replace=False).tolist():
+            free = [cells for cells in places[k] if set(scene.values()).isdisjoint(cells)]
+            scene[2 * k], scene[2 * k + 1] = free[rng.integers(len(free))]
+        layout.scenes.append(scene)
+    return layout
+
+
+def drawn(layout: Layout) -> np.ndarray:
+    """The scenes as images."""
+    X = np.zeros((len(layout.scenes), GRID * PART, GRID * PART), bool)
+    for image, scene in zip(X, layout.scenes, strict=True):
+        stamp(image, layout.parts, scene)
+    return X
+
+
+def stamp(image: np.ndarray, parts: np.ndarray, cells: dict[int, Cell]) -> None:
+    """Draw the numbered parts in their cells."""
+    for part, (i, j) in cells.items():
+        image[i * PART : (i + 1) * PART, j * PART : (j + 1) * PART] = parts[part]
 
 
 def _parts(rng: np.random.Generator) -> np.ndarray:
     """Twelve different patterns of four to six pixels."""
     patterns = (np.arange(2 ** (PART * PART))[:, None] >> np.arange(PART * PART)) & 1
     return rng.choice(patterns[abs(patterns.sum(1) - 5) <= 1], 12, replace=False).astype(bool)
-
-
-def _stamp(image: np.ndarray, parts: np.ndarray, cells: list[tuple[int, int]]) -> None:
-    for part, (i, j) in zip(parts, cells, strict=True):
-        image[i * PART : (i + 1) * PART, j * PART : (j + 1) * PART] = part

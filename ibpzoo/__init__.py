@@ -17,17 +17,23 @@ if TYPE_CHECKING:
     from .models.linear_gaussian import LinearGaussian
     from .models.noisy_or import NoisyOr
     from .models.transformed_ibp import TransformedIBP
-    from .models.transforms import Translations
+    from .models.transforms import Flips, Rotations, Scalings, Translations, Warps
+    from .models.typed_ibp import TypedTransformedIBP
     from .result import Fit, load
     from .simulation import simulate
 
 __all__ = [
     "IBP",
     "Fit",
+    "Flips",
     "LinearGaussian",
     "NoisyOr",
+    "Rotations",
+    "Scalings",
     "TransformedIBP",
     "Translations",
+    "TypedTransformedIBP",
+    "Warps",
     "fit",
     "load",
     "simulate",
@@ -40,7 +46,10 @@ _HOMES = {
     "LinearGaussian": "models.linear_gaussian",
     "NoisyOr": "models.noisy_or",
     "TransformedIBP": "models.transformed_ibp",
-    "Translations": "models.transforms",
+    "TypedTransformedIBP": "models.typed_ibp",
+    **dict.fromkeys(
+        ("Flips", "Rotations", "Scalings", "Translations", "Warps"), "models.transforms"
+    ),
     "fit": "fitting",
     "load": "result",
     "simulate": "simulation",

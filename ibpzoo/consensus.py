@@ -29,6 +29,8 @@ class Consensus(NamedTuple):
     offset: np.ndarray
     codes: np.ndarray
     """(rows, features)"""
+    types: np.ndarray
+    """(features, types): the probability of each type."""
     agrees: np.ndarray
     """For each chain, whether it found the same features as the best chain."""
     slots: np.ndarray
@@ -51,7 +53,7 @@ def consensus(run: Run) -> Consensus:
     n, draws, placement = run.axes.shape[0], run.draws.made, _placement(run)
     assert run.model.likelihood is not None
     flips = can_complement(placement, run.model.likelihood.has_offset)
-    seen, _, feature_sums, code_sums, offset_sums = (np.asarray(a) for a in run.tallies)
+    seen, _, feature_sums, code_sums, offset_sums, type_sums = map(np.asarray, run.tallies)
     code_sums, presence = code_sums[..., :n], seen / draws
     per_draw = np.maximum(seen, 1).astype(np.float32)[..., None]
     means = list(zip(feature_sums / per_draw, code_sums / per_draw, strict=True))
@@ -78,6 +80,7 @@ def consensus(run: Run) -> Consensus:
     count = seen[chains, slots] * weight
     features = placement.shifted(feature_sums[chains, slots], shifts) * weight[..., None]
     codes = code_sums[chains, slots] * weight[..., None]
+    types = (type_sums[chains, slots] * weight[..., None]).sum(0)
     offset = offset_sums[agrees].sum(0) + (features[flipped].sum(0) if flips else 0)
     features = np.where(flipped[..., None], -features, features).sum(0)
     codes = np.where(flipped[..., None], count[..., None] - codes, codes)
@@ -97,6 +100,7 @@ def consensus(run: Run) -> Consensus:
         features=placement.shifted(features[order], centring) * run.units.scale,
         offset=offset * run.units.scale + run.units.centre,
         codes=codes[order].T,
+        types=types[order] / count[order, None],
         agrees=agrees,
         slots=slots[:, order],
         shifts=shifts[:, order],

@@ -59,6 +59,8 @@ class Draws(NamedTuple):
             "features": (features * units.scale).astype("i1" if likelihood.binary else "f4"),
             **{name: by_stick(values) for name, values in records.match._asdict().items()},
         }
+        if model.type_names:
+            sites["types"] = by_stick(records.types)
         if likelihood.has_offset:
             sites["offset"] = (records.offset * units.scale + units.centre).reshape(*lead, *item)
         if records.z.size:

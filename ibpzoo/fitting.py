@@ -33,7 +33,7 @@ def fit(
     """Find the features in X.
 
     Args:
-        model: an ``IBP`` or a ``TransformedIBP``.
+        model: an ``IBP``, a ``TransformedIBP`` or a ``TypedTransformedIBP``.
         X: an array, DataFrame, DataArray or SciPy sparse matrix, with rows on axis 0 and NaN
             for what is missing. Two axes are a table or signals, three are images, and four
             are colour images.
@@ -53,7 +53,7 @@ def fit(
     draws = draws if draws is None else whole_number("draws", draws, 1)
     warmup = warmup if warmup is None else whole_number("warmup", warmup, 0)
     seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
-    values, axes = observe(X, model.likelihood)
+    values, axes = observe(X, model.likelihood, taken=("types",) if model.type_names else ())
     model = model.resolved(values, axes.shape[1:])
     try:
         to_spec(model)

@@ -29,6 +29,8 @@ class Axes(NamedTuple):
     shape: tuple[int, ...]
     dims: tuple[str, ...]
     coords: dict[str, np.ndarray]
+    kind: str = "array"
+    """What the data came as: "DataFrame", "DataArray", or any other "array"."""
 
     @classmethod
     def plain(cls, shape: tuple[int, ...]) -> Axes:
@@ -58,9 +60,24 @@ class Axes(NamedTuple):
         return f"row {names[0]}, pixel ({', '.join(names[1:])})"
 
 
-def observe(X: Any, likelihood: Likelihood | None) -> tuple[np.ndarray, Axes]:
-    """A private copy of X as floats, with NaN in its gaps, or an error that names the fault."""
+def observe(
+    X: Any,
+    likelihood: Likelihood | None,
+    taken: tuple[str, ...] = (),
+    item: tuple[int, ...] | None = None,
+) -> tuple[np.ndarray, Axes]:
+    """A private copy of X as floats, with NaN in its gaps, or an error that names the fault.
+
+    ``taken`` are names, beyond those of every model, that its dimensions cannot keep. ``item``
+    is the shape of a fit's items, if these are new rows for it.
+    """
     values = _as_array(X)
+    if item is not None and values.shape[1:] != item:
+        remedy = "Use X[None] for one item." if values.shape == item else "Put rows on axis 0."
+        raise ValueError(
+            f"X has shape {values.shape}, but the fit is of items with shape {item}, so it needs "
+            f"({', '.join(map(str, ('rows', *item)))}). {remedy}"
+        )
     if not 2 <= values.ndim <= 4:
         hint = "X[:, None] makes one column, and X[None] one row. " if values.ndim == 1 else ""
         raise ValueError(
@@ -70,11 +87,11 @@ def observe(X: Any, likelihood: Likelihood | None) -> tuple[np.ndarray, Axes]:
     if values.size == 0:
         empty = "rows" if len(values) == 0 else "columns"
         raise ValueError(f"X has no {empty}: its shape is {values.shape}. Give at least one.")
-    axes = _axes(X, values.shape)
+    axes = _axes(X, values.shape, _TAKEN.union(taken))
     values = _as_floats(values, axes)
     _refuse(np.isinf(values), values, axes, "X must be finite", "Use NaN for a missing value.")
     gaps = np.isnan(values)
-    if gaps.all():
+    if item is None and gaps.all():
         raise ValueError("Every value of X is missing (NaN), so there is nothing to fit.")
     if likelihood is None or likelihood.binary:
         zero = (values == 0) | gaps
@@ -86,7 +103,7 @@ def observe(X: Any, likelihood: Likelihood | None) -> tuple[np.ndarray, Axes]:
             _refuse(
                 other, values, axes, needs, "Use LinearGaussian(), or threshold the data first."
             )
-        if not other.any() and np.nanmean(values) > 0.5:
+        if item is None and not other.any() and np.nanmean(values) > 0.5:
             warnings.warn(
                 f"{np.nanmean(values):.0%} of the values are 1, and noisy-OR features are made of "
                 "1s. If the shapes are dark on a light ground, fit 1 - X (or 255 - X).",
@@ -150,7 +167,7 @@ def _refuse(bad: np.ndarray, values: np.ndarray, axes: Axes, rule: str, remedy: 
         raise ValueError(f"{rule}, but {axes.place(index)} holds {values.item(index)!r}. {remedy}")
 
 
-def _axes(X: Any, shape: tuple[int, ...]) -> Axes:
+def _axes(X: Any, shape: tuple[int, ...], taken: set[str]) -> Axes:
     dims = Axes.plain(shape).dims
     indexes: list[Any] = [None] * len(shape)
     if isinstance(X, pd.DataFrame):
@@ -158,15 +175,17 @@ def _axes(X: Any, shape: tuple[int, ...]) -> Axes:
     elif isinstance(X, xr.DataArray):
         indexes = [X.indexes.get(dim) for dim in X.dims]
         own = tuple(
-            dim if isinstance(dim, str) and dim.isidentifier() and dim not in _TAKEN else default
+            dim if isinstance(dim, str) and dim.isidentifier() and dim not in taken else default
             for dim, default in zip(X.dims, dims, strict=True)
         )
         dims = own if len(set(own)) == len(own) else dims
     pairs = zip(dims, indexes, strict=True)
-    return Axes(shape, dims, {dim: _labels(index) for dim, index in pairs if index is not None})
+    coords = {dim: labels_of(index) for dim, index in pairs if index is not None}
+    kinds = (kind.__name__ for kind in (pd.DataFrame, xr.DataArray) if isinstance(X, kind))
+    return Axes(shape, dims, coords, next(kinds, "array"))
 
 
-def _labels(index: pd.Index) -> np.ndarray:
+def labels_of(index: pd.Index) -> np.ndarray:
     """Labels that a file can hold: numbers, dates, or else text."""
     labels = np.asarray(index)
     return labels.copy() if labels.dtype.kind in "iufM" else np.array([str(a) for a in index], str)

@@ -10,11 +10,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .consensus import Consensus
+from .locating import Parts
+from .new_data import Rows
 from .run import Run
 from .summary import leading_columns
 
 _INK, _LESS = "#b2182b", "#2166ac"
 _BARS = 10
+_MOST_PARTS = 10
 
 
 class _NotebookFigure(Figure):
@@ -45,9 +48,13 @@ def plot_features(run: Run, found: Consensus) -> Figure:
     for k, flat in enumerate(found.features):
         axis = figure.add_subplot(rows, columns, k + 1)
         title = f"{k}: {found.codes[:, k].mean():.1%} of rows"
+        if run.model.type_names:
+            title += f"\n{run.model.type_names[found.types[k].argmax()]}"
         # Each image has its own scale, or a few strong features would wash out the rest.
         limit = 1.0 if binary else float(np.abs(flat).max()) or 1.0
-        axis.set_title(title + f"\nscale ±{limit:.3g}" * (images and not binary), fontsize=9)
+        axis.set_title(
+            title + f"\nscale ±{limit:.3g}" * (images and not binary), fontsize=9, parse_math=False
+        )
         axis.tick_params(labelsize=8)
         if images:
             _image(axis, flat.reshape(layout.feature), binary, limit)
@@ -65,15 +72,57 @@ def plot_features(run: Run, found: Consensus) -> Figure:
     return figure
 
 
-def _image(axis: Any, feature: np.ndarray, binary: bool, limit: float) -> None:
-    axis.set(xticks=[], yticks=[])
+def plot_parts(run: Run, found: Consensus, rows: Rows, parts: Parts) -> Figure:
+    """A line for each row: the data, what the model makes of it, and each part where it lies."""
+    assert run.model.likelihood is not None
+    binary, item = run.model.likelihood.binary, run.axes.shape[1:]
+    count, columns = len(rows.values), 2 + min(int(parts.present.sum(1).max()), _MOST_PARTS)
+    width = 1.7 if len(item) > 1 else 2.5
+    figure = _NotebookFigure(figsize=(width * columns, 2.1 * count), layout="constrained")
+    sums = parts.images.sum(1) + found.offset.reshape(item)
+    low, high = np.nanmin([rows.values, sums]), np.nanmax([rows.values, sums])
+    limit = 1.0 if binary else float(np.abs(parts.images).max(initial=0)) or 1.0
+    for i, name in enumerate(rows.axes.coords[rows.axes.dims[0]]):
+        present = np.flatnonzero(parts.present[i])
+        total = f"sum of {len(present)} part{'s' * (len(present) != 1)}"
+        panels = [(f"row {name}", rows.values[i]), (total, sums[i])]
+        panels += [(_whereabouts(parts, i, k), parts.images[i, k]) for k in present[:_MOST_PARTS]]
+        for j, (title, values) in enumerate(panels):
+            axis = figure.add_subplot(count, columns, i * columns + j + 1)
+            axis.set_title(title, fontsize=8, parse_math=False)
+            if len(item) == 1:
+                axis.plot(values, drawstyle="steps-mid", color="0.2" if j < 2 else _INK)
+                axis.tick_params(labelsize=8)
+            elif j < 2 and not binary:
+                _image(axis, (values - low) / (high - low or 1), True, 1, "gray")
+            else:
+                _image(axis, values, binary, limit)
+    return figure
+
+
+def _whereabouts(parts: Parts, row: int, k: int) -> str:
+    if parts.places is None:
+        return f"feature {k}"
+    at = {name: a.values[row, k] for name, a in parts.places.items()}
+    place = ", ".join(f"{axis} {at[axis]:g}" for axis in "yx" if axis in at)
+    pose = [
+        *[f"{at.get('degrees', 0):g}°"] * bool(at.get("degrees")),
+        *[f"× {at['factor']:.3g}"] * bool(at["factor"] != 1),
+        *["flipped"] * bool(at["flipped"]),
+        *[at.get("warp", "")] * ("warp" in at),
+    ]
+    return f"feature {k} at {place}\n{', '.join(pose)}".strip()
+
+
+def _image(axis: Any, feature: np.ndarray, binary: bool, limit: float, ramp: str = "Greys") -> None:
+    axis.set(xticks=[], yticks=[], facecolor="#f4d58d")  # which shows through gaps
     if feature.shape[2:] == (3,):  # signed colour, with grey for no change
         colours = feature if binary else 0.5 + feature / limit / 2
         axis.imshow(colours.clip(0, 1), interpolation="nearest")
         return
     if feature.ndim == 3:  # any other channels side by side
         feature = np.hstack(list(np.moveaxis(feature, -1, 0)))
-    colours, low = ("Greys", 0.0) if binary else ("RdBu_r", -limit)
+    colours, low = (ramp, 0.0) if binary else ("RdBu_r", -limit)
     axis.imshow(feature, cmap=colours, vmin=low, vmax=limit, interpolation="nearest")
 
 

@@ -21,7 +21,7 @@ def labelled(model: Model, axes: Axes, arrays: Arrays, lead: tuple[str, ...]) ->
     """A model's sites, each with the dimensions ``lead`` before its own."""
     row, item, feature = axes.dims[0], axes.dims[1:], axes.feature_dims(model.transformed)
     known = {
-        **dict.fromkeys(("breaks", "sticks", *BOOKKEEPING), ("stick",)),
+        **dict.fromkeys(("breaks", "sticks", "types", *BOOKKEEPING), ("stick",)),
         **dict.fromkeys(("Z", "R"), (row, "stick")),
         "features": ("stick", *feature),
         "aligned_features": ("feature", *feature),

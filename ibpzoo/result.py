@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
+from . import locating, prediction
 from .consensus import Consensus, aligned_draws, consensus
 from .diagnostics import Verdict, judge
 from .models.model import Model, whole_number
+from .new_data import Rows, as_trained, like, matched
 from .observations import fingerprint, observe
 from .posterior import for_arviz, posterior_of
 from .progress import follow, progress_bar
@@ -66,6 +69,16 @@ class Fit:
         """(N, K): the probability that each row has each feature."""
         return self._label(self._found.codes, (self._run.axes.dims[0], "feature"), "codes")
 
+    @property
+    def types(self) -> xr.DataArray:
+        """(K,): the name of each feature's likeliest type, with a coordinate ``probability``."""
+        if not self.model.type_names:
+            raise AttributeError("Only a fit of a TypedTransformedIBP has types.")
+        chances = self._found.types
+        names = np.array(self.model.type_names)[chances.argmax(1)]
+        coords = {"feature": np.arange(len(names)), "probability": ("feature", chances.max(1))}
+        return xr.DataArray(names, coords, ("feature",), "types")
+
     @functools.cached_property
     def posterior(self) -> xr.Dataset:
         """Over (chain, draw): the model's sites, and what can be compared across draws.
@@ -84,6 +97,60 @@ class Fit:
         """What was found, and whether to trust it."""
         return summarise(self._run, self._found, self._verdict)
 
+    def score(self, X: Any) -> xr.DataArray:
+        """(n,): the log of each row's mean predictive probability over draws, in nats.
+
+        It is a density in the data's units, with gaps summed out, and it allows no new features.
+        """
+        rows = matched(self._run, X)
+        return rows.axes.label(prediction.score(self._run, rows.flat), rows.axes.dims[:1], "score")
+
+    def encode(self, X: Any) -> xr.DataArray:
+        """(n, K): the probability that each row has each feature."""
+        rows = matched(self._run, X)
+        codes = prediction.encode(self._run, self._found, rows.flat)
+        labelled = rows.axes.label(codes, (rows.axes.dims[0], "feature"), "codes")
+        return labelled.assign_coords(feature=np.arange(self.n_features))
+
+    def impute(self, X: Any = None, draws: int | None = None) -> Any:
+        """X, by default the training data, with its gaps filled by their posterior means.
+
+        With ``draws``, that many completed copies along a new first axis, noise included. The
+        result is of the kind that was given.
+        """
+        draws = draws if draws is None else whole_number("draws", draws, 1)
+        rows = self._rows(X)
+        gaps = np.isnan(rows.flat)
+        wanting = gaps.any(1)
+        filled = np.repeat(rows.flat[None], draws or 1, 0)
+        x = rows.flat[wanting]
+        new = prediction.copies(self._run, x, draws) if draws else prediction.expected(self._run, x)
+        filled[:, gaps] = new[..., gaps[wanting]]
+        filled = filled.reshape(-1, *rows.values.shape)
+        if X is None:
+            return as_trained(self._run, filled if draws else filled[0])
+        return like(self._run, X, filled if draws else filled[0])
+
+    def locate(self, X: Any = None) -> xr.Dataset:
+        """Where each of ``features`` lies in each row of X, by default the training data.
+
+        Over (row, feature) it holds the ``probability`` that the feature is there. For the row's
+        likeliest explanation it holds the pixel ``y`` and ``x`` of the feature's centre, and its
+        ``degrees``, ``factor`` and ``flipped``. These are NaN where the feature is absent.
+        """
+        return locating.locate(self._run, self._found, self._rows(X))
+
+    def plot_parts(self, X: Any = None, rows: int | Sequence[int] | None = None) -> Figure:
+        """Draw images of X, by default the training data, each beside its parts where they lie.
+
+        ``rows`` are the images' positions, by default the first four.
+        """
+        from .plots import plot_parts
+
+        shown = self._rows(X).take(rows)
+        parts = locating.take_apart(self._run, self._found, shown)
+        return plot_parts(self._run, self._found, shown, parts)
+
     def plot_features(self) -> Figure:
         """Draw the features. The figure is returned, not shown."""
         from .plots import plot_features
@@ -99,6 +166,8 @@ class Fit:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, from which ``ibpzoo.load`` gives this fit back."""
         results = xr.merge([self.features, self.offset, self.codes], join="exact", compat="equals")
+        if self.model.type_names:
+            results["types"] = self.types.drop_vars("probability")
         write(path, self._run, self._values, self._digest, results)
 
     def sample_more(self, draws: int, *, X: Any = None, progress: bool | None = None) -> Fit:
@@ -137,6 +206,13 @@ class Fit:
     @functools.cached_property
     def _verdict(self) -> Verdict:
         return judge(self._run, self._found)
+
+    def _rows(self, X: Any) -> Rows:
+        if X is not None:
+            return matched(self._run, X)
+        if self._values is None:
+            raise ValueError("This fit's data was too large to be saved with it. Give it as X.")
+        return Rows(self._values, self._run.axes)
 
     def _label(self, values: np.ndarray, dims: tuple[str, ...], name: str) -> xr.DataArray:
         array = self._run.axes.label(values.astype(np.float64), dims, name)

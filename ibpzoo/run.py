@@ -11,6 +11,7 @@ import numpy as np
 from .draws import Draws
 from .inference.align import Tally
 from .inference.gram import scan_gram
+from .inference.parts import Placement
 from .inference.state import Problem, State
 from .models.likelihood import Units
 from .models.model import Model
@@ -33,10 +34,17 @@ class Effort(NamedTuple):
     """The largest truncation that warm-up may reach."""
 
 
+def cell_cost(placement: Placement) -> int:
+    """Roughly what a column's visit costs for each cell, with the Gram scan's cost as 1."""
+    chances = placement.chances
+    # Nearly all of a moving feature's cost is its FFTs: one for the row, and one for each pose.
+    return 10 * (1 + chances.n_poses) if chances.n_positions > 1 else 5
+
+
 def default_effort(model: Model, problem: Problem) -> Effort:
     """Shorter runs for larger data, so that a default fit ends in minutes."""
     quick, cells = model.kernels(problem).scan is scan_gram, problem.data.n * problem.data.pixels
-    load = cells * (1 if quick else 20 if model.transformed else 5)
+    load = cells * (1 if quick else cell_cost(problem.placement))
     warmup, draws = next(steps for most, steps in _STEPS if load <= most)
     return Effort(warmup, draws, LADDER[-1] if quick or cells <= 800_000 else LADDER[-2])
 

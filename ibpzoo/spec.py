@@ -13,9 +13,17 @@ from .models.linear_gaussian import LinearGaussian
 from .models.noisy_or import NoisyOr
 from .models.priors import Floored
 from .models.transformed_ibp import TransformedIBP
-from .models.transforms import Translations
+from .models.transforms import Flips, Product, Rotations, Scalings, Translations, Warps
+from .models.typed_ibp import TypedTransformedIBP
+from .models.value import Named
 
-_PARTS: tuple[Any, ...] = (IBP, TransformedIBP, NoisyOr, LinearGaussian, Translations)
+_PARTS: tuple[Any, ...] = (
+    *(IBP, TransformedIBP, TypedTransformedIBP, NoisyOr, LinearGaussian),
+    *(Translations, Rotations, Scalings, Flips, Warps, Product),
+)
+
+_NAMED = ("types", "tables")
+"""Arguments that are dictionaries, in which a user's name may itself be "type"."""
 
 _PRIORS: dict[Any, tuple[str, ...]] = {
     dist.Beta: ("concentration1", "concentration0"),
@@ -48,7 +56,11 @@ def to_spec(value: Any) -> Any:
     if type(value) in _ARGUMENTS:
         arguments = {name: to_spec(getattr(value, name)) for name in _ARGUMENTS[type(value)]}
         return {"type": type(value).__name__, **arguments}
-    if value is None or isinstance(value, int | float | tuple) or hasattr(value, "dtype"):
+    if isinstance(value, Named):
+        return {name: to_spec(item) for name, item in value.items()}
+    if isinstance(value, tuple):
+        return [to_spec(item) for item in value]
+    if value is None or isinstance(value, int | float) or hasattr(value, "dtype"):
         return np.asarray(value).tolist()
     known = ", ".join(kind.__name__ for kind in list(_PRIORS)[:-5])
     raise ValueError(
@@ -59,12 +71,20 @@ def to_spec(value: Any) -> Any:
 
 def from_spec(spec: Any) -> Any:
     """The inverse of ``to_spec``."""
+    if isinstance(spec, list):
+        return [from_spec(item) for item in spec]
     if not isinstance(spec, dict):
         return spec
     if spec.get("type") not in _BY_NAME:
         raise ValueError(f"The model has a part of unknown type {spec.get('type')!r}.")
     kind = _BY_NAME[spec["type"]]
-    arguments = {name: from_spec(spec[name]) for name in _ARGUMENTS[kind] if name in spec}
+    arguments = {
+        name: {key: from_spec(item) for key, item in dict(spec[name]).items()}
+        if name in _NAMED
+        else from_spec(spec[name])
+        for name in _ARGUMENTS[kind]
+        if name in spec
+    }
     if kind in _PRIORS:
         arguments = {k: np.array(v) if isinstance(v, list) else v for k, v in arguments.items()}
     return kind(**arguments)

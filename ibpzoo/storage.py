@@ -22,7 +22,7 @@ from .spec import from_spec, to_spec
 from .version import __version__
 
 FORMAT = "ibpzoo-fit"
-VERSION = 1
+VERSION = 2
 
 MOST_CELLS = 2**25
 """Larger data is not saved with its fit. A fingerprint stands for it."""
@@ -42,7 +42,12 @@ def write(
     assert run.tallies is not None
     axes, path = run.axes, writable(path)
     details = {name: getattr(run, name) for name in _COUNTERS}
-    details |= {"stride": run.draws.stride, "shape": axes.shape, "dims": axes.dims}
+    details |= {
+        "stride": run.draws.stride,
+        "shape": axes.shape,
+        "dims": axes.dims,
+        "kind": axes.kind,
+    }
     header = {
         "format": FORMAT,
         "format_version": VERSION,
@@ -106,8 +111,8 @@ def read(path: str | os.PathLike[str]) -> tuple[Run, np.ndarray | None, str]:
     try:
         with xr.open_datatree(file, engine="h5netcdf", phony_dims="access") as tree:
             version = int(tree.attrs["format_version"]) if tree.attrs["format"] == FORMAT else 0
-            if version == VERSION:
-                return _restore(tree.load())
+            if 1 <= version <= VERSION:
+                return _restore(tree.load(), version)
     except PermissionError:
         raise
     except (OSError, LookupError, TypeError, ValueError, RuntimeError) as error:
@@ -120,7 +125,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Run, np.ndarray | None, str]:
     raise ValueError(foreign)
 
 
-def _restore(tree: xr.DataTree) -> tuple[Run, np.ndarray | None, str]:
+def _restore(tree: xr.DataTree, version: int) -> tuple[Run, np.ndarray | None, str]:
     def arrays(group: str) -> Arrays:
         return {str(name): a.values for name, a in tree[group].data_vars.items()}
 
@@ -131,9 +136,13 @@ def _restore(tree: xr.DataTree) -> tuple[Run, np.ndarray | None, str]:
     }
     state: dict[str, Any] = {**arrays("state"), "params": arrays("params")}
     tally: dict[str, Any] = arrays("tally")
+    if version == 1:  # there were no types, and the kind of the data was not kept
+        state["types"] = np.zeros(state["log_sticks"].shape, np.int32)
+        tally["types"] = tally["draws"][..., None]
+        details["kind"] = "DataArray" if coords else "array"
     run = Run(
         model=from_spec(json.loads(tree.attrs["model"])),
-        axes=Axes(tuple(details["shape"]), tuple(details["dims"]), coords),
+        axes=Axes(tuple(details["shape"]), tuple(details["dims"]), coords, details["kind"]),
         units=Units(**arrays("units")),
         states=State(**state),
         tallies=Tally(**tally),

@@ -84,9 +84,14 @@ def _feature_lines(run: Run, found: Consensus) -> list[str]:
     assert run.model.likelihood is not None
     table = run.model.layout(run.axes.shape[1:]).by_column
     names = run.axes.coords.get(run.axes.dims[1]) if table else None
-    lines = [f"feature    rows  chains{'' if names is None else '  main columns'}"]
+    types = run.model.type_names
+    lines = [
+        "feature    rows  chains" + "  type" * bool(types) + "  main columns" * (names is not None)
+    ]
     for k, feature in enumerate(found.features):
         line = f"{k:7}{found.codes[:, k].mean():8.1%}{(found.slots[:, k] >= 0).sum():8}"
+        if types:
+            line += f"  {types[found.types[k].argmax()]} ({found.types[k].max():.0%})"
         if names is not None:
             signs = np.where(feature < 0, "-", "" if run.model.likelihood.binary else "+")
             top = leading_columns(run, found, k)[0]

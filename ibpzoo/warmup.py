@@ -101,21 +101,21 @@ def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
         states=states,
         search=None,
         searched_out=finished,
-        tallies=empty_tallies(states),
+        tallies=empty_tallies(problem, states),
     )
 
 
 def _settle(run: Run, problem: Problem) -> Run:
     left = run.warmup // SETTLING_SHARE - run.sweeps
     if left <= 0:
-        return run.but(phase="sample", tallies=empty_tallies(run.states))
+        return run.but(phase="sample", tallies=empty_tallies(problem, run.states))
     goal, most = run.sweeps + min(STRIDE, left), 0.0
     while run.sweeps < goal:
         run, records = sweeps(run, problem, goal - run.sweeps)
         most = max(most, float(records.n_active.mean(1).max()))
     if left > STRIDE and _crowded(most, run.states.size) and _can_grow(run):
         states = resized(problem, jax.device_get(run.states), 2 * run.states.size)
-        return run.but(states=states, tallies=empty_tallies(states))
+        return run.but(states=states, tallies=empty_tallies(problem, states))
     return run
 
 

@@ -1,4 +1,4 @@
-"""Following features from draw to draw, up to their order, shift and complement."""
+"""Following features from draw to draw, up to their order, shift, pose and complement."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ class Tally(NamedTuple):
     features: Float[Array, "slots feature"]
     codes: Float[Array, "slots rows"]
     offset: Float[Array, " pixels"]
+    types: Int[Array, "slots types"]
 
 
 class Match(NamedTuple):
@@ -45,7 +46,7 @@ class Match(NamedTuple):
 
 
 @jax.jit
-def empty_tallies(states: State) -> Tally:
+def empty_tallies(problem: Problem, states: State) -> Tally:
     """Every chain's tally before any draw."""
     slots = len(states.alpha), states.size + SPARE_SLOTS
     return Tally(
@@ -54,6 +55,7 @@ def empty_tallies(states: State) -> Tally:
         features=jnp.zeros((*slots, states.features.shape[-1]), jnp.float32),
         codes=jnp.zeros((*slots, states.z.shape[-1]), jnp.float32),
         offset=jnp.zeros_like(states.offset),
+        types=jnp.zeros((*slots, problem.placement.chances.n_types), jnp.int32),
     )
 
 
@@ -97,7 +99,8 @@ def track(
     z, counts = state.z.astype(jnp.float32), state.counts
     seen = jnp.maximum(tally.draws, 1)[:, None]
     means = tally.features / seen, tally.codes / seen
-    similarity, shifts, flipped = compare(problem.placement, flips, n, (state.features, z), means)
+    drawn = state.features * (counts > 0)[:, None], z  # a blank feature is quick to compare
+    similarity, shifts, flipped = compare(problem.placement, flips, n, drawn, means)
     used = (counts > 0) & ~(flips & (counts == n))
     pairs = _pair_off(jnp.where(used[:, None] & (similarity > SAME_IN_A_DRAW), similarity, 0))
     matched = pairs.any(1)
@@ -115,6 +118,7 @@ def track(
     offset = state.offset + flip.astype(jnp.float32) @ features if flips else state.offset
     features = jnp.where(flip[:, None], -features, features)
     codes = jnp.where(flip[:, None], problem.data.real - z, z)
+    types = state.types[:, None] == jnp.arange(tally.types.shape[1])
     into = pairs.T.astype(jnp.float32)
     tally = Tally(
         draws=tally.draws * kept + pairs.sum(0, dtype=jnp.int32),
@@ -122,6 +126,7 @@ def track(
         features=tally.features * kept[:, None] + into @ features,
         codes=tally.codes * kept[:, None] + into @ codes,
         offset=tally.offset + offset,
+        types=tally.types * kept[:, None] + (into @ types).astype(jnp.int32),
     )
     return tally, Match(jnp.where(used, pairs.argmax(1), -1), shift, flip)
 

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .chains import choose, longest, when
-from .gains import activation_of, assign, gains_of, placed, scores_of, sums_of
+from .gains import activation_of, assign, gains_of, scores_of, sums_of, uniforms_needed
+from .painting import added
 from .parts import Pairs
+from .randomness import pick, uniform
 from .rows import Tile, add, total
 from .state import Plan, Problem, State
 from .sticks import log_odds
@@ -23,9 +25,10 @@ class Column(NamedTuple):
     z: Array
     r: Array
 
-    def within(self, problem: Problem, tile: Tile) -> Array:
-        """What it adds to a tile's activation."""
-        return placed(problem, self.feature, tile.of(self.z), tile.of(self.r))
+    def added(self, problem: Problem, tile: Tile, activation: Array, sign: int = 1) -> Array:
+        """The activation of all rows, with this added to a tile's, or taken from it."""
+        z, r = tile.of(self.z), tile.of(self.r)
+        return added(problem.placement, activation, sign * self.feature, z, r, tile.start)
 
 
 class _Scan(NamedTuple):
@@ -37,8 +40,18 @@ class _Scan(NamedTuple):
     a pass over the data."""
 
 
+class _Outcomes(NamedTuple):
+    """A column's rows, drawn under each type, so that one pass serves whichever is chosen."""
+
+    z: Array
+    r: Array
+    sums: Pairs
+    evidence: Array
+    """Of each type, with z and r summed out, up to a constant: the paper's Equation 10."""
+
+
 def scan_columns(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """Redraw each planned column's rows and then its feature, and last the offset.
+    """Redraw each planned column's type, its rows and then its feature, and last the offset.
 
     Also returns the Occam factor of each column visited, and NaN for the others.
     """
@@ -59,8 +72,10 @@ def scan_columns(key: Array, problem: Problem, state: State, plan: Plan) -> tupl
         start,
     )
 
+    activation = data.fold(lambda tile, rows: absent.added(problem, tile, rows), activation)
+
     def without_offset(tile: Tile) -> Array:
-        return tile.of(activation, 0) + absent.within(problem, tile) - state.offset
+        return tile.of(activation, 0) - state.offset
 
     def offset_sums(tile: Tile) -> Pairs:
         gains = gains_of(problem, state.params, tile, without_offset(tile))
@@ -80,31 +95,43 @@ def scan_columns(key: Array, problem: Problem, state: State, plan: Plan) -> tupl
 
 
 def _visit(key: Array, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _Scan:
-    state, likelihood = scan.state, problem.likelihood
+    state, likelihood, chances = scan.state, problem.likelihood, problem.placement.chances
     k, live = plan.order[i], i < plan.length
     old = Column(state.features[k], state.z[k], state.r[k])
     prior_odds = log_odds(state.log_sticks[k])
 
-    def visit_tile(
-        tile: Tile, carry: tuple[Array, Array, Array, Pairs]
-    ) -> tuple[Array, Array, Array, Pairs]:
-        activation, z, r, sums = carry
-        others = tile.of(activation, 0) + scan.absent.within(problem, tile)
-        activation = tile.into(activation, others - old.within(problem, tile), 0)
+    def for_each_type(a: Array) -> Array:
+        return jnp.broadcast_to(a, (chances.n_types, *a.shape))
+
+    def visit_tile(tile: Tile, carry: tuple[Array, _Outcomes]) -> tuple[Array, _Outcomes]:
+        activation, (z, r, sums, evidence) = carry
+        activation = old.added(problem, tile, scan.absent.added(problem, tile, activation), -1)
         gains = gains_of(problem, state.params, tile, tile.of(activation, 0))
-        before = tile.of(z), tile.of(r)
+        before = tile.of(z), tile.of(r), evidence
 
-        def reassign() -> tuple[Array, Array]:
-            tile_key = None if plan.greedy else jax.random.fold_in(key, tile.start + 1)
-            has, how = assign(tile_key, prior_odds, scores_of(problem, gains, old.feature))
-            return choose(live, (has & tile.real, how.astype(r.dtype)), before)
+        def reassign() -> tuple[Array, Array, Array]:
+            shape = uniforms_needed(chances), len(tile.x)
+            u = None if plan.greedy else uniform(jax.random.fold_in(key, tile.start + 1), shape)
+            has, how, odds = assign(u, chances, prior_odds, scores_of(problem, gains, old.feature))
+            worth = odds.clip(0) if plan.greedy else jax.nn.softplus(odds)
+            # Only differences between types matter, and float32 would lose them in the sum.
+            worth = jnp.where(tile.real, worth - worth.max(0), 0).sum(1)
+            return choose(live, (has & tile.real, how.astype(r.dtype), evidence + worth), before)
 
-        has, how = when(plan.assign, reassign, before)
-        sums = add(sums, sums_of(problem, gains, has, how))
-        return activation, tile.into(z, has), tile.into(r, how), sums
+        has, how, evidence = when(plan.assign, reassign, before)
+        sums = add(sums, jax.vmap(lambda z, r: sums_of(problem, gains, z, r))(has, how))
+        return activation, _Outcomes(tile.into(z, has), tile.into(r, how), sums, evidence)
 
     zero = tuple(jnp.zeros_like(values) for values in likelihood.basis(old.feature))
-    activation, z, r, sums = problem.data.fold(visit_tile, (scan.activation, old.z, old.r, zero))
+    start = jax.tree.map(for_each_type, _Outcomes(old.z, old.r, zero, jnp.float32(0)))
+    activation, outcomes = problem.data.fold(visit_tile, (scan.activation, start))
+    kind: Array | int = 0
+    if chances.n_types > 1:
+        weights = jax.nn.softmax(chances.types + total(outcomes.evidence))
+        u = uniform(jax.random.fold_in(key, problem.data.padded + 1))
+        kind = weights.argmax().astype(jnp.int32) if plan.greedy else pick(u, weights)
+        kind = jnp.where(live & plan.assign, kind, state.types[k])
+    z, r, sums, _ = jax.tree.map(lambda a: a[kind], outcomes)
     sums = total(sums)
     # Each pixel reads one feature pixel at most, so given z and r these are independent.
     feature_key = None if plan.greedy else jax.random.fold_in(key, 0)
@@ -115,5 +142,6 @@ def _visit(key: Array, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _
         features=state.features.at[k].set(feature),
         z=state.z.at[k].set(z),
         r=state.r.at[k].set(r),
+        types=state.types.at[k].set(kind),
     )
     return _Scan(state, scan.costs.at[k].set(cost), activation, Column(feature, z, r))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .chances import Chances
 from .parts import AnyArray, Likelihood, Pairs, Params
 
 
@@ -19,13 +20,17 @@ class Identity:
 
     feature_size: int
     n_transforms = 1
-    can_reframe = False
+    can_reframe = is_sparse = False
+    chances = Chances.equal(1)
 
     def sources(self, r: Array) -> Array:
         return jnp.broadcast_to(jnp.arange(self.feature_size), (*r.shape, self.feature_size))
 
     def place(self, values: Array, r: Array) -> Array:
         return values[None]
+
+    def spots(self, values: Array, r: Array) -> tuple[Array, Array]:
+        return self.sources(r), values[None]
 
     def paint(self, features: Array, z: Array, r: Array) -> Array:
         return z.T.astype(features.dtype) @ features
@@ -46,7 +51,10 @@ class Identity:
     def centring(self, values: np.ndarray) -> np.ndarray:
         return np.zeros(len(values), int)
 
-    def around(self, pixel: Array) -> tuple[Array, Array]:
+    def centres(self, r: np.ndarray) -> np.ndarray:
+        return np.zeros((*r.shape, 2))
+
+    def around(self, pixel: Array, pose: Array) -> tuple[Array, Array]:
         return jnp.int32(0), jnp.zeros(self.feature_size, jnp.float32)
 
     def reframe(

@@ -6,10 +6,12 @@ features, and a likelihood sees the features only through it.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 from jax import Array
+
+from .chances import Chances
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -37,6 +39,12 @@ class Likelihood(Protocol):
 
     def gains(self, params: Params, x: Array, activation: Array) -> Pairs:
         """Each g. One that is the same in every row may leave out the row axis."""
+
+    def observed(self, params: Params, activation: Array) -> Any:
+        """The distribution of the data, with NumPyro's ``log_prob``, ``mean`` and ``sample``.
+
+        Its log density must be linear in x, but for a term that the activation does not enter.
+        """
 
     def basis(self, feature: Array) -> Pairs:
         """Each φ(y)."""
@@ -82,11 +90,15 @@ class QuadraticLikelihood(Likelihood, Protocol):
 
 
 class Placement(Protocol):
-    """A finite set of equally likely transformations, as a pytree.
+    """A finite set of transformations, as a pytree.
 
     ``sources`` defines it. The methods down to ``gather`` are fast ways to use that table,
     and the rest serve alignment and the search.
     """
+
+    @property
+    def chances(self) -> Chances:
+        """How likely each is."""
 
     @property
     def n_transforms(self) -> int:
@@ -100,6 +112,10 @@ class Placement(Protocol):
     def can_reframe(self) -> bool:
         """Whether a feature can sit badly in its frame, so that ``reframe`` may help."""
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether a placed feature covers so little of an item that ``spots`` is the fast way."""
+
     def sources(self, r: Int[Array, "*rows"]) -> Int[Array, "*rows pixels"]:
         """Rows of the table: the feature pixel that each pixel reads, or ``feature_size``."""
 
@@ -107,6 +123,11 @@ class Placement(Protocol):
         self, values: Float[Array, " feature"], r: Int[Array, " rows"]
     ) -> Float[Array, "#rows pixels"]:
         """Transform ``values`` once for each row."""
+
+    def spots(
+        self, values: Float[Array, " feature"], r: Int[Array, " rows"]
+    ) -> tuple[Int[Array, "rows spots"], Float[Array, "#rows spots"]]:
+        """The same, as the pixels covered and their values. Any past the last pixel are padding."""
 
     def paint(
         self,
@@ -129,7 +150,10 @@ class Placement(Protocol):
     def overlap(
         self, a: Float[Array, "a feature"], b: Float[Array, "b feature"]
     ) -> tuple[Float[Array, "a b"], Int[Array, "a b"]]:
-        """The largest inner product of each a with each b, and the shift of a that gives it."""
+        """The largest inner product of each a with each b, and the shift of a that gives it.
+
+        A shift here includes any turn or flip that leaves a feature the same to the model.
+        """
 
     def shifted(self, values: AnyArray, by: AnyArray) -> AnyArray:
         """Apply to each feature a shift that ``overlap`` returned, in JAX or in NumPy."""
@@ -137,8 +161,11 @@ class Placement(Protocol):
     def centring(self, values: np.ndarray) -> np.ndarray:
         """For each feature, the shift that shows it best among those the model cannot see."""
 
-    def around(self, pixel: Array) -> tuple[Array, Float[Array, " feature"]]:
-        """A transformation centred on a pixel, and each feature pixel's distance from it."""
+    def centres(self, r: Int[np.ndarray, "*rows"]) -> Float[np.ndarray, "*rows 2"]:
+        """Where each transformation puts the centre of the feature's frame: down, and across."""
+
+    def around(self, pixel: Array, pose: Array) -> tuple[Array, Float[Array, " feature"]]:
+        """That pose centred on a pixel, and each feature pixel's distance from the pixel."""
 
     def reframe(
         self,

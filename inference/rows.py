@@ -19,8 +19,17 @@ T = TypeVar("T")
 TILE_CELLS = 2**17
 """About this many cells make a tile, so that a tile's temporaries stay in a CPU's cache."""
 
+LEAST_ROWS = 16
+"""Wide rows would leave a tile too few to pay for what is done once in each, as to a feature."""
+
 ACCELERATOR_TILE_CELLS = 2**24
 """An accelerator would rather have few, large kernels."""
+
+
+def tile_height(width: int) -> int:
+    """How many rows make a tile, if each needs temporaries of this many cells."""
+    cells = TILE_CELLS if jax.default_backend() == "cpu" else ACCELERATOR_TILE_CELLS
+    return max(1, cells // width, min(LEAST_ROWS, 2**22 // width))
 
 
 def total(partial: T) -> T:
@@ -65,11 +74,10 @@ class Data:
     tiles: int = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, x: np.ndarray) -> Data:
-        """Tile a float32 matrix in which NaN marks a gap."""
+    def of(cls, x: np.ndarray, poses: int = 1) -> Data:
+        """Tile a float32 matrix in which NaN marks a gap. Each pose needs a copy of a tile."""
         n, pixels = x.shape
-        cells = TILE_CELLS if jax.default_backend() == "cpu" else ACCELERATOR_TILE_CELLS
-        tiles = -(-n // max(1, cells // pixels))
+        tiles = -(-n // tile_height(pixels * poses))
         padded = np.zeros((tiles * -(-n // tiles), pixels), np.float32)
         padded[:n] = x
         seen = ~np.isnan(padded)

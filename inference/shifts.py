@@ -8,11 +8,13 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.fft
 from jax import Array, lax
 
-from .chains import longest
+from .chances import Chances
+from .painting import SPARSE, painted
 from .parts import AnyArray, Likelihood, Pairs, Params
-from .randomness import uniform
+from .reframing import best_move, widened
 
 
 @jax.tree_util.register_static
@@ -30,6 +32,13 @@ class Shifts:
     channels: int
     grid: tuple[int, int]
     origin: tuple[int, int]
+    moves: tuple[int, int]
+    """Whether each axis is one along which features may move, if they have room."""
+    wraps: bool
+
+    @property
+    def chances(self) -> Chances:
+        return Chances.equal(self.n_transforms)
 
     @property
     def n_transforms(self) -> int:
@@ -43,9 +52,13 @@ class Shifts:
     def can_reframe(self) -> bool:
         return self.frame != self.item
 
-    def corner(self, r: Array) -> tuple[Array, Array]:
+    @property
+    def is_sparse(self) -> bool:
+        return math.prod(self.frame) * SPARSE <= math.prod(self.item)
+
+    def corner(self, r: AnyArray) -> tuple[AnyArray, AnyArray]:
         """The row and column of the frame's top left corner."""
-        r = r.astype(jnp.int32)
+        r = r.astype(np.int32)
         return self.origin[0] + r // self.grid[1], self.origin[1] + r % self.grid[1]
 
     def sources(self, r: Array) -> Array:
@@ -63,35 +76,44 @@ class Shifts:
 
         return jax.vmap(cut)(*self.corner(r)).reshape(len(r), -1)
 
+    def spots(self, values: Array, r: Array) -> tuple[Array, Array]:
+        return self._window(r, self.frame, (0, 0))[0], values[None]
+
     def paint(self, features: Array, z: Array, r: Array) -> Array:
-        used = z.any(1)
-        order = jnp.argsort(~used)
-
-        def add(i: Array, activation: Array) -> Array:
-            k = order[i]
-            return activation + jnp.where(z[k][:, None], self.place(features[k], r[k]), 0)
-
-        blank = jnp.zeros((z.shape[1], math.prod(self.item) * self.channels), features.dtype)
-        return lax.fori_loop(0, longest(used.sum()), add, blank)
+        return painted(self, math.prod(self.item) * self.channels, features, z, r)
 
     def correlate(self, gain: Array, values: Array) -> Array:
-        images = gain.reshape(-1, *self.item, self.channels)
-        scores = _correlate(images, self._canvas(values, self.item))
+        return self.match(self.spectrum(gain, self.item), self.spectrum(values, self.frame))
+
+    def spectrum(self, flat: Array, shape: tuple[int, int]) -> Array:
+        """The Fourier transform of each channel of some items or features."""
+        images = flat.reshape(*flat.shape[:-1], *shape, self.channels)
+        return jnp.fft.rfft2(jnp.moveaxis(images, -1, -3), s=self._period)
+
+    def match(self, items: Array, feature: Array) -> Array:
+        """``correlate``, from the two spectra."""
+        scores = jnp.fft.irfft2((items * feature.conj()).sum(-3), s=self._period)
         (top, left), (rows, columns) = self.origin, self.grid
-        return scores[:, top : top + rows, left : left + columns].reshape(len(gain), -1)
+        return scores[:, top : top + rows, left : left + columns].reshape(len(scores), -1)
 
     def gather(self, gain: Array, z: Array, r: Array) -> Array:
-        return self._gather(gain, z, r, self.frame).ravel()
+        if self.is_sparse:
+            return self._sum_windows(gain, z, r, self.frame, (0, 0)).ravel()
+        return self._gather(gain, z, r).ravel()
 
     def overlap(self, a: Array, b: Array) -> tuple[Array, Array]:
-        room = self._room
-        scores = _correlate(self._canvas(b, room)[None], self._canvas(a, room)[:, None])
+        room, scores = self.room, self.slid(a, b)
         down, across = (np.arange(n) * (g == 1) == 0 for n, g in zip(room, self.grid, strict=True))
         scores = jnp.where(down[:, None] & across, scores, -jnp.inf).reshape(len(a), len(b), -1)
         return scores.max(-1), scores.argmax(-1).astype(jnp.int32)
 
+    def slid(self, a: Array, b: Array) -> Array:
+        """(a, b, *room): the inner product of each b with each a, at every shift of that a."""
+        a, b = self._canvas(a, self.room), self._canvas(b, self.room)
+        return circular_correlation(b[None], a[:, None])
+
     def shifted(self, values: AnyArray, by: AnyArray) -> AnyArray:
-        xp, room = values.__array_namespace__(), self._room
+        xp, room = values.__array_namespace__(), self.room
         sources = self._read(self.frame, room, by // room[1], by % room[1])
         padded = xp.concatenate([values, xp.zeros_like(values[..., :1])], axis=-1)
         return xp.take_along_axis(padded, sources, axis=-1)
@@ -104,9 +126,12 @@ class Shifts:
             squares = ((np.arange(size)[:, None] + np.arange(size)) % size - (size - 1) / 2) ** 2
             free = not self.can_reframe and self.grid[axis] > 1
             steps.append((mass.sum(2 - axis) @ squares).argmin(1) * free)
-        return steps[0] * self._room[1] + steps[1]
+        return steps[0] * self.room[1] + steps[1]
 
-    def around(self, pixel: Array) -> tuple[Array, Array]:
+    def centres(self, r: np.ndarray) -> np.ndarray:
+        return (np.stack(self.corner(r), -1) + np.array(self.frame) / 2) % self.item - 0.5
+
+    def around(self, pixel: Array, pose: Array) -> tuple[Array, Array]:
         point = jnp.divmod(pixel // self.channels, self.item[1])
         steps, distances = [], []
         for axis in range(2):
@@ -129,23 +154,13 @@ class Shifts:
         r: Array,
     ) -> Array:
         """The move, as (down, across), that best trades evidence against rows pushed out."""
-        sums = tuple(self._gather(gain, z, r, self.item) for gain in gains)
-        evidence = likelihood.evidence(params, sums)
-        evidence = evidence - evidence.min()
-        held = _correlate(evidence, self._canvas(jnp.ones(self.feature_size), self.item))
-        moves, kept = [], []
+        wide, margin = widened(self.frame)
+        sums = tuple(self._sum_windows(gain, z, r, wide, margin) for gain in gains)
+        kept = []
         for axis, corner in enumerate(self.corner(r)):
-            size = self.item[axis]
-            move = (np.arange(size) + size // 2) % size - size // 2
-            step = corner[:, None] - self.origin[axis] + move
-            fits = (step >= 0) & (step < self.grid[axis]) & (2 * np.abs(move) <= self.frame[axis])
-            moves.append(jnp.asarray(move, jnp.int32))
-            kept.append(z.astype(jnp.float32) @ fits.astype(jnp.float32))
-        worth = held * kept[0][:, None] * kept[1]
-        if key is not None:  # try each of the places where a small shape fits equally well
-            worth = worth.at[0, 0].set(0) * (1 + 0.01 * uniform(key, self.item))
-        down, across = jnp.divmod(worth.argmax(), self.item[1])
-        return jnp.stack([moves[0][down], moves[1][across]])
+            step = corner[:, None] - self.origin[axis] + np.arange(-margin[axis], margin[axis] + 1)
+            kept.append((z[:, None] & (step >= 0) & (step < self.grid[axis])).sum(0))
+        return best_move(key, likelihood.evidence(params, sums), self.frame, jnp.outer(*kept))
 
     def reframed(self, r: Array, move: Array) -> Array:
         down, across = (
@@ -155,11 +170,34 @@ class Shifts:
         return (down * self.grid[1] + across).astype(r.dtype)
 
     @property
-    def _room(self) -> tuple[int, int]:
+    def room(self) -> tuple[int, int]:
         """A canvas on which two features can slide past each other as the model allows."""
         if not self.can_reframe:
             return self.item
         return 2 * self.frame[0] - 1, 2 * self.frame[1] - 1
+
+    @property
+    def _period(self) -> tuple[int, int]:
+        """The size of the FFTs. If nothing wraps round, items are padded to one that is quick."""
+        height, width = (scipy.fft.next_fast_len(n, real=True) for n in self.item)
+        return self.item if self.wraps else (height, width)
+
+    def _window(
+        self, r: Array, shape: tuple[int, int], margin: tuple[int, int]
+    ) -> tuple[Array, Array]:
+        """The pixels of a window that starts a margin before each corner, and which are real."""
+        i, j, channel = (a.ravel() for a in np.indices((*shape, self.channels)))
+        top, left = self.corner(r)
+        down, across = top[:, None] + (i - margin[0]), left[:, None] + (j - margin[1])
+        inside = (down >= 0) & (down < self.item[0]) & (across >= 0) & (across < self.item[1])
+        return (down * self.item[1] + across) * self.channels + channel, inside
+
+    def _sum_windows(
+        self, gain: Array, z: Array, r: Array, shape: tuple[int, int], margin: tuple[int, int]
+    ) -> Array:
+        pixels, inside = self._window(r, shape, margin)
+        values = gain.at[jnp.arange(len(z))[:, None] * (len(gain) > 1), pixels].get(mode="clip")
+        return jnp.where(inside & z[:, None], values, 0).sum(0).reshape(*shape, self.channels)
 
     def _read(
         self, shape: tuple[int, int], period: tuple[int, int], top: AnyArray, left: AnyArray
@@ -177,9 +215,9 @@ class Shifts:
         room = [(0, shape[0] - self.frame[0]), (0, shape[1] - self.frame[1]), (0, 0)]
         return jnp.pad(images, [(0, 0)] * (values.ndim - 1) + room)
 
-    def _gather(self, gain: Array, z: Array, r: Array, shape: tuple[int, int]) -> Array:
-        """Sum a window at each row's corner: by whole lines, which is the cheap direction."""
-        (height, width), (top, left) = self.item, self.corner(r)
+    def _gather(self, gain: Array, z: Array, r: Array) -> Array:
+        """Sum a large frame at each row's corner: by whole lines, which is the cheap direction."""
+        (height, width), (top, left), shape = self.item, self.corner(r), self.frame
         images = jnp.broadcast_to(gain, (len(z), gain.shape[1])).reshape(len(z), height, -1)
         lines = (top[:, None] + jnp.arange(shape[0])) % height
         strips = jax.vmap(lambda image, i: image[i])(images, lines)
@@ -190,7 +228,7 @@ class Shifts:
         return jax.vmap(lambda strip, j: strip[:, j])(by_left, columns).sum(0)
 
 
-def _correlate(images: Array, kernels: Array) -> Array:
+def circular_correlation(images: Array, kernels: Array) -> Array:
     """Circular cross-correlation over (height, width), summed over the channels."""
     a, b = (jnp.fft.rfft2(jnp.moveaxis(x, -1, -3)) for x in (images, kernels))
     return jnp.fft.irfft2((a * b.conj()).sum(-3), s=images.shape[-3:-1])

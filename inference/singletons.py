@@ -14,7 +14,7 @@ from jax import Array
 
 from .chains import choose
 from .gains import activation_of, gains_of, sums_of
-from .parts import Pairs
+from .parts import Pairs, Params
 from .randomness import pick, pick_among_many, uniform
 from .state import Problem, State
 from .sticks import log_odds
@@ -27,10 +27,9 @@ def birth_or_death(key: Array, problem: Problem, state: State) -> State:
     does not change. Only one tile is considered: the row's own, or for an empty column a
     random one. That makes each row's weight as many times larger as there are tiles.
     """
-    data, likelihood, placement = problem.data, problem.likelihood, problem.placement
-    n_transforms = placement.n_transforms
+    data, likelihood, chances = problem.data, problem.likelihood, problem.placement.chances
     choice_key, feature_key = jax.random.split(key)
-    u = uniform(choice_key, (7,))
+    u = uniform(choice_key, (8,))
     counts = state.counts
     eligible = jnp.where(counts <= 1, state.log_sticks, -1e30)
     k = pick(u[0], jnp.exp(eligible - eligible.max()))
@@ -40,16 +39,14 @@ def birth_or_death(key: Array, problem: Problem, state: State) -> State:
     others = activation_of(problem, state, z & (jnp.arange(state.size) != k)[:, None], r)
     gains = gains_of(problem, state.params, tile, others)
 
-    # Exact unless several pixels read one feature pixel, which the acceptance corrects.
-    by_pixel = likelihood.evidence(state.params, gains)
-    guess = placement.correlate(by_pixel, jnp.ones(placement.feature_size, jnp.float32))
-    guess = jnp.where(tile.real[:, None], guess, -jnp.inf)
-    best = guess.max()
-    weights = jnp.exp(guess - best)
+    guess, kind = _guess(problem, state.params, gains), state.types[k]
+    joint = jnp.where(tile.real[:, None], guess + chances.table(kind), -jnp.inf)
+    best = joint.max()
+    weights = jnp.exp(joint - best)
     by_row = weights.sum(1)
     row, weight = (a[0] for a in pick_among_many(u[2:3], by_row[None]))
     transform = pick_among_many(u[3:4], weights[row][None])[0][0]
-    odds = log_odds(state.log_sticks[k]) + math.log(data.tiles / n_transforms)
+    odds = log_odds(state.log_sticks[k]) + math.log(data.tiles)
     born = u[4] < jax.nn.sigmoid(odds + best + jnp.log(weight))
 
     def weigh(alive: Array, row: Array, transform: Array) -> tuple[Pairs, Array]:
@@ -67,7 +64,7 @@ def birth_or_death(key: Array, problem: Problem, state: State) -> State:
     feature = likelihood.draw_feature(feature_key, state.params, tuple(s[1] for s in sums))
     new_z = born & (jnp.arange(len(tile.x)) == row)
     # A row that loses the feature takes its transformation from the prior again.
-    from_prior = jnp.minimum((u[5] * n_transforms).astype(jnp.int32), n_transforms - 1)
+    from_prior = chances.draw(kind, u[7], u[5])
     new_r = jnp.where(new_z, transform, jnp.where(z[k], from_prior, r[k]))
     accept = (counts[k] <= 1) & (jnp.log(u[6]) < errors[1] - errors[0])
     old = state.features[k], state.z[k], state.r[k]
@@ -78,3 +75,23 @@ def birth_or_death(key: Array, problem: Problem, state: State) -> State:
         z=state.z.at[k].set(has),
         r=state.r.at[k].set(how),
     )
+
+
+def _guess(problem: Problem, params: Params, gains: Pairs) -> Array:
+    """(rows, transforms): the evidence for a feature that one row alone has.
+
+    Taking pixels one by one is exact unless several read one feature pixel, as when it has
+    grown. The acceptance corrects that. Poses that never move are few enough to weigh exactly.
+    """
+    likelihood, placement = problem.likelihood, problem.placement
+    if placement.chances.n_positions > 1 or placement.n_transforms == 1:
+        ones = jnp.ones(placement.feature_size, jnp.float32)
+        return placement.correlate(likelihood.evidence(params, gains), ones)
+
+    def weigh(own: Pairs, r: Array) -> Array:
+        sums = sums_of(problem, tuple(gain[None] for gain in own), jnp.ones(1, bool), r[None])
+        return likelihood.evidence(params, sums).sum()
+
+    by_row = jax.vmap(weigh, (0, None))
+    every = tuple(jnp.broadcast_arrays(*gains))
+    return jax.lax.map(lambda r: by_row(every, r), jnp.arange(placement.n_transforms)).T

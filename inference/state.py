@@ -46,6 +46,8 @@ class State(NamedTuple):
     params: Params
     statistics: Array
     """The likelihood's statistics, as of the last scan of the columns."""
+    types: Int[Array, " columns"]
+    """All 0 unless the model has types."""
 
     @property
     def size(self) -> int:
@@ -89,6 +91,7 @@ def empty_state(problem: Problem, size: int) -> State:
         r=jnp.zeros((size, data.padded), index),
         params=likelihood.estimate(statistics, features, jnp.zeros(size, bool)),
         statistics=statistics,
+        types=jnp.zeros(size, jnp.int32),
     )
 
 
@@ -100,7 +103,12 @@ def resized(problem: Problem, states: State, size: int) -> State:
     def one_chain(state: State) -> State:
         room = [(0, size - state.size), (0, 0)]
         features, z, r = (jnp.pad(a, room) for a in (state.features, state.z, state.r))
-        state = state._replace(features=features, z=z, r=r)
+        types, chances = jnp.pad(state.types, room[0]), problem.placement.chances
+        # The search leaves any r, even an impossible one, where a row lacks the feature.
+        kind, half = types[:, None], jnp.float32(0.5)
+        possible = chances.log_prob(kind, r) > -jnp.inf
+        z, r = z & possible, jnp.where(possible, r, chances.draw(kind, half, half).astype(r.dtype))
+        state = state._replace(features=features, z=z, r=r, types=types)
         used = state.counts > 0
         alpha = problem.alpha.permitted((used.sum() + 1) / (math.log(n) + 1))
         below = -math.log(n + 1) - jnp.cumsum(~used) / alpha

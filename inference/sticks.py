@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .randomness import uniform
+from .rows import total
 from .slice import slice_step
 from .state import Problem, State
 
@@ -29,14 +30,20 @@ def log_odds(log_stick: Array) -> Array:
 
 
 def log_prior(problem: Problem, state: State) -> Array:
-    """The log density of α, the sticks, Z and the transformations."""
+    """The log density of α, the sticks, Z, the types and the transformations."""
     t, m, n = state.log_sticks, state.counts, problem.data.n
+    chances = problem.placement.chances
+    transforms: Array | float = -n * state.size * math.log(chances.n_positions)
+    if chances.n_poses > 1:  # summed as differences from that, which keeps float32 accurate
+        each = chances.log_prob(state.types[:, None], state.r) + math.log(chances.n_positions)
+        transforms += total(jnp.where(problem.data.real, each, 0).sum())
     return (
         problem.alpha.log_prior(state.alpha)
         + state.size * jnp.log(state.alpha)
         + state.alpha * t.min()
         + (m * t + (n - m) * log_complement(t)).sum()
-        - n * state.size * math.log(problem.placement.n_transforms)
+        + chances.log_type(state.types).sum()
+        + transforms
     )
 
 

@@ -14,14 +14,14 @@ from . import sticks
 from .align import Match, Tally, track
 from .complement import can_complement
 from .parts import Params
-from .randomness import key_for, uniform
+from .randomness import key_for, pick, uniform
 from .state import Plan, Problem, State
 
 Move = Callable[[Array, Problem, State], State]
 """A step that leaves the posterior invariant."""
 
 Scan = Callable[[Array, Problem, State, Plan], tuple[State, Array]]
-"""A kernel that redraws Z, the transformations and the features."""
+"""A kernel that redraws Z, the types, the transformations and the features."""
 
 SWEEP_STREAM = 0
 
@@ -46,6 +46,7 @@ class Record(NamedTuple):
     offset: Array
     z: Array
     r: Array
+    types: Array
     match: Match
 
 
@@ -62,6 +63,18 @@ def draw_params(key: Array, problem: Problem, state: State) -> State:
     no_data = tuple(jnp.zeros_like(values) for values in likelihood.basis(state.features))
     unused = likelihood.draw_feature(prior_key, params, no_data)
     return state._replace(params=params, features=jnp.where(used[:, None], state.features, unused))
+
+
+def draw_unused(key: Array, problem: Problem, state: State) -> State:
+    """Redraw the type and transformations of each unused column, which a scan may pass over."""
+    chances, used = problem.placement.chances, state.counts > 0
+    type_key, row_key = jax.random.split(key)
+    types = pick(uniform(type_key, (state.size,)), jnp.exp(chances.types))
+    r = chances.draw(types[:, None], *uniform(row_key, (2, *state.r.shape)))
+    return state._replace(
+        types=jnp.where(used, state.types, types),
+        r=jnp.where(used[:, None], state.r, r.astype(state.r.dtype)),
+    )
 
 
 def log_joint(problem: Problem, state: State) -> Array:
@@ -118,6 +131,7 @@ def run(
             offset=state.offset,
             z=state.z[:, :rows],
             r=state.r[:, :rows],
+            types=state.types,
             match=match,
         )
 

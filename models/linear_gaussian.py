@@ -154,6 +154,9 @@ class GaussianTerms(NamedTuple):
         precision = params["noise"] ** -2
         return (x - activation) * precision, -precision / 2
 
+    def observed(self, params: Params, activation: Array) -> dist.Distribution:
+        return dist.Normal(activation, params["noise"])
+
     def basis(self, feature: Array) -> Pairs:
         return feature, feature**2
 

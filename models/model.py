@@ -63,7 +63,7 @@ class Model(Value, abc.ABC):
         model = self.resolved(X, item)
         assert model.likelihood is not None
         layout, placement = model.layout(item), model.placement(item)
-        size = model.max_features or DEFAULT_SIZE
+        size, chances = model.max_features or DEFAULT_SIZE, placement.chances
 
         alpha = priors.sample("alpha", model.alpha)
         story = model.likelihood.story(layout)
@@ -74,11 +74,14 @@ class Model(Value, abc.ABC):
             breaks = numpyro.sample("breaks", dist.Exponential(alpha))
             log_sticks = -jnp.cumsum(jnp.asarray(breaks))
             numpyro.deterministic("sticks", jnp.exp(log_sticks))
+            kinds = jnp.zeros(1, int)
+            if model.type_names:
+                kinds = jnp.asarray(numpyro.sample("types", dist.Categorical(logits=chances.types)))
             with numpyro.plate("rows", rows):
                 z = jnp.asarray(numpyro.sample("Z", dist.Bernoulli(logits=log_odds(log_sticks))))
                 r = jnp.zeros(z.shape, int)
                 if model.transformed:
-                    choice = dist.Categorical(logits=jnp.zeros(placement.n_transforms))
+                    choice = dist.CategoricalLogits(chances.table(kinds), validate_args=False)
                     r = jnp.asarray(numpyro.sample("R", choice))
         total = placement.paint(features.reshape(size, -1), z.T > 0, r.T).reshape(rows, *item)
 
@@ -89,6 +92,11 @@ class Model(Value, abc.ABC):
             X = X.astype(int) if model.likelihood.binary else X
         with numpyro.plate("items", rows):
             return jnp.asarray(numpyro.sample("X", data.to_event(len(item)), obs=X))
+
+    @property
+    def type_names(self) -> tuple[str, ...]:
+        """What the values of the site ``types`` stand for, or nothing if there is no such site."""
+        return ()
 
     @abc.abstractmethod
     def layout(self, item: tuple[int, ...]) -> Layout:
@@ -136,7 +144,9 @@ class Model(Value, abc.ABC):
         item = X.shape[1:]
         flat = ((X.reshape(len(X), -1) - units.centre) / units.scale).astype(np.float32)
         terms = self.likelihood.terms(units, self.layout(item))
-        return Problem(Data.of(flat), terms, self.placement(item), priors.hyper(self.alpha))
+        placement = self.placement(item)
+        data = Data.of(flat, placement.chances.n_poses)
+        return Problem(data, terms, placement, priors.hyper(self.alpha))
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -51,12 +51,7 @@ class NoisyOr(Likelihood):
 
     def story(self, layout: Layout) -> Story:
         efficacy, leak, density = (priors.sample(name, getattr(self, name)) for name in _DEFAULTS)
-
-        def observe(covers: Array) -> dist.Distribution:
-            log_off = jnp.log1p(-leak) + covers * jnp.log1p(-efficacy)
-            return dist.Bernoulli(logits=jnp.log(-jnp.expm1(log_off)) - log_off)
-
-        return Story(dist.Bernoulli(probs=density), observe)
+        return Story(dist.Bernoulli(probs=density), lambda covers: _pixels(efficacy, leak, covers))
 
     def units(self, X: np.ndarray, layout: Layout) -> Units:
         return Units(np.zeros(1), np.ones(1))
@@ -103,6 +98,9 @@ class NoisyOrTerms(NamedTuple):
             return jnp.where(x > 0, for_a_one(activation), -_rate(efficacy))
 
         return (lax.cond(longest(activation.max()) <= _FEW_COVERS, by_selection, by_formula),)
+
+    def observed(self, params: Params, activation: Array) -> dist.Distribution:
+        return _pixels(params["efficacy"], params["leak"], activation)
 
     def basis(self, feature: Array) -> Pairs:
         return (feature,)
@@ -181,6 +179,11 @@ class NoisyOrTerms(NamedTuple):
     def _rates(self, params: Params, statistics: Array) -> Array:
         """-log P(x = 0) for each activation."""
         return _rate(params["leak"]) + jnp.arange(statistics.shape[1]) * _rate(params["efficacy"])
+
+
+def _pixels(efficacy: Array, leak: Array, covers: Array) -> dist.Distribution:
+    rate = _rate(leak) + covers * _rate(efficacy)
+    return dist.Bernoulli(logits=jnp.log(-jnp.expm1(-rate)) + rate)
 
 
 def _rate(chance: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -33,9 +34,41 @@ class Value:
         object.__setattr__(self, name, value)
 
 
+class Named(Mapping[str, Any]):
+    """A dictionary that cannot be changed, for a value's arguments."""
+
+    def __init__(self, pairs: Iterable[tuple[str, Any]]) -> None:
+        self._items = dict(pairs)
+
+    @classmethod
+    def checked(cls, argument: str, given: Any, example: str) -> Named:
+        """A copy of a user's dictionary, or an error that explains."""
+        names = list(given) if isinstance(given, Mapping) else []
+        if not names or not all(isinstance(name, str) and name for name in names):
+            raise TypeError(
+                f"{argument} must be a dictionary with names for keys, such as {example}, "
+                f"not {given!r}."
+            )
+        return cls((str(name), value) for name, value in given.items())
+
+    def __getitem__(self, name: str) -> Any:
+        return self._items[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
 def _content(value: Any) -> Any:
     if isinstance(value, Value):
         return type(value), *(_content(getattr(value, f.name)) for f in dataclasses.fields(value))
+    if isinstance(value, Named):
+        return tuple((name, _content(item)) for name, item in value.items())
     if isinstance(value, Distribution):
         leaves = (np.asarray(leaf, np.float64) for leaf in jax.tree.leaves(value))
         return type(value), *((leaf.shape, leaf.tobytes()) for leaf in leaves)

@@ -6,15 +6,14 @@ more rows. Starting small is what keeps a newcomer from becoming the average of 
 
 from __future__ import annotations
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..gains import activation_of, best_transform, gains_of, placed, scores_of, sums_of
+from ..gains import activation_of, best_transform, gains_of, scores_of, sums_of
+from ..painting import added
 from ..parts import Pairs, Params
-from ..randomness import pick_among_many, uniform
+from ..randomness import pick, pick_among_many, uniform
 from ..rows import Tile
 from ..state import Problem, State
 from ..sticks import log_odds
@@ -30,15 +29,16 @@ def _birth(key: Array, problem: Problem, state: State, target: Target) -> State:
     rows_key, seed_key = jax.random.split(key)
     rows = sample_rows(rows_key, problem, problem.data.real)
     tile, gains = gains_at(problem, state, rows, target.vacant)
-    size, log_transforms = len(rows), math.log(placement.n_transforms)
-    u = uniform(seed_key, (4, 4 if placement.n_transforms > 1 else 8))
+    size, chances = len(rows), placement.chances
+    u = uniform(seed_key, (6, 4 if placement.n_transforms > 1 else 8))
     surprise = _surprise(problem, params, gains, tile)
     anchors = _surprising_rows(u[0], surprise, tile)
     pixels = pick_among_many(u[1], surprise[anchors] + 1e-9)[0]
 
     def grow(anchor: Array, pixel: Array, u: Array) -> tuple[Array, ...]:
         is_anchor = jnp.arange(size) == anchor
-        start, distance = placement.around(pixel)
+        kind = pick(u[2], jnp.ones(chances.n_types))
+        start, distance = placement.around(pixel, pick(u[3], jnp.exp(chances.given(kind).poses[0])))
         radius = 1.5 * (distance.max().clip(1.5) / 1.5) ** u[0]
         # A copy of a few noisy rows fits no other row well, so for the first one to three
         # rounds the best rows are taken whether they want it or not.
@@ -48,8 +48,8 @@ def _birth(key: Array, problem: Problem, state: State, target: Target) -> State:
             z, r, sums = carry
             window = (distance <= radius * 1.4**i) | (placement.can_reframe & (i > 1))
             feature = _copy(problem, params, sums, z.sum()) * window
-            scores = scores_of(problem, gains, feature)
-            odds = scores.max(1) - log_transforms + log_odds(log_rate(z.sum(), size))
+            scores = scores_of(problem, gains, feature) + chances.table(kind)
+            odds = scores.max(1) + log_odds(log_rate(z.sum(), size))
             most = jnp.where(i == ROUNDS - 1, size, GROWTH ** (i + 1))
             z = is_anchor | (_top(odds, tile.real, most) & ((odds > 0) | (i < forced)))
             r = best_transform(scores)
@@ -63,7 +63,7 @@ def _birth(key: Array, problem: Problem, state: State, target: Target) -> State:
         z, r, sums = lax.fori_loop(0, ROUNDS, widen, (is_anchor, r, start_sums))
         count = z.sum(dtype=jnp.float32)
         worth = likelihood.evidence(params, sums).sum()
-        worth += column_prior(count, size, placement.n_transforms)
+        worth += column_prior(count, size) + chances.log_column(kind, z, r)
         return worth, likelihood.draw_feature(None, params, sums), z
 
     worth, features, z = jax.vmap(grow)(anchors, pixels, u[2:].T)
@@ -103,7 +103,7 @@ def _split(key: Array, problem: Problem, state: State, target: Target) -> State:
         z = lax.fori_loop(0, ROUNDS, widen, is_anchor)
         both = halves(z)
         worth = sum(likelihood.evidence(params, sums).sum() for sums in both)
-        worth += column_prior(z.sum(dtype=jnp.float32), len(rows), 1)
+        worth += column_prior(z.sum(dtype=jnp.float32), len(rows))
         part, rest = (likelihood.draw_feature(None, params, sums) for sums in both)
         return jnp.asarray(worth), part, rest
 
@@ -112,7 +112,7 @@ def _split(key: Array, problem: Problem, state: State, target: Target) -> State:
 
     def divide(tile: Tile, moves: Array) -> Array:
         z, r = tile.of(state.z), tile.of(state.r)
-        others = activation_of(problem, state, z, r) - placed(problem, whole, z[k], r[k])
+        others = added(problem.placement, activation_of(problem, state, z, r), -whole, z[k], r[k])
         lead = _lead(problem, gains_of(problem, params, tile, others), part, rest, r[k])
         return tile.into(moves, z[k] & (lead > 0))
 
@@ -121,6 +121,7 @@ def _split(key: Array, problem: Problem, state: State, target: Target) -> State:
         features=state.features.at[k].set(rest).at[j].set(part),
         z=state.z.at[k].set(state.z[k] & ~moves).at[j].set(moves),
         r=state.r.at[j].set(state.r[k]),
+        types=state.types.at[j].set(state.types[k]),
     )
 
 

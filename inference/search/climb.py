@@ -109,8 +109,10 @@ def score(problem: Problem, strict: Array, state: State, costs: Array) -> Array:
     Each state gets the noise that suits it. Otherwise a feature that only halves one column's
     noise would look indispensable.
     """
-    counts = state.counts
-    columns = column_prior(counts, problem.data.n, problem.placement.n_transforms) - costs
+    counts, chances = state.counts, problem.placement.chances
+    columns = column_prior(counts, problem.data.n) - costs
+    if problem.placement.n_transforms > 1:
+        columns += chances.log_type(state.types) + chances.log_column(state.types, state.z, state.r)
     fit = problem.likelihood.log_likelihood(_estimate(problem, strict, state), state.statistics)
     return fit + jnp.where(counts > 0, columns, 0).sum()
 

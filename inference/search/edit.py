@@ -74,17 +74,19 @@ def log_rate(count: Array, n: Array | int) -> Array:
     return jnp.log((count + 0.5) / (n + 1.0)).clip(max=-1e-7)
 
 
-def column_prior(count: Array, n: int, n_transforms: int) -> Array:
-    """The log prior of a column in use and its transformations, by Stirling's formula."""
+def column_prior(count: Array, n: int) -> Array:
+    """The log prior of a column in use, by Stirling's formula."""
     others = n - count
     entropy = count * jnp.log(count.clip(1) / n) + others * jnp.log(others.clip(1) / n)
-    return entropy - jnp.log(count.clip(1)) / 2 - count * jnp.log(float(n_transforms))
+    return entropy - jnp.log(count.clip(1)) / 2
 
 
 def sample_rows(key: Array, problem: Problem, among: Array, most: int = 1024) -> Array:
     """Evenly spaced rows from ``among``. If it has too few, the rest are past the last row."""
     data = problem.data
-    size = min(data.n, most, max(64, SAMPLE_CELLS // data.pixels))
+    size = min(
+        data.n, most, max(64, SAMPLE_CELLS // data.pixels // problem.placement.chances.n_poses)
+    )
     running = jnp.cumsum(among)
     ranks = (jnp.arange(size) + uniform(key)) * jnp.maximum(running[-1] / size, 1)
     return jnp.searchsorted(running, ranks.astype(jnp.int32), side="right")

@@ -30,7 +30,7 @@ def _recombine(key: Array, problem: Problem, state: State, target: Target) -> St
     novelty = columns.sum(1) - ((columns @ others.T) * (columns @ solve.T)).sum(1)
     explained = (columns @ left) ** 2 / (novelty[:, None].clip(0) + 0.5)
     noise = ((left**2).sum(0) - explained[0]).clip(0) / len(rows) + 0.01
-    worth = (explained[1:] / noise).sum(1) / 2 + column_prior(columns[1:].sum(1), len(rows), 1)
+    worth = (explained[1:] / noise).sum(1) / 2 + column_prior(columns[1:].sum(1), len(rows))
     partners = jnp.tile((state.counts > 0) & (jnp.arange(size) != k), len(options) // size)
     changes = (options != z[k]).any(1) & (options == z[k]).any(1) & options.any(1)
     which, partner = jnp.divmod(jnp.where(partners & changes, worth, -jnp.inf).argmax(), size)

@@ -6,8 +6,6 @@ and keeps the right one out. Here they compete.
 
 from __future__ import annotations
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -32,7 +30,7 @@ def _recode(key: Array, problem: Problem, state: State, target: Target) -> State
     rare = pick(uniform(drop_key), (counts > 0) / counts.clip(1) ** 2)
     used = (counts > 0) & ~((target.tries > 0) & (columns[:, 0] == rare))
     state = state._replace(features=state.features * used[:, None])
-    order, odds = jnp.argsort(~used), _odds(problem, state)
+    order, odds = jnp.argsort(~used), log_odds(state.log_sticks)
 
     def recode_tile(tile: Tile, everywhere: tuple[Array, Array]) -> tuple[Array, Array]:
         # A handicap, slight in most rows, lets another try come out differently.
@@ -46,6 +44,7 @@ def _recode(key: Array, problem: Problem, state: State, target: Target) -> State
             def offer(i: Array, best: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
                 k = order[i]
                 scores = scores_of(problem, gains, state.features[k])
+                scores += problem.placement.chances.table(state.types[k])
                 worth = (scores.max(1) + odds[k]) * handicap[k]
                 wins = used[k] & ~z[k] & tile.real & (worth > best[0])
                 new = worth, k, best_transform(scores)
@@ -66,7 +65,7 @@ def _recode(key: Array, problem: Problem, state: State, target: Target) -> State
 
 def better_rows(problem: Problem, a: State, b: State) -> State:
     """Give each row whichever of two assignments it prefers, under the features of ``b``."""
-    likelihood, odds = problem.likelihood, _odds(problem, a)
+    likelihood, odds = problem.likelihood, log_odds(a.log_sticks)[:, None]
 
     def row_fit(x: Array, seen: Array, activation: Array) -> Array:
         statistics = likelihood.statistics(x[None], seen[None], activation[None], a.size)
@@ -74,8 +73,10 @@ def better_rows(problem: Problem, a: State, b: State) -> State:
 
     def compare(tile: Tile, keep: Array) -> Array:
         def value(assignment: tuple[Array, Array]) -> Array:
-            activation = activation_of(problem, b, *assignment)
-            return jax.vmap(row_fit)(tile.x, tile.seen, activation) + odds @ assignment[0]
+            z, r = assignment
+            prior = odds + problem.placement.chances.log_prob(b.types[:, None], r)
+            fit = jax.vmap(row_fit)(tile.x, tile.seen, activation_of(problem, b, z, r))
+            return fit + jnp.where(z, prior, 0).sum(0)
 
         z, r = (jnp.stack([tile.of(x), tile.of(y)]) for x, y in ((a.z, b.z), (a.r, b.r)))
         values = lax.map(value, (z, r))
@@ -83,11 +84,6 @@ def better_rows(problem: Problem, a: State, b: State) -> State:
 
     keep = problem.data.fold(compare, jnp.zeros_like(a.z[0]))
     return b._replace(z=jnp.where(keep, a.z, b.z), r=jnp.where(keep, a.r, b.r))
-
-
-def _odds(problem: Problem, state: State) -> Array:
-    """The prior log odds of having each feature in one given place."""
-    return log_odds(state.log_sticks) - math.log(problem.placement.n_transforms)
 
 
 RECODE = Edit(_recode, (ASSIGN, BOTH), patience=2, by_row=True)

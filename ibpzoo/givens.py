@@ -1,0 +1,107 @@
+"""A fit's draws, in the form in which the kernels predict from them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .consensus import Consensus
+from .inference.hyper import Hyper
+from .inference.new_rows import Given
+from .inference.rows import Data
+from .inference.state import Problem
+from .models.priors import hyper
+from .run import Run
+
+
+class Pick(NamedTuple):
+    """One of the kept draws."""
+
+    chain: int
+    draw: int
+
+
+class Givens:
+    """Turns the kept draws back into the kernels' units, one at a time."""
+
+    def __init__(self, run: Run) -> None:
+        assert run.draws is not None
+        assert run.model.likelihood is not None
+        self.run, self.kept = run, run.draws.kept()
+        item = run.axes.shape[1:]
+        self.terms: Any = run.model.likelihood.terms(run.units, run.model.layout(item))
+        self.placement = run.model.placement(item)
+        # A column that every row has is tallied as a flip of an empty one, and has no slot.
+        self.used = (self.kept["slot"] >= 0) | self.kept["flip"]
+
+    def problem(self, x: np.ndarray, gaps: bool) -> Problem:
+        """The model, with one tile of flat rows in the user's units."""
+        x = ((x - self.run.units.centre) / self.run.units.scale).astype(np.float32)
+        seen: Any = ~np.isnan(x)
+        data = Data(np.where(seen, x, np.float32(0)), seen if gaps else None, len(x), 1)  # type: ignore[arg-type]
+        return Problem(data, self.terms, self.placement, hyper(self.run.model.alpha))
+
+    def spread(self, most: int, chains: np.ndarray | None = None) -> list[Pick]:
+        """About ``most`` draws, or all there are: as many from each chain, evenly spaced."""
+        chains = np.arange(self.run.chains) if chains is None else chains
+        there = self.used.shape[1]
+        each = min(there, -(-most // len(chains)))
+        draws = (2 * np.arange(each) + 1) * there // (2 * each)
+        return [Pick(int(chain), int(draw)) for draw in draws for chain in chains]
+
+    def order(self, pick: Pick) -> np.ndarray:
+        """A draw's columns, as ``at`` lists them."""
+        return np.argsort(~self.used[pick], kind="stable")
+
+    def at(self, pick: Pick) -> Given:
+        """One draw."""
+        order, sites = self.order(pick), {name: a[pick] for name, a in self.kept.items()}
+        log_sticks = -np.cumsum(sites["breaks"])
+        types = sites.get("types", np.zeros(len(order)))
+        columns = sites["features"][order], log_sticks[order], types[order]
+        return self._given(*columns, sites, self.used[pick].sum())
+
+    def reported(self, found: Consensus) -> Given:
+        """The reported features as if they were a draw, with each hyperparameter at its mean."""
+        assert self.run.model.likelihood is not None
+        features = found.features > 0.5 if self.run.model.likelihood.binary else found.features
+        names = [name for name in self.terms._fields if name in self.kept]
+        sites = {name: self.kept[name][found.agrees].mean((0, 1)) for name in names}
+        if self.run.model.likelihood.has_offset:
+            sites["offset"] = found.offset
+        log_sticks = np.log(found.codes.sum(0) / (len(found.codes) + 1))
+        spare = (0, max(self.run.states.size - len(features), 0))
+        columns = (
+            np.pad(features, [spare, (0, 0)]),
+            np.pad(log_sticks, spare, constant_values=-1),
+            np.pad(found.types.argmax(1), spare),
+        )
+        return self._given(*columns, sites, len(features))
+
+    def _given(
+        self,
+        features: np.ndarray,
+        log_sticks: np.ndarray,
+        types: np.ndarray,
+        sites: dict[str, np.ndarray],
+        count: int,
+    ) -> Given:
+        centre, scale = self.run.units
+        offset = np.zeros(np.prod(self.run.axes.shape[1:]))
+        if "offset" in sites:
+            offset = (sites["offset"].ravel() - centre) / scale
+        params = {
+            name: np.float32(sites.get(name, setting.fixed) / setting.unit)
+            for name, setting in self.terms._asdict().items()
+            if isinstance(setting, Hyper)
+        }
+        fields: Any = (
+            (features.reshape(len(features), -1) / scale).astype(np.float32),
+            offset.astype(np.float32),
+            np.minimum(log_sticks, -1e-7).astype(np.float32),
+            types.astype(np.int32),
+            params,
+            np.int32(count),
+        )
+        return Given(*fields)

@@ -1,0 +1,62 @@
+"""Where the reported features lie in some rows."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from .consensus import Consensus
+from .models.transforming import Transforming
+from .new_data import Rows
+from .prediction import best_explanations
+from .run import Run
+
+
+class Parts(NamedTuple):
+    """Rows taken apart."""
+
+    places: xr.Dataset | None
+    """None if features do not move."""
+    present: np.ndarray
+    """(rows, K)"""
+    images: np.ndarray
+    """(rows, K, *item shape): each feature where it lies, or 0."""
+
+
+def locate(run: Run, found: Consensus, rows: Rows) -> xr.Dataset:
+    """Each feature's probability in each row, and its place in the row's likeliest explanation."""
+    if not isinstance(run.model, Transforming):
+        raise ValueError(
+            "The features of an IBP are always in the same place. Use encode for which rows have "
+            "them, or fit a TransformedIBP."
+        )
+    return _places(run, rows, *best_explanations(run, found, rows.flat))
+
+
+def take_apart(run: Run, found: Consensus, rows: Rows) -> Parts:
+    """The likeliest explanation of a few rows, as pictures."""
+    codes, z, r = best_explanations(run, found, rows.flat)
+    sources = np.asarray(run.model.placement(run.axes.shape[1:]).sources(r))  # type: ignore[arg-type]
+    images = np.take_along_axis(np.pad(found.features, [(0, 0), (0, 1)])[None], sources, -1)
+    places = _places(run, rows, codes, z, r) if run.model.transformed else None
+    return Parts(places, z, (images * z[..., None]).reshape(*z.shape, *run.axes.shape[1:]))
+
+
+def _places(run: Run, rows: Rows, codes: np.ndarray, z: np.ndarray, r: np.ndarray) -> xr.Dataset:
+    assert isinstance(run.model, Transforming)
+    placement, poses = run.model.layings(run.axes.shape[1:])
+    centres, pose = placement.centres(r), r // placement.chances.n_positions
+    numbers = {"y": centres[..., 0], "x": centres[..., 1]}
+    for name in ("degrees", "factor", "flipped"):
+        numbers[name] = np.array([getattr(step, name) for step in poses], float)[pose]
+    if len(run.axes.shape) == 2:
+        del numbers["y"], numbers["degrees"]
+    values = {"probability": codes.astype(float)}
+    values |= {name: np.where(z, a, np.nan) for name, a in numbers.items()}
+    if any(step.warp for step in poses):
+        values["warp"] = np.where(z, np.array([step.warp for step in poses])[pose], "")
+    dims = rows.axes.dims[0], "feature"
+    places = xr.Dataset({name: rows.axes.label(a, dims, name) for name, a in values.items()})
+    return places.assign_coords(feature=np.arange(z.shape[1]))

@@ -1,0 +1,121 @@
+"""Rows given to a fit: checked against its training data, and handed back as they came."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import xarray as xr
+
+from .observations import Axes, labels_of, observe
+from .run import Run
+
+
+class Rows(NamedTuple):
+    """Checked rows, laid out as the training data was."""
+
+    values: np.ndarray
+    axes: Axes
+
+    @property
+    def flat(self) -> np.ndarray:
+        """One line for each row."""
+        return self.values.reshape(len(self.values), -1)
+
+    def take(self, positions: Any) -> Rows:
+        """The rows at these positions, or the first four, named by position if they had no names."""
+        count, dim = len(self.values), self.axes.dims[0]
+        chosen = np.atleast_1d(np.arange(min(count, 4)) if positions is None else positions)
+        whole = chosen.ndim == 1 and chosen.size and chosen.dtype.kind in "iu"
+        if not whole or chosen.min() < -count or chosen.max() >= count:
+            raise ValueError(f"rows must be positions from 0 to {count - 1}, not {positions!r}.")
+        values, names = self.values[chosen], self.axes.coords.get(dim, np.arange(count))[chosen]
+        return Rows(values, Axes(values.shape, self.axes.dims, {**self.axes.coords, dim: names}))
+
+
+def matched(run: Run, X: Any) -> Rows:
+    """New rows, with their columns matched by name if both they and the fit have names."""
+    trained = run.axes
+    if (columns := _columns(trained, X)) is not None:
+        X = X.iloc[:, columns] if isinstance(X, pd.DataFrame) else X[:, columns]
+    elif isinstance(X, xr.DataArray) and (order := _axis_order(trained, X)):
+        return matched(run, X.transpose(*order))
+    values, axes = observe(X, run.model.likelihood, item=trained.shape[1:])
+    coords = {dim: labels for dim, labels in trained.coords.items() if dim != trained.dims[0]}
+    if axes.dims[0] in axes.coords:
+        coords[trained.dims[0]] = axes.coords[axes.dims[0]]
+    return Rows(values, Axes(values.shape, trained.dims, coords))
+
+
+def like(run: Run, X: Any, filled: np.ndarray) -> Any:
+    """X with the values in ``filled``, which may have a first axis of copies.
+
+    Cells keep their order, and columns that the fit does not know are left as they were. Copies of
+    a DataFrame are a DataFrame too, with one more level in its index.
+    """
+    trained, many = run.axes, filled.ndim > len(run.axes.shape)
+    columns = _columns(trained, X)
+    if isinstance(X, pd.DataFrame):
+        if many:
+            return pd.concat(dict(enumerate(like(run, X, a) for a in filled)), names=["draw"])
+        frame = X.copy()
+        for place, values in zip(
+            range(X.shape[1]) if columns is None else columns, filled.T, strict=True
+        ):
+            if frame.iloc[:, place].isna().any():
+                frame.isetitem(place, values)
+        return frame
+    if isinstance(X, xr.DataArray):
+        if many:
+            return xr.concat(
+                [like(run, X, a) for a in filled], pd.RangeIndex(len(filled), name="draw")
+            )
+        if order := _axis_order(trained, X):
+            return like(run, X.transpose(*order), filled).transpose(*X.dims)
+        array = X.astype(filled.dtype)
+        array.values[:, slice(None) if columns is None else columns] = filled
+        return array
+    return type(X)(filled) if scipy.sparse.issparse(X) and not many else filled
+
+
+def as_trained(run: Run, filled: np.ndarray) -> Any:
+    """The same for the training data, of which the fit keeps only the values, names and kind."""
+    axes = run.axes
+    if axes.kind == "array":
+        return filled
+    gaps = np.full(axes.shape, np.nan)
+    if axes.kind == "DataFrame":
+        return like(run, pd.DataFrame(gaps, *(axes.coords[dim] for dim in axes.dims)), filled)
+    return like(run, axes.label(gaps, axes.dims, "X"), filled)
+
+
+def _axis_order(trained: Axes, X: xr.DataArray) -> tuple[str, ...] | None:
+    """The training data's order of dimensions, if X has them in another."""
+    return trained.dims if set(X.dims) == set(trained.dims) and X.dims != trained.dims else None
+
+
+def _columns(trained: Axes, X: Any) -> np.ndarray | None:
+    """Where each training column is in X, or None if they can only be matched by position."""
+    index = X.columns if isinstance(X, pd.DataFrame) else None
+    if isinstance(X, xr.DataArray) and X.ndim == 2 and not _axis_order(trained, X):
+        index = X.indexes.get(X.dims[1])
+    names = trained.coords.get(trained.dims[1])
+    if index is None or names is None or len(trained.shape) > 2:
+        return None
+    wanted, given = pd.Index(names.astype(str)), pd.Index(labels_of(index).astype(str))
+    if given.equals(wanted):
+        return None
+    if missing := [name for name in wanted if name not in given]:
+        listed = ", ".join(map(repr, missing[:5])) + " and others" * (len(missing) > 5)
+        raise ValueError(
+            f"The new rows lack {len(missing)} of the fit's columns: {listed}. Add them, with NaN "
+            "if they are unknown, or give a plain array to match columns by position."
+        )
+    if twice := [*wanted[wanted.duplicated()], *given[given.duplicated() & given.isin(wanted)]]:
+        raise ValueError(
+            f"Columns cannot be matched by name, as there are two named {twice[0]!r}. Give them "
+            "in the order of the training data, or as a plain array."
+        )
+    return np.array([given.tolist().index(name) for name in wanted])

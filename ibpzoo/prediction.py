@@ -1,0 +1,153 @@
+"""What a fit says about rows, new or not: their probability, their codes and their gaps.
+
+How much work is done depends on the fit alone, and a row's random numbers on its values alone.
+So a row's result does not depend on the rows that come with it.
+"""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .consensus import Consensus
+from .givens import Givens, Pick
+from .inference.exact_sum import log_probability
+from .inference.new_rows import ANNEALING, Given, Means, Particles, average, explain, likeliest
+from .inference.rows import tile_height
+from .inference.state import Problem
+from .run import Run, cell_cost
+
+PARTICLES = 4
+
+EXACT_CELLS = 2**23
+"""A draw's sum is exact if its explanations, times the cells in a row, are at most this many."""
+
+# The work allowed, in cells visited for each row, and the fewest draws whatever it costs.
+EXACT_WORK, PARTICLE_WORK = 2**26, 2**25
+LEAST_DRAWS, MOST_DRAWS = 16, 256
+
+
+class _Batch(NamedTuple):
+    """Some rows, padded to a height that few batches differ in, so that little is compiled."""
+
+    rows: slice
+    count: int
+    problem: Problem
+    tickets: np.ndarray
+
+
+def score(run: Run, x: np.ndarray) -> np.ndarray:
+    """The log of each flat row's mean probability over draws: the paper's Equation 9."""
+    givens, pixels = Givens(run), x.shape[1]
+    options = givens.placement.n_transforms + 1
+    cheap = max(int(math.log(EXACT_CELLS / pixels, options) + 1e-9), 0)
+    counts = givens.used.sum(-1)
+    exact_work = pixels * float(options) ** np.minimum(counts, cheap) / EXACT_WORK
+    work = np.where(counts <= cheap, exact_work, 1 / _affordable(givens)).mean()
+    picks = givens.spread(max(int(1 / work), LEAST_DRAWS))
+    batch = 32 if options ** int(counts.max()) <= 64 else min(256, tile_height(pixels))
+
+    sums = np.full(len(x), -np.inf)
+    if exact := [pick for pick in picks if counts[pick] <= cheap]:
+        for rows in _batches(givens, x, 8 * tile_height(pixels)):
+            for pick in exact:
+                new = np.asarray(log_probability(rows.problem, givens.at(pick), batch), float)
+                sums[rows.rows] = np.logaddexp(sums[rows.rows], new[: rows.count])
+    for rows in _batches(givens, x):
+        for pick in picks:
+            if counts[pick] > cheap:
+                weights = np.asarray(_explain(rows, givens.at(pick), pick).log_weights, float)
+                new = np.logaddexp.reduce(weights) - math.log(PARTICLES)
+                sums[rows.rows] = np.logaddexp(sums[rows.rows], new[: rows.count])
+    return sums - math.log(len(picks)) - (~np.isnan(x) * np.log(run.units.scale)).sum(1)
+
+
+def encode(run: Run, found: Consensus, x: np.ndarray) -> np.ndarray:
+    """(rows, K): the probability that each flat row has each reported feature."""
+    assert run.tallies is not None
+    assert run.draws is not None
+    givens, codes = Givens(run), np.zeros((len(x), len(found.features)))
+    picks = givens.spread(_affordable(givens), np.flatnonzero(found.agrees))
+    sweeps, since = run.sweeps - run.draws.made + run.draws.numbers, np.asarray(run.tallies.since)
+    for rows in _batches(givens, x):
+        for pick in picks:
+            slots, order = found.slots[pick.chain], givens.order(pick)
+            current = (slots >= 0) & (since[pick.chain, slots] <= sweeps[pick.draw])
+            column, k = np.nonzero((givens.kept["slot"][pick][order, None] == slots) & current)
+            own = np.asarray(_average(rows, givens.at(pick), pick).codes)[column, : rows.count].T
+            flipped = givens.kept["flip"][pick][order[column]] != (found.signs[pick.chain, k] < 0)
+            codes[rows.rows, k] += np.where(flipped, 1 - own, own)
+    return codes / len(picks)
+
+
+def expected(run: Run, x: np.ndarray) -> np.ndarray:
+    """The posterior mean of every cell of each flat row, over all the chains."""
+    givens, sums = Givens(run), np.zeros(x.shape)
+    picks = givens.spread(_affordable(givens))
+    for rows in _batches(givens, x):
+        for pick in picks:
+            sums[rows.rows] += np.asarray(_average(rows, givens.at(pick), pick).x)[: rows.count]
+    return sums / len(picks) * run.units.scale + run.units.centre
+
+
+def copies(run: Run, x: np.ndarray, count: int) -> np.ndarray:
+    """(count, rows, cells): draws of every cell, each copy under its own draw of the features."""
+    givens, drawn = Givens(run), np.empty((count, *x.shape))
+    picks = givens.spread(count)
+    for rows in _batches(givens, x):
+        numbers = rows.rows.start + np.arange(len(rows.tickets))
+        for copy in range(count):
+            # Equal rows must get different values here, so their tickets are their places.
+            own = rows._replace(tickets=(numbers + copy * len(x)).astype(np.uint32))
+            pick = picks[copy % len(picks)]
+            sample = _average(own, givens.at(pick), pick).sample
+            drawn[copy, rows.rows] = np.asarray(sample)[: rows.count]
+    return drawn * run.units.scale + run.units.centre
+
+
+def best_explanations(run: Run, found: Consensus, x: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Given the reported features, each (rows, K): the codes, and the likeliest z and r."""
+    givens, size, pick = Givens(run), len(found.features), Pick(0, 0)
+    given, parts = givens.reported(found), []
+    for rows in _batches(givens, x, particles=2 * PARTICLES):
+        particles = explain(rows.problem, given, _seed(pick), rows.tickets, 2 * PARTICLES)
+        codes = average(rows.problem, given, _seed(pick), rows.tickets, particles).codes
+        all_three = codes, *likeliest(rows.problem, given, particles)
+        parts.append([np.asarray(a)[:size, : rows.count].T for a in all_three])
+    return tuple(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+
+
+def _affordable(givens: Givens) -> int:
+    """How many draws to explain each row under."""
+    cells = math.prod(givens.run.axes.shape[1:]) * max(givens.used.sum(-1).mean(), 1)
+    work = PARTICLES * (ANNEALING + PARTICLES) * cells * cell_cost(givens.placement)
+    return int(np.clip(PARTICLE_WORK / work, LEAST_DRAWS, MOST_DRAWS))
+
+
+def _batches(
+    givens: Givens, x: np.ndarray, most: int | None = None, particles: int = PARTICLES
+) -> Iterator[_Batch]:
+    most = most or max(tile_height(x.shape[1] * givens.placement.chances.n_poses) // particles, 1)
+    height, gaps = min(most, 4 ** math.ceil(math.log(max(len(x), 1), 4))), bool(np.isnan(x).any())
+    for start in range(0, len(x), height):
+        rows = x[start : start + height].astype(np.float64)
+        padded = np.pad(rows, [(0, height - len(rows)), (0, 0)], mode="edge")
+        plain = np.where(np.isnan(padded), np.inf, padded + 0.0)
+        tickets = np.array([zlib.crc32(row.tobytes()) for row in plain], np.uint32)
+        yield _Batch(slice(start, start + height), len(rows), givens.problem(padded, gaps), tickets)
+
+
+def _seed(pick: Pick) -> np.ndarray:
+    return np.array(pick, np.uint32)
+
+
+def _explain(rows: _Batch, given: Given, pick: Pick) -> Particles:
+    return explain(rows.problem, given, _seed(pick), rows.tickets, PARTICLES)
+
+
+def _average(rows: _Batch, given: Given, pick: Pick) -> Means:
+    return average(rows.problem, given, _seed(pick), rows.tickets, _explain(rows, given, pick))

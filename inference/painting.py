@@ -1,0 +1,40 @@
+"""Adding placed features to an activation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .chains import longest
+from .parts import Placement
+
+SPARSE = 8
+"""A placed feature is sparse if it covers at most one pixel in this many."""
+
+
+def added(
+    placement: Placement, activation: Array, feature: Array, z: Array, r: Array, start: Any = 0
+) -> Array:
+    """The activation with a feature added to those of its rows, from ``start``, that have it."""
+    if placement.is_sparse:
+        pixels, values = placement.spots(feature, r)
+        rows = start + jnp.arange(len(z))[:, None]
+        return activation.at[rows, pixels].add(jnp.where(z[:, None], values, 0), mode="drop")
+    rows = lax.dynamic_slice_in_dim(activation, start, len(z))
+    rows += jnp.where(z[:, None], placement.place(feature, r), 0)
+    return lax.dynamic_update_slice_in_dim(activation, rows, start, 0)
+
+
+def painted(placement: Placement, pixels: int, features: Array, z: Array, r: Array) -> Array:
+    """``Placement.paint``, one column in use at a time."""
+    used = z.any(1)
+    order = jnp.argsort(~used)
+
+    def add(i: Array, activation: Array) -> Array:
+        k = order[i]
+        return added(placement, activation, features[k], z[k], r[k])
+
+    blank = jnp.zeros((z.shape[1], pixels), features.dtype)
+    return lax.fori_loop(0, longest(used.sum()), add, blank)

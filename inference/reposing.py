@@ -1,0 +1,69 @@
+"""Changing which pose of a shape is the feature itself.
+
+Shapes seen at 0°, 15° and 30° are also a feature at -15°, turned by 15°, 30° and 45°. No path
+of single changes joins the two descriptions, and they predict different new poses.
+"""
+
+from __future__ import annotations
+
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .chains import choose, longest, when
+from .gains import activation_of, gains_of, sums_of
+from .parts import Pairs
+from .posed import Posed
+from .randomness import pick, pick_among_many, uniform
+from .rows import Tile, total
+from .state import Problem, State
+
+
+def repose(key: Array, problem: Problem, state: State) -> State:
+    """Offer one column new poses for all its rows, with its feature and type integrated out.
+
+    One of its rows is given a pose at random, and the others follow. Giving that row its old
+    pose must bring them all back, or the move is refused. So the proposal is symmetric.
+    """
+    placement, likelihood = cast(Posed, problem.placement), problem.likelihood
+    chances, counts = placement.chances, state.counts
+    choice_key, feature_key, prior_key = jax.random.split(key, 3)
+    u = uniform(choice_key, (5,))
+    k = pick(u[0], (counts > 0).astype(jnp.float32))
+    z, r = state.z[k], state.r[k]
+    row = pick_among_many(u[1:2], z[None].astype(jnp.float32))[0][0]
+    old, new = placement.split(r[row])[0], pick(u[2], jnp.ones(chances.n_poses))
+    moved = placement.reposed(r, old, new)[0]
+    lost = total((z & (placement.reposed(moved, new, old)[0] != r)).sum())
+    both, kinds = jnp.stack([r, moved]), jnp.arange(chances.n_types)
+    by_type = chances.types + total(chances.log_column(kinds, z, both[:, None]))
+    prior = jax.nn.logsumexp(by_type, 1)
+    possible = (
+        (counts[k] > 0) & (lost == 0) & ~placement.redundant[old, new] & (prior[1] > -jnp.inf)
+    )
+
+    def tile_sums(tile: Tile) -> Pairs:
+        others = tile.of(state.z) & (jnp.arange(state.size) != k)[:, None]
+        activation = activation_of(problem, state, others, tile.of(state.r))
+        gains = gains_of(problem, state.params, tile, activation)
+        return jax.vmap(lambda how: sums_of(problem, gains, tile.of(z), how))(tile.of(both))
+
+    def offer() -> tuple[Array, Array, Array]:
+        sums = problem.data.sum(tile_sums)
+        evidence = likelihood.evidence(state.params, sums)
+        change = (evidence[1] - evidence[0]).sum() + prior[1] - prior[0]
+        kind = pick(u[3], jnp.exp(by_type[1] - prior[1]))
+        feature = likelihood.draw_feature(feature_key, state.params, tuple(s[1] for s in sums))
+        from_prior = chances.draw(kind, *uniform(prior_key, (2, len(r))))
+        proposal = feature, jnp.where(z, moved, from_prior).astype(r.dtype), kind
+        return choose(possible & (jnp.log(u[4]) < change), proposal, stay)
+
+    stay = state.features[k], r, state.types[k]
+    feature, how, kind = when(longest(possible), offer, stay)
+    return state._replace(
+        features=state.features.at[k].set(feature),
+        r=state.r.at[k].set(how),
+        types=state.types.at[k].set(kind),
+    )
