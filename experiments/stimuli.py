@@ -68,7 +68,7 @@ def bars() -> Stimuli:
     """
     lefts, gap = [7, 1, 2, 4, 9, 11, 13, 15], 3
     unitized = [(left, left + gap) for left in lefts]
-    separate = list(zip(lefts, [10, 12, 4, 18, 14, 5, 7, 16], strict=True))
+    separate = list(zip(lefts, [10, 12, 4, 14, 5, 16, 18, 7], strict=True))
     test = {
         "Seen Both": _bars(unitized[0]),
         "Seen Unit": _bars(unitized[5]),
