@@ -13,7 +13,7 @@ class Planted(NamedTuple):
     moves: bool
     frame: tuple | None = None
     poses: str | None = None
-    """"both" if every feature turns and grows, or "typed" if the first turns and the second grows."""
+    """ "both" if all features turn and grow, or "typed" if one turns and the other grows."""
 
 
 def blocks(rng, n, noise=0.5):

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 import ibpzoo as ibp
 
+from .figures import image_bands
 from .scenes import scenes
 
 
@@ -36,7 +35,7 @@ def run_demo(folder: Path, seed: int) -> str:
         f"Found: {fit.n_features} features, with their number not given": features,
         "Hidden in the scenes: these pairs, three to a scene": planted,
     }
-    _picture(rows).savefig(folder / "features.png", dpi=110)
+    image_bands(rows).savefig(folder / "features.png", dpi=110)
     found = sum(place is not None for place in places)
     return (
         f"{fit.summary()}\n\nFound {found} of the {len(pairs)} planted pairs exactly. "
@@ -48,15 +47,3 @@ def _cropped(image: np.ndarray) -> set[tuple[int, ...]]:
     """The pixels that are on, wherever they lie."""
     points = np.argwhere(image)
     return {tuple(p) for p in points - points.min(0, initial=max(image.shape))}
-
-
-def _picture(rows: dict[str, np.ndarray]) -> Figure:
-    columns = max(len(images) for images in rows.values())
-    figure = Figure(figsize=(1.3 * columns, 1.6 * len(rows)), layout="constrained")
-    bands: Any = figure.subfigures(len(rows))
-    for band, (title, images) in zip(bands, rows.items(), strict=True):
-        band.suptitle(title, x=0.01, ha="left", fontsize=11)
-        for k, image in enumerate(images):
-            axis = band.add_subplot(1, columns, k + 1, xticks=[], yticks=[])
-            axis.imshow(image, cmap="Greys", vmin=0, vmax=1)
-    return figure

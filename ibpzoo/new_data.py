@@ -25,7 +25,7 @@ class Rows(NamedTuple):
         return self.values.reshape(len(self.values), -1)
 
     def take(self, positions: Any) -> Rows:
-        """The rows at these positions, or the first four, named by position if they had no names."""
+        """The rows at these positions, or the first four, named by position if by nothing else."""
         count, dim = len(self.values), self.axes.dims[0]
         chosen = np.atleast_1d(np.arange(min(count, 4)) if positions is None else positions)
         whole = chosen.ndim == 1 and chosen.size and chosen.dtype.kind in "iu"
@@ -105,7 +105,8 @@ def _columns(trained: Axes, X: Any) -> np.ndarray | None:
     if index is None or names is None or len(trained.shape) > 2:
         return None
     wanted, given = pd.Index(names.astype(str)), pd.Index(labels_of(index).astype(str))
-    if given.equals(wanted):
+    numbered = any(a.equals(pd.RangeIndex(len(a)).astype(str)) for a in (wanted, given))
+    if given.equals(wanted) or (numbered and not given.isin(wanted).any()):
         return None
     if missing := [name for name in wanted if name not in given]:
         listed = ", ".join(map(repr, missing[:5])) + " and others" * (len(missing) > 5)

@@ -28,7 +28,7 @@ EXACT_CELLS = 2**23
 
 # The work allowed, in cells visited for each row, and the fewest draws whatever it costs.
 EXACT_WORK, PARTICLE_WORK = 2**26, 2**25
-LEAST_DRAWS, MOST_DRAWS = 16, 256
+LEAST_DRAWS, MOST_DRAWS, MOST_EXACT_DRAWS = 16, 256, 8192
 
 
 class _Batch(NamedTuple):
@@ -48,7 +48,7 @@ def score(run: Run, x: np.ndarray) -> np.ndarray:
     counts = givens.used.sum(-1)
     exact_work = pixels * float(options) ** np.minimum(counts, cheap) / EXACT_WORK
     work = np.where(counts <= cheap, exact_work, 1 / _affordable(givens)).mean()
-    picks = givens.spread(max(int(1 / work), LEAST_DRAWS))
+    picks = givens.spread(int(np.clip(1 / work, LEAST_DRAWS, MOST_EXACT_DRAWS)))
     batch = 32 if options ** int(counts.max()) <= 64 else min(256, tile_height(pixels))
 
     sums = np.full(len(x), -np.inf)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +39,10 @@ def write(
     digest: str,
     results: xr.Dataset,
 ) -> None:
-    """Write beside the target and then rename, so that a failure leaves an earlier file whole."""
+    """Save a run, its data and its results."""
     assert run.draws is not None
     assert run.tallies is not None
-    axes, path = run.axes, writable(path)
+    axes = run.axes
     details = {name: getattr(run, name) for name in _COUNTERS}
     details |= {
         "stride": run.draws.stride,
@@ -82,10 +84,18 @@ def write(
         }
         for name in ("data", "draws", "state")
     }
-    scratch = path.with_name(f".{secrets.token_hex(8)}.ibpzoo.tmp")
-    try:
+    with replacing(path) as scratch:
         xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf", encoding=encoding)
-        scratch.replace(path)
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A file beside the target, renamed if all goes well. A failure leaves an earlier one whole."""
+    target = writable(path)
+    scratch = target.with_name(f".{secrets.token_hex(8)}.ibpzoo.tmp")
+    try:
+        yield scratch
+        scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
 

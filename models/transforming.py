@@ -11,8 +11,9 @@ from ..inference.columns import scan_columns
 from ..inference.parts import Placement
 from ..inference.posed import Posed
 from ..inference.reposing import repose
-from ..inference.search.births import BIRTH, SPLIT
+from ..inference.search.births import BIRTH, REBIRTH, SPLIT
 from ..inference.search.climb import Strategy
+from ..inference.search.edit import Edit
 from ..inference.search.poses import REPOSE
 from ..inference.search.recode import RECODE
 from ..inference.search.repairs import DELETE, REFRAME, SETTLE
@@ -81,7 +82,9 @@ class Transforming(Model):
 
     def strategy(self, problem: Problem) -> Strategy:
         mend = (REFRAME,) if problem.placement.can_reframe else ()
-        poses = (REPOSE,) if _can_repose(problem) else ()
+        poses: list[Edit] = []
+        if _can_repose(problem):  # a birth is cheap only if there are no positions to try
+            poses = [REPOSE] + [REBIRTH] * (problem.placement.chances.n_positions == 1)
         half = (BIRTH, *mend, *poses, SETTLE, DELETE, BIRTH, *mend, *poses, SPLIT, DELETE)
         return Strategy(self._scan(problem), (SETTLE, *half, SPLIT, *half, RECODE), 5)
 

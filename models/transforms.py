@@ -42,7 +42,7 @@ class Transforms(Value):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Product(Transforms):
-    """What ``a * b`` gives. A pose is about the feature's own centre, so shifts may come anywhere."""
+    """What ``a * b`` gives. Poses are about the feature's own centre, so shifts commute."""
 
     parts: Sequence[Transforms]
 

@@ -21,6 +21,17 @@ def _compile_once(tmp_path_factory):
     jax.config.update("jax_compilation_cache_dir", folder)
 
 
+@pytest.fixture
+def tile_rows(monkeypatch):
+    """Sets how many rows make a tile."""
+
+    def set_to(count):
+        monkeypatch.setattr("ibpzoo.inference.rows.TILE_CELLS", 1)
+        monkeypatch.setattr("ibpzoo.inference.rows.LEAST_ROWS", count)
+
+    return set_to
+
+
 @pytest.fixture(scope="session")
 def blocks():
     return planted.blocks(np.random.default_rng(0), 100)

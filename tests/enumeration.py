@@ -13,6 +13,10 @@ class Exact(NamedTuple):
     alpha: float
     activation: np.ndarray
     """The posterior mean of the offset plus the placed features."""
+    transforms: np.ndarray
+    """(rows, columns, transforms): the probability of having the feature in that way."""
+    types: np.ndarray
+    """(columns, types)"""
 
 
 def number(Z):
@@ -38,9 +42,13 @@ def column_probability(counts, n, alpha):
     return result
 
 
-def posterior(X, size, matrices, alpha, likelihood):
-    """``alpha`` is a number or a SciPy distribution. ``likelihood`` is one of the two below."""
+def posterior(X, size, matrices, alpha, likelihood, priors=None):
+    """``alpha`` is a number or a SciPy distribution. ``likelihood`` is one of the two below.
+
+    ``priors`` is (types, transforms): the probability of a type, times that of r given it.
+    """
     n, transforms = len(X), len(matrices)
+    priors = np.full((1, transforms), 1 / transforms) if priors is None else priors
     # 0 is absent, and 1 + r is present under transformation r.
     choices = np.array(list(itertools.product(range(transforms + 1), repeat=n * size)))
     choices = choices.reshape(-1, n, size)
@@ -53,12 +61,16 @@ def posterior(X, size, matrices, alpha, likelihood):
     kinds, kind = np.unique(Z.sum(1), axis=0, return_inverse=True)
     by_alpha = np.stack([column_probability(counts, n, grid) for counts in kinds])
     prior, mean_alpha = by_alpha.mean(1), by_alpha @ grid / by_alpha.sum(1)
-    weights = np.exp(log_evidence) * prior[kind] / float(transforms) ** Z.sum((1, 2))
+    given_type = np.vstack([np.ones(len(priors)), priors.T / priors.sum(1)])
+    by_type = given_type[choices].prod(1) * priors.sum(1)
+    weights = np.exp(log_evidence) * prior[kind] * by_type.sum(-1).prod(-1)
     weights /= weights.sum()
     return Exact(
         np.bincount(number(Z), weights),
         weights @ mean_alpha[kind],
         (weights @ activation).reshape(X.shape),
+        np.tensordot(weights, choices[..., None] == np.arange(1, transforms + 1), 1),
+        np.tensordot(weights, by_type / by_type.sum(-1, keepdims=True).clip(1e-300), 1),
     )
 
 
@@ -88,3 +100,11 @@ def gaussian(noise, feature_scale, offset_mean=0.0, offset_scale=0.0):
         return total, offset_mean + (signal[:, :, seen] @ solved)[..., 0]
 
     return evidence
+
+
+def assert_mean(draws, expected):
+    """Within 4.5 standard errors, judged by the independent chains, and those errors small."""
+    means = draws.mean(1, dtype=float)
+    error = means.std(0, ddof=1) / np.sqrt(len(means))
+    assert error.max() < 0.01
+    np.testing.assert_array_less(np.abs(means.mean(0) - expected), 4.5 * error + 1e-4)

@@ -30,7 +30,7 @@ def _birth(key: Array, problem: Problem, state: State, target: Target) -> State:
     rows = sample_rows(rows_key, problem, problem.data.real)
     tile, gains = gains_at(problem, state, rows, target.vacant)
     size, chances = len(rows), placement.chances
-    u = uniform(seed_key, (6, 4 if placement.n_transforms > 1 else 8))
+    u = uniform(seed_key, (6, 4 if chances.n_positions > 1 else 8))
     surprise = _surprise(problem, params, gains, tile)
     anchors = _surprising_rows(u[0], surprise, tile)
     pixels = pick_among_many(u[1], surprise[anchors] + 1e-9)[0]
@@ -72,6 +72,13 @@ def _birth(key: Array, problem: Problem, state: State, target: Target) -> State:
         features=state.features.at[k].set(features[best]),
         log_sticks=state.log_sticks.at[k].set(log_rate(z[best].sum(), size)),
     )
+
+
+def _rebirth(key: Array, problem: Problem, state: State, target: Target) -> State:
+    """Every other try also clears the rest, as one feature may stand for several."""
+    gone = ((jnp.arange(state.size) == target.column) | (target.tries % 2 == 1))[:, None]
+    state = state._replace(z=state.z & ~gone, features=state.features * ~gone)
+    return _birth(key, problem, state, target._replace(vacant=target.column))
 
 
 def _split(key: Array, problem: Problem, state: State, target: Target) -> State:
@@ -163,3 +170,7 @@ def _lead(problem: Problem, gains: Pairs, a: Array, b: Array, r: Array) -> Array
 
 BIRTH = Edit(_birth, (BOTH, BOTH), patience=6, adds=True)
 SPLIT = Edit(_split, (REFIT, BOTH, BOTH), patience=1, on_column=True, adds=True)
+
+REBIRTH = Edit(_rebirth, (BOTH, BOTH), patience=6, on_column=True)
+"""A feature that is seen enlarged has few pixels to pay for, so it suits the noisy start of a
+search. Each row would have to take a new pose at once to leave it for a finer one."""

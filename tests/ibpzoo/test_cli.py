@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ibpzoo as ibp
@@ -27,6 +28,22 @@ def test_fit_saves_draws_and_reports_and_summary_repeats_it(blocks_fit, tmp_path
     assert capsys.readouterr().out == out
 
 
+def test_the_prediction_commands_write_what_the_methods_return(blocks):
+    fit = ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=10)
+    fit.save("fit.nc")
+    X = np.where(np.eye(6), np.nan, blocks.X)
+    np.save("new.npy", X)
+    for command in "score", "encode", "impute":
+        assert main([command, "fit.nc", "new.npy", "--out", f"{command}.csv"]) == 0
+    np.testing.assert_allclose(pd.read_csv("score.csv")["score"], fit.score(X))
+    np.testing.assert_allclose(pd.read_csv("encode.csv", index_col="row"), fit.encode(X))
+    np.testing.assert_allclose(
+        np.loadtxt("impute.csv", delimiter=","), fit.impute(X).reshape(100, -1)
+    )
+    assert main(["impute", "fit.nc", "new.npy", "--out", "copies.npy", "--draws", "2"]) == 0
+    np.testing.assert_array_equal(np.load("copies.npy"), fit.impute(X, draws=2))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -39,6 +56,12 @@ def test_fit_saves_draws_and_reports_and_summary_repeats_it(blocks_fit, tmp_path
         ("fit blocks.npy --out fit.nc --feature-shape 3 3", "Add --model tibp"),
         ("fit blocks.npy --out fit.nc --model tibp --feature-shape 9 9", "does not fit"),
         ("fit blocks.npy --out fit.nc --max-features 0", "max_features must be"),
+        ("fit blocks.npy --out fit.nc --rotations 0 90", "Add --model tibp"),
+        ("fit blocks.npy --out fit.nc --model typed --flips", "two or more of"),
+        ("score fit.nc blocks.npy --out scores.txt", "end its name in .csv or .npy"),
+        ("impute fit.nc blocks.npy --out blocks.npy", "must be different files"),
+        ("experiment one-or-two --out study --settings mine", "Choose paper or learned"),
+        ("experiment one-or-two --out study --ratings absent.csv", "no file absent.csv"),
         ("summary blocks.npy", "not a fit saved by ibpzoo"),
     ],
 )

@@ -37,9 +37,20 @@ def test_a_transformed_fit_comes_back_and_carries_on(scenes_fit, tmp_path):
     assert_same(ibp.load(tmp_path / "fit.nc").sample_more(3), scenes_fit.sample_more(3))
 
 
+@pytest.mark.filterwarnings("ignore:The truncation binds")
+def test_a_file_of_format_version_1_opens_whole_and_carries_on(pytestconfig):
+    fit = ibp.load(pytestconfig.rootpath / "tests/stored/version-1.nc")
+    np.testing.assert_array_equal(fit.features, [[1, 0, 1]])
+    assert fit.posterior["log_joint"].mean() == pytest.approx(-92.14, abs=0.01)
+    assert fit.codes.mean() == pytest.approx(0.988, abs=0.001)
+    more = fit.sample_more(2).posterior
+    xr.testing.assert_identical(more["Z"].isel(draw=slice(10)), fit.posterior["Z"])
+    assert more.sizes["draw"] == 12
+
+
 def test_xarray_alone_can_read_the_results(saved):
     with xr.open_datatree(saved, engine="h5netcdf") as tree:
-        assert tree.attrs["format_version"] == 1
+        assert tree.attrs["format_version"] == 2
         assert json.loads(tree.attrs["model"])["likelihood"]["type"] == "LinearGaussian"
         xr.testing.assert_equal(tree["results/codes"], ibp.load(saved).codes)
 
@@ -72,8 +83,8 @@ def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
     with h5py.File(saved, "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         ibp.load(saved)
 
 
@@ -106,21 +117,37 @@ likelihoods = (
 )
 common = {"alpha": scales, "max_features": st.none() | st.integers(1, 99)}
 
+transforms = st.recursive(
+    st.builds(ibp.Translations, st.sampled_from([None, 0, (0, 1)]))
+    | st.builds(ibp.Rotations, st.lists(numbers, min_size=1, unique=True))
+    | st.builds(ibp.Scalings, st.lists(numbers, min_size=1, unique=True))
+    | st.sampled_from([ibp.Flips(), ibp.Warps({"type": [[2, 1, 0]], "one": [[1]]})]),
+    lambda inner: st.builds(lambda a, b: a * b, inner, inner),
+    max_leaves=3,
+)
+frames = st.sampled_from([None, (2, 3)])
+
 
 @given(
     st.builds(ibp.IBP, likelihoods, **common)
+    | st.builds(ibp.TransformedIBP, likelihoods, transforms, frames, **common)
     | st.builds(
-        ibp.TransformedIBP,
+        ibp.TypedTransformedIBP,
         likelihoods,
-        st.builds(ibp.Translations, st.sampled_from([None, 0, (0, 1)])),
-        st.sampled_from([None, (2, 3)]),
-        **common,
+        st.fixed_dictionaries({"type": transforms, "other": transforms}),
+        st.none() | st.tuples(numbers, numbers),
+        frames,
     )
 )
 def test_a_model_survives_json(model):
     X = np.random.default_rng(0).normal(size=(3, 4, 4))
     for form in (model, model.resolved(X, (4, 4))):
         assert spec.from_spec(json.loads(json.dumps(spec.to_spec(form)))) == form
+
+
+def test_a_users_function_is_stored_as_its_table():
+    model = ibp.TransformedIBP(ibp.NoisyOr(), ibp.Warps({"down": np.flipud})).resolved(None, (2, 2))
+    assert spec.to_spec(model.transforms) == {"type": "Warps", "tables": {"down": [[3, 4], [1, 2]]}}
 
 
 def test_a_prior_that_cannot_be_saved_is_named_before_sampling():

@@ -14,8 +14,9 @@ def carried_on(fit, change, draws):
     states = jax.tree.map(np.array, fit._run.states)
     for chain in range(4):
         change(chain, jax.tree.map(lambda a, c=chain: a[c], states))
-    run = fit._run.but(states=states, tallies=empty_tallies(states), draws=None)
-    *_, run = sample(run, fit.model.problem(fit._values, run.units), draws)
+    problem = fit.model.problem(fit._values, fit._run.units)
+    run = fit._run.but(states=states, tallies=empty_tallies(problem, states), draws=None)
+    *_, run = sample(run, problem, draws)
     return ibp.Fit(run, fit._values, fit._digest)
 
 

@@ -34,7 +34,15 @@ def test_a_second_fit_of_the_same_shape_compiles_nothing(blocks_fit):
 
 @pytest.mark.parametrize(
     "model",
-    [ibp.IBP(ibp.LinearGaussian()), ibp.TransformedIBP(ibp.NoisyOr(), feature_shape=(2, 2))],
+    [
+        ibp.IBP(ibp.LinearGaussian()),
+        ibp.TransformedIBP(ibp.NoisyOr(), feature_shape=(2, 2)),
+        ibp.TypedTransformedIBP(
+            ibp.LinearGaussian(),
+            {"turns": ibp.Translations() * ibp.Rotations([0, 90]), "grows": ibp.Scalings([1, 2])},
+            feature_shape=(2, 2),
+        ),
+    ],
 )
 def test_the_search_and_the_sweep_lower_for_cuda_with_no_host_callback(model):
     X = np.eye(4)[None].repeat(5, 0)
@@ -45,7 +53,7 @@ def test_the_search_and_the_sweep_lower_for_cuda_with_no_host_callback(model):
 
     def both():
         states = climb(strategy, problem, directions, seeds, search, np.True_, 0, 1)[0].state
-        kernels, tallies = model.kernels(problem), empty_tallies(states)
+        kernels, tallies = model.kernels(problem), empty_tallies(problem, states)
         return sweep.run(kernels, 2, True, problem, seeds, states, tallies, 0, 2)[2].log_joint
 
     exported = jax.export.export(jax.jit(both), platforms=["cuda"])()

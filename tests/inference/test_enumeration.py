@@ -6,7 +6,6 @@ import pytest
 import scipy.stats
 
 import ibpzoo as ibp
-from ibpzoo.inference import rows
 from tests import enumeration as exact
 
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
@@ -33,14 +32,17 @@ CASES = {
     "wrapped noisy-or": (NOISY_OR, "wrapped", False, False, 2),
     "framed noisy-or, learned alpha, gap": (NOISY_OR, "framed", True, True, 3),
     "framed gaussian": (TEXTBOOK, "framed", False, False, 2),
+    "sparse gaussian, offset": (OFFSET, "sparse", False, False, 2),
     "wrapped gaussian, offset, learned alpha, gap": (OFFSET, "wrapped", True, True, 3),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_a_long_run_matches_enumeration(case, monkeypatch):
+def test_a_long_run_matches_enumeration(case, tile_rows, monkeypatch):
     (likelihood, evidence, X), placement, learned, gap, tile = CASES[case]
-    monkeypatch.setattr(rows, "TILE_CELLS", 3 * tile)
+    tile_rows(tile)
+    if placement == "sparse":
+        monkeypatch.setattr("ibpzoo.inference.shifts.SPARSE", 1)
     X = X.copy()
     if gap:
         X[1, 1] = np.nan
@@ -64,17 +66,9 @@ def test_a_long_run_matches_enumeration(case, monkeypatch):
         activation += draws["offset"][:, :, None]
 
     every = (np.arange(len(truth.z))[:, None] >> np.arange(3 * size) & 1).reshape(-1, 3, size)
-    assert_mean(Z, np.tensordot(truth.z, every, 1))
-    assert_mean(draws["n_active"], truth.z @ every.any(1).sum(1))
-    assert_mean(draws["alpha"], truth.alpha)
-    assert_mean(activation, truth.activation)
+    exact.assert_mean(Z, np.tensordot(truth.z, every, 1))
+    exact.assert_mean(draws["n_active"], truth.z @ every.any(1).sum(1))
+    exact.assert_mean(draws["alpha"], truth.alpha)
+    exact.assert_mean(activation, truth.activation)
     seen = np.bincount(exact.number(Z).ravel(), minlength=len(truth.z)) / Z[..., 0, 0].size
     assert np.abs(seen - truth.z).sum() / 2 < 0.025
-
-
-def assert_mean(draws, expected):
-    """Within 4.5 standard errors, judged by the independent chains, and those errors small."""
-    means = draws.mean(1, dtype=float)
-    error = means.std(0, ddof=1) / np.sqrt(len(means))
-    assert error.max() < 0.01
-    np.testing.assert_array_less(np.abs(means.mean(0) - expected), 4.5 * error + 1e-4)

@@ -54,6 +54,7 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
             *(sites["alpha"], -jnp.cumsum(sites["breaks"]), features, offset, z, r),
             params={name: sites[name] for name in learned},
             statistics=likelihood.statistics(sites["X"], jnp.ones(SHAPE, bool), activation, 4),
+            types=jnp.zeros(4, int),
         )
         # The kernels' target has the columns in no order. Sorted, they are not a draw from it.
         key, shuffle_key = jax.random.split(key)

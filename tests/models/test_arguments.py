@@ -7,6 +7,10 @@ import pytest
 import ibpzoo as ibp
 
 
+def fit_with(transforms, shape):
+    return ibp.fit(ibp.TransformedIBP(transforms=transforms), np.zeros(shape))
+
+
 def test_models_are_immutable_values():
     def make(rate):
         return ibp.TransformedIBP(ibp.NoisyOr(0.9), feature_shape=[2, 3], alpha=dist.Gamma(1, rate))
@@ -36,6 +40,17 @@ def test_models_are_immutable_values():
         (lambda: ibp.Translations(axes=2), "axes must be 0"),
         (lambda: ibp.TransformedIBP(transforms="shift"), r"such as Translations\(\)"),
         (lambda: ibp.TransformedIBP(feature_shape=(0, 2)), "feature_shape"),
+        (lambda: ibp.Rotations(90), r"list of numbers, such as \[0, 90"),
+        (lambda: ibp.Rotations([0, 360]), "0 and then 360, which is the same pose"),
+        (lambda: ibp.Scalings([1, -1]), r"above 0.*Flips\(\)"),
+        (lambda: ibp.Warps([np.flipud]), "dictionary with names"),
+        (lambda: ibp.TypedTransformedIBP(), "types must be a dictionary"),
+        (lambda: ibp.TypedTransformedIBP(types={"a": 3}), "The type 'a' must be"),
+        (lambda: ibp.TypedTransformedIBP(None, {"a": ibp.Flips()}, {"b": 1}), "for each of a"),
+        (lambda: fit_with(ibp.Rotations([0, 90]), (3, 4)), "Rotations needs images"),
+        (lambda: fit_with(ibp.Scalings([0.01]), (3, 4, 4)), "Nothing is left.*factor 0.01"),
+        (lambda: fit_with(ibp.Warps({"blur": lambda a: a / 3}), (3, 4, 4)), "'blur'.*not blend"),
+        (lambda: fit_with(ibp.Warps({"far": [[17]]}), (3, 4, 4)), "'far'.*reads pixel 17"),
         (lambda: ibp.fit(np.eye(3), ibp.IBP()), "takes a model first"),
         (lambda: ibp.fit(ibp.IBP(), np.eye(3), draws=0), "draws must be"),
         (lambda: ibp.fit(ibp.IBP(), np.eye(3), seed=-1), "seed must be"),

@@ -1,0 +1,124 @@
+"""What a user may bring to a study: images, and people's mean ratings."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from .stimuli import Stimuli
+
+
+def read_stimuli(path: Path, ours: Stimuli) -> Stimuli:
+    """Our stimuli, with those that an .npz file has in their place."""
+    known = [*ours.training, "test", "test_names"]
+    layout = f"Save arrays named {', '.join(known)}, or some of those, with numpy.savez."
+    try:
+        with _existing(path).open("rb") as file:
+            content = np.load(file, allow_pickle=False)
+            arrays = {name: np.asarray(content[name]) for name in getattr(content, "files", [])}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path} is not an .npz file of plain arrays. {layout}") from error
+    if not arrays or not set(arrays) <= set(known):
+        raise ValueError(f"{path} holds {', '.join(arrays) or 'no named array'}. {layout}")
+    given = arrays.pop("test_names", None)
+    images = {**ours.training, "test": ours.test}
+    images |= {name: _binary(a, f"{name!r} in {path}") for name, a in arrays.items()}
+    if len({a.shape[1:] for a in images.values()}) > 1:
+        sizes = ", ".join(f"{name} {a.shape[1]} x {a.shape[2]}" for name, a in images.items())
+        raise ValueError(
+            f"The images differ in size: {sizes}. Give them all in {path}, at one size."
+        )
+    test = images.pop("test")
+    names = [f"Test {i + 1}" for i in range(len(test))] if "test" in arrays else ours.names
+    names = names if given is None else given.astype(str).ravel().tolist()
+    if not len(test) == len(names) == len({_key(name) for name in names}):
+        raise ValueError(f"test_names in {path} must be {len(test)} different names, one an image.")
+    return Stimuli(images, test, names)
+
+
+def _binary(images: np.ndarray, where: str) -> np.ndarray:
+    if images.ndim != 3 or not images.size or images.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{where} has shape {images.shape} and type {images.dtype}. Give numbers, as "
+            "(images, height, width)."
+        )
+    if not (np.isin(images, (0, 1)).all() or np.isin(images, (0, 255)).all()):
+        raise ValueError(f"{where} must hold only 0 and 1, with 1 for ink. Threshold it first.")
+    return images > 0
+
+
+def read_ratings(path: Path, shown: Stimuli) -> pd.DataFrame:
+    """The columns condition, test and rating, with names as the study spells them."""
+    names = {"condition": list(shown.training), "test": shown.names}
+    ratings: dict[tuple[str, ...], float] = {}
+    for number, *labels, text in _cells(path, names["condition"]):
+        where, found = f"Line {number} of {path}", []
+        for (kind, own), label in zip(names.items(), labels, strict=True):
+            found += [name for name in own if _key(name) == _key(label)][:1] or [""]
+            if not found[-1]:
+                raise ValueError(f"{where} has the {kind} {label!r}. Use one of: {', '.join(own)}.")
+        if tuple(found) in ratings:
+            raise ValueError(f"{where} rates {' / '.join(found)} again. Give one mean for each.")
+        ratings[tuple(found)] = _number(text, where)
+    table = pd.DataFrame([(*k, v) for k, v in ratings.items()], columns=[*names, "rating"]).dropna()
+    if len(table) < 3 or table["rating"].nunique() < 2:
+        raise ValueError(
+            f"A correlation needs three ratings or more, not all equal. Add some to {path}."
+        )
+    return table
+
+
+def _cells(path: Path, conditions: list[str]) -> Iterator[tuple[str, str, str, str]]:
+    """Each rating's line number, condition, test image and text, from a long or a wide table."""
+    layout = (
+        "Its first line must name the columns condition, test and rating, or else test and "
+        f"{' and '.join(conditions)}, with commas between."
+    )
+    try:
+        reader = csv.reader(io.StringIO(_existing(path).read_text("utf-8-sig")), strict=True)
+        lines = [(reader.line_num, cells) for cells in reader if any(map(str.strip, cells))]
+    except (UnicodeError, csv.Error) as error:
+        raise ValueError(f"{path} is not a CSV file in UTF-8. Save it as one. {layout}") from error
+    header = [_key(name) for name in lines[0][1]] if lines else []
+    wide = [name for name in conditions if _key(name) in header]
+    needed = ["test", *(map(_key, wide) if wide else ("condition", "rating"))]
+    if any(header.count(name) != 1 for name in needed):
+        raise ValueError(f"Cannot find the ratings in {path}. {layout}")
+    for number, cells in lines[1:]:
+        if len(cells) != len(header):
+            raise ValueError(
+                f"Line {number} of {path} has {len(cells)} cells, and the first has {len(header)}. "
+                "Give every line the same columns, and write decimals with a point."
+            )
+        row = dict(zip(header, cells, strict=True))
+        pairs = [(n, row[_key(n)]) for n in wide] or [(row["condition"], row["rating"])]
+        yield from ((str(number), condition, row["test"], text) for condition, text in pairs)
+
+
+def _number(text: str, where: str) -> float:
+    if _key(text) in ("", "na", "nan", "n/a"):
+        return math.nan
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise ValueError(f"{where} has the rating {text!r}. Give a number, with a decimal point.")
+
+
+def _key(name: str) -> str:
+    return "".join(name.replace("_", " ").replace("-", " ").lower().split())
+
+
+def _existing(path: Path) -> Path:
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}. Check the name and the folder.")
+    return path
