@@ -1,6 +1,6 @@
 """Hide a fifth of the cells, and compare ways to fill them in, by root mean squared error.
 
-python -m benchmarks.imputation FILE.npz ... [--max-features N] [--seed 0]
+python -m benchmarks.imputation FILE.npz ... [--max-features N] [--gaussian] [--seed 0]
 python -m benchmarks.imputation --coverage
 """
 
@@ -55,12 +55,12 @@ BASELINES = {
 }
 
 
-def compare(path, seed, max_features, baselines):
+def compare(path, seed, model, baselines):
     whole = np.load(path)["X"].astype(float)
     X = hide(whole, seed)
 
     def ours(_):
-        return ibp.fit(ibp.IBP(max_features=max_features), X, seed=seed, progress=False).impute()
+        return ibp.fit(model, X, seed=seed, progress=False).impute()
 
     for name, method in ((BASELINES if baselines else {}) | {"ibpzoo": ours}).items():
         began = time.perf_counter()
@@ -92,13 +92,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, help=".npz files with an array X")
     parser.add_argument("--max-features", type=int)
+    parser.add_argument("--gaussian", action="store_true", help="even for 0/1 data")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--baselines", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--coverage", action="store_true", help="check intervals on planted data")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "The truncation binds")
+    likelihood = ibp.LinearGaussian() if options.gaussian else None
+    model = ibp.IBP(likelihood, max_features=options.max_features)
     for path in options.files:
-        compare(path, options.seed, options.max_features, options.baselines)
+        compare(path, options.seed, model, options.baselines)
     if options.coverage:
         coverage(options.seed)
 

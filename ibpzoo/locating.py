@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
@@ -38,8 +39,12 @@ def locate(run: Run, found: Consensus, rows: Rows) -> xr.Dataset:
 def take_apart(run: Run, found: Consensus, rows: Rows) -> Parts:
     """The likeliest explanation of a few rows, as pictures."""
     codes, z, r = best_explanations(run, found, rows.flat)
-    sources = np.asarray(run.model.placement(run.axes.shape[1:]).sources(r))  # type: ignore[arg-type]
-    images = np.take_along_axis(np.pad(found.features, [(0, 0), (0, 1)])[None], sources, -1)
+    placement, images = (
+        run.model.placement(run.axes.shape[1:]),
+        np.zeros((*z.shape, rows.flat.shape[1])),
+    )
+    for k, feature in enumerate(found.features):
+        images[:, k] = np.r_[feature, 0][np.asarray(placement.sources(jnp.asarray(r[:, k])))]
     places = _places(run, rows, codes, z, r) if run.model.transformed else None
     return Parts(places, z, (images * z[..., None]).reshape(*z.shape, *run.axes.shape[1:]))
 

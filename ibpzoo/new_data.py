@@ -46,7 +46,8 @@ def matched(run: Run, X: Any) -> Rows:
     coords = {dim: labels for dim, labels in trained.coords.items() if dim != trained.dims[0]}
     if axes.dims[0] in axes.coords:
         coords[trained.dims[0]] = axes.coords[axes.dims[0]]
-    return Rows(values, Axes(values.shape, trained.dims, coords))
+    one = axes.one if np.nansum(values) else trained.one
+    return Rows(values, Axes(values.shape, trained.dims, coords, one=one))
 
 
 def like(run: Run, X: Any, filled: np.ndarray) -> Any:

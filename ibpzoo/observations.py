@@ -31,6 +31,8 @@ class Axes(NamedTuple):
     coords: dict[str, np.ndarray]
     kind: str = "array"
     """What the data came as: "DataFrame", "DataArray", or any other "array"."""
+    one: int = 1
+    """What a 1 came as: 255 for binary images that were saved so."""
 
     @classmethod
     def plain(cls, shape: tuple[int, ...]) -> Axes:
@@ -96,7 +98,7 @@ def observe(
     if likelihood is None or likelihood.binary:
         zero = (values == 0) | gaps
         if (zero | (values == 255)).all():
-            values /= 255
+            values, axes = values / 255, axes._replace(one=1 if zero.all() else 255)
         other = ~zero & (values != 1)
         if likelihood is not None:
             needs = f"{type(likelihood).__name__} needs 0/1 data"

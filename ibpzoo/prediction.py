@@ -27,7 +27,7 @@ EXACT_CELLS = 2**23
 """A draw's sum is exact if its explanations, times the cells in a row, are at most this many."""
 
 # The work allowed, in cells visited for each row, and the fewest draws whatever it costs.
-EXACT_WORK, PARTICLE_WORK = 2**26, 2**25
+EXACT_WORK, PARTICLE_WORK = 2**26, 2**24
 LEAST_DRAWS, MOST_DRAWS, MOST_EXACT_DRAWS = 16, 256, 8192
 
 
@@ -35,7 +35,7 @@ class _Batch(NamedTuple):
     """Some rows, padded to a height that few batches differ in, so that little is compiled."""
 
     rows: slice
-    count: int
+    real: int
     problem: Problem
     tickets: np.ndarray
 
@@ -56,13 +56,13 @@ def score(run: Run, x: np.ndarray) -> np.ndarray:
         for rows in _batches(givens, x, 8 * tile_height(pixels)):
             for pick in exact:
                 new = np.asarray(log_probability(rows.problem, givens.at(pick), batch), float)
-                sums[rows.rows] = np.logaddexp(sums[rows.rows], new[: rows.count])
+                sums[rows.rows] = np.logaddexp(sums[rows.rows], new[: rows.real])
     for rows in _batches(givens, x):
         for pick in picks:
             if counts[pick] > cheap:
                 weights = np.asarray(_explain(rows, givens.at(pick), pick).log_weights, float)
                 new = np.logaddexp.reduce(weights) - math.log(PARTICLES)
-                sums[rows.rows] = np.logaddexp(sums[rows.rows], new[: rows.count])
+                sums[rows.rows] = np.logaddexp(sums[rows.rows], new[: rows.real])
     return sums - math.log(len(picks)) - (~np.isnan(x) * np.log(run.units.scale)).sum(1)
 
 
@@ -78,7 +78,7 @@ def encode(run: Run, found: Consensus, x: np.ndarray) -> np.ndarray:
             slots, order = found.slots[pick.chain], givens.order(pick)
             current = (slots >= 0) & (since[pick.chain, slots] <= sweeps[pick.draw])
             column, k = np.nonzero((givens.kept["slot"][pick][order, None] == slots) & current)
-            own = np.asarray(_average(rows, givens.at(pick), pick).codes)[column, : rows.count].T
+            own = np.asarray(_average(rows, givens.at(pick), pick).codes)[column, : rows.real].T
             flipped = givens.kept["flip"][pick][order[column]] != (found.signs[pick.chain, k] < 0)
             codes[rows.rows, k] += np.where(flipped, 1 - own, own)
     return codes / len(picks)
@@ -90,7 +90,7 @@ def expected(run: Run, x: np.ndarray) -> np.ndarray:
     picks = givens.spread(_affordable(givens))
     for rows in _batches(givens, x):
         for pick in picks:
-            sums[rows.rows] += np.asarray(_average(rows, givens.at(pick), pick).x)[: rows.count]
+            sums[rows.rows] += np.asarray(_average(rows, givens.at(pick), pick).x)[: rows.real]
     return sums / len(picks) * run.units.scale + run.units.centre
 
 
@@ -105,7 +105,7 @@ def copies(run: Run, x: np.ndarray, count: int) -> np.ndarray:
             own = rows._replace(tickets=(numbers + copy * len(x)).astype(np.uint32))
             pick = picks[copy % len(picks)]
             sample = _average(own, givens.at(pick), pick).sample
-            drawn[copy, rows.rows] = np.asarray(sample)[: rows.count]
+            drawn[copy, rows.rows] = np.asarray(sample)[: rows.real]
     return drawn * run.units.scale + run.units.centre
 
 
@@ -117,7 +117,7 @@ def best_explanations(run: Run, found: Consensus, x: np.ndarray) -> tuple[np.nda
         particles = explain(rows.problem, given, _seed(pick), rows.tickets, 2 * PARTICLES)
         codes = average(rows.problem, given, _seed(pick), rows.tickets, particles).codes
         all_three = codes, *likeliest(rows.problem, given, particles)
-        parts.append([np.asarray(a)[:size, : rows.count].T for a in all_three])
+        parts.append([np.asarray(a)[:size, : rows.real].T for a in all_three])
     return tuple(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
 
 

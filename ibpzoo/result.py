@@ -126,7 +126,7 @@ class Fit:
         x = rows.flat[wanting]
         new = prediction.copies(self._run, x, draws) if draws else prediction.expected(self._run, x)
         filled[:, gaps] = new[..., gaps[wanting]]
-        filled = filled.reshape(-1, *rows.values.shape)
+        filled = rows.axes.one * filled.reshape(-1, *rows.values.shape)
         if X is None:
             return as_trained(self._run, filled if draws else filled[0])
         return like(self._run, X, filled if draws else filled[0])

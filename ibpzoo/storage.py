@@ -49,6 +49,7 @@ def write(
         "shape": axes.shape,
         "dims": axes.dims,
         "kind": axes.kind,
+        "one": axes.one,
     }
     header = {
         "format": FORMAT,
@@ -146,13 +147,15 @@ def _restore(tree: xr.DataTree, version: int) -> tuple[Run, np.ndarray | None, s
     }
     state: dict[str, Any] = {**arrays("state"), "params": arrays("params")}
     tally: dict[str, Any] = arrays("tally")
-    if version == 1:  # there were no types, and the kind of the data was not kept
+    if version == 1:  # there were no types, and the form that the data came in was not kept
         state["types"] = np.zeros(state["log_sticks"].shape, np.int32)
         tally["types"] = tally["draws"][..., None]
-        details["kind"] = "DataArray" if coords else "array"
+        details |= {"kind": "DataArray" if coords else "array", "one": 1}
     run = Run(
         model=from_spec(json.loads(tree.attrs["model"])),
-        axes=Axes(tuple(details["shape"]), tuple(details["dims"]), coords, details["kind"]),
+        axes=Axes(
+            tuple(details["shape"]), tuple(details["dims"]), coords, details["kind"], details["one"]
+        ),
         units=Units(**arrays("units")),
         states=State(**state),
         tallies=Tally(**tally),

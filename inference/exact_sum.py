@@ -3,40 +3,50 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .gains import best_transform
 from .new_rows import Given
 from .state import Problem
 
 
 @functools.partial(jax.jit, static_argnames="batch")
 def log_probability(problem: Problem, given: Given, batch: int) -> Array:
-    """Go through the (1 + transformations) ** count explanations, ``batch`` at a time.
+    """Go through the (1 + transformations) ** in_use explanations, ``batch`` at a time.
 
     A cell's log density is linear in x, so two matrix products give it for every row and
     explanation from its values at x = 0 and x = 1.
     """
     tile, options = problem.data.tile(0), problem.placement.n_transforms + 1
-    used = jnp.arange(len(given.features)) < given.count
+    used = jnp.arange(len(given.features)) < given.in_use
     radix = jnp.where(used, options, 1)
     worth, explanations = (jnp.cumprod(radix) // radix)[:, None], radix.prod()
     empty = problem.likelihood.observed(given.params, given.offset)
     seen = jnp.broadcast_to(tile.seen, tile.x.shape).astype(jnp.float32)
 
-    def add(i: Array, so_far: Array) -> Array:
-        numbers = i * batch + jnp.arange(batch)
+    def explained(numbers: Array) -> tuple[Any, Array]:
         digits = numbers // worth % radix[:, None]
         z, r = digits > 0, jnp.maximum(digits - 1, 0)
-        full = problem.likelihood.observed(given.params, given.activation(problem, z, r))
-        zero, one = (full.log_prob(x) - empty.log_prob(x) for x in (0.0, 1.0))
         prior = jnp.where(numbers < explanations, given.log_prior(problem, z, r), -jnp.inf)
+        return problem.likelihood.observed(given.params, given.activation(problem, z, r)), prior
+
+    def add(i: Array, so_far: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        peak, best, weight = so_far
+        cells, prior = explained(i * batch + jnp.arange(batch))
+        zero, one = (cells.log_prob(x) - empty.log_prob(x) for x in (0.0, 1.0))
         joint = seen @ zero.T + tile.x @ (one - zero).T + prior
-        return jnp.logaddexp(so_far, jax.nn.logsumexp(joint, 1))
+        new = jnp.maximum(peak, joint.max(1))
+        weight = weight * jnp.exp(peak - new) + jnp.exp(joint - new[:, None]).sum(1)
+        return new, jnp.where(new > peak, i * batch + best_transform(joint), best), weight
 
     with jax.default_matmul_precision("highest"):
-        start = jnp.full(len(seen), -jnp.inf, jnp.float32)
-        change = lax.fori_loop(0, -(-explanations // batch), add, start)
-    return change + (seen * empty.log_prob(tile.x)).sum(1)
+        zeros = jnp.zeros(len(seen), jnp.float32)
+        start = zeros - jnp.inf, zeros.astype(jnp.int32), zeros
+        _, best, weight = lax.fori_loop(0, -(-explanations // batch), add, start)
+        # With little noise those products are huge and cancel, so the largest term is redone.
+        cells, prior = explained(best)
+    return (seen * cells.log_prob(tile.x)).sum(1) + prior + jnp.log(weight)

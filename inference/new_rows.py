@@ -44,7 +44,7 @@ class Given(NamedTuple):
     log_sticks: Float[Array, " columns"]
     types: Int[Array, " columns"]
     params: Params
-    count: Array
+    in_use: Array
     """How many columns are in use. No row may have another."""
 
     def activation(self, problem: Problem, z: Array, r: Array) -> Array:
@@ -55,7 +55,7 @@ class Given(NamedTuple):
         """Of each row's assignments, with r summed out where it lacks the feature."""
         t, chances = self.log_sticks[:, None], problem.placement.chances
         each = jnp.where(z, t + chances.log_prob(self.types[:, None], r), log_complement(t))
-        return jnp.where(jnp.arange(len(t))[:, None] < self.count, each, 0).sum(0)
+        return jnp.where(jnp.arange(len(t))[:, None] < self.in_use, each, 0).sum(0)
 
 
 class Particles(NamedTuple):
@@ -194,7 +194,7 @@ def _sweep(
             walk.log_step + jnp.where(z, own, 0) - jax.nn.softplus(odds),
         )
 
-    return lax.fori_loop(0, given.count, visit, walk._replace(log_step=jnp.zeros(len(rows))))
+    return lax.fori_loop(0, given.in_use, visit, walk._replace(log_step=jnp.zeros(len(rows))))
 
 
 def _start(problem: Problem, given: Given, z: Array, r: Array) -> _Walk:
@@ -209,7 +209,7 @@ def _best_gain(problem: Problem, given: Given, walk: _Walk) -> Array:
     def better(k: Array, best: Array) -> Array:
         return jnp.maximum(best, scores_of(problem, gains, given.features[k]).max(1))
 
-    return lax.fori_loop(0, given.count, better, jnp.zeros_like(walk.log_step))
+    return lax.fori_loop(0, given.in_use, better, jnp.zeros_like(walk.log_step))
 
 
 def _log_joint(problem: Problem, given: Given, walk: _Walk) -> Array:

@@ -41,6 +41,8 @@ class Posed:
     """The feature pixel that each of them reads. Padding is one past the last."""
     limits: Int[Any, "poses 2 2"]
     """Each pose's least shift, and its greatest."""
+    middles: Float[Any, "poses 2"]
+    """Where each pose has the centre of the feature when it is not shifted."""
     matrices: Float[Any, "poses 2 2"]
     """Each pose as a linear map about the centre. It need only be roughly right."""
     inverses: Float[Any, "poses 2 2"]
@@ -86,7 +88,7 @@ class Posed:
 
     def spots(self, values: Array, r: Array) -> tuple[Array, Array]:
         (pose, pixels), channels = self._covered(r), self.plain.channels
-        posed = values.reshape(-1, channels).at[self.reads].get(mode="clip")[pose]
+        posed = jnp.asarray(values).reshape(-1, channels).at[self.reads].get(mode="clip")[pose]
         cells = pixels[..., None] * channels + np.arange(channels)
         return cells.reshape(len(r), -1), posed.reshape(len(r), -1)
 
@@ -131,15 +133,20 @@ class Posed:
         return self.plain.shifted(self._viewed(values, by // room), by % room)
 
     def centring(self, values: np.ndarray) -> np.ndarray:
-        return self.plain.centring(values) * (not self.has_origin)
+        # A shift must not carry the shape into, or out of, what some pose clips.
+        pixels = np.arange(self.feature_size) // self.plain.channels
+        clipped = ~np.all([np.isin(pixels, reads) for reads in self.reads], axis=0)
+        by = self.plain.centring(values)
+        at_risk = (values**2 + self.plain.shifted(values, by) ** 2) @ clipped
+        return by * (at_risk <= 0.02 * (values**2).sum(1)) * (not self.has_origin)
 
     def around(self, pixel: Array, pose: Array) -> tuple[Array, Array]:
         if self.grid == (1, 1):
             return pose, jnp.zeros(self.feature_size, jnp.float32)
         point = jnp.stack(jnp.divmod(pixel // self.plain.channels, self.plain.item[1]))
-        r = self._joined(pose, jnp.floor(point - self.centre).astype(jnp.int32))
+        r = self._joined(pose, jnp.floor(point - self.middles[pose]).astype(jnp.int32))
         size = np.array(self.plain.item)
-        gap = (point - self.centre - self.split(r)[1] + size / 2) % size - size / 2
+        gap = (point - self.middles[pose] - self.split(r)[1] + size / 2) % size - size / 2
         distance = jnp.abs(_offsets(self.plain.frame) - self.inverses[pose] @ gap).max(-1)
         return r, jnp.repeat(distance, self.plain.channels)
 
@@ -156,7 +163,7 @@ class Posed:
         (wide, margin), item = widened(self.plain.frame), np.array(self.plain.item)
         pose, shift = self.split(r)
         matrices = self.matrices[pose].swapaxes(1, 2)
-        at = jnp.floor(_offsets(wide) @ matrices + self.centre + shift[:, None] + 0.25)
+        at = jnp.floor(_offsets(wide) @ matrices + (self.middles[pose] + shift)[:, None] + 0.5)
         inside = ((at >= 0) & (at < item)).all(-1) & z[:, None]
         pixels = (at[..., 0] * item[1] + at[..., 1]).astype(jnp.int32)
         sums = tuple((self._under(g, pixels) * inside[..., None]).sum(0) for g in gains)
@@ -174,19 +181,16 @@ class Posed:
     def reposed(self, r: Array, old: Array, new: Array) -> tuple[Array, Array]:
         """Each row's transformation if the feature is redrawn so that pose ``old`` becomes ``new``.
 
-        Each other pose becomes the nearest that there is. Also says where that is a close one.
+        Each other pose becomes the nearest that shares a type with ``new``. Also says where
+        that is a close one.
         """
         wanted = self.matrices @ self.inverses[old] @ self.matrices[new]
         misses = ((self.inverses @ wanted[:, None] - np.eye(2)) ** 2).sum((2, 3))
+        allowed = jnp.asarray(self.chances.poses) > -jnp.inf
+        misses = jnp.where((allowed & allowed[:, new, None]).any(0), misses, jnp.inf)
         pose, shift = self.split(r)
         nearest = misses.argmin(1).at[old].set(new)[pose]
         return self._joined(nearest, shift).astype(r.dtype), misses.min(1)[pose] < 0.01
-
-    @property
-    def centre(self) -> np.ndarray:
-        """Where the centre of a feature lies when it is not shifted."""
-        item, frame = np.array(self.plain.item), np.array(self.plain.frame)
-        return ((item - frame) // 2 + (frame - 1) / 2).astype(np.float32)
 
     def split(self, r: Any) -> tuple[Any, Any]:
         """Each transformation's pose, and its shift within the pose's limits. Also in NumPy."""
@@ -197,7 +201,8 @@ class Posed:
         return pose, (shift - least) % np.array(self.plain.item) + least
 
     def centres(self, r: np.ndarray) -> np.ndarray:
-        return (self.centre + self.split(r)[1] + 0.5) % self.plain.item - 0.5
+        pose, shift = self.split(r)
+        return (self.middles[pose] + shift + 0.5) % self.plain.item - 0.5
 
     @property
     def _cells(self) -> int:

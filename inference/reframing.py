@@ -25,7 +25,7 @@ def best_move(key: Array | None, evidence: Array, frame: tuple[int, int], kept: 
     wide, margin = widened(frame)
     gaps = (np.arange(w) - np.arange(2 * m + 1)[:, None] for w, m in zip(wide, margin, strict=True))
     down, across = ((gap >= 0) & (gap < own) for gap, own in zip(gaps, frame, strict=True))
-    worth = (down @ (evidence - evidence.min()).sum(-1) @ across.T) * kept
+    worth = kept * (down @ (evidence - evidence.min()).sum(-1) @ across.T)
     if key is not None:
         worth = worth.at[margin].set(0) * (1 + 0.01 * uniform(key, worth.shape))
     else:

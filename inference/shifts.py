@@ -160,7 +160,9 @@ class Shifts:
         for axis, corner in enumerate(self.corner(r)):
             step = corner[:, None] - self.origin[axis] + np.arange(-margin[axis], margin[axis] + 1)
             kept.append((z[:, None] & (step >= 0) & (step < self.grid[axis])).sum(0))
-        return best_move(key, likelihood.evidence(params, sums), self.frame, jnp.outer(*kept))
+        return best_move(
+            key, likelihood.evidence(params, sums), self.frame, jnp.outer(kept[0], kept[1])
+        )
 
     def reframed(self, r: Array, move: Array) -> Array:
         down, across = (

@@ -33,9 +33,10 @@ def log_prior(problem: Problem, state: State) -> Array:
     """The log density of α, the sticks, Z, the types and the transformations."""
     t, m, n = state.log_sticks, state.counts, problem.data.n
     chances = problem.placement.chances
-    transforms: Array | float = -n * state.size * math.log(chances.n_positions)
-    if chances.n_poses > 1:  # summed as differences from that, which keeps float32 accurate
-        each = chances.log_prob(state.types[:, None], state.r) + math.log(chances.n_positions)
+    usual = -jnp.log(chances.counts[0])  # summing differences from it keeps float32 accurate
+    transforms = n * state.size * usual
+    if chances.n_poses > 1:
+        each = chances.log_prob(state.types[:, None], state.r) - usual
         transforms += total(jnp.where(problem.data.real, each, 0).sum())
     return (
         problem.alpha.log_prior(state.alpha)

@@ -33,6 +33,7 @@ class _Laid(NamedTuple):
     reads: np.ndarray
     limits: np.ndarray
     matrix: np.ndarray
+    centre: np.ndarray
 
 
 @functools.lru_cache(maxsize=16)
@@ -82,9 +83,16 @@ def _lay(pose: Pose, shifts: Shifts, signal: bool) -> _Laid:
     # Three items wide, which shows whether it fits.
     points = np.indices(tuple(3 * item)).reshape(2, -1).T - item
     points = points[points[:, 0] == 0] if signal else points
-    reads = geometry.read(pose, shifts.frame, points - (item - frame) // 2 - (frame - 1) / 2)
+    centre = (item - frame) // 2 + (frame - 1) / 2
+    reads = geometry.read(pose, shifts.frame, points - centre)
     points, reads = points[reads >= 0], reads[reads >= 0]
     first, last = points.min(0, initial=3 * item.max()), points.max(0, initial=-item.max())
+    whole = (first > -item) & (last < 2 * item - 1)
+    if not shifts.wraps and all(step.table is None for step in pose):
+        # Rounding may have pushed it a pixel aside, and so over an edge within which it fits.
+        aside = (item - 1 - first - last) // 2 * whole
+        points, first, last = points + aside, first + aside, last + aside
+        centre = np.where(whole, (first + last) / 2, centre)
     slides = np.array(shifts.moves) & (last - first < item) & (not shifts.wraps)
     kept = (slides | ((points >= 0) & (points < item))).all(1)
     step = geometry.overall(pose)
@@ -98,7 +106,7 @@ def _lay(pose: Pose, shifts: Shifts, signal: bool) -> _Laid:
     limits = np.where(slides, [-first, item - 1 - last], [0 * item, around])
     matrix = geometry.linear_part(pose, shifts.frame)
     matrix = np.diag([1, matrix[1, 1]]) if signal else matrix
-    return _Laid(step, points[kept] % item, reads[kept], limits, matrix)
+    return _Laid(step, points[kept] % item, reads[kept], limits, matrix, centre)
 
 
 def _posed(every: list[_Laid], weights: np.ndarray, shares: np.ndarray, plain: Shifts) -> Posed:
@@ -124,6 +132,7 @@ def _posed(every: list[_Laid], weights: np.ndarray, shares: np.ndarray, plain: S
         points=points,
         reads=reads.astype(np.int32),
         limits=limits.astype(np.int32),
+        middles=np.stack([one.centre for one in every]).astype(np.float32),
         matrices=matrices.astype(np.float32),
         inverses=inverses.astype(np.float32),
         views=np.stack([_view(turn, plain) for turn in turns]),
@@ -132,6 +141,7 @@ def _posed(every: list[_Laid], weights: np.ndarray, shares: np.ndarray, plain: S
         plain=plain,
         can_repose=not redundant.all(),
         has_origin=not np.allclose(matrices, matrices.round(), atol=1e-6)
+        or any(one.step.warp for one in every)
         or bool((limits[:, 1] != limits[0, 1]).any())
         or (plain.moves[0] != plain.moves[1] and bool(np.abs(matrices[:, 0, 1]).max() > 1e-6)),
     )

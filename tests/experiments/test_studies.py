@@ -58,7 +58,7 @@ def test_the_stimuli_are_as_the_paper_describes_them():
     unitized, separate = bars.training.values()
     np.testing.assert_array_equal(unitized.sum(0), separate.sum(0))
     for name, image in zip(bars.names, bars.test, strict=True):
-        seen = [(X == image).all((1, 2)).any() for X in (unitized, separate)]
+        seen = [(image == X).all((1, 2)).any() for X in (unitized, separate)]
         assert seen == [name in ("Seen Both", "Seen Unit"), name in ("Seen Both", "Seen Sep")]
     pairs = stimuli.base_pairs(0)
     for image in pairs.test[:6]:

@@ -45,8 +45,8 @@ def test_parts_are_located_in_pixels_degrees_and_factors(planted):
     _, truth, fit = planted
     places = fit.locate()
     np.testing.assert_allclose(places["probability"], ~np.isnan(truth[..., 0]), atol=0.05)
-    for i, name in enumerate("yx"):  # a grown feature's centre may fall between pixels
-        np.testing.assert_allclose(places[name], truth[..., i], atol=0.5)
+    for i, name in enumerate("yx"):
+        np.testing.assert_array_equal(places[name], truth[..., i])
     np.testing.assert_array_equal(places["factor"], truth[..., 3])
     own = next(i for i in range(4) if (np.rot90(HOOK, i) == fit.features[0].round()).all())
     np.testing.assert_array_equal((places["degrees"][:, 0] + 90 * own) % 360, truth[:, 0, 2])

@@ -84,6 +84,20 @@ def test_scores_of_blocks_are_densities_in_the_users_units(blocks, few_draws, mo
     np.testing.assert_allclose(few_draws.score(X), expected, atol=0.1)
 
 
+def test_a_score_keeps_its_accuracy_when_there_is_almost_no_noise():
+    X = planted.blocks(np.random.default_rng(0), 100, noise=0.001).X
+    fit = ibp.fit(ibp.IBP(), X, seed=0, draws=10)
+    expected = by_brute_force(fit, X[:20], np.eye(36)[None], np.ones((1, 1)))[0]
+    np.testing.assert_allclose(fit.score(X[:20]), expected, atol=0.003)
+
+
+def test_images_of_0_and_255_come_back_on_that_scale(scenes, scenes_fit):
+    X = scenes.X[:4] + np.where(np.eye(15), np.nan, 0)
+    filled = scenes_fit.impute(X)
+    np.testing.assert_allclose(filled, scenes.X[:4], atol=0.05)
+    np.testing.assert_allclose(scenes_fit.impute(255 * X), 255 * filled)
+
+
 def test_a_rows_score_repeats_whatever_comes_with_it(scenes, scenes_fit):
     X = scenes.X[:4]
     np.testing.assert_allclose(scenes_fit.score(X)[::-1], scenes_fit.score(X[::-1]), atol=1e-3)

@@ -37,8 +37,14 @@ def test_log_joint_is_the_density_of_a_noisy_or_tibp(scenes, scenes_fit):
             ibp.TransformedIBP(ibp.LinearGaussian(), feature_shape=(2, 3), max_features=5),
             (9, 3, 5, 2),
         ),
+        (
+            ibp.TransformedIBP(
+                ibp.NoisyOr(), ibp.Translations() * ibp.Scalings([2]), 2, max_features=2
+            ),
+            (9, 6),
+        ),
     ],
-    ids=["noisy-or, tiny alpha", "table in mixed units", "colour images in a frame"],
+    ids=["noisy-or, tiny alpha", "table in mixed units", "colour images in a frame", "one pose"],
 )
 def test_log_joint_is_the_density_with_gaps(model, shape):
     rng = np.random.default_rng(0)

@@ -64,6 +64,12 @@ CASES = {
         None,
         lambda a: [rolled(a), rolled(grown(a)[2:6, 2:6])],
     ),
+    "grown and turned to fill the item, still": (
+        ibp.Rotations([90, 270]) * ibp.Scalings([1, 2]),
+        (6, 6),
+        (3, 2),
+        lambda a: [anywhere(np.rot90(grown(a, s), i), (6, 6), []) for i in (1, 3) for s in (1, 2)],
+    ),
     "too tall to fit": (
         MOVES * ibp.Scalings([3]),
         (4, 8),
@@ -92,7 +98,7 @@ def test_poses_are_equally_likely_and_then_the_places_where_each_fits(name):
 
     @jax.jit
     def fast(p):
-        gathered = p.gather(gain, z, r), p.gather(gain[:1], z, r)
+        gathered = [p.gather(jnp.asarray(rows), z, r) for rows in (gain, gain[:1])]
         return p.sources(jnp.asarray(possible)), p.correlate(gain, flat), *gathered
 
     table, scores, sums, shared_sums = map(np.asarray, fast(placement))
@@ -129,6 +135,22 @@ def test_a_turned_and_shifted_copy_is_laid_back_on_its_original():
     placement = model.placement((9, 9))
     _, shift = jax.jit(type(placement).overlap)(placement, a, b)
     np.testing.assert_array_equal(placement.shifted(a, np.asarray(shift[0])), b)
+
+
+def test_a_feature_is_centred_only_if_no_pose_would_then_show_it_differently():
+    placement = ibp.TransformedIBP(transforms=MOVES * ibp.Scalings([1, 2])).placement((12, 12))
+    dot, corner = np.zeros((2, 12, 12))
+    dot[3, 3] = corner[3:9, 3] = corner[8, 3:9] = 1
+    assert list(placement.centring(np.stack([dot, corner]).reshape(2, -1)) > 0) == [True, False]
+
+
+def test_a_feature_is_re_posed_within_its_type():
+    turns = ibp.Rotations([0, 15, 30, 45])
+    model = ibp.TypedTransformedIBP(types={"still": turns, "moves": MOVES * turns})
+    placement = jax.device_put(model.placement((9, 9)))
+    r, close = placement.reposed(81 * jnp.array([4, 5, 6]) + 7, 4, 5)
+    assert list(r) == [81 * pose + 7 for pose in (5, 6, 7)]
+    assert close.all()
 
 
 def test_the_fast_path_builds_nothing_of_pixels_by_transformations():
