@@ -48,8 +48,11 @@ def shapes(rng, n=300, k=8, size=32, flips=0.02):
     return Planted((X ^ (rng.random(X.shape) < flips)).astype(float), features * 1.0, True, True)
 
 
-def posed(rng, n=200, size=32, flips=0.02, typed=False):
-    """Connected 5 x 5 shapes that move, turn by quarter turns and take two sizes."""
+def posed(rng, n=200, size=32, flips=0.02, typed=False, grey=False):
+    """Connected 5 x 5 shapes that move, turn by quarter turns and take two sizes.
+
+    They are 0/1 with some pixels flipped, or if ``grey`` they add up under Gaussian noise 0.3.
+    """
     features = []
     while len(features) < (2 if typed else 4):
         shape = _shape(rng, 5, (10, 16))
@@ -57,16 +60,22 @@ def posed(rng, n=200, size=32, flips=0.02, typed=False):
         fills = shape.any(0).all() and shape.any(1).all()
         if fills and not any((turn == other).all() for turn in turns for other in features):
             features += [shape] * (not (turns[2] == shape).all())
-    X = np.zeros((n, size, size), bool)
+    X = np.zeros((n, size, size))
     for row, k in np.argwhere(rng.random((n, len(features))) < 0.4):
         turns, factor = rng.integers(4), rng.integers(1, 3)
         if typed:
             turns, factor = (turns, 1) if k == 0 else (0, factor)
         shape = np.kron(np.rot90(features[k], turns), np.ones((factor, factor), bool))
         i, j = rng.integers(0, size - len(shape) + 1, 2)
-        X[row, i : i + len(shape), j : j + len(shape)] |= shape
-    X = (X ^ (rng.random(X.shape) < flips)).astype(float)
-    return Planted(X, np.array(features, float), True, True, (5, 5), "typed" if typed else "both")
+        X[row, i : i + len(shape), j : j + len(shape)] += shape
+    X = (
+        X + 0.3 * rng.normal(size=X.shape)
+        if grey
+        else ((X > 0) ^ (rng.random(X.shape) < flips)) * 1.0
+    )
+    return Planted(
+        X, np.array(features, float), not grey, True, (5, 5), "typed" if typed else "both"
+    )
 
 
 def frames(rng, n=200, k=5, size=101, side=12):
@@ -139,6 +148,8 @@ VARIANTS = {
     "pulses": pulses,
     "frames": frames,
     "posed-unframed": lambda rng: posed(rng)._replace(frame=None),
+    "posed-grey": lambda rng: posed(rng, grey=True),
+    "frames-loose": lambda rng: frames(rng)._replace(frame=(16, 16)),
     "posed-loose": lambda rng: posed(rng)._replace(frame=(7, 7)),
     "typed-unframed": lambda rng: posed(rng, typed=True)._replace(frame=None),
     "blocks-table": lambda rng: _as_table(blocks(rng, 100)),

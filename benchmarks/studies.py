@@ -29,8 +29,14 @@ def main():
             ]
             counts.append([holds for _, holds in claims])
             scores.append(outcome.scores)
-            print(given, seed, "not:", [text for text, holds in claims if not holds], flush=True)
-            print(*re.findall(r"\(.* nats\)", str(claims)), end="")
+            figures = re.findall(r"[+-][\d.]+ nats", str(claims))
+            print(
+                given,
+                seed,
+                *figures,
+                *(f"NOT: {t}." for t, holds in claims if not holds),
+                flush=True,
+            )
         for (text, _), count in zip(claims, np.sum(counts, 0), strict=True):
             print(f"{count:3} of {options.seeds}  {text.split(' (')[0]}")
         if study.rated:

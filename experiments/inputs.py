@@ -80,10 +80,12 @@ def _cells(path: Path, conditions: list[str]) -> Iterator[tuple[str, str, str, s
     """Each rating's line number, condition, test image and text, from a long or a wide table."""
     layout = (
         "Its first line must name the columns condition, test and rating, or else test and "
-        f"{' and '.join(conditions)}, with commas between."
+        f"{' and '.join(conditions)}, with no title above."
     )
     try:
-        reader = csv.reader(io.StringIO(_existing(path).read_text("utf-8-sig")), strict=True)
+        text = _existing(path).read_text("utf-8-sig")
+        between = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+        reader = csv.reader(io.StringIO(text), delimiter=between, strict=True)
         lines = [(reader.line_num, cells) for cells in reader if any(map(str.strip, cells))]
     except (UnicodeError, csv.Error) as error:
         raise ValueError(f"{path} is not a CSV file in UTF-8. Save it as one. {layout}") from error
@@ -100,7 +102,9 @@ def _cells(path: Path, conditions: list[str]) -> Iterator[tuple[str, str, str, s
             )
         row = dict(zip(header, cells, strict=True))
         pairs = [(n, row[_key(n)]) for n in wide] or [(row["condition"], row["rating"])]
-        yield from ((str(number), condition, row["test"], text) for condition, text in pairs)
+        for condition, rating in pairs:
+            pointed = rating if between == "," else rating.replace(",", ".")
+            yield str(number), condition, row["test"], pointed
 
 
 def _number(text: str, where: str) -> float:

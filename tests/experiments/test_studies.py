@@ -91,8 +91,9 @@ def test_ratings_are_read_long_or_wide_and_mistakes_are_named(tmp_path):
         return read_ratings(tmp_path / "numbers.csv", stimuli.bars()).values.tolist()
 
     assert read("\ufeffTest,Unitized,Separate\r\nnew_sep,1,2\r\n\r\nLYING,,3\r\n") == read(MADE_UP)
+    assert read(MADE_UP.replace(",", ";").replace("3", "3,0")) == read(MADE_UP)
     for text, message in [
-        (MADE_UP.replace(",", ";"), "must name the columns"),
+        ("Ratings\n" + MADE_UP, "must name the columns"),
         (MADE_UP.replace("Lying", "Lies"), "Line 4.*'Lies'.*Seen Both"),
         (MADE_UP.replace("Lying", "New Sep"), "Line 4.*again"),
         (MADE_UP.replace(",3", ",3,5"), "Line 4.*4 cells"),
