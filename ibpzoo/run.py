@@ -44,8 +44,11 @@ def cell_cost(placement: Placement) -> int:
 def default_effort(model: Model, problem: Problem) -> Effort:
     """Shorter runs for larger data, so that a default fit ends in minutes."""
     quick, cells = model.kernels(problem).scan is scan_gram, problem.data.n * problem.data.pixels
-    load = cells * (1 if quick else cell_cost(problem.placement))
-    warmup, draws = next(steps for most, steps in _STEPS if load <= most)
+    cost = 1 if quick else cell_cost(problem.placement)
+    # Poses make each step of the search dearer, but it needs more of them, not fewer.
+    (warmup, _), (_, draws) = (
+        next(steps for most, steps in _STEPS if cells * c <= most) for c in (min(cost, 20), cost)
+    )
     return Effort(warmup, draws, LADDER[-1] if quick or cells <= 800_000 else LADDER[-2])
 
 

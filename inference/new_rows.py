@@ -166,6 +166,13 @@ def likeliest(problem: Problem, given: Given, found: Particles) -> tuple[Array, 
     return walk.z[:, chosen], walk.r[:, chosen]
 
 
+def log_joint(problem: Problem, given: Given, z: Array, r: Array) -> Float[Array, "particles rows"]:
+    """The log probability of each row together with each of its explanations."""
+    problem = _copied(problem, z.shape[1])
+    walk = _start(problem, given, *(a.reshape(len(a), -1) for a in (z, r)))
+    return _log_joint(problem, given, walk).reshape(z.shape[1:])
+
+
 def _sweep(
     problem: Problem,
     given: Given,

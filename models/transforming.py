@@ -17,6 +17,7 @@ from ..inference.search.edit import Edit
 from ..inference.search.poses import REPOSE
 from ..inference.search.recode import RECODE
 from ..inference.search.repairs import DELETE, REFRAME, SETTLE
+from ..inference.search.rework import REWORK
 from ..inference.shifts import Shifts
 from ..inference.singletons import birth_or_death
 from ..inference.sprites import scan_sprites
@@ -86,7 +87,13 @@ class Transforming(Model):
         if _can_repose(problem):  # a birth is cheap only if there are no positions to try
             poses = [REPOSE] + [REBIRTH] * (problem.placement.chances.n_positions == 1)
         half = (BIRTH, *mend, *poses, SETTLE, DELETE, BIRTH, *mend, *poses, SPLIT, DELETE)
-        return Strategy(self._scan(problem), (SETTLE, *half, SPLIT, *half, RECODE), 5)
+        # A scan frees a row from a wrong choice only if covering a pixel twice is harmless, and
+        # there are few poses to mistake. Elsewhere that takes annealing, which is slow to compile.
+        assert self.likelihood is not None
+        hard = not self.likelihood.binary or problem.placement.chances.n_poses > 1
+        rework = (REWORK,) if hard and problem.placement.chances.n_positions > 1 else ()
+        cycle = (SETTLE, *half, *rework, SPLIT, *half, RECODE, *rework)
+        return Strategy(self._scan(problem), cycle, 5)
 
     def _scan(self, problem: Problem) -> Scan:
         assert self.likelihood is not None

@@ -1,0 +1,60 @@
+"""Explaining the worst rows afresh, by annealing.
+
+Where two shapes overlap, the best single fit may be wrong, and a scan then keeps it for good. A
+feature of one row is soon born to patch what is left, and the chains disagree.
+"""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..gains import activation_of
+from ..new_rows import Given, explain, log_joint
+from ..randomness import logistic
+from ..rows import Data, Tile
+from ..state import Problem, State
+from .edit import BOTH, Edit, Target
+
+ROWS, PARTICLES = 4, 8
+RARE = 0.015
+"""A feature in no more than this share of the rows may be a patch."""
+
+
+def _rework(key: Array, problem: Problem, state: State, target: Target) -> State:
+    data, common = problem.data, state.counts > RARE * problem.data.n
+    noise_key, seed_key = jax.random.split(key)
+
+    def measure(tile: Tile, misfit: Array) -> Array:
+        activation = activation_of(
+            problem, state, tile.of(state.z) & common[:, None], tile.of(state.r)
+        )
+        cells = -problem.likelihood.observed(state.params, activation).log_prob(tile.x)
+        seen = jnp.broadcast_to(tile.seen, cells.shape)
+        return tile.into(misfit, jnp.where(seen, cells, 0).sum(1) / seen.sum(1).clip(1))
+
+    misfit = data.fold(measure, jnp.zeros(data.padded, jnp.float32))[: data.n]
+    patched = (state.z & ~common[:, None]).any(0)[: data.n]
+    urgency = misfit + misfit.std() * (3 * patched + 0.3 * logistic(noise_key, misfit.shape))
+    rows = lax.top_k(urgency, min(ROWS, data.n))[1]
+
+    order = jnp.argsort(~common)
+    columns = state.features[order], state.offset, state.log_sticks[order], state.types[order]
+    given = Given(*columns, state.params, common.sum())
+    few = problem._replace(
+        data=Data(data.x[rows], None if data.seen is None else data.seen[rows], len(rows), 1)
+    )
+    found = explain(few, given, jax.random.bits(seed_key, (2,)), rows.astype(jnp.uint32), PARTICLES)
+    # The row's own explanation, less any patch, competes as the first particle.
+    own = (state.z & common[:, None])[order][:, None, rows], state.r[order][:, None, rows]
+    z, r = (jnp.concatenate([a, b], 1) for a, b in zip(own, (found.z, found.r), strict=True))
+    best = log_joint(few, given, z, r).argmax(0)
+    z, r = (a[jnp.argsort(order)][:, best, jnp.arange(len(rows))] for a in (z, r))
+    return state._replace(
+        z=state.z.at[:, rows].set(jnp.where(best > 0, z, state.z[:, rows])),
+        r=state.r.at[:, rows].set(jnp.where(best > 0, r, state.r[:, rows]).astype(state.r.dtype)),
+    )
+
+
+REWORK = Edit(_rework, (BOTH,), patience=3)
