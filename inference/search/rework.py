@@ -32,7 +32,10 @@ def _rework(key: Array, problem: Problem, state: State, target: Target) -> State
         )
         cells = -problem.likelihood.observed(state.params, activation).log_prob(tile.x)
         seen = jnp.broadcast_to(tile.seen, cells.shape)
-        return tile.into(misfit, jnp.where(seen, cells, 0).sum(1) / seen.sum(1).clip(1))
+        excess = seen * (cells - (seen * cells).sum() / seen.sum().clip(1))
+        # The worst window of a feature's size: over a whole row, noise would hide the fault.
+        windows = problem.placement.correlate(excess, jnp.ones_like(state.features[0]))
+        return tile.into(misfit, windows.max(1))
 
     misfit = data.fold(measure, jnp.zeros(data.padded, jnp.float32))[: data.n]
     patched = (state.z & ~common[:, None]).any(0)[: data.n]
@@ -57,4 +60,4 @@ def _rework(key: Array, problem: Problem, state: State, target: Target) -> State
     )
 
 
-REWORK = Edit(_rework, (BOTH,), patience=3)
+REWORK = Edit(_rework, (BOTH,), patience=4)
