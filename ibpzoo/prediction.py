@@ -16,7 +16,7 @@ import numpy as np
 from .consensus import Consensus
 from .givens import Givens, Pick
 from .inference.exact_sum import log_probability
-from .inference.new_rows import ANNEALING, Given, Means, Particles, average, explain, likeliest
+from .inference.new_rows import ANNEALING, Given, Means, average, explain, likeliest
 from .inference.rows import tile_height
 from .inference.state import Problem
 from .run import Run, cell_cost
@@ -57,11 +57,14 @@ def score(run: Run, x: np.ndarray) -> np.ndarray:
             for pick in exact:
                 new = np.asarray(log_probability(rows.problem, givens.at(pick), batch), float)
                 sums[rows.rows] = np.logaddexp(sums[rows.rows], new[: rows.real])
-    for rows in _batches(givens, x):
+    # Features that never move overlap most, so their rows have the most modes to miss.
+    particles = PARTICLES * (3 if options == 2 else 1)
+    for rows in _batches(givens, x, particles=particles):
         for pick in picks:
             if counts[pick] > cheap:
-                weights = np.asarray(_explain(rows, givens.at(pick), pick).log_weights, float)
-                new = np.logaddexp.reduce(weights) - math.log(PARTICLES)
+                found = explain(rows.problem, givens.at(pick), _seed(pick), rows.tickets, particles)
+                weights = np.asarray(found.log_weights, float)
+                new = np.logaddexp.reduce(weights) - math.log(particles)
                 sums[rows.rows] = np.logaddexp(sums[rows.rows], new[: rows.real])
     return sums - math.log(len(picks)) - (~np.isnan(x) * np.log(run.units.scale)).sum(1)
 
@@ -145,9 +148,6 @@ def _seed(pick: Pick) -> np.ndarray:
     return np.array(pick, np.uint32)
 
 
-def _explain(rows: _Batch, given: Given, pick: Pick) -> Particles:
-    return explain(rows.problem, given, _seed(pick), rows.tickets, PARTICLES)
-
-
 def _average(rows: _Batch, given: Given, pick: Pick) -> Means:
-    return average(rows.problem, given, _seed(pick), rows.tickets, _explain(rows, given, pick))
+    found = explain(rows.problem, given, _seed(pick), rows.tickets, PARTICLES)
+    return average(rows.problem, given, _seed(pick), rows.tickets, found)
