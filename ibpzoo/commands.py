@@ -67,7 +67,7 @@ def encode(options: Namespace) -> None:
     result, data = _opened(options)
     codes = pd.DataFrame(result.encode(data).to_pandas()).rename_axis("row").add_prefix("feature_")
     write_table(options.out, codes)
-    print(f"Wrote {len(codes):,} rows of codes for {result.n_features} features to {options.out}.")
+    print(f"Wrote the codes of {len(codes):,} rows to {options.out}.")
 
 
 def impute(options: Namespace) -> None:

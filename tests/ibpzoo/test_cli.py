@@ -74,6 +74,28 @@ def test_a_mistake_gives_one_message_and_status_2(arguments, message, tmp_path, 
     assert [path.name for path in tmp_path.iterdir()] == ["blocks.npy"]
 
 
+MOVES, TURNS, SIZES = ibp.Translations(), ibp.Rotations([-15, 0]), ibp.Scalings([1, 2])
+
+
+@pytest.mark.parametrize(
+    ("flags", "model"),
+    [
+        ("tibp", ibp.TransformedIBP(transforms=MOVES * TURNS * SIZES)),
+        ("tibp --still --flips", ibp.TransformedIBP(transforms=TURNS * SIZES * ibp.Flips())),
+        (
+            "typed",
+            ibp.TypedTransformedIBP(types={"rotation": MOVES * TURNS, "size": MOVES * SIZES}),
+        ),
+    ],
+)
+def test_flags_choose_the_transformations(flags, model, blocks_fit, monkeypatch):
+    asked = []
+    monkeypatch.setattr("ibpzoo.fitting.fit", lambda m, X, **_: asked.append(m) or blocks_fit)
+    command = f"fit blocks.npy --out fit.nc --rotations -15 0 --scalings 1 2 --model {flags}"
+    assert main(command.split()) == 0
+    assert asked == [model]
+
+
 def test_the_command_starts_without_jax(pytestconfig):
     script = "import sys, ibpzoo.cli; print('jax' in sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", script], cwd=pytestconfig.rootpath)
