@@ -16,9 +16,12 @@ if TYPE_CHECKING:
     from .models.ibp import IBP
     from .models.linear_gaussian import LinearGaussian
     from .models.noisy_or import NoisyOr
+    from .models.supervised_gaussian import SupervisedGaussianIBP
+    from .models.supervised_probit import SupervisedProbitIBP
     from .models.transformed_ibp import TransformedIBP
     from .models.transforms import Flips, Rotations, Scalings, Translations, Warps
     from .models.typed_ibp import TypedTransformedIBP
+    from .packing import pack, unpack
     from .result import Fit, load
     from .simulation import simulate
 
@@ -30,13 +33,17 @@ __all__ = [
     "NoisyOr",
     "Rotations",
     "Scalings",
+    "SupervisedGaussianIBP",
+    "SupervisedProbitIBP",
     "TransformedIBP",
     "Translations",
     "TypedTransformedIBP",
     "Warps",
     "fit",
     "load",
+    "pack",
     "simulate",
+    "unpack",
 ]
 
 # Names are imported on first use, so that `ibpzoo --help` need not wait for JAX.
@@ -45,6 +52,8 @@ _HOMES = {
     "Fit": "result",
     "LinearGaussian": "models.linear_gaussian",
     "NoisyOr": "models.noisy_or",
+    "SupervisedGaussianIBP": "models.supervised_gaussian",
+    "SupervisedProbitIBP": "models.supervised_probit",
     "TransformedIBP": "models.transformed_ibp",
     "TypedTransformedIBP": "models.typed_ibp",
     **dict.fromkeys(
@@ -52,7 +61,9 @@ _HOMES = {
     ),
     "fit": "fitting",
     "load": "result",
+    "pack": "packing",
     "simulate": "simulation",
+    "unpack": "packing",
 }
 
 

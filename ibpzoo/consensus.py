@@ -116,7 +116,7 @@ def aligned_draws(run: Run, found: Consensus) -> np.ndarray:
     assert run.draws is not None
     kept, placement, since = run.draws.kept(), _placement(run), np.asarray(run.tallies.since)
     chains, draws, size = kept["slot"].shape
-    raw = kept["features"].reshape(chains, draws, size, -1)
+    raw = run.model.features_of(kept).reshape(chains, draws, size, -1)
     sweeps = run.sweeps - run.draws.made + run.draws.numbers
     aligned = np.zeros((chains, draws, *found.features.shape), np.float32)
     for chain, k in np.argwhere(found.slots >= 0):

@@ -11,6 +11,7 @@ import pandas as pd
 import scipy.stats
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
+from .bits import reported_bits
 from .consensus import Consensus, consensus
 from .models.linear_gaussian import LEAST_SCALE
 from .models.priors import Floored
@@ -20,6 +21,8 @@ MOST_RHAT = 1.05
 LEAST_ESS = 100
 LEAST_DRAWS = 8
 """R-hat needs four draws in each half of a chain."""
+LEAST_HELD_OUT = 0.55
+"""Of the triplets, for rows left out. Chance is a half."""
 
 
 class Verdict(NamedTuple):
@@ -37,6 +40,11 @@ def arviz() -> ModuleType:
     return arviz
 
 
+def findings(run: Run) -> Consensus:
+    """The features, or the bits, that a run reports."""
+    return consensus(run) if run.supervision is None else reported_bits(run)
+
+
 def judge(run: Run, found: Consensus) -> Verdict:
     """Check the quantities that do not depend on labels, and that the chains agree."""
     assert run.draws is not None
@@ -48,8 +56,21 @@ def judge(run: Run, found: Consensus) -> Verdict:
     )
     doubts = []
     if run.chains == 1:
-        doubts.append("One chain cannot show that this is the main mode. Fit with chains=4.")
-    if not found.agrees.all():
+        claim = "this is the main mode" if run.supervision is None else "the draws have settled"
+        doubts.append(f"One chain cannot show that {claim}. Fit with chains=4.")
+    if run.held_out is not None and run.held_out < LEAST_HELD_OUT:
+        doubts.append(
+            "X says too little about which rows are neighbours, so new rows will get codes that "
+            "are near to chance. Check that the rows are in order, or give more rows or better "
+            "columns."
+        )
+    if not found.agrees.all() and run.supervision is not None:
+        doubts.append(
+            f"The chains drifted to different codes: {found.agrees.sum()} of {run.chains} have the "
+            "one reported, which is the best chain's. It can be used, but test it on rows that "
+            "the fit has not seen, and do not rely on intervals."
+        )
+    elif not found.agrees.all():
         remedy = "" if run.searched_out else " A longer warmup may bring them together."
         doubts.append(
             f"The chains found different features: {found.agrees.sum()} of {run.chains} have the "
@@ -75,7 +96,7 @@ def wants_more_draws(run: Run) -> bool:
     plainer diagnostics, and stricter limits.
     """
     assert run.draws is not None
-    if run.chains == 1 or not consensus(run).agrees.all():
+    if run.chains == 1 or not findings(run).agrees.all():
         return False
     varying = [_untied(values) for values in run.draws.trace.values() if np.ptp(values)]
     folded = [np.abs(values - np.median(values)) for values in varying]
@@ -90,7 +111,7 @@ def truncation_note(run: Run) -> str | None:
     assert run.draws is not None
     size = run.states.size
     share = (run.draws.trace["n_active"] == size).mean()
-    if share <= 0.05:
+    if share <= 0.05 or run.supervision is not None:  # a budget of bits is there to be spent
         return None
     limit = f"max_features={size}" if run.ceiling is None else f"the default limit of {size}"
     return (

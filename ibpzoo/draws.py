@@ -8,6 +8,7 @@ import numpy as np
 
 from .models.likelihood import Units
 from .models.model import Model
+from .models.supervised import Supervised
 
 BUDGET = 2**29
 """Bytes for the posterior. Past that every other draw is dropped, as often as it takes."""
@@ -43,8 +44,7 @@ class Draws(NamedTuple):
         def by_stick(values: np.ndarray) -> np.ndarray:
             return values[(*np.indices(order.shape, sparse=True)[:2], order)]
 
-        log_sticks, features = by_stick(records.log_sticks), by_stick(records.features)
-        features = features.reshape(*order.shape, *model.layout(item).feature)
+        log_sticks = by_stick(records.log_sticks)
         learned = likelihood.learned(records.params, units)
         trace = {
             "n_active": records.n_active.copy(),
@@ -56,11 +56,14 @@ class Draws(NamedTuple):
         sites = {
             **{name: values.copy() for name, values in learned.items()},
             "breaks": -np.diff(log_sticks, prepend=np.float32(0)),
-            "features": (features * units.scale).astype("i1" if likelihood.binary else "f4"),
+            **model.feature_site(by_stick(records.features), item, units),
             **{name: by_stick(values) for name, values in records.match._asdict().items()},
         }
         if model.type_names:
             sites["types"] = by_stick(records.types)
+        if isinstance(model, Supervised) and not isinstance(model.weights, float):
+            base, new = np.split(records.weights, [-order.shape[-1]], -1)
+            sites["bit_weights"] = np.concatenate([base, by_stick(new)], -1)
         if likelihood.has_offset:
             sites["offset"] = (records.offset * units.scale + units.centre).reshape(*lead, *item)
         if records.z.size:
@@ -99,13 +102,18 @@ class Draws(NamedTuple):
         while (
             len(draws.numbers) > 1
             and sum(
-                4 * chunk["features"].size + sum(a.nbytes for a in chunk.values())
+                _reserve(chunk) + sum(a.nbytes for a in chunk.values())
                 for chunk in draws.chunks
             )
             > BUDGET
         ):
             draws = Draws(draws.trace, (_every(draws.kept(), 2, 0),), 2 * draws.stride)
         return draws
+
+
+def _reserve(chunk: Arrays) -> int:
+    """Bytes for the aligned features. The probit model's, which few users want, count many times."""
+    return 4 * chunk["features"].size if "features" in chunk else 28 * chunk["coefficients"].size
 
 
 def _join(chunks: tuple[Arrays, ...]) -> Arrays:

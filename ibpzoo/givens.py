@@ -12,6 +12,7 @@ from .inference.new_rows import Given
 from .inference.rows import Data
 from .inference.state import Problem
 from .models.priors import hyper
+from .models.supervised_probit import SupervisedProbitIBP
 from .run import Run
 
 
@@ -22,12 +23,24 @@ class Pick(NamedTuple):
     draw: int
 
 
+def spread(there: int, most: int, chains: np.ndarray) -> list[Pick]:
+    """About ``most`` draws, or all there are: as many from each chain, evenly spaced."""
+    each = min(there, -(-most // len(chains)))
+    draws = (2 * np.arange(each) + 1) * there // (2 * each)
+    return [Pick(int(chain), int(draw)) for draw in draws for chain in chains]
+
+
 class Givens:
     """Turns the kept draws back into the kernels' units, one at a time."""
 
     def __init__(self, run: Run) -> None:
         assert run.draws is not None
         assert run.model.likelihood is not None
+        if isinstance(run.model, SupervisedProbitIBP):
+            raise ValueError(
+                "SupervisedProbitIBP has no p(x), so it cannot score, impute or take apart rows. "
+                "Use hash, encode or nearest, or fit a SupervisedGaussianIBP."
+            )
         self.run, self.kept = run, run.draws.kept()
         item = run.axes.shape[1:]
         self.terms: Any = run.model.likelihood.terms(run.units, run.model.layout(item))
@@ -43,12 +56,9 @@ class Givens:
         return Problem(data, self.terms, self.placement, hyper(self.run.model.alpha))
 
     def spread(self, most: int, chains: np.ndarray | None = None) -> list[Pick]:
-        """About ``most`` draws, or all there are: as many from each chain, evenly spaced."""
+        """About ``most`` of the draws, by default from every chain."""
         chains = np.arange(self.run.chains) if chains is None else chains
-        there = self.used.shape[1]
-        each = min(there, -(-most // len(chains)))
-        draws = (2 * np.arange(each) + 1) * there // (2 * each)
-        return [Pick(int(chain), int(draw)) for draw in draws for chain in chains]
+        return spread(self.used.shape[1], most, chains)
 
     def order(self, pick: Pick) -> np.ndarray:
         """A draw's columns, as ``at`` lists them."""

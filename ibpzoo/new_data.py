@@ -50,6 +50,18 @@ def matched(run: Run, X: Any) -> Rows:
     return Rows(values, Axes(values.shape, trained.dims, coords, one=one))
 
 
+def check_order(X: Any, **others: Any) -> None:
+    """Refuse tables that name the same rows as X in another order. Rows are paired by position."""
+    for name, other in others.items():
+        if isinstance(X, pd.DataFrame) and isinstance(other, pd.Series | pd.DataFrame):
+            ours, theirs = X.index, other.index
+            if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
+                raise ValueError(
+                    f"{name} names the same rows as X, but in another order. Pair them by name "
+                    f"with {name}.loc[X.index], or by position with {name}.to_numpy()."
+                )
+
+
 def like(run: Run, X: Any, filled: np.ndarray) -> Any:
     """X with the values in ``filled``, which may have a first axis of copies.
 

@@ -10,11 +10,19 @@ import xarray as xr
 from .diagnostics import arviz
 from .draws import Arrays
 from .models.model import Model
+from .models.supervised import Supervised
 from .observations import Axes
 from .run import Run
 
 BOOKKEEPING = ("slot", "shift", "flip")
 """Kept with each draw to align it, and no part of the posterior."""
+
+
+def own_names(model: Model) -> tuple[str, ...]:
+    """Names that this model's results use and others' do not, so the data's dimensions cannot."""
+    if isinstance(model, Supervised):
+        return "coefficients", "coefficient_scale", "basis", "bit", "bit_weights", "mean", "sd"
+    return ("types",) if model.type_names else ()
 
 
 def labelled(model: Model, axes: Axes, arrays: Arrays, lead: tuple[str, ...]) -> xr.Dataset:
@@ -24,6 +32,8 @@ def labelled(model: Model, axes: Axes, arrays: Arrays, lead: tuple[str, ...]) ->
         **dict.fromkeys(("breaks", "sticks", "types", *BOOKKEEPING), ("stick",)),
         **dict.fromkeys(("Z", "R"), (row, "stick")),
         "features": ("stick", *feature),
+        "coefficients": ("stick", "basis"),
+        "bit_weights": ("bit",),
         "aligned_features": ("feature", *feature),
         "X": axes.dims,
     }

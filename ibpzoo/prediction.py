@@ -124,6 +124,12 @@ def best_explanations(run: Run, found: Consensus, x: np.ndarray) -> tuple[np.nda
     return tuple(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
 
 
+def tickets_of(x: np.ndarray) -> np.ndarray:
+    """A number for each flat row that depends on its values alone, to seed its random choices."""
+    plain = (np.where(np.isnan(row), np.inf, row.astype(np.float64) + 0.0) for row in x)
+    return np.array([zlib.crc32(row.tobytes()) for row in plain], np.uint32)
+
+
 def _affordable(givens: Givens) -> int:
     """How many draws to explain each row under."""
     cells = math.prod(givens.run.axes.shape[1:]) * max(givens.used.sum(-1).mean(), 1)
@@ -139,9 +145,8 @@ def _batches(
     for start in range(0, len(x), height):
         rows = x[start : start + height].astype(np.float64)
         padded = np.pad(rows, [(0, height - len(rows)), (0, 0)], mode="edge")
-        plain = np.where(np.isnan(padded), np.inf, padded + 0.0)
-        tickets = np.array([zlib.crc32(row.tobytes()) for row in plain], np.uint32)
-        yield _Batch(slice(start, start + height), len(rows), givens.problem(padded, gaps), tickets)
+        problem = givens.problem(padded, gaps)
+        yield _Batch(slice(start, start + height), len(rows), problem, tickets_of(padded))
 
 
 def _seed(pick: Pick) -> np.ndarray:

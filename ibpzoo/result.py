@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from . import locating, prediction
-from .consensus import Consensus, aligned_draws, consensus
-from .diagnostics import Verdict, judge
+from . import hashing, locating, prediction
+from .consensus import Consensus, aligned_draws
+from .diagnostics import Verdict, findings, judge
 from .models.model import Model, whole_number
-from .new_data import Rows, as_trained, like, matched
+from .models.supervised_probit import SupervisedProbitIBP
+from .new_data import Rows, as_trained, check_order, like, matched
 from .observations import fingerprint, observe
 from .posterior import for_arviz, posterior_of
 from .progress import follow, progress_bar
 from .run import Run
 from .sampling import sample
-from .storage import read, write
+from .storage import read, write, write_encoder
 from .summary import Summary, summarise
 from .warmup import progress_of
 
@@ -108,9 +109,74 @@ class Fit:
     def encode(self, X: Any) -> xr.DataArray:
         """(n, K): the probability that each row has each feature."""
         rows = matched(self._run, X)
-        codes = prediction.encode(self._run, self._found, rows.flat)
+        probit = isinstance(self.model, SupervisedProbitIBP)
+        encode = hashing.probit_chances if probit else prediction.encode
+        codes = encode(self._run, self._found, rows.flat)
         labelled = rows.axes.label(codes, (rows.axes.dims[0], "feature"), "codes")
         return labelled.assign_coords(feature=np.arange(self.n_features))
+
+    @property
+    def bit_weights(self) -> xr.DataArray:
+        """Supervised: the weight of each bit of ``hash``, with any base bits first."""
+        weights = hashing.code_of(self._run, "bit_weights", AttributeError).weights
+        return xr.DataArray(weights.copy(), {"bit": np.arange(len(weights))}, "bit", "bit_weights")
+
+    @property
+    def triplets(self) -> np.ndarray:
+        """Supervised: (triplets, 3), those that were given, or were drawn from the labels."""
+        hashing.code_of(self._run, "triplets", AttributeError)
+        assert self._run.supervision is not None
+        return self._run.supervision.triplets.copy()
+
+    def hash(self, X: Any, base_codes: Any = None) -> np.ndarray:
+        """Supervised: (n, bits) of booleans. Any base bits come first, as they were given.
+
+        The encoder was fixed when the fit ended, so a row always gets the same bits.
+        """
+        check_order(X, base_codes=base_codes)
+        return hashing.hashed(self._run, matched(self._run, X).flat, base_codes)
+
+    def nearest(
+        self,
+        X: Any,
+        k: int,
+        *,
+        base_codes: Any = None,
+        database: Any = None,
+        weighted: bool = True,
+        average: bool = False,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Supervised: the distances and positions, each (n, k), of the codes nearest each row's.
+
+        Args:
+            X: the rows to search for.
+            k: how many codes to return for each, nearest first. Ties are broken at random, but
+                always in the same way.
+            base_codes: the rows' base bits, if the fit extends a code.
+            database: codes from ``hash``. By default, those of the training rows.
+            weighted: whether a bit that differs costs its ``bit_weights``, or 1.
+            average: whether to average the distances over draws of the rows' bits and the weights.
+        """
+        check_order(X, base_codes=base_codes)
+        x = matched(self._run, X).flat
+        return hashing.nearest(
+            self._run, self._found, x, k, base_codes, database, weighted, average
+        )
+
+    def save_encoder(self, path: str | os.PathLike[str]) -> None:
+        """Supervised: write the arrays from which a few lines of NumPy give ``hash``'s new bits."""
+        write_encoder(path, hashing.code_of(self._run, "save_encoder").encoder)
+
+    def predictive(self, codes: Any) -> xr.Dataset:
+        """The ``mean`` and ``sd`` of a new row that has each of these codes, noise included.
+
+        It is for a ``SupervisedGaussianIBP``. ``codes`` are from ``hash``, or are its new bits.
+        """
+        moments = hashing.predictive(self._run, self._found, codes)
+        axes = self._run.axes
+        coords = {dim: labels for dim, labels in axes.coords.items() if dim != axes.dims[0]}
+        shaped = [(axes.dims, a.reshape(-1, *axes.shape[1:])) for a in moments]
+        return xr.Dataset(dict(zip(("mean", "sd"), shaped, strict=True)), coords)
 
     def impute(self, X: Any = None, draws: int | None = None) -> Any:
         """X, by default the training data, with its gaps filled by their posterior means.
@@ -190,7 +256,7 @@ class Fit:
                 "This fit's data was too large to be saved with it. Give it again: "
                 "sample_more(draws, X=X)."
             )
-        problem = self.model.problem(values, self._run.units)
+        problem = self._run.problem(values)
         with progress_bar(draws, progress) as bar:
             run = follow(bar, sample(self._run, problem, draws), progress_of(self._run))
         return Fit(run, values, self._digest)
@@ -201,7 +267,7 @@ class Fit:
 
     @functools.cached_property
     def _found(self) -> Consensus:
-        return consensus(self._run)
+        return findings(self._run)
 
     @functools.cached_property
     def _verdict(self) -> Verdict:

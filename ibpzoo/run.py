@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .draws import Draws
+from .encoding import Code
 from .inference.align import Tally
 from .inference.gram import scan_gram
 from .inference.parts import Placement
 from .inference.state import Problem, State
 from .models.likelihood import Units
 from .models.model import Model
+from .models.supervised import Supervised
+from .models.supervision import Supervision
 from .observations import Axes
 
 LADDER = (16, 32, 64)
@@ -81,6 +84,21 @@ class Run:
     """While searching: each column's cost and each edit's failures."""
     tallies: Tally | None = None
     draws: Draws | None = None
+    supervision: Supervision | None = None
+    held_out: float | None = None
+    """The share of triplets that a supervised run's first code got right, on rows left out."""
+    code: Code | None = None
+
+    def problem(self, values: np.ndarray) -> Problem:
+        """The model and the training data, as the kernels take them."""
+        return self.supervised(self.model.problem(values, self.units))
+
+    def supervised(self, problem: Problem) -> Problem:
+        """A problem with the run's triplets, if it has any."""
+        if self.supervision is None:
+            return problem
+        assert isinstance(self.model, Supervised)
+        return self.model.supervised(problem, self.supervision)
 
     @property
     def chains(self) -> int:

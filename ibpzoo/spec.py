@@ -12,6 +12,8 @@ from .models.ibp import IBP
 from .models.linear_gaussian import LinearGaussian
 from .models.noisy_or import NoisyOr
 from .models.priors import Floored
+from .models.supervised_gaussian import SupervisedGaussianIBP
+from .models.supervised_probit import SupervisedProbitIBP
 from .models.transformed_ibp import TransformedIBP
 from .models.transforms import Flips, Product, Rotations, Scalings, Translations, Warps
 from .models.typed_ibp import TypedTransformedIBP
@@ -19,6 +21,7 @@ from .models.value import Named
 
 _PARTS: tuple[Any, ...] = (
     *(IBP, TransformedIBP, TypedTransformedIBP, NoisyOr, LinearGaussian),
+    *(SupervisedGaussianIBP, SupervisedProbitIBP),
     *(Translations, Rotations, Scalings, Flips, Warps, Product),
 )
 
@@ -47,7 +50,8 @@ _PRIORS: dict[Any, tuple[str, ...]] = {
     dist.TwoSidedTruncatedDistribution: ("base_dist", "low", "high"),
 }
 
-_ARGUMENTS = {part: tuple(f.name for f in dataclasses.fields(part)) for part in _PARTS} | _PRIORS
+# A field that a model does not show is worked out from the others, or from the data.
+_ARGUMENTS = {p: tuple(f.name for f in dataclasses.fields(p) if f.repr) for p in _PARTS} | _PRIORS
 _BY_NAME = {kind.__name__: kind for kind in _ARGUMENTS}
 
 
@@ -60,7 +64,7 @@ def to_spec(value: Any) -> Any:
         return {name: to_spec(item) for name, item in value.items()}
     if isinstance(value, tuple):
         return [to_spec(item) for item in value]
-    if value is None or isinstance(value, int | float) or hasattr(value, "dtype"):
+    if value is None or isinstance(value, int | float | str) or hasattr(value, "dtype"):
         return np.asarray(value).tolist()
     known = ", ".join(kind.__name__ for kind in list(_PRIORS)[:-5])
     raise ValueError(

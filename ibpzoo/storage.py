@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 import secrets
@@ -14,9 +15,14 @@ import numpy as np
 import xarray as xr
 
 from .draws import Arrays, Draws
+from .encoding import Code
 from .inference.align import Tally
 from .inference.state import State
 from .models.likelihood import Units
+from .models.supervised import Supervised
+from .models.supervised_probit import SupervisedProbitIBP
+from .models.supervision import Supervision
+from .models.value import Named
 from .observations import Axes
 from .posterior import labelled
 from .run import Run
@@ -24,7 +30,7 @@ from .spec import from_spec, to_spec
 from .version import __version__
 
 FORMAT = "ibpzoo-fit"
-VERSION = 2
+VERSION = 3
 
 MOST_CELLS = 2**25
 """Larger data is not saved with its fit. A fingerprint stands for it."""
@@ -50,6 +56,7 @@ def write(
         "dims": axes.dims,
         "kind": axes.kind,
         "one": axes.one,
+        "held_out": run.held_out,
     }
     header = {
         "format": FORMAT,
@@ -64,6 +71,7 @@ def write(
         data["X"] = axes.dims, values
     state, rows = run.states._asdict(), axes.shape[0]
     params = state.pop("params")
+    state = {name: a for name, a in state.items() if a is not None}
     # How rows are padded to tiles depends on the device, so the padding is not stored.
     state |= {"z": run.states.z[..., :rows], "r": run.states.r[..., :rows]}
     groups = {
@@ -77,16 +85,28 @@ def write(
         "params": _plain(params),
         "tally": _plain(run.tallies._replace(codes=run.tallies.codes[..., :rows])._asdict()),
     }
+    if run.supervision is not None and run.code is not None:
+        code = run.code._asdict()
+        groups["encoder"] = _plain(code.pop("encoder"))
+        groups |= {"code": _plain(code), "supervision": _plain(run.supervision._asdict())}
+    if isinstance(run.model, SupervisedProbitIBP):
+        groups["basis"] = _plain(dict(run.model.basis))
     encoding = {
         f"/{name}": {
             key: {"zlib": True, "complevel": 1}
             for key, a in groups[name].data_vars.items()
-            if a.size > 1000 and (name == "data" or a.dtype.kind in "bi")
+            if a.size > 1000 and (name == "data" or key == "anchors" or a.dtype.kind in "bi")
         }
-        for name in ("data", "draws", "state")
+        for name in groups.keys() - {"/", "tally", "trace"}
     }
     with replacing(path) as scratch:
         xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf", encoding=encoding)
+
+
+def write_encoder(path: str | os.PathLike[str], encoder: dict[str, Any]) -> None:
+    """Save a hash encoder's arrays as an .npz file."""
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez_compressed(file, **encoder)
 
 
 @contextlib.contextmanager
@@ -151,8 +171,18 @@ def _restore(tree: xr.DataTree, version: int) -> tuple[Run, np.ndarray | None, s
         state["types"] = np.zeros(state["log_sticks"].shape, np.int32)
         tally["types"] = tally["draws"][..., None]
         details |= {"kind": "DataArray" if coords else "array", "one": 1}
+    model = from_spec(json.loads(tree.attrs["model"]))
+    if isinstance(model, SupervisedProbitIBP):
+        model = dataclasses.replace(model, _basis=Named(arrays("basis").items()))
+    supervised: dict[str, Any] = {}
+    if isinstance(model, Supervised):
+        supervised = {
+            "supervision": Supervision(**arrays("supervision")),
+            "code": Code(arrays("encoder"), **arrays("code")),
+            "held_out": details["held_out"],
+        }
     run = Run(
-        model=from_spec(json.loads(tree.attrs["model"])),
+        model=model,
         axes=Axes(
             tuple(details["shape"]), tuple(details["dims"]), coords, details["kind"], details["one"]
         ),
@@ -161,6 +191,7 @@ def _restore(tree: xr.DataTree, version: int) -> tuple[Run, np.ndarray | None, s
         tallies=Tally(**tally),
         draws=Draws(arrays("trace"), (arrays("draws"),), details["stride"]),
         **{name: details[name] for name in _COUNTERS},
+        **supervised,
     )
     return run, arrays("data").get("X"), tree.attrs["data_sha256"]
 

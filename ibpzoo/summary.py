@@ -10,6 +10,7 @@ import pandas as pd
 
 from .consensus import Consensus
 from .diagnostics import Verdict, codes_note, floor_note, truncation_note
+from .inference.preferences import sides
 from .run import Run
 
 WIDTH = 96
@@ -37,21 +38,27 @@ def summarise(run: Run, found: Consensus, verdict: Verdict) -> Summary:
     """Write the summary."""
     assert run.draws is not None
     count, (rows, *item) = len(found.features), run.axes.shape
+    name, noun, agreement = type(run.model).__name__, "new bit", "kept to one code"
+    if run.supervision is None:
+        name += f" with {type(run.model.likelihood).__name__}"
+        noun, agreement = "feature", "found the same features"
     lines = [
-        f"{type(run.model).__name__} with {type(run.model.likelihood).__name__}, on {rows:,} rows "
-        f"of {' x '.join(map(str, item))}: {count} feature{'' if count == 1 else 's'}.",
+        f"{name}, on {rows:,} rows of {' x '.join(map(str, item))}: {count} {noun}{'s' * (count != 1)}.",
         "Not converged."
         if verdict.doubts
-        else f"Converged: all {run.chains} chains found the same features, and they mix well.",
+        else f"Converged: all {run.chains} chains {agreement}, and they mix well.",
         *(_paragraph("- ", doubt) for doubt in verdict.doubts),
     ]
-    if count:
+    if run.supervision is not None:
+        lines += ["", *_code_lines(run)]
+    elif count:
         lines += ["", *_feature_lines(run, found)]
-    lines += ["", f"{'':14}{'mean':>12}{'sd':>10}{'R-hat':>8}{'ESS':>7}"]
+    indent = max(14, *map(len, verdict.table.index))
+    lines += ["", f"{'':{indent}}{'mean':>12}{'sd':>10}{'R-hat':>8}{'ESS':>7}"]
     for name, (mean, sd, rhat, ess) in zip(verdict.table.index, verdict.table.values, strict=True):
         mixing = f"{rhat:8.2f}{ess:7.0f}" if np.isfinite(rhat) else f"{'-':>8}{'-':>7}"
         shown = f"{mean:12,.0f}" if abs(mean) >= 1e4 else f"{mean:12.4g}"
-        lines.append(f"{name:14}{shown}{sd:10.3g}{mixing}")
+        lines.append(f"{name:{indent}}{shown}{sd:10.3g}{mixing}")
     notes = truncation_note(run), floor_note(run), codes_note(run, found)
     thinned = f", one in {run.draws.stride} stored" if run.draws.stride > 1 else ""
     lines += [
@@ -78,6 +85,24 @@ def leading_columns(run: Run, found: Consensus, k: int) -> tuple[np.ndarray, np.
         size = values = covers[k] / np.maximum(covers.sum(0), 1e-12)
     order = np.argsort(-size, kind="stable")
     return order[matters[order]], values[order[matters[order]]]
+
+
+def _code_lines(run: Run) -> list[str]:
+    assert run.supervision is not None
+    assert run.code is not None
+    triplets, _, base, _ = run.supervision
+    bits, weights = np.hstack([base, run.code.training]), run.code.weights
+    a, b = (side @ weights for side in sides(*bits[triplets.T]))
+    weighing = "equal weights"
+    if len(set(weights)) > 1:
+        weighing = f"weights like those of {weights.sum() ** 2 / (weights**2).sum():.1f} equal bits"
+    return [
+        f"Code: {base.shape[1]} base and {len(run.code.columns)} new bits, with {weighing}.",
+        f"Triplets: {len(triplets):,}, among {run.supervision.known.sum():,} rows. In the right order "
+        "(chance is 50%):",
+        f"{(1 + np.sign(a - b).mean()) / 2:8.1%} by the training rows' hash codes",
+        f"{run.held_out:8.1%} with the first row left out, as the warm-up estimated it",
+    ]
 
 
 def _feature_lines(run: Run, found: Consensus) -> list[str]:

@@ -131,6 +131,21 @@ def track(
     return tally, Match(jnp.where(used, pairs.argmax(1), -1), shift, flip)
 
 
+def track_in_place(state: State, tally: Tally) -> tuple[Tally, Match]:
+    """Add a draw's codes in, each column to the slot of its own number.
+
+    That suits the bits of a hash code. They never change places, and two may be near copies,
+    which matching would confuse.
+    """
+    used, size = state.counts > 0, state.size
+    tally = tally._replace(
+        draws=tally.draws.at[:size].add(used.astype(jnp.int32)),
+        codes=tally.codes.at[:size].add(state.z.astype(jnp.float32)),
+    )
+    none = jnp.zeros(size, jnp.int32)
+    return tally, Match(jnp.where(used, jnp.arange(size), -1), none, none > 0)
+
+
 def _pair_off(similarity: Float[Array, "a b"]) -> Bool[Array, "a b"]:
     """Greedy matching: a few rounds in which those who are each other's best pair off."""
     a, b = similarity.shape

@@ -29,6 +29,14 @@ class _Moments(NamedTuple):
     squares: Array
 
 
+def row_odds(state: State, precision: Array) -> tuple[Array, Array, Array]:
+    """W, b and C, such that a row's log odds of each feature are W x + b - C z."""
+    weighted = state.features * precision
+    gram = weighted @ state.features.T
+    bias = log_odds(state.log_sticks) - jnp.diag(gram) / 2 - weighted @ state.offset
+    return weighted, bias, gram - jnp.diag(jnp.diag(gram))
+
+
 def scan_gram(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw Z, then the features and the offset. Also returns each column's Occam factor.
 
@@ -39,10 +47,7 @@ def scan_gram(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[S
     noise, prior, offset_prior = (
         jnp.broadcast_to(p, data.pixels) for p in likelihood.precisions(state.params)
     )
-    weighted = features * noise
-    gram = weighted @ features.T
-    coupling = gram - jnp.diag(jnp.diag(gram))
-    bias = log_odds(state.log_sticks) - jnp.diag(gram) / 2 - weighted @ state.offset
+    weighted, bias, coupling = row_odds(state, noise)
     if plan.greedy:  # an empty column would otherwise be taken as a copy of nothing
         bias = jnp.where(features.any(1), bias, -jnp.inf)
 
@@ -61,7 +66,7 @@ def scan_gram(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[S
         return tile.into(z, now), add(moments, here)
 
     pixels = jnp.zeros(data.pixels, jnp.float32)
-    zero = _Moments(jnp.zeros_like(gram), jnp.zeros_like(features), pixels, pixels)
+    zero = _Moments(jnp.zeros_like(coupling), jnp.zeros_like(features), pixels, pixels)
     z, moments = data.fold(visit, (state.z, zero))
     zz, z_residual, residual, squares = total(moments)
     counts = jnp.diag(zz)

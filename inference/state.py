@@ -12,6 +12,7 @@ from jax import Array
 
 from .hyper import Hyper
 from .parts import Likelihood, Params, Placement
+from .preferences import Preferences
 from .rows import Data, Tile, total
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ class Problem(NamedTuple):
     likelihood: Likelihood
     placement: Placement
     alpha: Hyper
+    preferences: Preferences | None = None
+    """A supervised model's factor on Z."""
 
 
 class State(NamedTuple):
@@ -48,6 +51,8 @@ class State(NamedTuple):
     """The likelihood's statistics, as of the last scan of the columns."""
     types: Int[Array, " columns"]
     """All 0 unless the model has types."""
+    weights: Float[Array, " bits"] | None = None
+    """A supervised model's weight for each base bit, and then for each column."""
 
     @property
     def size(self) -> int:

@@ -29,6 +29,17 @@ def log_odds(log_stick: Array) -> Array:
     return log_stick - log_complement(log_stick)
 
 
+def log_density(problem: Problem, alpha: Array, log_sticks: Array) -> Array:
+    """Of α and the sticks."""
+    own = problem.alpha.log_prior(alpha)
+    return own + len(log_sticks) * jnp.log(alpha) + alpha * log_sticks.min()
+
+
+def draw_floor(key: Array, state: State) -> Array:
+    """The next log stick down. Given it, the others are independent, and uniform above it."""
+    return state.log_sticks.min() + jnp.log(uniform(key)) / state.alpha
+
+
 def log_prior(problem: Problem, state: State) -> Array:
     """The log density of α, the sticks, Z, the types and the transformations."""
     t, m, n = state.log_sticks, state.counts, problem.data.n
@@ -39,9 +50,7 @@ def log_prior(problem: Problem, state: State) -> Array:
         each = chances.log_prob(state.types[:, None], state.r) - usual
         transforms += total(jnp.where(problem.data.real, each, 0).sum())
     return (
-        problem.alpha.log_prior(state.alpha)
-        + state.size * jnp.log(state.alpha)
-        + state.alpha * t.min()
+        log_density(problem, state.alpha, t)
         + (m * t + (n - m) * log_complement(t)).sum()
         + chances.log_type(state.types).sum()
         + transforms
@@ -49,11 +58,9 @@ def log_prior(problem: Problem, state: State) -> Array:
 
 
 def draw_sticks(key: Array, problem: Problem, state: State) -> State:
-    """Redraw every stick. Given the next one down, which bounds them, they are independent."""
+    """Redraw every stick."""
     next_key, slice_key = jax.random.split(key)
-    t = state.log_sticks
-    floor = t.min() + jnp.log(uniform(next_key)) / state.alpha
-    counts = state.counts
+    t, floor, counts = state.log_sticks, draw_floor(next_key, state), state.counts
     step = slice_step(slice_key, lambda s: _log_ratio(t, s, counts, problem.data.n), floor - t, -t)
     return state._replace(log_sticks=t + step)
 

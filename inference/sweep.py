@@ -11,9 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from . import sticks
-from .align import Match, Tally, track
+from .align import Match, Tally, track, track_in_place
 from .complement import can_complement
 from .parts import Params
+from .preferences import log_factor
 from .randomness import key_for, pick, uniform
 from .state import Plan, Problem, State
 
@@ -26,11 +27,23 @@ Scan = Callable[[Array, Problem, State, Plan], tuple[State, Array]]
 SWEEP_STREAM = 0
 
 
+def log_joint(problem: Problem, state: State) -> Array:
+    """The model's log density, in the user's units. The statistics must be up to date."""
+    likelihood = problem.likelihood
+    return (
+        sticks.log_prior(problem, state)
+        + likelihood.log_prior(state.params, state.features, state.offset)
+        + likelihood.log_likelihood(state.params, state.statistics)
+    )
+
+
 class Kernels(NamedTuple):
     """What a model's sweep is made of: the scan, and the moves that follow it."""
 
     scan: Scan
     moves: tuple[Move, ...]
+    density: Callable[[Problem, State], Array] = log_joint
+    """The log density that they leave invariant, but for any factor on Z."""
 
 
 class Record(NamedTuple):
@@ -47,6 +60,7 @@ class Record(NamedTuple):
     z: Array
     r: Array
     types: Array
+    weights: Array | None
     match: Match
 
 
@@ -74,16 +88,6 @@ def draw_unused(key: Array, problem: Problem, state: State) -> State:
     return state._replace(
         types=jnp.where(used, state.types, types),
         r=jnp.where(used[:, None], state.r, r.astype(state.r.dtype)),
-    )
-
-
-def log_joint(problem: Problem, state: State) -> Array:
-    """The model's log density, in the user's units. The statistics must be up to date."""
-    likelihood = problem.likelihood
-    return (
-        sticks.log_prior(problem, state)
-        + likelihood.log_prior(state.params, state.features, state.offset)
-        + likelihood.log_likelihood(state.params, state.statistics)
     )
 
 
@@ -120,8 +124,12 @@ def run(
     rows = problem.data.n if keep_rows else 0
 
     def record(state: State, match: Match) -> Record:
+        density = kernels.density(problem, state)
+        if problem.preferences is not None:
+            assert state.weights is not None
+            density += log_factor(problem.preferences, state.weights, state.z)
         return Record(
-            log_joint=log_joint(problem, state),
+            log_joint=density,
             log_likelihood=problem.likelihood.log_likelihood(state.params, state.statistics),
             n_active=(state.counts > 0).sum(),
             alpha=state.alpha,
@@ -132,13 +140,17 @@ def run(
             z=state.z[:, :rows],
             r=state.r[:, :rows],
             types=state.types,
+            weights=state.weights,
             match=match,
         )
 
     def step(i: Array, carry: tuple[State, Tally, Record]) -> tuple[State, Tally, Record]:
         def one_chain(seed: Array, state: State, tally: Tally) -> tuple[State, Tally, Record]:
             state = sweep(key_for(seed, SWEEP_STREAM, first + i), kernels, problem, state)
-            tally, match = track(problem, flips, state, tally, first + i)
+            if problem.preferences is None:
+                tally, match = track(problem, flips, state, tally, first + i)
+            else:
+                tally, match = track_in_place(state, tally)
             return state, tally, record(state, match)
 
         states, tallies, new = jax.vmap(one_chain)(seeds, *carry[:2])

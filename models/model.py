@@ -1,10 +1,11 @@
-"""What the unsupervised models share: their generative story, and their form for the kernels."""
+"""What the models share: their generative story, and their form for the kernels."""
 
 from __future__ import annotations
 
 import abc
 import dataclasses
 import operator
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -54,6 +55,10 @@ class Model(Value, abc.ABC):
 
     def __call__(self, X: Any = None, *, shape: tuple[int, ...] | None = None) -> Array:
         """The generative story: of the data ``X``, or of new data with ``shape``, rows first."""
+        return self._story(X, shape)[0]
+
+    def _story(self, X: Any, shape: tuple[int, ...] | None) -> tuple[Array, Array]:
+        """The sites X and Z."""
         if X is None and shape is None:
             raise ValueError("Give the model data, X, or else shape=(rows, ...) to simulate some.")
         if X is not None and not isinstance(X, Array):
@@ -70,10 +75,7 @@ class Model(Value, abc.ABC):
         with numpyro.plate_stack("feature_axis", (size, *layout.feature)):
             features = jnp.asarray(numpyro.sample("features", story.feature), float)
         with numpyro.plate("columns", size):
-            # -log v is the site, as v itself underflows in float32 when α is small.
-            breaks = numpyro.sample("breaks", dist.Exponential(alpha))
-            log_sticks = -jnp.cumsum(jnp.asarray(breaks))
-            numpyro.deterministic("sticks", jnp.exp(log_sticks))
+            log_sticks = sample_sticks(alpha)
             kinds = jnp.zeros(1, int)
             if model.type_names:
                 kinds = jnp.asarray(numpyro.sample("types", dist.Categorical(logits=chances.types)))
@@ -91,12 +93,24 @@ class Model(Value, abc.ABC):
             data, X = data.mask(seen), jnp.where(seen, X, 0)
             X = X.astype(int) if model.likelihood.binary else X
         with numpyro.plate("items", rows):
-            return jnp.asarray(numpyro.sample("X", data.to_event(len(item)), obs=X))
+            return jnp.asarray(numpyro.sample("X", data.to_event(len(item)), obs=X)), z
 
     @property
     def type_names(self) -> tuple[str, ...]:
         """What the values of the site ``types`` stand for, or nothing if there is no such site."""
         return ()
+
+    def feature_site(
+        self, features: np.ndarray, item: tuple[int, ...], units: Units
+    ) -> dict[str, np.ndarray]:
+        """Draws of the kernels' flat features, as the site that they are."""
+        assert self.likelihood is not None
+        shaped = features.reshape(*features.shape[:-1], *self.layout(item).feature)
+        return {"features": (shaped * units.scale).astype("i1" if self.likelihood.binary else "f4")}
+
+    def features_of(self, sites: Mapping[str, np.ndarray]) -> np.ndarray:
+        """What ``Fit.features`` shows of that site."""
+        return sites["features"]
 
     @abc.abstractmethod
     def layout(self, item: tuple[int, ...]) -> Layout:
@@ -110,9 +124,9 @@ class Model(Value, abc.ABC):
     def kernels(self, problem: Problem) -> Kernels:
         """The moves that make its exact sweep."""
 
-    @abc.abstractmethod
     def strategy(self, problem: Problem) -> Strategy:
-        """The edits that make its search."""
+        """The edits that make its search. A supervised model starts from a code instead."""
+        raise NotImplementedError
 
     def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
         """A copy with the likelihood and the priors that None stands for, given the data."""
@@ -147,6 +161,14 @@ class Model(Value, abc.ABC):
         placement = self.placement(item)
         data = Data.of(flat, placement.chances.n_poses)
         return Problem(data, terms, placement, priors.hyper(self.alpha))
+
+
+def sample_sticks(alpha: Any) -> Array:
+    """The sites ``breaks`` and ``sticks``, inside a plate of columns. Returns the log sticks."""
+    # -log v is the site, as v itself underflows in float32 when α is small.
+    log_sticks = -jnp.cumsum(jnp.asarray(numpyro.sample("breaks", dist.Exponential(alpha))))
+    numpyro.deterministic("sticks", jnp.exp(log_sticks))
+    return log_sticks
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -44,12 +44,12 @@ class Floored(Distribution):
         return (self.floor - value) / self.scale - jnp.log(self.scale)
 
 
-def checked(name: str, setting: Any, below: float = math.inf) -> Any:
+def checked(name: str, setting: Any, below: float = math.inf, learned: bool = True) -> Any:
     """A setting for a hyperparameter between 0 and ``below``, or an error that explains."""
     bounds = "above 0" if math.isinf(below) else f"strictly between 0 and {below:g}"
-    if setting is None:
+    if setting is None and learned:
         return None
-    if isinstance(setting, Distribution):
+    if isinstance(setting, Distribution) and learned:
         support = setting.support
         if support is None or support.is_discrete or setting.event_shape:
             raise ValueError(f"The prior of {name} must be a continuous distribution of a number.")
@@ -67,13 +67,12 @@ def checked(name: str, setting: Any, below: float = math.inf) -> Any:
     if isinstance(setting, np.ndarray | Array) and setting.ndim == 0:
         setting = setting.item()
     if isinstance(setting, bool) or not isinstance(setting, numbers.Real):
-        raise TypeError(
-            f"{name} must be a number, a NumPyro distribution or None, not {setting!r}."
-        )
+        others = ", a NumPyro distribution or None" * learned
+        raise TypeError(f"{name} must be a number{others}, not {setting!r}.")
     if not 0 < np.float32(float(setting)) < below:
         raise ValueError(
-            f"{name} must be {bounds}, but it is {setting}. Give a number in that range, "
-            "or None to learn it."
+            f"{name} must be {bounds}, but it is {setting}. Give a number in that range"
+            f"{', or None to learn it' * learned}."
         )
     return float(setting)
 

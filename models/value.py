@@ -25,7 +25,7 @@ class Value:
         given = [
             f"{field.name}={_brief(getattr(self, field.name))}"
             for field in dataclasses.fields(self)
-            if getattr(self, field.name) is not field.default
+            if field.repr and not _is_default(getattr(self, field.name), field.default)
         ]
         return f"{type(self).__name__}({', '.join(given)})"
 
@@ -69,10 +69,16 @@ def _content(value: Any) -> Any:
         return type(value), *(_content(getattr(value, f.name)) for f in dataclasses.fields(value))
     if isinstance(value, Named):
         return tuple((name, _content(item)) for name, item in value.items())
+    if isinstance(value, np.ndarray):
+        return value.shape, value.tobytes()
     if isinstance(value, Distribution):
         leaves = (np.asarray(leaf, np.float64) for leaf in jax.tree.leaves(value))
         return type(value), *((leaf.shape, leaf.tobytes()) for leaf in leaves)
     return value
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return value is default or (isinstance(value, float | str) and value == default)
 
 
 def _brief(value: Any) -> str:

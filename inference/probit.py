@@ -1,0 +1,189 @@
+"""The linear probit prior over Z: row n has bit k with probability Φ(x_n·g_k + Φ⁻¹(stick_k)).
+
+The coefficients g are the state's ``features``, and Φ⁻¹(stick) is a bit's *bias*. The data's
+columns must be centred and orthogonal, which makes the coefficients' posterior diagonal given
+the utilities. The state's ``statistics`` is log p(Z).
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from . import sticks
+from .chains import choose
+from .elliptical import elliptical_step
+from .gaussian_tails import log_cdf, quantile
+from .hyper import Hyper
+from .parts import Params
+from .randomness import normal, uniform
+from .slice import slice_step
+from .state import Plan, Problem, State
+from .supervised import draw_codes
+
+SCALE = "coefficient_scale"
+
+MOST_BIAS = 10.5
+"""A higher bias has a prior probability of 1e-25, and a log stick that float32 cannot invert."""
+
+
+class ProbitTerms(NamedTuple):
+    """What stands in a ``Problem`` for the likelihood, as this model has none for X."""
+
+    coefficient_scale: Hyper
+    squares: Any
+    """Each column's sum of squares."""
+
+    @property
+    def has_offset(self) -> bool:
+        return False
+
+    def log_likelihood(self, params: Params, statistics: Array) -> Array:
+        return statistics
+
+
+def log_joint(problem: Problem, state: State) -> Array:
+    """The log density, but for the triplets. The statistics must be up to date."""
+    scale = state.params[SCALE]
+    normal_terms = (state.features / scale) ** 2 + jnp.log(math.tau * scale**2)
+    return (
+        sticks.log_density(problem, state.alpha, state.log_sticks)
+        + _terms(problem).coefficient_scale.log_prior(scale)
+        - normal_terms.sum() / 2
+        + state.statistics
+    )
+
+
+def scan_probit(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+    """Redraw Z."""
+    margins = state.features @ problem.data.x.T + quantile(state.log_sticks)[:, None]
+    on, off = log_cdf(margins), log_cdf(-margins)
+    state = draw_codes(key, problem, state, on - off)
+    statistics = jnp.where(problem.data.real, jnp.where(state.z, on, off), 0).sum()
+    return state._replace(statistics=statistics), jnp.full(state.size, jnp.nan)
+
+
+def draw_scale(key: Array, problem: Problem, state: State) -> State:
+    """Redraw the coefficients' prior scale."""
+    scale = state.params[SCALE]
+    squares = (state.features**2).sum() / scale**2
+
+    def log_ratio(step: Array) -> Array:
+        return -state.features.size * step - squares * jnp.expm1(-2 * step) / 2
+
+    new = _terms(problem).coefficient_scale.draw(key, scale, log_ratio)
+    return state._replace(params={SCALE: new})
+
+
+def draw_regression(key: Array, problem: Problem, state: State) -> State:
+    """Redraw the coefficients, the sticks and α, given Z."""
+    ellipse_key, sticks_key, alpha_key, utility_key = jax.random.split(key, 4)
+    state, fitted = draw_coefficients(ellipse_key, problem, state)
+    state = _offer_sticks(sticks_key, problem, state, fitted)
+    state = _draw_alpha(alpha_key, problem, state, fitted)
+    return draw_through_utilities(utility_key, problem, state, fitted)
+
+
+def draw_coefficients(key: Array, problem: Problem, state: State) -> tuple[State, Array]:
+    """An elliptical slice step for each bit. Also returns each row's x·g."""
+    bias, scale = quantile(state.log_sticks)[:, None], state.params[SCALE]
+
+    def log_ratio(fitted: Array, change: Array) -> Array:
+        before = _log_each(problem, state, fitted + bias)
+        return (_log_each(problem, state, fitted + bias + change) - before).sum(1)
+
+    # The more rows pin a bit's margins, the less of the ellipse is worth trying.
+    arc = jnp.minimum(16 / (scale * jnp.sqrt(state.counts)), math.tau)
+    coefficients, fitted = elliptical_step(
+        key, state.features, scale, lambda g: g @ problem.data.x.T, log_ratio, arc
+    )
+    return state._replace(features=coefficients), fitted
+
+
+def draw_through_utilities(key: Array, problem: Problem, state: State, fitted: Array) -> State:
+    """Redraw the coefficients and the biases given u ~ Normal(margin, 1), where z = [u > 0].
+
+    This is Albert and Chib's (1993) sampler, whose steps are far longer than an ellipse's when
+    there are hundreds of coefficients. Its slowest direction is a bit's overall size, so u, g and
+    the bias are first scaled together, which changes no z.
+    """
+    noise_key, floor_key, size_key, bias_key, shock_key = jax.random.split(key, 5)
+    data, scale, bias = problem.data, state.params[SCALE], quantile(state.log_sticks)
+    sign, margins = jnp.where(state.z, 1.0, -1.0), fitted + bias[:, None]
+    below = log_cdf(sign * margins) + jnp.log(uniform(noise_key, margins.shape))
+    noise = jnp.where(data.real, -sign * quantile(below), 0)
+    floor = sticks.draw_floor(floor_key, state)
+
+    def log_prior(bias: Array) -> Array:  # a log stick is uniform above the floor
+        t = log_cdf(bias)
+        return jnp.where((t > floor) & (bias < MOST_BIAS), -(bias**2) / 2 - t, -jnp.inf)
+
+    def slid(key: Array, log_ratio: Any, deviation: float) -> Array:
+        half = jnp.full(state.size, 3 * deviation, jnp.float32)
+        return slice_step(key, log_ratio, -half, half, slide=True)
+
+    count = data.n + data.pixels + 1
+    energy = (noise**2).sum(1) + (state.features**2).sum(1) / scale**2
+
+    def size_ratio(step: Array) -> Array:
+        prior = log_prior(bias * jnp.exp(step)) - log_prior(bias)
+        return count * step - energy * jnp.expm1(2 * step) / 2 + prior
+
+    size = jnp.exp(slid(size_key, size_ratio, count**-0.5))
+    centre, pull = size * bias, size * noise.sum(1)
+
+    def bias_ratio(step: Array) -> Array:
+        return step * (pull - data.n * step / 2) + log_prior(centre + step) - log_prior(centre)
+
+    # The columns are centred, so the bias and the coefficients are independent here.
+    log_sticks = log_cdf(centre + slid(bias_key, bias_ratio, data.n**-0.5))
+    squares = _terms(problem).squares
+    precision = squares + scale**-2
+    mean = size[:, None] * (noise @ data.x + state.features * squares) / precision
+    coefficients = mean + normal(shock_key, mean.shape) * lax.rsqrt(precision)
+    return state._replace(features=coefficients, log_sticks=log_sticks)
+
+
+def _offer_sticks(key: Array, problem: Problem, state: State, fitted: Array) -> State:
+    """Offer each stick a draw from its prior. Those of unused bits would otherwise barely move."""
+    floor_key, own_key = jax.random.split(key)
+    where, level = uniform(own_key, (2, state.size))
+    offer = sticks.draw_floor(floor_key, state) * where
+    taken = _stick_ratio(problem, state, fitted, offer) > jnp.log(level)
+    return state._replace(log_sticks=jnp.where(taken, offer, state.log_sticks))
+
+
+def _draw_alpha(key: Array, problem: Problem, state: State, fitted: Array) -> State:
+    """Redraw α, and then offer it a step with the deep sticks stretched as in ``draw_alpha``."""
+    if problem.alpha.prior is None:
+        return state
+    own_key, step_key, level_key = jax.random.split(key, 3)
+    t, lowest = state.log_sticks, state.alpha * state.log_sticks.min()
+    alpha = problem.alpha.draw(
+        own_key, state.alpha, lambda step: state.size * step + lowest * jnp.expm1(step)
+    )
+    depth = jnp.minimum(t - log_cdf(-fitted.max(1) - 2), 0)  # below where any row is in reach
+    step = normal(step_key, ()) * 2 * lax.rsqrt((depth == 0).sum() + 1.0)
+    offer = alpha * jnp.exp(step), t + depth * jnp.expm1(-step)
+    odds = sticks.log_density(problem, *offer) - sticks.log_density(problem, alpha, t)
+    odds += step * (1 - (depth < 0).sum()) + _stick_ratio(problem, state, fitted, offer[1]).sum()
+    alpha, t = choose(odds > jnp.log(uniform(level_key)), offer, (alpha, t))
+    return state._replace(alpha=alpha, log_sticks=t)
+
+
+def _stick_ratio(problem: Problem, state: State, fitted: Array, log_sticks: Array) -> Array:
+    """How other sticks would change the log probability of each column."""
+    new, old = (fitted + quantile(t)[:, None] for t in (log_sticks, state.log_sticks))
+    return (_log_each(problem, state, new) - _log_each(problem, state, old)).sum(1)
+
+
+def _log_each(problem: Problem, state: State, margins: Array) -> Array:
+    return jnp.where(problem.data.real, log_cdf(jnp.where(state.z, margins, -margins)), 0)
+
+
+def _terms(problem: Problem) -> ProbitTerms:
+    return cast(ProbitTerms, problem.likelihood)

@@ -1,0 +1,133 @@
+"""Where a supervised model starts: a code that follows the classes, and is as long as it must be.
+
+The triplets are as content with the shortest code that tells the classes apart as with any other.
+But new rows get some bits wrong, and only spare bits put that right. So codes are judged here on
+rows that are left out, one at a time, of a ridge regression from X. All this runs on the host.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+import scipy.sparse.linalg
+
+MOST_ROWS = 1000
+"""Choices are judged on this many rows at most."""
+
+MOST_TRIPLETS = 20_000
+DIMENSIONS = 64
+CANDIDATES = 512
+
+RIDGES = (0.003, 0.03, 0.3, 3.0, 30.0)
+"""For features whose rows have a mean square length of 1."""
+
+NEAR_ENOUGH = 1.05
+"""Bits are added until the held-out error stays within this factor of its least."""
+
+
+class Codebook(NamedTuple):
+    """A starting code."""
+
+    z: np.ndarray
+    """(rows, bits). It means nothing in rows that are in no triplet."""
+    held_out: float
+    """The share of triplets that it orders rightly when the first row's bits come from X."""
+
+
+def structure(triplets: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A point for each row, near its neighbours' points: one for each class, if there are any."""
+    n, count = len(classes), classes.max() + 1
+    if count:
+        points = np.eye(count) if count <= DIMENSIONS else rng.normal(size=(count, DIMENSIONS))
+        return points[classes] * (classes >= 0)[:, None]
+    # The leading eigenvectors of a graph in which neighbours attract and the others repel.
+    i, j, other = triplets.T
+    pulls = np.repeat([1.0, -1.0], len(i)), (np.r_[i, i], np.r_[j, other])
+    graph = scipy.sparse.csr_array(pulls, shape=(n, n))
+    graph = graph + graph.T
+    unit = scipy.sparse.diags_array(np.maximum(abs(graph).sum(1), 1) ** -0.5)
+    graph = unit @ graph @ unit
+    if n <= MOST_ROWS:
+        values, vectors = np.linalg.eigh(graph.toarray())
+    else:
+        values, vectors = scipy.sparse.linalg.eigsh(
+            graph, DIMENSIONS, which="LA", v0=rng.normal(size=n), tol=1e-3
+        )
+    values, vectors = values[-DIMENSIONS:], vectors[:, -DIMENSIONS:]
+    return vectors * np.maximum(values / max(values[-1], 1e-12), 0) ** 8
+
+
+def sample_rows(triplets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The rows to judge on. They are taken by whole triplets, so that they have neighbours."""
+    members = rng.permutation(triplets).ravel()
+    first = np.sort(np.unique(members, return_index=True)[1])
+    return np.sort(members[first[:MOST_ROWS]])
+
+
+def leave_one_out(gram: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, float]:
+    """The matrix that predicts each row's targets from the other rows', under the best ridge.
+
+    Also returns the correlation of those predictions with the targets.
+    """
+    n, targets = len(gram), targets - targets.mean(0)
+    gram = gram - gram.mean(0) - gram.mean(1)[:, None] + gram.mean()
+    values, vectors = np.linalg.eigh(gram / max(np.trace(gram) / n, 1e-300))
+    values, best = np.maximum(values, 0), (np.zeros((n, n)), -np.inf)
+    for ridge in RIDGES:
+        hat = (vectors * (values / (values + ridge))) @ vectors.T + 1 / n
+        others = (hat - np.diag(np.diag(hat))) / (1 - np.diag(hat))[:, None]
+        guess = others @ targets
+        fit = (guess * targets).sum() / np.sqrt((guess**2).sum() * (targets**2).sum() + 1e-300)
+        best = (others, fit) if fit > best[1] else best
+    return best
+
+
+def choose_code(
+    x: np.ndarray,
+    triplets: np.ndarray,
+    classes: np.ndarray,
+    base: np.ndarray,
+    budget: int,
+    rng: np.random.Generator,
+) -> Codebook:
+    """Add the bit that most helps the hardest triplets, again and again, and then cut back."""
+    points, rows = structure(triplets, classes, rng), sample_rows(triplets, rng)
+    directions = rng.normal(size=(points.shape[1], CANDIDATES))
+    heights = points[rows] @ directions
+    cuts = _halfway(heights)
+    judged = rng.permutation(triplets[np.isin(triplets[:, 0], rows)])[:MOST_TRIPLETS]
+    members, places = np.unique(judged, return_inverse=True)
+    splits = (points[members] @ directions > cuts)[places.reshape(-1, 3).T]
+    votes, start = _lead(*splits).astype(np.float32), _lead(*base[judged.T]).sum(1)
+
+    chosen, lead = [], start.astype(np.float32)
+    for _ in range(budget):
+        chosen.append((np.exp((lead.min() - lead) / 2) @ np.exp(-votes / 2)).argmin())
+        lead += votes[:, chosen[-1]]
+
+    sample = x[rows].astype(np.float64)
+    others = leave_one_out(sample @ sample.T, points[rows])[0]
+    guessed = others @ (heights > cuts)[:, chosen] > 0.5
+    held = _lead(guessed[np.searchsorted(rows, judged[:, 0])], *splits[1:, :, chosen])
+    errors = (1 - np.sign(np.cumsum(np.c_[start, held], 1))).mean(0) / 2
+    poor = np.flatnonzero(errors > NEAR_ENOUGH * errors.min())
+    enough = poor[-1] + 1 if len(poor) and poor[-1] < budget else errors.argmin() * bool(len(poor))
+    # Triplets are easier than finding the one nearest row of many, so that number is doubled.
+    size = min(2 * enough, budget)
+    kept = chosen[:size]
+    return Codebook(points @ directions[:, kept] > cuts[kept], float(1 - errors[size]))
+
+
+def _halfway(heights: np.ndarray) -> np.ndarray:
+    """For each column, the cut between two different heights that is nearest to an even split."""
+    ordered, n = np.sort(heights, 0), len(heights)
+    uneven = np.abs(np.arange(1, n) - n / 2)[:, None]
+    place = np.where(np.diff(ordered, axis=0) > 1e-9, uneven, np.inf).argmin(0)[None]
+    return sum(np.take_along_axis(ordered, place + i, 0)[0] for i in (0, 1)) / 2
+
+
+def _lead(i: np.ndarray, j: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """What each bit adds to a triplet's A - B."""
+    return (i != other).astype(np.int8) - (i != j)

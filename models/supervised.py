@@ -1,0 +1,134 @@
+"""What the two supervised models share: the triplets' factor on Z."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+
+from ..inference.blocks import blocks_of
+from ..inference.identity import Identity
+from ..inference.parts import Placement
+from ..inference.preferences import Preferences, log_probability, sides
+from ..inference.state import Problem, State
+from . import priors
+from .likelihood import Layout, Units
+from .model import Model, whole_number
+from .priors import Setting
+from .supervision import Supervision, as_bits, as_triplets
+
+GRIP = 12.0
+"""The default strength is this many times the bits in the code, over the triplets for each row.
+
+One bit of many barely changes A/(A + B). Without a strength that grows to match, rows drift to
+whatever X suggests, and bits die until few are left.
+"""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Supervised(Model):
+    """A model of Z, times the likelihood of triplets (i, j, l) in which row i prefers j to l.
+
+    With the base bits and the new ones side by side::
+
+        A = the weight of the bits where i agrees with j, and not with l
+        B = the same with j and l swapped
+        factor: (slip / 2 + (1 - slip) · A / (A + B)) ** strength,  with 0 / 0 = ½
+    """
+
+    _: dataclasses.KW_ONLY
+    weights: Setting = 1.0
+    strength: float | None = None
+    slip: float = 0.02
+    triplets_per_row: int = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("weights", priors.checked("weights", self.weights))
+        priors.shape_of("weights", self.weights, ())
+        self._set("slip", priors.checked("slip", self.slip, 1, learned=False))
+        if self.strength is not None:
+            self._set("strength", priors.checked("strength", self.strength, learned=False))
+        self._set("triplets_per_row", whole_number("triplets_per_row", self.triplets_per_row, 1))
+
+    def __call__(
+        self,
+        X: Any = None,
+        *,
+        triplets: Any = None,
+        base_codes: Any = None,
+        shape: tuple[int, ...] | None = None,
+    ) -> Array:
+        """The generative story, with the factor of any ``triplets``."""
+        result, z = self._story(X, shape)
+        base = jnp.zeros((len(z), 0), bool) if base_codes is None else base_codes
+        if not isinstance(base, jax.core.Tracer):
+            base = as_bits("base_codes", base, len(z))
+        bits = jnp.concatenate([base > 0, z > 0], 1)
+        weights = priors.sample("bit_weights", self._weight_prior(), bits.shape[1:])
+        if triplets is not None:
+            if not isinstance(triplets, jax.core.Tracer):
+                triplets = as_triplets(triplets, len(z))
+            a, b = ((side * weights).sum(1) for side in sides(*bits[triplets.T]))
+            each = log_probability(a, b, self.slip)
+            numpyro.factor("triplets", (self.strength or 1.0) * each.sum())
+        return result
+
+    def layout(self, item: tuple[int, ...]) -> Layout:
+        return Layout(item, item, by_column=len(item) == 1)
+
+    def placement(self, item: tuple[int, ...]) -> Placement:
+        return Identity(math.prod(item))
+
+    def prepared(self, X: np.ndarray, supervision: Supervision) -> Self:
+        """``resolved``, for a fit of this data under this supervision."""
+        model = self.resolved(X, X.shape[1:])
+        return dataclasses.replace(model, weights=self._weight_prior())
+
+    def strengthened(self, supervision: Supervision, new_bits: int) -> Self:
+        """A copy with the default strength for a code of this length, if it has none."""
+        bits = max(supervision.base.shape[1] + new_bits, 1)
+        default = GRIP * bits * int(supervision.known.sum()) / len(supervision.triplets)
+        return dataclasses.replace(self, strength=self.strength or default)
+
+    def supervised(self, problem: Problem, supervision: Supervision) -> Problem:
+        """A problem with the triplets' factor."""
+        arrays: Any = (
+            supervision.triplets.T,
+            problem.data.pad(supervision.base.T),  # type: ignore[arg-type]
+            blocks_of(supervision.triplets, supervision.sets),
+            np.float32(self.slip),
+            np.float32(self.strength),
+        )
+        preferences = Preferences(*jax.device_put(arrays), priors.hyper(self.weights))  # type: ignore[call-arg]
+        return problem._replace(preferences=preferences)
+
+    def first_weights(self, count: int) -> Array:
+        """Equal weights that the model allows."""
+        usual = getattr(self.weights, "mean", 1.0)
+        return priors.hyper(self.weights).permitted(jnp.nan_to_num(usual, nan=1, posinf=1)) * jnp.ones(count, jnp.float32)
+
+    @abc.abstractmethod
+    def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
+        """A state that fits a code, (columns, rows), in the rows that are ``known``."""
+
+    @abc.abstractmethod
+    def encoder(
+        self, sites: Mapping[str, np.ndarray], units: Units, codes: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """The arrays of a hash encoder, from one draw's sites or their means.
+
+        Each site's columns are the reported bits, and ``codes`` are those of the training rows.
+        """
+
+    def _weight_prior(self) -> Setting:
+        return dist.Gamma(1.0, 1.0) if self.weights is None else self.weights

@@ -1,0 +1,97 @@
+"""The supervised IBP's linear-Gaussian model (Quadrianto and others), in which Z makes X."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..inference.state import Problem, State, empty_state, resized
+from ..inference.sticks import draw_alpha, draw_sticks
+from ..inference.supervised import draw_weights, scan_gaussian
+from ..inference.sweep import Kernels, draw_params
+from .likelihood import Units
+from .linear_gaussian import LinearGaussian
+from .supervised import Supervised
+
+DECODERS = ("likeliest", "least-squares")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class SupervisedGaussianIBP(Supervised):
+    """The LGM: a linear-Gaussian ``IBP`` whose Z is also a hash code that keeps neighbours near.
+
+    It models X too, so it can ``score`` and ``impute``. ``SupervisedProbitIBP`` retrieves better.
+
+    Args:
+        likelihood: a ``LinearGaussian``. None takes its defaults.
+        decoder: how a row is hashed. "likeliest" takes the most probable of the training rows'
+            codes. "least-squares" solves for real-valued bits and rounds them, as the poster does.
+        weights: each bit's weight: a number, a NumPyro distribution, or None for Gamma(1, 1).
+        strength: the power of the triplets' likelihood. None lets ``fit`` match it to the code's
+            length, and means 1 anywhere else.
+        slip: η, the chance that a triplet was ordered by a coin.
+        triplets_per_row: how many are drawn for each row that has a label.
+        alpha: α: a number, a NumPyro distribution, or None for Exponential(1).
+        max_features: the budget of new bits. With None, ``fit`` allows 64.
+    """
+
+    _: dataclasses.KW_ONLY
+    decoder: str = "likeliest"
+
+    def __post_init__(self) -> None:
+        if self.likelihood is not None and not isinstance(self.likelihood, LinearGaussian):
+            raise TypeError(f"likelihood must be a LinearGaussian or None, not {self.likelihood!r}.")
+        super().__post_init__()
+        if self.likelihood is None:
+            self._set("likelihood", LinearGaussian())
+        if self.decoder not in DECODERS:
+            raise ValueError(f"decoder must be one of {DECODERS}, not {self.decoder!r}.")
+
+    def kernels(self, problem: Problem) -> Kernels:
+        return Kernels(scan_gaussian, (draw_params, draw_sticks, draw_alpha, draw_weights))
+
+    def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
+        n, likelihood = problem.data.n, problem.likelihood
+        x = np.asarray(problem.data.x, np.float64)[:n]
+        design = np.c_[z.T, np.full(n, float(likelihood.has_offset))]
+        solved = _ridge(design[known], x[known])
+        if not known.all():  # the other rows take the nearest of the codes
+            codes = np.unique(design[known], axis=0)
+            means = codes @ solved
+            design[~known] = codes[(x[~known] @ means.T - (means**2).sum(1) / 2).argmax(1)]
+        squares = ((x - design @ solved) ** 2).sum(0)
+        features, z = solved[:-1].astype(np.float32), design[:, :-1].T > 0
+        statistics: Any = np.stack([0 * squares + n, squares]).astype(np.float32)
+        state = empty_state(problem, len(z))._replace(
+            features=jnp.asarray(features),
+            offset=jnp.asarray(solved[-1], jnp.float32),
+            z=problem.data.pad(jnp.asarray(z)),
+            params=likelihood.estimate(statistics, jnp.asarray(features), jnp.asarray(z.any(1))),
+        )
+        one_chain = resized(problem, jax.tree.map(lambda a: np.asarray(a)[None], state), len(z))
+        return jax.tree.map(lambda a: np.asarray(a)[0], one_chain)
+
+    def encoder(
+        self, sites: Mapping[str, np.ndarray], units: Units, codes: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        assert isinstance(self.likelihood, LinearGaussian)
+        pixels = len(units.centre)
+        offset = np.ravel(sites.get("offset", np.zeros(pixels))).astype(np.float64)
+        gain = np.ones(pixels) / np.ravel(sites.get("noise", self.likelihood.noise))
+        raw = sites["features"].reshape(-1, pixels).astype(np.float64)
+        lift, features = {"fill": offset + codes.mean(0) @ raw, "low": offset, "gain": gain}, raw * gain
+        if self.decoder == "least-squares":
+            return {**lift, "weights": np.linalg.pinv(features), "bias": np.full(len(raw), -0.5)}
+        distinct, counts = np.unique(codes, axis=0, return_counts=True)
+        priors = np.log(counts) - ((distinct @ features) ** 2).sum(1) / 2
+        linear = {"weights": features.T, "bias": np.zeros(len(raw))}
+        return {**lift, **linear, "codes": distinct, "code_bias": priors}
+
+
+def _ridge(design: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(design.T @ design + np.eye(design.shape[1]), design.T @ x)
