@@ -9,13 +9,13 @@ import numpy as np
 import ibpzoo as ibp
 
 from .figures import image_bands
+from .inputs import at_least
 from .scenes import scenes
 
 
 def run_demo(folder: Path, seed: int) -> str:
     """Write the scenes, the fit and a picture to a folder, and return what to print."""
-    if seed < 0:
-        raise ValueError(f"seed must be a whole number, 0 or more, not {seed}.")
+    at_least(0, seed=seed)
     folder.mkdir(parents=True, exist_ok=True)
     X, pairs = scenes(np.random.default_rng(seed))
     np.save(folder / "scenes.npy", X)

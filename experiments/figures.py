@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+import ibpzoo as ibp
+
 from .stimuli import Stimuli
 
 _MOST = 12
@@ -69,3 +71,37 @@ def _image(axis: Any, image: np.ndarray) -> Any:
     axis.set(xticks=[], yticks=[])
     axis.imshow(image, cmap="Greys", vmin=0, vmax=1, interpolation="nearest")
     return axis
+
+
+def accuracy_chart(table: pd.DataFrame) -> Figure:
+    """Each method's mean accuracy against k, in a panel for each number of new classes."""
+    panels = table["mean"].groupby("classes")
+    figure = Figure(figsize=(4 * len(panels) + 2, 3.6), layout="constrained")
+    for place, (classes, means) in enumerate(panels):
+        axis = figure.add_subplot(1, len(panels), place + 1)
+        for method, own in means.groupby("method", sort=False):
+            style = "k--" if method == "Reference" else "o-"
+            axis.plot(own.index.get_level_values("k").astype(str), own.values, style, label=method)
+        axis.set(title=f"{classes} new classes", xlabel="k", ylabel="k-NN accuracy, %")
+    figure.legend(*axis.get_legend_handles_labels(), loc="outside right center", fontsize=9)
+    return figure
+
+
+def bit_maps(fits: dict[str, ibp.Fit], X: np.ndarray, y: np.ndarray) -> Figure:
+    """A line for each fit of points in the plane, with a panel for each bit, shaded where it is 1."""
+    columns = max(1, *(fit.n_features for fit in fits.values()))
+    figure = Figure(figsize=(1.9 * columns + 0.4, 2.05 * len(fits) + 0.4), layout="constrained")
+    edge = 1.1 * np.abs(X).max()
+    grid = np.stack(np.meshgrid(*[np.linspace(-edge, edge, 200)] * 2), -1)
+    for line, (name, fit) in enumerate(fits.items()):
+        for bit, on in enumerate(fit.hash(grid.reshape(-1, 2)).T):
+            axis = figure.add_subplot(len(fits), columns, line * columns + bit + 1)
+            shade = on.reshape(grid.shape[:2])
+            axis.imshow(
+                shade, "Greys", vmin=0, vmax=3.5, origin="lower", extent=(-edge, edge, -edge, edge)
+            )
+            axis.scatter(*X.T, 7, y, cmap="tab10", vmin=0, vmax=10, linewidths=0)
+            axis.set(xticks=[], yticks=[], ylabel=name * (bit == 0))
+            axis.set_title(f"bit {bit}", fontsize=9)
+    figure.supxlabel("Colours are classes. A bit is 1 in the grey.", fontsize=9)
+    return figure

@@ -1,4 +1,4 @@
-"""What a user may bring to a study: images, and people's mean ratings."""
+"""What a user may bring to a study: options, images, and people's mean ratings."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import io
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +16,43 @@ import pandas as pd
 from .stimuli import Stimuli
 
 
+def at_least(least: int, **numbers: int) -> None:
+    """Refuse a smaller number."""
+    for name, number in numbers.items():
+        if number < least:
+            raise ValueError(f"{name} must be a whole number, {least} or more, not {number}.")
+
+
+def one_of(study: str, settings: str, known: Collection[str]) -> None:
+    """Refuse settings that a study does not have."""
+    if settings not in known:
+        raise ValueError(f"{study} has no settings {settings!r}. Choose {' or '.join(known)}.")
+
+
+def read_arrays(path: Path, layout: str, only: Collection[str] = ()) -> dict[str, np.ndarray]:
+    """The arrays in an .npz file, or only some. ``layout`` tells the user what it should hold."""
+    try:
+        with _existing(path).open("rb") as file:
+            content = np.load(file, allow_pickle=False)
+            names = [name for name in getattr(content, "files", []) if name in only or not only]
+            return {name: np.asarray(content[name]) for name in names}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path} is not an .npz file of plain arrays. {layout}") from error
+
+
+def read_text(path: Path) -> str:
+    """A file's text."""
+    try:
+        return _existing(path).read_text("utf-8-sig")
+    except UnicodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text. Save it as that.") from error
+
+
 def read_stimuli(path: Path, ours: Stimuli) -> Stimuli:
     """Our stimuli, with those that an .npz file has in their place."""
     known = [*ours.training, "test", "test_names"]
     layout = f"Save arrays named {', '.join(known)}, or some of those, with numpy.savez."
-    try:
-        with _existing(path).open("rb") as file:
-            content = np.load(file, allow_pickle=False)
-            arrays = {name: np.asarray(content[name]) for name in getattr(content, "files", [])}
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is not an .npz file of plain arrays. {layout}") from error
+    arrays = read_arrays(path, layout)
     if not arrays or not set(arrays) <= set(known):
         raise ValueError(f"{path} holds {', '.join(arrays) or 'no named array'}. {layout}")
     given = arrays.pop("test_names", None)

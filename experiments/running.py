@@ -14,7 +14,7 @@ import scipy.stats
 import ibpzoo as ibp
 
 from .figures import contact_sheet, predictions
-from .inputs import read_ratings, read_stimuli
+from .inputs import at_least, one_of, read_ratings, read_stimuli
 from .stimuli import Stimuli
 from .studies import STUDIES, Study
 
@@ -62,12 +62,8 @@ def run_study(
 ) -> str:
     """Write a study's stimuli, fits, table and figures to a folder, and return what to print."""
     study = STUDIES[name]
-    if seed < 0:
-        raise ValueError(f"seed must be a whole number, 0 or more, not {seed}.")
-    if settings not in study.models:
-        raise ValueError(
-            f"{name} has no settings {settings!r}. Choose {' or '.join(study.models)}."
-        )
+    at_least(0, seed=seed)
+    one_of(name, settings, study.models)
     if ratings and not study.rated:
         raise ValueError(f"People did not rate single images in {name}. Leave out --ratings.")
     shown = study.stimuli(seed) if stimuli is None else read_stimuli(stimuli, study.stimuli(seed))

@@ -73,6 +73,8 @@ def sites_at(run: Run, columns: np.ndarray, chain: int, draw: int) -> Arrays:
 def mean_sites(run: Run, columns: np.ndarray, chains: np.ndarray) -> Arrays:
     """Their means over the chains that are marked, each bit's over the draws that use it."""
     assert run.draws is not None
+    run = run.but(draws=run.draws.joined())
+    assert run.draws is not None
     sums: Arrays = {}
     for chain in np.flatnonzero(chains):
         for draw in range(len(run.draws.numbers)):
@@ -88,11 +90,10 @@ def mean_sites(run: Run, columns: np.ndarray, chains: np.ndarray) -> Arrays:
 def with_code(run: Run, values: np.ndarray) -> Run:
     """A supervised run whose hash code is now fixed."""
     assert isinstance(run.model, Supervised)
-    assert run.draws is not None
-    run = run.but(draws=run.draws.joined())
+    assert run.supervision is not None
     found = reported_bits(run)
     columns = found.slots[found.agrees][0]
     means = mean_sites(run, columns, found.agrees)
-    encoder = run.model.encoder(means, run.units, found.codes > 0.5)
-    training = new_bits(encoder, values.reshape(len(values), -1))
-    return run.but(code=Code(encoder, columns, means["bit_weights"], training))
+    x = values.reshape(len(values), -1)
+    encoder = run.model.encoder(x, run.supervision.known, means, found.codes)
+    return run.but(code=Code(encoder, columns, means["bit_weights"], new_bits(encoder, x)))

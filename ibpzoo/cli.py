@@ -66,10 +66,14 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--model",
         type=str.lower,
-        choices=("ibp", "tibp", "typed"),
-        default="ibp",
-        help="tibp lets features move; typed learns if each turns, grows or flips; default: ibp",
+        choices=("ibp", "tibp", "typed", "lpm", "lgm"),
+        help="tibp lets features move; typed learns if each turns, grows or flips; lpm and lgm "
+        "learn hash codes; default: lpm with --labels or --triplets, otherwise ibp",
     )
+    add("--triplets", type=Path, metavar="FILE", help="lines of: a row, its neighbour, and another")
+    add("--base-codes", type=Path, metavar="FILE", help="each row's bits of a code to extend")
+    add("--kernel", choices=("rbf", "linear"), help="the lpm's features; default: rbf")
+    add("--encoder", type=Path, metavar="FILE.npz", help="also save the hash encoder by itself")
     add(
         "--likelihood",
         choices=("noisy-or", "linear-gaussian"),
@@ -86,7 +90,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--scalings", type=float, nargs="+", metavar="FACTOR", help="such as 1 2")
     add("--flips", action="store_true", help="let features be mirrored left to right")
     add("--still", action="store_true", help="keep features centred as they turn, grow or flip")
-    add("--max-features", type=int, metavar="N", help="fix the truncation; default: it grows")
+    add(
+        "--max-features",
+        type=int,
+        metavar="N",
+        help="fix the truncation, or the budget of new bits",
+    )
     add("--draws", type=int, metavar="N", help="draws from each chain; default: as the data needs")
     add("--warmup", type=int, metavar="N", help="most steps of warm-up; default: up to 800")
     add("--chains", type=int, default=4, metavar="N", help="default: 4")
@@ -104,6 +113,13 @@ def _parser() -> argparse.ArgumentParser:
 
     prediction("score", "Write each row's log predictive probability.")
     prediction("encode", "Write the probability that each row has each feature.")
+    add = prediction("hash", "Write each row's hash code.")
+    add(
+        "--base-codes",
+        type=Path,
+        metavar="FILE",
+        help="each row's bits of the code that it extends",
+    )
     add = prediction("impute", "Fill in the gaps with their posterior means.", needs_data=False)
     add("--draws", type=int, metavar="N", help="write N completed copies instead, noise included")
     add = prediction("locate", "Write where each feature lies in each image.", needs_data=False)
@@ -114,17 +130,36 @@ def _parser() -> argparse.ArgumentParser:
         help="also draw the first images beside their parts",
     )
 
-    add = command("experiment", "Run one of the transformed IBP paper's studies.")
-    add("name", choices=("base-pairs", "one-or-two", "invariance-type"))
+    add = command("experiment", "Run one of the papers' studies.")
+    parts, hashing = (
+        ("base-pairs", "one-or-two", "invariance-type"),
+        ("hash-extension", "synthetic-hashing"),
+    )
+    add("name", choices=parts + hashing)
     add("--out", type=Path, required=True, metavar="DIR", help="where to write the results")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
     add(
         "--settings",
-        default="paper",
         metavar="NAME",
-        help="paper (default), learned, or for invariance-type one-feature",
+        help="paper (default), learned, or for invariance-type one-feature; for hash-extension, "
+        "default or paper",
     )
-    add("--draws", type=int, default=1000, metavar="N", help="default: the paper's 1,000")
+    add("--draws", type=int, metavar="N", help="default: the paper's 1,000, or fewer for hashing")
+    add(
+        "--data",
+        type=Path,
+        metavar="PATH",
+        help="for hash-extension: an .npz file, or the folder of Animals with Attributes; "
+        "default: scikit-learn's digits",
+    )
+    add("--repeats", type=int, metavar="N", help="for hash-extension: draws of classes; default: 5")
+    add(
+        "--classes",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="for hash-extension: how many are new; default: 5 10, or 3 5 for the digits",
+    )
     add(
         "--stimuli",
         type=Path,
@@ -141,6 +176,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _reading_options(add: Any) -> None:
+    add(
+        "--labels",
+        metavar="COLUMN",
+        help="the column or .npz array that holds the classes, and so is not data",
+    )
     add("--variable", metavar="NAME", help="the array in an .npz; default: X, or the only one")
     add(
         "--header",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import operator
+import inspect
 import sys
 import warnings
 from argparse import Namespace
@@ -15,8 +15,13 @@ import pandas as pd
 
 import ibpzoo as ibp
 
+from .code_files import read_codes, read_triplets
 from .experiments.demo import run_demo
+from .experiments.hash_extension import run_hash_extension
 from .experiments.running import run_study
+from .experiments.synthetic_hashing import run_synthetic_hashing
+from .model_flags import model_for
+from .models.supervised import Supervised
 from .observations import observe
 from .reading import read
 from .storage import writable
@@ -28,25 +33,40 @@ def demo(options: Namespace) -> None:
 
 
 def experiment(options: Namespace) -> None:
-    settings = {
-        name: getattr(options, name) for name in ("seed", "settings", "draws", "stimuli", "ratings")
-    }
-    print(run_study(options.name, options.out, **settings))
+    study: Any = {
+        "hash-extension": run_hash_extension,
+        "synthetic-hashing": run_synthetic_hashing,
+    }.get(options.name, functools.partial(run_study, options.name))
+    names = ("seed", "settings", "draws", "stimuli", "ratings", "data", "repeats", "classes")
+    given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+    for name in given.keys() - inspect.signature(study).parameters.keys():
+        raise ValueError(f"{options.name} does not use --{name}. Leave it out.")
+    print(study(options.out, **given))
 
 
 def fit(options: Namespace) -> None:
-    model = _model(options)
-    _check_files([options.data], [options.out, *_picture(options)])
-    data, notes = read(options.data, options.variable, options.header)
+    model = model_for(options)
+    encoder = [options.encoder] if options.encoder else []
+    if encoder and options.encoder.suffix.lower() != ".npz":
+        raise ValueError(f"Cannot write {options.encoder}: end its name in .npz.")
+    inputs = [options.data, options.triplets, options.base_codes]
+    _check_files(inputs, [options.out, *encoder, *_picture(options)])
+    data, notes, labels = read(options.data, options.variable, options.header, options.labels)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the fit gives the same warnings
         values = observe(data, model.likelihood)[0]
-    likelihood = model.resolved(values, values.shape[1:]).likelihood
+    likelihood = model.likelihood or model.resolved(values, values.shape[1:]).likelihood
     _say(f"{_described(values, notes)} Likelihood: {type(likelihood).__name__}.")
     del values
-    settings = ("draws", "warmup", "chains", "seed", "progress")
-    result = ibp.fit(model, data, **{name: getattr(options, name) for name in settings})
+    names = ("draws", "warmup", "chains", "seed", "progress")
+    settings = {name: getattr(options, name) for name in names}
+    if isinstance(model, Supervised):
+        settings |= {"labels": labels, "base_codes": read_codes(options.base_codes, data)}
+        settings["triplets"] = read_triplets(options.triplets)
+    result = ibp.fit(model, data, **settings)
     result.save(options.out)
+    for path in encoder:
+        result.save_encoder(path)
     _report(result, options)
 
 
@@ -68,6 +88,14 @@ def encode(options: Namespace) -> None:
     codes = pd.DataFrame(result.encode(data).to_pandas()).rename_axis("row").add_prefix("feature_")
     write_table(options.out, codes)
     print(f"Wrote the codes of {len(codes):,} rows to {options.out}.")
+
+
+def hash(options: Namespace) -> None:
+    result, data = _opened(options)
+    bits = result.hash(data, read_codes(options.base_codes, data))
+    table = pd.DataFrame(bits, getattr(data, "index", None)).rename_axis("row").add_prefix("bit_")
+    write_table(options.out, table if options.out.suffix.lower() == ".npy" else table.astype(int))
+    print(f"Wrote {len(bits):,} codes of {bits.shape[1]} bits to {options.out}.")
 
 
 def impute(options: Namespace) -> None:
@@ -96,13 +124,22 @@ def _opened(
     """A saved fit and the rows to give it, once it is sure that the results can be written."""
     if options.out.suffix.lower() not in suffixes:
         raise ValueError(f"Cannot write {options.out}: end its name in {' or '.join(suffixes)}.")
-    _check_files([options.fit, options.data], [options.out, *_picture(options)])
+    inputs = [options.fit, options.data, getattr(options, "base_codes", None)]
+    _check_files(inputs, [options.out, *_picture(options)])
+    result = ibp.load(options.fit)
     if options.data is None:
-        return ibp.load(options.fit), None
-    data, notes = read(options.data, options.variable, options.header)
+        return result, None
+    # A supervised fit is often given the file that it came from, labels and all.
+    columns = result.offset.indexes.get(result.offset.dims[0])
+    known = (
+        list(map(str, columns))
+        if isinstance(result.model, Supervised) and columns is not None
+        else None
+    )
+    data, notes, _ = read(options.data, options.variable, options.header, options.labels, known)
     if data.ndim > 1 and np.asarray(data).dtype.kind in "biuf":  # or the fit will refuse it
         _say(_described(np.asarray(data), notes))
-    return ibp.load(options.fit), data
+    return result, data
 
 
 def _described(values: np.ndarray, notes: list[str]) -> str:
@@ -112,50 +149,11 @@ def _described(values: np.ndarray, notes: list[str]) -> str:
     )
 
 
-def _model(options: Namespace) -> Any:
-    kinds = {"noisy-or": ibp.NoisyOr(), "linear-gaussian": ibp.LinearGaussian(), None: None}
-    common: dict[str, Any] = {
-        "likelihood": kinds[options.likelihood],
-        "max_features": options.max_features,
-    }
-    if options.model == "ibp":
-        for name in "feature_shape", "rotations", "scalings", "flips", "still":
-            if getattr(options, name):
-                flag = name.replace("_", "-")
-                raise ValueError(f"--{flag} is for features that move. Add --model tibp.")
-        return ibp.IBP(**common)
-    common["feature_shape"] = options.feature_shape
-    given = {
-        "rotation": options.rotations and ibp.Rotations(options.rotations),
-        "size": options.scalings and ibp.Scalings(options.scalings),
-        "flip": options.flips and ibp.Flips(),
-    }
-    poses = {name: transforms for name, transforms in given.items() if transforms}
-    moves = [] if options.still else [ibp.Translations()]
-    if options.model == "typed":
-        if len(poses) < 2:
-            raise ValueError(
-                "--model typed needs two or more of --rotations, --scalings and --flips."
-            )
-        return ibp.TypedTransformedIBP(
-            types={n: _product([*moves, t]) for n, t in poses.items()}, **common
-        )
-    if not moves and not poses:
-        raise ValueError(
-            "--still leaves nothing to transform. Add --rotations, --scalings or --flips."
-        )
-    return ibp.TransformedIBP(transforms=_product([*moves, *poses.values()]), **common)
-
-
-def _product(parts: list[Any]) -> Any:
-    return functools.reduce(operator.mul, parts)
-
-
 def _check_files(inputs: list[Path | None], outputs: list[Path]) -> None:
     files = [*{path.resolve() for path in inputs if path}, *map(writable, outputs)]
     if len(set(files)) < len(files):
         raise ValueError(
-            "What is read, --out and --plot must be different files. Choose other names."
+            "What is read and each thing written must be different files. Choose other names."
         )
 
 

@@ -15,6 +15,7 @@ from .bits import reported_bits
 from .consensus import Consensus, consensus
 from .models.linear_gaussian import LEAST_SCALE
 from .models.priors import Floored
+from .models.supervised_probit import SupervisedProbitIBP
 from .run import Run
 
 MOST_RHAT = 1.05
@@ -48,9 +49,8 @@ def findings(run: Run) -> Consensus:
 def judge(run: Run, found: Consensus) -> Verdict:
     """Check the quantities that do not depend on labels, and that the chains agree."""
     assert run.draws is not None
-    fixed = {"alpha"} if isinstance(run.model.alpha, float) else set()
     table = pd.DataFrame.from_dict(
-        {name: _measure(values) for name, values in run.draws.trace.items() if name not in fixed},
+        {name: _measure(values) for name, values in _judged(run).items()},
         orient="index",
         columns=["mean", "sd", "r_hat", "ess"],
     )
@@ -98,7 +98,7 @@ def wants_more_draws(run: Run) -> bool:
     assert run.draws is not None
     if run.chains == 1 or not findings(run).agrees.all():
         return False
-    varying = [_untied(values) for values in run.draws.trace.values() if np.ptp(values)]
+    varying = [_untied(values) for values in _judged(run).values() if np.ptp(values)]
     folded = [np.abs(values - np.median(values)) for values in varying]
     ranks = (scipy.stats.rankdata(a, axis=None).reshape(a.shape) for a in varying + folded)
     scores = np.stack([scipy.stats.norm.ppf(r / (r.size + 1)) for r in ranks], -1)
@@ -149,6 +149,13 @@ def codes_note(run: Run, found: Consensus) -> str | None:
         f"In {found.disputed:,} of {run.axes.shape[0]:,} rows the chains keep to different "
         "explanations. The codes there are an average of those, and only roughly probabilities."
     )
+
+
+def _judged(run: Run) -> dict[str, np.ndarray]:
+    """The traces that count. The probit model's α mostly says how deep the unused sticks lie."""
+    assert run.draws is not None
+    idle = isinstance(run.model.alpha, float) or isinstance(run.model, SupervisedProbitIBP)
+    return {name: a for name, a in run.draws.trace.items() if not (idle and name == "alpha")}
 
 
 def _measure(values: np.ndarray) -> tuple[float, float, float, float]:

@@ -13,6 +13,9 @@ from .models.supervised import Supervised
 BUDGET = 2**29
 """Bytes for the posterior. Past that every other draw is dropped, as often as it takes."""
 
+SUPERVISED_SHARE = 1 / 4
+"""A hash code is passed around, and needs few draws, so it takes only this much of the budget."""
+
 MOST_ASSIGNMENTS = 2**16
 """Z and R are kept only if they have at most this many entries."""
 
@@ -90,30 +93,29 @@ class Draws(NamedTuple):
         """The same draws in one chunk."""
         return self._replace(chunks=(self.kept(),))
 
-    def then(self, new: Draws) -> Draws:
+    def then(self, new: Draws, share: float = 1) -> Draws:
         """These draws, and after them some that have not been thinned."""
         chunk = _every(new.kept(), self.stride, -self.made % self.stride)
         trace = _join((self.trace, new.trace))
-        return Draws(trace, (*self.chunks, chunk), self.stride).within_budget()
+        return Draws(trace, (*self.chunks, chunk), self.stride).within_budget(share)
 
-    def within_budget(self) -> Draws:
-        """Thinned until they fit, with room for the aligned copy of the features."""
+    def within_budget(self, share: float = 1) -> Draws:
+        """Thinned until they fit this share of it, with room for the aligned copy of the features."""
         draws = self
         while (
             len(draws.numbers) > 1
             and sum(
-                _reserve(chunk) + sum(a.nbytes for a in chunk.values())
+                4 * _features(chunk).size + sum(a.nbytes for a in chunk.values())
                 for chunk in draws.chunks
             )
-            > BUDGET
+            > share * BUDGET
         ):
             draws = Draws(draws.trace, (_every(draws.kept(), 2, 0),), 2 * draws.stride)
         return draws
 
 
-def _reserve(chunk: Arrays) -> int:
-    """Bytes for the aligned features. The probit model's, which few users want, count many times."""
-    return 4 * chunk["features"].size if "features" in chunk else 28 * chunk["coefficients"].size
+def _features(chunk: Arrays) -> np.ndarray:
+    return chunk["features" if "features" in chunk else "coefficients"]
 
 
 def _join(chunks: tuple[Arrays, ...]) -> Arrays:

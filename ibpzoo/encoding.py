@@ -41,7 +41,9 @@ def new_bits(encoder: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
 
 
 def _decide(encoder: dict[str, np.ndarray], x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    scores = lift(encoder, np.array(x, np.float64, order="C")) @ encoder["weights"] + encoder["bias"]
+    scores = (
+        lift(encoder, np.array(x, np.float64, order="C")) @ encoder["weights"] + encoder["bias"]
+    )
     if "codes" not in encoder:
         return scores > 0, (np.abs(scores) < CLOSE).any(1)
     fits = scores @ encoder["codes"].T + encoder["code_bias"]

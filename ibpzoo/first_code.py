@@ -18,8 +18,11 @@ from .models.likelihood import Units
 from .models.supervised import Supervised
 from .models.supervision import Supervision
 from .observations import Axes
-from .run import LADDER, Run
+from .run import Run
 from .warmup import SETTLING_SHARE
+
+BUDGET = 64
+"""The most new bits, if ``max_features`` is None."""
 
 
 def start_supervised(
@@ -35,13 +38,15 @@ def start_supervised(
 ) -> Run:
     """A run that is ready to settle."""
     triplets, _, base, classes = supervision
-    budget, rng = model.max_features or LADDER[-1], np.random.default_rng([seed, 1])
+    budget, rng = model.max_features or BUDGET, np.random.default_rng([seed, 1])
     z, held_out = choose_code(np.asarray(problem.data.x), triplets, classes, base, budget, rng)
     count = z.shape[1]
-    size = model.max_features or min(n for n in LADDER if n >= count)
+    size = model.max_features or max(count, 2)
     z = z ^ (z[supervision.known].mean(0) > 0.5)  # the sticks favour the rarer side
     steps = warmup - warmup // SETTLING_SHARE
-    state = model.started(problem, np.pad(z.T, [(0, size - count), (0, 0)]), supervision.known, steps)
+    state = model.started(
+        problem, np.pad(z.T, [(0, size - count), (0, 0)]), supervision.known, steps
+    )
     model = dataclasses.replace(model.strengthened(supervision, count), max_features=size)
     state = state._replace(weights=model.first_weights(base.shape[1] + size))
     states = jax.tree.map(lambda a: np.repeat(np.asarray(a)[None], chains, 0), state)

@@ -109,7 +109,9 @@ def predictive(run: Run, found: Consensus, codes: Any) -> tuple[np.ndarray, np.n
     for pick in picks:
         sites = sites_at(run, run.code.columns, *pick)
         drawn = np.ravel(sites.get("offset", 0)) + z @ sites["features"].reshape(count, pixels)
-        variance += (drawn - mean) ** 2 + np.ravel(sites.get("noise", run.model.likelihood.noise)) ** 2
+        variance += (drawn - mean) ** 2 + np.ravel(
+            sites.get("noise", run.model.likelihood.noise)
+        ) ** 2
     return mean, np.sqrt(variance / len(picks))
 
 
@@ -123,11 +125,12 @@ def _by_draw(
     assert isinstance(model, Supervised)
     picks = spread(len(run.draws.numbers), AVERAGED_DRAWS, np.flatnonzero(found.agrees))
     draws = [sites_at(run, run.code.columns, *pick) for pick in picks]
-    encoders = [model.encoder(sites, run.units, found.codes > 0.5) for sites in draws]
+    fixed = run.code.encoder
+    encoders = [model.under(fixed, sites, found.codes) for sites in draws]
     for start in range(0, len(x), BATCH):
         rows = slice(start, start + BATCH)
         probit = isinstance(model, SupervisedProbitIBP)
-        lifted = lift(encoders[0], x[rows].astype(np.float64)) if probit else None
+        lifted = lift(fixed, x[rows].astype(np.float64)) if probit else None
         for sites, encoder in zip(draws, encoders, strict=True):
             if lifted is None:
                 chances = 1.0 * new_bits(encoder, x[rows])

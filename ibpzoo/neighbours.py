@@ -39,7 +39,10 @@ def by_cost(
             here = flat + slopes @ database[start : start + width].T.astype(np.float64)
             limit = best[:, -1] if start else np.partition(here, k - 1, axis=1)[:, k - 1]
             row, column = np.nonzero(here <= limit[:, None])
-            far, place = np.r_[here[row, column], best.ravel()], np.r_[start + column, where.ravel()]
+            far, place = (
+                np.r_[here[row, column], best.ravel()],
+                np.r_[start + column, where.ravel()],
+            )
             row = np.r_[row, np.repeat(np.arange(len(best)), best.shape[1])]
             order = np.lexsort((_scrambled(tickets[rows][row], place), far, row))
             kept = order[np.searchsorted(row[order], np.arange(len(flat)))[:, None] + np.arange(k)]

@@ -6,13 +6,16 @@ import csv
 import io
 import itertools
 import re
+import warnings
 import zipfile
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+
+T = TypeVar("T")
 
 _GAPS = {"", "na", "nan", "n/a", "null", "?"}
 _TRUTHS = {"true": 1.0, "false": 0.0}
@@ -24,10 +27,21 @@ class Reading(NamedTuple):
 
     data: np.ndarray | pd.DataFrame
     notes: list[str]
+    labels: np.ndarray | None = None
 
 
-def read(path: Path, variable: str | None = None, header: bool | None = None) -> Reading:
-    """Read a file by its suffix. ``variable`` is for .npz, and ``header`` for CSV."""
+def read(
+    path: Path,
+    variable: str | None = None,
+    header: bool | None = None,
+    labels: str | None = None,
+    wanted: list[str] | None = None,
+) -> Reading:
+    """Read a file by its suffix. ``variable`` is for .npz, and ``header`` for CSV.
+
+    ``labels`` names the array or column of classes. If a CSV has all the columns that are
+    ``wanted``, its others may hold anything.
+    """
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}. Check the name and the folder.")
     suffix = path.suffix.lower()
@@ -35,10 +49,20 @@ def read(path: Path, variable: str | None = None, header: bool | None = None) ->
         raise ValueError(f"Cannot read {path}: save the data as .npy, .npz or .csv.")
     if variable is not None and suffix != ".npz":
         raise ValueError(f"--variable chooses an array in an .npz file, and {path} is not one.")
-    return _read_csv(path, header) if suffix == ".csv" else _read_arrays(path, variable)
+    if suffix == ".csv":
+        return _read_csv(path, header, labels, wanted)
+    if labels is None:
+        return _read_arrays(path, variable)
+    if suffix == ".npy":
+        raise ValueError(f"{path} is one array, with no place for --labels. Use an .npz or a CSV.")
+    data, notes, _ = _read_arrays(path, variable)
+    if notes[0] == f"array {labels}":
+        raise ValueError(f"{labels} in {path} is the data. Name another array with --labels.")
+    classes = np.asarray(_read_arrays(path, labels, "--labels").data)
+    return Reading(data, [*notes, f"labels from array {labels}"], classes)
 
 
-def _read_arrays(path: Path, variable: str | None) -> Reading:
+def _read_arrays(path: Path, variable: str | None, flag: str = "--variable") -> Reading:
     try:
         with path.open("rb") as file:
             content = np.load(file, allow_pickle=False)
@@ -55,7 +79,7 @@ def _read_arrays(path: Path, variable: str | None) -> Reading:
         ) from error
     if data is None:
         raise ValueError(
-            f"{path} has no array {name!r}. Choose one with --variable: {', '.join(names)}."
+            f"{path} has no array {name!r}. Choose one with {flag}: {', '.join(names)}."
         )
     if labels is not None and data.ndim == 2 and labels.shape == data.shape[1:]:
         frame = pd.DataFrame(data, columns=labels.astype(str))
@@ -70,7 +94,9 @@ def _column_names(content: np.lib.npyio.NpzFile) -> np.ndarray | None:
         return None
 
 
-def _read_csv(path: Path, header: bool | None) -> Reading:
+def _read_csv(
+    path: Path, header: bool | None, labels: str | None, wanted: list[str] | None
+) -> Reading:
     lines, notes = _lines(path), []
     while all(len(cells) > 1 and cells[-1] == "" for _, cells in lines):
         lines = [(number, cells[:-1]) for number, cells in lines]
@@ -78,8 +104,13 @@ def _read_csv(path: Path, header: bool | None) -> Reading:
     first = lines[0][1]
     if re.fullmatch(r"(grand )?(total|sum)s?:?", lines[-1][1][0].lower()):
         raise ValueError(f"Line {lines[-1][0]} of {path} looks like totals. Remove or rename it.")
+    aside = [] if labels is None else [_label_column(path, first, labels, header)]
+    if header is not False and wanted and set(wanted) < set(first):
+        header = header or not all(name.isdecimal() for name in wanted) or None
+    if header is None and aside and first[aside[0]] == labels and not labels.isdecimal():
+        header = True
     if header is None:
-        header = _has_header(path, [cells for _, cells in lines])
+        header = _has_header(path, [_without(cells, aside) for _, cells in lines])
     body = lines[1:] if header else lines
     if not body:
         raise ValueError(f"{path} has one line, read as a header, and no rows. Give some data.")
@@ -90,15 +121,32 @@ def _read_csv(path: Path, header: bool | None) -> Reading:
                 f"{len(first)}. Give every line the same number, separated by commas, with no "
                 "title above the header."
             )
-    labels = [cells[0] for _, cells in body]
+    classes = _classes([cells[aside[0]] for _, cells in body]) if aside else None
+    if aside:
+        notes += [f"labels from column {repr(first[aside[0]]) if header else aside[0] + 1}"]
+    if header and wanted and set(wanted) <= set(first):
+        names = [cells[0] for _, cells in body]
+        distinct = len(set(names)) == len(names)  # then the first column may name the rows
+        spare = [i for i, name in enumerate(first) if name not in wanted and (i or not distinct)]
+        notes += [
+            f"column {first[i]!r} is not the fit's, and is set aside"
+            for i in spare
+            if i not in aside
+        ]
+        aside += spare
+    places = _without(list(range(1, len(first) + 1)), aside)
+    first, body = _without(first, aside), [(n, _without(cells, aside)) for n, cells in body]
+    if not first:
+        raise ValueError(f"{path} has no columns but its labels. Give some data.")
+    names = [cells[0] for _, cells in body]
     unnamed = header and first[0] == ""
-    named = len(first) > 1 and (unnamed or all(_number(label) is None for label in labels))
+    named = len(first) > 1 and (unnamed or all(_number(name) is None for name in names))
     values = np.empty((len(body), len(first) - named))
     for row, (number, cells) in zip(values, body, strict=True):
         parsed = [_number(cell) for cell in cells[named:]]
         if None in parsed:
             column = parsed.index(None) + named
-            name = repr(first[column]) if header else column + 1
+            name = repr(first[column]) if header else places[column]
             raise ValueError(
                 f"Line {number} of {path} holds {cells[column]!r} in column {name}, which is not "
                 "a number. Write numbers with a decimal point and no grouping, leave missing "
@@ -109,8 +157,44 @@ def _read_csv(path: Path, header: bool | None) -> Reading:
     notes += ["the first column names the rows"] * named
     if empty := np.isnan(values).all(1).sum():
         notes += [f"rows with no values, kept as all missing: {empty}"]
-    index, columns = labels if named else None, first[named:] if header else None
-    return Reading(pd.DataFrame(values, index, columns) if header or named else values, notes)
+    index, columns = names if named else None, first[named:] if header else None
+    table = pd.DataFrame(values, index, columns) if header or named else values
+    return Reading(table, notes, classes)
+
+
+def _label_column(path: Path, first: list[str], labels: str, header: bool | None) -> int:
+    """The column with this name, or else with this number, counting from 1."""
+    if header is not False and first.count(labels) > 1 and not labels.isdecimal():
+        raise ValueError(f"{path} has two columns named {labels!r}. Rename one.")
+    if labels in first and (header or (header is None and not labels.isdecimal())):
+        return first.index(labels)
+    if labels.isdecimal() and 1 <= int(labels) <= len(first):
+        return int(labels) - 1
+    listed = ", ".join(first[:12]) + ", ..." * (len(first) > 12)
+    raise ValueError(
+        f"{path} has no column {labels!r}. Give --labels a name from its first line ({listed}), "
+        f"or a number from 1 to {len(first)}."
+    )
+
+
+def _classes(cells: list[str]) -> np.ndarray:
+    """Labels as they were written, with None for a gap. 1 and 1.0 are the same."""
+    labels = np.array([None if cell.lower() in _GAPS else cell for cell in cells], object)
+    plain = [label and re.sub(r"^([+-]?\d+)\.0*$", r"\1", label) for label in labels]
+    spellings: dict[str, str] = {}
+    for label in filter(None, plain):
+        if (other := spellings.setdefault(label.casefold(), label)) != label:
+            warnings.warn(
+                f"The labels {other!r} and {label!r} differ only in letter case, and are taken as "
+                "two classes. If they are one, spell them alike.",
+                stacklevel=2,
+            )
+            break
+    return np.array(plain, object)
+
+
+def _without(cells: list[T], places: list[int]) -> list[T]:
+    return [cell for i, cell in enumerate(cells) if i not in places] if places else cells
 
 
 def _lines(path: Path) -> list[tuple[int, list[str]]]:

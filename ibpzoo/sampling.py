@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from .draws import Draws, keeps_rows
+from .draws import SUPERVISED_SHARE, Draws, keeps_rows
 from .inference import sweep
 from .inference.state import Problem
 from .run import Run
@@ -49,11 +49,13 @@ def sample(run: Run, problem: Problem, draws: int) -> Iterator[Run]:
         tallies=run.tallies._replace(codes=pad(run.tallies.codes)),
     )
     goal, pace = run.sweeps + draws, 2
+    share = 1 if run.supervision is None else SUPERVISED_SHARE
     while run.sweeps < goal:
         began, before = time.perf_counter(), run.sweeps
         run, records = sweeps(run, problem, min(pace, goal - run.sweeps))
         each = (time.perf_counter() - began) / (run.sweeps - before)
         pace = max(1, int(CHUNK_SECONDS / each))
         new = Draws.of(run.model, run.axes.shape[1:], run.units, records)
-        run = run.but(draws=new.within_budget() if run.draws is None else run.draws.then(new))
+        kept = new.within_budget(share) if run.draws is None else run.draws.then(new, share)
+        run = run.but(draws=kept)
         yield run

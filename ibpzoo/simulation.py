@@ -11,6 +11,7 @@ import xarray as xr
 from numpyro import handlers
 
 from .models.model import Model, whole_number
+from .models.supervised_probit import SupervisedProbitIBP
 from .observations import Axes
 from .posterior import labelled
 
@@ -22,7 +23,8 @@ def simulate(
 
     The result holds ``X`` and every other site: ``Z``, ``features``, ``sticks``, ``R`` for a
     transformed model, and each learned hyperparameter. Default priors are those for data with
-    mean 0 and standard deviation 1. Columns that no row uses are included.
+    mean 0 and standard deviation 1. Columns that no row uses are included. A supervised model
+    gives no triplets, and the probit one, which has no model of X, is given standard normals.
     """
     if not isinstance(model, Model):
         raise TypeError(f"simulate takes a model first, such as IBP(NoisyOr()), not {model!r}.")
@@ -37,6 +39,9 @@ def simulate(
     key = jax.random.wrap_key_data(
         jax.device_put(np.random.SeedSequence(seed).generate_state(2)), impl="threefry2x32"
     )
-    trace = handlers.trace(handlers.seed(model, key)).get_trace(shape=axes.shape)
+    given = {}
+    if isinstance(model, SupervisedProbitIBP):
+        given["X"] = np.random.default_rng(seed).normal(size=axes.shape)
+    trace = handlers.trace(handlers.seed(model, key)).get_trace(**given, shape=axes.shape)
     sites = {name: np.array(s["value"]) for name, s in trace.items() if s["type"] != "plate"}
-    return labelled(model, axes, sites, ())
+    return labelled(model, axes, sites | given, ())

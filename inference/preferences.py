@@ -78,7 +78,9 @@ def draw_rows(
         units = jnp.ones_like(units)
 
     def worth(a: Array, b: Array) -> Array:
-        return log_probability(a.astype(jnp.float32), b.astype(jnp.float32), preferences.slip).sum(0)
+        return log_probability(a.astype(jnp.float32), b.astype(jnp.float32), preferences.slip).sum(
+            0
+        )
 
     def visit(index: Array, words: Array) -> Array:
         rows, first, triplets = (a[index] for a in blocks[:3])
@@ -86,7 +88,9 @@ def draw_rows(
         now = sides(*three)
         # No other row of a triplet is in this block, and a column is visited once. So what each
         # bit would count for, were it flipped, is known from the start.
-        flipped = sides(*(jnp.where(m == rows, ~w, w) for m, w in zip(triplets, three, strict=True)))
+        flipped = sides(
+            *(jnp.where(m == rows, ~w, w) for m, w in zip(triplets, three, strict=True))
+        )
         own, margin = words.take(rows, 1, mode="clip"), margins.take(rows, 1, mode="clip")
 
         def column(k: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -96,7 +100,9 @@ def draw_rows(
                 for old, side, then in zip((a, b), now, flipped, strict=True)
             )
             after = worth(new_a, new_b)
-            gain = preferences.strength * jax.ops.segment_sum(after - before, first, len(rows), True)
+            gain = preferences.strength * jax.ops.segment_sum(
+                after - before, first, len(rows), True
+            )
             alone = margin[k] if coupling is None else margin[k] - coupling[k] @ has
             flip = jnp.where(has[k] > 0, -alone, alone) + gain[first] > 0
             kept = (jnp.where(flip, x, y) for x, y in ((new_a, a), (new_b, b), (after, before)))

@@ -7,9 +7,9 @@ with a mean square length of 1, so that one prior scale suits any data.
 
 from __future__ import annotations
 
-import itertools
+import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,16 +17,38 @@ from ..inference.search.codebook import leave_one_out, sample_rows, structure
 from .supervision import Supervision
 from .value import Named
 
-LIFT = ("fill", "low", "gain", "power", "anchors", "sharpness")
-
-POWERS = (1.0, 0.5)
-"""Square roots suit counts and histograms."""
-
-SHARPNESSES = (2.0, 1.0, 4.0)
-"""Of the kernel, in units of one over the mean squared distance between two rows."""
+LIFT = ("fill", "low", "gain", "power", "normalise", "axes", "anchors", "sharpness")
 
 LEAST_EIGENVALUE = 1e-7
 """Directions below this share of the largest are rounding, and are dropped."""
+
+WORTHWHILE = 5e-4
+"""The least gain in held-out correlation for which a setting of the kernel is changed."""
+
+
+class _Kernel(NamedTuple):
+    """How two rows are compared, once their values lie between 0 and 1."""
+
+    power: float = 1.0
+    """Square roots suit counts and histograms."""
+    normalise: int = 0
+    """1 gives each row a length of 1, which suits images that differ in brightness."""
+    variance: float = 1.0
+    """The share that is kept, along the principal axes. The rest is often noise."""
+    sharpness: float = 2.0
+    """In units of one over the mean squared distance between two rows."""
+
+    def around(self, unit: np.ndarray) -> dict[str, Any]:
+        """Its arrays, with these rows as the anchors."""
+        arrays: dict[str, Any] = {"power": self.power, "normalise": self.normalise}
+        points = _points(arrays, unit)
+        if self.variance < 1:
+            values, axes = _principal_axes(points - points.mean(0))
+            count = np.searchsorted(np.cumsum(values), self.variance * values.sum()) + 1
+            arrays["axes"] = axes[:, :count]
+            points = points @ arrays["axes"]
+        sharpness = self.sharpness / max(2 * points.var(0).sum(), 1e-12)
+        return {**arrays, "anchors": points, "sharpness": sharpness}
 
 
 def lift(basis: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
@@ -37,8 +59,7 @@ def lift(basis: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
     x = (xp.where(xp.isnan(x), basis["fill"], x) - basis["low"]) * basis["gain"]
     if "anchors" not in basis:
         return x
-    squares = _squares(x.clip(0, 1) ** basis["power"], basis["anchors"])
-    return xp.exp(-basis["sharpness"] * squares)
+    return xp.exp(-basis["sharpness"] * _squares(_points(basis, x.clip(0, 1)), basis["anchors"]))
 
 
 def project(basis: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
@@ -63,21 +84,15 @@ def basis_for(
     whiten = None
     if anchors is not None:
         unit = lift(basis, x).clip(0, 1)
-        power, sharpness = _best_kernel(unit, supervision, rng)
-        chosen = unit[np.sort(rng.permutation(len(x))[:anchors])] ** power
-        chosen = chosen.astype(np.float32).astype(np.float64)  # these compress to half the size
-        basis |= {"power": power, "anchors": chosen, "sharpness": sharpness}
-        values, vectors = _leading(np.exp(-sharpness * _squares(chosen, chosen)))
+        kernel = _Kernel() if supervision is None else _best_kernel(unit, supervision, rng)
+        basis |= kernel.around(unit[np.sort(rng.permutation(len(x))[:anchors])])
+        values, vectors = _leading(_gram(basis))
         whiten = vectors / np.sqrt(values)
 
     lifted = lift(basis, x)
     basis["mean"] = lifted.mean(0)
     features = lifted - basis["mean"] if whiten is None else (lifted - basis["mean"]) @ whiten
-    if len(features) >= features.shape[1]:
-        values, turn = _leading(features.T @ features)
-    else:
-        values, vectors = _leading(features @ features.T)
-        turn = features.T @ (vectors / np.sqrt(values))
+    values, turn = _principal_axes(features)
     turn = turn * np.sqrt(len(x) / values.sum())
     # Zero columns round the width up, so that other data of this shape compiles nothing new.
     turn = np.pad(turn, [(0, 0), (0, min(lifted.shape) - turn.shape[1])])
@@ -87,28 +102,56 @@ def basis_for(
     return Named((name, np.asarray(array, np.float64)) for name, array in basis.items())
 
 
-def _best_kernel(
-    unit: np.ndarray, supervision: Supervision | None, rng: np.random.Generator
-) -> tuple[float, float]:
-    """The power and sharpness that best predict the classes of rows that are left out."""
-
-    def scaled(power: float, sharpness: float) -> tuple[float, float]:
-        return power, sharpness / max(2 * (unit**power).var(0).sum(), 1e-12)
-
-    if supervision is None:
-        return scaled(POWERS[0], SHARPNESSES[0])
+def _best_kernel(unit: np.ndarray, supervision: Supervision, rng: np.random.Generator) -> _Kernel:
+    """Change one setting at a time while that better predicts the classes of rows left out."""
     rows = sample_rows(supervision.triplets, rng)
     targets = structure(supervision.triplets, supervision.classes, rng)[rows]
 
-    def fit(kernel: tuple[float, float]) -> float:
-        sample = unit[rows] ** kernel[0]
-        return leave_one_out(np.exp(-kernel[1] * _squares(sample, sample)), targets)[1]
+    @functools.cache
+    def fit(kernel: _Kernel) -> float:
+        return leave_one_out(_gram(kernel.around(unit[rows])), targets)[1]
 
-    return max(itertools.starmap(scaled, itertools.product(POWERS, SHARPNESSES)), key=fit)
+    best = _Kernel()
+    for change in (
+        "sharper",
+        {"power": 0.5},
+        {"normalise": 1},
+        {"variance": 0.85},
+        "sharper",
+        "wider",
+    ):
+        while True:
+            if isinstance(change, str):
+                sharpness = best.sharpness * (2 if change == "sharper" else 0.5)
+                other = best._replace(sharpness=float(np.clip(sharpness, 1, 256)))
+            else:
+                other = best._replace(**change)
+            if fit(other) < fit(best) + WORTHWHILE:
+                break
+            best = other
+    return best
+
+
+def _points(basis: Mapping[str, Any], unit: Any) -> Any:
+    x = unit ** basis["power"]
+    x = x / ((x**2).sum(1, keepdims=True) + 1e-12) ** (basis["normalise"] / 2)
+    return x @ basis["axes"] if "axes" in basis else x
+
+
+def _gram(basis: Mapping[str, Any]) -> np.ndarray:
+    return np.exp(-basis["sharpness"] * _squares(basis["anchors"], basis["anchors"]))
 
 
 def _squares(a: Any, b: Any) -> Any:
     return (a**2).sum(1)[:, None] - 2 * a @ b.T + (b**2).sum(1)
+
+
+def _principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sums of squares along them, and the axes."""
+    if len(centred) >= centred.shape[1]:
+        return _leading(centred.T @ centred)
+    values, vectors = _leading(centred @ centred.T)
+    return values, centred.T @ (vectors / np.sqrt(values))
 
 
 def _leading(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -21,10 +21,12 @@ from ..inference.parts import Placement
 from ..inference.preferences import Preferences, log_probability, sides
 from ..inference.state import Problem, State
 from . import priors
-from .likelihood import Layout, Units
+from .likelihood import Layout
 from .model import Model, whole_number
 from .priors import Setting
 from .supervision import Supervision, as_bits, as_triplets
+
+Arrays = Mapping[str, np.ndarray]
 
 GRIP = 12.0
 """The default strength is this many times the bits in the code, over the triplets for each row.
@@ -115,7 +117,9 @@ class Supervised(Model):
     def first_weights(self, count: int) -> Array:
         """Equal weights that the model allows."""
         usual = getattr(self.weights, "mean", 1.0)
-        return priors.hyper(self.weights).permitted(jnp.nan_to_num(usual, nan=1, posinf=1)) * jnp.ones(count, jnp.float32)
+        return priors.hyper(self.weights).permitted(
+            jnp.nan_to_num(usual, nan=1, posinf=1)
+        ) * jnp.ones(count, jnp.float32)
 
     @abc.abstractmethod
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
@@ -123,12 +127,23 @@ class Supervised(Model):
 
     @abc.abstractmethod
     def encoder(
-        self, sites: Mapping[str, np.ndarray], units: Units, codes: np.ndarray
+        self, x: np.ndarray, known: np.ndarray, sites: Arrays, codes: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """The arrays of a hash encoder, from one draw's sites or their means.
+        """The arrays that hash a row, from the flat training rows and the posterior means.
 
-        Each site's columns are the reported bits, and ``codes`` are those of the training rows.
+        Each site's columns are the reported bits. ``codes`` is the mean of Z, and the rows that
+        are ``known`` are those in a triplet.
         """
+
+    @abc.abstractmethod
+    def under(self, encoder: Arrays, sites: Arrays, codes: np.ndarray) -> dict[str, np.ndarray]:
+        """An encoder that prepares rows as this one does, but then follows one draw's sites."""
 
     def _weight_prior(self) -> Setting:
         return dist.Gamma(1.0, 1.0) if self.weights is None else self.weights
+
+
+def one_of(name: str, value: Any, *choices: str) -> None:
+    """Refuse any other value."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +13,8 @@ from ..inference.state import Problem, State, empty_state, resized
 from ..inference.sticks import draw_alpha, draw_sticks
 from ..inference.supervised import draw_weights, scan_gaussian
 from ..inference.sweep import Kernels, draw_params
-from .likelihood import Units
 from .linear_gaussian import LinearGaussian
-from .supervised import Supervised
-
-DECODERS = ("likeliest", "least-squares")
+from .supervised import Arrays, Supervised, one_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -45,12 +41,13 @@ class SupervisedGaussianIBP(Supervised):
 
     def __post_init__(self) -> None:
         if self.likelihood is not None and not isinstance(self.likelihood, LinearGaussian):
-            raise TypeError(f"likelihood must be a LinearGaussian or None, not {self.likelihood!r}.")
+            raise TypeError(
+                f"likelihood must be a LinearGaussian or None, not {self.likelihood!r}."
+            )
         super().__post_init__()
         if self.likelihood is None:
             self._set("likelihood", LinearGaussian())
-        if self.decoder not in DECODERS:
-            raise ValueError(f"decoder must be one of {DECODERS}, not {self.decoder!r}.")
+        one_of("decoder", self.decoder, "likeliest", "least-squares")
 
     def kernels(self, problem: Problem) -> Kernels:
         return Kernels(scan_gaussian, (draw_params, draw_sticks, draw_alpha, draw_weights))
@@ -77,20 +74,30 @@ class SupervisedGaussianIBP(Supervised):
         return jax.tree.map(lambda a: np.asarray(a)[0], one_chain)
 
     def encoder(
-        self, sites: Mapping[str, np.ndarray], units: Units, codes: np.ndarray
+        self, x: np.ndarray, known: np.ndarray, sites: Arrays, codes: np.ndarray
     ) -> dict[str, np.ndarray]:
         assert isinstance(self.likelihood, LinearGaussian)
-        pixels = len(units.centre)
-        offset = np.ravel(sites.get("offset", np.zeros(pixels))).astype(np.float64)
-        gain = np.ones(pixels) / np.ravel(sites.get("noise", self.likelihood.noise))
-        raw = sites["features"].reshape(-1, pixels).astype(np.float64)
-        lift, features = {"fill": offset + codes.mean(0) @ raw, "low": offset, "gain": gain}, raw * gain
+        seen, noise = np.ma.masked_invalid(x), sites.get("noise", self.likelihood.noise)
+        fill, spans = seen.mean(0, float).filled(0), seen.ptp(0).astype(float).filled(0)
+        gain = np.ones(len(fill)) / noise
+        if np.ndim(noise) and spans.any():
+            # A column that hardly varied in training has a tiny noise, and would decide alone in
+            # a new row where it does vary. So none is trusted more than usual for its range.
+            usual = np.sqrt(np.mean((noise[spans > 0] / spans[spans > 0]) ** 2))
+            gain = (spans > 0) / np.maximum(noise, usual * spans)
+        return self.under({"fill": fill, "low": fill, "gain": gain}, sites, codes)
+
+    def under(self, encoder: Arrays, sites: Arrays, codes: np.ndarray) -> dict[str, np.ndarray]:
+        gain = encoder["gain"]
+        offset = (np.ravel(sites.get("offset", 0)) - encoder["low"]) * gain
+        features = sites["features"].reshape(-1, len(gain)) * gain
         if self.decoder == "least-squares":
-            return {**lift, "weights": np.linalg.pinv(features), "bias": np.full(len(raw), -0.5)}
-        distinct, counts = np.unique(codes, axis=0, return_counts=True)
+            weights = np.linalg.pinv(features)
+            return {**encoder, "weights": weights, "bias": -offset @ weights - 0.5}
+        distinct, counts = np.unique(codes > 0.5, axis=0, return_counts=True)
         priors = np.log(counts) - ((distinct @ features) ** 2).sum(1) / 2
-        linear = {"weights": features.T, "bias": np.zeros(len(raw))}
-        return {**lift, **linear, "codes": distinct, "code_bias": priors}
+        linear = {"weights": features.T, "bias": -features @ offset}
+        return {**encoder, **linear, "codes": distinct, "code_bias": priors}
 
 
 def _ridge(design: np.ndarray, x: np.ndarray) -> np.ndarray:

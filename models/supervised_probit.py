@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from typing import Any, Self, cast
 
 import jax
@@ -29,11 +28,10 @@ from .basis import LIFT, basis_for, project
 from .likelihood import Layout, Likelihood, Story, Units
 from .model import DEFAULT_SIZE, sample_sticks, whole_number
 from .priors import Setting
-from .supervised import Supervised
+from .supervised import Arrays, Supervised, one_of
 from .supervision import Supervision
 from .value import Named
 
-KERNELS = ("rbf", "linear")
 USUAL_SCALE = 4.0
 
 
@@ -75,8 +73,10 @@ class SupervisedProbitIBP(Supervised):
         Z[n, k] ~ Bernoulli(Φ(φ(X[n]) · coefficients[k] + Φ⁻¹(sticks[k])))
 
     Args:
-        kernel: "rbf" for Gaussian-kernel features, whose width ``fit`` chooses, or "linear".
+        kernel: "rbf" for Gaussian-kernel features, whose settings ``fit`` chooses, or "linear".
         anchors: the most training rows that the kernel compares a row with.
+        decoder: how a row is hashed. "probit" takes the sign of the mean margin, as the poster
+            does. "steadied" first averages it with a ridge regression on the rows' mean codes.
         coefficient_scale: σg, for features with a mean square length of 1: a number, a NumPyro
             distribution, or None for LogNormal(log 4, 1).
         weights: each bit's weight: a number, a NumPyro distribution, or None for Gamma(1, 1).
@@ -92,14 +92,15 @@ class SupervisedProbitIBP(Supervised):
     _: dataclasses.KW_ONLY
     kernel: str = "rbf"
     anchors: int = 1000
+    decoder: str = "steadied"
     coefficient_scale: Setting = USUAL_SCALE
     _basis: Named | None = dataclasses.field(default=None, repr=False)
     """Resolved from the data. Every fit makes its own."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.kernel not in KERNELS:
-            raise ValueError(f"kernel must be one of {KERNELS}, not {self.kernel!r}.")
+        one_of("kernel", self.kernel, "rbf", "linear")
+        one_of("decoder", self.decoder, "steadied", "probit")
         self._set("anchors", whole_number("anchors", self.anchors, 2))
         self._set(SCALE, priors.checked(SCALE, self.coefficient_scale))
         priors.shape_of(SCALE, self.coefficient_scale, ())
@@ -151,8 +152,7 @@ class SupervisedProbitIBP(Supervised):
 
     def problem(self, X: np.ndarray, units: Units) -> Problem:
         assert self.likelihood is not None
-        pieces = np.array_split(X.reshape(len(X), -1), -(-len(X) // 4096))
-        features = np.concatenate([project(self.basis, x).astype(np.float32) for x in pieces])
+        features = self._features(X)
         squares = np.einsum("ij,ij->j", features, features, dtype=np.float64).astype(np.float32)
         terms: Any = self.likelihood.terms(units, self.layout(X.shape[1:]))
         return Problem(
@@ -167,7 +167,7 @@ class SupervisedProbitIBP(Supervised):
     ) -> dict[str, np.ndarray]:
         return {"coefficients": features}
 
-    def features_of(self, sites: Mapping[str, np.ndarray]) -> np.ndarray:
+    def features_of(self, sites: Arrays) -> np.ndarray:
         """The change in X that goes with a rise of one standard deviation in each bit's margin."""
         coefficients = sites["coefficients"]
         variances, covariances = (
@@ -180,7 +180,9 @@ class SupervisedProbitIBP(Supervised):
         data, terms = problem.data, cast(ProbitTerms, problem.likelihood)
         scale, used = terms.coefficient_scale.permitted(jnp.float32(USUAL_SCALE)), z.any(1)
         has, known = data.pad(jnp.asarray(z)), data.pad(jnp.asarray(known))
-        coefficients, bias = map(np.asarray, likeliest_coefficients(problem, has, known, scale, steps))
+        coefficients, bias = map(
+            np.asarray, likeliest_coefficients(problem, has, known, scale, steps)
+        )
         coefficients = coefficients * used[:, None]
         bias = np.where(used, bias.clip(max=probit.MOST_BIAS / 2), -3 * float(scale) - 3)
         guessed = coefficients @ np.asarray(data.x).T + bias[:, None] > 0
@@ -198,12 +200,19 @@ class SupervisedProbitIBP(Supervised):
         return State(**fields)
 
     def encoder(
-        self, sites: Mapping[str, np.ndarray], units: Units, codes: np.ndarray
+        self, x: np.ndarray, known: np.ndarray, sites: Arrays, codes: np.ndarray
     ) -> dict[str, np.ndarray]:
+        if self.decoder == "steadied":
+            sites = _steadied(self._features(x[known]), codes[known], sites)
+        return self.under({k: a for k, a in self.basis.items() if k in LIFT}, sites, codes)
+
+    def under(self, encoder: Arrays, sites: Arrays, codes: np.ndarray) -> dict[str, np.ndarray]:
         weights = self.basis["projection"] @ sites["coefficients"].T.astype(np.float64)
-        bias = sites["bias"] - self.basis["mean"] @ weights
-        lift = {name: self.basis[name] for name in LIFT if name in self.basis}
-        return {**lift, "weights": weights, "bias": bias}
+        return {**encoder, "weights": weights, "bias": sites["bias"] - self.basis["mean"] @ weights}
+
+    def _features(self, x: np.ndarray) -> np.ndarray:
+        pieces = np.array_split(x.reshape(len(x), -1), -(-len(x) // 4096))
+        return np.concatenate([project(self.basis, rows).astype(np.float32) for rows in pieces])
 
     def _with_basis(self, X: Any, supervision: Supervision | None) -> Self:
         if X is None or isinstance(X, jax.core.Tracer):
@@ -214,3 +223,21 @@ class SupervisedProbitIBP(Supervised):
         x, anchors = np.asarray(X), self.anchors if self.kernel == "rbf" else None
         basis = basis_for(x.reshape(len(x), -1), x.ndim == 2, anchors, supervision)
         return dataclasses.replace(self, _basis=basis)
+
+
+def _steadied(features: np.ndarray, codes: np.ndarray, sites: Arrays) -> Arrays:
+    """The mean of each bit's probit margin and of a ridge regression on its code, equally scaled.
+
+    A probit fit rests on the few rows near its boundary, and a ridge regression on them all. The
+    first retrieves better when classes overlap, and the second when a few rows make clean ones.
+    """
+    middle, targets = features.mean(0, float), 2 * codes - 1
+    centred = features - middle
+    gram = centred.T @ centred + np.eye(len(middle)) / USUAL_SCALE**2
+    ridge = np.linalg.solve(gram, centred.T @ targets).T
+    own, other = ((centred @ g.T).std(0) for g in (sites["coefficients"], ridge))
+    ratio = own / np.maximum(other, 1e-12)
+    return {
+        "coefficients": (sites["coefficients"] + ratio[:, None] * ridge) / 2,
+        "bias": (sites["bias"] + ratio * (targets.mean(0) - ridge @ middle)) / 2,
+    }

@@ -83,7 +83,12 @@ def as_triplets(triplets: Any, n: int) -> np.ndarray:
         values = np.asarray(triplets)
     except ValueError as error:
         raise ValueError(f"The lines of triplets differ in length. {layout}") from error
-    if values.ndim != 2 or values.shape[1] != 3 or not values.size or values.dtype.kind not in "iuf":
+    if (
+        values.ndim != 2
+        or values.shape[1] != 3
+        or not values.size
+        or values.dtype.kind not in "iuf"
+    ):
         raise ValueError(
             f"triplets must be whole numbers with shape (1 or more, 3), but it has shape "
             f"{values.shape} and type {values.dtype}. {layout}"

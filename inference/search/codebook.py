@@ -23,8 +23,8 @@ CANDIDATES = 512
 RIDGES = (0.003, 0.03, 0.3, 3.0, 30.0)
 """For features whose rows have a mean square length of 1."""
 
-NEAR_ENOUGH = 1.05
-"""Bits are added until the held-out error stays within this factor of its least."""
+LENGTHS = (0, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+"""A code starts with one of these lengths, or with its whole budget."""
 
 
 class Codebook(NamedTuple):
@@ -112,10 +112,11 @@ def choose_code(
     guessed = others @ (heights > cuts)[:, chosen] > 0.5
     held = _lead(guessed[np.searchsorted(rows, judged[:, 0])], *splits[1:, :, chosen])
     errors = (1 - np.sign(np.cumsum(np.c_[start, held], 1))).mean(0) / 2
-    poor = np.flatnonzero(errors > NEAR_ENOUGH * errors.min())
-    enough = poor[-1] + 1 if len(poor) and poor[-1] < budget else errors.argmin() * bool(len(poor))
-    # Triplets are easier than finding the one nearest row of many, so that number is doubled.
-    size = min(2 * enough, budget)
+    least = errors.min()
+    slack = max(min(0.02 * (errors[0] - least), 0.25 * least), 0.001)
+    enough = int((errors <= least + slack).argmax())
+    # A triplet is easier than finding the nearest row of many, so that number is doubled.
+    size = min([budget, *(n for n in LENGTHS if n >= 2 * enough)])
     kept = chosen[:size]
     return Codebook(points @ directions[:, kept] > cuts[kept], float(1 - errors[size]))
 
