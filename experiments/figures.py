@@ -88,12 +88,15 @@ def accuracy_chart(table: pd.DataFrame) -> Figure:
 
 
 def bit_maps(fits: dict[str, ibp.Fit], X: np.ndarray, y: np.ndarray) -> Figure:
-    """A line for each fit of points in the plane, with a panel for each bit, shaded where it is 1."""
+    """A line for each fit of points in the plane, and a panel for each bit, grey where it is 1."""
     columns = max(1, *(fit.n_features for fit in fits.values()))
     figure = Figure(figsize=(1.9 * columns + 0.4, 2.05 * len(fits) + 0.4), layout="constrained")
     edge = 1.1 * np.abs(X).max()
     grid = np.stack(np.meshgrid(*[np.linspace(-edge, edge, 200)] * 2), -1)
     for line, (name, fit) in enumerate(fits.items()):
+        if not fit.n_features:
+            axis = figure.add_subplot(len(fits), columns, line * columns + 1)
+            axis.set(xticks=[], yticks=[], ylabel=name, title="no bits", aspect=1)
         for bit, on in enumerate(fit.hash(grid.reshape(-1, 2)).T):
             axis = figure.add_subplot(len(fits), columns, line * columns + bit + 1)
             shade = on.reshape(grid.shape[:2])

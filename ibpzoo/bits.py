@@ -11,6 +11,9 @@ from .encoding import Code, new_bits
 from .models.supervised import Supervised
 from .run import Run
 
+MOST_AVERAGED = 8192
+"""Of more draws than this, only some are averaged."""
+
 _OFF = -40.0
 """The bias of a bit in a draw where no row has it."""
 
@@ -76,13 +79,15 @@ def mean_sites(run: Run, columns: np.ndarray, chains: np.ndarray) -> Arrays:
     run = run.but(draws=run.draws.joined())
     assert run.draws is not None
     sums: Arrays = {}
+    kept = len(run.draws.numbers)
+    numbers = range(0, kept, -(-kept * int(chains.sum()) // MOST_AVERAGED))
     for chain in np.flatnonzero(chains):
-        for draw in range(len(run.draws.numbers)):
+        for draw in numbers:
             sites = sites_at(run, columns, chain, draw)
             sites["bias"] = sites["bias"] * sites["used"]
             for name, values in sites.items():
                 sums[name] = sums.get(name, 0.0) + values.astype(np.float64)
-    used, draws = np.maximum(sums.pop("used"), 1), chains.sum() * len(run.draws.numbers)
+    used, draws = np.maximum(sums.pop("used"), 1), chains.sum() * len(numbers)
     by_bit = ("features", "coefficients", "bias")
     return {name: (a.T / (used if name in by_bit else draws)).T for name, a in sums.items()}
 

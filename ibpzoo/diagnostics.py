@@ -13,6 +13,7 @@ from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
 from .bits import reported_bits
 from .consensus import Consensus, consensus
+from .inference.search.codebook import MOST_ROWS
 from .models.linear_gaussian import LEAST_SCALE
 from .models.priors import Floored
 from .models.supervised_probit import SupervisedProbitIBP
@@ -22,8 +23,6 @@ MOST_RHAT = 1.05
 LEAST_ESS = 100
 LEAST_DRAWS = 8
 """R-hat needs four draws in each half of a chain."""
-LEAST_HELD_OUT = 0.55
-"""Of the triplets, for rows left out. Chance is a half."""
 
 
 class Verdict(NamedTuple):
@@ -58,11 +57,12 @@ def judge(run: Run, found: Consensus) -> Verdict:
     if run.chains == 1:
         claim = "this is the main mode" if run.supervision is None else "the draws have settled"
         doubts.append(f"One chain cannot show that {claim}. Fit with chains=4.")
-    if run.held_out is not None and run.held_out < LEAST_HELD_OUT:
+    if _near_chance(run):
         doubts.append(
-            "X says too little about which rows are neighbours, so new rows will get codes that "
-            "are near to chance. Check that the rows are in order, or give more rows or better "
-            "columns."
+            "This model finds too little in X about which rows are neighbours, so new rows' codes "
+            "may be no better than chance. Check that the labels or triplets follow the order of "
+            "X's rows. Otherwise give more rows or better columns, or use the default "
+            "SupervisedProbitIBP, whose bits need not be linear in X."
         )
     if not found.agrees.all() and run.supervision is not None:
         doubts.append(
@@ -149,6 +149,13 @@ def codes_note(run: Run, found: Consensus) -> str | None:
         f"In {found.disputed:,} of {run.axes.shape[0]:,} rows the chains keep to different "
         "explanations. The codes there are an average of those, and only roughly probabilities."
     )
+
+
+def _near_chance(run: Run) -> bool:
+    """Whether a supervised run's held-out share is within two standard errors of a half."""
+    if run.supervision is None or run.held_out is None:
+        return False
+    return run.held_out < 0.5 + min(run.supervision.known.sum(), MOST_ROWS) ** -0.5
 
 
 def _judged(run: Run) -> dict[str, np.ndarray]:

@@ -100,7 +100,7 @@ class Draws(NamedTuple):
         return Draws(trace, (*self.chunks, chunk), self.stride).within_budget(share)
 
     def within_budget(self, share: float = 1) -> Draws:
-        """Thinned until they fit this share of it, with room for the aligned copy of the features."""
+        """Thinned to this share of it, with room for the aligned copy of the features."""
         draws = self
         while (
             len(draws.numbers) > 1

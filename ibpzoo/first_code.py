@@ -18,8 +18,7 @@ from .models.likelihood import Units
 from .models.supervised import Supervised
 from .models.supervision import Supervision
 from .observations import Axes
-from .run import Run
-from .warmup import SETTLING_SHARE
+from .run import Run, settling_of
 
 BUDGET = 64
 """The most new bits, if ``max_features`` is None."""
@@ -43,7 +42,7 @@ def start_supervised(
     count = z.shape[1]
     size = model.max_features or max(count, 2)
     z = z ^ (z[supervision.known].mean(0) > 0.5)  # the sticks favour the rarer side
-    steps = warmup - warmup // SETTLING_SHARE
+    steps = warmup - settling_of(warmup, supervised=True)
     state = model.started(
         problem, np.pad(z.T, [(0, size - count), (0, 0)]), supervision.known, steps
     )

@@ -55,6 +55,11 @@ def default_effort(model: Model, problem: Problem) -> Effort:
     return Effort(warmup, draws, LADDER[-1] if quick or cells <= 800_000 else LADDER[-2])
 
 
+def settling_of(warmup: int, supervised: bool) -> int:
+    """A supervised run starts further from its typical draws, and has less searching to do."""
+    return warmup // (4 if supervised else 8)
+
+
 @dataclasses.dataclass(frozen=True)
 class Run:
     """Where the chains stand.
@@ -104,6 +109,11 @@ class Run:
     def chains(self) -> int:
         """How many chains there are."""
         return len(self.states.alpha)
+
+    @property
+    def settling(self) -> int:
+        """How many of the warm-up's steps are exact sweeps. The search may use the rest."""
+        return settling_of(self.warmup, self.supervision is not None)
 
     @property
     def seeds(self) -> np.ndarray:

@@ -43,7 +43,8 @@ def summarise(run: Run, found: Consensus, verdict: Verdict) -> Summary:
         name += f" with {type(run.model.likelihood).__name__}"
         noun, agreement = "feature", "found the same features"
     lines = [
-        f"{name}, on {rows:,} rows of {' x '.join(map(str, item))}: {count} {noun}{'s' * (count != 1)}.",
+        f"{name}, on {rows:,} rows of {' x '.join(map(str, item))}: "
+        f"{count} {noun}{'s' * (count != 1)}.",
         "Not converged."
         if verdict.doubts
         else f"Converged: all {run.chains} chains {agreement}, and they mix well.",
@@ -98,8 +99,8 @@ def _code_lines(run: Run) -> list[str]:
         weighing = f"weights like those of {weights.sum() ** 2 / (weights**2).sum():.1f} equal bits"
     return [
         f"Code: {base.shape[1]} base and {len(run.code.columns)} new bits, with {weighing}.",
-        f"Triplets: {len(triplets):,}, among {run.supervision.known.sum():,} rows. In the right order "
-        "(chance is 50%):",
+        f"Triplets: {len(triplets):,}, among {run.supervision.known.sum():,} rows. "
+        "In the right order (chance is 50%):",
         f"{(1 + np.sign(a - b).mean()) / 2:8.1%} by the training rows' hash codes",
         f"{run.held_out:8.1%} with the first row left out, as the warm-up estimated it",
     ]

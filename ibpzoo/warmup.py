@@ -24,9 +24,6 @@ from .sampling import sweeps
 STRIDE = 10
 """Steps or sweeps between two looks at the truncation."""
 
-SETTLING_SHARE = 8
-"""One step of warm-up in this many is an exact sweep. The search may use the rest."""
-
 
 def directions_for(model: Model, problem: Problem) -> Directions | None:
     """The data's principal directions, if the model's search starts from them."""
@@ -68,12 +65,12 @@ def progress_of(run: Run) -> int:
     """How many of the warm-up's steps are done or were not needed."""
     if run.phase in ("loose", "strict"):
         return run.steps
-    return run.warmup - run.warmup // SETTLING_SHARE + run.sweeps
+    return run.warmup - run.settling + run.sweeps
 
 
 def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
     assert run.model.likelihood is not None
-    budget, size = run.warmup - run.warmup // SETTLING_SHARE, run.states.size
+    budget, size = run.warmup - run.settling, run.states.size
     # A model that fixes hyperparameters is searched without that first, and then with it.
     again = run.phase == "loose" and run.model.likelihood.constrained
     end = budget * 3 // 4 if again else budget
@@ -106,7 +103,7 @@ def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
 
 
 def _settle(run: Run, problem: Problem) -> Run:
-    left = run.warmup // SETTLING_SHARE - run.sweeps
+    left = run.settling - run.sweeps
     if left <= 0:
         return run.but(phase="sample", tallies=empty_tallies(problem, run.states))
     goal, most = run.sweeps + min(STRIDE, left), 0.0

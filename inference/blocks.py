@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from .rows import tile_height
+
 if TYPE_CHECKING:
     from jax import Array
     from jaxtyping import Int
 
-BLOCK_SLOTS = 2**15
-"""About how many of its rows' triplets a block holds, so that they stay in a CPU's cache."""
+SLOT_CELLS = 16
+"""A slot's temporaries in all the chains, in cells. With it, a block fits where a tile does."""
 
 
 class Blocks(NamedTuple):
@@ -56,7 +58,9 @@ def blocks_of(triplets: np.ndarray, sets: np.ndarray) -> Blocks:
     slots = _rounded(1.25 * len(members) / max((degree > 0).sum(), 1))
     lines = np.maximum(-(-degree // slots), 1)
     largest = np.bincount(sets, lines).max()
-    height = _rounded(max(largest / math.ceil(largest * slots / BLOCK_SLOTS), lines.max()))
+    height = _rounded(
+        max(largest / math.ceil(largest / tile_height(slots * SLOT_CELLS)), lines.max())
+    )
 
     start, free, current = np.empty(len(sets), int), 0, sets.min()
     for row in np.argsort(sets, kind="stable"):

@@ -27,6 +27,9 @@ from .supervised import draw_codes
 
 SCALE = "coefficient_scale"
 
+UTILITY_STEPS = 3
+"""In each sweep. They set how fast the chains mix, and each costs a third of a scan of Z."""
+
 MOST_BIAS = 10.5
 """A higher bias has a prior probability of 1e-25, and a log stick that float32 cannot invert."""
 
@@ -85,7 +88,11 @@ def draw_regression(key: Array, problem: Problem, state: State) -> State:
     state, fitted = draw_coefficients(ellipse_key, problem, state)
     state = _offer_sticks(sticks_key, problem, state, fitted)
     state = _draw_alpha(alpha_key, problem, state, fitted)
-    return draw_through_utilities(utility_key, problem, state, fitted)
+
+    def again(i: Array, state: State) -> State:
+        return draw_through_utilities(jax.random.fold_in(utility_key, i), problem, state)
+
+    return lax.fori_loop(0, UTILITY_STEPS, again, state)
 
 
 def draw_coefficients(key: Array, problem: Problem, state: State) -> tuple[State, Array]:
@@ -104,7 +111,7 @@ def draw_coefficients(key: Array, problem: Problem, state: State) -> tuple[State
     return state._replace(features=coefficients), fitted
 
 
-def draw_through_utilities(key: Array, problem: Problem, state: State, fitted: Array) -> State:
+def draw_through_utilities(key: Array, problem: Problem, state: State) -> State:
     """Redraw the coefficients and the biases given u ~ Normal(margin, 1), where z = [u > 0].
 
     This is Albert and Chib's (1993) sampler, whose steps are far longer than an ellipse's when
@@ -113,7 +120,7 @@ def draw_through_utilities(key: Array, problem: Problem, state: State, fitted: A
     """
     noise_key, floor_key, size_key, bias_key, shock_key = jax.random.split(key, 5)
     data, scale, bias = problem.data, state.params[SCALE], quantile(state.log_sticks)
-    sign, margins = jnp.where(state.z, 1.0, -1.0), fitted + bias[:, None]
+    sign, margins = jnp.where(state.z, 1.0, -1.0), state.features @ data.x.T + bias[:, None]
     below = log_cdf(sign * margins) + jnp.log(uniform(noise_key, margins.shape))
     noise = jnp.where(data.real, -sign * quantile(below), 0)
     floor = sticks.draw_floor(floor_key, state)

@@ -51,7 +51,7 @@ class Supervised(Model):
     weights: Setting = 1.0
     strength: float | None = None
     slip: float = 0.02
-    triplets_per_row: int = 16
+    triplets_per_row: int = 10
 
     def __post_init__(self) -> None:
         super().__post_init__()

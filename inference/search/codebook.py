@@ -96,37 +96,53 @@ def choose_code(
     points, rows = structure(triplets, classes, rng), sample_rows(triplets, rng)
     directions = rng.normal(size=(points.shape[1], CANDIDATES))
     heights = points[rows] @ directions
-    cuts = _halfway(heights)
+    # Even splits tell the most rows apart, but X may be able to make only uneven ones.
+    cuts = _cuts(heights, np.minimum(rng.uniform(0.05, 1, CANDIDATES), 0.5))
+    sample, wanted = x[rows].astype(np.float64), heights > cuts
+    guessed = leave_one_out(sample @ sample.T, points[rows])[0] @ wanted > 0.5
+    on, off = (((guessed == wanted) & s).sum(0) / s.sum(0).clip(1) for s in (wanted, ~wanted))
+
     judged = rng.permutation(triplets[np.isin(triplets[:, 0], rows)])[:MOST_TRIPLETS]
     members, places = np.unique(judged, return_inverse=True)
     splits = (points[members] @ directions > cuts)[places.reshape(-1, 3).T]
-    votes, start = _lead(*splits).astype(np.float32), _lead(*base[judged.T]).sum(1)
-
-    chosen, lead = [], start.astype(np.float32)
+    votes, start = _lead(*splits), _lead(*base[judged.T]).sum(1)
+    # A bit's vote is reversed as often as X gets that side of it wrong.
+    likely = votes * np.where(splits[0], 2 * on - 1, 2 * off - 1).astype(np.float32).clip(0.05)
+    losses, chosen, lead = np.exp(-likely / 2), [], start.astype(np.float32)
     for _ in range(budget):
-        chosen.append((np.exp((lead.min() - lead) / 2) @ np.exp(-votes / 2)).argmin())
-        lead += votes[:, chosen[-1]]
+        chosen.append((np.exp((lead.min() - lead) / 2) @ losses).argmin())
+        lead += likely[:, chosen[-1]]
 
-    sample = x[rows].astype(np.float64)
-    others = leave_one_out(sample @ sample.T, points[rows])[0]
-    guessed = others @ (heights > cuts)[:, chosen] > 0.5
-    held = _lead(guessed[np.searchsorted(rows, judged[:, 0])], *splits[1:, :, chosen])
-    errors = (1 - np.sign(np.cumsum(np.c_[start, held], 1))).mean(0) / 2
-    least = errors.min()
-    slack = max(min(0.02 * (errors[0] - least), 0.25 * least), 0.001)
-    enough = int((errors <= least + slack).argmax())
-    # A triplet is easier than finding the nearest row of many, so that number is doubled.
-    size = min([budget, *(n for n in LENGTHS if n >= 2 * enough)])
+    held = _lead(guessed[np.searchsorted(rows, judged[:, 0])][:, chosen], *splits[1:, :, chosen])
+    errors = _errors(start, held)
+    # A triplet is easier than finding the nearest row of many, so the number is doubled.
+    needed = 2 * _enough(errors)
+    if not base.shape[1]:  # however little X says, there must be a code
+        needed = max(needed, _enough(_errors(start, votes[:, chosen])))
+    size = min([budget, *(n for n in LENGTHS if n >= needed)])
     kept = chosen[:size]
     return Codebook(points @ directions[:, kept] > cuts[kept], float(1 - errors[size]))
 
 
-def _halfway(heights: np.ndarray) -> np.ndarray:
-    """For each column, the cut between two different heights that is nearest to an even split."""
+def _errors(start: np.ndarray, votes: np.ndarray) -> np.ndarray:
+    """The share of triplets in the wrong order, with no new bits, with one, and so on."""
+    return (1 - np.sign(np.cumsum(np.c_[start, votes], 1))).mean(0) / 2
+
+
+def _enough(errors: np.ndarray) -> int:
+    """The fewest bits that make 98% of the gain, with an error within a quarter of the least."""
+    least = errors.min()
+    slack = max(min(0.02 * (errors[0] - least), 0.25 * least), 0.001)
+    return int((errors <= least + slack).argmax())
+
+
+def _cuts(heights: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """For each column, the cut between two different heights that has nearest that share below."""
     ordered, n = np.sort(heights, 0), len(heights)
-    uneven = np.abs(np.arange(1, n) - n / 2)[:, None]
-    place = np.where(np.diff(ordered, axis=0) > 1e-9, uneven, np.inf).argmin(0)[None]
-    return sum(np.take_along_axis(ordered, place + i, 0)[0] for i in (0, 1)) / 2
+    misses = np.abs(np.arange(1, n)[:, None] - n * shares)
+    place = np.where(np.diff(ordered, axis=0) > 1e-9, misses, np.inf).argmin(0)[None]
+    below, above = (np.take_along_axis(ordered, place + i, 0)[0] for i in (0, 1))
+    return (below + above) / 2
 
 
 def _lead(i: np.ndarray, j: np.ndarray, other: np.ndarray) -> np.ndarray:
