@@ -8,8 +8,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import ndtri
 
-from .sticks import log_complement
-
 FAR = 11.0
 """Past this many standard deviations, three terms of the asymptotic series are within 1e-5."""
 
@@ -33,7 +31,7 @@ def log_cdf(x: Array) -> Array:
 def quantile(log_p: Array) -> Array:
     """Φ⁻¹(p), from log p < 0."""
     upper = log_p > -math.log(2)
-    log_tail = jnp.where(upper, log_complement(jnp.where(upper, log_p, -0.5)), log_p)
+    log_tail = jnp.where(upper, jnp.log(-jnp.expm1(log_p)), log_p)
     twice = -2 * jnp.minimum(log_tail, _LOG_FAR) - _LOG_TAU
     square = twice - jnp.log(twice)
     for _ in range(2):

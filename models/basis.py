@@ -22,8 +22,8 @@ LIFT = ("fill", "low", "gain", "power", "normalise", "axes", "anchors", "sharpne
 LEAST_EIGENVALUE = 1e-7
 """Directions below this share of the largest are rounding, and are dropped."""
 
-WORTHWHILE = 5e-4
-"""The least gain in held-out correlation for which a setting of the kernel is changed."""
+WORTHWHILE = 0.15
+"""The kernel is changed only if its held-out correlation gains this many standard errors."""
 
 
 class _Kernel(NamedTuple):
@@ -126,7 +126,7 @@ def _best_kernel(unit: np.ndarray, supervision: Supervision, rng: np.random.Gene
                 other = best._replace(sharpness=float(np.clip(sharpness, 1, 256)))
             else:
                 other = best._replace(**change)
-            if fit(other) < fit(best) + WORTHWHILE:
+            if fit(other) <= fit(best) + WORTHWHILE * max(1 - fit(best) ** 2, 0) / len(rows) ** 0.5:
                 break
             best = other
     return best

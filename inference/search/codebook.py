@@ -106,8 +106,9 @@ def choose_code(
     members, places = np.unique(judged, return_inverse=True)
     splits = (points[members] @ directions > cuts)[places.reshape(-1, 3).T]
     votes, start = _lead(*splits), _lead(*base[judged.T]).sum(1)
-    # A bit's vote is reversed as often as X gets that side of it wrong.
-    likely = votes * np.where(splits[0], 2 * on - 1, 2 * off - 1).astype(np.float32).clip(0.05)
+    # A bit's vote counts for less, the worse X predicts it beside the best of the candidates.
+    skill = (on + off - 1).clip(0.05).astype(np.float32)
+    likely = votes * (skill / skill.max())
     losses, chosen, lead = np.exp(-likely / 2), [], start.astype(np.float32)
     for _ in range(budget):
         chosen.append((np.exp((lead.min() - lead) / 2) @ losses).argmin())
