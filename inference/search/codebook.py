@@ -108,21 +108,27 @@ def choose_code(
     votes, start = _lead(*splits), _lead(*base[judged.T]).sum(1)
     # A bit's vote counts for less, the worse X predicts it beside the best of the candidates.
     skill = (on + off - 1).clip(0.05).astype(np.float32)
-    likely = votes * (skill / skill.max())
-    losses, chosen, lead = np.exp(-likely / 2), [], start.astype(np.float32)
-    for _ in range(budget):
-        chosen.append((np.exp((lead.min() - lead) / 2) @ losses).argmin())
-        lead += likely[:, chosen[-1]]
-
-    held = _lead(guessed[np.searchsorted(rows, judged[:, 0])][:, chosen], *splits[1:, :, chosen])
+    chosen = _greedy(start, votes * (skill / skill.max()), budget)
+    # That choice has seen the held-out guesses, and would flatter itself. So they judge another.
+    blind = _greedy(start, votes.astype(np.float32), budget)
+    held = _lead(guessed[np.searchsorted(rows, judged[:, 0])][:, blind], *splits[1:][..., blind])
     errors = _errors(start, held)
-    # A triplet is easier than finding the nearest row of many, so the number is doubled.
-    needed = 2 * _enough(errors)
+    # A triplet is easier than finding the nearest row of many, so the number is trebled.
+    needed = 3 * _enough(errors)
     if not base.shape[1]:  # however little X says, there must be a code
         needed = max(needed, _enough(_errors(start, votes[:, chosen])))
     size = min([budget, *(n for n in LENGTHS if n >= needed)])
     kept = chosen[:size]
     return Codebook(points @ directions[:, kept] > cuts[kept], float(1 - errors[size]))
+
+
+def _greedy(start: np.ndarray, votes: np.ndarray, count: int) -> list[int]:
+    """Candidates in turn, each the one that most lowers the triplets' exponential loss."""
+    losses, chosen, lead = np.exp(-votes / 2), [], start.astype(np.float32)
+    for _ in range(count):
+        chosen.append(int((np.exp((lead.min() - lead) / 2) @ losses).argmin()))
+        lead += votes[:, chosen[-1]]
+    return chosen
 
 
 def _errors(start: np.ndarray, votes: np.ndarray) -> np.ndarray:
