@@ -190,3 +190,22 @@ def found(planted, features, usage, complements=False, types=None):
     if planted.poses == "typed":
         right &= np.asarray(types)[own] == ["turns", "grows"]
     return bool(right.all() and (np.delete(usage, own) < 0.02).all())
+
+
+class Classes(NamedTuple):
+    """Training rows and queries, sorted by class. ``y`` is of both."""
+
+    X: np.ndarray
+    y: np.ndarray
+    base: np.ndarray
+    queries: np.ndarray
+    query_base: np.ndarray
+
+
+def classes(rng, count=4, rows=15):
+    """Classes that differ in 6 of 16 columns, and 13 noisy base bits that see only two groups."""
+    y = np.repeat(np.arange(count), rows)
+    centres = np.pad(6 * np.linalg.qr(rng.normal(size=(6, 6)))[0][:count], [(0, 0), (0, 10)])
+    X, queries = rng.normal(centres[y], np.r_[[1] * 6, [4] * 10], (2, len(y), 16))
+    base, query_base = (y[:, None] % 2 == 1) ^ (rng.random((2, len(y), 13)) < 0.1)
+    return Classes(X, y, base, queries, query_base)

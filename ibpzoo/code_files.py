@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .reading import read
+from .reading import read, starts_with_names
 
 
 def read_codes(path: Path | None, data: Any) -> np.ndarray | None:
@@ -18,35 +19,39 @@ def read_codes(path: Path | None, data: Any) -> np.ndarray | None:
     codes = _table(path, "base_codes")
     if not isinstance(codes, pd.DataFrame):
         return codes
-    if str(codes.columns[0]).lower() == "row":  # numbers there are read as a column of data
-        names = [f"{number:.15g}" for number in codes.iloc[:, 0]]
-        codes = codes.iloc[:, 1:].set_axis(names)
     ours, theirs = getattr(data, "index", pd.RangeIndex(len(data))), codes.index
-    if isinstance(theirs, pd.RangeIndex) or theirs.equals(ours.astype(str)):
+    numbered = pd.RangeIndex(len(theirs)).astype(str)
+    if any(theirs.astype(str).equals(names) for names in (ours.astype(str), numbered)):
         return codes.to_numpy()
-    if theirs.is_unique and ours.astype(str).isin(theirs).all():
-        if len(ours) == len(theirs) or not isinstance(ours, pd.RangeIndex):
-            return codes.loc[ours.astype(str)].to_numpy()
-    elif not isinstance(ours, pd.RangeIndex) and list(theirs) != list(map(str, range(len(theirs)))):
-        raise ValueError(
-            f"The rows of {path} cannot be matched by name with the data's. Hash this same data "
-            "file with the earlier fit, and give what that writes."
-        )
-    return codes.to_numpy()
+    if isinstance(ours, pd.RangeIndex):
+        if not theirs.isin(numbered).all():
+            return codes.to_numpy()
+    elif theirs.is_unique and ours.isin(theirs).all():
+        return codes.loc[ours].to_numpy()
+    raise ValueError(
+        f"The rows of {path} cannot be matched with the data's, by name or by number. Hash this "
+        "same data file with the earlier fit, and give what that writes."
+    )
 
 
 def read_triplets(path: Path | None) -> np.ndarray | None:
     """Lines of three positions."""
-    return None if path is None else np.asarray(_table(path, "triplets"))
+    if path is None:
+        return None
+    table = _table(path, "triplets")
+    plain = path.suffix.lower() == ".csv" and isinstance(table, np.ndarray)
+    if plain and table[0].tolist() == [0, 1, 2]:
+        warnings.warn(
+            f"Line 1 of {path}, 0,1,2, is taken as a triplet. If it is a header, remove it.",
+            stacklevel=2,
+        )
+    return np.asarray(table)
 
 
 def _table(path: Path, name: str) -> Any:
-    """A file's table. Its first line is a header only if it is text: 0,1,2 is a fine triplet."""
+    """A file's table. A first line of numbers is data, as 0,1 is a code and 0,1,2 a triplet."""
     if path.suffix.lower() == ".csv":
-        try:
-            return read(path, header=False).data
-        except ValueError:
-            return read(path, header=True).data
+        return read(path, header=starts_with_names(path), corner="row").data
     if path.suffix.lower() == ".npz":
         try:
             return read(path, name).data

@@ -61,7 +61,7 @@ def by_count(
     import faiss
 
     # faiss breaks ties by position, so it gets the codes in an order that means nothing.
-    order = np.argsort(_scrambled(np.zeros(1), np.arange(len(database))))
+    order = np.argsort(_scrambled(np.ones(1), np.arange(len(database))))
     distances, positions = faiss.knn_hamming(pack(queries), pack(database)[order], k)
     return distances.astype(np.int64), order[positions]
 

@@ -36,11 +36,12 @@ def read(
     header: bool | None = None,
     labels: str | None = None,
     wanted: list[str] | None = None,
+    corner: str = "",
 ) -> Reading:
     """Read a file by its suffix. ``variable`` is for .npz, and ``header`` for CSV.
 
     ``labels`` names the array or column of classes. If a CSV has all the columns that are
-    ``wanted``, its others may hold anything.
+    ``wanted``, its others may hold anything. A first column headed ``corner`` names the rows.
     """
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}. Check the name and the folder.")
@@ -50,7 +51,7 @@ def read(
     if variable is not None and suffix != ".npz":
         raise ValueError(f"--variable chooses an array in an .npz file, and {path} is not one.")
     if suffix == ".csv":
-        return _read_csv(path, header, labels, wanted)
+        return _read_csv(path, header, labels, wanted, corner)
     if labels is None:
         return _read_arrays(path, variable)
     if suffix == ".npy":
@@ -60,6 +61,12 @@ def read(
         raise ValueError(f"{labels} in {path} is the data. Name another array with --labels.")
     classes = np.asarray(_read_arrays(path, labels, "--labels").data)
     return Reading(data, [*notes, f"labels from array {labels}"], classes)
+
+
+def starts_with_names(path: Path) -> bool:
+    """Whether a CSV's first line ends in text, or starts with the empty corner of a table."""
+    first = _lines(path)[0][1] if path.is_file() else ["0"]
+    return _number(first[-1] or first[0]) is None or first[0].lower() in ("", "row")
 
 
 def _read_arrays(path: Path, variable: str | None, flag: str = "--variable") -> Reading:
@@ -95,7 +102,7 @@ def _column_names(content: np.lib.npyio.NpzFile) -> np.ndarray | None:
 
 
 def _read_csv(
-    path: Path, header: bool | None, labels: str | None, wanted: list[str] | None
+    path: Path, header: bool | None, labels: str | None, wanted: list[str] | None, corner: str
 ) -> Reading:
     lines, notes = _lines(path), []
     while all(len(cells) > 1 and cells[-1] == "" for _, cells in lines):
@@ -139,7 +146,7 @@ def _read_csv(
     if not first:
         raise ValueError(f"{path} has no columns but its labels. Give some data.")
     names = [cells[0] for _, cells in body]
-    unnamed = header and first[0] == ""
+    unnamed = header and first[0].lower() in ("", corner)
     named = len(first) > 1 and (unnamed or all(_number(name) is None for name in names))
     values = np.empty((len(body), len(first) - named))
     for row, (number, cells) in zip(values, body, strict=True):

@@ -55,7 +55,7 @@ def blocks_of(triplets: np.ndarray, sets: np.ndarray) -> Blocks:
     """Lay out each set's rows in blocks of one shape."""
     members = triplets.ravel()
     degree = np.bincount(members, minlength=len(sets))
-    slots = _rounded(1.25 * len(members) / max((degree > 0).sum(), 1))
+    slots = _rounded(1.25 * len(members) / len(sets))
     lines = np.maximum(-(-degree // slots), 1)
     largest = np.bincount(sets, lines).max()
     height = _rounded(

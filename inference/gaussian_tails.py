@@ -17,7 +17,7 @@ _LOG_TAU = math.log(math.tau)
 
 def log_cdf(x: Array) -> Array:
     """log Φ(x), with its relative precision kept near 0. It is much faster than JAX's own."""
-    size = jnp.abs(x)
+    size = jnp.where(x > 0, x, -x)  # abs would give the gradient the wrong sign at 0
     tail = lax.erfc(jnp.minimum(size, FAR) * math.sqrt(0.5)) / 2
     far = jnp.maximum(size, FAR)
     series = (1 - (1 - 3 / far**2) / far**2) / far

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import dataclasses
 import math
 from collections.abc import Mapping
@@ -116,10 +117,10 @@ class Supervised(Model):
 
     def first_weights(self, count: int) -> Array:
         """Equal weights that the model allows."""
-        usual = getattr(self.weights, "mean", 1.0)
-        return priors.hyper(self.weights).permitted(
-            jnp.nan_to_num(usual, nan=1, posinf=1)
-        ) * jnp.ones(count, jnp.float32)
+        usual = 1.0
+        with contextlib.suppress(AttributeError, NotImplementedError):  # not every prior has one
+            usual = np.nan_to_num(self.weights.mean, nan=1, posinf=1)  # type: ignore[union-attr]
+        return jnp.full(count, priors.hyper(self.weights).permitted(jnp.float32(usual)))
 
     @abc.abstractmethod
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:

@@ -51,3 +51,36 @@ def scenes():
 def scenes_fit(scenes):
     model = ibp.TransformedIBP(ibp.NoisyOr(), transforms=ibp.Translations())
     return ibp.fit(model, scenes.X, seed=1)
+
+
+@pytest.fixture(scope="session")
+def classes():
+    return planted.classes(np.random.default_rng(2))
+
+
+@pytest.fixture(scope="session")
+def fit_classes():
+    """Short supervised fits of one size, so that few programs are compiled."""
+
+    def fit(X, kind=ibp.SupervisedProbitIBP, draws=60, **given):
+        settings = {name: given.pop(name) for name in ("weights", "decoder") if name in given}
+        model = kind(max_features=8, **settings)
+        return ibp.fit(model, X, draws=draws, warmup=160, chains=2, seed=0, **given)
+
+    return fit
+
+
+@pytest.fixture(scope="session")
+def probit_fit(classes, fit_classes):
+    return fit_classes(classes.X, labels=classes.y, draws=None)
+
+
+@pytest.fixture(scope="session")
+def gaussian_fit(classes, fit_classes):
+    return fit_classes(classes.X, ibp.SupervisedGaussianIBP, 400, labels=classes.y)
+
+
+@pytest.fixture(scope="session")
+def extended_fit(classes, fit_classes):
+    """It extends 13 bits, and learns the weights."""
+    return fit_classes(classes.X, labels=classes.y, base_codes=classes.base, weights=None)

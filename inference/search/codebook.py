@@ -49,6 +49,8 @@ def structure(triplets: np.ndarray, classes: np.ndarray, rng: np.random.Generato
     graph = graph + graph.T
     unit = scipy.sparse.diags_array(np.maximum(abs(graph).sum(1), 1) ** -0.5)
     graph = unit @ graph @ unit
+    if not graph.count_nonzero():  # the triplets cancel
+        return np.zeros((n, 1))
     if n <= MOST_ROWS:
         values, vectors = np.linalg.eigh(graph.toarray())
     else:

@@ -48,9 +48,47 @@ def test_a_file_of_format_version_1_opens_whole_and_carries_on(pytestconfig):
     assert more.sizes["draw"] == 12
 
 
+def test_a_file_of_format_version_2_opens_whole_and_carries_on(pytestconfig):
+    fit = ibp.load(pytestconfig.rootpath / "tests/stored/version-2.nc")
+    assert fit.features.to_pandas().to_dict("list") == {"a": [1], "b": [0], "c": [1]}
+    assert fit.posterior["log_joint"].mean() == pytest.approx(-16.08, abs=0.01)
+    assert list(fit.impute().columns) == ["a", "b", "c"]
+    more = fit.sample_more(2).posterior
+    xr.testing.assert_identical(more["Z"].isel(draw=slice(10)), fit.posterior["Z"])
+    assert more.sizes["draw"] == 12
+
+
+@pytest.mark.parametrize("name", ["probit_fit", "gaussian_fit", "extended_fit"])
+def test_a_hash_code_survives_saving_and_more_draws(name, classes, request, tmp_path):
+    fit = request.getfixturevalue(name)
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(3000, 16)) * 3
+    base = rng.random((3000, 13)) < 0.5 if name == "extended_fit" else None
+    fit.save(tmp_path / "fit.nc")
+    longer = ibp.load(tmp_path / "fit.nc").sample_more(20)
+    assert_same(longer, fit.sample_more(20))
+    np.testing.assert_array_equal(longer.hash(rows, base), fit.hash(rows, base))
+    np.testing.assert_array_equal(longer.bit_weights, fit.bit_weights)
+    np.testing.assert_array_equal(longer.triplets, fit.triplets)
+    np.testing.assert_array_equal(
+        longer.nearest(rows, 3, base_codes=base), fit.nearest(rows, 3, base_codes=base)
+    )
+
+
+@pytest.mark.parametrize("name", ["lpm", "lgm"])
+def test_a_stored_hash_code_gives_the_bits_that_it_gave(name, pytestconfig):
+    folder = pytestconfig.rootpath / "tests/stored"
+    fit, expected = (
+        ibp.load(folder / f"version-3-{name}.nc"),
+        np.load(folder / "version-3-bits.npz"),
+    )
+    np.testing.assert_array_equal(fit.hash(expected["X"], expected["base"]), expected[name])
+    assert len(np.unique(expected[name][:, 2:], axis=0)) > 2
+
+
 def test_xarray_alone_can_read_the_results(saved):
     with xr.open_datatree(saved, engine="h5netcdf") as tree:
-        assert tree.attrs["format_version"] == 2
+        assert tree.attrs["format_version"] == 3
         assert json.loads(tree.attrs["model"])["likelihood"]["type"] == "LinearGaussian"
         xr.testing.assert_equal(tree["results/codes"], ibp.load(saved).codes)
 
@@ -83,8 +121,8 @@ def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
     with h5py.File(saved, "r+") as file:
-        file.attrs["format_version"] = 3
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+        file.attrs["format_version"] = 4
+    with pytest.raises(ValueError, match=r"format version 4.*Upgrade"):
         ibp.load(saved)
 
 
@@ -130,6 +168,7 @@ frames = st.sampled_from([None, (2, 3)])
 
 @given(
     st.builds(ibp.IBP, likelihoods, **common)
+    | st.builds(ibp.SupervisedGaussianIBP, weights=scales, slip=numbers, **common)
     | st.builds(ibp.TransformedIBP, likelihoods, transforms, frames, **common)
     | st.builds(
         ibp.TypedTransformedIBP,

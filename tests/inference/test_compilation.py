@@ -56,7 +56,19 @@ def test_the_search_and_the_sweep_lower_for_cuda_with_no_host_callback(model):
         kernels, tallies = model.kernels(problem), empty_tallies(problem, states)
         return sweep.run(kernels, 2, True, problem, seeds, states, tallies, 0, 2)[2].log_joint
 
-    exported = jax.export.export(jax.jit(both), platforms=["cuda"])()
+    assert_lowers_for_cuda(both)
+
+
+@pytest.mark.parametrize("name", ["gaussian_fit", "extended_fit"])
+def test_a_supervised_sweep_lowers_for_cuda_with_no_host_callback(name, classes, request):
+    run = request.getfixturevalue(name)._run
+    problem = run.problem(classes.X)
+    given = run.model.kernels(problem), 2, True, problem, run.seeds, run.states, run.tallies
+    assert_lowers_for_cuda(lambda: sweep.run(*given, 0, 2)[2].log_joint)
+
+
+def assert_lowers_for_cuda(function):
+    exported = jax.export.export(jax.jit(function), platforms=["cuda"])()
     assert exported.platforms == ("cuda",)
     calls = re.findall(r"custom_call @(\w+)", exported.mlir_module())
     assert all(name.startswith("cu") for name in calls), calls

@@ -64,5 +64,6 @@ def test_the_normal_tails_match_scipy():
     np.testing.assert_allclose(log_cdf(x), log_ndtr(x.astype(float)), rtol=1e-4)
     t = -np.geomspace(1e-25, 1e6, 1000).astype("f4")
     np.testing.assert_allclose(quantile(t), ndtri_exp(t.astype(float)), rtol=1e-5, atol=1e-6)
+    assert jax.grad(log_cdf)(0.0) == pytest.approx(np.sqrt(2 / np.pi))
     for function, points in (log_cdf, x), (quantile, t):
         assert np.isfinite(jax.vmap(jax.grad(function))(points)).all()
