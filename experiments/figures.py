@@ -103,7 +103,7 @@ def bit_maps(fits: dict[str, ibp.Fit], X: np.ndarray, y: np.ndarray) -> Figure:
             axis.imshow(
                 shade, "Greys", vmin=0, vmax=3.5, origin="lower", extent=(-edge, edge, -edge, edge)
             )
-            axis.scatter(*X.T, 7, y, cmap="tab10", vmin=0, vmax=10, linewidths=0)
+            axis.scatter(X[:, 0], X[:, 1], 7, y, cmap="tab10", vmin=0, vmax=10, linewidths=0)
             axis.set(xticks=[], yticks=[], ylabel=name * (bit == 0))
             axis.set_title(f"bit {bit}", fontsize=9)
     figure.supxlabel("Colours are classes. A bit is 1 in the grey.", fontsize=9)

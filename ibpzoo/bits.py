@@ -56,10 +56,11 @@ def sites_at(run: Run, columns: np.ndarray, chain: int, draw: int) -> Arrays:
     """One kept draw of the sites that an encoder needs, with these columns in this order."""
     assert run.draws is not None
     assert run.supervision is not None
+    assert isinstance(run.model, Supervised)
     kept = {name: values[chain, draw] for name, values in run.draws.kept().items()}
     matches, base = kept["slot"] == columns[:, None], run.supervision.base.shape[1]
     used, place = matches.any(1), matches.argmax(1)
-    sites = {name: kept[name] for name in ("offset", "noise") if name in kept}
+    sites: Arrays = {name: kept[name] for name in ("offset", "noise") if name in kept}
     for name in {"features", "coefficients"} & set(kept):
         sites[name] = (kept[name][place].T * used).T
     log_sticks = np.minimum(-np.cumsum(kept["breaks"], dtype=np.float64), -1e-30)
@@ -69,7 +70,7 @@ def sites_at(run: Run, columns: np.ndarray, chain: int, draw: int) -> Arrays:
         weights = kept["bit_weights"]
         sites["bit_weights"] = np.r_[weights[:base], weights[base + place] * used]
     else:
-        sites["bit_weights"] = np.full(base + len(columns), getattr(run.model, "weights"))  # noqa: B009
+        sites["bit_weights"] = np.full(base + len(columns), run.model.weights)
     return sites
 
 
@@ -81,7 +82,7 @@ def mean_sites(run: Run, columns: np.ndarray, chains: np.ndarray) -> Arrays:
     sums: Arrays = {}
     kept = len(run.draws.numbers)
     numbers = range(0, kept, -(-kept * int(chains.sum()) // MOST_AVERAGED))
-    for chain in np.flatnonzero(chains):
+    for chain in np.flatnonzero(chains).tolist():
         for draw in numbers:
             sites = sites_at(run, columns, chain, draw)
             sites["bias"] = sites["bias"] * sites["used"]

@@ -14,7 +14,6 @@ from .consensus import Consensus
 from .encoding import BATCH, Code, new_bits
 from .givens import spread
 from .models.basis import lift
-from .models.linear_gaussian import LinearGaussian
 from .models.model import whole_number
 from .models.supervised import Supervised
 from .models.supervised_gaussian import SupervisedGaussianIBP
@@ -96,7 +95,6 @@ def predictive(run: Run, found: Consensus, codes: Any) -> tuple[np.ndarray, np.n
         )
     assert run.code is not None
     assert run.draws is not None
-    assert isinstance(run.model.likelihood, LinearGaussian)
     bits, count, pixels = as_bits("codes", codes), len(found.features), len(found.offset)
     if bits.shape[1] not in (count, len(run.code.weights)):
         raise ValueError(

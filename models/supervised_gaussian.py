@@ -76,8 +76,7 @@ class SupervisedGaussianIBP(Supervised):
     def encoder(
         self, x: np.ndarray, known: np.ndarray, sites: Arrays, codes: np.ndarray
     ) -> dict[str, np.ndarray]:
-        assert isinstance(self.likelihood, LinearGaussian)
-        seen, noise = np.ma.masked_invalid(x), sites.get("noise", self.likelihood.noise)
+        seen, noise = np.ma.masked_invalid(x), self.noise_in(sites)
         fill, spans = seen.mean(0, float).filled(0), seen.ptp(0).astype(float).filled(0)
         gain = np.ones(len(fill)) / noise
         if np.ndim(noise) and spans.any():
@@ -86,6 +85,11 @@ class SupervisedGaussianIBP(Supervised):
             usual = np.sqrt(np.mean((noise[spans > 0] / spans[spans > 0]) ** 2))
             gain = (spans > 0) / np.maximum(noise, usual * spans)
         return self.under({"fill": fill, "low": fill, "gain": gain}, sites, codes)
+
+    def noise_in(self, sites: Arrays) -> np.ndarray:
+        """σx: the site's value, or the fixed one."""
+        assert isinstance(self.likelihood, LinearGaussian)
+        return np.asarray(sites.get("noise", self.likelihood.noise))
 
     def under(self, encoder: Arrays, sites: Arrays, codes: np.ndarray) -> dict[str, np.ndarray]:
         gain = encoder["gain"]

@@ -178,10 +178,11 @@ class SupervisedProbitIBP(Supervised):
 
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
         data, terms = problem.data, cast(ProbitTerms, problem.likelihood)
-        scale, used = terms.coefficient_scale.permitted(jnp.float32(USUAL_SCALE)), z.any(1)
-        has, known = data.pad(jnp.asarray(z)), data.pad(jnp.asarray(known))
-        coefficients, bias = map(
-            np.asarray, likeliest_coefficients(problem, has, known, scale, steps)
+        scale = terms.coefficient_scale.permitted(jnp.float32(USUAL_SCALE))
+        used = np.count_nonzero(z, axis=1) > 0
+        has, given = data.pad(jnp.asarray(z)), data.pad(jnp.asarray(known))
+        coefficients, bias = jax.device_get(
+            likeliest_coefficients(problem, has, given, scale, steps)
         )
         coefficients = coefficients * used[:, None]
         bias = np.where(used, bias.clip(max=probit.MOST_BIAS / 2), -3 * float(scale) - 3)
@@ -191,7 +192,7 @@ class SupervisedProbitIBP(Supervised):
             "log_sticks": scipy.special.log_ndtr(bias).astype(np.float32),
             "features": coefficients,
             "offset": np.zeros(0, np.float32),
-            "z": np.where(known, has, guessed & (np.arange(data.padded) < data.n)),
+            "z": np.where(given, has, guessed & (np.arange(data.padded) < data.n)),
             "r": np.zeros(has.shape, np.int8),
             "params": {SCALE: scale},
             "statistics": np.float32(0),
