@@ -1,6 +1,7 @@
 """How well the supervised models retrieve, and what they cost.
 
 python -m benchmarks.hashing rivals mnist.npz      30 rows a class, beside other hashes
+python -m benchmarks.hashing images mnist.npz      the LGM on the same rows, as square images
 python -m benchmarks.hashing weights mnist.npz     learned weights, used and ignored
 python -m benchmarks.hashing batches mnist.npz     three extensions in a row
 python -m benchmarks.hashing growth mnist.npz      ten times the rows
@@ -11,6 +12,7 @@ The file holds X and y.
 
 import argparse
 import functools
+import math
 import time
 from unittest import mock
 
@@ -58,6 +60,15 @@ def rivals(X, y, seed):
         found = measures(hamming(encode(X[test]), codes), y[train], y[test], rng)
         verdict = {"converged": fit.converged} if name == "LPM" else {}
         yield {"method": name, "bits": codes.shape[1], **found, **verdict}
+
+
+def images(X, y, seed):
+    rng, side = np.random.default_rng(seed), math.isqrt(X.shape[1])
+    (train, test), X = split(y, rng), X.reshape(len(X), side, side)
+    model = ibp.SupervisedGaussianIBP()
+    fit = ibp.fit(model, X[train], labels=y[train], draws=50, chains=1, seed=seed)
+    found = measures(hamming(fit.hash(X[test]), fit.hash(X[train])), y[train], y[test], rng)
+    yield {"method": "LGM, as images", "bits": fit.n_features, **found}
 
 
 def weights(X, y, seed):
@@ -140,7 +151,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    tasks = {task.__name__: task for task in (rivals, weights, batches, growth, search)}
+    tasks = {task.__name__: task for task in (rivals, images, weights, batches, growth, search)}
     parser.add_argument("task", choices=tasks)
     parser.add_argument("file")
     parser.add_argument("--first", type=int, default=100, help="the first seed")

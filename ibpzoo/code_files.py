@@ -11,6 +11,9 @@ import pandas as pd
 
 from .reading import read, starts_with_names
 
+_ROLES = (("i", "j", "l"), ("i", "j", "k"), ("anchor", "positive", "negative"))
+"""Headers that say which column of a triplet is which, in whatever order they come."""
+
 
 def read_codes(path: Path | None, data: Any) -> np.ndarray | None:
     """Each row of ``data``'s bits, from a table such as ``ibpzoo hash`` writes."""
@@ -45,6 +48,11 @@ def read_triplets(path: Path | None) -> np.ndarray | None:
             f"Line 1 of {path}, 0,1,2, is taken as a triplet. If it is a header, remove it.",
             stacklevel=2,
         )
+    if isinstance(table, pd.DataFrame):
+        names = [str(name).lower() for name in table.columns]
+        for roles in _ROLES:
+            if sorted(names) == sorted(roles):
+                table = table.set_axis(names, axis=1)[list(roles)]
     return np.asarray(table)
 
 

@@ -107,9 +107,7 @@ def predictive(run: Run, found: Consensus, codes: Any) -> tuple[np.ndarray, np.n
     for pick in picks:
         sites = sites_at(run, run.code.columns, *pick)
         drawn = np.ravel(sites.get("offset", 0)) + z @ sites["features"].reshape(count, pixels)
-        variance += (drawn - mean) ** 2 + np.ravel(
-            sites.get("noise", run.model.likelihood.noise)
-        ) ** 2
+        variance += (drawn - mean) ** 2 + run.model.noise_in(sites) ** 2
     return mean, np.sqrt(variance / len(picks))
 
 

@@ -111,6 +111,8 @@ def _read_csv(
     first = lines[0][1]
     if re.fullmatch(r"(grand )?(total|sum)s?:?", lines[-1][1][0].lower()):
         raise ValueError(f"Line {lines[-1][0]} of {path} looks like totals. Remove or rename it.")
+    if labels is not None and labels not in first:
+        labels = next((name for name in first if name.casefold() == labels.casefold()), labels)
     aside = [] if labels is None else [_label_column(path, first, labels, header)]
     if header is not False and wanted and set(wanted) < set(first):
         header = header or not all(name.isdecimal() for name in wanted) or None

@@ -78,7 +78,8 @@ def _content(value: Any) -> Any:
 
 
 def _is_default(value: Any, default: Any) -> bool:
-    return value is default or (isinstance(value, float | str) and value == default)
+    plain = isinstance(value, int | float | str) and type(value) is type(default)
+    return value is default or (plain and value == default)
 
 
 def _brief(value: Any) -> str:

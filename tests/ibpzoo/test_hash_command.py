@@ -43,7 +43,9 @@ def test_fit_hash_and_extend(classes, capsys):
 
 
 def test_triplets_come_from_a_file(probit_fit, tmp_path):
-    np.savetxt("triplets.csv", probit_fit.triplets[::2], "%d", ",", header="i,j,l", comments="")
+    np.savetxt(
+        "triplets.csv", probit_fit.triplets[::2, ::-1], "%d", ",", header="L,j,i", comments=""
+    )
     assert main(["fit", "pets.npz", "--triplets", "triplets.csv", "--out", "fit.nc", *QUICK]) == 0
     np.testing.assert_array_equal(ibp.load("fit.nc").triplets, probit_fit.triplets[::2])
     (tmp_path / "bare.csv").write_text("0,1,2\n3,4,5\n")
@@ -55,7 +57,7 @@ def test_triplets_come_from_a_file(probit_fit, tmp_path):
     ("text", "column"),
     [
         ("kind,a,b\ncat,1,2\n,3,4\n7.0,5,6\n", "kind"),
-        ("id,a,kind,b\nx,1,cat,2\ny,3,NA,4\nz,5,7,6\n", "kind"),
+        ("id,a,Kind,b\nx,1,cat,2\ny,3,NA,4\nz,5,7,6\n", "kind"),
         ("1,2,cat\n3,4,?\n5,6,7\n", "3"),
     ],
 )
