@@ -19,6 +19,9 @@ from .rows import Tile, add, total
 from .state import Plan, Problem, State
 from .sticks import log_odds
 
+ROUNDING = 4e-6
+"""More than float32's error in an eigenvalue, as a share of the largest."""
+
 
 class _Moments(NamedTuple):
     """Sums over rows. They are of the residual, which float32 holds far better than x."""
@@ -77,6 +80,13 @@ def scan_gram(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[S
     precision = jnp.maximum(eigenvalues, 0)[:, None] * noise + prior
     pull = basis.T @ (z_residual * noise - features * prior)
     shocks = normal(None if plan.greedy else jax.random.fold_in(key, 0), (size + 1, data.pixels))
+    if problem.preferences is not None:
+        # A hash code's columns depend on each other, so many eigenvalues are lost in rounding, and
+        # a step along one can overshoot without end. An auxiliary draw around the features, which
+        # they are then conditioned on, adds more precision than is lost and is still exact.
+        tether = ROUNDING * jnp.maximum(eigenvalues[-1], 0) * noise
+        precision += tether
+        pull += jnp.sqrt(tether) * normal(jax.random.fold_in(key, data.padded + 1), pull.shape)
     offset_step = pixels
     if likelihood.has_offset:  # drawn first, with the features integrated out
         link = (basis.T @ counts)[:, None] * noise
