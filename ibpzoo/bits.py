@@ -101,5 +101,5 @@ def with_code(run: Run, values: np.ndarray) -> Run:
     columns = found.slots[found.agrees][0]
     means = mean_sites(run, columns, found.agrees)
     x = values.reshape(len(values), -1)
-    encoder = run.model.encoder(x, run.supervision.known, means, found.codes)
+    encoder = run.model.encoder(x, run.supervision, means, found.codes)
     return run.but(code=Code(encoder, columns, means["bit_weights"], new_bits(encoder, x)))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..inference.search.codebook import leave_one_out, sample_rows, structure
+from ..inference.search.codebook import evened, leave_one_out, sample_rows, structure
 from .supervision import Supervision
 from .value import Named
 
@@ -104,7 +104,7 @@ def basis_for(
 
 def _best_kernel(unit: np.ndarray, supervision: Supervision, rng: np.random.Generator) -> _Kernel:
     """Change one setting at a time while that better predicts the classes of rows left out."""
-    rows = sample_rows(supervision.triplets, rng)
+    rows = sample_rows(evened(supervision.triplets, supervision.classes, rng), rng)
     targets = structure(supervision.triplets, supervision.classes, rng)[rows]
 
     @functools.cache

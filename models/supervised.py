@@ -128,12 +128,11 @@ class Supervised(Model):
 
     @abc.abstractmethod
     def encoder(
-        self, x: np.ndarray, known: np.ndarray, sites: Arrays, codes: np.ndarray
+        self, x: np.ndarray, supervision: Supervision, sites: Arrays, codes: np.ndarray
     ) -> dict[str, np.ndarray]:
         """The arrays that hash a row, from the flat training rows and the posterior means.
 
-        Each site's columns are the reported bits. ``codes`` is the mean of Z, and the rows that
-        are ``known`` are those in a triplet.
+        Each site's columns are the reported bits. ``codes`` is the mean of Z.
         """
 
     @abc.abstractmethod

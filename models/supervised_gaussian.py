@@ -15,6 +15,7 @@ from ..inference.supervised import draw_weights, scan_gaussian
 from ..inference.sweep import Kernels, draw_params
 from .linear_gaussian import LinearGaussian
 from .supervised import Arrays, Supervised, one_of
+from .supervision import Supervision
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +75,7 @@ class SupervisedGaussianIBP(Supervised):
         return jax.tree.map(lambda a: np.asarray(a)[0], one_chain)
 
     def encoder(
-        self, x: np.ndarray, known: np.ndarray, sites: Arrays, codes: np.ndarray
+        self, x: np.ndarray, supervision: Supervision, sites: Arrays, codes: np.ndarray
     ) -> dict[str, np.ndarray]:
         seen, noise = np.ma.masked_invalid(x), self.noise_in(sites)
         fill, spans = seen.mean(0, float).filled(0), seen.ptp(0).astype(float).filled(0)

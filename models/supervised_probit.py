@@ -201,10 +201,12 @@ class SupervisedProbitIBP(Supervised):
         return State(**fields)
 
     def encoder(
-        self, x: np.ndarray, known: np.ndarray, sites: Arrays, codes: np.ndarray
+        self, x: np.ndarray, supervision: Supervision, sites: Arrays, codes: np.ndarray
     ) -> dict[str, np.ndarray]:
         if self.decoder == "steadied":
-            sites = _steadied(self._features(x[known]), codes[known], sites)
+            known = supervision.known
+            classes = supervision.classes[known]
+            sites = _steadied(self._features(x[known]), codes[known], classes, sites)
         return self.under({k: a for k, a in self.basis.items() if k in LIFT}, sites, codes)
 
     def under(self, encoder: Arrays, sites: Arrays, codes: np.ndarray) -> dict[str, np.ndarray]:
@@ -226,11 +228,15 @@ class SupervisedProbitIBP(Supervised):
         return dataclasses.replace(self, _basis=basis)
 
 
-def _steadied(features: np.ndarray, codes: np.ndarray, sites: Arrays) -> Arrays:
+def _steadied(
+    features: np.ndarray, codes: np.ndarray, classes: np.ndarray, sites: Arrays
+) -> Arrays:
     """The mean of each bit's probit margin and of a ridge regression on its code, equally scaled.
 
     A probit fit rests on the few rows near its boundary, and a ridge regression on them all. The
     first retrieves better when classes overlap, and the second when a few rows make clean ones.
+    Both would give a small class's new rows a large one's bits, so the margins are then moved
+    halfway to the mean that they would have if the classes were of one size.
     """
     middle, targets = features.mean(0, float), 2 * codes - 1
     centred = features - middle
@@ -238,7 +244,7 @@ def _steadied(features: np.ndarray, codes: np.ndarray, sites: Arrays) -> Arrays:
     ridge = np.linalg.solve(gram, centred.T @ targets).T
     own, other = ((centred @ g.T).std(0) for g in (sites["coefficients"], ridge))
     ratio = own / np.maximum(other, 1e-12)
-    return {
-        "coefficients": (sites["coefficients"] + ratio[:, None] * ridge) / 2,
-        "bias": (sites["bias"] + ratio * (targets.mean(0) - ridge @ middle)) / 2,
-    }
+    coefficients = (sites["coefficients"] + ratio[:, None] * ridge) / 2
+    bias = (sites["bias"] + ratio * (targets.mean(0) - ridge @ middle)) / 2
+    even = np.average(centred, 0, 1 / np.bincount(classes + 1)[classes + 1])
+    return {"coefficients": coefficients, "bias": bias + coefficients @ even / 2}

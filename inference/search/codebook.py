@@ -20,6 +20,9 @@ MOST_TRIPLETS = 20_000
 DIMENSIONS = 64
 CANDIDATES = 512
 
+UNEVEN = 1.5
+"""Classes count as uneven if one has more than this many times the rows of another."""
+
 RIDGES = (0.003, 0.03, 0.3, 3.0, 30.0)
 """For features whose rows have a mean square length of 1."""
 
@@ -61,6 +64,22 @@ def structure(triplets: np.ndarray, classes: np.ndarray, rng: np.random.Generato
     return vectors * np.maximum(values / max(values[-1], 1e-12), 0) ** 8
 
 
+def evened(triplets: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Triplets to judge on, in which each class has about the same part.
+
+    Otherwise two rare classes would hardly ever meet, and could be given the same code.
+    """
+    sizes = np.bincount(classes[classes >= 0])
+    if not len(sizes) or sizes.max() <= UNEVEN * sizes.min():
+        return triplets
+    chances = np.where(classes >= 0, 1 / sizes[classes], 0)
+    first = chances[triplets[:, 0]]
+    even = rng.choice(triplets, MOST_TRIPLETS, p=first / first.sum())
+    other = rng.choice(len(classes), MOST_TRIPLETS, p=chances / chances.sum())
+    differs = classes[other] != classes[even[:, 0]]
+    return np.c_[even[:, :2], np.where(differs, other, even[:, 2])]
+
+
 def sample_rows(triplets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The rows to judge on. They are taken by whole triplets, so that they have neighbours."""
     members = rng.permutation(triplets).ravel()
@@ -95,7 +114,8 @@ def choose_code(
     rng: np.random.Generator,
 ) -> Codebook:
     """Add the bit that most helps the hardest triplets, again and again, and then cut back."""
-    points, rows = structure(triplets, classes, rng), sample_rows(triplets, rng)
+    points, triplets = structure(triplets, classes, rng), evened(triplets, classes, rng)
+    rows = sample_rows(triplets, rng)
     directions = rng.normal(size=(points.shape[1], CANDIDATES))
     heights = points[rows] @ directions
     # Even splits tell the most rows apart, but X may be able to make only uneven ones.

@@ -63,6 +63,14 @@ def test_text_labels_a_class_of_one_missing_labels_and_gaps_work(classes, fit_cl
     np.testing.assert_array_equal(fit.hash(X[5:6]), fit.hash(classes.X[6:7]))
 
 
+def test_two_rare_classes_are_told_apart(fit_classes):
+    rng = np.random.default_rng(0)
+    y, asked = np.repeat([0, 1, 2], [280, 10, 10]), np.arange(300) % 3
+    X, queries = rng.normal(4 * np.eye(3, 10)[np.stack([y, asked])])
+    found = y[fit_classes(X, labels=y).nearest(queries, 1)[1][:, 0]]
+    assert np.bincount(asked, found == asked).min() > 75
+
+
 def test_other_units_give_the_same_code(classes, fit_classes):
     def other(X):
         return X * np.r_[1e-3, [1000] * 15] + 1e6
