@@ -145,6 +145,15 @@ def test_the_predictive_is_the_posters_with_its_variance_mended(classes):
     assert np.isfinite(fit.score(X[:2])).all()
 
 
+def test_the_gaussian_model_is_stable_with_more_bits_than_classes_and_little_noise(classes):
+    rng = np.random.default_rng(0)
+    X = rng.normal(rng.normal(size=(4, 16))[classes.y], 0.01)
+    model = ibp.SupervisedGaussianIBP(ibp.LinearGaussian(0.01, 1e4, False), max_features=8)
+    fit = ibp.fit(model, X, labels=classes.y, draws=200, warmup=0, chains=2, seed=0)
+    assert np.abs(fit.posterior["features"]).max() < 6e4
+    np.testing.assert_allclose(fit.codes.values @ fit.features.values, X, atol=0.06)
+
+
 def test_the_posters_decoders(classes, fit_classes):
     given = {"labels": classes.y, "decoder": "probit"}
     fit = fit_classes(classes.X, **given)
