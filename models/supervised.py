@@ -33,7 +33,7 @@ GRIP = 12.0
 """The default strength is this many times the bits in the code, over the triplets for each row.
 
 One bit of many barely changes A/(A + B). Without a strength that grows to match, rows drift to
-whatever X suggests, and bits die until few are left.
+whatever X suggests.
 """
 
 
