@@ -131,11 +131,8 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     add = command("experiment", "Run one of the papers' studies.")
-    parts, hashing = (
-        ("base-pairs", "one-or-two", "invariance-type"),
-        ("hash-extension", "synthetic-hashing"),
-    )
-    add("name", choices=parts + hashing)
+    studies = "base-pairs", "one-or-two", "invariance-type", "hash-extension", "synthetic-hashing"
+    add("name", choices=studies)
     add("--out", type=Path, required=True, metavar="DIR", help="where to write the results")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
     add(

@@ -39,8 +39,8 @@ def experiment(options: Namespace) -> None:
     }.get(options.name, functools.partial(run_study, options.name))
     names = ("seed", "settings", "draws", "stimuli", "ratings", "data", "repeats", "classes")
     given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
-    for name in given.keys() - inspect.signature(study).parameters.keys():
-        raise ValueError(f"{options.name} does not use --{name}. Leave it out.")
+    if unused := given.keys() - inspect.signature(study).parameters.keys():
+        raise ValueError(f"{options.name} does not use --{min(unused)}. Leave it out.")
     print(study(options.out, **given))
 
 

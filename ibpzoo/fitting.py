@@ -79,7 +79,8 @@ def fit(
             f"{type(model).__name__} takes no labels, triplets or base_codes. Use "
             "SupervisedProbitIBP or SupervisedGaussianIBP, or leave them out."
         )
-    model = model.resolved(values, axes.shape[1:])
+    else:
+        model = model.resolved(values, axes.shape[1:])
     try:
         to_spec(model)
     except ValueError as error:

@@ -44,15 +44,17 @@ def hashed(run: Run, x: np.ndarray, base_codes: Any) -> np.ndarray:
 
 def nearest(
     run: Run,
-    found: Consensus,
     x: np.ndarray,
     k: int,
     base_codes: Any,
     database: Any,
     weighted: bool,
-    average: bool,
+    averaged: Consensus | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The distances and positions of each flat row's nearest codes."""
+    """The distances and positions of each flat row's nearest codes.
+
+    With ``averaged``, distances are means over the draws of its agreeing chains.
+    """
     code, k = code_of(run, "nearest"), whole_number("k", k, 1)
     assert run.supervision is not None
     if database is None:
@@ -66,13 +68,13 @@ def nearest(
     if k > len(database):
         raise ValueError(f"k is {k:,}, but there are only {len(database):,} codes. Ask for fewer.")
     base, tickets = _base(run, base_codes, len(x)), tickets_of(x)
-    if average:
+    if averaged is not None:
         costs = np.zeros((2, len(x), len(code.weights)))
-        for rows, share, weights, chances in _by_draw(run, found, x):
+        for rows, share, weights, chances in _by_draw(run, averaged, x):
             on = np.hstack([base[rows], chances])
             costs[:, rows] += share * np.stack([on, 1 - on]) * (weights if weighted else 1)
         return neighbours.by_cost(costs[0], costs[1], database, k, tickets)
-    bits, weights = hashed(run, x, base_codes), code.weights
+    bits, weights = np.hstack([base, new_bits(code.encoder, x)]), code.weights
     if weighted and len(set(weights)) > 1:
         return neighbours.by_cost(bits * weights, ~bits * weights, database, k, tickets)
     counts, positions = neighbours.by_count(bits, database, k, tickets)

@@ -159,9 +159,8 @@ class Fit:
         """
         check_order(X, base_codes=base_codes)
         x = matched(self._run, X).flat
-        return hashing.nearest(
-            self._run, self._found, x, k, base_codes, database, weighted, average
-        )
+        averaged = self._found if average else None  # which reads every draw, so only if needed
+        return hashing.nearest(self._run, x, k, base_codes, database, weighted, averaged)
 
     def save_encoder(self, path: str | os.PathLike[str]) -> None:
         """Supervised: write the arrays from which a few lines of NumPy give ``hash``'s new bits."""

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 
 from ..inference.columns import scan_columns
 from ..inference.complement import complement
 from ..inference.gram import scan_gram
-from ..inference.identity import Identity
-from ..inference.parts import Placement
 from ..inference.search.births import BIRTH, SPLIT
 from ..inference.search.climb import Strategy
 from ..inference.search.pairs import RECOMBINE
@@ -20,7 +17,6 @@ from ..inference.singletons import birth_or_death
 from ..inference.state import Problem
 from ..inference.sticks import draw_alpha, draw_sticks
 from ..inference.sweep import Kernels, Move, Scan, draw_params
-from .likelihood import Layout
 from .model import Model
 
 
@@ -40,12 +36,6 @@ class IBP(Model):
             or None for Exponential(1).
         max_features: the truncation. None lets ``fit`` grow it until it does not bind.
     """
-
-    def layout(self, item: tuple[int, ...]) -> Layout:
-        return Layout(item, item, by_column=len(item) == 1)
-
-    def placement(self, item: tuple[int, ...]) -> Placement:
-        return Identity(math.prod(item))
 
     def kernels(self, problem: Problem) -> Kernels:
         flips: tuple[Move, ...] = (complement,) if problem.likelihood.has_offset else ()

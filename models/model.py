@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import math
 import operator
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -15,6 +16,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from ..inference.identity import Identity
 from ..inference.parts import Placement
 from ..inference.rows import Data
 from ..inference.search.climb import Strategy
@@ -112,13 +114,13 @@ class Model(Value, abc.ABC):
         """What ``Fit.features`` shows of that site."""
         return sites["features"]
 
-    @abc.abstractmethod
     def layout(self, item: tuple[int, ...]) -> Layout:
         """The shapes that the model gives to items of this shape."""
+        return Layout(item, item, by_column=len(item) == 1)
 
-    @abc.abstractmethod
     def placement(self, item: tuple[int, ...]) -> Placement:
         """Its transformations."""
+        return Identity(math.prod(item))
 
     @abc.abstractmethod
     def kernels(self, problem: Problem) -> Kernels:
@@ -144,8 +146,11 @@ class Model(Value, abc.ABC):
         return dataclasses.replace(
             self,
             likelihood=likelihood.resolved(X, self.layout(item)),
-            alpha=dist.Exponential(1.0) if self.alpha is None else self.alpha,
+            alpha=self._alpha_prior(),
         )
+
+    def _alpha_prior(self) -> Setting:
+        return dist.Exponential(1.0) if self.alpha is None else self.alpha
 
     def units(self, X: np.ndarray) -> Units:
         """The units in which the kernels of a resolved model work on this data."""

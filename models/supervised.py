@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import dataclasses
-import math
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -17,12 +16,9 @@ import numpyro.distributions as dist
 from jax import Array
 
 from ..inference.blocks import blocks_of
-from ..inference.identity import Identity
-from ..inference.parts import Placement
 from ..inference.preferences import Preferences, log_probability, sides
 from ..inference.state import Problem, State
 from . import priors
-from .likelihood import Layout
 from .model import Model, whole_number
 from .priors import Setting
 from .supervision import Supervision, as_bits, as_triplets
@@ -85,12 +81,6 @@ class Supervised(Model):
             each = log_probability(a, b, self.slip)
             numpyro.factor("triplets", (self.strength or 1.0) * each.sum())
         return result
-
-    def layout(self, item: tuple[int, ...]) -> Layout:
-        return Layout(item, item, by_column=len(item) == 1)
-
-    def placement(self, item: tuple[int, ...]) -> Placement:
-        return Identity(math.prod(item))
 
     def prepared(self, X: np.ndarray, supervision: Supervision) -> Self:
         """``resolved``, for a fit of this data under this supervision."""

@@ -141,7 +141,7 @@ class SupervisedProbitIBP(Supervised):
         model = self if self._basis else self._with_basis(X, None)
         return dataclasses.replace(
             model,
-            alpha=dist.Exponential(1.0) if self.alpha is None else self.alpha,
+            alpha=self._alpha_prior(),
             coefficient_scale=Probit(self.coefficient_scale)
             .resolved(X, self.layout(item))
             .coefficient_scale,
