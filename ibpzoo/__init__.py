@@ -12,10 +12,14 @@ from typing import TYPE_CHECKING, Any
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from .estimators import IBPFeatures, IBPHasher
     from .fitting import fit
+    from .kernel import Kernel
+    from .models.custom import CustomLikelihood
     from .models.ibp import IBP
     from .models.linear_gaussian import LinearGaussian
     from .models.noisy_or import NoisyOr
+    from .models.poisson import Poisson
     from .models.supervised_gaussian import SupervisedGaussianIBP
     from .models.supervised_probit import SupervisedProbitIBP
     from .models.transformed_ibp import TransformedIBP
@@ -27,10 +31,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "IBP",
+    "CustomLikelihood",
     "Fit",
     "Flips",
+    "IBPFeatures",
+    "IBPHasher",
+    "Kernel",
     "LinearGaussian",
     "NoisyOr",
+    "Poisson",
     "Rotations",
     "Scalings",
     "SupervisedGaussianIBP",
@@ -50,8 +59,10 @@ __all__ = [
 _HOMES = {
     "IBP": "models.ibp",
     "Fit": "result",
-    "LinearGaussian": "models.linear_gaussian",
-    "NoisyOr": "models.noisy_or",
+    "IBPFeatures": "estimators",
+    "IBPHasher": "estimators",
+    "Kernel": "kernel",
+    "CustomLikelihood": "models.custom",
     "SupervisedGaussianIBP": "models.supervised_gaussian",
     "SupervisedProbitIBP": "models.supervised_probit",
     "TransformedIBP": "models.transformed_ibp",
@@ -68,9 +79,13 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'ibpzoo' has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    if name[:1].isupper():
+        likelihoods = importlib.import_module(".models.catalogue", __name__).likelihoods()
+        if name in likelihoods:
+            return likelihoods[name]
+    raise AttributeError(f"module 'ibpzoo' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

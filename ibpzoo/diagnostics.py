@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
 from types import ModuleType
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from .inference.search.codebook import MOST_ROWS
 from .models.linear_gaussian import LEAST_SCALE
 from .models.priors import Floored
 from .models.supervised_probit import SupervisedProbitIBP
+from .observations import printable
 from .run import Run
 
 MOST_RHAT = 1.05
@@ -25,11 +27,20 @@ LEAST_DRAWS = 8
 """R-hat needs four draws in each half of a chain."""
 
 
+class Doubt(NamedTuple):
+    """A reason not to trust a run."""
+
+    finding: str
+    remedy: str
+    gist: str = ""
+    """The finding in plain words, if it is not in them already."""
+
+
 class Verdict(NamedTuple):
-    """The diagnostics, and each reason for doubt with its remedy."""
+    """The diagnostics, and each reason for doubt."""
 
     table: pd.DataFrame
-    doubts: list[str]
+    doubts: list[Doubt]
 
 
 def arviz() -> ModuleType:
@@ -53,40 +64,16 @@ def judge(run: Run, found: Consensus) -> Verdict:
         orient="index",
         columns=["mean", "sd", "r_hat", "ess"],
     )
-    doubts = []
-    if run.chains == 1:
-        claim = "this is the main mode" if run.supervision is None else "the draws have settled"
-        doubts.append(f"One chain cannot show that {claim}. Fit with chains=4.")
-    if _near_chance(run):
-        doubts.append(
-            "This model finds too little in X about which rows are neighbours, so new rows' codes "
-            "may be no better than chance. Check that the labels or triplets follow the order of "
-            "X's rows. Otherwise give more rows or better columns, or use the default "
-            "SupervisedProbitIBP, whose bits need not be linear in X."
-        )
-    if not found.agrees.all() and run.supervision is not None:
-        doubts.append(
-            f"The chains drifted to different codes: {found.agrees.sum()} of {run.chains} have the "
-            "one reported, which is the best chain's. It can be used, but test it on rows that "
-            "the fit has not seen, and do not rely on intervals."
-        )
-    elif not found.agrees.all():
-        remedy = "" if run.searched_out else " A longer warmup may bring them together."
-        doubts.append(
-            f"The chains found different features: {found.agrees.sum()} of {run.chains} have the "
-            "set reported, which is the best chain's. That is usual for real data, which has many "
-            "nearly equal descriptions. The set is one such description, and features that every "
-            "chain found are the safest to interpret. Do not rely on the number of features, or "
-            f"on intervals.{remedy}"
-        )
-    remedy = " More draws may settle it: use sample_more." if found.agrees.all() else ""
-    if run.draws.made < LEAST_DRAWS:
-        doubts.append(f"{run.draws.made} draws a chain are too few to judge.{remedy}")
-    elif high := ", ".join(table.index[~(table["r_hat"] <= MOST_RHAT)]):
-        doubts.append(f"R-hat is above {MOST_RHAT} for {high}.{remedy}")
-    elif low := ", ".join(table.index[~(table["ess"] >= LEAST_ESS)]):
-        doubts.append(f"The effective sample size is below {LEAST_ESS} for {low}.{remedy}")
-    return Verdict(table, doubts)
+    return Verdict(
+        table, [*_doubts_about_the_mode(run, found), *_doubts_about_mixing(run, found, table)]
+    )
+
+
+def notes_on(run: Run, found: Consensus) -> list[str]:
+    """Warnings that do not change the verdict."""
+    return [
+        note for note in (truncation_note(run), floor_note(run), codes_note(run, found)) if note
+    ]
 
 
 def wants_more_draws(run: Run) -> bool:
@@ -134,7 +121,7 @@ def floor_note(run: Run) -> str | None:
     if low.ndim == 0:
         return "The noise is at its floor: the features explain the data all but exactly."
     names = run.axes.coords.get(run.axes.dims[1], np.arange(len(low)))[low]
-    listed = ", ".join(map(str, names[:10])) + (" and others" if len(names) > 10 else "")
+    listed = ", ".join(map(printable, names[:10])) + (" and others" if len(names) > 10 else "")
     return (
         f"The noise is at its floor in these columns: {listed}. They are constant, or features "
         "copy them exactly, as they can a column with two values. Consider leaving them out."
@@ -149,6 +136,49 @@ def codes_note(run: Run, found: Consensus) -> str | None:
         f"In {found.disputed:,} of {run.axes.shape[0]:,} rows the chains keep to different "
         "explanations. The codes there are an average of those, and only roughly probabilities."
     )
+
+
+def _doubts_about_the_mode(run: Run, found: Consensus) -> Iterator[Doubt]:
+    if run.chains == 1:
+        claim = "this is the main mode" if run.supervision is None else "the draws have settled"
+        yield Doubt(f"One chain cannot show that {claim}.", "Fit with chains=4.")
+    if _near_chance(run):
+        yield Doubt(
+            "This model finds too little in X about which rows are neighbours, so new rows' codes "
+            "may be no better than chance.",
+            "Check that the labels or triplets follow the order of X's rows. Otherwise give more "
+            "rows or better columns, or use the default SupervisedProbitIBP, whose bits need not "
+            "be linear in X.",
+        )
+    if not found.agrees.all() and run.supervision is not None:
+        yield Doubt(
+            f"The chains drifted to different codes: {found.agrees.sum()} of {run.chains} have the "
+            "one reported, which is the best chain's.",
+            "It can be used, but test it on rows that the fit has not seen, and do not rely on "
+            "intervals.",
+        )
+    elif not found.agrees.all():
+        longer = "" if run.searched_out else " A longer warmup may bring the chains together."
+        yield Doubt(
+            f"The chains found different features: {found.agrees.sum()} of {run.chains} have the "
+            "set reported, which is the best chain's. That is usual for real data, which has many "
+            "nearly equal descriptions. The set is one such description.",
+            "Interpret first the features that every chain found. Do not rely on the number of "
+            f"features, or on intervals.{longer}",
+        )
+
+
+def _doubts_about_mixing(run: Run, found: Consensus, table: pd.DataFrame) -> Iterator[Doubt]:
+    assert run.draws is not None
+    remedy = "More draws may settle it: use sample_more." if found.agrees.all() else ""
+    if run.draws.made < LEAST_DRAWS:
+        yield Doubt(f"{run.draws.made} draws a chain are too few to judge.", remedy)
+    elif high := ", ".join(table.index[~(table["r_hat"] <= MOST_RHAT)]):
+        gist = "The chains have not settled on the same values."
+        yield Doubt(f"R-hat is above {MOST_RHAT} for {high}.", remedy, gist)
+    elif low := ", ".join(table.index[~(table["ess"] >= LEAST_ESS)]):
+        gist = "The chains move slowly, so their averages are still rough."
+        yield Doubt(f"The effective sample size is below {LEAST_ESS} for {low}.", remedy, gist)
 
 
 def _near_chance(run: Run) -> bool:

@@ -28,6 +28,33 @@ def keeps_rows(rows: int, size: int) -> bool:
     return rows * size <= MOST_ASSIGNMENTS
 
 
+def sites_of(
+    model: Model, item: tuple[int, ...], units: Units, records: Any, xp: Any = np
+) -> dict[str, Any]:
+    """The sites but for α, from ``Record``s or ``State``s over (chain, draw), in NumPy or JAX."""
+    likelihood, order = model.likelihood, _by_stick(records, xp)
+    assert likelihood is not None
+    sites = {
+        **{name: a.copy() for name, a in likelihood.learned(records.params, units).items()},
+        "breaks": -xp.diff(records.log_sticks[order], prepend=np.float32(0)),
+        **model.feature_site(records.features[order], item, units),
+    }
+    if model.type_names:
+        sites["types"] = records.types[order]
+    if isinstance(model, Supervised) and not isinstance(model.weights, float):
+        size = records.log_sticks.shape[-1]
+        base, new = records.weights[..., :-size], records.weights[..., -size:]
+        sites["bit_weights"] = xp.concatenate([base, new[order]], -1)
+    if likelihood.has_offset:
+        offset = records.offset * units.scale + units.centre
+        sites["offset"] = offset.reshape(*records.alpha.shape, *item)
+    if records.z.size:
+        sites["Z"] = records.z[order].swapaxes(2, 3).astype(np.int8)
+        if model.transformed:
+            sites["R"] = records.r[order].swapaxes(2, 3).astype(np.int32)
+    return sites
+
+
 class Draws(NamedTuple):
     """Which draws are kept depends only on how many have been made, not on how many will be."""
 
@@ -40,40 +67,13 @@ class Draws(NamedTuple):
     @classmethod
     def of(cls, model: Model, item: tuple[int, ...], units: Units, records: Any) -> Draws:
         """Put a host copy of ``Record``s in the model's terms: by stick, in the user's units."""
-        likelihood = model.likelihood
-        assert likelihood is not None
-        lead, order = records.alpha.shape, np.argsort(-records.log_sticks, kind="stable")
-
-        def by_stick(values: np.ndarray) -> np.ndarray:
-            return values[(*np.indices(order.shape, sparse=True)[:2], order)]
-
-        log_sticks = by_stick(records.log_sticks)
-        learned = likelihood.learned(records.params, units)
-        trace = {
-            "n_active": records.n_active.copy(),
-            "log_joint": records.log_joint.copy(),
-            "alpha": records.alpha.copy(),
-        }
-        for name, values in learned.items():  # a table's columns are pooled, whatever their units
+        assert model.likelihood is not None
+        trace = {name: getattr(records, name).copy() for name in ("n_active", "log_joint", "alpha")}
+        for name, values in model.likelihood.learned(records.params, units).items():
+            # A table's columns are pooled, whatever their units.
             trace[name] = values.copy() if values.ndim == 2 else np.exp(np.log(values).mean(-1))
-        sites = {
-            **{name: values.copy() for name, values in learned.items()},
-            "breaks": -np.diff(log_sticks, prepend=np.float32(0)),
-            **model.feature_site(by_stick(records.features), item, units),
-            **{name: by_stick(values) for name, values in records.match._asdict().items()},
-        }
-        if model.type_names:
-            sites["types"] = by_stick(records.types)
-        if isinstance(model, Supervised) and not isinstance(model.weights, float):
-            base, new = np.split(records.weights, [-order.shape[-1]], -1)
-            sites["bit_weights"] = np.concatenate([base, by_stick(new)], -1)
-        if likelihood.has_offset:
-            sites["offset"] = (records.offset * units.scale + units.centre).reshape(*lead, *item)
-        if records.z.size:
-            sites["Z"] = by_stick(records.z).swapaxes(2, 3).astype(np.int8)
-            if model.transformed:
-                sites["R"] = by_stick(records.r).swapaxes(2, 3).astype(np.int32)
-        return cls(trace, (sites,))
+        matches = {name: a[_by_stick(records, np)] for name, a in records.match._asdict().items()}
+        return cls(trace, (sites_of(model, item, units, records) | matches,))
 
     @property
     def made(self) -> int:
@@ -112,6 +112,12 @@ class Draws(NamedTuple):
         ):
             draws = Draws(draws.trace, (_every(draws.kept(), 2, 0),), 2 * draws.stride)
         return draws
+
+
+def _by_stick(records: Any, xp: Any) -> tuple[Any, ...]:
+    """The index that sorts each draw's columns."""
+    order = xp.argsort(-records.log_sticks, stable=True)
+    return *np.indices(order.shape, sparse=True)[:2], order
 
 
 def _features(chunk: Arrays) -> np.ndarray:

@@ -36,7 +36,7 @@ def start_supervised(
     warmup: int,
 ) -> Run:
     """A run that is ready to settle."""
-    triplets, _, base, classes = supervision
+    triplets, _, base, classes, _ = supervision
     budget, rng = model.max_features or BUDGET, np.random.default_rng([seed, 1])
     z, held_out = choose_code(np.asarray(problem.data.x), triplets, classes, base, budget, rng)
     count = z.shape[1]

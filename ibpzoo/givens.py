@@ -44,13 +44,15 @@ class Givens:
         self.run, self.kept = run, run.draws.kept()
         item = run.axes.shape[1:]
         self.terms: Any = run.model.likelihood.terms(run.units, run.model.layout(item))
+        self.centre, self.scale = run.model.likelihood.data_units(run.units)
+        self.linear = run.model.likelihood.linear
         self.placement = run.model.placement(item)
         # A column that every row has is tallied as a flip of an empty one, and has no slot.
         self.used = (self.kept["slot"] >= 0) | self.kept["flip"]
 
     def problem(self, x: np.ndarray, gaps: bool) -> Problem:
         """The model, with one tile of flat rows in the user's units."""
-        x = ((x - self.run.units.centre) / self.run.units.scale).astype(np.float32)
+        x = ((x - self.centre) / self.scale).astype(np.float32)
         seen: Any = ~np.isnan(x)
         data = Data(np.where(seen, x, np.float32(0)), seen if gaps else None, len(x), 1)  # type: ignore[arg-type]
         return Problem(data, self.terms, self.placement, hyper(self.run.model.alpha))
@@ -64,18 +66,23 @@ class Givens:
         """A draw's columns, as ``at`` lists them."""
         return np.argsort(~self.used[pick], kind="stable")
 
-    def at(self, pick: Pick) -> Given:
-        """One draw."""
+    def at(self, pick: Pick, least_stick: float = 1) -> Given:
+        """One draw. An unused column counts as in use if its stick is above ``least_stick``."""
         order, sites = self.order(pick), {name: a[pick] for name, a in self.kept.items()}
         log_sticks = -np.cumsum(sites["breaks"])
         types = sites.get("types", np.zeros(len(order)))
         columns = sites["features"][order], log_sticks[order], types[order]
-        return self._given(*columns, sites, self.used[pick].sum())
+        return self._given(*columns, sites, self.counted(pick, least_stick))
+
+    def counted(self, pick: Pick, least_stick: float) -> int:
+        """How many of a draw's columns are in use, or have a stick above that."""
+        above = np.cumsum(self.kept["breaks"][pick]) < -np.log(least_stick)
+        return int((self.used[pick] | above).sum())
 
     def reported(self, found: Consensus) -> Given:
         """The reported features as if they were a draw, with each hyperparameter at its mean."""
         assert self.run.model.likelihood is not None
-        features = found.features > 0.5 if self.run.model.likelihood.binary else found.features
+        features = self.run.model.likelihood.nearest(found.features)
         names = [name for name in self.terms._fields if name in self.kept]
         sites = {name: self.kept[name][found.agrees].mean((0, 1)) for name in names}
         if self.run.model.likelihood.has_offset:

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from .consensus import Consensus
+from .givens import Givens
 from .models.transforming import Transforming
 from .new_data import Rows
 from .prediction import best_explanations
@@ -24,6 +25,8 @@ class Parts(NamedTuple):
     """(rows, K)"""
     images: np.ndarray
     """(rows, K, *item shape): each feature where it lies, or 0."""
+    rebuilt: np.ndarray
+    """(rows, *item shape): the mean of the data, given those."""
 
 
 def locate(run: Run, found: Consensus, rows: Rows) -> xr.Dataset:
@@ -46,7 +49,12 @@ def take_apart(run: Run, found: Consensus, rows: Rows) -> Parts:
     for k, feature in enumerate(found.features):
         images[:, k] = np.r_[feature, 0][np.asarray(placement.sources(jnp.asarray(r[:, k])))]
     places = _places(run, rows, codes, z, r) if run.model.transformed else None
-    return Parts(places, z, (images * z[..., None]).reshape(*z.shape, *run.axes.shape[1:]))
+    images, givens = images * z[..., None], Givens(run)
+    given = givens.reported(found)
+    activation = given.offset + images.sum(1) / run.units.scale
+    mean = np.asarray(givens.terms.observed(given.params, activation).mean)
+    rebuilt = (mean * givens.scale + givens.centre).reshape(rows.values.shape)
+    return Parts(places, z, images.reshape(*z.shape, *run.axes.shape[1:]), rebuilt)
 
 
 def _places(run: Run, rows: Rows, codes: np.ndarray, z: np.ndarray, r: np.ndarray) -> xr.Dataset:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import unicodedata
 import warnings
 from typing import Any, NamedTuple
 
@@ -67,6 +68,7 @@ def observe(
     likelihood: Likelihood | None,
     taken: tuple[str, ...] = (),
     item: tuple[int, ...] | None = None,
+    warn: bool = True,
 ) -> tuple[np.ndarray, Axes]:
     """A private copy of X as floats, with NaN in its gaps, or an error that names the fault.
 
@@ -99,18 +101,14 @@ def observe(
         zero = (values == 0) | gaps
         if (zero | (values == 255)).all():
             values, axes = values / 255, axes._replace(one=1 if zero.all() else 255)
-        other = ~zero & (values != 1)
-        if likelihood is not None:
-            needs = f"{type(likelihood).__name__} needs 0/1 data"
-            _refuse(
-                other, values, axes, needs, "Use LinearGaussian(), or threshold the data first."
-            )
-        if item is None and not other.any() and np.nanmean(values) > 0.5:
+        if warn and item is None and (zero | (values == 1)).all() and np.nanmean(values) > 0.5:
             warnings.warn(
                 f"{np.nanmean(values):.0%} of the values are 1, and noisy-OR features are made of "
                 "1s. If the shapes are dark on a light ground, fit 1 - X (or 255 - X).",
                 stacklevel=3,
             )
+    if likelihood is not None and (fault := likelihood.fault(values)):
+        _refuse(fault.cells & ~gaps, values, axes, fault.rule, fault.remedy)
     return values, axes
 
 
@@ -185,6 +183,12 @@ def _axes(X: Any, shape: tuple[int, ...], taken: set[str]) -> Axes:
     coords = {dim: labels_of(index) for dim, index in pairs if index is not None}
     kinds = (kind.__name__ for kind in (pd.DataFrame, xr.DataArray) if isinstance(X, kind))
     return Axes(shape, dims, coords, next(kinds, "array"))
+
+
+def printable(name: Any) -> str:
+    """A user's name, with whatever a terminal would obey spelled out."""
+    unsafe = ("Cc", "Cs")
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in unsafe else c for c in str(name))
 
 
 def labels_of(index: pd.Index) -> np.ndarray:

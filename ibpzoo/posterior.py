@@ -1,13 +1,12 @@
-"""Draws as xarray and ArviZ hold them."""
+"""Draws as xarray holds them."""
 
 from __future__ import annotations
 
-from typing import Any
+import dataclasses
 
 import numpy as np
 import xarray as xr
 
-from .diagnostics import arviz
 from .draws import Arrays
 from .models.model import Model
 from .models.supervised import Supervised
@@ -22,7 +21,8 @@ def own_names(model: Model) -> tuple[str, ...]:
     """Names that this model's results use and others' do not, so the data's dimensions cannot."""
     if isinstance(model, Supervised):
         return "coefficients", "coefficient_scale", "basis", "bit", "bit_weights", "mean", "sd"
-    return ("types",) if model.type_names else ()
+    arguments = dataclasses.fields(model.likelihood) if model.likelihood else ()
+    return (*(field.name for field in arguments), *["types"] * bool(model.type_names))
 
 
 def labelled(model: Model, axes: Axes, arrays: Arrays, lead: tuple[str, ...]) -> xr.Dataset:
@@ -62,22 +62,3 @@ def posterior_of(run: Run, aligned: np.ndarray) -> xr.Dataset:
         stick=np.arange(run.states.size),
         feature=np.arange(aligned.shape[2]),
     )
-
-
-def for_arviz(posterior: xr.Dataset, observed: xr.DataArray | None) -> Any:
-    """The container of whichever ArviZ is installed."""
-    if not posterior.sizes["feature"]:
-        posterior = posterior.drop_dims("feature")
-    groups = {"posterior": posterior, "sample_stats": xr.Dataset({"lp": posterior["log_joint"]})}
-    if observed is not None:
-        groups["observed_data"] = observed.to_dataset()
-    # ArviZ expects every dimension to have labels.
-    groups = {
-        name: group.assign_coords(
-            {dim: np.arange(size) for dim, size in group.sizes.items() if dim not in group.coords}
-        )
-        for name, group in groups.items()
-    }
-    if arviz().__version__.startswith("0."):
-        return arviz().InferenceData(**groups)
-    return xr.DataTree.from_dict(groups)

@@ -16,7 +16,7 @@ import numpy as np
 from .consensus import Consensus
 from .givens import Givens, Pick
 from .inference.exact_sum import log_probability
-from .inference.new_rows import ANNEALING, Given, Means, average, explain, likeliest
+from .inference.new_rows import ANNEALING, Given, Means, average, explain, likeliest, replicate
 from .inference.rows import tile_height
 from .inference.state import Problem
 from .run import Run, cell_cost
@@ -25,6 +25,9 @@ PARTICLES = 4
 
 EXACT_CELLS = 2**23
 """A draw's sum is exact if its explanations, times the cells in a row, are at most this many."""
+
+LEAST_STICK = 1e-3
+"""In a log-likelihood, rows are taken to lack an unused column whose stick is lower."""
 
 # The work allowed, in cells visited for each row, and the fewest draws whatever it costs.
 EXACT_WORK, PARTICLE_WORK = 2**26, 2**24
@@ -42,31 +45,46 @@ class _Batch(NamedTuple):
 
 def score(run: Run, x: np.ndarray) -> np.ndarray:
     """The log of each flat row's mean probability over draws: the paper's Equation 9."""
-    givens, pixels = Givens(run), x.shape[1]
-    options = givens.placement.n_transforms + 1
-    cheap = max(int(math.log(EXACT_CELLS / pixels, options) + 1e-9), 0)
+    givens = Givens(run)
+    options, cheap = givens.placement.n_transforms + 1, _most_summed(givens)
     counts = givens.used.sum(-1)
-    exact_work = pixels * float(options) ** np.minimum(counts, cheap) / EXACT_WORK
+    exact_work = x.shape[1] * float(options) ** np.minimum(counts, cheap) / EXACT_WORK
     work = np.where(counts <= cheap, exact_work, 1 / _affordable(givens)).mean()
     picks = givens.spread(int(np.clip(1 / work, LEAST_DRAWS, MOST_EXACT_DRAWS)))
-    batch = 32 if options ** int(counts.max()) <= 64 else min(256, tile_height(pixels))
-
     sums = np.full(len(x), -np.inf)
-    if exact := [pick for pick in picks if counts[pick] <= cheap]:
-        for rows in _batches(givens, x, 8 * tile_height(pixels)):
-            for pick in exact:
-                new = np.asarray(log_probability(rows.problem, givens.at(pick), batch), float)
-                sums[rows.rows] = np.logaddexp(sums[rows.rows], new[: rows.real])
-    # Features that never move overlap most, so their rows have the most modes to miss.
-    particles = PARTICLES * (3 if options == 2 else 1)
-    for rows in _batches(givens, x, particles=particles):
-        for pick in picks:
-            if counts[pick] > cheap:
-                found = explain(rows.problem, givens.at(pick), _seed(pick), rows.tickets, particles)
-                weights = np.asarray(found.log_weights, float)
-                new = np.logaddexp.reduce(weights) - math.log(particles)
-                sums[rows.rows] = np.logaddexp(sums[rows.rows], new[: rows.real])
-    return sums - math.log(len(picks)) - (~np.isnan(x) * np.log(run.units.scale)).sum(1)
+    for _, rows, new in _log_probabilities(givens, picks, x):
+        sums[rows] = np.logaddexp(sums[rows], new)
+    return sums - math.log(len(picks))
+
+
+def log_likelihoods(givens: Givens, picks: list[Pick], x: np.ndarray) -> np.ndarray:
+    """(picks, rows): log p(row | draw), with its z and r summed out in unused columns too."""
+    each = np.empty((len(picks), len(x)))
+    for i, rows, new in _log_probabilities(givens, picks, x, LEAST_STICK):
+        given = givens.at(picks[i], LEAST_STICK)
+        each[i, rows] = new + np.log1p(-np.exp(given.log_sticks[given.in_use :])).sum()
+    return each
+
+
+def replicates(givens: Givens, picks: list[Pick], x: np.ndarray) -> np.ndarray:
+    """(picks, rows, cells): the flat training rows drawn again, each with its own z and r.
+
+    Where the draws have not kept those, they are drawn given the row.
+    """
+    drawn = np.empty((len(picks), *x.shape), np.float32)
+    for rows in _batches(givens, x):
+        numbers = rows.rows.start + np.arange(len(rows.tickets))
+        for i, pick in enumerate(picks):
+            given, tickets = givens.at(pick), numbers.astype(np.uint32)
+            if "Z" in givens.kept:
+                at = numbers.clip(max=len(x) - 1)[:, None], givens.order(pick)
+                z, r = (givens.kept.get(name, givens.kept["Z"])[pick][at].T for name in "ZR")
+                r = r * givens.run.model.transformed
+                sample = replicate(rows.problem, given, _seed(pick), tickets, z > 0, r)
+            else:
+                sample = _average(rows._replace(tickets=tickets), given, pick).sample
+            drawn[i, rows.rows] = np.asarray(sample)[: rows.real] * givens.scale + givens.centre
+    return drawn
 
 
 def encode(run: Run, found: Consensus, x: np.ndarray) -> np.ndarray:
@@ -94,7 +112,7 @@ def expected(run: Run, x: np.ndarray) -> np.ndarray:
     for rows in _batches(givens, x):
         for pick in picks:
             sums[rows.rows] += np.asarray(_average(rows, givens.at(pick), pick).x)[: rows.real]
-    return sums / len(picks) * run.units.scale + run.units.centre
+    return sums / len(picks) * givens.scale + givens.centre
 
 
 def copies(run: Run, x: np.ndarray, count: int) -> np.ndarray:
@@ -109,7 +127,7 @@ def copies(run: Run, x: np.ndarray, count: int) -> np.ndarray:
             pick = picks[copy % len(picks)]
             sample = _average(own, givens.at(pick), pick).sample
             drawn[copy, rows.rows] = np.asarray(sample)[: rows.real]
-    return drawn * run.units.scale + run.units.centre
+    return drawn * givens.scale + givens.centre
 
 
 def best_explanations(run: Run, found: Consensus, x: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -128,6 +146,40 @@ def tickets_of(x: np.ndarray) -> np.ndarray:
     """A number for each flat row that depends on its values alone, to seed its random choices."""
     plain = (np.where(np.isnan(row), np.inf, row.astype(np.float64) + 0.0) for row in x)
     return np.array([zlib.crc32(row.tobytes()) for row in plain], np.uint32)
+
+
+def _log_probabilities(
+    givens: Givens, picks: list[Pick], x: np.ndarray, least_stick: float = 1
+) -> Iterator[tuple[int, slice, np.ndarray]]:
+    """A pick's number, some rows, and their log probabilities under it in the user's units."""
+    options, pixels, cheap = givens.placement.n_transforms + 1, x.shape[1], _most_summed(givens)
+    counts = np.array([givens.counted(pick, least_stick) for pick in picks])
+    batch = 32 if options ** int(counts.max()) <= 64 else min(256, tile_height(pixels))
+    # Features that never move overlap most, so their rows have the most modes to miss.
+    particles = PARTICLES * (3 if options == 2 else 1)
+    stretch = (~np.isnan(x) * np.log(givens.scale)).sum(1)
+
+    def summed(rows: _Batch, given: Given, pick: Pick) -> np.ndarray:
+        return np.asarray(log_probability(rows.problem, given, batch), float)
+
+    def estimated(rows: _Batch, given: Given, pick: Pick) -> np.ndarray:
+        found = explain(rows.problem, given, _seed(pick), rows.tickets, particles)
+        return np.logaddexp.reduce(np.asarray(found.log_weights, float)) - math.log(particles)
+
+    for method, chosen, batches in (
+        (summed, counts <= cheap, _batches(givens, x, 8 * tile_height(pixels))),
+        (estimated, counts > cheap, _batches(givens, x, particles=particles)),
+    ):
+        for rows in batches if chosen.any() else ():
+            for i in np.flatnonzero(chosen).tolist():
+                new = method(rows, givens.at(picks[i], least_stick), picks[i])
+                yield i, rows.rows, new[: rows.real] - stretch[rows.rows]
+
+
+def _most_summed(givens: Givens) -> int:
+    """With up to this many columns, the sum over a row's explanations is exact."""
+    options, pixels = givens.placement.n_transforms + 1, math.prod(givens.run.axes.shape[1:])
+    return max(int(math.log(EXACT_CELLS / pixels, options) + 1e-9), 0) * givens.linear
 
 
 def _affordable(givens: Givens) -> int:

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from . import hashing, locating, prediction
+from . import exporting, hashing, locating, prediction
 from .consensus import Consensus, aligned_draws
 from .diagnostics import Verdict, findings, judge
 from .models.model import Model, whole_number
 from .models.supervised_probit import SupervisedProbitIBP
 from .new_data import Rows, as_trained, check_order, like, matched
 from .observations import fingerprint, observe
-from .posterior import for_arviz, posterior_of
+from .posterior import posterior_of
 from .progress import follow, progress_bar
 from .run import Run
 from .sampling import sample
@@ -214,7 +214,7 @@ class Fit:
 
         shown = self._rows(X).take(rows)
         parts = locating.take_apart(self._run, self._found, shown)
-        return plot_parts(self._run, self._found, shown, parts)
+        return plot_parts(self._run, shown, parts)
 
     def plot_features(self) -> Figure:
         """Draw the features. The figure is returned, not shown."""
@@ -222,11 +222,38 @@ class Fit:
 
         return plot_features(self._run, self._found)
 
-    def to_arviz(self) -> Any:
-        """The draws and the data: an ``InferenceData`` for ArviZ 0.x, a ``DataTree`` for 1.x."""
-        axes = self._run.axes
-        observed = None if self._values is None else axes.label(self._values.copy(), axes.dims, "X")
-        return for_arviz(self.posterior, observed)
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML page, which needs no network: the verdict, the features and the checks."""
+        from .report.page import write_report
+
+        write_report(path, self._run, self._found, self._verdict, self._values)
+
+    def get_samples(self, group_by_chain: bool = False) -> dict[str, np.ndarray]:
+        """The draws of the model's sites, as NumPyro's ``MCMC`` gives them, for ``Predictive``."""
+        return exporting.for_numpyro(self._run, self.posterior, group_by_chain)
+
+    def to_arviz(
+        self,
+        *,
+        log_likelihood: bool = False,
+        posterior_predictive: bool = False,
+        draws: int | None = None,
+        X: Any = None,
+    ) -> Any:
+        """The draws and the data: an ``InferenceData`` for ArviZ 0.x, a ``DataTree`` for 1.x.
+
+        Args:
+            log_likelihood: add each row's, with its own z and r summed out, for ``arviz.loo``.
+            posterior_predictive: add the data as each draw would make it again.
+            draws: keep this many from each chain, evenly spaced. By default all, or 100 if
+                either of the above is asked for.
+            X: the training data, if it was too large to be saved with the fit.
+        """
+        draws = draws if draws is None else whole_number("draws", draws, 1)
+        needed = log_likelihood or posterior_predictive or X is not None
+        values = self._training(X, "to_arviz(..., X=X)") if needed else self._values
+        asked = log_likelihood, posterior_predictive, draws
+        return exporting.for_arviz(self._run, self.posterior, values, *asked)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, from which ``ibpzoo.load`` gives this fit back."""
@@ -241,20 +268,10 @@ class Fit:
         ``X`` is the training data. It is needed only after loading a fit of data too large to
         be saved with it.
         """
-        draws, values = whole_number("draws", draws, 1), self._values
-        if X is not None:
-            given = observe(X, self.model.likelihood)[0]
-            if fingerprint(given) != self._digest:
-                raise ValueError(
-                    f"X, of shape {given.shape}, is not the data that this fit was made from, of "
-                    f"shape {self._run.axes.shape}. Give that data, or start a new fit."
-                )
-            values = given if values is None else values
-        if values is None:
-            raise ValueError(
-                "This fit's data was too large to be saved with it. Give it again: "
-                "sample_more(draws, X=X)."
-            )
+        draws, values = (
+            whole_number("draws", draws, 1),
+            self._training(X, "sample_more(draws, X=X)"),
+        )
         problem = self._run.problem(values)
         with progress_bar(draws, progress) as bar:
             run = follow(bar, sample(self._run, problem, draws), progress_of(self._run))
@@ -264,6 +281,17 @@ class Fit:
         name, shape = type(self.model).__name__, self._run.axes.shape
         return f"<Fit of {name} to data of shape {shape}: n_features={self.n_features}>"
 
+    def __str__(self) -> str:
+        return str(self.summary())
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from .report.page import notebook_card
+
+        return notebook_card(self._run, self._found, self._verdict)
+
     @functools.cached_property
     def _found(self) -> Consensus:
         return findings(self._run)
@@ -271,6 +299,21 @@ class Fit:
     @functools.cached_property
     def _verdict(self) -> Verdict:
         return judge(self._run, self._found)
+
+    def _training(self, X: Any, usage: str) -> np.ndarray:
+        """The training data: the fit's own copy, or else X, which must be the same."""
+        given = None if X is None else observe(X, self.model.likelihood)[0]
+        if given is not None and fingerprint(given) != self._digest:
+            raise ValueError(
+                f"X, of shape {given.shape}, is not the data that this fit was made from, of "
+                f"shape {self._run.axes.shape}. Give that data, or start a new fit."
+            )
+        values = given if self._values is None else self._values
+        if values is None:
+            raise ValueError(
+                f"This fit's data was too large to be saved with it. Give it again: {usage}."
+            )
+        return values
 
     def _rows(self, X: Any) -> Rows:
         if X is not None:

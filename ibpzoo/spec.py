@@ -1,16 +1,18 @@
-"""A model as plain data, for JSON. Only the classes listed here are ever built from it."""
+"""A model as plain data, for JSON and TOML. Only the classes listed here are ever built from it."""
 
 from __future__ import annotations
 
 import dataclasses
+import difflib
+import inspect
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
 
+from .models.catalogue import likelihoods
 from .models.ibp import IBP
-from .models.linear_gaussian import LinearGaussian
-from .models.noisy_or import NoisyOr
 from .models.priors import Floored
 from .models.supervised_gaussian import SupervisedGaussianIBP
 from .models.supervised_probit import SupervisedProbitIBP
@@ -19,13 +21,15 @@ from .models.transforms import Flips, Product, Rotations, Scalings, Translations
 from .models.typed_ibp import TypedTransformedIBP
 from .models.value import Named
 
-_PARTS: tuple[Any, ...] = (
-    *(IBP, TransformedIBP, TypedTransformedIBP, NoisyOr, LinearGaussian),
-    *(SupervisedGaussianIBP, SupervisedProbitIBP),
-    *(Translations, Rotations, Scalings, Flips, Warps, Product),
-)
+MODELS = IBP, TransformedIBP, TypedTransformedIBP, SupervisedGaussianIBP, SupervisedProbitIBP
 
-_NAMED = ("types", "tables")
+DEEPEST = 12
+"""No model needs parts within parts to half this depth."""
+
+_TRANSFORMS = Translations, Rotations, Scalings, Flips, Warps, Product
+_PARTS: tuple[Any, ...] = *MODELS, *likelihoods().values(), *_TRANSFORMS
+
+_NAMED = ("types", "tables", "type_prior")
 """Arguments that are dictionaries, in which a user's name may itself be "type"."""
 
 _PRIORS: dict[Any, tuple[str, ...]] = {
@@ -42,6 +46,8 @@ _PRIORS: dict[Any, tuple[str, ...]] = {
     dist.Pareto: ("scale", "alpha"),
     dist.Uniform: ("low", "high"),
     dist.Weibull: ("scale", "concentration"),
+    dist.TruncatedNormal: ("loc", "scale", "low", "high"),
+    dist.TruncatedCauchy: ("loc", "scale", "low", "high"),
     Floored: ("floor", "scale"),
     # For the offset, and for what TruncatedNormal and TruncatedCauchy return.
     dist.Normal: ("loc", "scale"),
@@ -49,6 +55,7 @@ _PRIORS: dict[Any, tuple[str, ...]] = {
     dist.LeftTruncatedDistribution: ("base_dist", "low"),
     dist.TwoSidedTruncatedDistribution: ("base_dist", "low", "high"),
 }
+_LISTED = [kind.__name__ for kind in _PRIORS][:-5]
 
 # A field that a model does not show is worked out from the others, or from the data.
 _ARGUMENTS = {p: tuple(f.name for f in dataclasses.fields(p) if f.repr) for p in _PARTS} | _PRIORS
@@ -66,29 +73,100 @@ def to_spec(value: Any) -> Any:
         return [to_spec(item) for item in value]
     if value is None or isinstance(value, int | float | str) or hasattr(value, "dtype"):
         return np.asarray(value).tolist()
-    known = ", ".join(kind.__name__ for kind in list(_PRIORS)[:-5])
-    raise ValueError(
-        f"A file cannot hold a {type(value).__name__}. The priors that it can hold are {known}, "
-        "TruncatedNormal and TruncatedCauchy."
-    )
+    reason = "It holds no code, and so no function of yours."
+    if isinstance(value, dist.Distribution):
+        reason = f"The priors that it can hold are {', '.join(_LISTED)}."
+    raise ValueError(f"A file cannot hold a {type(value).__name__}. {reason}")
 
 
 def from_spec(spec: Any) -> Any:
-    """The inverse of ``to_spec``."""
+    """The inverse of ``to_spec``. An argument that is left out takes its default."""
+    return _build(spec, ())
+
+
+def _build(spec: Any, path: tuple[str, ...]) -> Any:
+    if len(path) > DEEPEST:
+        raise ValueError(f"{'.'.join(path[:4])}... is nested too deeply. No model needs that.")
     if isinstance(spec, list):
-        return [from_spec(item) for item in spec]
+        return [_build(item, (*path, str(i))) for i, item in enumerate(spec)]
+    if isinstance(spec, str) and path[-1:] in (("likelihood",), ("transforms",)):
+        name = _nearest(spec, _expected(path)) or _expected(path)[0]
+        raise ValueError(f'{path[-1]} must be a table. Write {{type = "{name}"}}, for one.')
     if not isinstance(spec, dict):
         return spec
-    if spec.get("type") not in _BY_NAME:
-        raise ValueError(f"The model has a part of unknown type {spec.get('type')!r}.")
-    kind = _BY_NAME[spec["type"]]
+    where = f"In {'.'.join(path)}" if path else "At the top"
+    kind = _kind(spec, where, _expected(path))
+    name, allowed = kind.__name__, _ARGUMENTS[kind]
+    for key in spec:
+        if key not in ("type", *allowed):
+            raise ValueError(
+                f"{where}, {name} has no key {key!r}. {_advice(key, kind, bool(path))}"
+            )
+    for key, parameter in inspect.signature(kind).parameters.items():
+        if parameter.default is parameter.empty and key not in spec:
+            raise ValueError(f"{where}, {name} needs the key {key!r}. Add it.")
     arguments = {
-        name: {key: from_spec(item) for key, item in dict(spec[name]).items()}
-        if name in _NAMED
-        else from_spec(spec[name])
-        for name in _ARGUMENTS[kind]
-        if name in spec
+        key: {own: _build(item, (*path, key, own)) for own, item in value.items()}
+        if key in _NAMED and isinstance(value, dict)
+        else _build(value, (*path, key))
+        for key, value in spec.items()
+        if key != "type"
     }
-    if kind in _PRIORS:
-        arguments = {k: np.array(v) if isinstance(v, list) else v for k, v in arguments.items()}
-    return kind(**arguments)
+    try:
+        return _prior(kind, arguments) if kind in _PRIORS else kind(**arguments)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{where}: {error}") from error
+
+
+def _expected(path: tuple[str, ...]) -> list[str]:
+    """The types to suggest at a place."""
+    if not path:
+        return [kind.__name__ for kind in MODELS]
+    if path[0] in ("transforms", "types"):
+        return [kind.__name__ for kind in _TRANSFORMS]
+    return list(likelihoods()) if path == ("likelihood",) else [*_LISTED, "Normal"]
+
+
+def _kind(spec: dict[str, Any], where: str, expected: list[str]) -> Any:
+    name, choices = spec.get("type"), f"It must be one of {', '.join(expected)}."
+    if name is None:
+        if near := next((key for key in spec if _nearest(key, ["type"]) and key != "types"), None):
+            raise ValueError(f"{where}, there is no key {near!r}. Did you mean 'type'?")
+        raise ValueError(f"{where}, the key 'type' is missing. {choices}")
+    if not isinstance(name, str) or name not in _BY_NAME:
+        near = _nearest(str(name), expected)
+        advice = f"Did you mean {near!r}?" if near else choices
+        raise ValueError(f"{where}, there is a part of unknown type {name!r}. {advice}")
+    return _BY_NAME[name]
+
+
+def _advice(key: str, kind: Any, nested: bool) -> str:
+    allowed = _ARGUMENTS[kind]
+    if nested and any(key in _ARGUMENTS[model] for model in MODELS):
+        # In TOML, a key belongs to the last [table] above it.
+        return "It is a model's key, so put it at the top, above the first [table]."
+    keys = f"Its keys are {', '.join(allowed)}." if allowed else "It takes none."
+    if near := _nearest(key, allowed):
+        return f"Did you mean {near!r}?"
+    owners = [part.__name__ for part in _PARTS if key in _ARGUMENTS[part]]
+    return f"That is a key of {' and '.join(owners)}. {keys}" if owners else keys
+
+
+def _nearest(word: str, choices: Collection[str]) -> str | None:
+    plain = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.strip().lower(), plain, 1)
+    return plain[matches[0]] if matches else None
+
+
+def _prior(kind: Any, arguments: dict[str, Any]) -> Any:
+    for key, value in arguments.items():
+        if key == "base_dist" and type(value) in (dist.Normal, dist.Cauchy):
+            continue
+        array = np.array(value, object)
+        if key == "base_dist" or not all(type(cell) in (int, float) for cell in array.flat):
+            what = "a Normal or a Cauchy" if key == "base_dist" else "a number, or a list of them"
+            raise ValueError(f"{key} must be {what}, not {value!r}.")
+        arguments[key] = array.astype(float) if array.ndim else float(value)
+    if np.any(np.greater_equal(arguments.get("low", -np.inf), arguments.get("high", np.inf))):
+        raise ValueError("low must be below high.")
+    return kind(**arguments, validate_args=True)

@@ -57,6 +57,7 @@ def write(
         "kind": axes.kind,
         "one": axes.one,
         "held_out": run.held_out,
+        "class_names": run.supervision and run.supervision.names,
     }
     header = {
         "format": FORMAT,
@@ -86,9 +87,10 @@ def write(
         "tally": _plain(run.tallies._replace(codes=run.tallies.codes[..., :rows])._asdict()),
     }
     if run.supervision is not None and run.code is not None:
-        code = run.code._asdict()
+        code, given = run.code._asdict(), run.supervision._asdict()
+        del given["names"]
         groups["encoder"] = _plain(code.pop("encoder"))
-        groups |= {"code": _plain(code), "supervision": _plain(run.supervision._asdict())}
+        groups |= {"code": _plain(code), "supervision": _plain(given)}
     if isinstance(run.model, SupervisedProbitIBP):
         groups["basis"] = _plain(dict(run.model.basis))
     encoding = {
@@ -176,8 +178,9 @@ def _restore(tree: xr.DataTree, version: int) -> tuple[Run, np.ndarray | None, s
         model = dataclasses.replace(model, _basis=Named(arrays("basis").items()))
     supervised: dict[str, Any] = {}
     if isinstance(model, Supervised):
+        given: Any = {**arrays("supervision"), "names": tuple(details.get("class_names", ()))}
         supervised = {
-            "supervision": Supervision(**arrays("supervision")),
+            "supervision": Supervision(**given),
             "code": Code(arrays("encoder"), **arrays("code")),
             "held_out": details["held_out"],
         }

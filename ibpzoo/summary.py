@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import textwrap
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .consensus import Consensus
-from .diagnostics import Verdict, codes_note, floor_note, truncation_note
+from .diagnostics import Verdict, notes_on
 from .inference.preferences import sides
+from .observations import printable
 from .run import Run
 
 WIDTH = 96
@@ -34,25 +36,40 @@ class Summary:
         return self._text
 
 
+class CodeFacts(NamedTuple):
+    """What there is to say of a hash code."""
+
+    size: str
+    triplets: str
+    training: float
+    """The share of the triplets that the training rows' codes order rightly."""
+    held_out: float | None
+
+
+def headline(run: Run, found: Consensus) -> str:
+    """The model, the data, and how much was found."""
+    count, (rows, *item) = len(found.features), run.axes.shape
+    name, noun = type(run.model).__name__, "new bit"
+    if run.supervision is None:
+        name, noun = f"{name} with {type(run.model.likelihood).__name__}", "feature"
+    shape = " x ".join(map(str, item))
+    return f"{name}, on {rows:,} rows of {shape}: {count} {noun}{'s' * (count != 1)}."
+
+
 def summarise(run: Run, found: Consensus, verdict: Verdict) -> Summary:
     """Write the summary."""
     assert run.draws is not None
-    count, (rows, *item) = len(found.features), run.axes.shape
-    name, noun, agreement = type(run.model).__name__, "new bit", "kept to one code"
-    if run.supervision is None:
-        name += f" with {type(run.model.likelihood).__name__}"
-        noun, agreement = "feature", "found the same features"
+    agreement = "found the same features" if run.supervision is None else "kept to one code"
     lines = [
-        f"{name}, on {rows:,} rows of {' x '.join(map(str, item))}: "
-        f"{count} {noun}{'s' * (count != 1)}.",
+        headline(run, found),
         "Not converged."
         if verdict.doubts
         else f"Converged: all {run.chains} chains {agreement}, and they mix well.",
-        *(_paragraph("- ", doubt) for doubt in verdict.doubts),
+        *(_paragraph("- ", f"{doubt.finding} {doubt.remedy}") for doubt in verdict.doubts),
     ]
     if run.supervision is not None:
         lines += ["", *_code_lines(run)]
-    elif count:
+    elif len(found.features):
         lines += ["", *_feature_lines(run, found)]
     indent = max(14, *map(len, verdict.table.index))
     lines += ["", f"{'':{indent}}{'mean':>12}{'sd':>10}{'R-hat':>8}{'ESS':>7}"]
@@ -60,13 +77,12 @@ def summarise(run: Run, found: Consensus, verdict: Verdict) -> Summary:
         mixing = f"{rhat:8.2f}{ess:7.0f}" if np.isfinite(rhat) else f"{'-':>8}{'-':>7}"
         shown = f"{mean:12,.0f}" if abs(mean) >= 1e4 else f"{mean:12.4g}"
         lines.append(f"{name:{indent}}{shown}{sd:10.3g}{mixing}")
-    notes = truncation_note(run), floor_note(run), codes_note(run, found)
     thinned = f", one in {run.draws.stride} stored" if run.draws.stride > 1 else ""
     lines += [
         "",
         f"Chains: {run.chains}. Draws in each: {run.draws.made:,}{thinned}. "
         f"Truncation: {run.states.size}. Seed: {run.seed}.",
-        *(_paragraph("Note: ", note) for note in notes if note),
+        *(_paragraph("Note: ", note) for note in notes_on(run, found)),
     ]
     return Summary(not verdict.doubts, verdict.table, "\n".join(lines))
 
@@ -88,21 +104,29 @@ def leading_columns(run: Run, found: Consensus, k: int) -> tuple[np.ndarray, np.
     return order[matters[order]], values[order[matters[order]]]
 
 
-def _code_lines(run: Run) -> list[str]:
+def code_facts(run: Run) -> CodeFacts:
+    """Those of a supervised run."""
     assert run.supervision is not None
     assert run.code is not None
-    triplets, _, base, _ = run.supervision
+    triplets, base = run.supervision.triplets, run.supervision.base
     bits, weights = np.hstack([base, run.code.training]), run.code.weights
     a, b = (side @ weights for side in sides(*bits[triplets.T]))
     weighing = "equal weights"
     if len(set(weights)) > 1:
         weighing = f"weights like those of {weights.sum() ** 2 / (weights**2).sum():.1f} equal bits"
+    size = f"Code: {base.shape[1]} base and {len(run.code.columns)} new bits, with {weighing}."
+    return CodeFacts(size, f"{len(triplets):,}", (1 + np.sign(a - b).mean()) / 2, run.held_out)
+
+
+def _code_lines(run: Run) -> list[str]:
+    assert run.supervision is not None
+    size, triplets, training, held_out = code_facts(run)
     return [
-        f"Code: {base.shape[1]} base and {len(run.code.columns)} new bits, with {weighing}.",
-        f"Triplets: {len(triplets):,}, among {run.supervision.known.sum():,} rows. "
+        size,
+        f"Triplets: {triplets}, among {run.supervision.known.sum():,} rows. "
         "In the right order (chance is 50%):",
-        f"{(1 + np.sign(a - b).mean()) / 2:8.1%} by the training rows' hash codes",
-        f"{run.held_out:8.1%} with the first row left out, as the warm-up estimated it",
+        f"{training:8.1%} by the training rows' hash codes",
+        f"{held_out:8.1%} with the first row left out, as the warm-up estimated it",
     ]
 
 
@@ -123,7 +147,7 @@ def _feature_lines(run: Run, found: Consensus) -> list[str]:
             top = leading_columns(run, found, k)[0]
             words = [f"{signs[d]}{names[d]}" for d in top[:TOP_COLUMNS]]
             line += "  " + ", ".join(words + ["..."] * (len(top) > TOP_COLUMNS))
-        lines.append(line)
+        lines.append(printable(line))
     return lines
 
 

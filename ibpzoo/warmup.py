@@ -14,11 +14,11 @@ from .inference.align import empty_tallies
 from .inference.search.climb import Search, begin, climb, widen
 from .inference.search.edit import Directions
 from .inference.search.spectral import RESTART, principal_directions
-from .inference.state import Problem, resized
+from .inference.state import Problem, State, resized
 from .models.likelihood import Units
 from .models.model import Model
 from .observations import Axes
-from .run import LADDER, Run
+from .run import LADDER, Run, settling_of
 from .sampling import sweeps
 
 STRIDE = 10
@@ -29,7 +29,7 @@ def directions_for(model: Model, problem: Problem) -> Directions | None:
     """The data's principal directions, if the model's search starts from them."""
     if RESTART not in model.strategy(problem).cycle:
         return None
-    return principal_directions(problem.data, model.max_features or LADDER[-1])
+    return principal_directions(problem, model.max_features or LADDER[-1])
 
 
 def start(
@@ -61,6 +61,22 @@ def warm_up(run: Run, problem: Problem, directions: Directions | None) -> Iterat
         yield run
 
 
+def search_at_once(
+    model: Model, problem: Problem, directions: Directions | None, seeds: jax.Array, warmup: int
+) -> State:
+    """The search of a warm-up at a fixed truncation. It never waits, so it can be traced."""
+    assert model.likelihood is not None
+    assert model.max_features is not None
+    strategy, done = model.strategy(problem), 0
+    search = begin(strategy, problem, model.max_features, len(seeds))
+    for strict, end in enumerate(_ends(model, warmup - settling_of(warmup, supervised=False))):
+        if end > done:
+            search = search._replace(failures=0 * search.failures)
+            steps = np.bool_(strict), done, end - done
+            search, done = climb(strategy, problem, directions, seeds, search, *steps)[0], end
+    return resized(problem, search.state, model.max_features)
+
+
 def progress_of(run: Run) -> int:
     """How many of the warm-up's steps are done or were not needed."""
     if run.phase in ("loose", "strict"):
@@ -69,11 +85,9 @@ def progress_of(run: Run) -> int:
 
 
 def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
-    assert run.model.likelihood is not None
-    budget, size = run.warmup - run.settling, run.states.size
-    # A model that fixes hyperparameters is searched without that first, and then with it.
-    again = run.phase == "loose" and run.model.likelihood.constrained
-    end = budget * 3 // 4 if again else budget
+    ends, size = _ends(run.model, run.warmup - run.settling), run.states.size
+    again = run.phase == "loose" and len(ends) > 1
+    end = ends[0 if again else -1]
     search, count, finished = Search(run.states, *run.search), min(STRIDE, end - run.steps), False
     if count > 0:
         strategy, strict = run.model.strategy(problem), np.bool_(run.phase == "strict")
@@ -100,6 +114,12 @@ def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
         searched_out=finished,
         tallies=empty_tallies(problem, states),
     )
+
+
+def _ends(model: Model, budget: int) -> tuple[int, ...]:
+    """A model that fixes hyperparameters is searched without that first, and then with it."""
+    assert model.likelihood is not None
+    return (budget * 3 // 4, budget) if model.likelihood.constrained else (budget,)
 
 
 def _settle(run: Run, problem: Problem) -> Run:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array, lax
 from .chains import choose, longest, when
 from .gains import activation_of, assign, gains_of, scores_of, sums_of, uniforms_needed
 from .painting import added
-from .parts import Pairs
+from .parts import OffsetLikelihood, Pairs
 from .randomness import pick, uniform
 from .rows import Tile, add, total
 from .state import Plan, Problem, State
@@ -84,7 +84,8 @@ def scan_columns(key: Array, problem: Problem, state: State, plan: Plan) -> tupl
     offset = state.offset
     if likelihood.has_offset:
         offset_key = None if plan.greedy else jax.random.fold_in(key, state.size)
-        drawn = likelihood.draw_offset(offset_key, state.params, data.sum(offset_sums))
+        sums = data.sum(offset_sums)
+        drawn = cast(OffsetLikelihood, likelihood).draw_offset(offset_key, state.params, sums)
         offset = choose(plan.refit, drawn, offset)
     statistics = data.sum(
         lambda tile: likelihood.statistics(
@@ -112,8 +113,10 @@ def _visit(key: Array, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _
         def reassign() -> tuple[Array, Array, Array]:
             shape = uniforms_needed(chances), len(tile.x)
             u = None if plan.greedy else uniform(jax.random.fold_in(key, tile.start + 1), shape)
-            has, how, odds = assign(u, chances, prior_odds, scores_of(problem, gains, old.feature))
+            scores, held = scores_of(problem, gains, old.feature), tile.of(old.z)
+            has, how, odds = assign(u, chances, prior_odds, scores, held if plan.hold else None)
             worth = odds.clip(0) if plan.greedy else jax.nn.softplus(odds)
+            worth = jnp.where(held, odds, 0) if plan.hold else worth
             # Only differences between types matter, and float32 would lose them in the sum.
             worth = jnp.where(tile.real, worth - worth.max(0), 0).sum(1)
             return choose(live, (has & tile.real, how.astype(r.dtype), evidence + worth), before)

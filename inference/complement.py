@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from .chains import choose
 from .identity import Identity
-from .parts import Placement, QuadraticLikelihood
+from .parts import OffsetLikelihood, Placement
 from .randomness import logistic
 from .state import Problem, State
 from .sticks import log_complement
@@ -27,10 +27,10 @@ def can_complement(placement: Placement, has_offset: bool) -> bool:
 def complement(key: Array, problem: Problem, state: State) -> State:
     """Offer each column its complement, with 1 - π for its stick.
 
-    Only the priors of the offset and the sticks can tell the two apart. The choice is a Gibbs
-    step between them, as a Metropolis step would flip an even match every time.
+    Only the priors can tell the two apart. The choice is a Gibbs step between them,
+    as a Metropolis step would flip an even match every time.
     """
-    precision = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)[2]
+    likelihood = cast(OffsetLikelihood, problem.likelihood)
     thresholds = logistic(key, (state.size,))
     flipped = log_complement(state.log_sticks)
     possible = flipped < 0  # a tiny stick's complement rounds to 1
@@ -39,7 +39,7 @@ def complement(key: Array, problem: Problem, state: State) -> State:
         t, offset = carry
         feature, new = state.features[k], t.at[k].set(flipped[k])
         odds = state.alpha * (new.min() - t.min()) + t[k] - flipped[k]
-        odds -= (precision * feature * (offset + feature / 2)).sum()
+        odds += likelihood.complement_odds(state.params, feature, offset)
         flip = possible[k] & (odds > thresholds[k])
         return choose(flip, (new, offset + feature), carry), flip
 

@@ -49,4 +49,4 @@ def log_probability(problem: Problem, given: Given, batch: int) -> Array:
         _, best, weight = lax.fori_loop(0, -(-explanations // batch), add, start)
         # With little noise those products are huge and cancel, so the largest term is redone.
         cells, prior = explained(best)
-    return (seen * cells.log_prob(tile.x)).sum(1) + prior + jnp.log(weight)
+    return jnp.where(tile.seen, cells.log_prob(tile.x), 0).sum(1) + prior + jnp.log(weight)

@@ -62,11 +62,13 @@ def assign(
     chances: Chances,
     prior_odds: Array,
     scores: Float[Array, "rows transforms"],
+    held: Bool[Array, " rows"] | None = None,
 ) -> Choice:
     """Draw who has a feature, with the transformation summed out, and then draw that.
 
     These are the transformed IBP paper's Equations 3 and 4. With no uniforms, take the likeliest
-    pair instead. Each pose's position is settled first, as the types share that work.
+    pair instead. Each pose's position is settled first, as the types share that work. With
+    ``held``, who has it is given.
     """
     rows, poses, positions = len(scores), chances.n_poses, chances.n_positions
     grid = (scores.reshape(rows, poses, positions) + chances.positions).reshape(-1, positions)
@@ -85,6 +87,7 @@ def assign(
     if u is None:
         return Choice(odds > 0, r, odds)
     z = u[int(positions > 1)] < jax.nn.sigmoid(odds)
+    z = z if held is None else jnp.broadcast_to(held, z.shape)
     if poses * positions > 1:
         r = jnp.where(z, r, chances.draw(jnp.arange(chances.n_types)[:, None], u[-1], u[0]))
     return Choice(z, r, odds)

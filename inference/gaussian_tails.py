@@ -36,6 +36,6 @@ def quantile(log_p: Array) -> Array:
     square = twice - jnp.log(twice)
     for _ in range(2):
         square = twice - jnp.log(square) - (2 - 5 / square) / square
-    near = ndtri(jnp.exp(jnp.maximum(log_tail, _LOG_FAR)))
+    near = ndtri(jnp.exp(jnp.maximum(log_tail, _LOG_FAR))).astype(log_p.dtype)
     lower = jnp.where(log_tail > _LOG_FAR, near, -jnp.sqrt(square))
     return jnp.where(upper, -lower, lower)

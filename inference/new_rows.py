@@ -19,7 +19,7 @@ from .chains import choose
 from .gains import assign, gains_of, scores_of, uniforms_needed
 from .painting import added
 from .parts import Params
-from .randomness import key_for, pick, uniform
+from .randomness import key_for, pick, portable, uniform
 from .rows import Data
 from .state import Problem
 from .sticks import log_complement, log_odds
@@ -110,7 +110,7 @@ def explain(
         # Features first appear when their gain outweighs their prior, the best fit first. Each
         # particle passes that point at its own phase, in case two features pass it together.
         coldest = jnp.log(2 / _best_gain(problem, given, empty).clip(8))
-        phase = jnp.repeat(jnp.arange(particles) / particles, shape[1])
+        phase = jnp.repeat(jnp.arange(particles, dtype=jnp.float32) / particles, shape[1])
         start = empty, empty, empty.log_step
         _, walk, log_proposal = lax.fori_loop(0, ANNEALING + particles, step, start)
         log_weights = _log_joint(problem, given, walk) - log_proposal + math.log(particles)
@@ -144,7 +144,7 @@ def average(problem: Problem, given: Given, seed: Array, tickets: Array, found: 
     def sample(key: Array, activations: Array) -> Array:
         activation = activations[pick(uniform(jax.random.fold_in(key, 1)), jnp.ones(particles))]
         observed = problem.likelihood.observed(given.params, activation)
-        return observed.sample(jax.random.fold_in(key, 2)).astype(jnp.float32)
+        return observed.sample(portable(jax.random.fold_in(key, 2))).astype(jnp.float32)
 
     return Means(
         codes.reshape(-1, particles, rows).mean(1) / AVERAGED,
@@ -160,10 +160,25 @@ def likeliest(problem: Problem, given: Given, found: Particles) -> tuple[Array, 
     problem = _copied(problem, particles)
     with jax.default_matmul_precision("highest"):
         walk = _start(problem, given, *(a.reshape(len(a), -1) for a in (found.z, found.r)))
-        walk = lax.fori_loop(0, 2, lambda _, w: _sweep(problem, given, w, None, jnp.ones(1)), walk)
+        walk = lax.fori_loop(
+            0, 2, lambda _, w: _sweep(problem, given, w, None, jnp.ones(1, jnp.float32)), walk
+        )
     best = _log_joint(problem, given, walk).reshape(particles, rows).argmax(0)
     chosen = best * rows + jnp.arange(rows)
     return walk.z[:, chosen], walk.r[:, chosen]
+
+
+@jax.jit
+def replicate(
+    problem: Problem, given: Given, seed: Array, tickets: Array, z: Array, r: Array
+) -> Float[Array, "rows pixels"]:
+    """New data for rows with these assignments."""
+
+    def sample(key: Array, activation: Array) -> Array:
+        return problem.likelihood.observed(given.params, activation).sample(portable(key))
+
+    with jax.default_matmul_precision("highest"):
+        return jax.vmap(sample)(_keys(seed, tickets, 0), given.activation(problem, z, r))
 
 
 def log_joint(problem: Problem, given: Given, z: Array, r: Array) -> Float[Array, "particles rows"]:
@@ -201,7 +216,9 @@ def _sweep(
             walk.log_step + jnp.where(z, own, 0) - jax.nn.softplus(odds),
         )
 
-    return lax.fori_loop(0, given.in_use, visit, walk._replace(log_step=jnp.zeros(len(rows))))
+    return lax.fori_loop(
+        0, given.in_use, visit, walk._replace(log_step=jnp.zeros_like(walk.log_step))
+    )
 
 
 def _start(problem: Problem, given: Given, z: Array, r: Array) -> _Walk:

@@ -6,7 +6,7 @@ features, and a likelihood sees the features only through it.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from jax import Array
@@ -41,10 +41,7 @@ class Likelihood(Protocol):
         """Each g. One that is the same in every row may leave out the row axis."""
 
     def observed(self, params: Params, activation: Array) -> Any:
-        """The distribution of the data, with NumPyro's ``log_prob``, ``mean`` and ``sample``.
-
-        Its log density must be linear in x, but for a term that the activation does not enter.
-        """
+        """The distribution of the data, with NumPyro's ``log_prob``, ``mean`` and ``sample``."""
 
     def basis(self, feature: Array) -> Pairs:
         """Each φ(y)."""
@@ -54,9 +51,6 @@ class Likelihood(Protocol):
 
     def draw_feature(self, key: Array | None, params: Params, sums: Pairs) -> Array:
         """Draw each pixel given its sums, or take its mode if there is no key."""
-
-    def draw_offset(self, key: Array | None, params: Params, sums: Pairs) -> Array:
-        """The same for the offset. Called only if there is one."""
 
     def feature_cost(self, params: Params, sums: Pairs) -> Array:
         """log p(y | sums) - log p(y) at the mode, for each pixel: the Occam factor."""
@@ -82,11 +76,29 @@ class Likelihood(Protocol):
         """The nearest values that the model allows."""
 
 
-class QuadraticLikelihood(Likelihood, Protocol):
+class OffsetLikelihood(Likelihood, Protocol):
+    """What is also needed if ``has_offset`` can be true."""
+
+    def draw_offset(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+        """As ``draw_feature`` does."""
+
+    def complement_odds(self, params: Params, feature: Array, offset: Array) -> Array:
+        """The change in the log prior from negating a feature, and adding it to the offset."""
+
+
+class QuadraticLikelihood(OffsetLikelihood, Protocol):
     """Gaussian noise around the activation, with zero-mean Gaussian features and offset."""
 
     def precisions(self, params: Params) -> tuple[Array, Array, Array]:
         """Inverse variances of the noise, the features and the offset."""
+
+
+@runtime_checkable
+class Linked(Protocol):
+    """A likelihood whose data is far from linear in the activation may say so, for the search."""
+
+    def linearised(self, x: Array) -> Array:
+        """Roughly the activation that would give each value."""
 
 
 class Placement(Protocol):

@@ -122,7 +122,7 @@ class Posed:
                 inner, shift = self.plain.overlap(views, b)
             # A symmetric shape is left as it is, although rounding may favour a turned copy.
             view = inner.at[0].add(1e-4 * jnp.abs(inner[0])).argmax(0)
-            by = view * room + shift[view, jnp.arange(len(b))]
+            by = (view * room + shift[view, jnp.arange(len(b))]).astype(jnp.int32)
             return best[0].at[order[i]].set(inner.max(0)), best[1].at[order[i]].set(by)
 
         blank = jnp.zeros((len(a), len(b)), jnp.float32), jnp.zeros((len(a), len(b)), jnp.int32)

@@ -20,7 +20,7 @@ from .elliptical import elliptical_step
 from .gaussian_tails import log_cdf, quantile
 from .hyper import Hyper
 from .parts import Params
-from .randomness import normal, uniform
+from .randomness import logistic, normal, uniform
 from .slice import slice_step
 from .state import Plan, Problem, State
 from .supervised import draw_codes
@@ -62,12 +62,27 @@ def log_joint(problem: Problem, state: State) -> Array:
 
 
 def scan_probit(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """Redraw Z."""
+    """Redraw Z, unless it is held."""
     margins = state.features @ problem.data.x.T + quantile(state.log_sticks)[:, None]
     on, off = log_cdf(margins), log_cdf(-margins)
-    state = draw_codes(key, problem, state, on - off)
+    state = state if plan.hold else draw_codes(key, problem, state, on - off)
     statistics = jnp.where(problem.data.real, jnp.where(state.z, on, off), 0).sum()
     return state._replace(statistics=statistics), jnp.full(state.size, jnp.nan)
+
+
+def offer_bit(
+    key: Array, problem: Problem, state: State, k: Array, tilt: Array
+) -> tuple[Array, Array]:
+    """Draw who has bit k, but for the triplets, with a tilt added to each row's log odds."""
+    margins = problem.data.x @ state.features[k] + quantile(state.log_sticks[k])
+    odds = log_cdf(margins) - log_cdf(-margins) + tilt
+    return problem.data.real & (odds > logistic(key, odds.shape)), state.r[k]
+
+
+def probit_ratio(problem: Problem, state: State) -> sticks.Ratio:
+    """How the sticks matter to the bits."""
+    fitted = state.features @ problem.data.x.T
+    return lambda step: _stick_ratio(problem, state, fitted, state.log_sticks + step)
 
 
 def draw_scale(key: Array, problem: Problem, state: State) -> State:
@@ -95,6 +110,16 @@ def draw_regression(key: Array, problem: Problem, state: State) -> State:
     return lax.fori_loop(0, UTILITY_STEPS, again, state)
 
 
+def draw_slopes(key: Array, problem: Problem, state: State) -> State:
+    """Redraw the coefficients alone, given Z and the sticks."""
+
+    def again(i: Array, state: State) -> State:
+        return draw_through_utilities(jax.random.fold_in(key, i), problem, state, biases=False)
+
+    state = lax.fori_loop(0, UTILITY_STEPS, again, state)
+    return draw_coefficients(jax.random.fold_in(key, UTILITY_STEPS), problem, state)[0]
+
+
 def draw_coefficients(key: Array, problem: Problem, state: State) -> tuple[State, Array]:
     """An elliptical slice step for each bit. Also returns each row's x·g."""
     bias, scale = quantile(state.log_sticks)[:, None], state.params[SCALE]
@@ -111,7 +136,9 @@ def draw_coefficients(key: Array, problem: Problem, state: State) -> tuple[State
     return state._replace(features=coefficients), fitted
 
 
-def draw_through_utilities(key: Array, problem: Problem, state: State) -> State:
+def draw_through_utilities(
+    key: Array, problem: Problem, state: State, biases: bool = True
+) -> State:
     """Redraw the coefficients and the biases given u ~ Normal(margin, 1), where z = [u > 0].
 
     This is Albert and Chib's (1993) sampler, whose steps are far longer than an ellipse's when
@@ -120,7 +147,10 @@ def draw_through_utilities(key: Array, problem: Problem, state: State) -> State:
     """
     noise_key, floor_key, size_key, bias_key, shock_key = jax.random.split(key, 5)
     data, scale, bias = problem.data, state.params[SCALE], quantile(state.log_sticks)
-    sign, margins = jnp.where(state.z, 1.0, -1.0), state.features @ data.x.T + bias[:, None]
+    sign, margins = (
+        jnp.where(state.z, jnp.float32(1), -1),
+        state.features @ data.x.T + bias[:, None],
+    )
     below = log_cdf(sign * margins) + jnp.log(uniform(noise_key, margins.shape))
     noise = jnp.where(data.real, -sign * quantile(below), 0)
     floor = sticks.draw_floor(floor_key, state)
@@ -140,19 +170,21 @@ def draw_through_utilities(key: Array, problem: Problem, state: State) -> State:
         prior = log_prior(bias * jnp.exp(step)) - log_prior(bias)
         return count * step - energy * jnp.expm1(2 * step) / 2 + prior
 
-    size = jnp.exp(slid(size_key, size_ratio, count**-0.5))
+    size = jnp.exp(slid(size_key, size_ratio, count**-0.5)) if biases else jnp.ones_like(bias)
     centre, pull = size * bias, size * noise.sum(1)
 
     def bias_ratio(step: Array) -> Array:
         return step * (pull - data.n * step / 2) + log_prior(centre + step) - log_prior(centre)
 
     # The columns are centred, so the bias and the coefficients are independent here.
-    log_sticks = log_cdf(centre + slid(bias_key, bias_ratio, data.n**-0.5))
+    if biases:
+        moved = centre + slid(bias_key, bias_ratio, data.n**-0.5)
+        state = state._replace(log_sticks=log_cdf(moved))
     squares = _terms(problem).squares
     precision = squares + scale**-2
     mean = size[:, None] * (noise @ data.x + state.features * squares) / precision
     coefficients = mean + normal(shock_key, mean.shape) * lax.rsqrt(precision)
-    return state._replace(features=coefficients, log_sticks=log_sticks)
+    return state._replace(features=coefficients)
 
 
 def _offer_sticks(key: Array, problem: Problem, state: State, fitted: Array) -> State:
@@ -174,7 +206,7 @@ def _draw_alpha(key: Array, problem: Problem, state: State, fitted: Array) -> St
         own_key, state.alpha, lambda step: state.size * step + lowest * jnp.expm1(step)
     )
     depth = jnp.minimum(t - log_cdf(-fitted.max(1) - 2), 0)  # below where any row is in reach
-    step = normal(step_key, ()) * 2 * lax.rsqrt((depth == 0).sum() + 1.0)
+    step = normal(step_key, ()) * 2 * lax.rsqrt((depth == 0).sum(dtype=jnp.float32) + 1)
     offer = alpha * jnp.exp(step), t + depth * jnp.expm1(-step)
     odds = sticks.log_density(problem, *offer) - sticks.log_density(problem, alpha, t)
     odds += step * (1 - (depth < 0).sum()) + _stick_ratio(problem, state, fitted, offer[1]).sum()

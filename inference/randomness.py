@@ -22,6 +22,16 @@ def key_for(words: Array, stream: int, step: Array | int) -> Array:
     return jax.random.fold_in(jax.random.fold_in(key, stream), step)
 
 
+def words(key: Array) -> Array:
+    """A raw key for ``key_for``, from a key of any kind."""
+    return jax.random.bits(key, (2,), jnp.uint32)
+
+
+def portable(key: Array) -> Array:
+    """A key of JAX's default kind, which ``jax.random.poisson`` insists on."""
+    return jax.random.wrap_key_data(words(key), impl="threefry2x32")
+
+
 def uniform(key: Array, shape: tuple[int, ...] = ()) -> Array:
     """Uniforms strictly inside (0, 1).
 
@@ -67,7 +77,7 @@ def pick_among_many(
 
 def _invert(u: Array, weights: Array) -> tuple[Array, Array]:
     """The chosen option, and how far into its weight ``u`` fell: itself a uniform."""
-    options = jnp.arange(weights.shape[-1])
+    options = jnp.arange(weights.shape[-1], dtype=jnp.int32)
     after = weights @ (options[:, None] <= options).astype(weights.dtype)
     before = after - weights
     target = u[..., None] * after[..., -1:]

@@ -64,6 +64,15 @@ class State(NamedTuple):
         """How many rows have each feature (the papers' m)."""
         return total(self.z.sum(-1, dtype=jnp.int32)).astype(jnp.float32)
 
+    def reordered(self, order: Array) -> State:
+        """The columns in another order, each with all that is its own."""
+        names = "log_sticks", "features", "z", "r", "types"
+        state = self._replace(**{name: getattr(self, name)[order] for name in names})
+        if self.weights is None:
+            return state
+        own = self.weights[-self.size :][order]
+        return state._replace(weights=self.weights.at[-self.size :].set(own))
+
 
 class Plan(NamedTuple):
     """What one scan of the columns does. A kernel may visit more columns than it lists."""
@@ -77,6 +86,8 @@ class Plan(NamedTuple):
     """Whether to redraw the features and the offset. The same in every chain."""
     greedy: bool = False
     """Take each conditional's mode, as the search does, in place of a draw."""
+    hold: bool = False
+    """Keep Z, and so redraw only the types and the transformations. Only ``columns`` heeds it."""
 
 
 def empty_state(problem: Problem, size: int) -> State:

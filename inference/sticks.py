@@ -7,15 +7,19 @@ points of a Poisson process of rate α on the negative axis.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .randomness import uniform
 from .rows import total
 from .slice import slice_step
 from .state import Problem, State
+
+Ratio = Callable[[Array], Array]
+"""How a step in each log stick changes the log probability of its column."""
 
 
 def log_complement(log_stick: Array) -> Array:
@@ -60,13 +64,32 @@ def log_prior(problem: Problem, state: State) -> Array:
 def draw_sticks(key: Array, problem: Problem, state: State) -> State:
     """Redraw every stick."""
     next_key, slice_key = jax.random.split(key)
-    t, floor, counts = state.log_sticks, draw_floor(next_key, state), state.counts
-    step = slice_step(slice_key, lambda s: _log_ratio(t, s, counts, problem.data.n), floor - t, -t)
+    t, floor = state.log_sticks, draw_floor(next_key, state)
+    step = slice_step(slice_key, plain_ratio(problem, state), floor - t, -t)
     return state._replace(log_sticks=t + step)
 
 
-def draw_alpha(key: Array, problem: Problem, state: State) -> State:
-    """Redraw α, stretching the sticks below 1/N to match.
+def draw_in_order(key: Array, state: State, ratio: Ratio) -> State:
+    """Redraw sorted sticks, each between its neighbours: the even ones, and then the odd."""
+    first, (next_key, slice_key) = state.log_sticks, jax.random.split(key)
+    floor, columns = draw_floor(next_key, state), jnp.arange(state.size)
+
+    def draw(i: Array, t: Array) -> Array:
+        lower, upper = jnp.append(t[1:], floor), jnp.pad(t[:-1], (1, 0))
+        free, here = columns % 2 == i % 2, ratio(t - first)
+
+        def log_ratio(step: Array) -> Array:
+            inside = (lower < t + step) & (t + step < upper)
+            return jnp.where(free, jnp.where(inside, ratio(t + step - first) - here, -jnp.inf), 0)
+
+        step = slice_step(jax.random.fold_in(slice_key, i), log_ratio, lower - t, upper - t)
+        return jnp.where(free, t + step, t)
+
+    return state._replace(log_sticks=lax.fori_loop(0, 2, draw, first))
+
+
+def draw_alpha(key: Array, problem: Problem, state: State, ratio: Ratio | None = None) -> State:
+    """Redraw α, stretching the sticks below 1/N to match, which keeps their order.
 
     The data says little about those sticks, so they follow α, and α given all of them barely
     moves. Holding α·(t + log N) fixed for them instead leaves α nearly as free as it is with
@@ -74,21 +97,26 @@ def draw_alpha(key: Array, problem: Problem, state: State) -> State:
     """
     if problem.alpha.prior is None:
         return state
-    t, alpha, counts, n = state.log_sticks, state.alpha, state.counts, problem.data.n
-    depth = jnp.minimum(t + math.log(n + 1), 0)
+    t, alpha, columns = state.log_sticks, state.alpha, ratio or plain_ratio(problem, state)
+    depth = jnp.minimum(t + math.log(problem.data.n + 1), 0)
     above = (depth == 0).sum()  # the Jacobian cancels the factor α of every other stick
 
     def log_ratio(step: Array) -> Array:
         moved = depth * jnp.expm1(-step)
         lowest = alpha * jnp.expm1(step) * (t - depth).min()
-        return above * step + lowest + _log_ratio(t, moved, counts, n).sum()
+        return above * step + lowest + columns(moved).sum()
 
     new = problem.alpha.draw(key, alpha, log_ratio)
     return state._replace(alpha=new, log_sticks=t + depth * (alpha / new - 1))
 
 
-def _log_ratio(t: Array, step: Array, counts: Array, n: int) -> Array:
-    """How a step in each log stick changes the log probability of its column."""
-    rise = jnp.sign(step) * jnp.exp(t + jnp.maximum(step, 0)) * -jnp.expm1(-jnp.abs(step))
-    change = counts * step + (n - counts) * jnp.log1p(rise / jnp.expm1(t))
-    return jnp.where(t + step < 0, change, -jnp.inf)
+def plain_ratio(problem: Problem, state: State) -> Ratio:
+    """When each row has a feature with the probability of its stick."""
+    t, counts = state.log_sticks, state.counts
+
+    def ratio(step: Array) -> Array:
+        rise = jnp.sign(step) * jnp.exp(t + jnp.maximum(step, 0)) * -jnp.expm1(-jnp.abs(step))
+        change = counts * step + (problem.data.n - counts) * jnp.log1p(rise / jnp.expm1(t))
+        return jnp.where(t + step < 0, change, -jnp.inf)
+
+    return ratio

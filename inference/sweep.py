@@ -96,11 +96,24 @@ def sweep(key: Array, kernels: Kernels, problem: Problem, state: State) -> State
     plan_key, scan_key, *keys = jax.random.split(key, 2 + len(kernels.moves))
     for move, move_key in zip(kernels.moves, keys, strict=True):
         state = move(move_key, problem, state)
-    # A column is visited with probability min(1, Nπ), so that cost follows the features in
-    # use and not the truncation. That is valid as a scan changes no stick.
-    visited = state.log_sticks > jnp.log(uniform(plan_key) / problem.data.n)
-    plan = Plan(order=jnp.argsort(~visited), length=visited.sum())
-    return kernels.scan(scan_key, problem, state, plan)[0]
+    return kernels.scan(scan_key, problem, state, plan_for(plan_key, problem, state))[0]
+
+
+def plan_for(key: Array, problem: Problem, state: State) -> Plan:
+    """Visit each column with probability min(1, Nπ), which is valid as a scan changes no stick.
+
+    Cost then follows the features in use, and not the truncation.
+    """
+    visited = state.log_sticks > jnp.log(uniform(key) / problem.data.n)
+    return Plan(order=jnp.argsort(~visited), length=visited.sum())
+
+
+def log_posterior(kernels: Kernels, problem: Problem, state: State) -> Array:
+    """The model's log density, with any triplets. The statistics must be up to date."""
+    density = kernels.density(problem, state)
+    if problem.preferences is None or state.weights is None:
+        return density
+    return density + log_factor(problem.preferences, state.weights, state.z)
 
 
 @functools.partial(jax.jit, static_argnames=("kernels", "room", "keep_rows"))
@@ -124,12 +137,8 @@ def run(
     rows = problem.data.n if keep_rows else 0
 
     def record(state: State, match: Match) -> Record:
-        density = kernels.density(problem, state)
-        if problem.preferences is not None:
-            assert state.weights is not None
-            density += log_factor(problem.preferences, state.weights, state.z)
         return Record(
-            log_joint=density,
+            log_joint=log_posterior(kernels, problem, state),
             log_likelihood=problem.likelihood.log_likelihood(state.params, state.statistics),
             n_active=(state.counts > 0).sum(),
             alpha=state.alpha,

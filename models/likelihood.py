@@ -23,7 +23,7 @@ class Layout(NamedTuple):
 
 
 class Units(NamedTuple):
-    """The kernels see (x - centre) / scale. Both are flat and in float64."""
+    """The kernels see (activation - centre) / scale. Both are flat and in float64."""
 
     centre: np.ndarray
     scale: np.ndarray
@@ -38,10 +38,24 @@ class Story(NamedTuple):
     """From the sum of the placed features to the distribution of the data."""
 
 
+class Fault(NamedTuple):
+    """The cells that a likelihood cannot explain, and what to say if there are any."""
+
+    cells: np.ndarray
+    rule: str
+    remedy: str
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Likelihood(Value, abc.ABC):
     """How placed features become data."""
 
+    flag: ClassVar[str] = ""
+    """Its name for ``--likelihood``. Having one makes it public, and lets a file hold it."""
+    legend: ClassVar[str] = ""
+    """What a reader must know of a feature's values, if they are not simply added to the data."""
+    linear: ClassVar[bool] = True
+    """Whether its log density is linear in x, but for a term that the features do not enter."""
     binary: ClassVar[bool] = False
     """Whether data and features are 0 or 1."""
     quadratic: ClassVar[bool] = False
@@ -66,6 +80,18 @@ class Likelihood(Value, abc.ABC):
     @abc.abstractmethod
     def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
         """The learned hyperparameters among the kernels' ``params``, in the user's units."""
+
+    def data_units(self, units: Units) -> Units:
+        """The units in which the kernels see the data. By default, those of the activation."""
+        return units
+
+    def fault(self, X: np.ndarray) -> Fault | None:
+        """Which values it does not allow. Gaps are forgiven afterwards."""
+        return None
+
+    def nearest(self, features: np.ndarray) -> np.ndarray:
+        """The features that it allows that are most like these means."""
+        return features
 
     @property
     def constrained(self) -> bool:

@@ -51,6 +51,7 @@ class LinearGaussian(Likelihood):
     noise: Setting = None
     feature_scale: Setting = None
     offset: bool | dist.Normal = True
+    flag: ClassVar[str] = "linear-gaussian"
     quadratic: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -169,6 +170,9 @@ class GaussianTerms(NamedTuple):
 
     def draw_offset(self, key: Array | None, params: Params, sums: Pairs) -> Array:
         return _draw(key, self.offset_scale**-2, sums)
+
+    def complement_odds(self, params: Params, feature: Array, offset: Array) -> Array:
+        return -(self.offset_scale**-2 * feature * (offset + feature / 2)).sum()
 
     def feature_cost(self, params: Params, sums: Pairs) -> Array:
         prior = params["feature_scale"] ** -2

@@ -16,18 +16,23 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from ..inference.columns import scan_columns
+from ..inference.embedded import UNSEEN, Embedded, offer_column
+from ..inference.gram import scan_gram
 from ..inference.identity import Identity
 from ..inference.parts import Placement
 from ..inference.rows import Data
 from ..inference.search.climb import Strategy
+from ..inference.singletons import birth_or_death
 from ..inference.state import Problem
-from ..inference.sticks import log_odds
+from ..inference.sticks import log_odds, plain_ratio
 from ..inference.sweep import Kernels
 from . import priors
 from .likelihood import Layout, Likelihood, Units
 from .linear_gaussian import LinearGaussian
 from .noisy_or import NoisyOr
 from .priors import Setting
+from .telling import Telling
 from .value import Value
 
 DEFAULT_SIZE = 16
@@ -48,7 +53,8 @@ class Model(Value, abc.ABC):
     def __post_init__(self) -> None:
         if self.likelihood is not None and not isinstance(self.likelihood, Likelihood):
             raise TypeError(
-                f"likelihood must be NoisyOr(), LinearGaussian() or None, not {self.likelihood!r}."
+                "likelihood must be None, or one such as NoisyOr() or LinearGaussian(), not "
+                f"{self.likelihood!r}."
             )
         self._set("alpha", priors.checked("alpha", self.alpha))
         priors.shape_of("alpha", self.alpha, ())
@@ -57,7 +63,18 @@ class Model(Value, abc.ABC):
 
     def __call__(self, X: Any = None, *, shape: tuple[int, ...] | None = None) -> Array:
         """The generative story: of the data ``X``, or of new data with ``shape``, rows first."""
-        return self._story(X, shape)[0]
+        with Telling(self, X=X, shape=shape):
+            return self._story(X, shape)[0]
+
+    def sites(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
+        """Run the model as a call does, and return every site's value by its name.
+
+        It is for larger models, as in ``Z = model.sites(X)["Z"]``. A scope changes no name here.
+        """
+        telling = Telling()
+        with telling:
+            self(*args, **kwargs)
+        return {name: site["value"] for name, site in telling.after.items()}
 
     def _story(self, X: Any, shape: tuple[int, ...] | None) -> tuple[Array, Array]:
         """The sites X and Z."""
@@ -126,6 +143,15 @@ class Model(Value, abc.ABC):
     def kernels(self, problem: Problem) -> Kernels:
         """The moves that make its exact sweep."""
 
+    def embedded(self, problem: Problem) -> Embedded:
+        """Those that make it inside a larger model, whose sites depend on Z."""
+        assert self.likelihood is not None
+        moves = self.kernels(problem).moves
+        quick = self.likelihood.quadratic and problem.data.seen is None and not self.transformed
+        unseen = tuple(move for move in moves if move in UNSEEN)
+        refit = scan_gram if quick else scan_columns
+        return Embedded(offer_column, plain_ratio, refit, unseen, births=birth_or_death in moves)
+
     def strategy(self, problem: Problem) -> Strategy:
         """The edits that make its search. A supervised model starts from a code instead."""
         raise NotImplementedError
@@ -161,7 +187,8 @@ class Model(Value, abc.ABC):
         """A resolved model and its data, as the kernels take them."""
         assert self.likelihood is not None
         item = X.shape[1:]
-        flat = ((X.reshape(len(X), -1) - units.centre) / units.scale).astype(np.float32)
+        centre, scale = self.likelihood.data_units(units)
+        flat = ((X.reshape(len(X), -1) - centre) / scale).astype(np.float32)
         terms = self.likelihood.terms(units, self.layout(item))
         placement = self.placement(item)
         data = Data.of(flat, placement.chances.n_poses)

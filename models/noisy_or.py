@@ -16,7 +16,7 @@ from ..inference.hyper import Hyper
 from ..inference.parts import Pairs, Params
 from ..inference.randomness import logistic
 from . import priors
-from .likelihood import Layout, Likelihood, Story, Units
+from .likelihood import Fault, Layout, Likelihood, Story, Units
 from .priors import Setting
 
 _DEFAULTS = {"efficacy": (4.0, 1.0), "leak": (1.0, 19.0), "density": (1.0, 3.0)}
@@ -39,6 +39,7 @@ class NoisyOr(Likelihood):
     efficacy: Setting = None
     leak: Setting = None
     density: Setting = None
+    flag: ClassVar[str] = "noisy-or"
     binary: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -65,6 +66,13 @@ class NoisyOr(Likelihood):
         names = [name for name in _DEFAULTS if not isinstance(getattr(self, name), float)]
         return {name: params[name] for name in names}
 
+    def nearest(self, features: np.ndarray) -> np.ndarray:
+        return features > 0.5
+
+    def fault(self, X: np.ndarray) -> Fault:
+        remedy = "Use LinearGaussian(), or threshold the data first."
+        return Fault((X != 0) & (X != 1), "NoisyOr needs 0/1 data", remedy)
+
 
 class NoisyOrTerms(NamedTuple):
     """An ``inference.parts.Likelihood``. The activation is how many features cover a pixel.
@@ -88,7 +96,7 @@ class NoisyOrTerms(NamedTuple):
 
         def by_selection() -> Array:
             # A CPU does these comparisons three times as fast as the logarithm or a gather.
-            table = for_a_one(jnp.arange(_FEW_COVERS + 1.0))
+            table = for_a_one(jnp.arange(_FEW_COVERS + 1, dtype=jnp.float32))
             gain = table[0]
             for covers in range(1, _FEW_COVERS + 1):
                 gain = jnp.where(activation >= covers, table[covers], gain)
@@ -110,9 +118,6 @@ class NoisyOrTerms(NamedTuple):
 
     def draw_feature(self, key: Array | None, params: Params, sums: Pairs) -> Array:
         return (self._odds(params, sums) > logistic(key, sums[0].shape)).astype(jnp.float32)
-
-    def draw_offset(self, key: Array | None, params: Params, sums: Pairs) -> Array:
-        return jnp.zeros_like(sums[0])
 
     def feature_cost(self, params: Params, sums: Pairs) -> Array:
         odds, density = self._odds(params, sums), params["density"]

@@ -22,6 +22,7 @@ from . import priors
 from .model import Model, whole_number
 from .priors import Setting
 from .supervision import Supervision, as_bits, as_triplets
+from .telling import Telling
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -68,7 +69,13 @@ class Supervised(Model):
         shape: tuple[int, ...] | None = None,
     ) -> Array:
         """The generative story, with the factor of any ``triplets``."""
-        result, z = self._story(X, shape)
+        with Telling(self, X=X, shape=shape, triplets=triplets, base_codes=base_codes):
+            result, z = self._story(X, shape)
+            self._prefer(z, triplets, base_codes)
+        return result
+
+    def _prefer(self, z: Array, triplets: Any, base_codes: Any) -> None:
+        """The sites ``bit_weights`` and ``triplets``."""
         base = jnp.zeros((len(z), 0), bool) if base_codes is None else base_codes
         if not isinstance(base, jax.core.Tracer):
             base = as_bits("base_codes", base, len(z))
@@ -80,12 +87,14 @@ class Supervised(Model):
             a, b = ((side * weights).sum(1) for side in sides(*bits[triplets.T]))
             each = log_probability(a, b, self.slip)
             numpyro.factor("triplets", (self.strength or 1.0) * each.sum())
-        return result
 
     def prepared(self, X: np.ndarray, supervision: Supervision) -> Self:
         """``resolved``, for a fit of this data under this supervision."""
-        model = self.resolved(X, X.shape[1:])
-        return dataclasses.replace(model, weights=self._weight_prior())
+        return self.resolved(X, X.shape[1:]).weighted()
+
+    def weighted(self) -> Self:
+        """A copy with the default prior of the weights, if None stands for it."""
+        return dataclasses.replace(self, weights=self._weight_prior())
 
     def strengthened(self, supervision: Supervision, new_bits: int) -> Self:
         """A copy with the default strength for a code of this length, if it has none."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ import scipy.special
 from jax import Array
 
 from ..inference import probit
+from ..inference.embedded import Embedded
 from ..inference.gaussian_tails import log_cdf, quantile
 from ..inference.identity import Identity
 from ..inference.probit import SCALE, ProbitTerms
@@ -40,6 +41,7 @@ class Probit(Likelihood):
     """The link from X to Z. It stands where the other models have a likelihood of X."""
 
     coefficient_scale: Setting = None
+    legend: ClassVar[str] = "Values are what goes with a bit's being on, and not what decides it."
 
     def resolved(self, X: Any, layout: Layout) -> Probit:
         if self.coefficient_scale is None:
@@ -131,6 +133,12 @@ class SupervisedProbitIBP(Supervised):
         moves = probit.draw_regression, probit.draw_scale, draw_weights
         return Kernels(probit.scan_probit, moves, probit.log_joint)
 
+    def embedded(self, problem: Problem) -> Embedded:
+        moves = probit.draw_slopes, probit.draw_scale, draw_weights
+        return Embedded(
+            probit.offer_bit, probit.probit_ratio, probit.scan_probit, moves, sparse=False
+        )
+
     @property
     def basis(self) -> Named:
         """The arrays that define φ, once the model is resolved."""
@@ -184,7 +192,7 @@ class SupervisedProbitIBP(Supervised):
         coefficients, bias = jax.device_get(
             likeliest_coefficients(problem, has, given, scale, steps)
         )
-        coefficients = coefficients * used[:, None]
+        coefficients = (coefficients * used[:, None]).astype(np.float32)
         bias = np.where(used, bias.clip(max=probit.MOST_BIAS / 2), -3 * float(scale) - 3)
         guessed = coefficients @ np.asarray(data.x).T + bias[:, None] > 0
         fields: Any = {

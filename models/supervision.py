@@ -22,6 +22,8 @@ class Supervision(NamedTuple):
     """(rows, bits) of booleans."""
     classes: np.ndarray
     """Each row's class, counting from 0, or -1 if it has no label."""
+    names: tuple[str, ...] = ()
+    """Each class's label, if that is known."""
 
     @property
     def known(self) -> np.ndarray:
@@ -43,9 +45,9 @@ def supervision_of(
     if labels is None:
         triplets = as_triplets(triplets, n)
         return Supervision(triplets, independent_sets(triplets, n), base, np.full(n, -1))
-    classes = _classes(labels, n)
+    classes, names = _classes(labels, n)
     triplets, guess = _draw_triplets(classes, per_row, np.random.default_rng(seed))
-    return Supervision(triplets, independent_sets(triplets, n, guess), base, classes)
+    return Supervision(triplets, independent_sets(triplets, n, guess), base, classes, names)
 
 
 def as_bits(name: str, codes: Any, n: int | None = None) -> np.ndarray:
@@ -105,7 +107,7 @@ def as_triplets(triplets: Any, n: int) -> np.ndarray:
     return values.astype(np.int32)
 
 
-def _classes(labels: Any, n: int) -> np.ndarray:
+def _classes(labels: Any, n: int) -> tuple[np.ndarray, tuple[str, ...]]:
     if isinstance(labels, str):
         raise TypeError(f"labels must hold a label for each row, as table[{labels!r}] does.")
     values = np.array(labels, object)
@@ -131,7 +133,7 @@ def _classes(labels: Any, n: int) -> np.ndarray:
         warnings.warn(
             "The label -1 is taken as a class. If it means unknown, use None or NaN.", stacklevel=4
         )
-    return classes
+    return classes, tuple(map(str, names))
 
 
 def _draw_triplets(

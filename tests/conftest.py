@@ -1,4 +1,6 @@
 import os
+import re
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -19,6 +21,29 @@ def _compile_once(tmp_path_factory):
     shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(shared))
     jax.config.update("jax_compilation_cache_dir", folder)
+
+
+@pytest.fixture
+def examples():
+    """The blocks of code on a page of the manual."""
+
+    def on(page, language="python"):
+        text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
+        return re.findall(rf"```{language}\n(.*?)```", text, re.S)
+
+    return on
+
+
+@pytest.fixture
+def run_examples(examples, tmp_path, monkeypatch):
+    def run(page):
+        monkeypatch.chdir(tmp_path)
+        names = {}
+        for example in examples(page):
+            exec(example, names)
+        return names
+
+    return run
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import comb, logsumexp
+from scipy.special import comb, digamma, gammaincinv, logsumexp
+from scipy.stats import qmc
 
 
 class Exact(NamedTuple):
@@ -42,10 +43,11 @@ def column_probability(counts, n, alpha):
     return result
 
 
-def posterior(X, size, matrices, alpha, likelihood, priors=None):
-    """``alpha`` is a number or a SciPy distribution. ``likelihood`` is one of the two below.
+def posterior(X, size, matrices, alpha, likelihood, priors=None, factor=None):
+    """``alpha`` is a number or a SciPy distribution. ``likelihood`` is one of those below.
 
     ``priors`` is (types, transforms): the probability of a type, times that of r given it.
+    ``factor`` gives a further weight for each of many Z.
     """
     n, transforms = len(X), len(matrices)
     priors = np.full((1, transforms), 1 / transforms) if priors is None else priors
@@ -64,6 +66,7 @@ def posterior(X, size, matrices, alpha, likelihood, priors=None):
     given_type = np.vstack([np.ones(len(priors)), priors.T / priors.sum(1)])
     by_type = given_type[choices].prod(1) * priors.sum(1)
     weights = np.exp(log_evidence) * prior[kind] * by_type.sum(-1).prod(-1)
+    weights *= 1 if factor is None else factor(Z)
     weights /= weights.sum()
     return Exact(
         np.bincount(number(Z), weights),
@@ -75,17 +78,11 @@ def posterior(X, size, matrices, alpha, likelihood, priors=None):
 
 
 def noisy_or(efficacy, leak, density):
-    def evidence(X, design):
-        x, seen = X.ravel()[:, None], ~np.isnan(X.ravel())
-        features = np.array(list(itertools.product([0, 1], repeat=design.shape[-1])))
-        covers = design @ features.T
+    def log_density(x, covers):
         off = (1 - leak) * (1 - efficacy) ** covers
-        joint = np.log(np.where(x == 1, 1 - off, off))[:, seen].sum(1)
-        joint += np.log(np.where(features, density, 1 - density)).sum(1)
-        total = logsumexp(joint, axis=1)
-        return total, np.einsum("cpf,cf->cp", covers, np.exp(joint - total[:, None]))
+        return np.log(np.where(x == 1, 1 - off, off))
 
-    return evidence
+    return few_values(log_density, [1], density)
 
 
 def gaussian(noise, feature_scale, offset_mean=0.0, offset_scale=0.0):
@@ -100,6 +97,45 @@ def gaussian(noise, feature_scale, offset_mean=0.0, offset_scale=0.0):
         return total, offset_mean + (signal[:, :, seen] @ solved)[..., 0]
 
     return evidence
+
+
+def poisson(feature_scale, shape, rate):
+    """The base rates are integrated out in closed form, and the features by Sobol's points."""
+
+    def evidence(X, design):
+        seen, x, own = ~np.isnan(X), np.nan_to_num(X), feature_scale**-2
+        u = qmc.Sobol(design.shape[-1], seed=0).random_base2(15)
+        features, counts = np.log(gammaincinv(own, u) / own), shape + x.sum(0)
+        totals, means = [], []
+        for matrix in design:
+            sums = (features @ matrix.T).reshape(-1, *X.shape)
+            exposure = np.log(rate + (seen * np.exp(sums)).sum(1))
+            joint = (x * sums).sum((1, 2)) - exposure @ counts
+            totals.append(logsumexp(joint))
+            activation = sums + (digamma(counts) - exposure)[:, None]
+            means.append(np.exp(joint - totals[-1]) @ activation.reshape(len(u), -1))
+        return np.array(totals), np.array(means)
+
+    return evidence
+
+
+def few_values(log_density, values, density):
+    def evidence(X, design):
+        x, seen = X.ravel()[:, None], ~np.isnan(X.ravel())
+        features = np.array(list(itertools.product([0, *values], repeat=design.shape[-1])))
+        sums = design @ features.T
+        joint = log_density(x, sums)[:, seen].sum(1)
+        joint += np.log(np.where(features, density / len(values), 1 - density)).sum(1)
+        total = logsumexp(joint, axis=1)
+        return total, np.einsum("cpf,cf->cp", sums, np.exp(joint - total[:, None]))
+
+    return evidence
+
+
+def every_z(rows, size):
+    """In the order of ``number``."""
+    bits = np.arange(2 ** (rows * size))[:, None] >> np.arange(rows * size) & 1
+    return bits.reshape(-1, rows, size)
 
 
 def assert_mean(draws, expected):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..gains import activation_of, gains_of
-from ..parts import Pairs
+from ..parts import Likelihood, Linked, Pairs
 from ..randomness import uniform
 from ..rows import Tile
 from ..state import Problem, State
@@ -90,6 +90,36 @@ def sample_rows(key: Array, problem: Problem, among: Array, most: int = 1024) ->
     running = jnp.cumsum(among)
     ranks = (jnp.arange(size) + uniform(key)) * jnp.maximum(running[-1] / size, 1)
     return jnp.searchsorted(running, ranks.astype(jnp.int32), side="right")
+
+
+def linear_values(likelihood: Likelihood, tile: Tile) -> Array:
+    """A tile's values in a form that suits linear regression, with 0 in gaps."""
+    if isinstance(likelihood, Linked):
+        return jnp.where(tile.seen, likelihood.linearised(tile.x), 0)
+    return tile.x
+
+
+def regressed(problem: Problem, state: State) -> State:
+    """The features and offset by least squares, if the likelihood is ``Linked``.
+
+    Scans refit one column at a time, and from nothing they would take many passes to get as near.
+    """
+    likelihood = problem.likelihood
+    if not isinstance(likelihood, Linked):
+        return state
+
+    def moments(tile: Tile) -> tuple[Array, Array]:
+        z, r = tile.of(state.z), tile.of(state.r)
+        design = jnp.concatenate([z, tile.real[None] & likelihood.has_offset]).astype(jnp.float32)
+        x = linear_values(likelihood, tile)
+        return design @ design.T, design @ jnp.where(
+            tile.seen, x, activation_of(problem, state, z, r)
+        )
+
+    gram, products = problem.data.sum(moments)
+    ridge = jnp.eye(len(gram), dtype=gram.dtype) * (1 + 1e-5 * problem.data.n)
+    solved = jnp.linalg.solve(gram + ridge, products)
+    return state._replace(features=solved[:-1], offset=solved[-1])
 
 
 def gains_at(problem: Problem, state: State, rows: Array, without: Array) -> tuple[Tile, Pairs]:

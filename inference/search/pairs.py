@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..state import Problem, State
-from .edit import BOTH, REFIT, Edit, Target, column_prior, sample_rows
+from .edit import BOTH, REFIT, Edit, Target, column_prior, linear_values, sample_rows
 
 
 def _combinations(a: Array, b: Array) -> Array:
@@ -26,7 +26,8 @@ def _recombine(key: Array, problem: Problem, state: State, target: Target) -> St
     constant = jnp.full((1, len(rows)), problem.likelihood.has_offset)
     others = jnp.concatenate([z.at[k].set(False), constant]).astype(jnp.float32)
     solve = jnp.linalg.solve(others @ others.T + 0.01 * jnp.eye(size + 1), others)
-    left = tile.seen * (tile.x - others.T @ (solve @ tile.x))
+    x = linear_values(problem.likelihood, tile)
+    left = tile.seen * (x - others.T @ (solve @ x))
     novelty = columns.sum(1) - ((columns @ others.T) * (columns @ solve.T)).sum(1)
     explained = (columns @ left) ** 2 / (novelty[:, None].clip(0) + 0.5)
     noise = ((left**2).sum(0) - explained[0]).clip(0) / len(rows) + 0.01

@@ -47,7 +47,7 @@ def _recode(key: Array, problem: Problem, state: State, target: Target) -> State
                 scores += problem.placement.chances.table(state.types[k])
                 worth = (scores.max(1) + odds[k]) * handicap[k]
                 wins = used[k] & ~z[k] & tile.real & (worth > best[0])
-                new = worth, k, best_transform(scores)
+                new = worth, k.astype(jnp.int32), best_transform(scores)
                 return jax.tree.map(lambda a, b: jnp.where(wins, a, b), new, best)
 
             nobody = jnp.full(len(tile.x), -1, jnp.int32)

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..randomness import key_for, normal, uniform
-from ..rows import Data, Tile
+from ..rows import Tile
 from ..state import Problem, State
-from .edit import BOTH, REFIT, Directions, Edit, Target
+from .edit import BOTH, REFIT, Directions, Edit, Target, linear_values, regressed
 
 REWEIGHTINGS = 4
 POWER_STEPS = 2
@@ -25,18 +25,19 @@ ROTATION_ROWS = 4096
 
 
 @functools.partial(jax.jit, static_argnames="most")
-def principal_directions(data: Data, most: int) -> Directions:
+def principal_directions(problem: Problem, most: int) -> Directions:
     """Up to ``most`` principal directions, by subspace iteration, with gaps at the mean.
 
     As in factor analysis, each column is weighted by its own noise. Otherwise the noisier
     columns would pass for strong directions.
     """
+    data, values = problem.data, functools.partial(linear_values, problem.likelihood)
     rank = min(most, data.pixels, data.n)
-    count, sums = data.sum(lambda tile: (tile.seen.sum(0), tile.x.sum(0)))
+    count, sums = data.sum(lambda tile: (tile.seen.sum(0), values(tile).sum(0)))
     mean = sums / count.clip(1)
 
     def centred(tile: Tile) -> Array:
-        return jnp.where(tile.seen, tile.x - mean, 0)
+        return jnp.where(tile.seen, values(tile) - mean, 0)
 
     spread = data.sum(lambda tile: (centred(tile) ** 2).sum(0)) / data.n
     least = 0.05 * spread + 0.01 * spread.mean() + 1e-12
@@ -65,7 +66,7 @@ def principal_directions(data: Data, most: int) -> Directions:
         # Overlaps of binary features add many faint directions. A cliff marks where they start.
         cliff = (variances > 2 * jnp.roll(variances, -1)) & (after <= strong) & (after < rank)
         clear = jnp.where(cliff, after, 0).max()
-        return noise, image, whiten, jnp.where(3 * clear >= strong, clear, strong)
+        return noise, image, whiten, jnp.where(3 * clear >= strong, clear, strong).astype(jnp.int32)
 
     with jax.default_matmul_precision("highest"):
         start = normal(key_for(jnp.zeros(2, jnp.uint32), 0, 0), (data.pixels, rank))
@@ -107,17 +108,20 @@ def _restart(key: Array, problem: Problem, state: State, target: Target) -> Stat
     # Having the feature is the rarer side or, with no offset, the side away from zero.
     low = cut < 0 if problem.likelihood.has_offset else zero > cut
     z = ((y > cut[:, None]) ^ low[:, None]) & live[:, None] & data.real
-    return state._replace(
+    state = state._replace(
         z=jnp.zeros_like(state.z).at[:rank].set(z),
         features=jnp.zeros_like(state.features),
         offset=jnp.zeros_like(state.offset),
     )
+    return regressed(problem, state)
 
 
 def _orthonormal(matrix: Array, live: Array) -> Array:
     """The nearest rotation of the live directions to a matrix's normalised rows."""
     matrix = matrix * lax.rsqrt((matrix**2).sum(1, keepdims=True) + 1e-20)
-    left, _, right = jnp.linalg.svd(jnp.where(live[:, None] & live, matrix, jnp.eye(len(live))))
+    left, _, right = jnp.linalg.svd(
+        jnp.where(live[:, None] & live, matrix, jnp.eye(len(live), dtype=matrix.dtype))
+    )
     return left @ right
 
 

@@ -1,6 +1,7 @@
 """Long runs of tiny supervised models against enumeration and quadrature."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import numpyro.distributions as dist
@@ -15,7 +16,7 @@ X = np.array([[1.9, -0.8], [0.4, 2.1], [1.6, -0.3], [-0.5, 0.2], [0.1, 0.9]])
 # Rows 3 and 4 share no triplet, so they are redrawn together. Row 0 needs two lines of slots.
 TRIPLETS = np.array([[0, 2, 1], [1, 3, 0], [2, 0, 3], [4, 1, 0], [0, 2, 4], [0, 2, 1], [0, 1, 3]])
 BASE = np.array([[1], [0], [0], [0], [1]])
-EVERY = (np.arange(2**10)[:, None] >> np.arange(10) & 1).reshape(-1, 5, 2)
+EVERY = exact.every_z(5, 2)
 SLIP, STRENGTH = 0.1, 0.8
 COMMON = {"slip": SLIP, "strength": STRENGTH, "max_features": 2}
 
@@ -74,10 +75,8 @@ def test_the_gaussian_model_matches_enumeration(learned, tile_rows):
     check(model, data, learned, exact.posterior(data, 2, np.eye(2)[None], 1.3, evidence).z)
 
 
-@pytest.mark.parametrize("learned", [False, True], ids=["plain", "base and everything learned"])
-def test_the_probit_model_matches_quadrature(learned, tile_rows):
-    if learned:
-        tile_rows(3)
+def probit_prior(learned):
+    """Draws from the prior, and the integral of any function of them times p(Z), for each Z."""
     # The documented features, but for a rotation, to which the prior is blind.
     features = (X - X.mean(0)) / np.ptp(X, axis=0)
     features /= np.sqrt((features**2).sum(1).mean())
@@ -96,6 +95,16 @@ def test_the_probit_model_matches_quadrature(learned, tile_rows):
     def integral(values):
         return ((first * values) @ second.T)[columns] / u.shape[1]
 
+    names = {"alpha": alpha, "scale": scale, "log_sticks": log_sticks, "fitted": fitted}
+    return SimpleNamespace(integral=integral, features=features, **names)
+
+
+@pytest.mark.parametrize("learned", [False, True], ids=["plain", "base and everything learned"])
+def test_the_probit_model_matches_quadrature(learned, tile_rows):
+    if learned:
+        tile_rows(3)
+    prior = probit_prior(learned)
+    integral, features = prior.integral, prior.features
     model = ibp.SupervisedProbitIBP(
         kernel="linear",
         alpha=dist.Gamma(3.0, 2.0) if learned else 1.3,
@@ -108,10 +117,10 @@ def test_the_probit_model_matches_quadrature(learned, tile_rows):
     def mean(values):
         return truth @ (integral(values) / integral(1))
 
-    exact.assert_mean(draws["sticks"], [mean(np.exp(t)) for t in log_sticks])
-    exact.assert_mean(draws["alpha"], mean(alpha))
-    lengths = np.sqrt((fitted**2).mean(1))
+    exact.assert_mean(draws["sticks"], [mean(np.exp(t)) for t in prior.log_sticks])
+    exact.assert_mean(draws["alpha"], mean(prior.alpha))
+    lengths = np.sqrt((prior.fitted**2).mean(1))
     variances = np.linalg.eigvalsh(features.T @ features / 5)[::-1]
     exact.assert_mean(np.sqrt(draws["coefficients"] ** 2 @ variances), [mean(a) for a in lengths])
     if learned:
-        exact.assert_mean(draws["coefficient_scale"], mean(scale))
+        exact.assert_mean(draws["coefficient_scale"], mean(prior.scale))
