@@ -70,14 +70,17 @@ def _parser() -> argparse.ArgumentParser:
         help="tibp lets features move; typed learns if each turns, grows or flips; lpm and lgm "
         "learn hash codes; default: lpm with --labels or --triplets, otherwise ibp",
     )
+    add("--spec", type=Path, metavar="MODEL.toml", help="a file that states the whole model")
     add("--triplets", type=Path, metavar="FILE", help="lines of: a row, its neighbour, and another")
     add("--base-codes", type=Path, metavar="FILE", help="each row's bits of a code to extend")
     add("--kernel", choices=("rbf", "linear"), help="the lpm's features; default: rbf")
     add("--encoder", type=Path, metavar="FILE.npz", help="also save the hash encoder by itself")
     add(
         "--likelihood",
-        choices=("noisy-or", "linear-gaussian"),
-        help="default: noisy-or for 0/1 data, otherwise linear-gaussian",
+        type=str.lower,
+        metavar="NAME",
+        help="noisy-or (the default for 0/1 data), linear-gaussian (for any other), or another "
+        "of the library's, such as poisson",
     )
     add(
         "--feature-shape",
@@ -110,6 +113,10 @@ def _parser() -> argparse.ArgumentParser:
     add = command("summary", "Print what a saved fit found, and whether to trust it.")
     add("fit", type=Path, metavar="FIT.nc", help="a saved fit")
     add("--plot", type=Path, metavar="FILE.png", help="also draw the features")
+
+    add = command("report", "Write a saved fit's report: one HTML page that needs no network.")
+    add("fit", type=Path, metavar="FIT.nc", help="a saved fit")
+    add("--out", type=Path, metavar="FILE.html", help="default: beside the fit, as FIT.html")
 
     prediction("score", "Write each row's log predictive probability.")
     prediction("encode", "Write the probability that each row has each feature.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -49,12 +48,10 @@ def fit(options: Namespace) -> None:
     encoder = [options.encoder] if options.encoder else []
     if encoder and options.encoder.suffix.lower() != ".npz":
         raise ValueError(f"Cannot write {options.encoder}: end its name in .npz.")
-    inputs = [options.data, options.triplets, options.base_codes]
+    inputs = [options.data, options.spec, options.triplets, options.base_codes]
     _check_files(inputs, [options.out, *encoder, *_picture(options)])
     data, notes, labels = read(options.data, options.variable, options.header, options.labels)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the fit gives the same warnings
-        values = observe(data, model.likelihood)[0]
+    values = observe(data, model.likelihood, warn=False)[0]
     likelihood = model.likelihood or model.resolved(values, values.shape[1:]).likelihood
     _say(f"{_described(values, notes)} Likelihood: {type(likelihood).__name__}.")
     del values
@@ -67,12 +64,20 @@ def fit(options: Namespace) -> None:
     result.save(options.out)
     for path in encoder:
         result.save_encoder(path)
-    _report(result, options)
+    _summarise(result, options)
 
 
 def summary(options: Namespace) -> None:
     _picture(options)
-    _report(ibp.load(options.fit), options)
+    _summarise(ibp.load(options.fit), options)
+
+
+def report(options: Namespace) -> None:
+    out = options.out or Path(options.fit.parent, f"{options.fit.stem}.html")
+    result = ibp.load(options.fit)
+    _check_files([options.fit], [out])
+    result.report(out)
+    print(f"Wrote the report to {out}.")
 
 
 def score(options: Namespace) -> None:
@@ -166,7 +171,7 @@ def _picture(options: Namespace) -> list[Path]:
     return [writable(options.plot)]
 
 
-def _report(result: ibp.Fit, options: Namespace) -> None:
+def _summarise(result: ibp.Fit, options: Namespace) -> None:
     print(result.summary())
     for path in _picture(options):
         result.plot_features().savefig(path, dpi=120)

@@ -1,4 +1,4 @@
-"""The model that the flags of ``ibpzoo fit`` stand for."""
+"""The model that the flags of ``ibpzoo fit`` stand for, or point to."""
 
 from __future__ import annotations
 
@@ -9,24 +9,35 @@ from typing import Any
 
 import ibpzoo as ibp
 
+from .models.catalogue import likelihoods
+from .models.supervised import Supervised
+from .spec_files import read_spec
+
+_POSING = "feature_shape", "rotations", "scalings", "flips", "still"
+
 
 def model_for(options: Namespace) -> Any:
     """The model, or an error that names a flag that does not suit it."""
-    kinds = {"noisy-or": ibp.NoisyOr(), "linear-gaussian": ibp.LinearGaussian(), None: None}
+    if options.spec is not None:
+        stated = "model", "likelihood", "max_features", "kernel", *_POSING
+        _refuse(options, stated, "cannot be given with --spec. State it in that file instead.")
+        model = read_spec(options.spec)
+        _check_supervision(options, type(model).__name__, isinstance(model, Supervised))
+        return model
+    kinds = {kind.flag: kind for kind in likelihoods().values()}
+    if options.likelihood not in (None, *kinds):
+        raise ValueError(
+            f"--likelihood must be one of {', '.join(kinds)}, not {options.likelihood!r}."
+        )
     common: dict[str, Any] = {
-        "likelihood": kinds[options.likelihood],
+        "likelihood": options.likelihood and kinds[options.likelihood](),
         "max_features": options.max_features,
     }
     supervised = options.labels is not None or options.triplets is not None
     name = options.model or ("lpm" if supervised else "ibp")
     if name not in ("tibp", "typed"):
-        posing = "feature_shape", "rotations", "scalings", "flips", "still"
-        _refuse(options, posing, "is for features that move. Add --model tibp.")
-    if name not in ("lpm", "lgm"):
-        remedy = "is for hash codes. Give --labels or --triplets, with --model lpm or lgm."
-        _refuse(options, ("triplets", "base_codes", "encoder", "kernel"), remedy)
-    elif (options.labels is None) == (options.triplets is None):
-        raise ValueError(f"--model {name} needs either --labels or --triplets. Give one of them.")
+        _refuse(options, _POSING, "is for features that move. Add --model tibp.")
+    _check_supervision(options, f"--model {name}", name in ("lpm", "lgm"))
     if name == "lpm":
         _refuse(options, ("likelihood",), "is not for the lpm, which has none. Leave it out.")
         return ibp.SupervisedProbitIBP(
@@ -34,7 +45,7 @@ def model_for(options: Namespace) -> Any:
         )
     if name == "lgm":
         _refuse(options, ("kernel",), "is for the lpm. Leave it out.")
-        if options.likelihood == "noisy-or":
+        if options.likelihood not in (None, "linear-gaussian"):
             raise ValueError("--model lgm is linear-Gaussian. Leave out --likelihood.")
         return ibp.SupervisedGaussianIBP(**common)
     if name == "ibp":
@@ -60,6 +71,14 @@ def model_for(options: Namespace) -> Any:
             "--still leaves nothing to transform. Add --rotations, --scalings or --flips."
         )
     return ibp.TransformedIBP(transforms=_product([*moves, *poses.values()]), **common)
+
+
+def _check_supervision(options: Namespace, model: str, supervised: bool) -> None:
+    if not supervised:
+        remedy = "is for hash codes. Give --labels or --triplets, with --model lpm or lgm."
+        _refuse(options, ("triplets", "base_codes", "encoder", "kernel"), remedy)
+    elif (options.labels is None) == (options.triplets is None):
+        raise ValueError(f"{model} needs either --labels or --triplets. Give one of them.")
 
 
 def _refuse(options: Namespace, flags: tuple[str, ...], remedy: str) -> None:
