@@ -1,0 +1,190 @@
+"""scikit-learn transformers. Each is a thin cover on ``fit``, whose result it keeps as ``fit_``."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from .fitting import fit
+from .models.ibp import IBP
+from .models.model import Model, whole_number
+from .models.supervised import Supervised
+from .models.supervised_probit import SupervisedProbitIBP
+from .models.value import Value
+from .result import Fit
+
+
+class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    _usual: Model
+    fit_: Fit
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        *,
+        item_shape: Sequence[int] | None = None,
+        draws: int | None = None,
+        warmup: int | None = None,
+        chains: int = 4,
+        random_state: Any = None,
+    ) -> None:
+        self.model = model
+        self.item_shape = item_shape
+        self.draws = draws
+        self.warmup = warmup
+        self.chains = chains
+        self.random_state = random_state
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With ``deep``, also the model's arguments, such as ``model__likelihood__noise``."""
+        return super().get_params(deep) | (_arguments(self.model, "model") if deep else {})
+
+    def set_params(self, **params: Any) -> Self:
+        """A model cannot be changed, so setting one of its arguments replaces it with a copy."""
+        nested = sorted((name for name in params if name.startswith("model__")), key=len)
+        super().set_params(**{name: params[name] for name in params if name not in nested})
+        for name in nested:
+            model = self._usual if self.model is None else self.model
+            self.model = _replaced(model, name.split("__")[1:], params[name], name)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _fit(self, X: Any, **supervision: Any) -> Self:
+        model = self._usual if self.model is None else self.model
+        supervised = isinstance(self._usual, Supervised)
+        if not isinstance(model, Model) or isinstance(model, Supervised) != supervised:
+            raise ValueError(
+                f"{type(self).__name__} cannot use {model!r}. Give IBPHasher a supervised model, "
+                "and IBPFeatures any other."
+            )
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        settings: Any = {"draws": self.draws, "warmup": self.warmup, "chains": self.chains}
+        items = self._items(X, reset=True)
+        self.fit_ = fit(model, items, **supervision, **settings, seed=int(seed), progress=False)
+        self._n_features_out = self.fit_.n_features
+        if not self.fit_.converged:
+            message = "The fit did not converge. print(transformer.fit_) says why, and what to do."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        if not self.fit_.n_features:
+            warnings.warn("Nothing was found, so transform gives no columns.", stacklevel=3)
+        return self
+
+    def _items(self, X: Any, reset: bool = False) -> Any:
+        """Checked rows, in the shape of an item, or else with the names of their columns."""
+        if not reset:
+            check_is_fitted(self, "fit_")
+        X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan")
+        X = X.toarray() if scipy.sparse.issparse(X) else X
+        if self.item_shape is None:
+            names = getattr(self, "feature_names_in_", None)
+            return X if names is None else pd.DataFrame(X, columns=names)
+        sizes = np.atleast_1d(self.item_shape).tolist()
+        shape = [whole_number("Each size in item_shape", size, 1) for size in sizes]
+        if math.prod(shape) != X.shape[1]:
+            raise ValueError(
+                f"item_shape {tuple(shape)} has {math.prod(shape):,} values, but X has "
+                f"{X.shape[1]:,} columns. Give the shape that each row was flattened from."
+            )
+        return X.reshape(-1, *shape)
+
+
+class IBPFeatures(_Transformer):
+    """Turns each row into the probability that it has each feature.
+
+    Args:
+        model: any but a supervised one. None means ``IBP()``.
+        item_shape: the shape of the image that each row is, such as (28, 28).
+        draws, warmup, chains: as for ``ibpzoo.fit``.
+        random_state: its seed, a NumPy ``RandomState``, or None.
+
+    Attributes:
+        fit_: the ``Fit``.
+    """
+
+    _usual = IBP()
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the features. It warns if the fit does not converge."""
+        return self._fit(X)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(rows, features), by ``Fit.encode``."""
+        items = self._items(X)
+        return self.fit_.encode(items).values
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Each row's log predictive probability, by ``Fit.score``."""
+        items = self._items(X)
+        return self.fit_.score(items).values
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Their mean, so that a search needs no labels."""
+        return float(self.score_samples(X).mean())
+
+
+class IBPHasher(_Transformer):
+    """Turns each row into a hash code that keeps classes together.
+
+    Args:
+        model: a supervised one. None means ``SupervisedProbitIBP()``.
+        item_shape, draws, warmup, chains, random_state: as for ``IBPFeatures``.
+
+    Attributes:
+        fit_: the ``Fit``.
+    """
+
+    _usual = SupervisedProbitIBP()
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn the code from each row's class, which may be None or NaN."""
+        if y is None:
+            raise ValueError("IBPHasher requires y to be passed, but the target y is None.")
+        return self._fit(X, labels=column_or_1d(np.asarray(y, object), warn=True))
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(rows, bits) of 0 and 1, by ``Fit.hash``."""
+        items = self._items(X)
+        return self.fit_.hash(items).astype(np.float64)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+def _arguments(value: Any, path: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for field in dataclasses.fields(value) if isinstance(value, Value) else ():
+        if field.repr:
+            name, own = f"{path}__{field.name}", getattr(value, field.name)
+            found |= {name: own, **_arguments(own, name)}
+    return found
+
+
+def _replaced(value: Any, path: list[str], new: Any, name: str) -> Any:
+    if not path:
+        return new
+    if f"__{path[0]}" not in _arguments(value, ""):
+        raise ValueError(
+            f"Invalid parameter {name!r}: {value!r} has no argument {path[0]!r}. Give the model "
+            "that part first. get_params() lists what can be set."
+        )
+    own = _replaced(getattr(value, path[0]), path[1:], new, name)
+    return dataclasses.replace(value, **{path[0]: own})
