@@ -1,4 +1,5 @@
-# `make demo` and `make test` need only Python 3.11 or later. Choose one with PYTHON=python3.12.
+# `make demo` and `make test` need only Python 3.11 or later. Choose one with PYTHON=python3.12,
+# and some of the tests with TESTS=tests/models.
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
@@ -9,7 +10,7 @@ demo: $(VENV)/.has-demo
 	$(BIN)/ibpzoo demo
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 $(TESTS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

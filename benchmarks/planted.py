@@ -14,6 +14,7 @@ class Planted(NamedTuple):
     frame: tuple | None = None
     poses: str | None = None
     """ "both" if all features turn and grow, or "typed" if one turns and the other grows."""
+    counts: bool = False
 
 
 def blocks(rng, n, noise=0.5):
@@ -36,6 +37,27 @@ def binary(rng, n=1000, k=10, d=100):
     z = rng.random((n, k)) < rng.uniform(0.1, 0.4, k)
     X = rng.random((n, d)) > 0.97 * 0.1 ** (z @ features)
     return Planted(X.astype(float), features, True, False)
+
+
+def counts(rng, n=500, k=6, d=60):
+    """Poisson counts. Features multiply a quarter of the columns' rates by 2 to 6."""
+    features = (rng.random((k, d)) < 0.25) * np.log(rng.uniform(2, 6, (k, d)))
+    z = rng.random((n, k)) < rng.uniform(0.1, 0.4, k)
+    X = rng.poisson(rng.lognormal(0.7, 0.7, d) * np.exp(z @ features))
+    return Planted(X, features, False, False, counts=True)
+
+
+def photons(rng, n=200, k=3, size=12):
+    """Poisson images with rate 3, where connected 5 x 5 shapes that move are 4 times as bright."""
+    features = []
+    while len(features) < k:
+        shape = _shape(rng, 5, (10, 16))
+        features += [shape * np.log(4)] * int(shape.any(0).all() and shape.any(1).all())
+    rates = np.full((n, size, size), 3.0)
+    for row, feature in np.argwhere(rng.random((n, k)) < 0.4):
+        i, j = rng.integers(0, size - 4, 2)
+        rates[row, i : i + 5, j : j + 5] *= np.exp(features[feature])
+    return Planted(rng.poisson(rates), np.array(features), False, True, (5, 5), counts=True)
 
 
 def shapes(rng, n=300, k=8, size=32, flips=0.02):
@@ -109,6 +131,8 @@ TASKS = {
     "blocks-1000": lambda rng: blocks(rng, 1000),
     "gaussian": gaussian,
     "binary": binary,
+    "counts": counts,
+    "photons": photons,
     "scenes": scenes,
     "shapes": shapes,
     "posed": posed,
@@ -146,6 +170,7 @@ def pulses(rng, n=300, k=6, length=40):
 
 VARIANTS = {
     "pulses": pulses,
+    "counts-gaps": lambda rng: _with_gaps(rng, counts(rng)),
     "frames": frames,
     "posed-unframed": lambda rng: posed(rng)._replace(frame=None),
     "posed-grey": lambda rng: posed(rng, grey=True),

@@ -18,10 +18,11 @@ def model_for(planted):
     if planted.poses == "typed":
         types = {"turns": moves * turns, "grows": moves * sizes}
         return ibp.TypedTransformedIBP(types=types, feature_shape=planted.frame)
+    likelihood = ibp.Poisson() if planted.counts else None
     if planted.moves:
         transforms = moves * turns * sizes if planted.poses else moves
-        return ibp.TransformedIBP(transforms=transforms, feature_shape=planted.frame)
-    return ibp.IBP()
+        return ibp.TransformedIBP(likelihood, transforms, feature_shape=planted.frame)
+    return ibp.IBP(likelihood)
 
 
 def main():

@@ -1,22 +1,7 @@
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parents[1]
-
-
-@pytest.fixture
-def run_examples(tmp_path, monkeypatch):
-    def run(page):
-        monkeypatch.chdir(tmp_path)
-        names = {}
-        for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S):
-            exec(example, names)
-        return names
-
-    return run
+from benchmarks import planted
 
 
 def test_the_manuals_first_fit_runs(run_examples):
@@ -31,8 +16,21 @@ def test_the_manuals_predictions_run(run_examples):
     assert np.mean((names["low"][:, :2] < hidden) & (hidden < names["high"][:, :2])) > 0.8
 
 
-def test_the_manuals_own_poses_run(run_examples):
-    names = run_examples("transformations.md")
+def test_the_manuals_transformations_run(run_examples):
+    assert run_examples("transformations.md")["model"].type_names == ("turns", "grows")
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot be saved")
+def test_the_manuals_own_poses_run_and_its_own_likelihood_finds_the_blocks(run_examples, tmp_path):
+    names = run_examples("extending.md")
+    fit, X = names["fit"], names["X"]
+    truth = planted.Planted(X, names["blocks"], True, False)
+    assert planted.found(truth, fit.features, fit.codes.mean("row")), fit
+    assert fit.converged, fit
+    np.testing.assert_allclose(fit.encode(X[:6]), fit.codes[:6], atol=0.1)
+    fit.report(tmp_path / "report.html")
+    with pytest.raises(ValueError, match="holds no code"):
+        fit.save(tmp_path / "fit.nc")
     assert names["images"].shape == (10, 16, 16)
     assert set(names["slanted"](np.arange(1.0, 26).reshape(5, 5)).ravel()) == set(range(26))
 

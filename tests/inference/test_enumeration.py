@@ -8,7 +8,9 @@ import scipy.stats
 import ibpzoo as ibp
 from tests import enumeration as exact
 
-pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:The truncation binds", "ignore:.*values are 1", "ignore:.*cannot be saved"
+)
 
 BINARY = np.array([[1.0, 1, 0], [0, 1, 1], [0, 0, 1]])
 REAL = np.array([[1.9, -0.8, 0.1], [0.4, 2.1, -1.2], [1.6, -0.3, 0.5]])
@@ -19,6 +21,16 @@ TEXTBOOK = ibp.LinearGaussian(0.6, 1.2, offset=False), exact.gaussian(0.6, 1.2),
 OFFSET = (
     ibp.LinearGaussian(0.6, 1.2, offset=dist.Normal(0.3, 0.8)),
     exact.gaussian(0.6, 1.2, 0.3, 0.8),
+    REAL,
+)
+POISSON = (
+    ibp.Poisson(0.7, dist.Gamma(3.0, 1.5)),
+    exact.poisson(0.7, 3, 1.5),
+    np.array([[6.0, 0, 2], [1, 5, 0], [7, 1, 3]]),
+)
+CUSTOM = (
+    ibp.CustomLikelihood(lambda total: dist.StudentT(3.0, total, 0.5), [-1, 2], 0.6),
+    exact.few_values(lambda x, total: scipy.stats.t.logpdf(x, 3, total, 0.5), [-1, 2], 0.6),
     REAL,
 )
 
@@ -34,6 +46,9 @@ CASES = {
     "framed gaussian": (TEXTBOOK, "framed", False, False, 2),
     "sparse gaussian, offset": (OFFSET, "sparse", False, False, 2),
     "wrapped gaussian, offset, learned alpha, gap": (OFFSET, "wrapped", True, True, 3),
+    "poisson, learned alpha": (POISSON, "still", True, False, 2),
+    "framed poisson, gap": (POISSON, "framed", False, True, 3),
+    "framed custom, gap": (CUSTOM, "framed", False, True, 2),
 }
 
 
@@ -50,6 +65,7 @@ def test_a_long_run_matches_enumeration(case, tile_rows, monkeypatch):
         (dist.Gamma(2.0, 1.5), scipy.stats.gamma(2, scale=1 / 1.5)) if learned else (1.3,) * 2
     )
     size, frame = (2, None) if placement == "wrapped" else (3, 2)
+    size = 2 if isinstance(likelihood, ibp.Poisson | ibp.CustomLikelihood) else size
     if placement == "still":
         model, matrices = ibp.IBP(likelihood, alpha=alpha, max_features=size), np.eye(3)[None]
     else:
@@ -65,7 +81,7 @@ def test_a_long_run_matches_enumeration(case, tile_rows, monkeypatch):
     if "offset" in draws:
         activation += draws["offset"][:, :, None]
 
-    every = (np.arange(len(truth.z))[:, None] >> np.arange(3 * size) & 1).reshape(-1, 3, size)
+    every = exact.every_z(3, size)
     exact.assert_mean(Z, np.tensordot(truth.z, every, 1))
     exact.assert_mean(draws["n_active"], truth.z @ every.any(1).sum(1))
     exact.assert_mean(draws["alpha"], truth.alpha)

@@ -12,7 +12,8 @@ import pytest
 from numpyro import handlers
 
 import ibpzoo as ibp
-from ibpzoo.inference.randomness import key_for
+from ibpzoo.inference.hyper import Hyper
+from ibpzoo.inference.randomness import key_for, portable
 from ibpzoo.inference.rows import Data
 from ibpzoo.inference.state import State
 from ibpzoo.inference.sweep import sweep
@@ -29,6 +30,7 @@ MODELS = {
     "gaussian": ibp.IBP(GAUSSIAN, **COMMON),
     "framed noisy-or": ibp.TransformedIBP(NOISY_OR, feature_shape=2, **COMMON),
     "wrapped gaussian": ibp.TransformedIBP(GAUSSIAN, **COMMON),
+    "poisson": ibp.IBP(ibp.Poisson(dist.Uniform(0.3, 0.9), dist.Gamma(2.0, 1.2)), **COMMON),
 }
 
 
@@ -39,10 +41,10 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
         np.zeros(SHAPE), Units(np.zeros(3), np.ones(model.units(np.eye(3)).scale.shape))
     )
     likelihood, placement = blank.likelihood, blank.placement
-    learned = [name for name in likelihood._fields if name != "offset_scale"]
+    learned = [name for name, own in likelihood._asdict().items() if isinstance(own, Hyper)]
 
     def run_model(key, given):
-        trace = handlers.trace(handlers.seed(handlers.substitute(model, given), key))
+        trace = handlers.trace(handlers.seed(handlers.substitute(model, given), portable(key)))
         sites = trace.get_trace(shape=SHAPE).items()
         return {name: s["value"] * 1.0 for name, s in sites if s["type"] == "sample"}
 

@@ -5,6 +5,7 @@ import pytest
 
 import ibpzoo as ibp
 from benchmarks import planted
+from benchmarks.recovery import model_for
 
 
 def assert_found(truth, fit):
@@ -77,6 +78,12 @@ def test_gaussian_pulses_are_found_in_signals_with_gaps():
     fit = ibp.fit(ibp.TransformedIBP(feature_shape=10), X, seed=0)
     assert planted.found(truth, fit.features, fit.codes.mean("row")), fit.summary()
     assert fit.posterior["noise"].mean() == pytest.approx(0.3, abs=0.01)
+
+
+@pytest.mark.parametrize("task", ["counts", "photons"])
+def test_poisson_features_are_found(task):
+    truth = planted.TASKS[task](np.random.default_rng(0))
+    assert_found(truth, ibp.fit(model_for(truth), truth.X, seed=0))
 
 
 def test_the_truncation_grows_until_it_does_not_bind(scenes, monkeypatch):
