@@ -1,13 +1,52 @@
+import inspect
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+import ibpzoo as ibp
 from benchmarks import planted
 
 
-def test_the_manuals_first_fit_runs(run_examples):
-    names = run_examples("fitting.md")
-    assert names["fit"].n_features == names["data"]["Z"].any("row").sum()
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_manuals_first_fit_runs_and_prints_what_it_shows(run_examples, examples):
+    names = run_examples("first-fit.md")
+    assert str(names["fit"]).startswith(*examples("first-fit.md", "text"))
+    np.testing.assert_allclose(np.sort(names["which"][0]), [0, 0, 1, 1], atol=0.01)
     assert names["longer"].posterior.sizes["draw"] == names["fit"].posterior.sizes["draw"] + 100
+
+
+def test_the_readmes_example_runs(run_examples, scenes, tmp_path):
+    (tmp_path / "ibpzoo-demo").mkdir()
+    np.save(tmp_path / "ibpzoo-demo" / "scenes.npy", scenes.X)
+    assert run_examples("../README.md")["fit"].n_features == 6
+
+
+def test_the_reference_has_every_public_name_with_its_arguments():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    public = {name: getattr(ibp, name) for name in ibp.__all__ if name != "Fit"}
+    public |= {name: own for name, own in vars(ibp.Fit).items() if not name.startswith("_")}
+    for name, own in public.items():
+        if callable(own):
+            shared = "self", "alpha", "max_features", "_basis"
+            given = inspect.signature(own).parameters.items()
+            kept = [p.replace(annotation=p.empty) for key, p in given if key not in shared]
+            name += str(inspect.Signature(kept))
+        assert f"`{name}`" in page
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, (page.name, file, anchor)
 
 
 def test_the_manuals_predictions_run(run_examples):
