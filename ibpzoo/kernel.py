@@ -19,11 +19,13 @@ from numpyro.util import is_prng_key
 from .draws import sites_of
 from .first_code import start_supervised
 from .inference.embedded import sweep_under
+from .inference.probit import suits
 from .inference.randomness import key_for, words
 from .inference.state import State
 from .inference.sweep import SWEEP_STREAM, log_posterior, sweep
-from .models.model import DEFAULT_SIZE, Model
+from .models.model import DEFAULT_SIZE, Model, with_gaps
 from .models.supervised import Supervised
+from .models.supervised_probit import SupervisedProbitIBP
 from .models.supervision import supervision_of
 from .observations import observe
 from .run import default_effort
@@ -120,10 +122,12 @@ class Kernel(MCMCKernel):
 class _Chain:
     """A model with its data, as pure functions of one chain."""
 
-    def __init__(self, around: Surroundings, nuts: Callable[..., NUTS], num_warmup: int) -> None:
+    def __init__(
+        self, around: Surroundings, nuts: functools.partial[NUTS], num_warmup: int
+    ) -> None:
         given, model = around.telling.arguments, around.telling.model
         X = around.telling.after["X"]["value"] if given["X"] is None else given["X"]
-        X = np.asarray(X, float)
+        X = np.asarray(with_gaps(X), float)
         model = model.resolved(None if given["X"] is None else X, X.shape[1:])
         model = dataclasses.replace(model, max_features=model.max_features or DEFAULT_SIZE)
         values, axes = observe(X, model.likelihood)
@@ -137,6 +141,11 @@ class _Chain:
                     "A supervised model needs triplets, as in mcmc.run(key, X, triplets=triplets). "
                     "A fit to labels has some as fit.triplets."
                 )
+            if isinstance(model, SupervisedProbitIBP) and not suits(self.problem.data):
+                raise ValueError(
+                    "This SupervisedProbitIBP is a fit's, and its features suit only the rows of "
+                    "that fit. For other rows, make a new one."
+                )
             supervision = supervision_of(len(X), None, given["triplets"], given["base_codes"], 0, 0)
             model = dataclasses.replace(model.weighted(), strength=model.strength or 1.0)
             common: Any = {"axes": axes, "units": self.units, "warmup": self.search}
@@ -149,6 +158,8 @@ class _Chain:
         self.around, self.factor = around, around.factor(self.problem.data.padded)
         self.nuts = nuts(around.theirs) if around.variables else None
         self.num_warmup = num_warmup
+        forward = nuts.keywords.get("forward_mode_differentiation")
+        self.differentiate: Any = jax.jacfwd if forward else jax.grad
 
     def start(self, key: Array, init_params: Any) -> KernelState:
         key, search_key, nuts_key = jax.random.split(key, 3)
@@ -165,7 +176,7 @@ class _Chain:
         if self.nuts is not None:
             ours = (self._sites(state),)
             energy = functools.partial(potential_energy, self.around.theirs, ours, {})
-            now, gradient = jax.value_and_grad(energy)(variables)
+            now, gradient = energy(variables), self.differentiate(energy)(variables)
             nuts = nuts._replace(
                 z=variables, potential_energy=now, z_grad=gradient, rng_key=nuts_key
             )

@@ -167,6 +167,10 @@ def _prior(kind: Any, arguments: dict[str, Any]) -> Any:
             what = "a Normal or a Cauchy" if key == "base_dist" else "a number, or a list of them"
             raise ValueError(f"{key} must be {what}, not {value!r}.")
         arguments[key] = array.astype(float) if array.ndim else float(value)
-    if np.any(np.greater_equal(arguments.get("low", -np.inf), arguments.get("high", np.inf))):
-        raise ValueError("low must be below high.")
-    return kind(**arguments, validate_args=True)
+        open_ended = key == "high" and "Truncated" in kind.__name__ and np.all(array == np.inf)
+        if not (open_ended or np.isfinite(arguments[key]).all()):
+            raise ValueError(f"{key} must be finite.")
+    prior = kind(**arguments, validate_args=True)
+    if np.any(np.greater_equal(getattr(prior, "low", -np.inf), getattr(prior, "high", np.inf))):
+        raise ValueError("low must be below high. Give both.")
+    return prior

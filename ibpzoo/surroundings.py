@@ -32,7 +32,7 @@ class Surroundings:
 
     def __init__(self, model: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self._run = lambda: model(*args, **kwargs)
-        seeded = handlers.substitute(handlers.seed(self._run, 0), substitute_fn=init_to_sample)
+        seeded = handlers.substitute(handlers.seed(self._run, 0), substitute_fn=_example)
         heard: list[Telling] = []
 
         def hear(telling: Telling) -> None:
@@ -136,6 +136,12 @@ class Surroundings:
         return axes
 
 
+def _example(site: Sites) -> Any:
+    """A value for a site that has none. One that it already has is noted."""
+    site["preset"] = site.get("value")
+    return init_to_sample(site) if site["preset"] is None else None
+
+
 def _latent(site: Sites) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
 
@@ -159,10 +165,11 @@ def _check_untouched(own: str, telling: Telling, trace: Sites) -> None:
             f"The site {own!r} is conditioned, and Kernel cannot hold it fixed. To fix a "
             "hyperparameter, give the model a number for it, as in IBP(alpha=2.0)."
         )
-    kept = ["fn", "scale", *["value"] * bool(before.get("is_observed"))]
+    substituted = after.get("preset") is not before["value"]
     if (
         name not in trace
-        or any(before.get(field) is not after.get(field) for field in kept)
+        or (substituted and (own != "X" or before["is_observed"]))
+        or any(before.get(field) is not after.get(field) for field in ("fn", "scale"))
         or len(before["cond_indep_stack"]) != len(after["cond_indep_stack"])
         or after.get("stop")
     ):

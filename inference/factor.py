@@ -15,9 +15,6 @@ from .randomness import uniform
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
 
-MOST_TILT = 40.0
-"""A row's tilt only shapes a proposal, so an infinite one may be cut down."""
-
 
 class Terms(NamedTuple):
     """The factor's logarithm, not yet added up: float32 would lose a change in the total."""
@@ -46,7 +43,7 @@ def log_ratio(old: Terms, new: Terms, tilt: Array | float = 0.0) -> Array:
 def tilt_of(terms: Callable[[Array], Terms], z: Array, k: Array) -> Float[Array, " rows"]:
     """What each row's own term gains from feature k. It does not depend on who has it now."""
     on, off = (terms(z.at[k].set(everyone)).by_row for everyone in (True, False))
-    return jnp.nan_to_num(on - off).clip(-MOST_TILT, MOST_TILT).astype(jnp.float32)
+    return jnp.nan_to_num((on - off).astype(jnp.float32), posinf=1e30, neginf=-1e30)
 
 
 def vet(

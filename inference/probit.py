@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from . import sticks
@@ -21,6 +22,7 @@ from .gaussian_tails import log_cdf, quantile
 from .hyper import Hyper
 from .parts import Params
 from .randomness import logistic, normal, uniform
+from .rows import Data
 from .slice import slice_step
 from .state import Plan, Problem, State
 from .supervised import draw_codes
@@ -47,6 +49,14 @@ class ProbitTerms(NamedTuple):
 
     def log_likelihood(self, params: Params, statistics: Array) -> Array:
         return statistics
+
+
+def suits(data: Data) -> bool:
+    """Whether the columns are centred and orthogonal, as these kernels need."""
+    design = np.c_[np.ones(data.n), np.asarray(data.x)[: data.n]]
+    gram = design.T @ design
+    sizes = np.sqrt(np.diag(gram) + 1e-6 * data.n)
+    return bool((np.abs(np.triu(gram, 1)) <= 1e-3 * np.outer(sizes, sizes)).all())
 
 
 def log_joint(problem: Problem, state: State) -> Array:

@@ -163,7 +163,11 @@ def run(
             return state, tally, record(state, match)
 
         states, tallies, new = jax.vmap(one_chain)(seeds, *carry[:2])
-        return states, tallies, jax.tree.map(lambda a, b: a.at[i].set(b), carry[2], new)
+        return (
+            states,
+            tallies,
+            jax.tree.map(lambda a, b: a.at[i].set(b.astype(a.dtype)), carry[2], new),
+        )
 
     index = jnp.zeros(states.log_sticks.shape, jnp.int32)
     shapes = jax.eval_shape(jax.vmap(record), states, Match(index, index, index > 0))

@@ -6,6 +6,7 @@ need give nothing but the distribution of the data.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -56,19 +57,23 @@ class CustomLikelihood(Likelihood):
                 f"[-1, 1], not {self.values!r}."
             )
         self._set("values", tuple(values.tolist()))
+        with jax.core.eval_context():  # it may be made inside a model that is being traced
+            self._try_observe()
+
+    def _try_observe(self) -> None:
         cells = self.observe(jnp.zeros((2, 3))) if callable(self.observe) else None
         if not isinstance(cells, Distribution) or cells.batch_shape != (2, 3) or cells.event_shape:
             raise TypeError(
                 "observe must take an array of sums and return a NumPyro distribution of one "
                 "number for each, as `lambda total: dist.StudentT(3, total, 0.3)` does."
             )
-        try:
-            _ = cells.mean
-        except NotImplementedError as error:
-            raise TypeError(
-                f"Predictions need a mean, and {type(cells).__name__} does not state one. Choose "
-                "another distribution, or give a subclass of it the property mean."
-            ) from error
+        with contextlib.suppress(NotImplementedError):
+            if np.isfinite(cells.mean).all():
+                return
+        raise TypeError(
+            f"Predictions need a finite mean, and this {type(cells).__name__} states none. Choose "
+            "another distribution. For heavy tails, use StudentT with df above 1."
+        )
 
     def resolved(self, X: Any, layout: Layout) -> CustomLikelihood:
         return self

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
+import scipy.sparse
 from jax import Array
 
 from ..inference.columns import scan_columns
@@ -80,8 +82,7 @@ class Model(Value, abc.ABC):
         """The sites X and Z."""
         if X is None and shape is None:
             raise ValueError("Give the model data, X, or else shape=(rows, ...) to simulate some.")
-        if X is not None and not isinstance(X, Array):
-            X = np.asarray(X, float)
+        X = X if X is None else with_gaps(X)
         rows, *rest = shape if X is None else X.shape  # type: ignore[misc]
         item = tuple(rest)
         model = self.resolved(X, item)
@@ -161,8 +162,9 @@ class Model(Value, abc.ABC):
         likelihood = self.likelihood
         if likelihood is None:
             if X is None or isinstance(X, jax.core.Tracer):
+                cause = "no data to look at" if X is None else "X traced, or computed in JAX"
                 raise ValueError(
-                    "With no data to look at, the model cannot choose its likelihood. "
+                    f"With {cause}, the model cannot choose its likelihood. "
                     "Give it NoisyOr() or LinearGaussian()."
                 )
             X = np.asarray(X)
@@ -193,6 +195,15 @@ class Model(Value, abc.ABC):
         placement = self.placement(item)
         data = Data.of(flat, placement.chances.n_poses)
         return Problem(data, terms, placement, priors.hyper(self.alpha))
+
+
+def with_gaps(X: Any) -> Any:
+    """Data as floats, with NaN for whatever marks a missing value. A JAX array stays as it is."""
+    if isinstance(X, Array):
+        return X
+    if isinstance(X, pd.DataFrame):
+        return X.astype("Float64").to_numpy(float, na_value=np.nan)
+    return np.ma.asarray(X.toarray() if scipy.sparse.issparse(X) else X, float).filled(np.nan)
 
 
 def sample_sticks(alpha: Any) -> Array:

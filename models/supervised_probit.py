@@ -27,7 +27,7 @@ from ..inference.sweep import Kernels
 from . import priors
 from .basis import LIFT, basis_for, project
 from .likelihood import Layout, Likelihood, Story, Units
-from .model import DEFAULT_SIZE, sample_sticks, whole_number
+from .model import DEFAULT_SIZE, sample_sticks, whole_number, with_gaps
 from .priors import Setting
 from .supervised import Arrays, Supervised, one_of
 from .supervision import Supervision
@@ -112,7 +112,7 @@ class SupervisedProbitIBP(Supervised):
         if X is None:
             raise ValueError("SupervisedProbitIBP has no model of X, only of Z given X. Give it X.")
         xp: Any = jnp if isinstance(X, jax.core.Tracer) else np
-        X = xp.asarray(X, float)
+        X = xp.asarray(with_gaps(X), float)
         model = self.resolved(X, X.shape[1:])
         assert model.likelihood is not None
         features = jnp.asarray(project(model.basis, X.reshape(len(X), -1), xp))

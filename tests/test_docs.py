@@ -8,7 +8,6 @@ import pytest
 import ibpzoo as ibp
 from benchmarks import planted
 
-
 ROOT = Path(__file__).parents[1]
 
 

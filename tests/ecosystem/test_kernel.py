@@ -8,6 +8,7 @@ import sys
 import jax
 import numpy as np
 import numpyro
+import pandas as pd
 import pytest
 from numpyro import handlers
 from numpyro.infer import MCMC, Predictive
@@ -151,6 +152,23 @@ def test_mistakes_are_explained():
         sampler(model).run(jax.random.key(0), np.array([[0.5, 1], [np.inf, 2]]))
     with pytest.raises(ValueError, match=r"row 0, column 0 holds 0\.5"):
         sampler(ibp.IBP(ibp.NoisyOr())).run(jax.random.key(0), np.array([[0.5, 1]]))
+
+
+def test_a_probit_fits_model_is_refused_on_other_rows(classes, probit_fit):
+    kernel, given = ibp.Kernel(probit_fit.model), {"triplets": probit_fit.triplets}
+    assert np.isfinite(kernel.init(jax.random.key(0), 0, None, (classes.X,), given).log_joint)
+    with pytest.raises(ValueError, match="suit only the rows of that fit"):
+        kernel.init(jax.random.key(0), 0, None, (classes.queries,), given)
+
+
+def test_every_way_of_marking_gaps_gives_the_same_start():
+    def density(data):
+        kernel = ibp.Kernel(MODELS["ibp"][0])
+        return float(kernel.init(jax.random.key(0), 0, None, (data,), {}).log_joint)
+
+    gaps = np.where(np.eye(3), np.nan, REAL)
+    masked = np.ma.masked_equal(np.nan_to_num(gaps, nan=-999), -999)
+    assert density(gaps) == density(masked) == density(pd.DataFrame(gaps).convert_dtypes())
 
 
 def test_predictive_takes_the_draws_of_any_fit(scenes, scenes_fit, classes, probit_fit):

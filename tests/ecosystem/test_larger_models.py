@@ -155,6 +155,20 @@ def test_a_supervised_model_with_an_outcome_matches_enumeration(name):
         exact.assert_mean(draws["bit_weights"], joint.sum(0) @ weights / joint.sum())
 
 
+def test_an_outcome_overrules_the_data_however_sure_both_are():
+    X = np.outer([1, 1, 1, 1, 0, 0, 0, 0], np.ones(36))
+    y = np.array([1, 1, 1, 1, 1, 0, 0, 0])  # X is against row 4 by about 60 nats, and y for by 200
+
+    def model():
+        parts = ibp.IBP(ibp.LinearGaussian(0.5, 1.0, False), alpha=1.0, max_features=1)
+        numpyro.sample("y", dist.Normal(parts.sites(X)["Z"][:, 0], 0.05), obs=y)
+
+    settings = {"num_warmup": 20, "num_samples": 20, "progress_bar": False}
+    mcmc = MCMC(ibp.Kernel(model), **settings)
+    mcmc.run(jax.random.key(0))
+    np.testing.assert_array_equal(mcmc.get_samples()["Z"].mean(0)[:, 0], y)
+
+
 PARTS = ibp.IBP(ibp.LinearGaussian(), max_features=3)
 
 
@@ -181,6 +195,8 @@ REFUSED = {
     "changed the site 'alpha'": lambda: handlers.scale(PARTS, 0.5)(REAL),
     "has changed the site": lambda: handlers.mask(PARTS, False)(REAL),
     "'Z' is conditioned": lambda: handlers.do(PARTS, {"Z": np.eye(3)})(REAL),
+    "changed the site 'noise'": lambda: handlers.substitute(PARTS, {"noise": np.ones(3)})(REAL),
+    "alpha cannot be a traced value": lambda: ibp.IBP(alpha=mine())(REAL),
     "A handler or a plate": in_a_plate,
     "'on' is discrete": lambda: (PARTS(REAL), numpyro.sample("on", dist.Bernoulli(0.5))),
     "this runs 2": lambda: (PARTS(REAL), handlers.scope(PARTS, "other")(REAL)),
@@ -193,7 +209,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("message", REFUSED)
 def test_what_the_kernels_cannot_take_into_account_is_refused(message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((TypeError, ValueError), match=message):
         run(REFUSED[message])
 
 

@@ -61,6 +61,8 @@ def test_what_is_not_a_count_is_refused(value):
 def test_a_custom_likelihoods_mistakes_are_explained():
     with pytest.raises(TypeError, match="return a NumPyro distribution"):
         ibp.CustomLikelihood(lambda total: total)
+    with pytest.raises(TypeError, match="need a finite mean"):
+        ibp.CustomLikelihood(dist.Cauchy)
     with pytest.raises(ValueError, match="other than 0"):
         ibp.CustomLikelihood(dist.Normal, [0, 1])
     with pytest.raises(ValueError, match="row 0, column 1 holds -2"):
