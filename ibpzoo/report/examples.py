@@ -45,13 +45,17 @@ def examples(run: Run, found: Consensus, values: np.ndarray | None) -> Item:
 
 
 def _telling_columns(run: Run, values: np.ndarray, pair: np.ndarray) -> np.ndarray:
-    """Where a row or its reconstruction is furthest from the usual, in the data's order."""
+    """Where a row's reconstruction is furthest from the usual, in the data's order.
+
+    Choosing by real-valued data would pick out its noise. In 0/1 data, a 1 that is missed matters.
+    """
+    assert run.model.likelihood is not None
     sample = np.ma.masked_invalid(values[:: -(-len(values) // 2000)])
-    distance = np.nan_to_num(np.abs(pair - sample.mean(0).filled(0))).max(0)
-    spread = 1 if run.model.likelihood and run.model.likelihood.binary else sample.std(0).filled(0)
-    return np.sort(
-        np.argsort(-distance / np.where(spread, spread, np.inf), kind="stable")[:COLUMNS]
-    )
+    distance = np.nan_to_num(np.abs(pair - sample.mean(0).filled(0)))
+    spread = sample.std(0).filled(0)
+    worth = distance[1] / np.where(spread, spread, np.inf)
+    worth = distance.max(0) if run.model.likelihood.binary else worth
+    return np.sort(np.argsort(-worth, kind="stable")[:COLUMNS])
 
 
 def _neighbours(run: Run, values: np.ndarray, row: int) -> list[Item]:

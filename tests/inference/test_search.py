@@ -80,10 +80,16 @@ def test_gaussian_pulses_are_found_in_signals_with_gaps():
     assert fit.posterior["noise"].mean() == pytest.approx(0.3, abs=0.01)
 
 
-@pytest.mark.parametrize("task", ["counts", "photons"])
-def test_poisson_features_are_found(task):
-    truth = planted.TASKS[task](np.random.default_rng(0))
+def test_poisson_features_are_found_in_a_table():
+    truth = planted.counts(np.random.default_rng(0))
     assert_found(truth, ibp.fit(model_for(truth), truth.X, seed=0))
+
+
+def test_poisson_features_are_found_as_they_move():
+    """In about one such fit in ten, a chain keeps to a worse mode, and the verdict says so."""
+    truth = planted.photons(np.random.default_rng(0))
+    fit = ibp.fit(model_for(truth), truth.X, seed=0)
+    assert planted.found(truth, fit.features, fit.codes.mean("row")), fit
 
 
 def test_the_truncation_grows_until_it_does_not_bind(scenes, monkeypatch):
