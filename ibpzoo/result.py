@@ -268,10 +268,8 @@ class Fit:
         ``X`` is the training data. It is needed only after loading a fit of data too large to
         be saved with it.
         """
-        draws, values = (
-            whole_number("draws", draws, 1),
-            self._training(X, "sample_more(draws, X=X)"),
-        )
+        draws = whole_number("draws", draws, 1)
+        values = self._training(X, "sample_more(draws, X=X)")
         problem = self._run.problem(values)
         with progress_bar(draws, progress) as bar:
             run = follow(bar, sample(self._run, problem, draws), progress_of(self._run))

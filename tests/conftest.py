@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 from pathlib import Path
@@ -21,6 +22,15 @@ def _compile_once(tmp_path_factory):
     shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(shared))
     jax.config.update("jax_compilation_cache_dir", folder)
+
+
+@pytest.fixture(autouse=True)
+def _room_to_compile():
+    """Each compiled kernel takes memory maps, and Linux ends a process that wants over 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The transformers, under scikit-learn's own checks and in its pipelines."""
 
+import gc
 import pickle
 
 import jax
@@ -19,6 +20,8 @@ import ibpzoo as ibp
 @pytest.fixture
 def _quick_compiler():
     """The checks fit some twenty shapes of tiny data, and compiling is all of their time."""
+    jax.clear_caches()  # they need most of the memory maps that a process may have
+    gc.collect()
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
