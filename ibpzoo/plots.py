@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from .colours import LESS, MORE, shaded, signed
 from .consensus import Consensus
 from .locating import Parts
 from .new_data import Rows
 from .run import Run
 from .summary import leading_columns
 
+_INK, _LESS = "#b2182b", "#2166ac"
 _BARS = 10
 _MOST_PARTS = 10
 
@@ -63,7 +63,7 @@ def plot_features(run: Run, found: Consensus) -> Figure:
             _bars(axis, values, [str(name) for name in names[top]])
             axis.set_xlim((0, 1) if binary else None)
         else:
-            axis.fill_between(np.arange(len(flat) + 1) - 0.5, np.r_[flat, 0], step="post", fc=MORE)
+            axis.fill_between(np.arange(len(flat) + 1) - 0.5, np.r_[flat, 0], step="post", fc=_INK)
             axis.axhline(0, color="0.3", linewidth=0.6)
     if binary and names is not None:
         figure.supxlabel("The feature's share of each column's causes", fontsize=9)
@@ -91,7 +91,7 @@ def plot_parts(run: Run, rows: Rows, parts: Parts) -> Figure:
             axis = figure.add_subplot(count, columns, i * columns + j + 1)
             axis.set_title(title, fontsize=8, parse_math=False)
             if len(item) == 1:
-                axis.plot(values, drawstyle="steps-mid", color="0.2" if j < 2 else MORE)
+                axis.plot(values, drawstyle="steps-mid", color="0.2" if j < 2 else _INK)
                 axis.tick_params(labelsize=8)
             elif j < 2 and not binary:
                 _image(axis, (values - low) / (high - low or 1), True, 1, "gray")
@@ -115,15 +115,20 @@ def _whereabouts(parts: Parts, row: int, k: int) -> str:
 
 
 def _image(axis: Any, feature: np.ndarray, binary: bool, limit: float, ramp: str = "Greys") -> None:
-    axis.set(xticks=[], yticks=[])
-    axis.imshow(
-        shaded(feature, ramp) if binary else signed(feature, limit), interpolation="nearest"
-    )
+    axis.set(xticks=[], yticks=[], facecolor="#f4d58d")  # which shows through gaps
+    if feature.shape[2:] == (3,):  # signed colour, with grey for no change
+        colours = feature if binary else 0.5 + feature / limit / 2
+        axis.imshow(colours.clip(0, 1), interpolation="nearest")
+        return
+    if feature.ndim == 3:  # any other channels side by side
+        feature = np.hstack(list(np.moveaxis(feature, -1, 0)))
+    colours, low = (ramp, 0.0) if binary else ("RdBu_r", -limit)
+    axis.imshow(feature, cmap=colours, vmin=low, vmax=limit, interpolation="nearest")
 
 
 def _bars(axis: Any, values: np.ndarray, names: list[str]) -> None:
     places = np.arange(len(values))
-    axis.barh(places, values, color=np.where(values < 0, LESS, MORE))
+    axis.barh(places, values, color=np.where(values < 0, _LESS, _INK))
     short = [name if len(name) <= 20 else name[:19] + "…" for name in names]
     axis.set_yticks(places, short, parse_math=False)
     axis.set_ylim(_BARS - 0.5, -0.5)

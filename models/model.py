@@ -55,7 +55,7 @@ class Model(Value, abc.ABC):
     def __post_init__(self) -> None:
         if self.likelihood is not None and not isinstance(self.likelihood, Likelihood):
             raise TypeError(
-                "likelihood must be None, or one such as NoisyOr() or LinearGaussian(), not "
+                "likelihood must be NoisyOr(), LinearGaussian(), another likelihood or None, not "
                 f"{self.likelihood!r}."
             )
         self._set("alpha", priors.checked("alpha", self.alpha))

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..colours import shaded
 from ..consensus import Consensus
 from ..locating import take_apart
 from ..models.supervised_probit import SupervisedProbitIBP
 from ..new_data import Rows
 from ..run import Run
+from .colours import shaded
 from .findings import Item, column_names, row_name
 from .pictures import LONGEST_SIGNAL, Picture, curves, picture
 

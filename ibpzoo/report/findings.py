@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..colours import shaded, signed
 from ..consensus import Consensus
 from ..run import Run
 from ..summary import leading_columns
+from .colours import shaded, signed
 from .pictures import LONGEST_SIGNAL, curves, picture
 
 BARS = 8

@@ -1,4 +1,4 @@
-"""How values become colours, in figures and in the report alike."""
+"""How values become colours in the report."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 from matplotlib.colors import to_rgb
 
-MORE, LESS, GAP = "#b2182b", "#2166ac", "#f4d58d"
+GAP = "#f4d58d"
 
 
 def signed(image: np.ndarray, limit: float) -> np.ndarray:
