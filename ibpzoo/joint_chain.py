@@ -17,7 +17,7 @@ from .draws import sites_of
 from .first_code import start_supervised
 from .inference.embedded import sweep_under
 from .inference.probit import suits
-from .inference.randomness import key_for, words
+from .inference.randomness import key_for, portable, words
 from .inference.state import State
 from .inference.sweep import SWEEP_STREAM, log_posterior, sweep
 from .models.model import DEFAULT_SIZE, Model, with_gaps
@@ -48,8 +48,9 @@ class JointChain:
     """A model with its data, as pure functions of one chain."""
 
     def __init__(
-        self, around: Surroundings, nuts: functools.partial[NUTS], num_warmup: int
+        self, around: Surroundings, nuts: functools.partial[NUTS], num_warmup: int, parallel: bool
     ) -> None:
+        self.seed_from = portable if parallel else words
         given, model = around.telling.arguments, around.telling.model
         X = around.telling.after["X"]["value"] if given["X"] is None else given["X"]
         X = np.asarray(with_gaps(X), float)
@@ -89,7 +90,7 @@ class JointChain:
     def start(self, key: Array, init_params: Any) -> KernelState:
         """The state after the search."""
         key, search_key, nuts_key = jax.random.split(key, 3)
-        seeds, states = words(search_key)[None], self.first
+        seeds, states = self.seed_from(search_key)[None], self.first
         if states is None:
             states = search_at_once(self.model, self.problem, self.directions, seeds, self.search)
         return jax.jit(self._first)(states, init_params, nuts_key, key)
@@ -98,7 +99,9 @@ class JointChain:
         """The next state."""
         key, sweep_key, nuts_key = jax.random.split(last.rng_key, 3)
         with jax.default_matmul_precision("highest"):
-            state, variables = self._sweep(key_for(words(sweep_key), SWEEP_STREAM, 0), last)
+            state, variables = self._sweep(
+                key_for(self.seed_from(sweep_key), SWEEP_STREAM, 0), last
+            )
         nuts = last.nuts
         if self.nuts is not None:
             ours = (self._sites(state),)

@@ -16,9 +16,10 @@ GENERATOR = "philox4x32"
 """On a CPU it runs four times as fast as JAX's default, and compiles faster."""
 
 
-def key_for(words: Array, stream: int, step: Array | int) -> Array:
-    """The key of one step in one phase of a chain. ``words`` is the chain's raw key."""
-    key = jax.random.wrap_key_data(words, impl=GENERATOR)
+def key_for(seed: Array, stream: int, step: Array | int) -> Array:
+    """The key of one step in one phase of a chain, from its two raw words or a ``portable`` key."""
+    typed = jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)
+    key = seed if typed else jax.random.wrap_key_data(seed, impl=GENERATOR)
     return jax.random.fold_in(jax.random.fold_in(key, stream), step)
 
 
@@ -27,8 +28,16 @@ def words(key: Array) -> Array:
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
+def reseeded(key: Array) -> Array:
+    """A seed for ``key_for`` that keeps to this key's generator."""
+    return words(key) if str(jax.random.key_impl(key)) == GENERATOR else key
+
+
 def portable(key: Array) -> Array:
-    """A key of JAX's default kind, which ``jax.random.poisson`` insists on."""
+    """A key of JAX's default kind.
+
+    ``jax.random.poisson`` insists on one, and JAX 0.10 cannot compile ours for several devices.
+    """
     return jax.random.wrap_key_data(words(key), impl="threefry2x32")
 
 

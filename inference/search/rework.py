@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from ..gains import activation_of
 from ..new_rows import Given, explain, log_joint
-from ..randomness import logistic, words
+from ..randomness import logistic, reseeded
 from ..rows import Data, Tile
 from ..state import Problem, State
 from .edit import BOTH, Edit, Target
@@ -49,7 +49,7 @@ def _rework(key: Array, problem: Problem, state: State, target: Target) -> State
     few = problem._replace(
         data=Data(data.x[rows], None if data.seen is None else data.seen[rows], len(rows), 1)
     )
-    found = explain(few, given, words(seed_key), rows.astype(jnp.uint32), PARTICLES)
+    found = explain(few, given, reseeded(seed_key), rows.astype(jnp.uint32), PARTICLES)
     # The row's own explanation, less any patch, competes as the first particle.
     own = (state.z & common[:, None])[order][:, None, rows], state.r[order][:, None, rows]
     z, r = (jnp.concatenate([a, b], 1) for a, b in zip(own, (found.z, found.r), strict=True))
