@@ -12,8 +12,9 @@ from ibpzoo.inference.search.climb import begin, climb
 from ibpzoo.warmup import directions_for
 
 
-def test_a_second_fit_of_the_same_shape_compiles_nothing(blocks_fit):
-    assert blocks_fit.n_features == 4
+def test_a_second_fit_of_the_same_shape_compiles_nothing(blocks):
+    # Not the shared fit, whose programs may have been freed since.
+    assert ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=40).n_features == 4
     compiled = []
 
     def listen(event, seconds, **details):
