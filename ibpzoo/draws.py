@@ -72,7 +72,8 @@ class Draws(NamedTuple):
         for name, values in model.likelihood.learned(records.params, units).items():
             # A table's columns are pooled, whatever their units.
             trace[name] = values.copy() if values.ndim == 2 else np.exp(np.log(values).mean(-1))
-        matches = {name: a[_by_stick(records, np)] for name, a in records.match._asdict().items()}
+        order = _by_stick(records, np)
+        matches = {name: a[order] for name, a in records.match._asdict().items()}
         return cls(trace, (sites_of(model, item, units, records) | matches,))
 
     @property

@@ -62,10 +62,6 @@ class Surroundings:
         """The user's part of the model, given ours."""
         handlers.block(self._given(ours), hide=list(self.names.values()))()
 
-    def log_terms(self, ours: Sites, variables: Sites) -> dict[str, Array]:
-        """Its log density, as NUTS sees it, site by site and not added up."""
-        return _log_terms(lambda: self.theirs(ours), variables)
-
     def factor(self, padded: int) -> Factor | None:
         """Its effect on Z, if it has any, for kernels that pad the rows to this many."""
         if not self._on_z:
@@ -92,7 +88,9 @@ class Surroundings:
         return handlers.substitute(self._run, {self.names[own]: a for own, a in ours.items()})
 
     def _terms_at(self, Z: Array, variables: Sites) -> dict[str, Array]:
-        return self.log_terms({**self._example, "Z": Z.astype(int)}, variables)
+        """The user's log density, as NUTS sees it, site by site and not added up."""
+        ours = {**self._example, "Z": Z.astype(int)}
+        return _log_terms(lambda: self.theirs(ours), variables)
 
     def _check_dependence(self) -> list[str]:
         """Refuse any link between the two parts but from Z. Returns the sites that it reaches."""
