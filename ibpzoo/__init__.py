@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .models.transforms import Flips, Rotations, Scalings, Translations, Warps
     from .models.typed_ibp import TypedTransformedIBP
     from .packing import pack, unpack
+    from .reading import read
     from .result import Fit, load
     from .simulation import simulate
 
@@ -51,6 +52,7 @@ __all__ = [
     "fit",
     "load",
     "pack",
+    "read",
     "simulate",
     "unpack",
 ]
@@ -73,6 +75,7 @@ _HOMES = {
     "fit": "fitting",
     "load": "result",
     "pack": "packing",
+    "read": "reading",
     "simulate": "simulation",
     "unpack": "packing",
 }

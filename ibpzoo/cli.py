@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,18 +12,27 @@ from typing import Any
 
 import ibpzoo as ibp
 
+from .interrupts import whole_fits
+
+_DATA = "a CSV, TSV, Excel, MATLAB, Parquet, .npy or .npz file, or a folder of images"
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. A user's mistake gives one message and the status 2."""
     options = _parser().parse_args(argv)
+    # Arrow's own allocator reserves a gigabyte, which counts against a limit on address space.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     try:
         from . import commands  # only now, so that --help need not wait for JAX
 
-        with warnings.catch_warnings():
+        with whole_fits():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             getattr(commands, options.command)(options)
     except (ValueError, OSError, FloatingPointError) as error:
         _say(f"ibpzoo: {error}")
+        return 2
+    except MemoryError:
+        _say("ibpzoo: there is not enough memory. Give fewer rows, chains or features.")
         return 2
     except KeyboardInterrupt:
         _say("ibpzoo: interrupted.")
@@ -47,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     def prediction(name: str, purpose: str, needs_data: bool = True) -> Any:
         add = command(name, purpose)
         add("fit", type=Path, metavar="FIT.nc", help="a saved fit")
-        about = "a .npy, .npz or .csv file" + "; default: the training data" * (not needs_data)
+        about = _DATA + "; default: the training data" * (not needs_data)
         add("data", type=Path, nargs=None if needs_data else "?", metavar="DATA", help=about)
         add(
             "--out", type=Path, required=True, metavar="FILE.csv", help="where to write the results"
@@ -60,8 +70,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--seed", type=int, default=0, metavar="N", help="for the scenes and the fit; default: 0")
 
     add = command("fit", "Find the features in a data file, save the fit, and print its summary.")
-    add("data", type=Path, metavar="DATA", help="a .npy, .npz or .csv file, with one item a row")
+    add("data", type=Path, metavar="DATA", help=_DATA)
     add("--out", type=Path, required=True, metavar="FIT.nc", help="where to save the fit")
+    add(
+        "--checkpoint",
+        type=Path,
+        metavar="FILE.nc",
+        help="save as it goes; the same command carries on from there",
+    )
     add("--plot", type=Path, metavar="FILE.png", help="also draw the features")
     add(
         "--model",
@@ -181,16 +197,35 @@ def _parser() -> argparse.ArgumentParser:
 
 def _reading_options(add: Any) -> None:
     add(
-        "--labels",
-        metavar="COLUMN",
-        help="the column or .npz array that holds the classes, and so is not data",
+        "--variable",
+        metavar="NAME",
+        help="the array in a .mat or .npz; default: X, or the only one",
     )
-    add("--variable", metavar="NAME", help="the array in an .npz; default: X, or the only one")
+    add("--sheet", metavar="NAME", help="the workbook's sheet; default: the only one with a table")
     add(
         "--header",
         action=argparse.BooleanOptionalAction,
-        help="whether a CSV's first line names its columns; default: if it is text",
+        help="whether a table's first line names its columns; default: if it is text",
     )
+    add("--skip", type=int, default=0, metavar="N", help="pass over this many lines first")
+    add("--decimal", choices=(".", ","), metavar="MARK", help=". or , if the file leaves it open")
+    add(
+        "--labels",
+        metavar="COLUMN",
+        help="the column or array that holds the classes, and so is not data; for images, folder",
+    )
+    add(
+        "--drop",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COLUMN",
+        help="columns to leave out, by name or by number from 1",
+    )
+    add("--transpose", action="store_true", help="items are the columns, or the last axis")
+    add("--threshold", type=float, metavar="VALUE", help="make 1 of what is above it, and else 0")
+    add("--invert", action="store_true", help="swap dark and light, or 0 and 1")
+    add("--shape", type=int, nargs="+", metavar="N", help="each flat row's height and width")
 
 
 def _say(message: str) -> None:

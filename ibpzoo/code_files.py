@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from .reading import read, starts_with_names
+from .reading.formats import format_of, load
+from .reading.request import Request, Unreadable
 
 _ROLES = (("i", "j", "l"), ("i", "j", "k"), ("anchor", "positive", "negative"))
 """Headers that say which column of a triplet is which, in whatever order they come."""
+
+
+def row_names(data: Any) -> pd.Index:
+    """The names of the rows that were read, or else their numbers."""
+    if isinstance(data, xr.DataArray):
+        return data.get_index(data.dims[0])
+    return getattr(data, "index", pd.RangeIndex(len(data)))
 
 
 def read_codes(path: Path | None, data: Any) -> np.ndarray | None:
@@ -22,7 +32,7 @@ def read_codes(path: Path | None, data: Any) -> np.ndarray | None:
     codes = _table(path, "base_codes")
     if not isinstance(codes, pd.DataFrame):
         return codes
-    ours, theirs = getattr(data, "index", pd.RangeIndex(len(data))), codes.index
+    ours, theirs = row_names(data), codes.index
     numbered = pd.RangeIndex(len(theirs)).astype(str)
     if any(theirs.astype(str).equals(names) for names in (ours.astype(str), numbered)):
         return codes.to_numpy()
@@ -58,11 +68,10 @@ def read_triplets(path: Path | None) -> np.ndarray | None:
 
 def _table(path: Path, name: str) -> Any:
     """A file's table. A first line of numbers is data, as 0,1 is a code and 0,1,2 a triplet."""
-    if path.suffix.lower() == ".csv":
-        return read(path, header=starts_with_names(path), corner="row").data
-    if path.suffix.lower() == ".npz":
-        try:
-            return read(path, name).data
-        except ValueError as error:
-            raise ValueError(f"{path} must hold a plain array named {name}. Save it so.") from error
-    return read(path).data
+    ask = Request(path, command=True, numbered=False)
+    if format_of(ask) not in (".npz", ".mat"):
+        return load(ask).data
+    try:
+        return np.asarray(load(dataclasses.replace(ask, variable=name)).data)
+    except Unreadable as error:
+        raise ValueError(f"{path} must hold a plain array named {name}. Save it so.") from error

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import sys
+import tempfile
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -14,17 +16,19 @@ import pandas as pd
 
 import ibpzoo as ibp
 
-from .code_files import read_codes, read_triplets
+from .code_files import read_codes, read_triplets, row_names
 from .experiments.demo import run_demo
 from .experiments.hash_extension import run_hash_extension
 from .experiments.running import run_study
 from .experiments.synthetic_hashing import run_synthetic_hashing
+from .files import writable
+from .interrupts import Interrupted
 from .model_flags import model_for
 from .models.supervised import Supervised
 from .observations import observe
-from .reading import read
-from .storage import writable
-from .writing import write_data, write_table
+from .reading.formats import load
+from .reading.request import Request
+from .writing import write_data, write_picture, write_table
 
 
 def demo(options: Namespace) -> None:
@@ -49,26 +53,34 @@ def fit(options: Namespace) -> None:
     if encoder and options.encoder.suffix.lower() != ".npz":
         raise ValueError(f"Cannot write {options.encoder}: end its name in .npz.")
     inputs = [options.data, options.spec, options.triplets, options.base_codes]
-    _check_files(inputs, [options.out, *encoder, *_picture(options)])
-    data, notes, labels = read(options.data, options.variable, options.header, options.labels)
+    checkpoint = [options.checkpoint] if options.checkpoint else []
+    _check_files(inputs, [options.out, *checkpoint, *encoder, *_picture(options)])
+    data, notes, labels = load(_request(options))
     values = observe(data, model.likelihood, warn=False)[0]
     likelihood = model.likelihood or model.resolved(values, values.shape[1:]).likelihood
     _say(f"{_described(values, notes)} Likelihood: {type(likelihood).__name__}.")
     del values
-    names = ("draws", "warmup", "chains", "seed", "progress")
+    names = ("draws", "warmup", "chains", "seed", "progress", "checkpoint")
     settings = {name: getattr(options, name) for name in names}
     if isinstance(model, Supervised):
         settings |= {"labels": labels, "base_codes": read_codes(options.base_codes, data)}
         settings["triplets"] = read_triplets(options.triplets)
-    result = ibp.fit(model, data, **settings)
-    result.save(options.out)
+    try:
+        result = ibp.fit(model, data, **settings)
+    except Interrupted as stop:
+        # What stands at --out is a whole fit, and Ctrl-C may have been meant to spare it.
+        out = options.out.with_suffix(".interrupted.nc") if options.out.exists() else options.out
+        _save(stop.fit, out)
+        _say(f"Saved the draws so far to {out}.")
+        raise
+    _save(result, options.out)
     for path in encoder:
         result.save_encoder(path)
     _summarise(result, options)
 
 
 def summary(options: Namespace) -> None:
-    _picture(options)
+    _check_files([options.fit], _picture(options))
     _summarise(ibp.load(options.fit), options)
 
 
@@ -98,7 +110,7 @@ def encode(options: Namespace) -> None:
 def hash(options: Namespace) -> None:
     result, data = _opened(options)
     bits = result.hash(data, read_codes(options.base_codes, data))
-    table = pd.DataFrame(bits, getattr(data, "index", None)).rename_axis("row").add_prefix("bit_")
+    table = pd.DataFrame(bits, row_names(data)).rename_axis("row").add_prefix("bit_")
     write_table(options.out, table if options.out.suffix.lower() == ".npy" else table.astype(int))
     print(f"Wrote {len(bits):,} codes of {bits.shape[1]} bits to {options.out}.")
 
@@ -119,7 +131,7 @@ def locate(options: Namespace) -> None:
     places = result.locate(data).to_dataframe().rename_axis(["row", "feature"]).dropna()
     write_table(options.out, places)
     for path in _picture(options):
-        result.plot_parts(data).savefig(path, dpi=120)
+        write_picture(path, result.plot_parts(data))
     print(f"Wrote where {len(places):,} parts lie to {options.out}.")
 
 
@@ -134,17 +146,34 @@ def _opened(
     result = ibp.load(options.fit)
     if options.data is None:
         return result, None
+    columns = result.offset.indexes.get(result.offset.dims[0]) if result.offset.ndim == 1 else None
+    known = () if columns is None else tuple(map(str, columns))
     # A supervised fit is often given the file that it came from, labels and all.
-    columns = result.offset.indexes.get(result.offset.dims[0])
-    known = (
-        list(map(str, columns))
-        if isinstance(result.model, Supervised) and columns is not None
-        else None
-    )
-    data, notes, _ = read(options.data, options.variable, options.header, options.labels, known)
-    if data.ndim > 1 and np.asarray(data).dtype.kind in "biuf":  # or the fit will refuse it
+    only_known = isinstance(result.model, Supervised)
+    data, notes, _ = load(_request(options, known=known, only_known=only_known))
+    if data.ndim > 1:  # or the fit will refuse it
         _say(_described(np.asarray(data), notes))
     return result, data
+
+
+def _request(options: Namespace, **more: Any) -> Request:
+    names = {field.name for field in dataclasses.fields(Request)} - {"command"}
+    given = {name: value for name, value in vars(options).items() if name in names}
+    given |= {"drop": tuple(options.drop), "shape": options.shape and tuple(options.shape)}
+    return Request(options.data, command=True, **given, **more)
+
+
+def _save(result: ibp.Fit, path: Path) -> None:
+    """Save a fit where it was asked for or, rather than lose it, in the system's scratch folder."""
+    try:
+        result.save(path)
+    except OSError as error:
+        try:
+            spare = Path(tempfile.mkdtemp(prefix="ibpzoo-"), path.name)
+            result.save(spare)
+        except OSError:
+            raise error from None
+        raise OSError(f"{error} Meanwhile, the fit is saved as {spare}.") from error
 
 
 def _described(values: np.ndarray, notes: list[str]) -> str:
@@ -168,13 +197,13 @@ def _picture(options: Namespace) -> list[Path]:
         return []
     if options.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise ValueError(f"Cannot draw to {options.plot}: end its name in .png, .pdf or .svg.")
-    return [writable(options.plot)]
+    return [options.plot]
 
 
 def _summarise(result: ibp.Fit, options: Namespace) -> None:
     print(result.summary())
     for path in _picture(options):
-        result.plot_features().savefig(path, dpi=120)
+        write_picture(path, result.plot_features())
 
 
 def _say(message: str) -> None:

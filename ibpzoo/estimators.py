@@ -17,6 +17,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from .fitting import fit
+from .interrupts import whole_fits
 from .models.ibp import IBP
 from .models.model import Model, whole_number
 from .models.supervised import Supervised
@@ -77,7 +78,8 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             seed = check_random_state(seed).randint(2**31)
         settings: Any = {"draws": self.draws, "warmup": self.warmup, "chains": self.chains}
         items = self._items(X, reset=True)
-        self.fit_ = fit(model, items, **supervision, **settings, seed=int(seed), progress=False)
+        with whole_fits():
+            self.fit_ = fit(model, items, **supervision, **settings, seed=int(seed), progress=False)
         self._n_features_out = self.fit_.n_features
         if not self.fit_.converged:
             message = "The fit did not converge. print(transformer.fit_) says why, and what to do."

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import secrets
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
-from .bits import with_code
+import numpy as np
+
+from .checkpoints import Checkpoint, as_asked
 from .diagnostics import truncation_note, wants_more_draws
+from .files import PathLike
 from .first_code import start_supervised
+from .footprint import affordable
+from .inference.search.edit import Directions
+from .inference.state import Problem
 from .models.model import Model, whole_number
 from .models.supervised import Supervised
 from .models.supervision import supervision_of
@@ -16,8 +23,8 @@ from .new_data import check_order
 from .observations import fingerprint, observe
 from .posterior import own_names
 from .progress import follow, progress_bar
-from .result import Fit
-from .run import default_effort
+from .result import Fit, concluded
+from .run import Run, default_effort
 from .sampling import sample
 from .spec import to_spec
 from .warmup import directions_for, start, warm_up
@@ -38,6 +45,7 @@ def fit(
     chains: int = 4,
     seed: int | None = None,
     progress: bool | None = None,
+    checkpoint: PathLike | None = None,
 ) -> Fit:
     """Find the features in X.
 
@@ -57,6 +65,10 @@ def fit(
         chains: how many search and sample independently. The verdict needs two or more.
         seed: on one machine's CPU, the same seed gives the same draws.
         progress: whether to show a bar. By default, on a terminal or in a notebook.
+        checkpoint: a file to save to as the run goes. If it is there already, the same call
+            carries on from it, and ends with the draws of an unbroken run.
+
+    Ctrl-C during sampling returns the draws so far, with a warning.
     """
     if not isinstance(model, Model):
         raise TypeError(
@@ -65,11 +77,17 @@ def fit(
     chains = whole_number("chains", chains, 1)
     draws = draws if draws is None else whole_number("draws", draws, 1)
     warmup = warmup if warmup is None else whole_number("warmup", warmup, 0)
-    seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
+    seed = seed if seed is None else whole_number("seed", seed, 0)
     values, axes = observe(X, model.likelihood, taken=own_names(model))
-    supervision = None
+    digest = fingerprint(values)
+    keeper = None if checkpoint is None else Checkpoint(checkpoint, values, digest)
+    if seed is None:
+        seed = keeper.seed if keeper and keeper.seed is not None else secrets.randbits(32)
+    asked, supervision, gaps = model, None, bool(np.isnan(values).any())
     if isinstance(model, Supervised):
         check_order(X, labels=labels, base_codes=base_codes)
+        count = len(values) * model.triplets_per_row if triplets is None else 0
+        largest = affordable(model, axes.shape, gaps, chains, draws or 100, count)
         supervision = supervision_of(
             len(values), labels, triplets, base_codes, model.triplets_per_row, seed
         )
@@ -81,31 +99,50 @@ def fit(
         )
     else:
         model = model.resolved(values, axes.shape[1:])
+        largest = affordable(model, axes.shape, gaps, chains, draws or 100)
+    settings: Any = {"seed": seed, "chains": chains, "warmup": warmup}
+    run = keeper.resume(as_asked(asked, model), supervision, draws, **settings) if keeper else None
     try:
         to_spec(model)
     except ValueError as error:
         warnings.warn(f"This fit will run, but it cannot be saved. {error}", stacklevel=2)
-    units = model.units(values)
-    problem = model.problem(values, units)
-    effort = default_effort(model, problem)
-    draws, extensions = (draws, 0) if draws else (effort.draws, MOST_EXTENSIONS)
-    warmup = effort.warmup if warmup is None else warmup
-    common: Any = {"axes": axes, "units": units, "seed": seed, "chains": chains, "warmup": warmup}
 
-    with progress_bar(warmup + draws, progress) as bar:
-        if isinstance(model, Supervised) and supervision is not None:
-            run, directions = start_supervised(model, problem, supervision, **common), None
+    units = model.units(values) if run is None else run.units
+    problem = model.problem(values, units) if run is None else run.problem(values)
+    effort = default_effort(model, problem)
+    warmup = effort.warmup if warmup is None else warmup
+    settings |= {"axes": axes, "units": units, "warmup": warmup}
+    batch, batches = (draws, 1) if draws else (effort.draws, 1 + MOST_EXTENSIONS)
+    with progress_bar(warmup + batch, progress) as bar:
+        searching = supervision is None and (run is None or run.search is not None)
+        directions = directions_for(model, problem) if searching else None
+        if run is not None:
+            run = run.but(axes=axes, supervision=supervision).padded(problem)
+        elif isinstance(model, Supervised) and supervision is not None:
+            run = start_supervised(model, problem, supervision, **settings)
             problem = run.supervised(problem)
         else:
-            directions = directions_for(model, problem)
-            run = start(model, problem, directions, ceiling=effort.ceiling, **common)
-        run = follow(bar, warm_up(run, problem, directions))
-        run = follow(bar, sample(run, problem, draws))
-        for _ in range(extensions):
-            if not wants_more_draws(run):
-                break
-            bar.total += draws
-            run = follow(bar, sample(run, problem, draws))
+            run = start(
+                model, problem, directions, ceiling=min(effort.ceiling, largest), **settings
+            )
+        later = _course(run, problem, directions, batch, batches, bar)
+        run, interrupted = follow(bar, run, later, checkpoint=keeper)
     if note := truncation_note(run):
         warnings.warn(note, stacklevel=2)
-    return Fit(run if supervision is None else with_code(run, values), values, fingerprint(values))
+    return concluded(run, values, digest, interrupted)
+
+
+def _course(
+    run: Run, problem: Problem, directions: Directions | None, batch: int, batches: int, bar: Any
+) -> Iterator[Run]:
+    """The rest of a run, from wherever it stands. What comes next depends on the run alone."""
+    yield run
+    for run in warm_up(run, problem, directions):  # noqa: B020
+        yield run
+    while run.made < batch * batches and (
+        run.made % batch or not run.made or wants_more_draws(run)
+    ):
+        goal = (run.made // batch + 1) * batch
+        bar.total = run.warmup + goal
+        for run in sample(run, problem, goal - run.made):  # noqa: B020
+            yield run

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import unicodedata
 import warnings
 from typing import Any, NamedTuple
@@ -12,9 +13,13 @@ import pandas as pd
 import scipy.sparse
 import xarray as xr
 
+from . import memory
 from .models.likelihood import Likelihood
 
 _ITEM_DIMS = {1: ("column",), 2: ("y", "x"), 3: ("y", "x", "channel")}
+
+LARGEST = 3e38
+"""Draws are kept in float32, in the data's units."""
 
 _TAKEN = {
     *("chain", "draw", "feature", "stick", "slot", "X", "Z", "R", "features", "codes", "offset"),
@@ -75,6 +80,10 @@ def observe(
     ``taken`` are names, beyond those of every model, that its dimensions cannot keep. ``item``
     is the shape of a fit's items, if these are new rows for it.
     """
+    if shape := getattr(X, "shape", ()):
+        wide = getattr(getattr(X, "dtype", None), "itemsize", 8) > 4
+        job = f"Taking in X, of shape {tuple(shape)},"
+        memory.require(math.prod(shape) * (12 if wide else 8), job, "Give fewer rows or columns.")
     values = _as_array(X)
     if item is not None and values.shape[1:] != item:
         remedy = "Use X[None] for one item." if values.shape == item else "Put rows on axis 0."
@@ -94,6 +103,9 @@ def observe(
     axes = _axes(X, values.shape, _TAKEN.union(taken))
     values = _as_floats(values, axes)
     _refuse(np.isinf(values), values, axes, "X must be finite", "Use NaN for a missing value.")
+    if values.dtype != np.float32:
+        rule, remedy = f"X must lie within ±{LARGEST:.0e}", "Divide it by a power of ten."
+        _refuse((values > LARGEST) | (values < -LARGEST), values, axes, rule, remedy)
     gaps = np.isnan(values)
     if item is None and gaps.all():
         raise ValueError("Every value of X is missing (NaN), so there is nothing to fit.")
@@ -126,7 +138,7 @@ def _as_array(X: Any) -> np.ndarray:
     if isinstance(X, xr.Dataset):
         raise TypeError("X is an xarray Dataset. Pass one of its variables, such as data['X'].")
     if isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
-        raise TypeError("X is a file name. Load the data first, or use the command `ibpzoo fit`.")
+        raise TypeError("X is a file name. Load the data first, with ibpzoo.read(path).")
     if isinstance(X, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(X), np.nan, X.data)
     try:

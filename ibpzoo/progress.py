@@ -1,4 +1,4 @@
-"""The progress bar."""
+"""Following a run as it goes: the progress bar, the checkpoint and Ctrl-C."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from .checkpoints import Checkpoint
 from .run import Run
 from .warmup import progress_of
 
@@ -23,12 +24,27 @@ def progress_bar(total: int, progress: bool | None) -> Any:
     return tqdm(total=total, desc="compiling", disable=not progress, bar_format=layout)
 
 
-def follow(bar: Any, runs: Iterator[Run], since: int = 0) -> Run:
-    """Move the bar as a run goes on from step ``since``, and return the run's last value."""
-    for run in runs:
-        if not bar.disable:
-            used = np.asarray(run.states.z).any(-1).sum(-1)
-            bar.set_description_str(_PHASES[run.phase], refresh=False)
-            bar.set_postfix_str(f"features in each chain: {' '.join(map(str, used))}", False)
-            bar.update(progress_of(run) - since - bar.n)
-    return run
+def follow(
+    bar: Any, run: Run, later: Iterator[Run], since: int = 0, checkpoint: Checkpoint | None = None
+) -> tuple[Run, bool]:
+    """A run's last value as it goes on from step ``since``, and whether Ctrl-C ended it.
+
+    Ctrl-C is passed on if there are no draws to keep.
+    """
+    interrupted = False
+    try:
+        for run in later:
+            if not bar.disable:
+                used = np.asarray(run.states.z).any(-1).sum(-1)
+                bar.set_description_str(_PHASES[run.phase], refresh=False)
+                bar.set_postfix_str(f"features in each chain: {' '.join(map(str, used))}", False)
+                bar.update(progress_of(run) - since - bar.n)
+            if checkpoint is not None:
+                checkpoint.offer(run)
+    except KeyboardInterrupt:
+        interrupted = True
+    if checkpoint is not None:
+        checkpoint.save(run)
+    if interrupted and not run.made:
+        raise KeyboardInterrupt
+    return run, interrupted

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
-from . import exporting, hashing, locating, prediction
+from . import exporting, hashing, locating, memory, prediction
+from .bits import with_code
 from .consensus import Consensus, aligned_draws
 from .diagnostics import Verdict, findings, judge
+from .interrupts import Interrupted
 from .models.model import Model, whole_number
 from .models.supervised_probit import SupervisedProbitIBP
 from .new_data import Rows, as_trained, check_order, like, matched
@@ -21,7 +24,7 @@ from .posterior import posterior_of
 from .progress import follow, progress_bar
 from .run import Run
 from .sampling import sample
-from .storage import read, write, write_encoder
+from .storage import Stored, read, write, write_encoder
 from .summary import Summary, summarise
 from .warmup import progress_of
 
@@ -185,6 +188,8 @@ class Fit:
         """
         draws = draws if draws is None else whole_number("draws", draws, 1)
         rows = self._rows(X)
+        job = f"{draws or 1:,} completed copies of data of shape {rows.values.shape}"
+        memory.require(3 * (draws or 1) * rows.values.nbytes, job, "Ask for fewer, or fewer rows.")
         gaps = np.isnan(rows.flat)
         wanting = gaps.any(1)
         filled = np.repeat(rows.flat[None], draws or 1, 0)
@@ -260,7 +265,7 @@ class Fit:
         results = xr.merge([self.features, self.offset, self.codes], join="exact", compat="equals")
         if self.model.type_names:
             results["types"] = self.types.drop_vars("probability")
-        write(path, self._run, self._values, self._digest, results)
+        write(path, Stored(self._run, self._values, self._digest), results)
 
     def sample_more(self, draws: int, *, X: Any = None, progress: bool | None = None) -> Fit:
         """A new fit that has this one's draws, and ``draws`` more from each chain.
@@ -271,9 +276,10 @@ class Fit:
         draws = whole_number("draws", draws, 1)
         values = self._training(X, "sample_more(draws, X=X)")
         problem = self._run.problem(values)
+        run = self._run.padded(problem)
         with progress_bar(draws, progress) as bar:
-            run = follow(bar, sample(self._run, problem, draws), progress_of(self._run))
-        return Fit(run, values, self._digest)
+            run, interrupted = follow(bar, run, sample(run, problem, draws), progress_of(run))
+        return concluded(run, values, self._digest, interrupted)
 
     def __repr__(self) -> str:
         name, shape = type(self.model).__name__, self._run.axes.shape
@@ -327,6 +333,32 @@ class Fit:
         return array.assign_coords(feature=np.arange(self.n_features))
 
 
+def concluded(run: Run, values: np.ndarray | None, digest: str, interrupted: bool = False) -> Fit:
+    """The fit of a run that has stopped. A supervised one's code is fixed now, if not before."""
+    if run.supervision is not None and run.code is None:
+        if values is None:
+            raise ValueError(
+                "This checkpoint's data was too large to be saved with it, and the hash code "
+                "needs it. Repeat the call to fit that wrote it."
+            )
+        run = with_code(run, values)
+    fit = Fit(run, values, digest)
+    if interrupted:
+        warning = Interrupted(
+            f"Interrupted: the fit has the {run.made:,} draws that each chain had made. "
+            "sample_more carries it on."
+        )
+        warning.fit = fit
+        warnings.warn(warning, stacklevel=3)
+    return fit
+
+
 def load(path: str | os.PathLike[str]) -> Fit:
-    """Open a fit that ``Fit.save`` wrote. No code from the file is run."""
-    return Fit(*read(path))
+    """Open a saved fit, or the draws so far in a checkpoint. No code from the file is run."""
+    run, values, digest, _ = read(path)
+    if not run.made:
+        raise ValueError(
+            f"{path} is the checkpoint of a fit that is still in its warm-up, and has no draws. "
+            "Repeat the call that wrote it, and it will carry on."
+        )
+    return concluded(run, values, digest)

@@ -111,6 +111,19 @@ class Run:
         return len(self.states.alpha)
 
     @property
+    def made(self) -> int:
+        """How many draws each has made."""
+        return 0 if self.draws is None else self.draws.made
+
+    def padded(self, problem: Problem) -> Run:
+        """A copy with the rows that pad the problem's last tile, which a file does not hold."""
+        pad, states, tallies = problem.data.pad, self.states, self.tallies
+        return self.but(
+            states=states._replace(z=pad(states.z), r=pad(states.r)),
+            tallies=tallies and tallies._replace(codes=pad(tallies.codes)),
+        )
+
+    @property
     def settling(self) -> int:
         """How many of the warm-up's steps are exact sweeps. The search may use the rest."""
         return settling_of(self.warmup, self.supervision is not None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,6 +21,29 @@ CHUNK_SECONDS = 0.5
 """About how long a chunk should run, for the progress bar's sake and for Ctrl-C's."""
 
 
+_CHECKED = "features", "offset", "alpha", "log_sticks", "weights", "log_joint"
+_OFF_SCALE = (
+    "Check that fixed hyperparameters and priors are on the scale of the data, or leave them as "
+    "None, and that any likelihood of your own is finite for every sum of features."
+)
+
+
+def check_finite(values: dict[str, Any], step: str, first: int, remedy: str = _OFF_SCALE) -> None:
+    """Stop at the earliest NaN or infinity in arrays over (chain, step, ...), and say where."""
+    faults = {
+        name: ~np.isfinite(a).reshape(*a.shape[:2], -1).all(-1)
+        for name, a in values.items()
+        if a is not None and not np.isfinite(a).all()
+    }
+    if faults:
+        number, chain = np.argwhere(np.any(list(faults.values()), 0).T)[0]
+        names = ", ".join(name for name, bad in faults.items() if bad[chain, number])
+        raise FloatingPointError(
+            f"Sampling stopped: in chain {chain}, at {step} {first + number}, there is NaN or "
+            f"infinity in {names}. {remedy}"
+        )
+
+
 def sweeps(run: Run, problem: Problem, most: int) -> tuple[Run, sweep.Record]:
     """Make one chunk of up to ``most`` sweeps. The records are over (chain, draw)."""
     states, rows = run.states, keeps_rows(run.axes.shape[0], run.states.size)
@@ -30,24 +54,13 @@ def sweeps(run: Run, problem: Problem, most: int) -> tuple[Run, sweep.Record]:
         kernels, room, rows, problem, run.seeds, states, run.tallies, run.sweeps, count
     )
     records = jax.tree.map(lambda a: np.asarray(a)[:count].swapaxes(0, 1), records)
-    if not np.isfinite(records.log_joint).all():
-        chain, draw = np.argwhere(~np.isfinite(records.log_joint))[0]
-        raise FloatingPointError(
-            f"The log density of chain {chain} stopped being finite in sweep {run.sweeps + draw}. "
-            "Check that fixed hyperparameters and priors are on the scale of the data, or leave "
-            "them as None."
-        )
+    numbers = {name: getattr(records, name) for name in _CHECKED}
+    check_finite({**records.params, **numbers}, "sweep", run.sweeps)
     return run.but(states=states, tallies=tallies, sweeps=run.sweeps + count), records
 
 
 def sample(run: Run, problem: Problem, draws: int) -> Iterator[Run]:
     """Add draws to a run that is warmed up, and yield it after each chunk."""
-    assert run.tallies is not None
-    pad, states = problem.data.pad, run.states
-    run = run.but(
-        states=states._replace(z=pad(states.z), r=pad(states.r)),
-        tallies=run.tallies._replace(codes=pad(run.tallies.codes)),
-    )
     goal, pace = run.sweeps + draws, 2
     share = 1 if run.supervision is None else SUPERVISED_SHARE
     while run.sweeps < goal:
@@ -56,6 +69,7 @@ def sample(run: Run, problem: Problem, draws: int) -> Iterator[Run]:
         each = (time.perf_counter() - began) / (run.sweeps - before)
         pace = max(1, int(CHUNK_SECONDS / each))
         new = Draws.of(run.model, run.axes.shape[1:], run.units, records)
+        check_finite(new.kept(), "sweep", before, "Divide the data by a power of ten.")
         kept = new.within_budget(share) if run.draws is None else run.draws.then(new, share)
         run = run.but(draws=kept)
         yield run

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 from collections.abc import Sequence
 
@@ -10,7 +11,8 @@ import numpy as np
 import xarray as xr
 from numpyro import handlers
 
-from .models.model import Model, whole_number
+from . import memory
+from .models.model import DEFAULT_SIZE, Model, whole_number
 from .models.supervised_probit import SupervisedProbitIBP
 from .observations import Axes
 from .posterior import labelled
@@ -35,6 +37,9 @@ def simulate(
             f"shape must be (columns,), (height, width) or (height, width, channels), not {shape}."
         )
     axes = Axes.plain((whole_number("n", n, 1), *item))
+    poses, positions = model.reach(item)
+    cells = n * (math.prod(item) + (model.max_features or DEFAULT_SIZE) * poses * positions)
+    memory.require(8 * cells, f"Simulating data of shape {axes.shape}", "Ask for fewer rows.")
     seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
     key = jax.random.wrap_key_data(
         jax.device_put(np.random.SeedSequence(seed).generate_state(2)), impl="threefry2x32"

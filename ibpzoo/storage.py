@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
+import io
 import json
-import os
-import secrets
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import h5py
 import numpy as np
 import xarray as xr
 
+from . import hdf, memory
 from .draws import Arrays, Draws
 from .encoding import Code
+from .files import PathLike, existing, replacing
 from .inference.align import Tally
 from .inference.state import State
 from .models.likelihood import Units
@@ -29,29 +28,34 @@ from .run import Run
 from .spec import from_spec, to_spec
 from .version import __version__
 
-FORMAT = "ibpzoo-fit"
+FIT, CHECKPOINT = "ibpzoo-fit", "ibpzoo-checkpoint"
 VERSION = 3
 
 MOST_CELLS = 2**25
 """Larger data is not saved with its fit. A fingerprint stands for it."""
 
 _COUNTERS = ("seed", "warmup", "ceiling", "phase", "steps", "sweeps", "searched_out")
+_SEARCH = "costs", "failures"
 
 
-def write(
-    path: str | os.PathLike[str],
-    run: Run,
-    values: np.ndarray | None,
-    digest: str,
-    results: xr.Dataset,
-) -> None:
-    """Save a run, its data and its results."""
-    assert run.draws is not None
-    assert run.tallies is not None
+class Stored(NamedTuple):
+    """What a file holds."""
+
+    run: Run
+    values: np.ndarray | None
+    """The data, unless it is too large."""
+    digest: str
+    call: dict[str, Any] | None = None
+    """For a checkpoint: the arguments that a call must repeat to carry on."""
+
+
+def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> None:
+    """Save a run at any point, with its data and any results."""
+    run, values, digest, call = stored
     axes = run.axes
     details = {name: getattr(run, name) for name in _COUNTERS}
     details |= {
-        "stride": run.draws.stride,
+        "stride": run.draws.stride if run.draws else 1,
         "shape": axes.shape,
         "dims": axes.dims,
         "kind": axes.kind,
@@ -60,96 +64,97 @@ def write(
         "class_names": run.supervision and run.supervision.names,
     }
     header = {
-        "format": FORMAT,
+        "format": FIT if call is None else CHECKPOINT,
         "format_version": VERSION,
         "ibpzoo_version": __version__,
         "model": json.dumps(to_spec(run.model)),
         "run": json.dumps(details),
         "data_sha256": digest,
     }
+    if call is not None:
+        header["call"] = json.dumps(call)
     data = xr.Dataset(coords=axes.coords)
     if values is not None and values.size <= MOST_CELLS:
         data["X"] = axes.dims, values
-    state, rows = run.states._asdict(), axes.shape[0]
+    groups = {"/": xr.Dataset(attrs=header), "data": data, **_groups(run)}
+    if results is not None:
+        groups["results"] = results
+
+    def encoding(group: str, name: Any, array: xr.DataArray) -> dict[str, Any]:
+        # A checkpoint is written often, so it is not worth squeezing.
+        worth = call is None and (group == "data" or name == "anchors" or array.dtype.kind in "bi")
+        return {"fletcher32": True} | ({"zlib": True, "complevel": 1} if worth else {})
+
+    encodings = {
+        f"/{group}": {
+            name: encoding(group, name, a) for name, a in own.data_vars.items() if a.size > 1000
+        }
+        for group, own in groups.items()
+        if group != "/"
+    }
+    # HDF5 does not survive a full disk, so it writes to memory.
+    image = io.BytesIO()
+    xr.DataTree.from_dict(groups).to_netcdf(image, engine="h5netcdf", encoding=encodings)
+    with replacing(path) as file:
+        file.write(image.getbuffer())
+
+
+def _groups(run: Run) -> dict[str, xr.Dataset]:
+    state, rows = run.states._asdict(), run.axes.shape[0]
     params = state.pop("params")
     state = {name: a for name, a in state.items() if a is not None}
     # How rows are padded to tiles depends on the device, so the padding is not stored.
-    state |= {"z": run.states.z[..., :rows], "r": run.states.r[..., :rows]}
-    groups = {
-        "/": xr.Dataset(attrs=header),
-        "results": results,
-        "data": data,
-        "draws": labelled(run.model, axes, run.draws.kept(), ("chain", "draw")),
-        "trace": xr.Dataset({k: (("chain", "draw"), a) for k, a in run.draws.trace.items()}),
-        "units": _plain(run.units._asdict()),
-        "state": _plain(state),
-        "params": _plain(params),
-        "tally": _plain(run.tallies._replace(codes=run.tallies.codes[..., :rows])._asdict()),
-    }
-    if run.supervision is not None and run.code is not None:
-        code, given = run.code._asdict(), run.supervision._asdict()
-        del given["names"]
-        groups["encoder"] = _plain(code.pop("encoder"))
-        groups |= {"code": _plain(code), "supervision": _plain(given)}
-    if isinstance(run.model, SupervisedProbitIBP):
-        groups["basis"] = _plain(dict(run.model.basis))
-    encoding = {
-        f"/{name}": {
-            key: {"zlib": True, "complevel": 1}
-            for key, a in groups[name].data_vars.items()
-            if a.size > 1000 and (name == "data" or key == "anchors" or a.dtype.kind in "bi")
+    state |= {name: np.asarray(state[name])[..., :rows] for name in "zr"}
+    plain = {"units": run.units._asdict(), "state": state, "params": params}
+    if run.search is not None:
+        plain["search"] = dict(zip(_SEARCH, run.search, strict=True))
+    if run.tallies is not None:
+        plain["tally"] = run.tallies._asdict() | {
+            "codes": np.asarray(run.tallies.codes)[..., :rows]
         }
-        for name in groups.keys() - {"/", "tally", "trace"}
-    }
-    with replacing(path) as scratch:
-        xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf", encoding=encoding)
+    if run.supervision is not None:
+        plain["supervision"] = run.supervision._asdict()
+        del plain["supervision"]["names"]
+    if run.code is not None:
+        plain["code"] = run.code._asdict()
+        plain["encoder"] = plain["code"].pop("encoder")
+    if isinstance(run.model, SupervisedProbitIBP):
+        plain["basis"] = dict(run.model.basis)
+    groups = {name: _plain(arrays) for name, arrays in plain.items()}
+    if run.draws is not None:
+        lead = "chain", "draw"
+        groups["draws"] = labelled(run.model, run.axes, run.draws.kept(), lead)
+        groups["trace"] = xr.Dataset({name: (lead, a) for name, a in run.draws.trace.items()})
+    return groups
 
 
-def write_encoder(path: str | os.PathLike[str], encoder: dict[str, Any]) -> None:
+def write_encoder(path: PathLike, encoder: dict[str, Any]) -> None:
     """Save a hash encoder's arrays as an .npz file."""
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with replacing(path) as file:
         np.savez_compressed(file, **encoder)
 
 
-@contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A file beside the target, renamed if all goes well. A failure leaves an earlier one whole."""
-    target = writable(path)
-    scratch = target.with_name(f".{secrets.token_hex(8)}.ibpzoo.tmp")
+def read(path: PathLike) -> Stored:
+    """What ``write`` saved, in this release or an earlier one."""
+    file = existing(path)
+    foreign = (
+        f"{path} is not a fit saved by ibpzoo, or it is damaged or cut short. Give a file that "
+        "Fit.save or `ibpzoo fit` wrote."
+    )
     try:
-        yield scratch
-        scratch.replace(target)
-    finally:
-        scratch.unlink(missing_ok=True)
-
-
-def writable(path: str | os.PathLike[str]) -> Path:
-    """The file that a path names, if it can be written."""
-    target = Path(path).expanduser().resolve()
-    if target.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Make it first.")
-    if not os.access(target.parent, os.W_OK):
-        raise PermissionError(f"Cannot write {path}: its folder is read-only. Choose another.")
-    return target
-
-
-def read(path: str | os.PathLike[str]) -> tuple[Run, np.ndarray | None, str]:
-    """A saved run, its data if that was saved, and the data's fingerprint."""
-    file = Path(path).expanduser()
-    if not file.is_file():
-        raise FileNotFoundError(f"There is no file {path}. Check the name and the folder.")
-    foreign = f"{path} is not a fit saved by ibpzoo, or it is damaged or cut short."
-    try:
-        with xr.open_datatree(file, engine="h5netcdf", phony_dims="access") as tree:
-            version = int(tree.attrs["format_version"]) if tree.attrs["format"] == FORMAT else 0
-            if 1 <= version <= VERSION:
+        with file.open("rb") as stream, h5py.File(stream) as raw:
+            ours = raw.attrs["format"] in (FIT, CHECKPOINT)
+            version = int(np.asarray(raw.attrs["format_version"]).item()) if ours else 0
+            size = sum(a.nbytes for a in hdf.datasets(raw)) if 1 <= version <= VERSION else 0
+        if size:
+            memory.require(2 * size, f"Opening {path}", "Open it on a machine with more.")
+            options: Any = {"engine": "h5netcdf", "phony_dims": "access"}
+            with file.open("rb") as stream, xr.open_datatree(stream, **options) as tree:
                 return _restore(tree.load(), version)
-    except PermissionError:
+    except (PermissionError, memory.TooLarge):
         raise
-    except (OSError, LookupError, TypeError, ValueError, RuntimeError) as error:
-        raise ValueError(f"{foreign} Give a file that Fit.save or `ibpzoo fit` wrote.") from error
+    except Exception as error:  # a damaged file can make the libraries raise anything
+        raise ValueError(foreign) from error
     if version > VERSION:
         raise ValueError(
             f"{path} has format version {version}, and this ibpzoo reads up to {VERSION}. "
@@ -158,7 +163,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Run, np.ndarray | None, str]:
     raise ValueError(foreign)
 
 
-def _restore(tree: xr.DataTree, version: int) -> tuple[Run, np.ndarray | None, str]:
+def _restore(tree: xr.DataTree, version: int) -> Stored:
     def arrays(group: str) -> Arrays:
         return {str(name): a.values for name, a in tree[group].data_vars.items()}
 
@@ -168,7 +173,10 @@ def _restore(tree: xr.DataTree, version: int) -> tuple[Run, np.ndarray | None, s
         for dim, a in tree["data"].coords.items()
     }
     state: dict[str, Any] = {**arrays("state"), "params": arrays("params")}
-    tally: dict[str, Any] = arrays("tally")
+    call = json.loads(tree.attrs["call"]) if tree.attrs["format"] == CHECKPOINT else None
+    # Only a checkpoint may lack the groups that a run has yet to fill.
+    unfilled = {"tally", "draws", "code"} - set(tree.children) if call else set()
+    tally: dict[str, Any] = {} if "tally" in unfilled else arrays("tally")
     if version == 1:  # there were no types, and the form that the data came in was not kept
         state["types"] = np.zeros(state["log_sticks"].shape, np.int32)
         tally["types"] = tally["draws"][..., None]
@@ -181,9 +189,14 @@ def _restore(tree: xr.DataTree, version: int) -> tuple[Run, np.ndarray | None, s
         given: Any = {**arrays("supervision"), "names": tuple(details.get("class_names", ()))}
         supervised = {
             "supervision": Supervision(**given),
-            "code": Code(arrays("encoder"), **arrays("code")),
+            "code": None if "code" in unfilled else Code(arrays("encoder"), **arrays("code")),
             "held_out": details["held_out"],
         }
+    draws = search = None
+    if "draws" not in unfilled:
+        draws = Draws(arrays("trace"), (arrays("draws"),), details["stride"])
+    if "search" in tree.children:
+        search = tuple(arrays("search")[name] for name in _SEARCH)
     run = Run(
         model=model,
         axes=Axes(
@@ -191,12 +204,16 @@ def _restore(tree: xr.DataTree, version: int) -> tuple[Run, np.ndarray | None, s
         ),
         units=Units(**arrays("units")),
         states=State(**state),
-        tallies=Tally(**tally),
-        draws=Draws(arrays("trace"), (arrays("draws"),), details["stride"]),
+        search=search,
+        tallies=Tally(**tally) if tally else None,
+        draws=draws,
         **{name: details[name] for name in _COUNTERS},
         **supervised,
     )
-    return run, arrays("data").get("X"), tree.attrs["data_sha256"]
+    expected = run.chains, run.model.max_features, run.axes.shape[0]
+    if not run.states.z.shape == run.states.r.shape == expected:
+        raise ValueError("The state is not that of this model and data.")
+    return Stored(run, arrays("data").get("X"), tree.attrs["data_sha256"], call)
 
 
 def _plain(arrays: dict[str, Any]) -> xr.Dataset:

@@ -19,7 +19,7 @@ from .models.likelihood import Units
 from .models.model import Model
 from .observations import Axes
 from .run import LADDER, Run, settling_of
-from .sampling import sweeps
+from .sampling import check_finite, sweeps
 
 STRIDE = 10
 """Steps or sweeps between two looks at the truncation."""
@@ -94,7 +94,10 @@ def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
         search, done = climb(
             strategy, problem, directions, run.seeds, search, strict, run.steps, count
         )
-        finished = bool(np.all(done))
+        finished, state = bool(np.all(done)), search.state
+        found = {**state.params, "features": state.features, "the likelihood": state.statistics}
+        found = {name: np.asarray(values)[:, None] for name, values in found.items()}
+        check_finite(found, "or before search step", run.steps + count - 1)
     run = run.but(steps=run.steps + count, states=search.state, search=search[1:])
     over = finished or run.steps >= end
     used = np.asarray(search.state.z).any(-1).sum(-1)

@@ -1,48 +1,69 @@
-"""Results as files: CSV for tables, and .npy for arrays of any shape."""
+"""Results as files: CSV for tables, .npy for arrays of any shape, and pictures."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from .storage import replacing
+from .files import replacing
+from .formulas import guarded
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
     """Write results that have a line for each row, or for each row and feature."""
-    with replacing(path) as scratch:
+    with replacing(path) as file:
         if path.suffix.lower() == ".npy":
-            _save(scratch, table.squeeze(axis=1) if list(table) == ["score"] else table)
+            values = table.squeeze(axis=1) if list(table) == ["score"] else table
+            np.save(file, np.asarray(values), allow_pickle=False)
         else:
-            table.to_csv(scratch, float_format="%.8g")
+            _write_csv(file, table, float_format="%.8g")
 
 
 def write_data(path: Path, data: Any, copies: bool) -> None:
     """Write completed data, with names only where it came with them. CSV flattens an image."""
-    with replacing(path) as scratch:
+    with replacing(path) as file:
         frame = isinstance(data, pd.DataFrame)
         if path.suffix.lower() == ".npy":
             shape = (
                 (len(data.index.levels[0]), -1, data.shape[1]) if frame and copies else data.shape
             )
-            _save(scratch, np.reshape(np.asarray(data), shape))
+            np.save(file, np.reshape(np.asarray(data), shape), allow_pickle=False)
             return
         if not frame:
-            lead = data.shape[: 1 + copies]
-            index = pd.MultiIndex.from_product(map(range, lead)) if copies else None
-            data = pd.DataFrame(np.asarray(data).reshape(np.prod(lead), -1), index)
+            data = _flattened(data, 1 + copies)
         data = data.rename_axis(["draw", "row"]) if copies else data
         index, header = (copies or not _counts_off(names) for names in (data.index, data.columns))
-        data.to_csv(scratch, index=index, header=header)
+        _write_csv(file, data, index=index, header=header)
+
+
+def write_picture(path: Path, figure: Any) -> None:
+    """Write a matplotlib figure in the format that the suffix names."""
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
+
+
+def _write_csv(file: BinaryIO, table: pd.DataFrame, **options: Any) -> None:
+    table = table.rename(index=guarded, columns=guarded)
+    table = table.rename_axis(index=[guarded(name) for name in table.index.names])
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].map(guarded)
+    table.to_csv(file, **options)
+
+
+def _flattened(data: Any, lead: int) -> pd.DataFrame:
+    """A line for each entry of the leading axes."""
+    names = [
+        data.get_index(data.dims[axis]) if isinstance(data, xr.DataArray) else pd.RangeIndex(size)
+        for axis, size in enumerate(data.shape)
+    ]
+    index = pd.MultiIndex.from_product(names[:lead]) if lead > 1 else names[0]
+    columns = names[-1] if data.ndim == lead + 1 else None
+    return pd.DataFrame(np.asarray(data).reshape(len(index), -1), index, columns)
 
 
 def _counts_off(names: pd.Index) -> bool:
     return names.equals(pd.RangeIndex(len(names)))
-
-
-def _save(path: Path, values: Any) -> None:
-    with path.open("wb") as file:
-        np.save(file, np.asarray(values), allow_pickle=False)

@@ -136,6 +136,10 @@ class Model(Value, abc.ABC):
         """The shapes that the model gives to items of this shape."""
         return Layout(item, item, by_column=len(item) == 1)
 
+    def reach(self, item: tuple[int, ...]) -> tuple[int, int]:
+        """At most how many poses and positions it has, without building their tables."""
+        return 1, 1
+
     def placement(self, item: tuple[int, ...]) -> Placement:
         """Its transformations."""
         return Identity(math.prod(item))

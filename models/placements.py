@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy.spatial
 
 from ..inference.chances import Chances
 from ..inference.posed import Posed
@@ -16,6 +17,8 @@ from .geometry import Pose, Step
 from .transforms import Transforms
 
 Shape = tuple[int, ...]
+
+MOST_POSES = 4096
 
 
 class Layings(NamedTuple):
@@ -41,6 +44,11 @@ def lay_out(
     types: tuple[Transforms, ...], weights: tuple[float, ...], item: Shape, feature: Shape | None
 ) -> Layings:
     """The transformations of every type, in order, with a pose that types share listed once."""
+    if (count := sum(transforms.n_poses for transforms in types)) > MOST_POSES:
+        raise ValueError(
+            f"The transformations have {count:,} poses, and the limit is {MOST_POSES:,}: each is "
+            "compared with every other. Use fewer rotations and scalings."
+        )
     moving = [transforms.moving(item) for transforms in types]
     plain = _shifts(item, feature, frozenset().union(*moving))
     poses = [transforms.poses(item, (feature or item)[:2]) for transforms in types]
@@ -123,10 +131,10 @@ def _posed(every: list[_Laid], weights: np.ndarray, shares: np.ndarray, plain: S
     between = np.round(inverses[:, None] @ matrices, 5) + 0.0
     distinct, which = np.unique(between.reshape(-1, 2, 2), axis=0, return_inverse=True)
     kinds = [matrices[share > 0] for share in shares]
-    symmetric = np.array([all(_same_set(own @ d, own) for own in kinds) for d in distinct])
+    symmetric = np.all([_keeps(own, distinct) for own in kinds], 0)
     together = (shares[:, :, None] > 0) == (shares[:, None] > 0)
     redundant = symmetric[which].reshape(len(every), -1) & together.all(0)
-    turns = [d for d in distinct if np.allclose(d @ d.T, np.eye(2), atol=1e-4)]
+    turns = list(distinct[np.isclose(distinct @ distinct.mT, np.eye(2), atol=1e-4).all((1, 2))])
     turns.sort(key=lambda d: np.abs(d - np.eye(2)).sum())
     return Posed(
         points=points,
@@ -147,9 +155,13 @@ def _posed(every: list[_Laid], weights: np.ndarray, shares: np.ndarray, plain: S
     )
 
 
-def _same_set(a: np.ndarray, b: np.ndarray) -> bool:
-    """Whether every matrix of a is among those of b."""
-    return bool((np.abs(a[:, None] - b).max((2, 3)).min(1) < 1e-3).all())
+def _keeps(matrices: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """For each change, whether it takes every one of a set of matrices to one of that set."""
+    tree, keeps = scipy.spatial.KDTree(matrices.reshape(-1, 4)), np.ones(len(changes), bool)
+    for matrix in matrices:
+        changed = (matrix @ changes[keeps]).reshape(-1, 4)
+        keeps[keeps] = tree.query(changed, p=np.inf, distance_upper_bound=1e-3)[0] < np.inf
+    return keeps
 
 
 def _view(turn: np.ndarray, plain: Shifts) -> np.ndarray:

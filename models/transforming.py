@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
@@ -66,6 +67,11 @@ class Transforming(Model):
                 "item's, or None for features as large as the item."
             )
         return Layout(item, full, by_column=False)
+
+    def reach(self, item: tuple[int, ...]) -> tuple[int, int]:
+        sets = self.sets()[0]
+        moving = frozenset().union(*(transforms.moving(item) for transforms in sets))
+        return sum(own.n_poses for own in sets), math.prod(item[axis] for axis in moving)
 
     def layings(self, item: tuple[int, ...]) -> Layings:
         """The placement, with a description of each pose."""

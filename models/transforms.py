@@ -21,6 +21,11 @@ Shape = tuple[int, ...]
 class Transforms(Value):
     """A finite set of transformations: some poses, and the axes along which they may move."""
 
+    @property
+    def n_poses(self) -> int:
+        """How many poses it has, without listing them."""
+        return 1
+
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
         """The poses of a feature with this height and width, or length."""
         return [()]
@@ -50,6 +55,10 @@ class Product(Transforms):
         parts = [checked("Each part of a product", part) for part in self.parts]
         flat = (part.parts if isinstance(part, Product) else [part] for part in parts)
         self._set("parts", tuple(itertools.chain(*flat)))
+
+    @property
+    def n_poses(self) -> int:
+        return math.prod(part.n_poses for part in self.parts)
 
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
         each = (part.poses(item, frame) for part in self.parts)
@@ -119,6 +128,10 @@ class Rotations(Transforms):
         _refuse_repeats("degrees", degrees, [angle % 360 for angle in degrees])
         self._set("degrees", degrees)
 
+    @property
+    def n_poses(self) -> int:
+        return len(self.degrees)
+
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
         if len(item) == 1:
             raise ValueError(
@@ -148,6 +161,10 @@ class Scalings(Transforms):
         _refuse_repeats("factors", factors, factors)
         self._set("factors", factors)
 
+    @property
+    def n_poses(self) -> int:
+        return len(self.factors)
+
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
         return [(Step(factor=factor),) for factor in self.factors]
 
@@ -155,6 +172,10 @@ class Scalings(Transforms):
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Flips(Transforms):
     """A feature as it is, or mirrored left to right. A signal is reversed."""
+
+    @property
+    def n_poses(self) -> int:
+        return 2
 
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
         return [(Step(),), (Step(flipped=True),)]
@@ -180,6 +201,10 @@ class Warps(Transforms):
         self._set(
             "tables", Named((n, t if callable(t) else _table(n, t)) for n, t in given.items())
         )
+
+    @property
+    def n_poses(self) -> int:
+        return len(self.tables)
 
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
         return [(Step(warp=name, table=t),) for name, t in self.resolved(frame).tables.items()]
@@ -223,10 +248,11 @@ def _numbers(name: str, values: Any, example: str) -> tuple[float, ...]:
 
 
 def _refuse_repeats(name: str, given: Sequence[float], meant: Sequence[float]) -> None:
+    firsts: dict[float, int] = {}
     for i, value in enumerate(meant):
-        if value in meant[:i]:
+        if firsts.setdefault(value, i) != i:
             raise ValueError(
-                f"{name} has {given[meant.index(value)]:g} and then {given[i]:g}, which is the "
+                f"{name} has {given[firsts[value]]:g} and then {given[i]:g}, which is the "
                 "same pose. List each once."
             )
 

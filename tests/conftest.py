@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import re
@@ -54,6 +55,23 @@ def run_examples(examples, tmp_path, monkeypatch):
         return names
 
     return run
+
+
+@pytest.fixture
+def full_disk():
+    """A context in which the system refuses to write more than 2,000 bytes to any file."""
+    resource = pytest.importorskip("resource")
+
+    @contextlib.contextmanager
+    def full():
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return full
 
 
 @pytest.fixture

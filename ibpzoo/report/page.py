@@ -13,9 +13,9 @@ import numpy as np
 
 from ..consensus import Consensus
 from ..diagnostics import LEAST_ESS, MOST_RHAT, Verdict, notes_on
+from ..files import replacing, writable
 from ..observations import printable
 from ..run import Run
-from ..storage import replacing, writable
 from ..summary import code_facts, headline
 from ..version import __version__
 from .examples import examples
@@ -57,8 +57,8 @@ def write_report(
         examples=examples(run, found, values),
         traces=traces,
     )
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+    with replacing(path) as file:
+        file.write(text.encode())
 
 
 def notebook_card(run: Run, found: Consensus, verdict: Verdict) -> str:

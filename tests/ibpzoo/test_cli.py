@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 
 import ibpzoo as ibp
 from ibpzoo.cli import main
+from ibpzoo.writing import write_table
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +96,36 @@ def test_flags_choose_the_transformations(flags, model, blocks_fit, monkeypatch)
     command = f"fit blocks.npy --out fit.nc --rotations -15 0 --scalings 1 2 --model {flags}"
     assert main(command.split()) == 0
     assert asked == [model]
+
+
+def test_it_says_in_one_line_what_it_read(blocks_fit, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("ibpzoo.fitting.fit", lambda *_, **__: blocks_fit)
+    (tmp_path / "votes.csv").write_text("party;a;b;c\nleft;y;n;n\nleft;?;y;n\nleft;n;n;y\n")
+    assert main(["fit", "votes.csv", "--drop", "4", "--out", "fit.nc"]) == 0
+    assert capsys.readouterr().err == (
+        "Read 3 rows of 2 with 1 gaps; semicolons between the values; line 1 is the header; "
+        "dropped: column 'c'; set aside as text: column 'party'. Likelihood: NoisyOr.\n"
+    )
+
+
+def test_a_name_like_a_formula_is_written_as_text_and_read_back(tmp_path):
+    names = ["=SUM(A1)", "+cmd", "-2+3", "@x", "'=a", "-1"]
+    write_table(tmp_path / "out.csv", pd.DataFrame(np.eye(6), names, names).rename_axis("row"))
+    cells = pd.read_csv(tmp_path / "out.csv", index_col="row", dtype=str)
+    assert list(cells.index) == list(cells.columns) == [f"'{n}" for n in names[:-1]] + ["-1"]
+    back = ibp.read(tmp_path / "out.csv")
+    assert list(back.index) == list(back.columns) == names
+
+
+def test_a_fit_that_cannot_be_saved_as_asked_is_saved_elsewhere(
+    blocks_fit, tmp_path, monkeypatch, capsys
+):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("ibpzoo.fitting.fit", lambda *_, **__: os.rmdir("gone") or blocks_fit)
+    assert main(["fit", "blocks.npy", "--out", "gone/fit.nc"]) == 2
+    spare = capsys.readouterr().err.split("is saved as ")[1].removesuffix(".\n")
+    assert ibp.load(spare).features.equals(blocks_fit.features)
 
 
 def test_the_command_starts_without_jax(pytestconfig):

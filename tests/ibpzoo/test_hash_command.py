@@ -5,7 +5,6 @@ import pytest
 import ibpzoo as ibp
 from ibpzoo.cli import main
 from ibpzoo.code_files import read_codes, read_triplets
-from ibpzoo.reading import read
 
 QUICK = ["--max-features", "8", "--draws", "60", "--warmup", "160", "--chains", "2", "--seed", "0"]
 
@@ -51,21 +50,6 @@ def test_triplets_come_from_a_file(probit_fit, tmp_path):
     (tmp_path / "bare.csv").write_text("0,1,2\n3,4,5\n")
     with pytest.warns(UserWarning, match="is taken as a triplet"):
         assert len(read_triplets(tmp_path / "bare.csv")) == 2
-
-
-@pytest.mark.parametrize(
-    ("text", "column"),
-    [
-        ("kind,a,b\ncat,1,2\n,3,4\n7.0,5,6\n", "kind"),
-        ("id,a,Kind,b\nx,1,cat,2\ny,3,NA,4\nz,5,7,6\n", "kind"),
-        ("1,2,cat\n3,4,?\n5,6,7\n", "3"),
-    ],
-)
-def test_labels_are_set_apart_from_the_data(text, column, tmp_path):
-    (tmp_path / "t.csv").write_text(text)
-    data, _, labels = read(tmp_path / "t.csv", None, None if column == "kind" else False, column)
-    np.testing.assert_array_equal(data, [[1, 2], [3, 4], [5, 6]])
-    assert labels.tolist() == ["cat", None, "7"]
 
 
 def test_base_codes_in_another_order_are_never_paired_in_silence(tmp_path):

@@ -96,6 +96,12 @@ def test_degenerate_data_gives_a_finite_fit(X):
     assert np.isfinite(fit.summary().diagnostics).all(axis=None)
 
 
+def test_a_tiny_alpha_with_a_hundred_sticks_gives_no_nan(blocks):
+    model = ibp.IBP(alpha=0.01, max_features=100)
+    fit = ibp.fit(model, blocks.X, seed=0, warmup=0, draws=50, chains=1)
+    assert all(np.isfinite(values).all() for values in fit.posterior.values())
+
+
 @pytest.fixture(scope="module")
 def table():
     truth = planted.gaussian(np.random.default_rng(0), n=300, k=3, d=30)

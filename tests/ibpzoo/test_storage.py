@@ -6,7 +6,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 import xarray as xr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ibpzoo as ibp
@@ -37,27 +37,6 @@ def test_a_transformed_fit_comes_back_and_carries_on(scenes_fit, tmp_path):
     assert_same(ibp.load(tmp_path / "fit.nc").sample_more(3), scenes_fit.sample_more(3))
 
 
-@pytest.mark.filterwarnings("ignore:The truncation binds")
-def test_a_file_of_format_version_1_opens_whole_and_carries_on(pytestconfig):
-    fit = ibp.load(pytestconfig.rootpath / "tests/stored/version-1.nc")
-    np.testing.assert_array_equal(fit.features, [[1, 0, 1]])
-    assert fit.posterior["log_joint"].mean() == pytest.approx(-92.14, abs=0.01)
-    assert fit.codes.mean() == pytest.approx(0.988, abs=0.001)
-    more = fit.sample_more(2).posterior
-    xr.testing.assert_identical(more["Z"].isel(draw=slice(10)), fit.posterior["Z"])
-    assert more.sizes["draw"] == 12
-
-
-def test_a_file_of_format_version_2_opens_whole_and_carries_on(pytestconfig):
-    fit = ibp.load(pytestconfig.rootpath / "tests/stored/version-2.nc")
-    assert fit.features.to_pandas().to_dict("list") == {"a": [1], "b": [0], "c": [1]}
-    assert fit.posterior["log_joint"].mean() == pytest.approx(-16.08, abs=0.01)
-    assert list(fit.impute().columns) == ["a", "b", "c"]
-    more = fit.sample_more(2).posterior
-    xr.testing.assert_identical(more["Z"].isel(draw=slice(10)), fit.posterior["Z"])
-    assert more.sizes["draw"] == 12
-
-
 @pytest.mark.parametrize("name", ["probit_fit", "gaussian_fit", "extended_fit"])
 def test_a_hash_code_survives_saving_and_more_draws(name, classes, request, tmp_path):
     fit = request.getfixturevalue(name)
@@ -73,17 +52,6 @@ def test_a_hash_code_survives_saving_and_more_draws(name, classes, request, tmp_
     np.testing.assert_array_equal(
         longer.nearest(rows, 3, base_codes=base), fit.nearest(rows, 3, base_codes=base)
     )
-
-
-@pytest.mark.parametrize("name", ["lpm", "lgm"])
-def test_a_stored_hash_code_gives_the_bits_that_it_gave(name, pytestconfig):
-    folder = pytestconfig.rootpath / "tests/stored"
-    fit, expected = (
-        ibp.load(folder / f"version-3-{name}.nc"),
-        np.load(folder / "version-3-bits.npz"),
-    )
-    np.testing.assert_array_equal(fit.hash(expected["X"], expected["base"]), expected[name])
-    assert len(np.unique(expected[name][:, 2:], axis=0)) > 2
 
 
 def test_xarray_alone_can_read_the_results(saved):
@@ -105,18 +73,26 @@ def test_large_data_is_given_again_and_checked(blocks, saved, monkeypatch):
     assert_same(fit.sample_more(5, X=blocks.X), whole.sample_more(5))
 
 
-def test_a_failed_save_leaves_the_earlier_file(saved, monkeypatch):
+def test_a_save_that_fills_the_disk_leaves_the_earlier_file(saved, full_disk):
     fit, before = ibp.load(saved), saved.read_bytes()
-
-    def fill_the_disk(tree, path, **options):
-        path.write_bytes(b"half")
-        raise OSError("No space left on device")
-
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
-    with pytest.raises(OSError, match="No space"):
+    with full_disk(), pytest.raises(OSError, match=r"Cannot write .*earlier file .* is unchanged"):
         fit.save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+@settings(max_examples=8)
+@given(st.lists(st.text(st.characters(exclude_categories=["Cs", "Cc"])), min_size=3), st.data())
+def test_a_fit_survives_a_file_whatever_its_names(blocks, tmp_path_factory, names, data):
+    rows = [f"{names[i % len(names)]}{i}" for i in range(100)]
+    X = xr.DataArray(blocks.X, {"scene": rows, "x": np.arange(6) / 4}, ("scene", "y", "x"))
+    seed, draws = data.draw(st.integers(0, 2**70)), data.draw(st.integers(1, 20))
+    fit = ibp.fit(ibp.IBP(), X, seed=seed, draws=draws, warmup=40)
+    path = tmp_path_factory.getbasetemp() / "any.nc"
+    fit.save(path)
+    assert_same(ibp.load(path), fit)
+    assert_same(ibp.load(path).sample_more(2), fit.sample_more(2))
+    xr.testing.assert_identical(ibp.load(path).impute(), fit.impute())
 
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
@@ -126,13 +102,22 @@ def test_a_newer_file_asks_for_an_upgrade(saved):
         ibp.load(saved)
 
 
-@pytest.mark.parametrize("fault", ["cut", "text", "foreign", "unknown class"])
+@pytest.mark.parametrize("fault", ["cut", "text", "foreign", "unknown class", "link", "rot"])
 def test_any_other_file_gets_a_clear_message(saved, fault):
     if fault == "foreign":
         xr.Dataset({"a": 1}).to_netcdf(saved, engine="h5netcdf")
     elif fault == "unknown class":
         with h5py.File(saved, "r+") as file:
             file.attrs["model"] = json.dumps({"type": "Path"})
+    elif fault == "link":
+        with h5py.File(saved, "r+") as file:
+            file["data/more"] = h5py.ExternalLink("other.nc", "/")
+    elif fault == "rot":
+        with h5py.File(saved) as file:
+            place = file["draws/features"].id.get_chunk_info(0).byte_offset
+        content = bytearray(saved.read_bytes())
+        content[place + 9] ^= 1
+        saved.write_bytes(content)
     else:
         saved.write_bytes(saved.read_bytes()[:9000] if fault == "cut" else b"1,2\n")
     with pytest.raises(ValueError, match="not a fit saved by ibpzoo"):

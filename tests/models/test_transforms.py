@@ -128,6 +128,32 @@ def test_any_angle_turns_as_scipy_does(degrees, height, width):
     np.testing.assert_array_equal(reads[clear] + 1, turned[0][clear])
 
 
+@given(
+    st.lists(st.integers(0, 3), min_size=1, unique=True),
+    st.lists(st.integers(1, 2), min_size=1, unique=True),
+    st.booleans(),
+    st.tuples(st.integers(1, 3), st.integers(1, 3)),
+    st.tuples(st.integers(7, 9), st.integers(7, 9)),
+)
+def test_any_product_of_transformations_has_the_tables_that_numpy_gives(
+    turns, sizes, flips, frame, item
+):
+    transforms = MOVES * ibp.Rotations([90 * i for i in turns]) * ibp.Scalings(sizes)
+    transforms = transforms * ibp.Flips() if flips else transforms
+    placement = ibp.TransformedIBP(transforms=transforms, feature_shape=frame).placement(item)
+    feature = np.arange(1, np.prod(frame) + 1).reshape(frame)
+    possible = np.flatnonzero(np.exp(placement.chances.table(jnp.int32(0))))
+    tables = np.r_[feature.ravel(), 0][jax.jit(type(placement).sources)(placement, possible)]
+    expected = {
+        tuple(image.ravel())
+        for side in (feature, feature[:, ::-1])[: 1 + flips]
+        for size in sizes
+        for turn in turns
+        for image in anywhere(np.rot90(grown(side, size), turn), item)
+    }
+    assert set(map(tuple, tables)) == expected
+
+
 def test_a_turned_and_shifted_copy_is_laid_back_on_its_original():
     model = ibp.TransformedIBP(transforms=MOVES * ibp.Rotations([0, 90]), feature_shape=(5, 5))
     a = np.pad(np.random.default_rng(0).normal(size=(3, 3)), [(0, 2), (2, 0)]).astype("f4")

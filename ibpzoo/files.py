@@ -1,0 +1,89 @@
+"""Finding a file to read, and replacing one without ever leaving it half written."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+PathLike = str | os.PathLike[str]
+
+
+def existing(path: PathLike) -> Path:
+    """The file that a path names."""
+    file = Path(path).expanduser()
+    if file.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
+    if not file.is_file():
+        raise FileNotFoundError(f"There is no file {path}. Check the name and the folder.")
+    return file
+
+
+def writable(path: PathLike) -> Path:
+    """The file that a path names, once a trial has shown that it can be written."""
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    with _explained(path):
+        folder, present, plain = target.is_dir(), target.exists(), target.is_file()
+    if folder or os.fspath(path).endswith(("/", os.sep)):
+        raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Make it first.")
+    if present and not (plain and os.access(target, os.W_OK)):
+        fault = "read-only" if plain else "not an ordinary file"
+        raise PermissionError(f"Cannot write {path}: it is {fault}. Choose another name.")
+    with _explained(path), _scratch(target) as scratch:
+        scratch.write_bytes(b"\0")
+    return target
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the target's place once it is all on the disk, and otherwise vanishes."""
+    target = writable(path)
+    with _explained(path), _scratch(target) as scratch:
+        with scratch.open("xb") as file:
+            if target.exists():
+                with contextlib.suppress(OSError):  # not every file system has modes
+                    shutil.copymode(target, scratch)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(target)
+
+
+def discard_leftovers(target: Path) -> None:
+    """Remove what a process left beside this file when it was killed while writing it."""
+    for scratch in target.parent.glob(_scratch_name(target, "*")):
+        scratch.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _scratch(target: Path) -> Iterator[Path]:
+    scratch = target.with_name(_scratch_name(target, secrets.token_hex(4)))
+    try:
+        yield scratch
+    finally:
+        with contextlib.suppress(OSError):
+            scratch.unlink()
+
+
+def _scratch_name(target: Path, token: str) -> str:
+    return f".{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]}-{token}.ibpzoo.tmp"
+
+
+@contextlib.contextmanager
+def _explained(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        explained = type(error)(
+            f"Cannot write {path}: {error.strerror or error}. Any earlier file of that name is "
+            "unchanged. Mend that, or choose another place."
+        )
+        explained.errno = error.errno
+        raise explained from error

@@ -1,0 +1,91 @@
+"""The memory that a fit will take, estimated from shapes alone before anything is compiled."""
+
+from __future__ import annotations
+
+import math
+
+import jax
+
+from . import memory
+from .draws import BUDGET, keeps_rows
+from .inference.rows import tile_height
+from .models.model import Model
+from .models.supervised import Supervised
+from .models.supervised_probit import SupervisedProbitIBP
+from .run import LADDER
+
+COMPILING = 5e8
+"""What the compiler takes, whatever the job."""
+
+_REMEDIES = {
+    "data": "Give fewer rows, or smaller items.",
+    "chains": "Use fewer rows or chains, or a smaller max_features.",
+    "features": "Use smaller items, a small feature_shape, fewer chains or a smaller max_features.",
+    "transformations": "Use fewer rotations and scalings, smaller images, or fewer chains.",
+    "draws": "Ask for fewer draws or chains.",
+    "triplets": "Use fewer triplets or anchors, or a smaller max_features.",
+}
+"""For each part of the estimate, what to do if it is the largest."""
+
+_ON_DEVICE = "chains", "features", "transformations"
+
+
+def affordable(
+    model: Model, shape: tuple[int, ...], gaps: bool, chains: int, draws: int, triplets: int = 0
+) -> int:
+    """The largest truncation that warm-up has the memory for. If there is none, refuse the fit."""
+    jax.devices()  # starting JAX takes some, so that comes first
+    free, device = memory.room(), (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    sizes = LADDER[-1:] if isinstance(model, Supervised) else LADDER[::-1]
+    for size in [model.max_features] if model.max_features else sizes:
+        parts = estimate(model, shape, gaps, chains, draws, size, triplets)
+        there = sum(parts[name] for name in _ON_DEVICE) if device else 0
+        needs = [(COMPILING + sum(parts.values()) - there, free), (there, device or 0)]
+        needed, limit = max(needs, key=lambda pair: pair[0] - pair[1])
+        if needed <= limit:
+            break
+    poses, positions = model.reach(shape[1:])
+    job = (
+        f"A fit of {shape[0]:,} rows of {' x '.join(f'{n:,}' for n in shape[1:])} with {size:,} "
+        f"features{f', {poses * positions:,} transformations' * (poses * positions > 1)} and "
+        f"{chains:,} chain{'s' * (chains > 1)}"
+    )
+    largest = max(parts, key=parts.__getitem__)
+    memory.require(needed, job, f"Most is for the {largest}. {_REMEDIES[largest]}", limit)
+    return size
+
+
+def estimate(
+    model: Model,
+    shape: tuple[int, ...],
+    gaps: bool,
+    chains: int,
+    draws: int,
+    size: int,
+    triplets: int = 0,
+) -> dict[str, float]:
+    """Bytes at the peak, by what they are for. ``benchmarks/footprint.py`` checks the factors."""
+    rows, item = shape[0], shape[1:]
+    pixels, feature = math.prod(item), math.prod(model.layout(item).feature)
+    poses, positions = model.reach(item)
+    probit = isinstance(model, SupervisedProbitIBP)
+    quick = probit or bool(model.likelihood and model.likelihood.quadratic)
+    painted = 0 if quick and not gaps and not model.transformed else 16 * pixels
+    tile = min(rows, tile_height(pixels * poses)) * pixels * poses
+    draw = chains * size * (8 * feature + 5 * rows * keeps_rows(rows, size) + 24)
+    parts = {
+        "data": rows * pixels * 20.0,
+        "chains": chains * rows * (size * (40 if model.transformed else 24) + painted),
+        "features": chains * size * (feature * 120 + size * 40),
+        "transformations": chains * tile * 80,
+        "draws": 3 * min(draws * draw, max(BUDGET, 2 * draw)) + 200 * chains * draws,
+        "triplets": triplets * (200 + 12 * chains * size),
+    }
+    if positions > 1:  # every feature is slid over every other, to match them
+        parts["features"] += chains * size * (size + 4) * feature * 12 * min(poses, 8)
+    if poses > 1:
+        parts["transformations"] += poses * (64 * pixels + 200 * poses) + 600 * pixels
+    if isinstance(model, SupervisedProbitIBP):
+        width = min(rows, model.anchors) if model.kernel == "rbf" else pixels
+        parts["triplets"] += 40 * width * (rows + min(rows, width))
+    return parts

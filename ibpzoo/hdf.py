@@ -1,0 +1,33 @@
+"""What must be true of an HDF5 file from elsewhere before any of it is read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import h5py
+
+_OWN_FILTERS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
+
+DEEPEST = 8
+
+
+def datasets(node: h5py.Group | h5py.Dataset, depth: int = 0) -> Iterator[h5py.Dataset]:
+    """Every array at or below a node. Each must lie in this file, and need no plug-in."""
+    if isinstance(node, h5py.Dataset):
+        layout = node.id.get_create_plist()
+        filters = {layout.get_filter(i)[0] for i in range(layout.get_nfilters())}
+        if node.external or node.is_virtual or filters - _OWN_FILTERS:
+            raise OSError(f"{node.name} needs another file, or a plug-in")
+        yield node
+    elif depth > DEEPEST:
+        raise OSError("its groups are nested too deeply")
+    elif isinstance(node, h5py.Group):
+        for name in node:
+            yield from datasets(member(node, name), depth + 1)
+
+
+def member(group: h5py.Group, name: str) -> h5py.Group | h5py.Dataset:
+    """What a group holds by a name, which must not be a link to somewhere else."""
+    if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+        raise OSError(f"{name} is a link")
+    return group[name]
