@@ -22,7 +22,7 @@ from .experiments.hash_extension import run_hash_extension
 from .experiments.running import run_study
 from .experiments.synthetic_hashing import run_synthetic_hashing
 from .files import writable
-from .interrupts import Interrupted
+from .interrupts import Interrupted, held
 from .model_flags import model_for
 from .models.supervised import Supervised
 from .observations import observe
@@ -166,7 +166,8 @@ def _request(options: Namespace, **more: Any) -> Request:
 def _save(result: ibp.Fit, path: Path) -> None:
     """Save a fit where it was asked for or, rather than lose it, in the system's scratch folder."""
     try:
-        result.save(path)
+        with held() as pressed:
+            result.save(path)
     except OSError as error:
         try:
             spare = Path(tempfile.mkdtemp(prefix="ibpzoo-"), path.name)
@@ -174,6 +175,9 @@ def _save(result: ibp.Fit, path: Path) -> None:
         except OSError:
             raise error from None
         raise OSError(f"{error} Meanwhile, the fit is saved as {spare}.") from error
+    if pressed:
+        _say(f"Saved the fit to {path}.")
+        raise KeyboardInterrupt
 
 
 def _described(values: np.ndarray, notes: list[str]) -> str:
@@ -189,6 +193,9 @@ def _check_files(inputs: list[Path | None], outputs: list[Path]) -> None:
         raise ValueError(
             "What is read and each thing written must be different files. Choose other names."
         )
+    for path in outputs:
+        if path.suffix.lower() == ".png" and path.resolve().parent in files:
+            raise ValueError(f"{path} would be read as data next time. Put it in another folder.")
 
 
 def _picture(options: Namespace) -> list[Path]:

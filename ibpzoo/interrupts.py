@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import signal
+import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -22,3 +24,24 @@ def whole_fits() -> Iterator[None]:
             yield
     except Interrupted as warning:
         raise KeyboardInterrupt from warning
+
+
+@contextlib.contextmanager
+def held() -> Iterator[list[int]]:
+    """For work that saves a fit: a first Ctrl-C only joins the list, and a second one stops it."""
+    pressed: list[int] = []
+    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not usual or threading.current_thread() is not threading.main_thread():
+        yield pressed
+        return
+
+    def note(number: int, frame: Any) -> None:
+        if pressed:
+            raise KeyboardInterrupt
+        pressed.append(number)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -10,6 +10,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from .checkpoints import Checkpoint
+from .interrupts import held
 from .run import Run
 from .warmup import progress_of
 
@@ -44,7 +45,9 @@ def follow(
     except KeyboardInterrupt:
         interrupted = True
     if checkpoint is not None:
-        checkpoint.save(run)
+        with held() as pressed:
+            checkpoint.save(run)
+        interrupted |= bool(pressed)
     if interrupted and not run.made:
         raise KeyboardInterrupt
     return run, interrupted

@@ -15,7 +15,7 @@ from . import exporting, hashing, locating, memory, prediction
 from .bits import with_code
 from .consensus import Consensus, aligned_draws
 from .diagnostics import Verdict, findings, judge
-from .interrupts import Interrupted
+from .interrupts import Interrupted, held
 from .models.model import Model, whole_number
 from .models.supervised_probit import SupervisedProbitIBP
 from .new_data import Rows, as_trained, check_order, like, matched
@@ -341,7 +341,9 @@ def concluded(run: Run, values: np.ndarray | None, digest: str, interrupted: boo
                 "This checkpoint's data was too large to be saved with it, and the hash code "
                 "needs it. Repeat the call to fit that wrote it."
             )
-        run = with_code(run, values)
+        with held() as pressed:
+            run = with_code(run, values)
+        interrupted |= bool(pressed)
     fit = Fit(run, values, digest)
     if interrupted:
         warning = Interrupted(

@@ -54,6 +54,12 @@ def test_the_manuals_predictions_run(run_examples):
     assert np.mean((names["low"][:, :2] < hidden) & (hidden < names["high"][:, :2])) > 0.8
 
 
+def test_the_manuals_file_is_read_and_its_checkpoint_opens(run_examples):
+    assert list(run_examples("data-files.md")["table"]) == ["fur", "mass"]
+    fit = run_examples("long-runs.md")["fit"]
+    assert ibp.load("run.nc").posterior.identical(fit.posterior)
+
+
 def test_the_manuals_transformations_run(run_examples):
     assert run_examples("transformations.md")["model"].type_names == ("turns", "grows")
 

@@ -19,21 +19,24 @@ class Kind(enum.IntEnum):
 
     EMPTY = 0
     GAP = 1
-    TEXT = 2
-    TRUTH = 3
-    NUMBER = 4
+    NONE = 2
+    """That word, which is a gap to Python but may be 0 to a person."""
+    TEXT = 3
+    TRUTH = 4
+    NUMBER = 5
     """It shows no decimal mark, or it was stored as a number."""
-    POINT = 5
-    COMMA = 6
-    POINT_OR_GROUP = 7
+    POINT = 6
+    COMMA = 7
+    POINT_OR_GROUP = 8
     """As 1.234, which is a thousand times more if the mark is a comma."""
-    COMMA_OR_GROUP = 8
+    COMMA_OR_GROUP = 9
 
 
 _NO_LABEL = "na", "nan", "n/a", "#n/a", "<na>", "null", "?"
 _WORDS = {
     "": (Kind.EMPTY, np.nan),
-    **dict.fromkeys((*_NO_LABEL, "-nan", "none", "."), (Kind.GAP, np.nan)),
+    **dict.fromkeys((*_NO_LABEL, "-nan", "."), (Kind.GAP, np.nan)),
+    "none": (Kind.NONE, np.nan),
     **dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero"), (Kind.TRUTH, 1.0)),
     **dict.fromkeys(("false", "f", "no", "n", "falsch", "faux", "falso"), (Kind.TRUTH, 0.0)),
 }

@@ -29,8 +29,14 @@ _SMALLER = "Make the images smaller, or give fewer."
 def read_images(ask: Request) -> Reading:
     """Every image in a folder or, if it has none, in the folders within it."""
     entries = _entries(ask.path)
-    if not any(map(_is_image, entries)):
-        entries = [own for e in entries for own in (_entries(e) if e.is_dir() else [e])]
+    within = [own for e in entries if e.is_dir() for own in _entries(e)]
+    if not (loose := list(filter(_is_image, entries))):
+        entries = within + [entry for entry in entries if not entry.is_dir()]
+    elif sum(map(_is_image, within)) > len(loose):
+        raise Unreadable(
+            f"{ask.path} has images in its folders, and also beside them, such as {loose[0].name}. "
+            "Move those away, or into a folder."
+        )
     files = [entry for entry in entries if _is_image(entry)]
     if not files:
         raise Unreadable(f"{ask.path} is a folder with no images. Give it PNG or JPEG files.")

@@ -54,7 +54,7 @@ def table_in(grid: Grid, ask: Request) -> tuple[Table, list[str]]:
         notes += [note if header else Weighty(note)]
     if bottom < len(lines):
         notes += [Weighty(f"skipped below the table: {_quoted(grid, lines[bottom:])}")]
-    if width > 1 and (hollow := _hollow(grid, body)):
+    if width > 1 and (hollow := _hollow(grid, body, head if header or top else 0)):
         notes += [Weighty(f"empty {noun}s skipped: {hollow} (write NA in a row that is all gaps)")]
     return table, notes
 
@@ -85,6 +85,8 @@ def _top(grid: Grid, lines: np.ndarray, width: int, ask: Request) -> tuple[int, 
     if not held.any():
         held = (later != Kind.TEXT).all(0) | (later == Kind.TEXT).any(0).all()
     words = (kinds == Kind.TEXT) | ((kinds == Kind.TRUTH) & ~(later == Kind.TRUTH).any(0))
+    if not _letters(grid, lines[-20:][len(lines[-20:]) // 2 :], width).any():
+        words[:10] |= _letters(grid, first[:10], width)  # as n,t above True,False
     named = (words & held).sum(1)
     valued = ((kinds > Kind.TEXT) & ~words & held).sum(1)
     remarks = [grid.line(line, 1)[0].startswith("#") for line in first]
@@ -95,6 +97,7 @@ def _top(grid: Grid, lines: np.ndarray, width: int, ask: Request) -> tuple[int, 
             grid.filled[first[top]] == 1 and words[top].any() and not named[top] * 2 > held.sum()
         )
         remark = remarks[top] and (not fits[top] or 2 * named[top + 1] > held.sum())
+        alone &= not (ask.header is False and fits[top] and grid.separator and not held[0])
         if not (remark or (width > 1 and alone and not _heads(kinds[top], held))):
             break
         top += 1
@@ -115,6 +118,12 @@ def _top(grid: Grid, lines: np.ndarray, width: int, ask: Request) -> tuple[int, 
     if ask.header is not None or not fits[top]:
         return top, bool(ask.header)
     return top, _is_header(grid, lines[top:], width, bool(named[top]), ask)
+
+
+def _letters(grid: Grid, lines: np.ndarray, width: int) -> np.ndarray:
+    """Which cells are truths of one letter."""
+    short = np.array([[len(cell) == 1 for cell in grid.line(line, width)] for line in lines])
+    return short & (grid.take(grid.kinds, lines, width) == Kind.TRUTH)
 
 
 def _heads(kinds: np.ndarray, held: np.ndarray) -> bool:
@@ -140,7 +149,12 @@ def _is_header(grid: Grid, lines: np.ndarray, width: int, named: bool, ask: Requ
         return True  # as pandas writes a table that has no names
     if not ask.numbered:
         return named or cells[0].lower() in ("", "row")
-    if named or numbered or indexed or (rising and len(below)) or NAMING.fullmatch(cells[0]):
+    scale = len(own) >= 2 <= len(below) and (np.diff(own) > 0).all()  # such as wavelengths
+    if scale:
+        among = (np.fmin.reduce(others, None) <= own) & (own <= np.fmax.reduce(others, None))
+        scale = not among.any() or (not cells[0] and len(own) > 2 and kinds[1:, 0].all())
+    doubtful = named or numbered or indexed or scale or (rising and len(below))
+    if doubtful or NAMING.fullmatch(cells[0]):
         raise Unreadable(
             f"{grid.noun.title()} {grid.numbers[lines[0]]} of {ask.path} could be column names or "
             f"data. Say which: {ask.flag('header', True)} or {ask.flag('header', False)}. If it is "
@@ -178,12 +192,11 @@ def _bottom(grid: Grid, lines: np.ndarray, start: int, width: int) -> int:
     return len(lines)
 
 
-def _hollow(grid: Grid, body: np.ndarray) -> int:
-    """How many lines among the rows have separators and nothing else."""
+def _hollow(grid: Grid, body: np.ndarray, start: int) -> int:
+    """How many lines from ``start`` on have separators and nothing else."""
     if not grid.separator:
         return int(np.ptp(grid.numbers[body]) + 1 - len(body))
-    between = slice(body[0], body[-1])
-    return int(((grid.filled[between] == 0) & (grid.widths[between] > 1)).sum())
+    return int(((grid.filled[start:] == 0) & (grid.widths[start:] > 1)).sum())
 
 
 def _refuse_width(grid: Grid, odd: int, sound: np.ndarray, width: int, ask: Request) -> NoReturn:

@@ -20,6 +20,7 @@ NAMING = re.compile(
 """The headers of a first column that names the rows even if it holds whole numbers."""
 
 _SUMMARY = re.compile(r"((grand )?(total|sum)s?|(mean|average)s?):?", re.I)
+_AMOUNT = re.compile(r"[<>$€£] ?[\d.,]+|[\d.,]+ \S{1,4}|\d+[.,]\d+[^\d.,]{1,3}")
 
 
 class Table(NamedTuple):
@@ -71,18 +72,23 @@ def interpret(table: Table, ask: Request, index: pd.Index | None = None) -> Read
     )
     # Some words, such as f for female, are truths only by chance.
     wordy = (words > 0) & (numbers == 0) & (truths <= 4 * words)
+    for j in np.flatnonzero((truths > 0) & (numbers == 0))[:20]:
+        letters = {text.lower() for text in table.text(j)}
+        wordy[j] |= bool(letters & {"t", "f"} and letters & {"y", "n"})
     first = int(kept.argmax())
     if index is None and kept.sum() > 1:
         index = _row_names(table, ask, first, 2 * words[first] > numbers[first] + truths[first])
         if index is not None:
             kept[first] = False
-            notes += [f"column {table.column(ask, first)} names the rows"]
+            note = f"column {table.column(ask, first)} names the rows"
+            amounts = all(map(_AMOUNT.fullmatch, filter(None, index[:20])))
+            notes += [Weighty(f"{note} (if it is data, remove its units)") if amounts else note]
     if ask.only_known and ask.known and set(ask.known) <= set(table.names):
         others = np.flatnonzero(kept & ~np.isin(table.names, ask.known))
         kept[others] = False
         if len(others):
             notes += [f"set aside, as the fit lacks it: {_columns(table, ask, others)}"]
-    _refuse_totals(table, ask, kept & ~wordy)
+    notes += _check_totals(table, ask, kept & ~wordy)
 
     wordy &= kept & ~np.isin(table.names, ask.known) & (kept & ~wordy).any()
     if wordy.any():
@@ -124,30 +130,34 @@ def _row_names(table: Table, ask: Request, j: int, wordy: bool) -> pd.Index | No
     if corner:
         naming = True
     elif wordy:
-        naming = 2 * distinct > len(texts)
+        naming = 2 * distinct > len(texts) and not (kinds > Kind.NUMBER).any()
     else:
         naming = distinct == len(texts) > 1 and bool((kinds <= Kind.NUMBER).all())
         naming = naming and not (table.values[:, j] % 1 > 0).any()
     return pd.Index([unguarded(text) for text in texts]) if naming else None
 
 
-def _refuse_totals(table: Table, ask: Request, data: np.ndarray) -> None:
+def _check_totals(table: Table, ask: Request, data: np.ndarray) -> list[str]:
     """A last row that sums up the others would be fitted as one of them."""
     last, above = table.values[-1], table.values[:-1]
     if not len(above):
-        return
+        return []
     words = np.flatnonzero(table.kinds[-1] == Kind.TEXT)
-    called = len(words) and _SUMMARY.fullmatch(table.text(words[0])[-1])
+    *higher, word = table.text(words[0]) if len(words) else [""]
+    called = _SUMMARY.fullmatch(word) and word not in higher
     with np.errstate(all="ignore"):
         counted = data & np.isfinite(last)
         larger = counted & (np.abs(last) > np.fmax.reduce(above))
         adds_up = len(above) >= 5 and larger.sum() >= 2
         adds_up = adds_up and np.allclose(np.nansum(above[:, counted], 0), last[counted], 1e-4, 0)
+    if adds_up and not called and last[larger].max() < 10 and not (last[counted] % 1).any():
+        return [Weighty(f"{table.noun} {table.numbers[-1]} is the sum of the others, but is kept")]
     if called or adds_up:
         raise Unreadable(
             f"{table.noun.title()} {table.numbers[-1]} of {ask.path} looks like totals or means of "
             "the others. Remove it, or if it is data, rename it or move it up."
         )
+    return []
 
 
 def _settle_decimals(table: Table, ask: Request, kept: np.ndarray) -> list[str]:
@@ -182,6 +192,8 @@ def _oddities(table: Table, ask: Request, kept: np.ndarray, gaps: np.ndarray) ->
     notes, columns = [], np.flatnonzero(kept)
     if rows := gaps.all(1).sum():
         notes += [f"rows with no values, kept as all missing: {rows}"]
+    if (nones := (table.kinds == Kind.NONE) & kept).any():
+        notes += [Weighty(f"{table.cell(ask, nones)}, taken as a gap (write 0 if it means zero)")]
     if len(empty := columns[gaps.all(0)]):
         notes += [f"no values in {_columns(table, ask, empty)}"]
     if len(gaps) >= 8 and counts_off(table.values[:, columns[0]]):

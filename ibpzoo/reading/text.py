@@ -101,18 +101,23 @@ def _survey(ask: Request) -> str:
 
 def _separator(ask: Request, sample: list[str]) -> str:
     """The one that splits most lines, into the largest share of values. A line end means none."""
-    lines = [line[:4096] for line in sample if line.strip() and not line.startswith("#")]
-    shares = {}
+    lines = [line[:4096] for line in sample if line.strip()]
+    lines = [line for line in lines if not line.startswith("#")] or lines
+    shares, even = {}, set()
     for separator in (*SEPARATORS, "\n"):
         rows = [_split(line, separator) for line in lines]
         widths = collections.Counter(map(len, rows))
         if separator == "\n" or (widths and max(widths, key=lambda n: (widths[n], n)) > 1):
             kinds = classify(trimmed(itertools.chain(*rows)))[0]
             shares[separator] = (kinds > Kind.TEXT).sum() / max((kinds >= Kind.TEXT).sum(), 1)
+            even |= {separator} if len(widths) == 1 else set()
+    if " " not in even and even - {"\n"}:  # as in "60 kg,1"
+        shares.pop(" ", None)
     # One column of numbers is also what spaces or commas would split, if they belong in numbers.
     if " " in shares and shares[" "] <= max(s for mark, s in shares.items() if mark != " "):
         whole = classify(trimmed(line for line in lines))[0]
-        if len(shares) > 2 or (whole != Kind.NUMBER).any() or not shares[" "]:
+        headed = " " in even  # a word for each group of digits
+        if len(shares) > 2 or (whole[int(headed) :] != Kind.NUMBER).any() or not shares[" "]:
             del shares[" "]
     if ask.decimal == "," and not any('"' in line for line in lines):
         shares.pop(",", None)
@@ -134,7 +139,7 @@ def _cells(ask: Request, lines: Iterable[str], separator: str, before: int) -> I
     number = before
     try:
         for cells in reader:
-            yield number + 1, cells
+            yield number + 1, ["NA"] if cells == [""] and separator == "\n" else cells
             number = before + reader.line_num
     except csv.Error as error:
         raise Unreadable(

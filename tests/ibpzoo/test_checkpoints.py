@@ -142,6 +142,18 @@ def test_ctrl_c_keeps_the_draws_so_far(blocks, press_ctrl_c, tmp_path, monkeypat
         assert_same(ibp.load(saved), short)
 
 
+def test_ctrl_c_waits_for_a_save(blocks, press_ctrl_c, tmp_path, monkeypatch):
+    def pressed(fit, path, save=ibp.Fit.save):
+        signal.raise_signal(signal.SIGINT)
+        save(fit, path)
+
+    monkeypatch.setattr(ibp.Fit, "save", pressed)
+    monkeypatch.chdir(tmp_path)
+    np.save("blocks.npy", blocks.X)
+    assert main(["fit", "blocks.npy", "--draws", "5", "--seed", "0", "--out", "fit.nc"]) == 130
+    assert ibp.load("fit.nc").posterior.sizes["draw"] == 5
+
+
 def test_nan_stops_the_run_at_its_place_and_spares_the_checkpoint(blocks, path, monkeypatch):
     call = {"seed": 0, "draws": 9, "warmup": 40, "checkpoint": path}
     ibp.fit(ibp.IBP(), blocks.X, **call)

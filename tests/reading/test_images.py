@@ -70,3 +70,6 @@ def test_folders_give_the_labels(tmp_path):
     data = ibp.read(tmp_path, labels="folder")
     assert data["folder"].values.tolist() == ["cat", "cat", "dog"]
     np.testing.assert_array_equal(data, GREYS)
+    Image.fromarray(GREYS[0]).save(tmp_path / "stray.png")
+    with pytest.raises(ValueError, match=r"also beside them, such as stray\.png"):
+        ibp.read(tmp_path)

@@ -67,6 +67,10 @@ def test_each_form_is_read_with_its_names(read, text, columns, rows):
         ("a,b\n1,5,2,5\n3,5,4,5\n", "If the commas are decimal marks"),
         ("a,b\n1,2\n3,1_0\n", "line 3 holds '1_0' in column 'b'"),
         ('a,b\n1,"2\n', "Line 2 .* not valid CSV"),
+        ("sample,400,450,500\na,.1,.2,.1\nb,.3,.1,.2\n", "header=True or header=False"),
+        (",0.5,1.5,2.5\n3,1,2,1\n7,0,3,2\n", "header=True or header=False"),
+        ("a,b\n<0.1,1\n1.2,2\n<0.2,3\n", "line 2 holds '<0.1' in column 'a'"),
+        ("a,b\n" + "2,3\n" * 5 + "10,15\n", "Line 7 .* looks like totals"),
         ("x;1,5;no\ny;;-2000\n", "header=True or header=False"),
         ("1,2x,3\n5,5,5\n", "header=True or header=False"),
         (",400,410\n0,5,5\n1,5,5\n", "header=True or header=False"),
@@ -85,6 +89,22 @@ def test_the_user_settles_what_is_doubtful(read):
     assert len(read("1,2,3\n5,5,5\n", header=False)) == 2
     assert read("a;b\n1.234;2\n3;4\n", decimal=",").iloc[0, 0] == 1234
     assert read("a;b\n1.234;2\n3;4\n", decimal=".").iloc[0, 0] == 1.234
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "values"),
+    [
+        ("R G B\n120 200 255\n100 110 120\n", {}, [[120, 200, 255], [100, 110, 120]]),
+        ("n,t\nTrue,False\nFalse,False\n", {}, [[1, 0], [0, 0]]),
+        ("x,y\nTrue,False\nFalse,False\n", {}, [[1, 0], [0, 0]]),
+        ("#a,5,2\n#b,3,7\n", {}, [[5, 2], [3, 7]]),
+        ("ann,,\nbo,5,2\ncy,3,7\n", {"header": False}, [[np.nan] * 2, [5, 2], [3, 7]]),
+        ("k,a\naverage,1\ngood,2\naverage,4\n", {"drop": "k"}, [[1], [2], [4]]),
+        ('a\n1\n""\n', {}, [[1], [np.nan]]),
+    ],
+)
+def test_what_only_resembles_another_layout_is_read_whole(read, text, options, values):
+    np.testing.assert_array_equal(read(text, **options), values)
 
 
 def test_a_single_column_keeps_its_gaps(read):
@@ -133,6 +153,11 @@ def test_whatever_is_left_out_or_doubted_is_a_warning(read):
     for text, note in [
         ("a,b\n1,2\n,\n3,5\n", "empty lines skipped: 1"),
         ("a,b\n1,2\n3,5\n\nSource: a survey\n", "skipped below the table: line 5"),
+        ("a,b\n,\n1,2\n3,5\n,\n", "empty lines skipped: 2"),
+        ("mass,a\n60 kg,1\n72 kg,5\n", "remove its units"),
+        ("a,b\n1,2\nnone,5\n", "'none' in column 'a', taken as a gap"),
+        ("a,b\n1,T\n2,N\n5,F\n", "set aside as text: column 'b'"),
+        ("a,b\n1,0\n0,1\n0,0\n1,0\n0,1\n2,2\n", "line 7 is the sum of the others"),
         ("A title\n1,2,7\n3,5,9\n", "skipped above the table: line 1"),
         ("n,a\n" + "".join(f"{i},{i * i}\n" for i in range(9)), "only counts the rows"),
     ]:
