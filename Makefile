@@ -19,8 +19,7 @@ lint: $(VENV)/.has-lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.has-bench
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.recovery
+	$(BIN)/python -m benchmarks.machine
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ibpzoo needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'

@@ -19,7 +19,7 @@ from . import planted
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--draws", type=int, default=6000, help="enough to outlast the kills")
+    parser.add_argument("--draws", type=int, default=20_000, help="enough to outlast the kills")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rng = np.random.default_rng(options.seed)
@@ -37,8 +37,8 @@ def main() -> None:
         for kill in range(options.kills):
             before = stamp()
             with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-                # Its first save marks its start, and the second the end of compiling.
-                for _ in range(1 + kill % 2):
+                # Its first save marks its start, and it compiles before the next one or two.
+                for _ in range(1 + rng.integers(4)):
                     while process.poll() is None and stamp() == before:
                         time.sleep(0.02)
                     before = stamp()

@@ -9,67 +9,19 @@ the true hyperparameters, while ours and NumPyro's learn them.
 
 import argparse
 import dataclasses
-import time
-from typing import NamedTuple
 
 import jax
 import numpy as np
 from numpyro.infer import NUTS, DiscreteHMCGibbs, init_to_median, log_likelihood
 
 import ibpzoo as ibp
-from ibpzoo import sampling, warmup
 from ibpzoo.diagnostics import arviz
-from ibpzoo.observations import observe
-from ibpzoo.run import default_effort
 
 from .collapsed_gibbs import CollapsedGibbs
-from .planted import TASKS, found
+from .planted import TASKS
 from .recovery import model_for
 from .row_by_row import RowByRow
-
-MIXING_SECONDS = 2.0
-"""How long a sampler goes on after the truth, for its effective draws."""
-
-
-class Look(NamedTuple):
-    """A sampler's state, and the log-likelihood of each exact draw since the last look."""
-
-    features: np.ndarray
-    usage: np.ndarray
-    fits: np.ndarray
-
-
-class Outcome(NamedTuple):
-    reached: bool
-    seconds: float
-    ess_rate: float
-    sweep: float
-
-
-# A sampler is a generator. Each step yields a function that looks at the state.
-
-
-def ours(planted, seed):
-    values, axes = observe(planted.X, None)
-    model = model_for(planted).resolved(values, axes.shape[1:])
-    units = model.units(values)
-    problem = model.problem(values, units)
-    effort, directions = default_effort(model, problem), warmup.directions_for(model, problem)
-    settings = {"seed": seed, "chains": 1, "warmup": effort.warmup, "ceiling": effort.ceiling}
-    start = warmup.start(model, problem, directions, axes=axes, units=units, **settings)
-
-    def look(fits=()):
-        usage = np.asarray(run.states.z[0]).sum(1) / len(values)
-        features = (run.states.features[0] * units.scale)[usage > 0]
-        shape = model.layout(axes.shape[1:]).feature
-        return Look(features.reshape(-1, *shape), usage[usage > 0], fits)
-
-    for run in warmup.warm_up(start, problem, directions):
-        jax.block_until_ready(run.states)
-        yield look
-    while True:
-        run, records = sampling.sweeps(run, problem, 25)
-        yield lambda fits=records.log_likelihood[0]: look(fits)
+from .stepping import Look, first_call_overhead, measure, ours
 
 
 def papers(planted, seed):
@@ -118,42 +70,6 @@ def numpyro(planted, seed):
         yield look
 
 
-def measure(steps, planted, limit):
-    """Run a sampler until the truth or the limit, and then for its effective draws."""
-    clock, reached, draws, compiling = 0.0, None, [], 0.0
-    while clock < limit if reached is None else sum(s for s, _ in draws) < MIXING_SECONDS:
-        began = time.perf_counter()
-        look = next(steps)
-        seconds = time.perf_counter() - began
-        if look is None:
-            compiling = seconds
-            continue
-        clock, (features, usage, fits) = clock + seconds, look()
-        if len(fits):
-            draws.append((seconds, fits))
-        # With an offset a complement is as good, so it counts for every sampler.
-        usage = np.minimum(usage, 1 - usage)
-        if reached is None and clock < limit and found(planted, features, usage, complements=True):
-            reached, draws = clock, []
-    draws = draws if reached else draws[len(draws) // 2 :]
-    seconds, fits = sum(s for s, _ in draws), np.concatenate([f for _, f in draws])
-    # Too short a run is given the benefit of the doubt: every draw counts.
-    half = len(fits) // 2
-    ess = arviz().ess(fits[: 2 * half].reshape(2, -1)) if half >= 8 else len(fits)
-    return Outcome(bool(reached), reached or limit, ess / seconds, seconds / len(fits)), compiling
-
-
-def first_call_overhead(sampler, planted, steps):
-    """Compile time: the same steps twice, with the second run's time taken from the first's."""
-    times = []
-    for _ in range(2):
-        began, running = time.perf_counter(), sampler(planted, 0)
-        for _ in range(steps):
-            next(running)
-        times.append(time.perf_counter() - began)
-    return max(times[0] - times[1], 0)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -176,7 +92,9 @@ def main():
             sets = data[: options.numpyro_repeats] if sampler is numpyro else data
             steps = {ours: 45, papers: 1}.get(sampler)
             compiling = first_call_overhead(sampler, data[0], steps) if steps else 0
-            runs = [measure(sampler(p, i), p, options.limit) for i, p in enumerate(sets)]
+            runs = [
+                measure(sampler(p, i), p, options.limit, arviz().ess) for i, p in enumerate(sets)
+            ]
             reached, seconds, ess_rate, sweep = np.transpose([outcome for outcome, _ in runs])
             if sampler is ours:
                 baseline = seconds.mean()

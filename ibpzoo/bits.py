@@ -23,7 +23,7 @@ def reported_bits(run: Run) -> Consensus:
     assert run.tallies is not None
     assert run.draws is not None
     n, size = run.axes.shape[0], run.states.size
-    codes = np.asarray(run.tallies.codes)[:, :size, :n] / run.draws.made
+    codes = np.asarray(run.tallies.codes)[:, :size, :n].astype(np.float32) / run.draws.made
     best = run.draws.trace["log_joint"].mean(1, dtype=np.float64).argmax()
     own = codes[best]
     if run.code is None:  # a bit counts if it tells some rows from others

@@ -6,16 +6,22 @@ import dataclasses
 import json
 import time
 import warnings
+import zlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
 from . import storage
+from .consensus import pooled
 from .files import PathLike, discard_leftovers, writable
+from .inference.devices import gathered
 from .models.model import Model
 from .models.supervised import Supervised
 from .models.supervision import Supervision
 from .run import Run
+from .sharding import own_path, part_of
 from .spec import to_spec
 
 LEAST_SECONDS, MOST_SECONDS = 1.0, 60.0
@@ -28,27 +34,22 @@ _AFRESH = "To start afresh, delete it or name another file."
 
 
 class Checkpoint:
-    """One file that a call to ``fit`` keeps up to date."""
+    """One file that a call to ``fit`` keeps up to date.
 
-    def __init__(self, path: PathLike, values: np.ndarray, digest: str) -> None:
-        self._name, self._path, self._values, self._digest = path, writable(path), values, digest
-        self._began = self._due = time.monotonic()
+    Among several processes each has its own. Any may stop at any time, so each first writes beside
+    its file, and replaces that only when all have written. One moment is then always whole.
+    """
+
+    def __init__(self, path: PathLike, values: Any, digest: str, mesh: Mesh | None = None) -> None:
+        self._name, self._values, self._digest = own_path(path, mesh), values, digest
+        self._path = self._next = writable(self._name)
+        self._mesh, self._began, self._due = mesh, time.monotonic(), 0.0
         self._call: dict[str, Any] = {}
-        self._saved: storage.Stored | None = None
-        if self._path.exists() and self._path.stat().st_size:
-            try:
-                self._saved = storage.read(self._path)
-            except ValueError as error:
-                cause = str(error).partition(". ")[0]
-                raise ValueError(f"Cannot carry on: {cause}. {_AFRESH}") from error
-            if self._saved.call is None:
-                raise ValueError(
-                    f"{path} is a saved fit, and not a checkpoint. Name another file. For more "
-                    "draws of that fit, use load(path).sample_more(draws)."
-                )
-            if self._saved.digest != digest:
-                raise self._refusal("other data")
-        discard_leftovers(self._path)
+        self._saved = self._read(self._path)
+        if part_of(mesh):
+            self._next = self._path.with_name(f"{self._path.name}.next")
+            self._saved = self._common([self._saved, self._read(self._next)])
+        discard_leftovers(self._next)
 
     @property
     def seed(self) -> int | None:
@@ -61,6 +62,7 @@ class Checkpoint:
         """The run so far, if there is one. It must have been started by a call like this one."""
         try:
             self._call = json.loads(json.dumps({"model": to_spec(asked), **settings}))
+            self._call["part"] = (part := part_of(self._mesh)) and list(part)
         except ValueError as error:
             raise ValueError(f"This fit cannot have a checkpoint. {error}") from error
         if self._saved is None:
@@ -68,8 +70,8 @@ class Checkpoint:
         run, call, self._saved = self._saved.run, self._saved.call or {}, None
         for name, value in self._call.items():
             if call.get(name) != value:
-                other = "another model" if name == "model" else f"{name}={call.get(name)}"
-                raise self._refusal(other)
+                others = {"model": "another model", "part": "other processes"}
+                raise self._refusal(others.get(name, f"{name}={call.get(name)}"))
         if supervision is not None and run.supervision is not None:
             for name in ("triplets", "base", "classes"):
                 if not np.array_equal(getattr(supervision, name), getattr(run.supervision, name)):
@@ -83,25 +85,72 @@ class Checkpoint:
 
     def offer(self, run: Run) -> None:
         """Save, if it is time to."""
-        if time.monotonic() >= self._due:
+        if gathered(self._mesh, time.monotonic() >= self._due).all():
             self.save(run)
 
     def save(self, run: Run) -> None:
         """Save now. If that fails the run goes on, as stopping would lose more."""
-        began = time.monotonic()
+        began, written = time.monotonic(), True
+        stored = storage.Stored(pooled(run, self._mesh), self._values, self._digest, self._call)
         try:
-            storage.write(self._path, storage.Stored(run, self._values, self._digest, self._call))
+            storage.write(self._next, stored)
         except OSError as error:
+            written = False
             warnings.warn(f"Sampling goes on, but the checkpoint lags. {error}", stacklevel=2)
+        if gathered(self._mesh, written).all():
+            self._next.replace(self._path)
         now = time.monotonic()
         wait = min(max((now - self._began) / 10, LEAST_SECONDS), MOST_SECONDS)
         self._due = now + max(wait, WORK_PER_SAVE * (now - began))
+
+    def _read(self, path: Path) -> storage.Stored | None:
+        if not (path.exists() and path.stat().st_size):
+            return None
+        try:
+            saved = storage.read(path)
+        except ValueError as error:
+            cause = str(error).partition(". ")[0]
+            raise ValueError(f"Cannot carry on: {cause}. {_AFRESH}") from error
+        if saved.call is None:
+            raise ValueError(
+                f"{self._name} is a saved fit, and not a checkpoint. Name another file. For more "
+                "draws of that fit, use load(path).sample_more(draws)."
+            )
+        if saved.digest != self._digest:
+            raise self._refusal("other data")
+        return saved
+
+    def _common(self, both: list[storage.Stored | None]) -> storage.Stored | None:
+        """The latest moment that every process has, in its file or beside it."""
+        moments = [_moment(saved and saved.run) for saved in both]
+        every = gathered(self._mesh, moments)
+        for i in 1, 0:
+            if (every == moments[i]).all(-1).any(1).all() and (both[i] or not i):
+                if i:
+                    self._next.replace(self._path)
+                return both[i]
+        raise ValueError(
+            f"The checkpoint {self._name} and those of the other processes are not from one "
+            "moment of one fit. Put back any that is missing, or delete them all to start afresh."
+        )
 
     def _refusal(self, cause: str) -> ValueError:
         return ValueError(
             f"The checkpoint {self._name} is from a fit with {cause}. To carry on, make the same "
             f"call as then. {_AFRESH}"
         )
+
+
+def _moment(run: Run | None) -> list[int]:
+    if run is None:
+        return [0] * 5
+    return [
+        run.seed % 2**31,
+        run.steps,
+        run.sweeps,
+        run.states.size,
+        zlib.crc32(run.phase.encode()),
+    ]
 
 
 def as_asked(model: Model, resolved: Model) -> Model:

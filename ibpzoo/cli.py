@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from . import commands  # only now, so that --help need not wait for JAX
 
+        commands.keep_compiled_programs()
         with whole_fits():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             getattr(commands, options.command)(options)
@@ -119,6 +120,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--warmup", type=int, metavar="N", help="most steps of warm-up; default: up to 800")
     add("--chains", type=int, default=4, metavar="N", help="default: 4")
     add("--seed", type=int, metavar="N", help="to make the fit repeatable")
+    add(
+        "--shard",
+        nargs="*",
+        metavar="ADDRESS COUNT ID",
+        help="spread the rows over all devices; with the first process's HOST:PORT, how many "
+        "processes there are and this one's id from 0, over all of them, each with its own DATA",
+    )
     _reading_options(add)
     add(
         "--progress",

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
+import os
 import sys
 import tempfile
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
+import platformdirs
+import scipy.sparse
 
 import ibpzoo as ibp
 
@@ -22,13 +27,31 @@ from .experiments.hash_extension import run_hash_extension
 from .experiments.running import run_study
 from .experiments.synthetic_hashing import run_synthetic_hashing
 from .files import writable
+from .footprint import check_sparse
+from .inference.tiling import blocks
 from .interrupts import Interrupted, held
 from .model_flags import model_for
 from .models.supervised import Supervised
 from .observations import observe
 from .reading.formats import load
 from .reading.request import Request
+from .sharding import Shard, mesh_for, own_path
 from .writing import write_data, write_picture, write_table
+
+CACHE_BYTES = 2**30
+
+
+def keep_compiled_programs() -> None:
+    """Have JAX keep them in the user's cache folder, unless it has been given another."""
+    config: Any = jax.config
+    if config.jax_compilation_cache_dir is None and config.jax_enable_compilation_cache:
+        with contextlib.suppress(OSError):
+            folder = platformdirs.user_cache_path("ibpzoo", False)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                jax.config.update("jax_compilation_cache_dir", str(folder))
+                jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 def demo(options: Namespace) -> None:
@@ -48,15 +71,20 @@ def experiment(options: Namespace) -> None:
 
 
 def fit(options: Namespace) -> None:
+    shard = _shard(options.shard)
+    mesh = mesh_for(shard)  # before anything starts JAX
+    options.out = Path(own_path(options.out, mesh))
+    options.plot = options.plot and own_path(options.plot, mesh)
     model = model_for(options)
     encoder = [options.encoder] if options.encoder else []
     if encoder and options.encoder.suffix.lower() != ".npz":
         raise ValueError(f"Cannot write {options.encoder}: end its name in .npz.")
     inputs = [options.data, options.spec, options.triplets, options.base_codes]
-    checkpoint = [options.checkpoint] if options.checkpoint else []
+    checkpoint = [Path(own_path(options.checkpoint, mesh))] if options.checkpoint else []
     _check_files(inputs, [options.out, *checkpoint, *encoder, *_picture(options)])
-    data, notes, labels = load(_request(options))
-    values = observe(data, model.likelihood, warn=False)[0]
+    data, notes, labels = load(_request(options, sparse=not isinstance(model, Supervised)))
+    check_sparse(model, data, options.chains)
+    values = observe(data, model.likelihood, warn=False, borrow=True)[0]
     likelihood = model.likelihood or model.resolved(values, values.shape[1:]).likelihood
     _say(f"{_described(values, notes)} Likelihood: {type(likelihood).__name__}.")
     del values
@@ -66,7 +94,7 @@ def fit(options: Namespace) -> None:
         settings |= {"labels": labels, "base_codes": read_codes(options.base_codes, data)}
         settings["triplets"] = read_triplets(options.triplets)
     try:
-        result = ibp.fit(model, data, **settings)
+        result = ibp.fit(model, data, shard=shard, **settings)
     except Interrupted as stop:
         # What stands at --out is a whole fit, and Ctrl-C may have been meant to spare it.
         out = options.out.with_suffix(".interrupted.nc") if options.out.exists() else options.out
@@ -152,8 +180,16 @@ def _opened(
     only_known = isinstance(result.model, Supervised)
     data, notes, _ = load(_request(options, known=known, only_known=only_known))
     if data.ndim > 1:  # or the fit will refuse it
-        _say(_described(np.asarray(data), notes))
+        _say(_described(data if scipy.sparse.issparse(data) else np.asarray(data), notes))
     return result, data
+
+
+def _shard(words: list[str] | None) -> Shard:
+    if not words:
+        return words is not None
+    if len(words) != 3 or not (words[1] + words[2]).isdecimal():
+        raise ValueError("--shard takes nothing, or HOST:PORT COUNT ID, as in 127.0.0.1:7100 2 0.")
+    return words[0], int(words[1]), int(words[2])
 
 
 def _request(options: Namespace, **more: Any) -> Request:
@@ -180,10 +216,12 @@ def _save(result: ibp.Fit, path: Path) -> None:
         raise KeyboardInterrupt
 
 
-def _described(values: np.ndarray, notes: list[str]) -> str:
+def _described(values: Any, notes: list[str]) -> str:
+    cells = values.data if scipy.sparse.issparse(values) else values
+    gaps = sum(np.count_nonzero(np.isnan(block)) for _, block in blocks(cells))
     return (
-        f"Read {len(values):,} rows of {' x '.join(map(str, values.shape[1:]))} with "
-        f"{np.isnan(values).sum():,} gaps{''.join(f'; {note}' for note in notes)}."
+        f"Read {values.shape[0]:,} rows of {' x '.join(map(str, values.shape[1:]))} with "
+        f"{gaps:,} gaps{''.join(f'; {note}' for note in notes)}."
     )
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from jax.sharding import Mesh
 from scipy.optimize import linear_sum_assignment
 
-from .inference.align import compare
+from .inference.align import Overlap, compare
 from .inference.complement import can_complement
+from .inference.devices import gathered
 from .inference.parts import Placement
 from .run import Run
 
@@ -50,21 +52,25 @@ def consensus(run: Run) -> Consensus:
     """
     assert run.tallies is not None
     assert run.draws is not None
-    n, draws, placement = run.axes.shape[0], run.draws.made, _placement(run)
+    n, draws, placement = run.rows, run.draws.made, _placement(run)
     assert run.model.likelihood is not None
     flips = can_complement(placement, run.model.likelihood.has_offset)
     seen, _, feature_sums, code_sums, offset_sums, type_sums = map(np.asarray, run.tallies)
-    code_sums, presence = code_sums[..., :n], seen / draws
-    per_draw = np.maximum(seen, 1).astype(np.float32)[..., None]
-    means = list(zip(feature_sums / per_draw, code_sums / per_draw, strict=True))
-    best = run.draws.trace["log_joint"].mean(1, dtype=np.float64).argmax()
+    overlaps = _overlaps(run) if run.share is None else run.share.overlaps
+    assert overlaps is not None
+    per_draw, presence, best = np.maximum(seen, 1), seen / draws, _best(run)
+    means = (feature_sums / per_draw[..., None]).astype(np.float32)
+    users, squares = overlaps[..., -2], overlaps[..., -1]
+    shared = overlaps[..., :-2] / per_draw[..., None] / per_draw[best]
+    sizes = np.array([users / per_draw, squares / per_draw**2], np.float32)
 
     slots, shifts = np.full(seen.shape, -1), np.zeros(seen.shape, int)
     flipped, agrees = np.zeros(seen.shape, bool), np.ones(run.chains, bool)
     slots[best] = np.arange(seen.shape[1])
     for chain in np.delete(np.arange(run.chains), best):
+        overlap = Overlap(shared[chain].astype(np.float32), *sizes[:, chain], *sizes[:, best])
         similarity, shift, flip = map(
-            np.asarray, compare(placement, flips, n, means[chain], means[best])
+            np.asarray, compare(placement, flips, n, means[chain], means[best], overlap)
         )
         # Between copies of one feature, the pair that lasted longest wins.
         worth = (similarity > SAME) * (similarity + np.outer(presence[chain], presence[best]))
@@ -79,35 +85,47 @@ def consensus(run: Run) -> Consensus:
     chains, weight = np.arange(run.chains)[:, None], (slots >= 0) & agrees[:, None]
     count = seen[chains, slots] * weight
     features = placement.shifted(feature_sums[chains, slots], shifts) * weight[..., None]
-    codes = code_sums[chains, slots] * weight[..., None]
+    users = users[chains, slots] * weight
     types = (type_sums[chains, slots] * weight[..., None]).sum(0)
     offset = offset_sums[agrees].sum(0) + (features[flipped].sum(0) if flips else 0)
     features = np.where(flipped[..., None], -features, features).sum(0)
-    codes = np.where(flipped[..., None], count[..., None] - codes, codes)
-    spread, codes = np.ptp(codes[agrees], axis=0) / draws, codes.sum(0)
-    count, total = count.sum(0), draws * int(agrees.sum())
+    users = np.where(flipped, n * count.astype(float) - users, users).sum(0)
+    counts, count, total = count, count.sum(0), draws * int(agrees.sum())
 
-    turn = flips & _upside_down(features, codes.mean(1) / np.maximum(count, 1), n)
+    turn = flips & _upside_down(features, users / n / np.maximum(count, 1), n)
     turn &= count > PERSISTS * total
     offset = (offset + (features[turn].sum(0) if flips else 0)) / total
     features = np.where(turn[:, None], -features, features) / np.maximum(count, 1)[:, None]
-    codes = np.where(turn[:, None], count[:, None] - codes, codes) / total
 
-    order = np.argsort(-codes.sum(1), kind="stable")
+    order = np.argsort(-np.where(turn, n * count.astype(float) - users, users), kind="stable")
     order = order[count[order] > PERSISTS * total]
+    rows = run.axes.shape[0]
+    codes, disputed = np.empty((len(order), rows)), np.zeros(rows, bool)
+    for code, k in zip(codes, order, strict=True):  # one at a time, as there may be many rows
+        each = code_sums[chains[:, 0], slots[:, k], :rows] * weight[:, k, None].astype(np.float32)
+        each = np.where((flipped[:, k] ^ turn[k])[:, None], counts[:, k, None] - each, each)
+        code[:] = each.sum(0) / total
+        disputed |= np.ptp(each[agrees], axis=0) > 0.9 * draws
     centring = placement.centring(features[order])
     return Consensus(
         features=placement.shifted(features[order], centring) * run.units.scale,
         offset=offset * run.units.scale + run.units.centre,
-        codes=codes[order].T,
+        codes=codes.T,
         types=types[order] / count[order, None],
         agrees=agrees,
         slots=slots[:, order],
         shifts=shifts[:, order],
         signs=np.where(flipped ^ turn, -1, 1)[:, order],
         centring=centring,
-        disputed=int((spread[order] > 0.9).any(0).sum()),
+        disputed=int(disputed.sum()),
     )
+
+
+def pooled(run: Run, mesh: Mesh | None) -> Run:
+    """A run whose consensus is over every process's rows. All of them must call this at once."""
+    if run.share is None or not run.made:
+        return run
+    return run.but(share=run.share._replace(overlaps=gathered(mesh, _overlaps(run)).sum(0)))
 
 
 def aligned_draws(run: Run, found: Consensus) -> np.ndarray:
@@ -130,6 +148,22 @@ def aligned_draws(run: Run, found: Consensus) -> np.ndarray:
         signs = np.where(kept["flip"][at], -1, 1) * found.signs[chain, k]
         aligned[chain, draw, k] = values * signs[:, None]
     return aligned
+
+
+def _best(run: Run) -> int:
+    assert run.draws is not None
+    return int(run.draws.trace["log_joint"].mean(1, dtype=np.float64).argmax())
+
+
+def _overlaps(run: Run) -> np.ndarray:
+    """(chains, slots, slots + 2): the tallied codes times the best chain's, 1, and themselves."""
+    assert run.tallies is not None
+    codes, best = np.asarray(run.tallies.codes)[..., : run.axes.shape[0]], _best(run)
+    sums = np.zeros((*codes.shape[:2], codes.shape[1] + 2))
+    for start in range(0, codes.shape[-1], 4096):
+        block = codes[..., start : start + 4096].astype(np.float64)
+        sums += np.dstack([block @ block[best].T, block.sum(-1), (block**2).sum(-1)])
+    return sums
 
 
 def _upside_down(features: np.ndarray, usage: np.ndarray, n: int) -> np.ndarray:

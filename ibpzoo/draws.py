@@ -48,10 +48,12 @@ def sites_of(
     if likelihood.has_offset:
         offset = records.offset * units.scale + units.centre
         sites["offset"] = offset.reshape(*records.alpha.shape, *item)
-    if records.z.size:
+    if records.z is not None:
         sites["Z"] = records.z[order].swapaxes(2, 3).astype(np.int8)
         if model.transformed:
-            sites["R"] = records.r[order].swapaxes(2, 3).astype(np.int32)
+            sites["R"] = (
+                xp.broadcast_to(records.r, records.z.shape)[order].swapaxes(2, 3).astype(np.int32)
+            )
     return sites
 
 

@@ -93,7 +93,10 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         if not reset:
             check_is_fitted(self, "fit_")
         X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan")
-        X = X.toarray() if scipy.sparse.issparse(X) else X
+        if scipy.sparse.issparse(X):
+            if self.item_shape is None:
+                return X
+            X = X.toarray()
         if self.item_shape is None:
             names = getattr(self, "feature_names_in_", None)
             return X if names is None else pd.DataFrame(X, columns=names)

@@ -7,25 +7,31 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+import scipy.sparse
+from jax.sharding import Mesh
 
 from .checkpoints import Checkpoint, as_asked
+from .consensus import pooled
 from .diagnostics import truncation_note, wants_more_draws
 from .files import PathLike
 from .first_code import start_supervised
-from .footprint import affordable
+from .footprint import affordable, check_sparse
+from .inference.devices import gathered
 from .inference.search.edit import Directions
 from .inference.state import Problem
+from .inference.tiling import has_gaps
 from .models.model import Model, whole_number
+from .models.moments import Moments
 from .models.supervised import Supervised
 from .models.supervision import supervision_of
 from .new_data import check_order
-from .observations import fingerprint, observe
+from .observations import Axes, fingerprint, observe
 from .posterior import own_names
 from .progress import follow, progress_bar
 from .result import Fit, concluded
-from .run import Run, default_effort
+from .run import Run, Share, default_effort
 from .sampling import sample
+from .sharding import Shard, agree, mesh_for, part_of, pooled_moments
 from .spec import to_spec
 from .warmup import directions_for, start, warm_up
 
@@ -46,6 +52,7 @@ def fit(
     seed: int | None = None,
     progress: bool | None = None,
     checkpoint: PathLike | None = None,
+    shard: Shard = False,
 ) -> Fit:
     """Find the features in X.
 
@@ -67,6 +74,8 @@ def fit(
         progress: whether to show a bar. By default, on a terminal or in a notebook.
         checkpoint: a file to save to as the run goes. If it is there already, the same call
             carries on from it, and ends with the draws of an unbroken run.
+        shard: True spreads the rows over all of JAX's devices. ``(address, count, id)`` first joins
+            that many processes, which each make this call with their own rows as X.
 
     Ctrl-C during sampling returns the draws so far, with a warning.
     """
@@ -78,12 +87,22 @@ def fit(
     draws = draws if draws is None else whole_number("draws", draws, 1)
     warmup = warmup if warmup is None else whole_number("warmup", warmup, 0)
     seed = seed if seed is None else whole_number("seed", seed, 0)
-    values, axes = observe(X, model.likelihood, taken=own_names(model))
+    supervised = isinstance(model, Supervised)
+    if supervised and shard:
+        raise ValueError("Triplets tie rows together, so they cannot be sharded. Leave out shard.")
+    mesh = mesh_for(shard)
+    check_sparse(model, X, chains)
+    values, axes = observe(X, model.likelihood, own_names(model), borrow=not supervised)
+    if part_of(mesh):
+        columns = [names.tolist() for dim, names in axes.coords.items() if dim != axes.dims[0]]
+        effort_asked = chains, draws, warmup, seed, checkpoint is None
+        agree(mesh, model=model, settings=effort_asked, columns=(axes.shape[1:], columns))
     digest = fingerprint(values)
-    keeper = None if checkpoint is None else Checkpoint(checkpoint, values, digest)
+    keeper = None if checkpoint is None else Checkpoint(checkpoint, values, digest, mesh)
     if seed is None:
-        seed = keeper.seed if keeper and keeper.seed is not None else secrets.randbits(32)
-    asked, supervision, gaps = model, None, bool(np.isnan(values).any())
+        fresh = int(gathered(mesh, secrets.randbits(32))[0])
+        seed = keeper.seed if keeper and keeper.seed is not None else fresh
+    asked, supervision, gaps, known = model, None, has_gaps(values), values
     if isinstance(model, Supervised):
         check_order(X, labels=labels, base_codes=base_codes)
         count = len(values) * model.triplets_per_row if triplets is None else 0
@@ -98,8 +117,11 @@ def fit(
             "SupervisedProbitIBP or SupervisedGaussianIBP, or leave them out."
         )
     else:
-        model = model.resolved(values, axes.shape[1:])
-        largest = affordable(model, axes.shape, gaps, chains, draws or 100)
+        known = _moments(mesh, values, axes)
+        stored = values.nnz if scipy.sparse.issparse(values) else None
+        model = model.resolved(known, axes.shape[1:])
+        largest = affordable(model, axes.shape, gaps, chains, draws or 100, 0, stored)
+        largest = int(gathered(mesh, largest).min())
     settings: Any = {"seed": seed, "chains": chains, "warmup": warmup}
     run = keeper.resume(as_asked(asked, model), supervision, draws, **settings) if keeper else None
     try:
@@ -107,8 +129,8 @@ def fit(
     except ValueError as error:
         warnings.warn(f"This fit will run, but it cannot be saved. {error}", stacklevel=2)
 
-    units = model.units(values) if run is None else run.units
-    problem = model.problem(values, units) if run is None else run.problem(values)
+    units = model.units(known) if run is None else run.units
+    problem = model.problem(values, units, mesh) if run is None else run.problem(values, mesh)
     effort = default_effort(model, problem)
     warmup = effort.warmup if warmup is None else warmup
     settings |= {"axes": axes, "units": units, "warmup": warmup}
@@ -125,11 +147,22 @@ def fit(
             run = start(
                 model, problem, directions, ceiling=min(effort.ceiling, largest), **settings
             )
+            run = run.but(share=(part := part_of(mesh)) and Share(*part, problem.data.n))
         later = _course(run, problem, directions, batch, batches, bar)
         run, interrupted = follow(bar, run, later, checkpoint=keeper)
     if note := truncation_note(run):
         warnings.warn(note, stacklevel=2)
     return concluded(run, values, digest, interrupted)
+
+
+def _moments(mesh: Mesh | None, values: Any, axes: Axes) -> Moments:
+    moments = pooled_moments(mesh, Moments.of(values))
+    if gathered(mesh, axes.one).max() > 1 and not moments.binary:
+        raise ValueError(
+            "One process's rows hold only 0 and 255, and another's hold more. Give the model a "
+            "likelihood."
+        )
+    return moments
 
 
 def _course(
@@ -145,4 +178,5 @@ def _course(
         goal = (run.made // batch + 1) * batch
         bar.total = run.warmup + goal
         for run in sample(run, problem, goal - run.made):  # noqa: B020
+            run = pooled(run, problem.data.mesh) if run.made == goal else run
             yield run

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import jax
+import scipy.sparse
 
 from . import memory
 from .draws import BUDGET, keeps_rows
@@ -12,6 +14,7 @@ from .inference.rows import tile_height
 from .models.model import Model
 from .models.supervised import Supervised
 from .models.supervised_probit import SupervisedProbitIBP
+from .observations import is_large
 from .run import LADDER
 
 COMPILING = 5e8
@@ -31,14 +34,20 @@ _ON_DEVICE = "chains", "features", "transformations"
 
 
 def affordable(
-    model: Model, shape: tuple[int, ...], gaps: bool, chains: int, draws: int, triplets: int = 0
+    model: Model,
+    shape: tuple[int, ...],
+    gaps: bool,
+    chains: int,
+    draws: int,
+    triplets: int = 0,
+    stored: int | None = None,
 ) -> int:
     """The largest truncation that warm-up has the memory for. If there is none, refuse the fit."""
     jax.devices()  # starting JAX takes some, so that comes first
     free, device = memory.room(), (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     sizes = LADDER[-1:] if isinstance(model, Supervised) else LADDER[::-1]
     for size in [model.max_features] if model.max_features else sizes:
-        parts = estimate(model, shape, gaps, chains, draws, size, triplets)
+        parts = estimate(model, shape, gaps, chains, draws, size, triplets, stored)
         there = sum(parts[name] for name in _ON_DEVICE) if device else 0
         needs = [(COMPILING + sum(parts.values()) - there, free), (there, device or 0)]
         needed, limit = max(needs, key=lambda pair: pair[0] - pair[1])
@@ -55,6 +64,12 @@ def affordable(
     return size
 
 
+def check_sparse(model: Model, X: Any, chains: int) -> None:
+    """Refuse a sparse matrix's fit now, if at all, and not after a pass over all its zeros."""
+    if scipy.sparse.issparse(X) and X.ndim == 2 and is_large(X):
+        affordable(model, X.shape, False, chains, 1, 0, X.nnz)
+
+
 def estimate(
     model: Model,
     shape: tuple[int, ...],
@@ -63,6 +78,7 @@ def estimate(
     draws: int,
     size: int,
     triplets: int = 0,
+    stored: int | None = None,
 ) -> dict[str, float]:
     """Bytes at the peak, by what they are for. ``benchmarks/footprint.py`` checks the factors."""
     rows, item = shape[0], shape[1:]

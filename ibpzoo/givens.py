@@ -54,7 +54,7 @@ class Givens:
         """The model, with one tile of flat rows in the user's units."""
         x = ((x - self.centre) / self.scale).astype(np.float32)
         seen: Any = ~np.isnan(x)
-        data = Data(np.where(seen, x, np.float32(0)), seen if gaps else None, len(x), 1)  # type: ignore[arg-type]
+        data = Data.whole(np.where(seen, x, np.float32(0)), seen if gaps else None)
         return Problem(data, self.terms, self.placement, hyper(self.run.model.alpha))
 
     def spread(self, most: int, chains: np.ndarray | None = None) -> list[Pick]:

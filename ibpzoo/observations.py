@@ -14,12 +14,16 @@ import scipy.sparse
 import xarray as xr
 
 from . import memory
+from .inference.tiling import blocks
 from .models.likelihood import Likelihood
 
 _ITEM_DIMS = {1: ("column",), 2: ("y", "x"), 3: ("y", "x", "channel")}
 
 LARGEST = 3e38
 """Draws are kept in float32, in the data's units."""
+
+MOST_CELLS = 2**25
+"""Larger data is neither copied for a fit nor saved with it. A fingerprint stands for it."""
 
 _TAKEN = {
     *("chain", "draw", "feature", "stick", "slot", "X", "Z", "R", "features", "codes", "offset"),
@@ -74,17 +78,23 @@ def observe(
     taken: tuple[str, ...] = (),
     item: tuple[int, ...] | None = None,
     warn: bool = True,
-) -> tuple[np.ndarray, Axes]:
+    borrow: bool = False,
+) -> tuple[Any, Axes]:
     """A private copy of X as floats, with NaN in its gaps, or an error that names the fault.
 
     ``taken`` are names, beyond those of every model, that its dimensions cannot keep. ``item``
-    is the shape of a fit's items, if these are new rows for it.
+    is the shape of a fit's items, if these are new rows for it. With ``borrow``, large floats are
+    not copied, and a large sparse matrix comes back as a CSR array.
     """
-    if shape := getattr(X, "shape", ()):
+    borrow = borrow and is_large(X)
+    sparse = borrow and scipy.sparse.issparse(X)
+    dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {getattr(X, "dtype", None)}
+    borrow = borrow and dtypes in ({np.dtype("f4")}, {np.dtype("f8")})
+    if (shape := getattr(X, "shape", ())) and not (borrow or sparse):
         wide = getattr(getattr(X, "dtype", None), "itemsize", 8) > 4
         job = f"Taking in X, of shape {tuple(shape)},"
-        memory.require(math.prod(shape) * (12 if wide else 8), job, "Give fewer rows or columns.")
-    values = _as_array(X)
+        memory.require(math.prod(shape) * (8 if wide else 4), job, "Give fewer rows or columns.")
+    values = _as_csr(X) if sparse else _as_array(X)
     if item is not None and values.shape[1:] != item:
         remedy = "Use X[None] for one item." if values.shape == item else "Put rows on axis 0."
         raise ValueError(
@@ -97,39 +107,61 @@ def observe(
             f"X has shape {values.shape}. {hint}It needs rows on axis 0, and two axes (a table "
             "or signals), three (images) or four (colour images)."
         )
-    if values.size == 0:
-        empty = "rows" if len(values) == 0 else "columns"
+    if 0 in values.shape:
+        empty = "rows" if values.shape[0] == 0 else "columns"
         raise ValueError(f"X has no {empty}: its shape is {values.shape}. Give at least one.")
     axes = _axes(X, values.shape, _TAKEN.union(taken))
-    values = _as_floats(values, axes)
-    _refuse(np.isinf(values), values, axes, "X must be finite", "Use NaN for a missing value.")
-    if values.dtype != np.float32:
-        rule, remedy = f"X must lie within ±{LARGEST:.0e}", "Divide it by a power of ten."
-        _refuse((values > LARGEST) | (values < -LARGEST), values, axes, rule, remedy)
-    gaps = np.isnan(values)
-    if item is None and gaps.all():
+    values = values if borrow or sparse else _as_floats(values, axes)
+    counts = np.zeros(4, int)
+    for rows, block in blocks(values):
+        rule, remedy = "X must be finite", "Use NaN for a missing value."
+        _refuse(np.isinf(block), block, axes, rule, remedy, rows.start)
+        if block.dtype != np.float32:
+            rule, remedy = f"X must lie within ±{LARGEST:.0e}", "Divide it by a power of ten."
+            _refuse(np.abs(block) > LARGEST, block, axes, rule, remedy, rows.start)
+        counts += [
+            np.count_nonzero(a) for a in (block == block, *(block == n for n in (0, 1, 255)))
+        ]
+    seen, zeros, ones, whites = counts
+    if item is None and not seen:
         raise ValueError("Every value of X is missing (NaN), so there is nothing to fit.")
     if likelihood is None or likelihood.binary:
-        zero = (values == 0) | gaps
-        if (zero | (values == 255)).all():
-            values, axes = values / 255, axes._replace(one=1 if zero.all() else 255)
-        if warn and item is None and (zero | (values == 1)).all() and np.nanmean(values) > 0.5:
+        if whites and zeros + whites == seen:
+            values, axes, ones = values / 255, axes._replace(one=255), whites
+        if warn and item is None and zeros + ones == seen and ones > zeros:
             warnings.warn(
-                f"{np.nanmean(values):.0%} of the values are 1, and noisy-OR features are made of "
+                f"{ones / seen:.0%} of the values are 1, and noisy-OR features are made of "
                 "1s. If the shapes are dark on a light ground, fit 1 - X (or 255 - X).",
                 stacklevel=3,
             )
-    if likelihood is not None and (fault := likelihood.fault(values)):
-        _refuse(fault.cells & ~gaps, values, axes, fault.rule, fault.remedy)
+    for rows, block in blocks(values):
+        if likelihood is None or not (fault := likelihood.fault(block)):
+            break
+        _refuse(fault.cells & ~np.isnan(block), block, axes, fault.rule, fault.remedy, rows.start)
     return values, axes
 
 
-def fingerprint(values: np.ndarray) -> str:
+def is_large(X: Any) -> bool:
+    """Whether data has more than ``MOST_CELLS``, zeros included."""
+    return math.prod(getattr(X, "shape", ())) > MOST_CELLS
+
+
+def fingerprint(values: Any) -> str:
     """What tells checked data from any other."""
     digest = hashlib.sha256(repr(values.shape).encode())
-    for rows in np.array_split(values, -(-values.size // 2**22)):
+    for _, rows in blocks(values):
         digest.update(np.where(np.isnan(rows), np.inf, rows + 0.0).astype("<f8").tobytes())
     return digest.hexdigest()
+
+
+def _as_csr(X: Any) -> Any:
+    if X.dtype.kind not in "biuf":
+        raise ValueError(f"X must hold real numbers, not {X.dtype}. Convert it first.")
+    matrix = scipy.sparse.csr_array(X, dtype=np.result_type(X.dtype, np.float32))
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
 
 
 def _as_array(X: Any) -> np.ndarray:
@@ -173,10 +205,13 @@ def _is_not_a_number(cell: Any) -> bool:
     return False
 
 
-def _refuse(bad: np.ndarray, values: np.ndarray, axes: Axes, rule: str, remedy: str) -> None:
+def _refuse(
+    bad: np.ndarray, values: np.ndarray, axes: Axes, rule: str, remedy: str, first: int = 0
+) -> None:
     if bad.any():
-        index = tuple(int(i) for i in np.unravel_index(bad.argmax(), bad.shape))
-        raise ValueError(f"{rule}, but {axes.place(index)} holds {values.item(index)!r}. {remedy}")
+        row, *rest = (int(i) for i in np.unravel_index(bad.argmax(), bad.shape))
+        place, value = axes.place((first + row, *rest)), values.item((row, *rest))
+        raise ValueError(f"{rule}, but {place} holds {value!r}. {remedy}")
 
 
 def _axes(X: Any, shape: tuple[int, ...], taken: set[str]) -> Axes:

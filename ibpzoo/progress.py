@@ -30,7 +30,7 @@ def follow(
 ) -> tuple[Run, bool]:
     """A run's last value as it goes on from step ``since``, and whether Ctrl-C ended it.
 
-    Ctrl-C is passed on if there are no draws to keep.
+    Ctrl-C is passed on if there are no draws to keep, or if there are other processes.
     """
     interrupted = False
     try:
@@ -43,6 +43,8 @@ def follow(
             if checkpoint is not None:
                 checkpoint.offer(run)
     except KeyboardInterrupt:
+        if run.share is not None:  # the other processes are elsewhere, so nothing can be pooled
+            raise
         interrupted = True
     if checkpoint is not None:
         with held() as pressed:

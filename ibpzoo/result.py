@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.sparse
 import xarray as xr
 
 from . import exporting, hashing, locating, memory, prediction
@@ -19,7 +20,7 @@ from .interrupts import Interrupted, held
 from .models.model import Model, whole_number
 from .models.supervised_probit import SupervisedProbitIBP
 from .new_data import Rows, as_trained, check_order, like, matched
-from .observations import fingerprint, observe
+from .observations import fingerprint, is_large, observe
 from .posterior import posterior_of
 from .progress import follow, progress_bar
 from .run import Run
@@ -38,7 +39,7 @@ class Fit:
     Get one from ``ibpzoo.fit`` or ``ibpzoo.load``.
     """
 
-    def __init__(self, run: Run, values: np.ndarray | None, digest: str) -> None:
+    def __init__(self, run: Run, values: Any, digest: str) -> None:
         assert run.draws is not None
         self._run = run.but(draws=run.draws.joined())
         self._values = values
@@ -231,7 +232,7 @@ class Fit:
         """Write one HTML page, which needs no network: the verdict, the features and the checks."""
         from .report.page import write_report
 
-        write_report(path, self._run, self._found, self._verdict, self._values)
+        write_report(path, self._run, self._found, self._verdict, self._shown())
 
     def get_samples(self, group_by_chain: bool = False) -> dict[str, np.ndarray]:
         """The draws of the model's sites, as NumPyro's ``MCMC`` gives them, for ``Predictive``."""
@@ -256,7 +257,7 @@ class Fit:
         """
         draws = draws if draws is None else whole_number("draws", draws, 1)
         needed = log_likelihood or posterior_predictive or X is not None
-        values = self._training(X, "to_arviz(..., X=X)") if needed else self._values
+        values = self._dense(X, "to_arviz(..., X=X)") if needed else self._shown()
         asked = log_likelihood, posterior_predictive, draws
         return exporting.for_arviz(self._run, self.posterior, values, *asked)
 
@@ -274,6 +275,11 @@ class Fit:
         be saved with it.
         """
         draws = whole_number("draws", draws, 1)
+        if self._run.share is not None:
+            raise ValueError(
+                "This fit has only one process's rows. For more draws, repeat the fit in every "
+                "process, with its checkpoint and a larger draws."
+            )
         values = self._training(X, "sample_more(draws, X=X)")
         problem = self._run.problem(values)
         run = self._run.padded(problem)
@@ -304,27 +310,43 @@ class Fit:
     def _verdict(self) -> Verdict:
         return judge(self._run, self._found)
 
-    def _training(self, X: Any, usage: str) -> np.ndarray:
-        """The training data: the fit's own copy, or else X, which must be the same."""
-        given = None if X is None else observe(X, self.model.likelihood)[0]
+    def _training(self, X: Any, usage: str) -> Any:
+        """The training data: the fit's own, or else X, which must be the same."""
+        borrow = self._run.supervision is None
+        given = None if X is None else observe(X, self.model.likelihood, borrow=borrow)[0]
         if given is not None and fingerprint(given) != self._digest:
             raise ValueError(
                 f"X, of shape {given.shape}, is not the data that this fit was made from, of "
                 f"shape {self._run.axes.shape}. Give that data, or start a new fit."
             )
-        values = given if self._values is None else self._values
+        values = self._unchanged() if given is None else given
         if values is None:
+            cause = "saved with it" if self._values is None else "copied, and has changed since"
             raise ValueError(
-                f"This fit's data was too large to be saved with it. Give it again: {usage}."
+                f"This fit's data was too large to be {cause}. Give it again: {usage}."
             )
         return values
+
+    def _unchanged(self) -> Any:
+        """The fit's data, unless it is the user's own array and has been written to."""
+        stale = is_large(self._values) and fingerprint(self._values) != self._digest
+        return None if stale else self._values
+
+    def _shown(self) -> np.ndarray | None:
+        return None if scipy.sparse.issparse(self._values) else self._unchanged()
+
+    def _dense(self, X: Any, usage: str) -> np.ndarray:
+        values = self._training(X, usage)
+        return (
+            observe(values, self.model.likelihood, warn=False)[0]
+            if scipy.sparse.issparse(values)
+            else values
+        )
 
     def _rows(self, X: Any) -> Rows:
         if X is not None:
             return matched(self._run, X)
-        if self._values is None:
-            raise ValueError("This fit's data was too large to be saved with it. Give it as X.")
-        return Rows(self._values, self._run.axes)
+        return Rows(self._dense(None, "as X"), self._run.axes)
 
     def _label(self, values: np.ndarray, dims: tuple[str, ...], name: str) -> xr.DataArray:
         array = self._run.axes.label(values.astype(np.float64), dims, name)

@@ -7,6 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.sharding import Mesh
 
 from .draws import Draws
 from .encoding import Code
@@ -60,6 +61,17 @@ def settling_of(warmup: int, supervised: bool) -> int:
     return warmup // (4 if supervised else 8)
 
 
+class Share(NamedTuple):
+    """A process's place in a run of several. Its ``Run`` has only its own rows."""
+
+    part: int
+    parts: int
+    rows: int
+    """Of all the processes."""
+    overlaps: np.ndarray | None = None
+    """What ``consensus`` needs of all those rows, as of the last ``consensus.pooled``."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Run:
     """Where the chains stand.
@@ -93,10 +105,11 @@ class Run:
     held_out: float | None = None
     """The share of triplets that a supervised run's first code got right, on rows left out."""
     code: Code | None = None
+    share: Share | None = None
 
-    def problem(self, values: np.ndarray) -> Problem:
+    def problem(self, values: Any, mesh: Mesh | None = None) -> Problem:
         """The model and the training data, as the kernels take them."""
-        return self.supervised(self.model.problem(values, self.units))
+        return self.supervised(self.model.problem(values, self.units, mesh))
 
     def supervised(self, problem: Problem) -> Problem:
         """A problem with the run's triplets, if it has any."""
@@ -104,6 +117,11 @@ class Run:
             return problem
         assert isinstance(self.model, Supervised)
         return self.model.supervised(problem, self.supervision)
+
+    @property
+    def rows(self) -> int:
+        """How many rows there are in all."""
+        return self.axes.shape[0] if self.share is None else self.share.rows
 
     @property
     def chains(self) -> int:
@@ -118,8 +136,9 @@ class Run:
     def padded(self, problem: Problem) -> Run:
         """A copy with the rows that pad the problem's last tile, which a file does not hold."""
         pad, states, tallies = problem.data.pad, self.states, self.tallies
+        r: Any = pad(states.r) if problem.keeps_r else np.asarray(states.r)[..., :1]
         return self.but(
-            states=states._replace(z=pad(states.z), r=pad(states.r)),
+            states=states._replace(z=pad(states.z), r=r),
             tallies=tallies and tallies._replace(codes=pad(tallies.codes)),
         )
 

@@ -11,6 +11,8 @@ import numpy as np
 
 from .draws import SUPERVISED_SHARE, Draws, keeps_rows
 from .inference import sweep
+from .inference.align import Tally
+from .inference.devices import gathered
 from .inference.state import Problem
 from .run import Run
 
@@ -46,17 +48,29 @@ def check_finite(values: dict[str, Any], step: str, first: int, remedy: str = _O
 
 def sweeps(run: Run, problem: Problem, most: int) -> tuple[Run, sweep.Record]:
     """Make one chunk of up to ``most`` sweeps. The records are over (chain, draw)."""
-    states, rows = run.states, keeps_rows(run.axes.shape[0], run.states.size)
+    states, rows = run.states, keeps_rows(run.rows, run.states.size)
     draw_bytes = states.features.nbytes + rows * (states.z.nbytes + states.r.nbytes)
     room = min(max(CHUNK_BYTES // draw_bytes, 1), 512)
     count, kernels = min(most, room), run.model.kernels(problem)
     states, tallies, records = sweep.run(
-        kernels, room, rows, problem, run.seeds, states, run.tallies, run.sweeps, count
+        kernels, room, rows, problem, run.seeds, states, _roomy(run, count), run.sweeps, count
     )
-    records = jax.tree.map(lambda a: np.asarray(a)[:count].swapaxes(0, 1), records)
+    records = jax.tree.map(lambda a: np.asarray(a)[:, :count], records)
+    if rows:
+        own = run.axes.shape[0]
+        records = records._replace(z=records.z[..., :own], r=records.r[..., :own])
     numbers = {name: getattr(records, name) for name in _CHECKED}
     check_finite({**records.params, **numbers}, "sweep", run.sweeps)
     return run.but(states=states, tallies=tallies, sweeps=run.sweeps + count), records
+
+
+def _roomy(run: Run, count: int) -> Tally:
+    """The tallies, in a type that can count this many more draws."""
+    assert run.tallies is not None
+    codes, most = run.tallies.codes, int(np.asarray(run.tallies.draws).max()) + count
+    if codes.dtype.kind == "f" or most <= np.iinfo(codes.dtype).max:
+        return run.tallies
+    return run.tallies._replace(codes=codes.astype(np.uint16 if most < 2**16 else np.float32))
 
 
 def sample(run: Run, problem: Problem, draws: int) -> Iterator[Run]:
@@ -67,7 +81,7 @@ def sample(run: Run, problem: Problem, draws: int) -> Iterator[Run]:
         began, before = time.perf_counter(), run.sweeps
         run, records = sweeps(run, problem, min(pace, goal - run.sweeps))
         each = (time.perf_counter() - began) / (run.sweeps - before)
-        pace = max(1, int(CHUNK_SECONDS / each))
+        pace = max(1, int(CHUNK_SECONDS / gathered(problem.data.mesh, each).max()))
         new = Draws.of(run.model, run.axes.shape[1:], run.units, records)
         check_finite(new.kept(), "sweep", before, "Divide the data by a power of ten.")
         kept = new.within_budget(share) if run.draws is None else run.draws.then(new, share)

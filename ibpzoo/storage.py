@@ -22,17 +22,14 @@ from .models.supervised import Supervised
 from .models.supervised_probit import SupervisedProbitIBP
 from .models.supervision import Supervision
 from .models.value import Named
-from .observations import Axes
+from .observations import Axes, is_large
 from .posterior import labelled
-from .run import Run
+from .run import Run, Share
 from .spec import from_spec, to_spec
 from .version import __version__
 
 FIT, CHECKPOINT = "ibpzoo-fit", "ibpzoo-checkpoint"
-VERSION = 3
-
-MOST_CELLS = 2**25
-"""Larger data is not saved with its fit. A fingerprint stands for it."""
+VERSION = 4
 
 _COUNTERS = ("seed", "warmup", "ceiling", "phase", "steps", "sweeps", "searched_out")
 _SEARCH = "costs", "failures"
@@ -62,6 +59,7 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
         "one": axes.one,
         "held_out": run.held_out,
         "class_names": run.supervision and run.supervision.names,
+        "share": run.share and run.share[:3],
     }
     header = {
         "format": FIT if call is None else CHECKPOINT,
@@ -74,7 +72,7 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
     if call is not None:
         header["call"] = json.dumps(call)
     data = xr.Dataset(coords=axes.coords)
-    if values is not None and values.size <= MOST_CELLS:
+    if values is not None and not is_large(values):
         data["X"] = axes.dims, values
     groups = {"/": xr.Dataset(attrs=header), "data": data, **_groups(run)}
     if results is not None:
@@ -82,7 +80,7 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
 
     def encoding(group: str, name: Any, array: xr.DataArray) -> dict[str, Any]:
         # A checkpoint is written often, so it is not worth squeezing.
-        worth = call is None and (group == "data" or name == "anchors" or array.dtype.kind in "bi")
+        worth = call is None and (group == "data" or name == "anchors" or array.dtype.kind in "biu")
         return {"fletcher32": True} | ({"zlib": True, "complevel": 1} if worth else {})
 
     encodings = {
@@ -112,6 +110,8 @@ def _groups(run: Run) -> dict[str, xr.Dataset]:
         plain["tally"] = run.tallies._asdict() | {
             "codes": np.asarray(run.tallies.codes)[..., :rows]
         }
+    if run.share is not None and run.share.overlaps is not None:
+        plain["share"] = {"overlaps": run.share.overlaps}
     if run.supervision is not None:
         plain["supervision"] = run.supervision._asdict()
         del plain["supervision"]["names"]
@@ -197,6 +197,9 @@ def _restore(tree: xr.DataTree, version: int) -> Stored:
         draws = Draws(arrays("trace"), (arrays("draws"),), details["stride"])
     if "search" in tree.children:
         search = tuple(arrays("search")[name] for name in _SEARCH)
+    share = Share(*details["share"]) if details.get("share") else None
+    if share is not None and draws is not None:
+        share = share._replace(overlaps=arrays("share")["overlaps"])
     run = Run(
         model=model,
         axes=Axes(
@@ -207,11 +210,12 @@ def _restore(tree: xr.DataTree, version: int) -> Stored:
         search=search,
         tallies=Tally(**tally) if tally else None,
         draws=draws,
+        share=share,
         **{name: details[name] for name in _COUNTERS},
         **supervised,
     )
     expected = run.chains, run.model.max_features, run.axes.shape[0]
-    if not run.states.z.shape == run.states.r.shape == expected:
+    if run.states.z.shape != expected or run.states.r.shape not in (expected, (*expected[:2], 1)):
         raise ValueError("The state is not that of this model and data.")
     return Stored(run, arrays("data").get("X"), tree.attrs["data_sha256"], call)
 

@@ -53,7 +53,8 @@ def headline(run: Run, found: Consensus) -> str:
     if run.supervision is None:
         name, noun = f"{name} with {type(run.model.likelihood).__name__}", "feature"
     shape = " x ".join(map(str, item))
-    return f"{name}, on {rows:,} rows of {shape}: {count} {noun}{'s' * (count != 1)}."
+    part = f" (this process has {rows:,})" if run.share else ""
+    return f"{name}, on {run.rows:,} rows of {shape}{part}: {count} {noun}{'s' * (count != 1)}."
 
 
 def summarise(run: Run, found: Consensus, verdict: Verdict) -> Summary:

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 
 from .inference.align import empty_tallies
+from .inference.chains import MANY_ROWS
+from .inference.devices import gathered
 from .inference.search.climb import Search, begin, climb, widen
 from .inference.search.edit import Directions
 from .inference.search.spectral import RESTART, principal_directions
@@ -48,7 +50,9 @@ def start(
     assert model.likelihood is not None
     # Only in a linear model is each strong direction a feature.
     strong = int(directions.strong) if directions and model.likelihood.quadratic else 0
-    size = model.max_features or min([ceiling, *(n for n in LADDER if not _crowded(strong, n))])
+    # With many rows, a spare column costs more than compiling for another size does.
+    sizes = range(LADDER[0], ceiling, 8) if problem.data.n >= MANY_ROWS else LADDER
+    size = model.max_features or min([ceiling, *(n for n in sizes if not _crowded(strong, n))])
     states, *search = begin(model.strategy(problem), problem, size, chains)
     limit = None if model.max_features else ceiling
     return Run(model, axes, units, seed, warmup, limit, "loose", states).but(search=search)
@@ -100,10 +104,10 @@ def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
         check_finite(found, "or before search step", run.steps + count - 1)
     run = run.but(steps=run.steps + count, states=search.state, search=search[1:])
     over = finished or run.steps >= end
-    used = np.asarray(search.state.z).any(-1).sum(-1)
+    used = gathered(problem.data.mesh, np.asarray(search.state.z).any(-1)).any(0).sum(-1)
     # A search passes through surplus features, so until it is over every chain must be full.
     if (_crowded(used.max(), size) if over else used.min() == size) and _can_grow(run):
-        search = widen(problem, search, 2 * size)
+        search = widen(problem, search, _larger(run))
         return run.but(states=search.state, search=search[1:])
     if not over:
         return run
@@ -134,7 +138,7 @@ def _settle(run: Run, problem: Problem) -> Run:
         run, records = sweeps(run, problem, goal - run.sweeps)
         most = max(most, float(records.n_active.mean(1).max()))
     if left > STRIDE and _crowded(most, run.states.size) and _can_grow(run):
-        states = resized(problem, jax.device_get(run.states), 2 * run.states.size)
+        states = resized(problem, jax.device_get(run.states), _larger(run))
         return run.but(states=states, tallies=empty_tallies(problem, states))
     return run
 
@@ -142,6 +146,10 @@ def _settle(run: Run, problem: Problem) -> Run:
 def _crowded(used: float, size: int) -> bool:
     """Whether too few columns are left for the small features that come and go."""
     return used > size - max(4, size // 8)
+
+
+def _larger(run: Run) -> int:
+    return min(2 * run.states.size, run.ceiling or 0)
 
 
 def _can_grow(run: Run) -> bool:

@@ -9,8 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .chains import MANY_ROWS
+from .devices import compiled
 from .parts import Placement
-from .rows import total
+from .rows import Tile
 from .state import Problem, State
 
 if TYPE_CHECKING:
@@ -31,9 +33,20 @@ class Tally(NamedTuple):
     since: Int[Array, " slots"]
     """The sweep in which it first appeared."""
     features: Float[Array, "slots feature"]
-    codes: Float[Array, "slots rows"]
+    codes: Array
+    """(slots, rows). With many rows they start as bytes, which the host widens when it must."""
     offset: Float[Array, " pixels"]
     types: Int[Array, "slots types"]
+
+
+class Overlap(NamedTuple):
+    """Sums over rows, of two sets of codes that lie between 0 and 1."""
+
+    shared: Float[Array, "a b"]
+    users: Float[Array, " a"]
+    squares: Float[Array, " a"]
+    other_users: Float[Array, " b"]
+    other_squares: Float[Array, " b"]
 
 
 class Match(NamedTuple):
@@ -45,15 +58,16 @@ class Match(NamedTuple):
     flip: Array
 
 
-@jax.jit
+@compiled()
 def empty_tallies(problem: Problem, states: State) -> Tally:
     """Every chain's tally before any draw."""
     slots = len(states.alpha), states.size + SPARE_SLOTS
+    many = problem.data.padded >= MANY_ROWS
     return Tally(
         draws=jnp.zeros(slots, jnp.int32),
         since=jnp.zeros(slots, jnp.int32),
         features=jnp.zeros((*slots, states.features.shape[-1]), jnp.float32),
-        codes=jnp.zeros((*slots, states.z.shape[-1]), jnp.float32),
+        codes=jnp.zeros((*slots, states.z.shape[-1]), jnp.uint8 if many else jnp.float32),
         offset=jnp.zeros_like(states.offset),
         types=jnp.zeros((*slots, problem.placement.chances.n_types), jnp.int32),
     )
@@ -64,25 +78,18 @@ def compare(
     placement: Placement,
     flips: bool,
     n: int,
-    a: tuple[Float[Array, "a feature"], Float[Array, "a rows"]],
-    b: tuple[Float[Array, "b feature"], Float[Array, "b rows"]],
+    features: Float[Array, "a feature"],
+    other_features: Float[Array, "b feature"],
+    codes: Overlap,
 ) -> tuple[Float[Array, "a b"], Int[Array, "a b"], Bool[Array, "a b"]]:
-    """How alike two sets of (features, codes) are, with the best shift and flip of each a.
+    """How alike two sets of features are, with the best shift and flip of each a.
 
     Similarity is the cosine between the features times the cosine between their codes. Either
     alone is blind: to two copies of one shape, or to features that every row has.
     """
-    (features, codes), (other_features, other_codes) = a, b
     inner, shift = placement.overlap(features, other_features)
-    shared, users, squares, other_users, other_squares = total(
-        (
-            codes @ other_codes.T,
-            codes.sum(1)[:, None],
-            (codes**2).sum(1)[:, None],
-            other_codes.sum(1),
-            (other_codes**2).sum(1),
-        )
-    )
+    shared, users, squares, other_users, other_squares = codes
+    users, squares = users[:, None], squares[:, None]
     flip = flips & (inner < 0)
     shared = jnp.where(flip, other_users - shared, shared)
     squares = jnp.where(flip, n - 2 * users + squares, squares)
@@ -96,11 +103,17 @@ def track(
 ) -> tuple[Tally, Match]:
     """Match a draw's features to the running means, and add them in."""
     n, slots = problem.data.n, len(tally.draws)
-    z, counts = state.z.astype(jnp.float32), state.counts
-    seen = jnp.maximum(tally.draws, 1)[:, None]
-    means = tally.features / seen, tally.codes / seen
-    drawn = state.features * (counts > 0)[:, None], z  # a blank feature is quick to compare
-    similarity, shifts, flipped = compare(problem.placement, flips, n, drawn, means)
+    counts, seen = state.counts, jnp.maximum(tally.draws, 1).astype(jnp.float32)
+
+    def sums(tile: Tile) -> tuple[Array, ...]:
+        z, codes = (tile.of(a).astype(jnp.float32) for a in (state.z, tally.codes))
+        return z @ codes.T, codes.sum(1), (codes**2).sum(1)
+
+    shared, users, squares = problem.data.sum(sums)
+    overlap = Overlap(shared / seen, counts, counts, users / seen, squares / seen**2)
+    drawn = state.features * (counts > 0)[:, None]  # a blank feature is quick to compare
+    means = tally.features / seen[:, None]
+    similarity, shifts, flipped = compare(problem.placement, flips, n, drawn, means, overlap)
     used = (counts > 0) & ~(flips & (counts == n))
     pairs = _pair_off(jnp.where(used[:, None] & (similarity > SAME_IN_A_DRAW), similarity, 0))
     matched = pairs.any(1)
@@ -117,14 +130,15 @@ def track(
     features = problem.placement.shifted(state.features, shift)
     offset = state.offset + flip.astype(jnp.float32) @ features if flips else state.offset
     features = jnp.where(flip[:, None], -features, features)
-    codes = jnp.where(flip[:, None], problem.data.real - z, z)
+    source = pairs.argmax(0)
+    codes = (state.z[source] ^ (flip[source, None] & problem.data.real)) & pairs.any(0)[:, None]
     types = state.types[:, None] == jnp.arange(tally.types.shape[1])
     into = pairs.T.astype(jnp.float32)
     tally = Tally(
         draws=tally.draws * kept + pairs.sum(0, dtype=jnp.int32),
         since=jnp.where(kept, tally.since, sweep),
         features=tally.features * kept[:, None] + into @ features,
-        codes=tally.codes * kept[:, None] + into @ codes,
+        codes=tally.codes * kept[:, None] + codes,
         offset=tally.offset + offset,
         types=tally.types * kept[:, None] + (into @ types).astype(jnp.int32),
     )
@@ -140,7 +154,7 @@ def track_in_place(state: State, tally: Tally) -> tuple[Tally, Match]:
     used, size = state.counts > 0, state.size
     tally = tally._replace(
         draws=tally.draws.at[:size].add(used.astype(jnp.int32)),
-        codes=tally.codes.at[:size].add(state.z.astype(jnp.float32)),
+        codes=tally.codes.at[:size].add(state.z.astype(tally.codes.dtype)),
     )
     none = jnp.zeros(size, jnp.int32)
     return tally, Match(jnp.where(used, jnp.arange(size), -1), none, none > 0)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .chains import choose, longest, when
+from .devices import total
 from .gains import activation_of, assign, gains_of, scores_of, sums_of, uniforms_needed
 from .painting import added
 from .parts import OffsetLikelihood, Pairs
 from .randomness import pick, uniform
-from .rows import Tile, add, total
+from .rows import Tile, add
 from .state import Plan, Problem, State
 from .sticks import log_odds
 
@@ -34,7 +35,8 @@ class Column(NamedTuple):
 class _Scan(NamedTuple):
     state: State
     costs: Array
-    activation: Array
+    activation: Any
+    """Of all rows. For sparse data it is None, and each tile's is painted afresh."""
     absent: Column
     """The last column visited. The next visit puts it back into ``activation``, which saves
     a pass over the data."""
@@ -57,14 +59,16 @@ def scan_columns(key: Array, problem: Problem, state: State, plan: Plan) -> tupl
     """
     data, likelihood = problem.data, problem.likelihood
 
-    def paint(tile: Tile, activation: Array) -> Array:
-        rows = activation_of(problem, state, tile.of(state.z), tile.of(state.r))
-        return tile.into(activation, rows, 0)
+    def painted(tile: Tile) -> Array:
+        return activation_of(problem, state, tile.of(state.z), tile.of(state.r))
 
+    activation = None
+    if not data.sparse:
+        activation = data.fold(
+            lambda tile, rows: tile.into(rows, painted(tile), 0), jnp.zeros_like(data.x)
+        )
     nothing = Column(state.features[0], jnp.zeros_like(state.z[0]), state.r[0])
-    start = _Scan(
-        state, jnp.full(state.size, jnp.nan), data.fold(paint, jnp.zeros_like(data.x)), nothing
-    )
+    start = _Scan(state, jnp.full(state.size, jnp.nan), activation, nothing)
     state, costs, activation, absent = lax.fori_loop(
         0,
         longest(plan.length),
@@ -72,10 +76,11 @@ def scan_columns(key: Array, problem: Problem, state: State, plan: Plan) -> tupl
         start,
     )
 
-    activation = data.fold(lambda tile, rows: absent.added(problem, tile, rows), activation)
+    if not data.sparse:
+        activation = data.fold(lambda tile, rows: absent.added(problem, tile, rows), activation)
 
     def without_offset(tile: Tile) -> Array:
-        return tile.of(activation, 0) - state.offset
+        return (painted(tile) if activation is None else tile.of(activation, 0)) - state.offset
 
     def offset_sums(tile: Tile) -> Pairs:
         gains = gains_of(problem, state.params, tile, without_offset(tile))
@@ -106,13 +111,18 @@ def _visit(key: Array, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _
 
     def visit_tile(tile: Tile, carry: tuple[Array, _Outcomes]) -> tuple[Array, _Outcomes]:
         activation, (z, r, sums, evidence) = carry
-        activation = old.added(problem, tile, scan.absent.added(problem, tile, activation), -1)
-        gains = gains_of(problem, state.params, tile, tile.of(activation, 0))
+        if problem.data.sparse:
+            rest = tile.of(state.z) & (jnp.arange(state.size) != k)[:, None]
+            others = activation_of(problem, state, rest, tile.of(state.r))
+        else:
+            activation = old.added(problem, tile, scan.absent.added(problem, tile, activation), -1)
+            others = tile.of(activation, 0)
+        gains = gains_of(problem, state.params, tile, others)
         before = tile.of(z), tile.of(r), evidence
 
         def reassign() -> tuple[Array, Array, Array]:
             shape = uniforms_needed(chances), len(tile.x)
-            u = None if plan.greedy else uniform(jax.random.fold_in(key, tile.start + 1), shape)
+            u = None if plan.greedy else uniform(tile.key(key), shape)
             scores, held = scores_of(problem, gains, old.feature), tile.of(old.z)
             has, how, odds = assign(u, chances, prior_odds, scores, held if plan.hold else None)
             worth = odds.clip(0) if plan.greedy else jax.nn.softplus(odds)
@@ -131,7 +141,7 @@ def _visit(key: Array, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _
     kind: Array | int = 0
     if chances.n_types > 1:
         weights = jax.nn.softmax(chances.types + total(outcomes.evidence))
-        u = uniform(jax.random.fold_in(key, problem.data.padded + 1))
+        u = uniform(jax.random.fold_in(key, problem.data.span + 1))
         kind = weights.argmax().astype(jnp.int32) if plan.greedy else pick(u, weights)
         kind = jnp.where(live & plan.assign, kind, state.types[k])
     z, r, sums, _ = jax.tree.map(lambda a: a[kind], outcomes)

@@ -55,7 +55,7 @@ def offer_column(
     def visit(tile: Tile, column: tuple[Array, Array]) -> tuple[Array, Array]:
         activation = activation_of(problem, state, tile.of(others), tile.of(state.r))
         gains = gains_of(problem, state.params, tile, activation)
-        u = uniform(jax.random.fold_in(key, tile.start), (uniforms_needed(chances), len(tile.x)))
+        u = uniform(tile.key(key), (uniforms_needed(chances), len(tile.x)))
         z, r, _ = assign(u, chances, tile.of(odds), scores_of(problem, gains, state.features[k]))
         return tile.into(column[0], z[0] & tile.real), tile.into(column[1], r[0])
 

@@ -1,7 +1,7 @@
 """The fast scan for a quadratic likelihood with no transformations and no gaps.
 
-It does what ``columns`` does from three matrix products a tile, and it draws all the features
-and the offset jointly.
+It does what ``columns`` does from two or three products with each tile, and it draws all the
+features and the offset jointly.
 """
 
 from __future__ import annotations
@@ -12,15 +12,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .chains import choose, when
+from .chains import choose, longest, when
+from .devices import total
 from .parts import QuadraticLikelihood
 from .randomness import logistic, normal
-from .rows import Tile, add, total
+from .rows import Tile, add
 from .state import Plan, Problem, State
 from .sticks import log_odds
 
 ROUNDING = 4e-6
 """More than float32's error in an eigenvalue, as a share of the largest."""
+
+LOUD = 300
+"""Up to this ratio of signal to noise in variance, float32 can do without the residual itself."""
 
 
 class _Moments(NamedTuple):
@@ -54,18 +58,23 @@ def scan_gram(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[S
     if plan.greedy:  # an empty column would otherwise be taken as a copy of nothing
         bias = jnp.where(features.any(1), bias, -jnp.inf)
 
+    signal = 1 + state.offset**2 + state.counts / data.n @ features**2
+    loud = longest((signal * noise).max() > LOUD)
+
     def visit(tile: Tile, carry: tuple[Array, _Moments]) -> tuple[Array, _Moments]:
         z, moments = carry
 
         def reassign() -> Array:
-            tile_key = None if plan.greedy else jax.random.fold_in(key, tile.start + 1)
+            tile_key = None if plan.greedy else tile.key(key)
             odds = weighted @ tile.x.T + bias[:, None] - logistic(tile_key, has.shape)
             return _draw_rows(jnp.where(tile.real, odds, -jnp.inf), coupling, has)
 
         has = tile.of(z).astype(jnp.float32)
         now = when(plan.assign, reassign, has)
-        residual = jnp.where(tile.seen, tile.x - state.offset - now.T @ features, 0)
-        here = _Moments(now @ now.T, now @ residual, residual.sum(0), (residual**2).sum(0))
+        if plan.greedy or data.tiles == 1:  # the search compares scores to their last digits
+            here = _by_residual(state, tile, now)
+        else:
+            here = lax.cond(loud, _by_residual, _by_products, state, tile, now)
         return tile.into(z, now), add(moments, here)
 
     pixels = jnp.zeros(data.pixels, jnp.float32)
@@ -86,7 +95,7 @@ def scan_gram(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[S
         # they are then conditioned on, adds more precision than is lost and is still exact.
         tether = ROUNDING * jnp.maximum(eigenvalues[-1], 0) * noise
         precision += tether
-        pull += jnp.sqrt(tether) * normal(jax.random.fold_in(key, data.padded + 1), pull.shape)
+        pull += jnp.sqrt(tether) * normal(jax.random.fold_in(key, data.span + 1), pull.shape)
     offset_step = pixels
     if likelihood.has_offset:  # drawn first, with the features integrated out
         link = (basis.T @ counts)[:, None] * noise
@@ -111,6 +120,26 @@ def scan_gram(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[S
     statistics = jnp.stack([pixels + data.n, jnp.maximum(squares, 0)])
     offset = state.offset + offset_step
     return state._replace(z=z, features=features, offset=offset, statistics=statistics), costs
+
+
+def _by_residual(state: State, tile: Tile, z: Array) -> _Moments:
+    residual = jnp.where(tile.seen, tile.x - state.offset - z.T @ state.features, 0)
+    return _Moments(z @ z.T, z @ residual, residual.sum(0), (residual**2).sum(0))
+
+
+def _by_products(state: State, tile: Tile, z: Array) -> _Moments:
+    """The same with one large product fewer, but as differences of large sums."""
+    features, offset, zz, zx, sums = (
+        state.features,
+        state.offset,
+        z @ z.T,
+        z @ tile.x,
+        tile.x.sum(0),
+    )
+    z_residual = zx - zz @ features - jnp.diag(zz)[:, None] * offset
+    residual = sums - jnp.diag(zz) @ features - tile.real.sum(dtype=jnp.float32) * offset
+    explained = (features * (zx + z_residual)).sum(0) + offset * (sums + residual)
+    return _Moments(zz, z_residual, residual, (tile.x**2).sum(0) - explained)
 
 
 def _draw_rows(odds: Array, coupling: Array, z: Array) -> Array:

@@ -245,7 +245,7 @@ def _log_joint(problem: Problem, given: Given, walk: _Walk) -> Array:
 def _copied(problem: Problem, times: int) -> Problem:
     """The problem with a copy of its rows for each particle."""
     x, seen = jax.tree.map(lambda a: jnp.tile(a, (times, 1)), (problem.data.x, problem.data.seen))
-    return problem._replace(data=Data(x, seen, len(x), 1))
+    return problem._replace(data=Data.whole(x, seen))
 
 
 def _roll(a: Array, by: Array) -> Array:

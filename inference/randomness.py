@@ -9,17 +9,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .devices import sharded
+
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 GENERATOR = "philox4x32"
 """On a CPU it runs four times as fast as JAX's default, and compiles faster."""
 
+PORTABLE = "threefry2x32"
+"""That default. JAX 0.10 cannot compile ours for several devices."""
+
 
 def key_for(seed: Array, stream: int, step: Array | int) -> Array:
     """The key of one step in one phase of a chain, from its two raw words or a ``portable`` key."""
     typed = jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)
-    key = seed if typed else jax.random.wrap_key_data(seed, impl=GENERATOR)
+    key = (
+        seed if typed else jax.random.wrap_key_data(seed, impl=PORTABLE if sharded() else GENERATOR)
+    )
     return jax.random.fold_in(jax.random.fold_in(key, stream), step)
 
 
@@ -34,11 +41,8 @@ def reseeded(key: Array) -> Array:
 
 
 def portable(key: Array) -> Array:
-    """A key of JAX's default kind.
-
-    ``jax.random.poisson`` insists on one, and JAX 0.10 cannot compile ours for several devices.
-    """
-    return jax.random.wrap_key_data(words(key), impl="threefry2x32")
+    """A key of JAX's default kind, for parallel chains and for ``jax.random.poisson``."""
+    return jax.random.wrap_key_data(words(key), impl=PORTABLE)
 
 
 def uniform(key: Array, shape: tuple[int, ...] = ()) -> Array:

@@ -13,11 +13,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from .chains import choose, longest, when
+from .devices import own_key, total
 from .gains import activation_of, gains_of, sums_of
 from .parts import Pairs
 from .posed import Posed
-from .randomness import pick, pick_among_many, uniform
-from .rows import Tile, total
+from .randomness import pick, uniform
+from .rows import Tile
 from .state import Problem, State
 
 
@@ -33,8 +34,8 @@ def repose(key: Array, problem: Problem, state: State) -> State:
     u = uniform(choice_key, (5,))
     k = pick(u[0], (counts > 0).astype(jnp.float32))
     z, r = state.z[k], state.r[k]
-    row = pick_among_many(u[1:2], z[None].astype(jnp.float32))[0][0]
-    old, new = placement.split(r[row])[0], pick(u[2], jnp.ones(chances.n_poses))
+    row = problem.data.ranked(z, (u[1] * counts[k]).astype(jnp.int32))
+    old, new = placement.split(problem.data.at(r, row))[0], pick(u[2], jnp.ones(chances.n_poses))
     moved = placement.reposed(r, old, new)[0]
     lost = total((z & (placement.reposed(moved, new, old)[0] != r)).sum())
     both, kinds = jnp.stack([r, moved]), jnp.arange(chances.n_types)
@@ -56,7 +57,7 @@ def repose(key: Array, problem: Problem, state: State) -> State:
         change = (evidence[1] - evidence[0]).sum() + prior[1] - prior[0]
         kind = pick(u[3], jnp.exp(by_type[1] - prior[1]))
         feature = likelihood.draw_feature(feature_key, state.params, tuple(s[1] for s in sums))
-        from_prior = chances.draw(kind, *uniform(prior_key, (2, len(r))))
+        from_prior = chances.draw(kind, *uniform(own_key(prior_key), (2, len(r))))
         proposal = feature, jnp.where(z, moved, from_prior).astype(r.dtype), kind
         return choose(possible & (jnp.log(u[4]) < change), proposal, stay)
 

@@ -1,4 +1,4 @@
-"""The data, cut into tiles of rows, and the one place where rows are summed."""
+"""The data, cut into tiles of rows, and every way in which kernels reach those rows."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh
+
+from .devices import device, from_owner, total
+from .sparse import SparseRows
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -22,23 +26,18 @@ TILE_CELLS = 2**17
 LEAST_ROWS = 16
 """Wide rows would leave a tile too few to pay for what is done once in each, as to a feature."""
 
+MOST_ROWS = 2**13
+"""Narrow rows would make a CPU's tile of Z, and not of the data, too large."""
+
 ACCELERATOR_TILE_CELLS = 2**24
 """An accelerator would rather have few, large kernels."""
 
 
 def tile_height(width: int) -> int:
     """How many rows make a tile, if each needs temporaries of this many cells."""
-    cells = TILE_CELLS if jax.default_backend() == "cpu" else ACCELERATOR_TILE_CELLS
-    return max(1, cells // width, min(LEAST_ROWS, 2**22 // width))
-
-
-def total(partial: T) -> T:
-    """Turn sums over this device's rows into sums over all rows.
-
-    One device holds every row, so there is nothing to add. Each sum over rows in an exact
-    kernel passes through here, and so this is the only place that sharding has to change.
-    """
-    return partial
+    cpu = jax.default_backend() == "cpu"
+    rows = min(TILE_CELLS // width, MOST_ROWS) if cpu else ACCELERATOR_TILE_CELLS // width
+    return max(1, rows, min(LEAST_ROWS, 2**22 // width))
 
 
 class Tile(NamedTuple):
@@ -50,14 +49,24 @@ class Tile(NamedTuple):
     real: Bool[Array, " rows"]
     """False in padding."""
     start: Any
-    """The first row's number."""
+    """The first row's place on this device."""
+    first: Any = None
+    """Its number among the rows of all devices."""
+
+    def key(self, key: Array) -> Array:
+        """A key of its own. The numbers 0 and ``Data.span + 1`` are left for other draws."""
+        return jax.random.fold_in(key, self.first + 1)
 
     def of(self, array: Array, axis: int = -1) -> Array:
-        """This tile's rows of an array."""
+        """This tile's rows of an array, which may have one row that stands for all."""
+        if array.shape[axis] == 1:
+            return jnp.repeat(array, len(self.x), axis)
         return lax.dynamic_slice_in_dim(array, self.start, len(self.x), axis % array.ndim)
 
     def into(self, array: Array, rows: Array, axis: int = -1) -> Array:
         """The array with this tile's rows replaced."""
+        if array.shape[axis] < len(self.x):
+            return array
         rows = rows.astype(array.dtype)
         return lax.dynamic_update_slice_in_dim(array, rows, self.start, axis % array.ndim)
 
@@ -65,39 +74,42 @@ class Tile(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Data:
-    """Flat rows, padded to a whole number of tiles."""
+    """Flat rows, each device's padded to the same whole number of tiles.
 
-    x: Float[Array, "rows pixels"]
+    Rows are numbered across the devices, padding included.
+    """
+
+    x: Any
+    """(rows, pixels): an array, or ``SparseRows``."""
     seen: Bool[Array, "rows pixels"] | None
-    """None when there are no gaps."""
+    """None if there are no gaps, or if ``x`` is sparse and marks its own."""
     n: int = dataclasses.field(metadata={"static": True})
+    """How many real rows there are in all."""
     tiles: int = dataclasses.field(metadata={"static": True})
+    gaps: bool = dataclasses.field(metadata={"static": True})
+    held: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    """How many real rows each device has."""
+    mesh: Mesh | None = dataclasses.field(default=None, metadata={"static": True})
 
     @classmethod
-    def of(cls, x: np.ndarray, poses: int = 1) -> Data:
-        """Tile a float32 matrix in which NaN marks a gap. Each pose needs a copy of a tile."""
-        n, pixels = x.shape
-        tiles = -(-n // tile_height(pixels * poses))
-        padded = np.zeros((tiles * -(-n // tiles), pixels), np.float32)
-        padded[:n] = x
-        seen = ~np.isnan(padded)
-        if seen.all():
-            return cls(jax.device_put(padded), None, n, tiles)
-        padded[~seen] = 0
-        seen[n:] = False
-        return cls(jax.device_put(padded), jax.device_put(seen), n, tiles)
+    def whole(cls, x: Any, seen: Any = None) -> Data:
+        """A few rows, as one tile."""
+        return cls(x, seen, len(x), 1, seen is not None, (len(x),))
+
+    @property
+    def sparse(self) -> bool:
+        """Whether nothing may be made that is as large as the dense data."""
+        return isinstance(self.x, SparseRows)
 
     @property
     def padded(self) -> int:
-        """The number of rows, padding included."""
+        """The number of rows, padding included: this device's or, on the host, this process's."""
         return self.x.shape[0]
 
-    def pad(self, array: Array) -> Array:
-        """An array over rows, on its last axis, that has the padding even if it came without."""
-        missing = self.padded - array.shape[-1]
-        if not missing:
-            return array
-        return jax.device_put(np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]))
+    @property
+    def span(self) -> int:
+        """The number that is one past the last row's."""
+        return self.padded * len(self.held)
 
     @property
     def pixels(self) -> int:
@@ -106,27 +118,66 @@ class Data:
 
     @property
     def real(self) -> Bool[Array, " rows"]:
-        """Which rows are not padding."""
-        return jnp.arange(self.padded) < self.n
+        """Which of this device's rows are not padding."""
+        return jnp.arange(self.padded) < self._own
+
+    def pad(self, array: Array) -> Array:
+        """On the host: an array over rows, on its last axis, with the padding that it lacks."""
+        missing = self.padded - array.shape[-1]
+        if not missing:
+            return array
+        return jax.device_put(np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]))
 
     def tile(self, index: Array | int) -> Tile:
-        """One tile."""
+        """One of this device's tiles."""
         height = self.padded // self.tiles
         start = index * height if self.tiles > 1 else 0
-        real = start + jnp.arange(height) < self.n
-        x = lax.dynamic_slice_in_dim(self.x, start, height)
+        rows, first = start + jnp.arange(height), start + self.padded * device()
+        if self.sparse:
+            return self.own_rows(rows)._replace(start=start, first=first)
+        real, x = rows < self._own, lax.dynamic_slice_in_dim(self.x, start, height)
         if self.seen is None:
-            return Tile(x, real[:, None], real, start)
-        return Tile(x, lax.dynamic_slice_in_dim(self.seen, start, height), real, start)
+            return Tile(x, real[:, None], real, start, first)
+        return Tile(x, lax.dynamic_slice_in_dim(self.seen, start, height), real, start, first)
+
+    def own_rows(self, rows: Array) -> Tile:
+        """Any of this device's rows, as a tile that has no place in the data."""
+        x, real = self.x[rows], rows < self._own
+        seen = real[:, None] if self.seen is None else self.seen[rows] & real[:, None]
+        if self.sparse:
+            seen = seen & ~jnp.isnan(x) if self.gaps else seen
+            x = jnp.where(seen, x, 0)
+        return Tile(x, seen, real, None)
 
     def take(self, rows: Array) -> Tile:
-        """Any rows, as a tile that has no place in the data."""
-        real = rows < self.n
-        seen = real[:, None] if self.seen is None else self.seen[rows]
-        return Tile(self.x[rows], seen, real, None)
+        """The same for rows of any device, by their numbers."""
+        if len(self.held) == 1:
+            return self.own_rows(rows)
+        mine, tile = rows // self.padded == device(), self.own_rows(rows % self.padded)
+        x, seen = (from_owner(mine[:, None], a) for a in (tile.x, tile.seen))
+        return Tile(x, seen, from_owner(mine, tile.real), None)
+
+    def at(self, array: Array, rows: Array) -> Array:
+        """Those rows of an array that has them last."""
+        if len(self.held) == 1:
+            return array[..., rows]
+        return from_owner(rows // self.padded == device(), array[..., rows % self.padded])
+
+    def ranked(self, among: Array, ranks: Array) -> Array:
+        """The numbers of the rows that have these ranks in ``among``, or ``span`` for none."""
+        running, devices = jnp.cumsum(among, dtype=jnp.int32), jnp.arange(len(self.held))
+        counts = total(running[-1] * (devices == device()))
+        own = ranks - (counts * (devices < device())).sum()
+        rows = jnp.searchsorted(running, own, side="right") + self.padded * device()
+        rows = from_owner((own >= 0) & (own < running[-1]), rows)
+        return jnp.where(ranks < counts.sum(), rows, self.span)
+
+    @property
+    def _own(self) -> Any:
+        return self.held[0] if len(self.held) == 1 else jnp.array(self.held, jnp.int32)[device()]
 
     def fold(self, step: Callable[[Tile, T], T], carry: T) -> T:
-        """Pass a value through every tile in turn."""
+        """Pass a value through each of this device's tiles in turn."""
         if self.tiles == 1:
             return step(self.tile(0), carry)
         return lax.fori_loop(0, self.tiles, lambda i, value: step(self.tile(i), value), carry)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .chains import choose
+from .devices import device, from_owner
 from .gains import activation_of, gains_of, sums_of
 from .parts import Pairs, Params
 from .randomness import pick, pick_among_many, uniform
@@ -28,13 +29,17 @@ def birth_or_death(key: Array, problem: Problem, state: State) -> State:
     random one. That makes each row's weight as many times larger as there are tiles.
     """
     data, likelihood, chances = problem.data, problem.likelihood, problem.placement.chances
-    choice_key, feature_key = jax.random.split(key)
-    u = uniform(choice_key, (8,))
+    choice_key, tile_key, feature_key = jax.random.split(key, 3)
+    u = uniform(choice_key, (7,))
     counts = state.counts
     eligible = jnp.where(counts <= 1, state.log_sticks, -1e30)
     k = pick(u[0], jnp.exp(eligible - eligible.max()))
-    own_tile = state.z[k].argmax() // (data.padded // data.tiles)
-    tile = data.tile(jnp.where(counts[k] > 0, own_tile, pick(u[1], jnp.ones(data.tiles))))
+    tiles, before = data.tiles * len(data.held), data.tiles * device()
+    own_tile = before + state.z[k].argmax() // (data.padded // data.tiles)
+    any_tile = jax.random.randint(tile_key, (), 0, tiles, jnp.int32)
+    chosen = jnp.where(counts[k] > 0, from_owner(state.z[k].any(), own_tile), any_tile)
+    # Every device goes through the move, but only the tile's own makes it.
+    tile, mine = data.tile(chosen % data.tiles), chosen // data.tiles == device()
     z, r = tile.of(state.z), tile.of(state.r)
     others = activation_of(problem, state, z & (jnp.arange(state.size) != k)[:, None], r)
     gains = gains_of(problem, state.params, tile, others)
@@ -46,7 +51,7 @@ def birth_or_death(key: Array, problem: Problem, state: State) -> State:
     by_row = weights.sum(1)
     row, weight = (a[0] for a in pick_among_many(u[2:3], by_row[None]))
     transform = pick_among_many(u[3:4], weights[row][None])[0][0]
-    odds = log_odds(state.log_sticks[k]) + math.log(data.tiles)
+    odds = log_odds(state.log_sticks[k]) + math.log(tiles)
     born = u[4] < jax.nn.sigmoid(odds + best + jnp.log(weight))
 
     def weigh(alive: Array, row: Array, transform: Array) -> tuple[Pairs, Array]:
@@ -64,14 +69,14 @@ def birth_or_death(key: Array, problem: Problem, state: State) -> State:
     feature = likelihood.draw_feature(feature_key, state.params, tuple(s[1] for s in sums))
     new_z = born & (jnp.arange(len(tile.x)) == row)
     # A row that loses the feature takes its transformation from the prior again.
-    from_prior = chances.draw(kind, u[7], u[5])
+    from_prior = chances.draw(kind, u[1], u[5])
     new_r = jnp.where(new_z, transform, jnp.where(z[k], from_prior, r[k]))
-    accept = (counts[k] <= 1) & (jnp.log(u[6]) < errors[1] - errors[0])
+    accept = mine & (counts[k] <= 1) & (jnp.log(u[6]) < errors[1] - errors[0])
     old = state.features[k], state.z[k], state.r[k]
     new = feature, tile.into(old[1], new_z), tile.into(old[2], new_r)
     feature, has, how = choose(accept, new, old)
     return state._replace(
-        features=state.features.at[k].set(feature),
+        features=state.features.at[k].set(from_owner(mine, feature)),
         z=state.z.at[k].set(has),
         r=state.r.at[k].set(how),
     )

@@ -54,7 +54,7 @@ def _reassign(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[A
     def visit_tile(tile: Tile, everywhere: tuple[Array, Array]) -> tuple[Array, Array]:
         data, rows = shifts.spectrum(tile.x, shifts.item), jnp.arange(len(tile.x))[:, None]
         shape = state.size, uniforms_needed(shifts.chances), len(tile.x)
-        u = None if plan.greedy else uniform(jax.random.fold_in(key, tile.start), shape)
+        u = None if plan.greedy else uniform(tile.key(key), shape)
 
         def visit(i: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
             (z, r), k = own, plan.order[i]

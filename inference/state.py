@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,10 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .chains import each_chain
+from .devices import compiled, total
 from .hyper import Hyper
+from .identity import Identity
 from .parts import Likelihood, Params, Placement
 from .preferences import Preferences
-from .rows import Data, Tile, total
+from .rows import Data, Tile
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -28,6 +30,11 @@ class Problem(NamedTuple):
     alpha: Hyper
     preferences: Preferences | None = None
     """A supervised model's factor on Z."""
+
+    @property
+    def keeps_r(self) -> bool:
+        """Whether each row has transformations of its own. If not, one r stands for all rows."""
+        return not isinstance(self.placement, Identity)
 
 
 class State(NamedTuple):
@@ -45,7 +52,7 @@ class State(NamedTuple):
     features: Float[Array, "columns feature"]
     offset: Float[Array, " pixels"]
     z: Bool[Array, "columns rows"]
-    r: Int[Array, "columns rows"]
+    r: Int[Array, "columns #rows"]
     params: Params
     statistics: Array
     """The likelihood's statistics, as of the last scan of the columns."""
@@ -104,14 +111,14 @@ def empty_state(problem: Problem, size: int) -> State:
         features=features,
         offset=jnp.zeros(data.pixels, jnp.float32),
         z=jnp.zeros((size, data.padded), bool),
-        r=jnp.zeros((size, data.padded), index),
+        r=jnp.zeros((size, data.padded if problem.keeps_r else 1), index),
         params=likelihood.estimate(statistics, features, jnp.zeros(size, bool)),
         statistics=statistics,
         types=jnp.zeros(size, jnp.int32),
     )
 
 
-@functools.partial(jax.jit, static_argnames="size")
+@compiled("size")
 def resized(problem: Problem, states: State, size: int) -> State:
     """Every chain's state with ``size`` columns, and values that an exact sweep can start from."""
     n, likelihood = problem.data.n, problem.likelihood
@@ -141,4 +148,4 @@ def resized(problem: Problem, states: State, size: int) -> State:
         )
 
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(one_chain)(states)
+        return each_chain(problem.data, one_chain, states)

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .devices import total
 from .randomness import uniform
-from .rows import total
 from .slice import slice_step
 from .state import Problem, State
 

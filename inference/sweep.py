@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,7 +11,9 @@ from jax import Array, lax
 
 from . import sticks
 from .align import Match, Tally, track, track_in_place
+from .chains import each_chain
 from .complement import can_complement
+from .devices import compiled, own_key
 from .parts import Params
 from .preferences import log_factor
 from .randomness import key_for, pick, uniform
@@ -57,8 +58,8 @@ class Record(NamedTuple):
     log_sticks: Array
     features: Array
     offset: Array
-    z: Array
-    r: Array
+    z: Array | None
+    r: Array | None
     types: Array
     weights: Array | None
     match: Match
@@ -84,7 +85,7 @@ def draw_unused(key: Array, problem: Problem, state: State) -> State:
     chances, used = problem.placement.chances, state.counts > 0
     type_key, row_key = jax.random.split(key)
     types = pick(uniform(type_key, (state.size,)), jnp.exp(chances.types))
-    r = chances.draw(types[:, None], *uniform(row_key, (2, *state.r.shape)))
+    r = chances.draw(types[:, None], *uniform(own_key(row_key), (2, *state.r.shape)))
     return state._replace(
         types=jnp.where(used, state.types, types),
         r=jnp.where(used[:, None], state.r, r.astype(state.r.dtype)),
@@ -116,7 +117,7 @@ def log_posterior(kernels: Kernels, problem: Problem, state: State) -> Array:
     return density + log_factor(problem.preferences, state.weights, state.z)
 
 
-@functools.partial(jax.jit, static_argnames=("kernels", "room", "keep_rows"))
+@compiled("kernels", "room", "keep_rows")
 def run(
     kernels: Kernels,
     room: int,
@@ -130,11 +131,10 @@ def run(
 ) -> tuple[State, Tally, Record]:
     """Run sweeps ``first`` to ``first + count`` of every chain.
 
-    The records have ``room`` entries, of which the first ``count`` are filled. They hold Z and
-    the transformations only if ``keep_rows`` is set.
+    Each chain's records have ``room`` entries, of which the first ``count`` are filled. They hold
+    Z and the transformations, padding included, only if ``keep_rows`` is set.
     """
     flips = can_complement(problem.placement, problem.likelihood.has_offset)
-    rows = problem.data.n if keep_rows else 0
 
     def record(state: State, match: Match) -> Record:
         return Record(
@@ -146,32 +146,33 @@ def run(
             log_sticks=state.log_sticks,
             features=state.features,
             offset=state.offset,
-            z=state.z[:, :rows],
-            r=state.r[:, :rows],
+            z=state.z if keep_rows else None,
+            r=state.r if keep_rows else None,
             types=state.types,
             weights=state.weights,
             match=match,
         )
 
-    def step(i: Array, carry: tuple[State, Tally, Record]) -> tuple[State, Tally, Record]:
-        def one_chain(seed: Array, state: State, tally: Tally) -> tuple[State, Tally, Record]:
+    def one_chain(seed: Array, state: State, tally: Tally) -> tuple[State, Tally, Record]:
+        def step(i: Array, carry: tuple[State, Tally, Record]) -> tuple[State, Tally, Record]:
+            state, tally, records = carry
             state = sweep(key_for(seed, SWEEP_STREAM, first + i), kernels, problem, state)
             if problem.preferences is None:
                 tally, match = track(problem, flips, state, tally, first + i)
             else:
                 tally, match = track_in_place(state, tally)
-            return state, tally, record(state, match)
+            new = record(state, match)
+            return (
+                state,
+                tally,
+                jax.tree.map(lambda a, b: a.at[i].set(b.astype(a.dtype)), records, new),
+            )
 
-        states, tallies, new = jax.vmap(one_chain)(seeds, *carry[:2])
-        return (
-            states,
-            tallies,
-            jax.tree.map(lambda a, b: a.at[i].set(b.astype(a.dtype)), carry[2], new),
-        )
+        index = jnp.zeros(state.size, jnp.int32)
+        shapes = jax.eval_shape(record, state, Match(index, index, index > 0))
+        blank = jax.tree.map(lambda a: jnp.zeros((room, *a.shape), a.dtype), shapes)
+        return lax.fori_loop(0, count, step, (state, tally, blank))
 
-    index = jnp.zeros(states.log_sticks.shape, jnp.int32)
-    shapes = jax.eval_shape(jax.vmap(record), states, Match(index, index, index > 0))
-    blank = jax.tree.map(lambda a: jnp.zeros((room, *a.shape), a.dtype), shapes)
     # An accelerator's default precision for matrix products is too coarse for log odds.
     with jax.default_matmul_precision("highest"):
-        return lax.fori_loop(0, count, step, (states, tallies, blank))
+        return each_chain(problem.data, one_chain, seeds, states, tallies)

@@ -50,6 +50,4 @@ class IBP(Model):
 
     def _scan(self, problem: Problem) -> Scan:
         assert self.likelihood is not None
-        return (
-            scan_gram if self.likelihood.quadratic and problem.data.seen is None else scan_columns
-        )
+        return scan_gram if self.likelihood.quadratic and not problem.data.gaps else scan_columns

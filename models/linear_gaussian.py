@@ -17,6 +17,7 @@ from ..inference.parts import Pairs, Params
 from ..inference.randomness import normal
 from . import priors
 from .likelihood import Layout, Likelihood, Story, Units
+from .moments import Moments
 from .priors import Floored, Setting
 
 # The default priors, in standard deviations of the data.
@@ -114,22 +115,17 @@ class LinearGaussian(Likelihood):
         """Each pixel's mean (0 with no offset), and the spread about it."""
         if X is None:
             return np.zeros(layout.item), np.ones(layout.item if layout.by_column else ())
-        xp: Any = jnp if isinstance(X, jax.core.Tracer) else np
-        X = xp.asarray(X)
-        wide = jnp.float32 if xp is jnp else np.float64
-        seen = ~xp.isnan(X)
-        counts = seen.sum(0)
-        sums = xp.where(seen, X, 0).sum(0, dtype=wide)
-        overall = 0 if layout.by_column else sums.sum() / xp.maximum(counts.sum(), 1)
-        centre = xp.where(counts > 0, sums / xp.maximum(counts, 1), overall)
-        centre = centre * self.has_offset
-        squares = (xp.where(seen, X - centre, 0) ** 2).sum(0)
+        moments = Moments.of(X)
+        (counts, means, squares, _), xp = moments, moments.xp
+        overall = 0 if layout.by_column else (counts * means).sum() / xp.maximum(counts.sum(), 1)
+        centre = xp.where(counts > 0, means, overall) * self.has_offset
+        squares = squares + counts * (means - centre) ** 2
         if layout.by_column:
             spread, size = xp.sqrt(squares / xp.maximum(counts, 1)), xp.abs(centre)
         else:
             spread, size = xp.sqrt(squares.sum() / xp.maximum(counts.sum(), 1)), abs(centre).max()
         # What is constant but for rounding has no spread, and takes its own size as its unit.
-        varies = spread > 64 * xp.finfo(wide).eps * size
+        varies = spread > 64 * xp.finfo(means.dtype).eps * size
         return centre, xp.where(varies, spread, xp.where(size > 0, size, 1))
 
 

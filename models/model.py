@@ -17,21 +17,24 @@ import numpyro.distributions as dist
 import pandas as pd
 import scipy.sparse
 from jax import Array
+from jax.sharding import Mesh
 
 from ..inference.columns import scan_columns
+from ..inference.devices import gathered
 from ..inference.embedded import UNSEEN, Embedded, offer_column
 from ..inference.gram import scan_gram
 from ..inference.identity import Identity
 from ..inference.parts import Placement
-from ..inference.rows import Data
 from ..inference.search.climb import Strategy
 from ..inference.singletons import birth_or_death
 from ..inference.state import Problem
 from ..inference.sticks import log_odds, plain_ratio
 from ..inference.sweep import Kernels
+from ..inference.tiling import has_gaps, tiled
 from . import priors
 from .likelihood import Layout, Likelihood, Units
 from .linear_gaussian import LinearGaussian
+from .moments import Moments
 from .noisy_or import NoisyOr
 from .priors import Setting
 from .telling import Telling
@@ -152,7 +155,7 @@ class Model(Value, abc.ABC):
         """Those that make it inside a larger model, whose sites depend on Z."""
         assert self.likelihood is not None
         moves = self.kernels(problem).moves
-        quick = self.likelihood.quadratic and problem.data.seen is None and not self.transformed
+        quick = self.likelihood.quadratic and not problem.data.gaps and not self.transformed
         unseen = tuple(move for move in moves if move in UNSEEN)
         refit = scan_gram if quick else scan_columns
         return Embedded(offer_column, plain_ratio, refit, unseen, births=birth_or_death in moves)
@@ -162,7 +165,10 @@ class Model(Value, abc.ABC):
         raise NotImplementedError
 
     def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
-        """A copy with the likelihood and the priors that None stands for, given the data."""
+        """A copy with the likelihood and the priors that None stands for.
+
+        Here and in ``units``, X is the data or, for an unsupervised model, its ``Moments``.
+        """
         likelihood = self.likelihood
         if likelihood is None:
             if X is None or isinstance(X, jax.core.Tracer):
@@ -171,10 +177,8 @@ class Model(Value, abc.ABC):
                     f"With {cause}, the model cannot choose its likelihood. "
                     "Give it NoisyOr() or LinearGaussian()."
                 )
-            X = np.asarray(X)
-            likelihood = (
-                NoisyOr() if np.all((X == 0) | (X == 1) | np.isnan(X)) else LinearGaussian()
-            )
+            X = Moments.of(X)
+            likelihood = NoisyOr() if X.binary else LinearGaussian()
         return dataclasses.replace(
             self,
             likelihood=likelihood.resolved(X, self.layout(item)),
@@ -184,20 +188,22 @@ class Model(Value, abc.ABC):
     def _alpha_prior(self) -> Setting:
         return dist.Exponential(1.0) if self.alpha is None else self.alpha
 
-    def units(self, X: np.ndarray) -> Units:
+    def units(self, X: Any) -> Units:
         """The units in which the kernels of a resolved model work on this data."""
         assert self.likelihood is not None
-        return self.likelihood.units(X, self.layout(X.shape[1:]))
+        item = X.means.shape if isinstance(X, Moments) else X.shape[1:]
+        return self.likelihood.units(X, self.layout(item))
 
-    def problem(self, X: np.ndarray, units: Units) -> Problem:
+    def problem(self, X: Any, units: Units, mesh: Mesh | None = None) -> Problem:
         """A resolved model and its data, as the kernels take them."""
         assert self.likelihood is not None
         item = X.shape[1:]
-        centre, scale = self.likelihood.data_units(units)
-        flat = ((X.reshape(len(X), -1) - centre) / scale).astype(np.float32)
         terms = self.likelihood.terms(units, self.layout(item))
         placement = self.placement(item)
-        data = Data.of(flat, placement.chances.n_poses)
+        # Each pose needs a copy of a tile. Matrix products mind the cache by themselves.
+        products = self.likelihood.quadratic and not self.transformed and not has_gaps(X)
+        load = 1 / 4 if gathered(mesh, products).all() else placement.chances.n_poses
+        data = tiled(X, self.likelihood.data_units(units), load, mesh)
         return Problem(data, terms, placement, priors.hyper(self.alpha))
 
 

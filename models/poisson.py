@@ -22,6 +22,7 @@ from ..inference.parts import Pairs, Params
 from ..inference.randomness import uniform
 from . import priors
 from .likelihood import Fault, Layout, Likelihood, Story, Units
+from .moments import Moments
 from .priors import Floored, Setting
 
 FEATURE_FLOOR = 0.2
@@ -230,9 +231,8 @@ class _Counts(dist.Poisson):
 
 def _means(X: Any) -> Any:
     """Each pixel's mean count. One more row of ones keeps a column of zeros, or gaps, above 0."""
-    xp: Any = jnp if isinstance(X, jax.core.Tracer) else np
-    X = xp.asarray(X, float)
-    return (xp.nansum(X, 0) + 1) / ((~xp.isnan(X)).sum(0) + 1)
+    counts, means = Moments.of(X)[:2]
+    return (counts * means + 1) / (counts + 1)
 
 
 def _shape(params: Params) -> Array:

@@ -19,11 +19,11 @@ from ..inference.embedded import Embedded
 from ..inference.gaussian_tails import log_cdf, quantile
 from ..inference.identity import Identity
 from ..inference.probit import SCALE, ProbitTerms
-from ..inference.rows import Data
 from ..inference.search.gradient import likeliest_coefficients
 from ..inference.state import Problem, State
 from ..inference.supervised import draw_weights
 from ..inference.sweep import Kernels
+from ..inference.tiling import tiled
 from . import priors
 from .basis import LIFT, basis_for, project
 from .likelihood import Layout, Likelihood, Story, Units
@@ -158,13 +158,13 @@ class SupervisedProbitIBP(Supervised):
     def prepared(self, X: np.ndarray, supervision: Supervision) -> Self:
         return Supervised.prepared(self._with_basis(X, supervision), X, supervision)
 
-    def problem(self, X: np.ndarray, units: Units) -> Problem:
+    def problem(self, X: np.ndarray, units: Units, mesh: Any = None) -> Problem:
         assert self.likelihood is not None
         features = self._features(X)
         squares = np.einsum("ij,ij->j", features, features, dtype=np.float64).astype(np.float32)
         terms: Any = self.likelihood.terms(units, self.layout(X.shape[1:]))
         return Problem(
-            Data.of(features),
+            tiled(features),
             terms._replace(squares=squares),
             Identity(features.shape[1]),
             priors.hyper(self.alpha),

@@ -104,7 +104,7 @@ class Transforming(Model):
     def _scan(self, problem: Problem) -> Scan:
         assert self.likelihood is not None
         small = isinstance(problem.placement, Shifts) and problem.placement.is_sparse
-        quick = small and self.likelihood.quadratic and problem.data.seen is None
+        quick = small and self.likelihood.quadratic and not problem.data.gaps
         return scan_sprites if quick else scan_columns
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 import zipfile
 
+import scipy.sparse
+
 from ..files import existing
 from .images import SUFFIXES, read_images
 from .layout import table_in
@@ -43,11 +45,14 @@ def load(ask: Request) -> Reading:
         ask.refuse("a file of arrays", "sheet", "skip", "decimal")
         with (npz_variables if form == ".npz" else matlab_variables)(ask) as variables:
             reading = choose(variables, ask)
+        if scipy.sparse.issparse(matrix := reading.data):
+            notes = ["sparse", *["transposed"] * ask.transpose]
+            return Reading(matrix.T if ask.transpose else matrix, notes)
         return finished(rearranged(reading, ask), ask)
 
     ask.refuse("a table", "variable", *["sheet"] * (form in (".csv", ".parquet")))
     index = None
-    notes: list[str] = []
+    notes = []
     if form == ".parquet":
         ask.refuse("Parquet", "header", "skip")
         table, index = read_parquet(ask)

@@ -149,10 +149,10 @@ def _is_header(grid: Grid, lines: np.ndarray, width: int, named: bool, ask: Requ
         return True  # as pandas writes a table that has no names
     if not ask.numbered:
         return named or cells[0].lower() in ("", "row")
-    scale = len(own) >= 2 <= len(below) and (np.diff(own) > 0).all()  # such as wavelengths
+    scale = len(own) >= 2 <= len(below) and bool((np.diff(own) > 0).all())  # as of wavelengths
     if scale:
         among = (np.fmin.reduce(others, None) <= own) & (own <= np.fmax.reduce(others, None))
-        scale = not among.any() or (not cells[0] and len(own) > 2 and kinds[1:, 0].all())
+        scale = not among.any() or (not cells[0] and len(own) > 2 and bool(kinds[1:, 0].all()))
     doubtful = named or numbered or indexed or scale or (rising and len(below))
     if doubtful or NAMING.fullmatch(cells[0]):
         raise Unreadable(

@@ -58,6 +58,8 @@ class Request:
     """Whether to set aside any others."""
     numbered: bool = True
     """Whether a first line that counts off might number the columns."""
+    sparse: bool = False
+    """Whether a large sparse matrix may stay so, if no option reshapes it."""
 
     def __post_init__(self) -> None:
         def whole(value: Any, least: int) -> bool:

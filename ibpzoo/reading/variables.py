@@ -11,8 +11,10 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from .. import memory
+from ..observations import MOST_CELLS
 from .request import Reading, Request, Unreadable, listed
 
 
@@ -45,7 +47,7 @@ def choose(variables: dict[str, Variable], ask: Request) -> Reading:
             ]
             if fitting == ["feature_names"]:
                 fitting *= axis == 1 - ask.transpose
-            elif len(data) == data.shape[1]:
+            elif data.shape[0] == data.shape[1]:
                 fitting = []
             if len(fitting) == 1 and fitting[0] != ask.labels:
                 names = _loaded(variables, fitting[0], "variable", ask).ravel().astype(str)
@@ -104,16 +106,19 @@ def _numpy_variable(opened: Callable[[], IO[bytes]]) -> Variable:
 
 def _sparse_variable(ask: Request, parts: dict[str, Variable]) -> Variable:
     """What ``scipy.sparse.save_npz`` wrote."""
-    import scipy.sparse
+    shape = tuple(_loaded(parts, "shape", "variable", ask).tolist())
+    reshaped = ask.drop or ask.invert or {ask.labels, ask.threshold, ask.shape} != {None}
+    stays = ask.sparse and not reshaped and len(shape) == 2 and math.prod(shape) > MOST_CELLS
 
-    def load() -> np.ndarray:
+    def load() -> Any:
         matrix = scipy.sparse.load_npz(ask.path)
         if hasattr(matrix, "check_format"):
             matrix.check_format()
-        return matrix.toarray()
+        return matrix if stays else matrix.toarray()
 
-    shape = tuple(_loaded(parts, "shape", "variable", ask).tolist())
-    return Variable(shape, 8 * math.prod(shape) + sum(v.size for v in parts.values()), load)
+    return Variable(
+        shape, 8 * (sum if stays else math.prod)(shape) + sum(v.size for v in parts.values()), load
+    )
 
 
 def _loaded(variables: dict[str, Variable], name: str | None, option: str, ask: Request) -> Any:

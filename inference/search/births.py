@@ -86,7 +86,7 @@ def _split(key: Array, problem: Problem, state: State, target: Target) -> State:
     rows_key, seed_key = jax.random.split(key)
     rows = sample_rows(rows_key, problem, state.z[k], most=128)
     tile, gains = gains_at(problem, state, rows, k)
-    r, whole = state.r[k, rows], state.features[k]
+    r, whole = problem.data.at(state.r[k], rows), state.features[k]
     everyone = sums_of(problem, gains, tile.real, r)
     inside = problem.placement.place(jnp.ones_like(whole), r)
     # How far each row's own best feature would be from the shared one.

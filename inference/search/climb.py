@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..chains import choose, longest, when
+from ..chains import choose, each_chain, longest, when
+from ..devices import compiled, total
 from ..parts import Params
 from ..randomness import key_for, uniform
 from ..state import Plan, Problem, State, empty_state, resized
@@ -50,7 +51,7 @@ class Search(NamedTuple):
     """(edits, columns). An edit with no column of its own counts in all of them."""
 
 
-@functools.partial(jax.jit, static_argnames=("strategy", "size", "chains"))
+@compiled("strategy", "size", "chains")
 def begin(strategy: Strategy, problem: Problem, size: int, chains: int) -> Search:
     """Every chain's search, from nothing."""
     failures = jnp.zeros((len(strategy.edits), size), jnp.int32)
@@ -58,7 +59,7 @@ def begin(strategy: Strategy, problem: Problem, size: int, chains: int) -> Searc
     return jax.tree.map(lambda a: jnp.broadcast_to(a, (chains, *a.shape)), search)
 
 
-@functools.partial(jax.jit, static_argnames="size")
+@compiled("size")
 def widen(problem: Problem, searches: Search, size: int) -> Search:
     """Every chain's search, with more columns."""
     room = (0, size - searches.state.size)
@@ -67,7 +68,7 @@ def widen(problem: Problem, searches: Search, size: int) -> Search:
     return Search(resized(problem, searches.state, size), costs, failures)
 
 
-@functools.partial(jax.jit, static_argnames="strategy")
+@compiled("strategy")
 def climb(
     strategy: Strategy,
     problem: Problem,
@@ -100,7 +101,7 @@ def climb(
         return search, ~_untried(strategy, search).any()
 
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(one_chain)(seeds, searches)
+        return each_chain(problem.data, one_chain, seeds, searches)
 
 
 def score(problem: Problem, strict: Array, state: State, costs: Array) -> Array:
@@ -112,7 +113,8 @@ def score(problem: Problem, strict: Array, state: State, costs: Array) -> Array:
     counts, chances = state.counts, problem.placement.chances
     columns = column_prior(counts, problem.data.n) - costs
     if problem.placement.n_transforms > 1:
-        columns += chances.log_type(state.types) + chances.log_column(state.types, state.z, state.r)
+        columns += chances.log_type(state.types)
+        columns += total(chances.log_column(state.types, state.z, state.r))
     fit = problem.likelihood.log_likelihood(_estimate(problem, strict, state), state.statistics)
     return fit + jnp.where(counts > 0, columns, 0).sum()
 
@@ -172,7 +174,7 @@ def _attempt(
     better = score(problem, strict, new, costs) > before + 0.5 + 1e-6 * jnp.abs(before)
     better &= untried.any()
     scanned = jnp.zeros(old.size, bool).at[order].set(columns < length)
-    changed = jnp.where(local, edited | scanned, (new.z != old.z).sum(1) > 0.02 * old.counts)
+    changed = jnp.where(local, edited | scanned, total((new.z != old.z).sum(1)) > 0.02 * old.counts)
     reopened = jnp.where(_trait(strategy, "on_column")[:, None], changed, True)
     failed = untried.any() & (jnp.arange(len(strategy.edits)) == kind)[:, None]
     failures = search.failures + (failed & (edited & (columns == column) | ~on_column))
@@ -222,8 +224,8 @@ def _kinship(problem: Problem, state: State, feature: Array, z: Array) -> Array:
     """How much each column resembles a feature, or shares its rows."""
     inner = problem.placement.overlap(state.features, feature[None])[0][:, 0]
     shape = inner**2 / ((state.features**2).sum(1) * (feature**2).sum() + 1e-20)
-    rates, rate = state.counts / problem.data.n, z.sum() / problem.data.n
-    covariance = (state.z & z).sum(1) / problem.data.n - rates * rate
+    rates, rate = state.counts / problem.data.n, total(z.sum()) / problem.data.n
+    covariance = total((state.z & z).sum(1)) / problem.data.n - rates * rate
     return shape + 2 * jnp.abs(covariance) * lax.rsqrt(
         rates * (1 - rates) * rate * (1 - rate) + 1e-12
     )

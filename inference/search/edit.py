@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from ..devices import total
 from ..gains import activation_of, gains_of
 from ..parts import Likelihood, Linked, Pairs
 from ..randomness import uniform
@@ -31,10 +32,11 @@ REFIT, ASSIGN, BOTH = Pass(False, True), Pass(True, False), Pass(True, True)
 class Directions(NamedTuple):
     """The data's principal directions, which ``spectral`` finds and uses."""
 
-    scores: Array
-    """(directions, rows), each with mean 0 and variance 1, strongest first."""
-    origin: Array
-    """The scores that a row of zeros would have."""
+    mean: Array
+    whiten: Array
+    """(pixels, directions), strongest first. It gives centred rows scores of variance 1."""
+    sample: Array
+    """(directions, rows): the scores of some evenly spaced rows."""
     strong: Array
     """How many directions stand above the noise."""
 
@@ -87,9 +89,8 @@ def sample_rows(key: Array, problem: Problem, among: Array, most: int = 1024) ->
     size = min(
         data.n, most, max(64, SAMPLE_CELLS // data.pixels // problem.placement.chances.n_poses)
     )
-    running = jnp.cumsum(among)
-    ranks = (jnp.arange(size) + uniform(key)) * jnp.maximum(running[-1] / size, 1)
-    return jnp.searchsorted(running, ranks.astype(jnp.int32), side="right")
+    ranks = (jnp.arange(size) + uniform(key)) * jnp.maximum(total(among.sum()) / size, 1)
+    return data.ranked(among, ranks.astype(jnp.int32))
 
 
 def linear_values(likelihood: Likelihood, tile: Tile) -> Array:
@@ -125,6 +126,6 @@ def regressed(problem: Problem, state: State) -> State:
 def gains_at(problem: Problem, state: State, rows: Array, without: Array) -> tuple[Tile, Pairs]:
     """Some rows, and their gains with one column taken out."""
     tile = problem.data.take(rows)
-    z = state.z[:, rows] & (jnp.arange(state.size) != without)[:, None]
-    activation = activation_of(problem, state, z, state.r[:, rows])
+    z = problem.data.at(state.z, rows) & (jnp.arange(state.size) != without)[:, None]
+    activation = activation_of(problem, state, z, problem.data.at(state.r, rows))
     return tile, gains_of(problem, state.params, tile, activation)

@@ -20,7 +20,7 @@ def _recombine(key: Array, problem: Problem, state: State, target: Target) -> St
     """Take the combination that would explain most in a linear regression on the columns."""
     k, size = target.column, state.size
     rows = sample_rows(key, problem, problem.data.real)
-    tile, z = problem.data.take(rows), state.z[:, rows]
+    tile, z = problem.data.take(rows), problem.data.at(state.z, rows)
     options = _combinations(z[k], z).reshape(-1, len(rows))
     columns = jnp.concatenate([z[k][None], options]).astype(jnp.float32)
     constant = jnp.full((1, len(rows)), problem.likelihood.has_offset)

@@ -28,7 +28,7 @@ def _repose(key: Array, problem: Problem, state: State, target: Target) -> State
 
     rows = sample_rows(own_key, problem, state.z[k], most=32)
     tile, gains = gains_at(problem, state, rows, k)
-    r = state.r[k, rows]
+    r = problem.data.at(state.r[k], rows)
     old = placement.split(r[pick(u[-1], tile.real.astype(jnp.float32))])[0]
 
     def redraw(new: Array) -> tuple[Array, Array]:

@@ -34,7 +34,7 @@ def _recode(key: Array, problem: Problem, state: State, target: Target) -> State
 
     def recode_tile(tile: Tile, everywhere: tuple[Array, Array]) -> tuple[Array, Array]:
         # A handicap, slight in most rows, lets another try come out differently.
-        u = uniform(jax.random.fold_in(key, tile.start), (state.size + 1, len(tile.x)))
+        u = uniform(tile.key(key), (state.size + 1, len(tile.x)))
         handicap = 1 - 0.6 * u[-1] ** 2 * u[:-1]
 
         def take_one(_: int, taken: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -83,7 +83,8 @@ def better_rows(problem: Problem, a: State, b: State) -> State:
         return tile.into(keep, values[0] >= values[1])
 
     keep = problem.data.fold(compare, jnp.zeros_like(a.z[0]))
-    return b._replace(z=jnp.where(keep, a.z, b.z), r=jnp.where(keep, a.r, b.r))
+    r = jnp.where(keep, a.r, b.r) if problem.keeps_r else b.r
+    return b._replace(z=jnp.where(keep, a.z, b.z), r=r)
 
 
 RECODE = Edit(_recode, (ASSIGN, BOTH), patience=2, by_row=True)

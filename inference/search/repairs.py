@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ..devices import total
 from ..state import Problem, State
 from .edit import BOTH, REFIT, Edit, Target, gains_at, sample_rows
 
@@ -24,14 +25,13 @@ def _reframe(key: Array, problem: Problem, state: State, target: Target) -> Stat
     rows_key, move_key = jax.random.split(key)
     # What the frame cuts off is often patched by other features, which keep it company.
     users, counts = state.z[k], state.counts
-    excess = (state.z & users).sum(1) / counts[k].clip(1) - counts / problem.data.n
+    excess = total((state.z & users).sum(1)) / counts[k].clip(1) - counts / problem.data.n
     companions = (excess > 0.25) & (jnp.arange(state.size) != k)
     state = state._replace(z=state.z & ~(companions[:, None] & users))
     rows = sample_rows(rows_key, problem, state.z[k])
     tile, gains = gains_at(problem, state, rows, k)
-    move = placement.reframe(
-        move_key, problem.likelihood, state.params, gains, tile.real, state.r[k, rows]
-    )
+    r = problem.data.at(state.r[k], rows)
+    move = placement.reframe(move_key, problem.likelihood, state.params, gains, tile.real, r)
     return state._replace(
         r=state.r.at[k].set(placement.reframed(state.r[k], move)),
         features=state.features.at[k].set(0),

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..devices import own_key
 from ..gains import activation_of
 from ..new_rows import Given, explain, log_joint
 from ..randomness import logistic, reseeded
@@ -24,7 +25,7 @@ RARE = 0.015
 
 def _rework(key: Array, problem: Problem, state: State, target: Target) -> State:
     data, common = problem.data, state.counts > RARE * problem.data.n
-    noise_key, seed_key = jax.random.split(key)
+    noise_key, seed_key = jax.random.split(own_key(key))
 
     def measure(tile: Tile, misfit: Array) -> Array:
         activation = activation_of(
@@ -38,17 +39,16 @@ def _rework(key: Array, problem: Problem, state: State, target: Target) -> State
         windows = problem.placement.correlate(excess, jnp.ones_like(state.features[0]))
         return tile.into(misfit, windows.max(1))
 
-    misfit = data.fold(measure, jnp.zeros(data.padded, jnp.float32))[: data.n]
-    patched = (state.z & ~common[:, None]).any(0)[: data.n]
-    urgency = misfit + misfit.std() * (3 * patched + 0.3 * logistic(noise_key, misfit.shape))
-    rows = lax.top_k(urgency, min(ROWS, data.n))[1]
+    misfit = data.fold(measure, jnp.zeros(data.padded, jnp.float32))
+    boost = 3 * (state.z & ~common[:, None]).any(0) + 0.3 * logistic(noise_key, misfit.shape)
+    urgency = jnp.where(data.real, misfit + misfit.std(where=data.real) * boost, -jnp.inf)
+    rows = lax.top_k(urgency, min(ROWS, max(data.held)))[1]  # each device takes its own worst
 
     order = jnp.argsort(~common)
     columns = state.features[order], state.offset, state.log_sticks[order], state.types[order]
     given = Given(*columns, state.params, common.sum())
-    few = problem._replace(
-        data=Data(data.x[rows], None if data.seen is None else data.seen[rows], len(rows), 1)
-    )
+    worst = data.own_rows(rows)
+    few = problem._replace(data=Data.whole(worst.x, worst.seen if data.gaps else None))
     found = explain(few, given, reseeded(seed_key), rows.astype(jnp.uint32), PARTICLES)
     # The row's own explanation, less any patch, competes as the first particle.
     own = (state.z & common[:, None])[order][:, None, rows], state.r[order][:, None, rows]
@@ -56,7 +56,7 @@ def _rework(key: Array, problem: Problem, state: State, target: Target) -> State
     best = log_joint(few, given, z, r).argmax(0)
     z, r = (a[jnp.argsort(order)][:, best, jnp.arange(len(rows))] for a in (z, r))
     return state._replace(
-        z=state.z.at[:, rows].set(jnp.where(best > 0, z, state.z[:, rows])),
+        z=state.z.at[:, rows].set(jnp.where(best > 0, z & worst.real, state.z[:, rows])),
         r=state.r.at[:, rows].set(jnp.where(best > 0, r, state.r[:, rows]).astype(state.r.dtype)),
     )
 

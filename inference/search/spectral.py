@@ -11,10 +11,12 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from ..devices import compiled
 from ..randomness import key_for, normal, uniform
-from ..rows import Tile
+from ..rows import Tile, tile_height
 from ..state import Problem, State
 from .edit import BOTH, REFIT, Directions, Edit, Target, linear_values, regressed
 
@@ -24,7 +26,7 @@ ROTATION_STEPS = 40
 ROTATION_ROWS = 4096
 
 
-@functools.partial(jax.jit, static_argnames="most")
+@compiled("most")
 def principal_directions(problem: Problem, most: int) -> Directions:
     """Up to ``most`` principal directions, by subspace iteration, with gaps at the mean.
 
@@ -36,9 +38,7 @@ def principal_directions(problem: Problem, most: int) -> Directions:
     count, sums = data.sum(lambda tile: (tile.seen.sum(0), values(tile).sum(0)))
     mean = sums / count.clip(1)
 
-    def centred(tile: Tile) -> Array:
-        return jnp.where(tile.seen, values(tile) - mean, 0)
-
+    centred = functools.partial(_centred, problem, mean)
     spread = data.sum(lambda tile: (centred(tile) ** 2).sum(0)) / data.n
     least = 0.05 * spread + 0.01 * spread.mean() + 1e-12
 
@@ -72,22 +72,26 @@ def principal_directions(problem: Problem, most: int) -> Directions:
         start = normal(key_for(jnp.zeros(2, jnp.uint32), 0, 0), (data.pixels, rank))
         first = (jnp.maximum(spread, least), start, start, jnp.int32(0))
         whiten, strong = lax.fori_loop(0, REWEIGHTINGS, refine, first)[2:]
-        scores = data.fold(
-            lambda tile, out: tile.into(out, whiten.T @ centred(tile).T),
-            jnp.zeros((rank, data.padded), jnp.float32),
+        ranks = np.arange(0, data.n, -(-data.n // ROTATION_ROWS), dtype=np.int32)
+        sample = lax.map(
+            lambda row: centred(data.take(row[None]))[0] @ whiten,
+            data.ranked(data.real, jnp.asarray(ranks)),
+            batch_size=min(len(ranks), tile_height(data.pixels)),
         )
-        return Directions(scores, -mean @ whiten, strong)
+        return Directions(mean, whiten, sample.T, strong)
+
+
+def _centred(problem: Problem, mean: Array, tile: Tile) -> Array:
+    return jnp.where(tile.seen, linear_values(problem.likelihood, tile) - mean, 0)
 
 
 def _restart(key: Array, problem: Problem, state: State, target: Target) -> State:
     assert target.directions is not None
-    scores, origin, strong = target.directions
-    data, rank = problem.data, min(state.size, len(scores))
+    mean, whiten, sample, strong = target.directions
+    rank, rows = min(state.size, len(sample)), sample.shape[1]
     count_key, turn_key = jax.random.split(key)
     live = jnp.arange(rank) < strong + jnp.floor(3 * uniform(count_key) ** 2)
-    scores, origin = scores[:rank] * live[:, None], origin[:rank] * live
-    sample = scores[:, : data.n : -(-data.n // ROTATION_ROWS)]
-    rows = sample.shape[1]
+    whiten, sample = whiten[:, :rank] * live, sample[:rank] * live[:, None]
 
     def rotate(_: int, turn: Array) -> Array:
         # Climb skewness² + kurtosis²/4. Kurtosis alone is 0 for a feature in 21% of rows.
@@ -96,20 +100,24 @@ def _restart(key: Array, problem: Problem, state: State, target: Target) -> Stat
         return _orthonormal((3 * skew * y**2 + kurtosis * (y**3 - 3 * y)) @ sample.T / rows, live)
 
     turn = lax.fori_loop(0, ROTATION_STEPS, rotate, normal(turn_key, (rank, rank)))
-    y, zero = turn @ scores, turn @ origin
+    y, weights = turn @ sample, turn @ whiten.T
 
     def two_means(_: int, cut: Array) -> Array:
-        high = (y > cut[:, None]) & data.real
-        count, sums = high.sum(1), (y * high).sum(1)
-        return (sums / count.clip(1) - sums / (data.n - count).clip(1)) / 2
+        sides = jnp.stack([y > cut[:, None], y <= cut[:, None]])
+        return ((y * sides).sum(-1) / sides.sum(-1).clip(1)).mean(0)
 
     # A standardised two-valued variable has its midpoint at half its skewness.
-    cut = lax.fori_loop(0, 4, two_means, (y**3).sum(1) / data.n / 2)
+    cut = lax.fori_loop(0, 4, two_means, (y**3).mean(1) / 2)
     # Having the feature is the rarer side or, with no offset, the side away from zero.
-    low = cut < 0 if problem.likelihood.has_offset else zero > cut
-    z = ((y > cut[:, None]) ^ low[:, None]) & live[:, None] & data.real
+    low = cut < 0 if problem.likelihood.has_offset else -weights @ mean > cut
+
+    def threshold(tile: Tile, z: Array) -> Array:
+        high = weights @ _centred(problem, mean, tile).T > cut[:, None]
+        has = (high ^ low[:, None]) & live[:, None] & tile.real
+        return tile.into(z, jnp.pad(has, [(0, state.size - rank), (0, 0)]))
+
     state = state._replace(
-        z=jnp.zeros_like(state.z).at[:rank].set(z),
+        z=problem.data.fold(threshold, state.z),
         features=jnp.zeros_like(state.features),
         offset=jnp.zeros_like(state.offset),
     )

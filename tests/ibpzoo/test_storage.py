@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ibpzoo as ibp
-from ibpzoo import spec, storage
+from ibpzoo import spec
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_xarray_alone_can_read_the_results(saved):
 
 def test_large_data_is_given_again_and_checked(blocks, saved, monkeypatch):
     whole = ibp.load(saved)
-    monkeypatch.setattr(storage, "MOST_CELLS", 10)
+    monkeypatch.setattr("ibpzoo.observations.MOST_CELLS", 10)
     whole.save(saved)
     fit = ibp.load(saved)
     with pytest.raises(ValueError, match=r"sample_more\(draws, X=X\)"):

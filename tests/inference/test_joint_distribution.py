@@ -63,7 +63,7 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
         mixed = jnp.argsort(jax.random.uniform(shuffle_key, (4,)))
         columns = ("log_sticks", "features", "z", "r")
         state = state._replace(**{name: getattr(state, name)[mixed] for name in columns})
-        problem = blank._replace(data=Data(sites["X"], None, SHAPE[0], 1))
+        problem = blank._replace(data=Data.whole(sites["X"]))
         state = sweep(key, model.kernels(problem), problem, state)
         order = jnp.argsort(-state.log_sticks)
         return {

@@ -1,0 +1,109 @@
+"""The host's side of a fit on many devices: joining other processes, and agreeing with them."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import ipaddress
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from .files import PathLike
+from .inference.devices import AXIS, gathered
+from .models.model import whole_number
+from .models.moments import Moments
+
+Shard = bool | tuple[str, int, int]
+
+HEARTBEAT_SECONDS = 30
+"""A process that is silent for this long is taken to have stopped."""
+
+
+def mesh_for(shard: Shard) -> Mesh | None:
+    """All the devices, after joining any other processes, or None if one is to hold every row."""
+    if isinstance(shard, tuple | list) and len(shard) == 3:
+        count = whole_number("The number of processes", shard[1], 1)
+        _join(str(shard[0]), count, whole_number("A process's id", shard[2], 0))
+    elif not isinstance(shard, bool):
+        raise ValueError(f"shard must be True, False or (address, count, id), not {shard!r}.")
+    devices = sorted(jax.devices(), key=lambda device: device.process_index)
+    if not shard or len(devices) == 1:
+        return None
+    if len(set(np.bincount([device.process_index for device in devices]))) > 1:
+        raise ValueError("The processes have different numbers of devices. Give each as many.")
+    return Mesh(np.array(devices), (AXIS,))
+
+
+def part_of(mesh: Mesh | None) -> tuple[int, int] | None:
+    """This process's id and how many there are, unless it is alone."""
+    several = mesh is not None and mesh.is_multi_process
+    return (jax.process_index(), jax.process_count()) if several else None
+
+
+def own_path(path: PathLike, mesh: Mesh | None) -> PathLike:
+    """Among several processes, fit.nc is fit.0.nc for the first, as they may share a disk."""
+    part = part_of(mesh)
+    return path if part is None else Path(path).with_suffix(f".{part[0]}{Path(path).suffix}")
+
+
+def agree(mesh: Mesh | None, **settings: Any) -> None:
+    """Refuse to go on unless every process has the same settings, as text."""
+    digests = [hashlib.sha256(str(value).encode()).digest()[:8] for value in settings.values()]
+    every = gathered(mesh, np.frombuffer(b"".join(digests), np.uint64))
+    if odd := [name for name, own in zip(settings, every.T, strict=True) if np.ptp(own)]:
+        raise ValueError(
+            f"The processes differ in their {' and '.join(odd)}. Make the same call in each, with "
+            "its own rows."
+        )
+
+
+def pooled_moments(mesh: Mesh | None, moments: Moments) -> Moments:
+    """Those of every process's rows."""
+    every = zip(*(gathered(mesh, a) for a in moments), strict=True)
+    return functools.reduce(Moments.pooled, (Moments(*own) for own in every))
+
+
+@functools.cache
+def _join(address: str, count: int, index: int) -> None:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16 and index < count):
+        raise ValueError(
+            f"Cannot be process {index} of {count} at {address!r}. Give the first process's "
+            "address as HOST:PORT, and ids that count from 0."
+        )
+    try:
+        jax.distributed.initialize(
+            *(address, count, index),
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=address,
+            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+        )
+    except RuntimeError as error:
+        raise ValueError(
+            f"Cannot join the other processes at {address}: {str(error).splitlines()[0]} Join them "
+            "before anything else uses JAX, or call jax.distributed.initialize and give shard=True."
+        ) from error
+    if _is_loopback(host := host.strip("[]")):
+        _keep_to(host)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _keep_to(host: str) -> None:
+    """CPUs would talk at the address of the machine's name, and JAX has no setting for that."""
+    from jax._src import distributed, lib, xla_bridge
+
+    def client() -> Any:
+        peers: Any = distributed.global_state.client
+        return xla_bridge.make_cpu_client(lib._jax.make_gloo_tcp_collectives(peers, host))
+
+    xla_bridge.register_backend_factory("cpu", client, priority=0, fail_quietly=False)

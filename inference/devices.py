@@ -1,0 +1,142 @@
+"""Rows on many devices: sums across them, and the compiling of a kernel for all of them.
+
+Each device runs the same kernel on its own rows. All else is the same on every device, as each
+works it out from the same sums and the same key.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, PartitionSpec
+
+T = TypeVar("T")
+Function = Callable[..., Any]
+
+AXIS = "ibpzoo_rows"
+
+
+def sharded() -> bool:
+    """Whether what is being traced runs on one of several devices."""
+    return AXIS in jax.sharding.get_abstract_mesh().manual_axes
+
+
+def total(partial: T) -> T:
+    """Turn sums over this device's rows into sums over all rows. Nothing else crosses."""
+    return lax.psum(partial, AXIS) if sharded() else partial
+
+
+def device() -> Array | int:
+    """This device's number."""
+    return lax.axis_index(AXIS) if sharded() else 0
+
+
+def own_key(key: Array) -> Array:
+    """A key for draws about this device's rows."""
+    return jax.random.fold_in(key, device()) if sharded() else key
+
+
+def from_owner(mine: Array | bool, values: Array) -> Array:
+    """Values as the one device for which ``mine`` holds has them, or else 0."""
+    if not sharded():
+        return values
+    wide = jnp.promote_types(values.dtype, jnp.int32) if values.itemsize < 4 else values.dtype
+    return total(jnp.where(mine, values.astype(wide), 0)).astype(values.dtype)
+
+
+def gathered(mesh: Mesh | None, values: Any) -> np.ndarray:
+    """On the host: every process's array, along a new first axis."""
+    values = np.asarray(values)
+    if mesh is None or not mesh.is_multi_process:
+        return values[None]
+    raw = np.frombuffer(values.tobytes(), np.uint8)  # as numbers, JAX would round them to 32 bits
+    every = _together(lambda: multihost_utils.process_allgather(raw))
+    return np.frombuffer(every.tobytes(), values.dtype).reshape(len(every), *values.shape)
+
+
+def compiled(*static: str) -> Callable[[Function], Function]:
+    """``jax.jit`` for a function of a ``problem``, over all the devices that its data is on.
+
+    On the host, an array over rows has only this process's rows.
+    """
+
+    def decorate(function: Function) -> Function:
+        plain, signature = jax.jit(function, static_argnames=static), inspect.signature(function)
+
+        @functools.partial(jax.jit, static_argnames="fixed")
+        def spread(fixed: tuple[Any, ...], given: dict[str, Any]) -> Any:
+            problem, found = given["problem"], []
+
+            def on_one(given: dict[str, Any]) -> dict[str, list[Array]]:
+                result = function(**dict(fixed), **given)
+                leaves, tree = jax.tree.flatten(result)
+                ranks = [len(spec) for spec in jax.tree.leaves(_specs(problem, result))]
+                found.append((tree, ranks))
+                # Sorted by where their rows are, they can be given specs before they are known.
+                pairs = list(zip(leaves, ranks, strict=True))
+                return {str(n): [a for a, rank in pairs if rank == n] for n in range(5)}
+
+            groups = jax.shard_map(
+                on_one,
+                mesh=problem.data.mesh,
+                in_specs=(_specs(problem, given),),
+                out_specs={str(n): _rows_at(n) for n in range(5)},
+                check_vma=False,
+            )(given)
+            tree, ranks = found[-1]
+            return jax.tree.unflatten(tree, [groups[str(rank)].pop(0) for rank in ranks])
+
+        @functools.wraps(function)
+        def call(*arguments: Any, **named: Any) -> Any:
+            given = signature.bind(*arguments, **named).arguments
+            problem = given["problem"]
+            if (mesh := problem.data.mesh) is None or sharded():
+                return plain(*arguments, **named)
+            fixed = tuple((name, given.pop(name)) for name in static)
+            given = jax.tree.map(lambda a: a if isinstance(a, Array) else np.asarray(a), given)
+            specs = _specs(problem, given)
+            whole = multihost_utils.host_local_array_to_global_array(given, mesh, specs)
+            result = _together(lambda: spread(fixed, whole))
+            specs = _specs(problem, result)
+            return multihost_utils.global_array_to_host_local_array(result, mesh, specs)
+
+        return call
+
+    return decorate
+
+
+def _rows_at(rank: int) -> PartitionSpec:
+    return PartitionSpec(*[None] * (rank - 1), AXIS) if rank else PartitionSpec()
+
+
+def _specs(problem: Any, tree: Any) -> Any:
+    """The data has its rows first. Fields with these names have theirs last."""
+    by_row = {"z", "codes"} | ({"r"} if problem.keeps_r else set())
+
+    def spec(path: tuple[Any, ...], leaf: Any) -> PartitionSpec:
+        names = [getattr(step, "name", None) for step in path]
+        if "data" in names and "units" not in names:
+            return _rows_at(1)
+        return _rows_at(leaf.ndim if by_row & set(names[-1:]) else 0)
+
+    return jax.tree.map_with_path(spec, tree)
+
+
+def _together(work: Callable[[], T]) -> T:
+    try:
+        return jax.block_until_ready(work())
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not any(word in str(error).lower() for word in ("gloo", "nccl", "unavailable")):
+            raise
+        raise ConnectionError(
+            "Another process of this fit has stopped, or cannot be reached. Start them all again: "
+            "with a checkpoint, they carry on from it."
+        ) from error

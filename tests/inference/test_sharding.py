@@ -1,0 +1,123 @@
+"""Rows on four simulated devices, and in two processes on loopback."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import xarray as xr
+
+import ibpzoo as ibp
+from benchmarks import planted
+from ibpzoo import storage
+from ibpzoo.cli import main
+from tests import enumeration as exact
+from tests import tiny
+from tests.inference import sharded
+
+
+@contextlib.contextmanager
+def launched(job, folder, processes):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    started = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.inference.sharded", job, folder, *place],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1" if place else "4"},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for place in ([[address, "0"], [address, "1"]] if processes == 2 else [[]])
+    ]
+    try:
+        yield started
+    finally:
+        for process in started:
+            process.kill()
+            process.communicate()
+
+
+def fitted(job, folder, processes):
+    with launched(job, folder, processes) as started:
+        for process in started:
+            errors = process.communicate(timeout=1200)[1]
+            assert process.returncode == 0, errors
+    return [ibp.load(path) for path in sorted(folder.glob(f"{job}*.nc"))]
+
+
+@pytest.mark.parametrize(("job", "processes"), [("gaussian", 1), ("posed", 1), ("gaussian", 2)])
+def test_a_long_run_matches_enumeration(job, processes, tmp_path):
+    fits = fitted(job, tmp_path, processes)
+    if job == "gaussian":
+        size, truth = 3, exact.posterior(sharded.REAL, 3, np.eye(3)[None], 1.3, tiny.EXACT_GAUSSIAN)
+    else:
+        _, X, likelihood, matrices, _ = tiny.CASES["rotated noisy-or"]
+        size, truth = 2, exact.posterior(X.reshape(3, -1), 2, matrices, 1.3, likelihood)
+    Z = np.concatenate([fit.posterior["Z"][:, 100:] for fit in fits], 2)
+    every = exact.every_z(3, size)
+    exact.assert_mean(Z, np.tensordot(truth.z, every, 1))
+    exact.assert_mean(fits[0].posterior["n_active"].values[:, 100:], truth.z @ every.any(1).sum(1))
+    seen = np.bincount(exact.number(Z).ravel(), minlength=len(truth.z)) / Z[..., 0, 0].size
+    assert np.abs(seen - truth.z).sum() / 2 < 0.03
+    if job == "posed":
+        R = fits[0].posterior["R"].values[:, 100:, ..., None]
+        exact.assert_mean(Z[..., None] * (np.arange(3) == R), truth.transforms)
+
+
+def assert_recovered(truth, fits):
+    codes = np.concatenate([fit.codes for fit in fits])
+    assert planted.found(truth, fits[0].features, codes.mean(0)), fits[0]
+    if not truth.moves:  # each row got its own code back
+        rebuilt = np.tensordot(codes, fits[0].features, 1) + fits[0].offset.values
+        assert (truth.X - rebuilt).std() < 0.51
+
+
+@pytest.mark.parametrize("job", ["blocks", "shapes"])
+def test_four_devices_find_the_planted_features(job, tmp_path):
+    assert_recovered(getattr(sharded, job)(), fitted(job, tmp_path, 1))
+
+
+def test_when_a_process_is_killed_the_other_fails_and_both_carry_on_later(tmp_path):
+    checkpoints = [tmp_path / f"checkpoint.{i}.nc" for i in range(2)]
+    with launched("kept", tmp_path, 2) as (first, second):
+        while not (checkpoints[1].exists() and storage.read(checkpoints[1]).run.made > 2):
+            assert second.poll() is None, second.communicate()[1]
+            time.sleep(0.1)
+        second.send_signal(signal.SIGSTOP)
+        sockets = psutil.Process(first.pid).net_connections()
+        second.kill()
+        assert "Another process of this fit has stopped" in first.communicate(timeout=300)[1]
+        assert first.returncode
+    assert {own.laddr.ip.removeprefix("::ffff:") for own in sockets} == {"127.0.0.1"}
+    assert 2 < ibp.load(checkpoints[0]).posterior.sizes["draw"] < 60
+
+    resumed = fitted("kept", tmp_path, 2)
+    for a, b in zip(resumed, fitted("blocks", tmp_path, 2), strict=True):
+        xr.testing.assert_identical(a.posterior, b.posterior)
+        xr.testing.assert_identical(a.features, resumed[0].features)
+    assert_recovered(sharded.blocks(), resumed)
+    assert "on 203 rows of 6 x 6 (this process has 68)" in str(resumed[1])
+    with pytest.raises(ValueError, match="only one process's rows"):
+        resumed[0].sample_more(1)
+    alone = shutil.copy(checkpoints[1], tmp_path / "alone.nc")
+    with pytest.raises(ValueError, match="other processes"):
+        ibp.fit(ibp.IBP(), sharded.blocks().X[135:], warmup=160, chains=2, checkpoint=alone)
+
+
+def test_mistakes_are_named_before_anything_is_joined(capsys):
+    for shard, message in [(2, "True, False or"), (("127.0.0.1", 2, 0), "HOST:PORT")]:
+        with pytest.raises(ValueError, match=message):
+            ibp.fit(ibp.IBP(), np.eye(3), shard=shard)
+    with pytest.raises(ValueError, match="cannot be sharded"):
+        ibp.fit(ibp.SupervisedProbitIBP(), np.eye(3), shard=True)
+    assert main(["fit", "a.npy", "--out", "a.nc", "--shard", "127.0.0.1:7100", "2"]) == 2
+    assert "HOST:PORT COUNT ID" in capsys.readouterr().err
