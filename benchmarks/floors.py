@@ -143,9 +143,8 @@ def table(likelihood=None, n=100_000, d=100, k=32, size=None, gaps=0.0):
     return planted_case(model, n, (d,), k, gaps)
 
 
-def images(likelihood, frame=(8, 8), side=64, poses=None):
-    transforms = ibp.Translations() * poses if poses else ibp.Translations()
-    return planted_case(ibp.TransformedIBP(likelihood, transforms, frame), 500, (side, side), 8)
+def images(likelihood, frame=(8, 8), side=64):
+    return planted_case(ibp.TransformedIBP(likelihood, feature_shape=frame), 500, (side, side), 8)
 
 
 def typed():

@@ -29,9 +29,9 @@ class Layout(NamedTuple):
     """For each pair, a place that it never takes, if one was kept back."""
 
 
-def scenes(rng: np.random.Generator, n: int = 144) -> tuple[np.ndarray, np.ndarray]:
-    """Make (n, 15, 15) scenes, and the (6, 6, 6) pairs of which each holds three."""
-    layout = random_layout(rng, n)
+def scenes(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Make (144, 15, 15) scenes, and the (6, 6, 6) pairs of which each holds three."""
+    layout = random_layout(rng, 144)
     pairs = np.zeros((6, 2 * PART, 2 * PART), bool)
     for k, second in enumerate(_SECOND_PART):
         stamp(pairs[k], layout.parts, {2 * k: (0, 0), 2 * k + 1: second})

@@ -24,7 +24,7 @@ def reported_bits(run: Run) -> Consensus:
     assert run.draws is not None
     n, size = run.axes.shape[0], run.states.size
     codes = np.asarray(run.tallies.codes)[:, :size, :n].astype(np.float32) / run.draws.made
-    best = run.draws.trace["log_joint"].mean(1, dtype=np.float64).argmax()
+    best = run.best_chain
     own = codes[best]
     if run.code is None:  # a bit counts if it tells some rows from others
         columns = np.flatnonzero((own.max(1) > PERSISTS) & (own.min(1) < PERSISTS))
@@ -42,6 +42,7 @@ def reported_bits(run: Run) -> Consensus:
         features=run.model.features_of(means).reshape(len(columns), pixels).astype(np.float64),
         offset=np.ravel(means.get("offset", run.units.centre)),
         codes=codes[agrees][:, columns].mean(0).T,
+        usage=codes[agrees][:, columns].mean((0, 2), np.float64),
         types=np.ones((len(columns), 1)),
         agrees=agrees,
         slots=np.where(same, columns, -1),

@@ -117,18 +117,19 @@ class Checkpoint:
                 "draws of that fit, use load(path).sample_more(draws)."
             )
         if saved.digest != self._digest:
+            self._name = self._name if path == self._path else path
             raise self._refusal("other data")
         return saved
 
     def _common(self, both: list[storage.Stored | None]) -> storage.Stored | None:
         """The latest moment that every process has, in its file or beside it."""
-        moments = [_moment(saved and saved.run) for saved in both]
-        every = gathered(self._mesh, moments)
-        for i in 1, 0:
-            if (every == moments[i]).all(-1).any(1).all() and (both[i] or not i):
-                if i:
+        own = [_moment(saved.run) if saved else [-i] * 5 for i, saved in enumerate(both)]
+        every = gathered(self._mesh, own)
+        for moment in every[0, ::-1].tolist():
+            if moment[0] >= 0 and (every == moment).all(-1).any(1).all():
+                if own[0] != moment:
                     self._next.replace(self._path)
-                return both[i]
+                return both[own.index(moment)]
         raise ValueError(
             f"The checkpoint {self._name} and those of the other processes are not from one "
             "moment of one fit. Put back any that is missing, or delete them all to start afresh."
@@ -141,9 +142,7 @@ class Checkpoint:
         )
 
 
-def _moment(run: Run | None) -> list[int]:
-    if run is None:
-        return [0] * 5
+def _moment(run: Run) -> list[int]:
     return [
         run.seed % 2**31,
         run.steps,

@@ -20,6 +20,14 @@ _DATA = "a CSV, TSV, Excel, MATLAB, Parquet, .npy or .npz file, or a folder of i
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. A user's mistake gives one message and the status 2."""
     options = _parser().parse_args(argv)
+    status = _run(options)
+    jax = sys.modules.get("jax")
+    if status and getattr(options, "shard", None) and jax and jax.distributed.is_initialized():
+        os._exit(status)  # at a usual exit it would wait for the others, as they wait for it
+    return status
+
+
+def _run(options: argparse.Namespace) -> int:
     # Arrow's own allocator reserves a gigabyte, which counts against a limit on address space.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     try:

@@ -30,7 +30,9 @@ class Consensus(NamedTuple):
     features: np.ndarray
     offset: np.ndarray
     codes: np.ndarray
-    """(rows, features)"""
+    """(rows, features), of this process's rows."""
+    usage: np.ndarray
+    """The share of all rows that have each feature."""
     types: np.ndarray
     """(features, types): the probability of each type."""
     agrees: np.ndarray
@@ -58,7 +60,7 @@ def consensus(run: Run) -> Consensus:
     seen, _, feature_sums, code_sums, offset_sums, type_sums = map(np.asarray, run.tallies)
     overlaps = _overlaps(run) if run.share is None else run.share.overlaps
     assert overlaps is not None
-    per_draw, presence, best = np.maximum(seen, 1), seen / draws, _best(run)
+    per_draw, presence, best = np.maximum(seen, 1), seen / draws, run.best_chain
     means = (feature_sums / per_draw[..., None]).astype(np.float32)
     users, squares = overlaps[..., -2], overlaps[..., -1]
     shared = overlaps[..., :-2] / per_draw[..., None] / per_draw[best]
@@ -97,7 +99,8 @@ def consensus(run: Run) -> Consensus:
     offset = (offset + (features[turn].sum(0) if flips else 0)) / total
     features = np.where(turn[:, None], -features, features) / np.maximum(count, 1)[:, None]
 
-    order = np.argsort(-np.where(turn, n * count.astype(float) - users, users), kind="stable")
+    usage = np.where(turn, count - users / n, users / n) / total
+    order = np.argsort(-usage, kind="stable")
     order = order[count[order] > PERSISTS * total]
     rows = run.axes.shape[0]
     codes, disputed = np.empty((len(order), rows)), np.zeros(rows, bool)
@@ -111,6 +114,7 @@ def consensus(run: Run) -> Consensus:
         features=placement.shifted(features[order], centring) * run.units.scale,
         offset=offset * run.units.scale + run.units.centre,
         codes=codes.T,
+        usage=usage[order],
         types=types[order] / count[order, None],
         agrees=agrees,
         slots=slots[:, order],
@@ -135,11 +139,10 @@ def aligned_draws(run: Run, found: Consensus) -> np.ndarray:
     kept, placement, since = run.draws.kept(), _placement(run), np.asarray(run.tallies.since)
     chains, draws, size = kept["slot"].shape
     raw = run.model.features_of(kept).reshape(chains, draws, size, -1)
-    sweeps = run.sweeps - run.draws.made + run.draws.numbers
     aligned = np.zeros((chains, draws, *found.features.shape), np.float32)
     for chain, k in np.argwhere(found.slots >= 0):
         slot = found.slots[chain, k]
-        current = sweeps >= since[chain, slot]
+        current = run.kept_sweeps >= since[chain, slot]
         draw, column = np.nonzero((kept["slot"][chain] == slot) & current[:, None])
         at = chain, draw, column
         values = placement.shifted(raw[at], kept["shift"][at])
@@ -150,15 +153,10 @@ def aligned_draws(run: Run, found: Consensus) -> np.ndarray:
     return aligned
 
 
-def _best(run: Run) -> int:
-    assert run.draws is not None
-    return int(run.draws.trace["log_joint"].mean(1, dtype=np.float64).argmax())
-
-
 def _overlaps(run: Run) -> np.ndarray:
     """(chains, slots, slots + 2): the tallied codes times the best chain's, 1, and themselves."""
     assert run.tallies is not None
-    codes, best = np.asarray(run.tallies.codes)[..., : run.axes.shape[0]], _best(run)
+    codes, best = np.asarray(run.tallies.codes)[..., : run.axes.shape[0]], run.best_chain
     sums = np.zeros((*codes.shape[:2], codes.shape[1] + 2))
     for start in range(0, codes.shape[-1], 4096):
         block = codes[..., start : start + 4096].astype(np.float64)

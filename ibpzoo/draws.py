@@ -51,9 +51,7 @@ def sites_of(
     if records.z is not None:
         sites["Z"] = records.z[order].swapaxes(2, 3).astype(np.int8)
         if model.transformed:
-            sites["R"] = (
-                xp.broadcast_to(records.r, records.z.shape)[order].swapaxes(2, 3).astype(np.int32)
-            )
+            sites["R"] = records.r[order].swapaxes(2, 3).astype(np.int32)
     return sites
 
 
@@ -96,13 +94,13 @@ class Draws(NamedTuple):
         """The same draws in one chunk."""
         return self._replace(chunks=(self.kept(),))
 
-    def then(self, new: Draws, share: float = 1) -> Draws:
+    def then(self, new: Draws, share: float) -> Draws:
         """These draws, and after them some that have not been thinned."""
         chunk = _every(new.kept(), self.stride, -self.made % self.stride)
         trace = _join((self.trace, new.trace))
         return Draws(trace, (*self.chunks, chunk), self.stride).within_budget(share)
 
-    def within_budget(self, share: float = 1) -> Draws:
+    def within_budget(self, share: float) -> Draws:
         """Thinned to this share of it, with room for the aligned copy of the features."""
         draws = self
         while (

@@ -74,8 +74,8 @@ def fit(
         progress: whether to show a bar. By default, on a terminal or in a notebook.
         checkpoint: a file to save to as the run goes. If it is there already, the same call
             carries on from it, and ends with the draws of an unbroken run.
-        shard: True spreads the rows over all of JAX's devices. ``(address, count, id)`` first joins
-            that many processes, which each make this call with their own rows as X.
+        shard: True spreads the rows over all of JAX's devices. ``(address, count, id)`` first
+            joins that many processes, which each make this call with their own rows as X.
 
     Ctrl-C during sampling returns the draws so far, with a warning.
     """
@@ -93,10 +93,7 @@ def fit(
     mesh = mesh_for(shard)
     check_sparse(model, X, chains)
     values, axes = observe(X, model.likelihood, own_names(model), borrow=not supervised)
-    if part_of(mesh):
-        columns = [names.tolist() for dim, names in axes.coords.items() if dim != axes.dims[0]]
-        effort_asked = chains, draws, warmup, seed, checkpoint is None
-        agree(mesh, model=model, settings=effort_asked, columns=(axes.shape[1:], columns))
+    agree(mesh, model, axes, chains, draws, warmup, seed, checkpoint is None)
     digest = fingerprint(values)
     keeper = None if checkpoint is None else Checkpoint(checkpoint, values, digest, mesh)
     if seed is None:
@@ -106,7 +103,7 @@ def fit(
     if isinstance(model, Supervised):
         check_order(X, labels=labels, base_codes=base_codes)
         count = len(values) * model.triplets_per_row if triplets is None else 0
-        largest = affordable(model, axes.shape, gaps, chains, draws or 100, count)
+        affordable(model, axes.shape, gaps, chains, draws or 100, count)
         supervision = supervision_of(
             len(values), labels, triplets, base_codes, model.triplets_per_row, seed
         )

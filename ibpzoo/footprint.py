@@ -10,6 +10,8 @@ import scipy.sparse
 
 from . import memory
 from .draws import BUDGET, keeps_rows
+from .first_code import BUDGET as MOST_BITS
+from .inference.chains import MANY_ROWS
 from .inference.rows import tile_height
 from .models.model import Model
 from .models.supervised import Supervised
@@ -45,7 +47,7 @@ def affordable(
     """The largest truncation that warm-up has the memory for. If there is none, refuse the fit."""
     jax.devices()  # starting JAX takes some, so that comes first
     free, device = memory.room(), (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
-    sizes = LADDER[-1:] if isinstance(model, Supervised) else LADDER[::-1]
+    sizes = [MOST_BITS] if isinstance(model, Supervised) else LADDER[::-1]
     for size in [model.max_features] if model.max_features else sizes:
         parts = estimate(model, shape, gaps, chains, draws, size, triplets, stored)
         there = sum(parts[name] for name in _ON_DEVICE) if device else 0
@@ -80,20 +82,29 @@ def estimate(
     triplets: int = 0,
     stored: int | None = None,
 ) -> dict[str, float]:
-    """Bytes at the peak, by what they are for. ``benchmarks/footprint.py`` checks the factors."""
+    """Bytes at the peak, by what they are for. ``python -m benchmarks.machine memory`` checks them.
+
+    ``stored`` is how many values a sparse matrix holds.
+    """
     rows, item = shape[0], shape[1:]
     pixels, feature = math.prod(item), math.prod(model.layout(item).feature)
     poses, positions = model.reach(item)
     probit = isinstance(model, SupervisedProbitIBP)
     quick = probit or bool(model.likelihood and model.likelihood.quadratic)
-    painted = 0 if quick and not gaps and not model.transformed else 16 * pixels
+    quick = stored is not None or (quick and not gaps and not model.transformed)
+    many = rows >= MANY_ROWS
+    at_once = 1 if many and jax.default_backend() == "cpu" else chains
+    # For each row and column: a chain's state and tally, old and new, and then its temporaries.
+    held, work = (4 if many else 10) + 8 * model.transformed, 30 if model.transformed else 8
+    cells = rows * pixels * (20.0 if isinstance(model, Supervised) else 4.0 + gaps)
     tile = min(rows, tile_height(pixels * poses)) * pixels * poses
     draw = chains * size * (8 * feature + 5 * rows * keeps_rows(rows, size) + 24)
     parts = {
-        "data": rows * pixels * 20.0,
-        "chains": chains * rows * (size * (40 if model.transformed else 24) + painted),
+        "data": cells if stored is None else 12.0 * (stored + rows),
+        "chains": rows
+        * (size * (chains * held + at_once * work) + at_once * 12 * pixels * (not quick)),
         "features": chains * size * (feature * 120 + size * 40),
-        "transformations": chains * tile * 80,
+        "transformations": at_once * tile * 80,
         "draws": 3 * min(draws * draw, max(BUDGET, 2 * draw)) + 200 * chains * draws,
         "triplets": triplets * (200 + 12 * chains * size),
     }

@@ -87,7 +87,7 @@ class Givens:
         sites = {name: self.kept[name][found.agrees].mean((0, 1)) for name in names}
         if self.run.model.likelihood.has_offset:
             sites["offset"] = found.offset
-        log_sticks = np.log(found.codes.sum(0) / (len(found.codes) + 1))
+        log_sticks = np.log(found.usage * self.run.rows / (self.run.rows + 1))
         spare = (0, max(self.run.states.size - len(features), 0))
         columns = (
             np.pad(features, [spare, (0, 0)]),

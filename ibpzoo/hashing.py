@@ -56,10 +56,7 @@ def nearest(
     With ``averaged``, distances are means over the draws of its agreeing chains.
     """
     code, k = code_of(run, "nearest"), whole_number("k", k, 1)
-    assert run.supervision is not None
-    if database is None:
-        database = np.hstack([run.supervision.base, code.training])
-    database = as_bits("database", database)
+    database = as_bits("database", run.training_bits if database is None else database)
     if database.shape[1] != len(code.weights):
         raise ValueError(
             f"database has {database.shape[1]} bits a row, but this fit's codes have "

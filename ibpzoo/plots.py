@@ -47,7 +47,7 @@ def plot_features(run: Run, found: Consensus) -> Figure:
     names = run.axes.coords.get(run.axes.dims[1]) if layout.by_column else None
     for k, flat in enumerate(found.features):
         axis = figure.add_subplot(rows, columns, k + 1)
-        title = f"{k}: {found.codes[:, k].mean():.1%} of rows"
+        title = f"{k}: {found.usage[k]:.1%} of rows"
         if run.model.type_names:
             title += f"\n{run.model.type_names[found.types[k].argmax()]}"
         # Each image has its own scale, or a few strong features would wash out the rest.

@@ -93,7 +93,7 @@ def encode(run: Run, found: Consensus, x: np.ndarray) -> np.ndarray:
     assert run.draws is not None
     givens, codes = Givens(run), np.zeros((len(x), len(found.features)))
     picks = givens.spread(_affordable(givens), np.flatnonzero(found.agrees))
-    sweeps, since = run.sweeps - run.draws.made + run.draws.numbers, np.asarray(run.tallies.since)
+    sweeps, since = run.kept_sweeps, np.asarray(run.tallies.since)
     for rows in _batches(givens, x):
         for pick in picks:
             slots, order = found.slots[pick.chain], givens.order(pick)

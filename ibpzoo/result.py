@@ -65,7 +65,7 @@ class Fit:
 
     @property
     def offset(self) -> xr.DataArray:
-        """What the features add to, with an item's shape. It is 0 if the model has no offset."""
+        """What the features add to, with an item's shape. It is fixed if the model learns none."""
         axes = self._run.axes
         return self._label(self._found.offset.reshape(axes.shape[1:]), axes.dims[1:], "offset")
 

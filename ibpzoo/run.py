@@ -6,6 +6,7 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
@@ -133,10 +134,29 @@ class Run:
         """How many draws each has made."""
         return 0 if self.draws is None else self.draws.made
 
+    @property
+    def kept_sweeps(self) -> np.ndarray:
+        """The number of the sweep that made each kept draw."""
+        assert self.draws is not None
+        return self.sweeps - self.draws.made + self.draws.numbers
+
+    @property
+    def best_chain(self) -> int:
+        """The one with the highest mean log density."""
+        assert self.draws is not None
+        return int(self.draws.trace["log_joint"].mean(1, dtype=np.float64).argmax())
+
+    @property
+    def training_bits(self) -> np.ndarray:
+        """A supervised run's codes for its own rows, with any base bits first."""
+        assert self.supervision is not None
+        assert self.code is not None
+        return np.hstack([self.supervision.base, self.code.training])
+
     def padded(self, problem: Problem) -> Run:
         """A copy with the rows that pad the problem's last tile, which a file does not hold."""
-        pad, states, tallies = problem.data.pad, self.states, self.tallies
-        r: Any = pad(states.r) if problem.keeps_r else np.asarray(states.r)[..., :1]
+        pad, (states, tallies) = problem.data.pad, jax.device_get((self.states, self.tallies))
+        r = pad(states.r) if problem.keeps_r else states.r[..., :1]
         return self.but(
             states=states._replace(z=pad(states.z), r=r),
             tallies=tallies and tallies._replace(codes=pad(tallies.codes)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import ipaddress
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,11 @@ from jax.sharding import Mesh
 
 from .files import PathLike
 from .inference.devices import AXIS, gathered
-from .models.model import whole_number
+from .models.model import Model, whole_number
 from .models.moments import Moments
+from .observations import Axes
+from .spec import to_spec
+from .version import __version__
 
 Shard = bool | tuple[str, int, int]
 
@@ -50,8 +54,21 @@ def own_path(path: PathLike, mesh: Mesh | None) -> PathLike:
     return path if part is None else Path(path).with_suffix(f".{part[0]}{Path(path).suffix}")
 
 
-def agree(mesh: Mesh | None, **settings: Any) -> None:
-    """Refuse to go on unless every process has the same settings, as text."""
+def agree(mesh: Mesh | None, model: Model, axes: Axes, *asked: Any) -> None:
+    """Refuse to go on unless every process would run the same program."""
+    if not part_of(mesh):
+        return
+    try:
+        spec: Any = to_spec(model)
+    except ValueError:  # it holds a function
+        spec = re.sub(r" at 0x\w+", "", str(model))
+    names = [labels.tolist() for dim, labels in axes.coords.items() if dim != axes.dims[0]]
+    settings = {
+        "model": spec,
+        "columns": (axes.shape[1:], names),
+        "chains, draws, warmup, seed or checkpoint": asked,
+        "versions or devices": (__version__, jax.__version__, jax.local_devices()[0].device_kind),
+    }
     digests = [hashlib.sha256(str(value).encode()).digest()[:8] for value in settings.values()]
     every = gathered(mesh, np.frombuffer(b"".join(digests), np.uint64))
     if odd := [name for name, own in zip(settings, every.T, strict=True) if np.ptp(own)]:
@@ -75,6 +92,7 @@ def _join(address: str, count: int, index: int) -> None:
             f"Cannot be process {index} of {count} at {address!r}. Give the first process's "
             "address as HOST:PORT, and ids that count from 0."
         )
+    jax.config.update("jax_enable_preemption_service", False)  # or it would ignore SIGTERM
     try:
         jax.distributed.initialize(
             *(address, count, index),

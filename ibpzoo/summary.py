@@ -99,7 +99,7 @@ def leading_columns(run: Run, found: Consensus, k: int) -> tuple[np.ndarray, np.
     size = np.abs(values / run.units.scale)
     matters = size >= size.max() / 2
     if run.model.likelihood.binary:
-        covers = found.codes.mean(0)[:, None] * found.features
+        covers = found.usage[:, None] * found.features
         size = values = covers[k] / np.maximum(covers.sum(0), 1e-12)
     order = np.argsort(-size, kind="stable")
     return order[matters[order]], values[order[matters[order]]]
@@ -110,7 +110,7 @@ def code_facts(run: Run) -> CodeFacts:
     assert run.supervision is not None
     assert run.code is not None
     triplets, base = run.supervision.triplets, run.supervision.base
-    bits, weights = np.hstack([base, run.code.training]), run.code.weights
+    bits, weights = run.training_bits, run.code.weights
     a, b = (side @ weights for side in sides(*bits[triplets.T]))
     weighing = "equal weights"
     if len(set(weights)) > 1:
@@ -140,7 +140,7 @@ def _feature_lines(run: Run, found: Consensus) -> list[str]:
         "feature    rows  chains" + "  type" * bool(types) + "  main columns" * (names is not None)
     ]
     for k, feature in enumerate(found.features):
-        line = f"{k:7}{found.codes[:, k].mean():8.1%}{(found.slots[:, k] >= 0).sum():8}"
+        line = f"{k:7}{found.usage[k]:8.1%}{(found.slots[:, k] >= 0).sum():8}"
         if types:
             line += f"  {types[found.types[k].argmax()]} ({found.types[k].max():.0%})"
         if names is not None:

@@ -101,7 +101,7 @@ def compiled(*static: str) -> Callable[[Function], Function]:
             if (mesh := problem.data.mesh) is None or sharded():
                 return plain(*arguments, **named)
             fixed = tuple((name, given.pop(name)) for name in static)
-            given = jax.tree.map(lambda a: a if isinstance(a, Array) else np.asarray(a), given)
+            given = jax.tree.map(_as_array, given)
             specs = _specs(problem, given)
             whole = multihost_utils.host_local_array_to_global_array(given, mesh, specs)
             result = _together(lambda: spread(fixed, whole))
@@ -111,6 +111,11 @@ def compiled(*static: str) -> Callable[[Function], Function]:
         return call
 
     return decorate
+
+
+def _as_array(leaf: Any) -> Any:
+    narrow = {int: np.int32, float: np.float32}.get(type(leaf))
+    return leaf if isinstance(leaf, Array) else np.asarray(leaf, narrow)
 
 
 def _rows_at(rank: int) -> PartitionSpec:

@@ -95,7 +95,9 @@ def sweep_under(
         z = vet(vet_key, terms, coupled, state.z, k, offered, tilt)
         new = z, jnp.where(z == offered, r, state.r[k])
         z, r = choose(i < plan.length, new, (state.z[k], state.r[k]))
-        return state._replace(z=state.z.at[k].set(z), r=state.r.at[k].set(r))
+        return state._replace(
+            z=state.z.at[k].set(z), r=state.r.at[k].set(r) if problem.keeps_r else state.r
+        )
 
     state = lax.fori_loop(0, longest(plan.length), visit, state)
     held = plan._replace(assign=problem.placement.chances.n_types > 1, hold=True)

@@ -51,9 +51,6 @@ class Identity:
     def centring(self, values: np.ndarray) -> np.ndarray:
         return np.zeros(len(values), int)
 
-    def centres(self, r: np.ndarray) -> np.ndarray:
-        return np.zeros((*r.shape, 2))
-
     def around(self, pixel: Array, pose: Array) -> tuple[Array, Array]:
         return jnp.int32(0), jnp.zeros(self.feature_size, jnp.float32)
 

@@ -173,9 +173,6 @@ class Placement(Protocol):
     def centring(self, values: np.ndarray) -> np.ndarray:
         """For each feature, the shift that shows it best among those the model cannot see."""
 
-    def centres(self, r: Int[np.ndarray, "*rows"]) -> Float[np.ndarray, "*rows 2"]:
-        """Where each transformation puts the centre of the feature's frame: down, and across."""
-
     def around(self, pixel: Array, pose: Array) -> tuple[Array, Float[Array, " feature"]]:
         """That pose centred on a pixel, and each feature pixel's distance from the pixel."""
 

@@ -122,11 +122,11 @@ class Data:
         return jnp.arange(self.padded) < self._own
 
     def pad(self, array: Array) -> Array:
-        """On the host: an array over rows, on its last axis, with the padding that it lacks."""
+        """On the host: an array over rows, on its last axis, with the padding that this has."""
         missing = self.padded - array.shape[-1]
-        if not missing:
-            return array
-        return jax.device_put(np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]))
+        if missing > 0:
+            return jax.device_put(np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]))
+        return jax.device_put(np.asarray(array)[..., : self.padded])
 
     def tile(self, index: Array | int) -> Tile:
         """One of this device's tiles."""

@@ -129,6 +129,7 @@ class Shifts:
         return steps[0] * self.room[1] + steps[1]
 
     def centres(self, r: np.ndarray) -> np.ndarray:
+        """Where each transformation puts the centre of the feature's frame: down, and across."""
         return (np.stack(self.corner(r), -1) + np.array(self.frame) / 2) % self.item - 0.5
 
     def around(self, pixel: Array, pose: Array) -> tuple[Array, Array]:

@@ -37,7 +37,7 @@ def birth_or_death(key: Array, problem: Problem, state: State) -> State:
     tiles, before = data.tiles * len(data.held), data.tiles * device()
     own_tile = before + state.z[k].argmax() // (data.padded // data.tiles)
     any_tile = jax.random.randint(tile_key, (), 0, tiles, jnp.int32)
-    chosen = jnp.where(counts[k] > 0, from_owner(state.z[k].any(), own_tile), any_tile)
+    chosen = jnp.where(counts[k] == 1, from_owner(state.z[k].any(), own_tile), any_tile)
     # Every device goes through the move, but only the tile's own makes it.
     tile, mine = data.tile(chosen % data.tiles), chosen // data.tiles == device()
     z, r = tile.of(state.z), tile.of(state.r)

@@ -40,9 +40,9 @@ class Problem(NamedTuple):
 class State(NamedTuple):
     """One chain's variables.
 
-    Columns are in no order: the sticks' density is symmetric, so they are sorted only when
-    a draw is reported. A state built from sorted sites must be shuffled before each sweep, or
-    the order of the scan would depend on the sticks and bias it.
+    Columns are in no order: the sticks' density is symmetric, so they are sorted only for a
+    reported draw, or inside a larger model. A state built from sorted sites must be shuffled before
+    each sweep, or the order of the scan would depend on the sticks and bias it.
 
     Rows include the padding of the last tile, where ``z`` is false.
     """
@@ -94,7 +94,7 @@ class Plan(NamedTuple):
     greedy: bool = False
     """Take each conditional's mode, as the search does, in place of a draw."""
     hold: bool = False
-    """Keep Z, and so redraw only the types and the transformations. Only ``columns`` heeds it."""
+    """Keep Z, and so redraw only the types and the transformations. Not every scan heeds it."""
 
 
 def empty_state(problem: Problem, size: int) -> State:

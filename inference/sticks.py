@@ -49,7 +49,7 @@ def log_prior(problem: Problem, state: State) -> Array:
     t, m, n = state.log_sticks, state.counts, problem.data.n
     chances = problem.placement.chances
     usual = -jnp.log(chances.counts[0])  # summing differences from it keeps float32 accurate
-    transforms = n * state.size * usual
+    transforms = float(n * state.size) * usual
     if chances.n_poses > 1:
         each = chances.log_prob(state.types[:, None], state.r) - usual
         transforms += total(jnp.where(problem.data.real, each, 0).sum())

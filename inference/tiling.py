@@ -68,7 +68,7 @@ def tiled(X: Any, units: Any = (0, 1), load: float = 1, mesh: Mesh | None = None
 def _sparse_rows(X: Any, units: Any, local: int, padded: int, mesh: Any, where: Any) -> SparseRows:
     starts = np.pad(X.indptr, (0, local * padded - X.shape[0]), "edge")
     cuts = starts[::padded]
-    widest, most = gathered(mesh, [np.diff(a).max(initial=1) for a in (starts, cuts)]).max(0)
+    widest, most = gathered(mesh, [int(np.diff(a).max(initial=1)) for a in (starts, cuts)]).max(0)
     values, columns = (_aligned((local * int(most),), dtype) for dtype in (np.float32, np.int32))
     for i, (start, end) in enumerate(itertools.pairwise(cuts)):
         values[i * most :][: end - start] = X.data[start:end]

@@ -31,7 +31,7 @@ class IBP(Model):
         X[n] ~ likelihood(Σ_k Z[n, k] · features[k])
 
     Args:
-        likelihood: ``NoisyOr`` or ``LinearGaussian``. None picks the first for 0/1 data.
+        likelihood: any. None picks ``NoisyOr`` for 0/1 data, and otherwise ``LinearGaussian``.
         alpha: α, the expected number of features in a row: a number, a NumPyro distribution,
             or None for Exponential(1).
         max_features: the truncation. None lets ``fit`` grow it until it does not bind.

@@ -14,9 +14,7 @@ from ..inference.posed import Posed
 from ..inference.shifts import Shifts
 from . import geometry
 from .geometry import Pose, Step
-from .transforms import Transforms
-
-Shape = tuple[int, ...]
+from .transforms import Shape, Transforms
 
 MOST_POSES = 4096
 

@@ -201,7 +201,7 @@ class SupervisedProbitIBP(Supervised):
             "features": coefficients,
             "offset": np.zeros(0, np.float32),
             "z": np.where(given, has, guessed & (np.arange(data.padded) < data.n)),
-            "r": np.zeros(has.shape, np.int8),
+            "r": np.zeros((len(has), 1), np.int8),
             "params": {SCALE: scale},
             "statistics": np.float32(0),
             "types": np.zeros(len(z), np.int32),

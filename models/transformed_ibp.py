@@ -20,7 +20,7 @@ class TransformedIBP(Transforming):
         X[n] ~ likelihood(Σ_k Z[n, k] · R[n, k](features[k]))
 
     Args:
-        likelihood: ``NoisyOr`` or ``LinearGaussian``. None picks the first for 0/1 data.
+        likelihood: any. None picks ``NoisyOr`` for 0/1 data, and otherwise ``LinearGaussian``.
         transforms: what a row may do to a feature, such as ``Translations() * Flips()``.
         feature_shape: a feature's (height, width), or its length for signals. By default a
             feature is as large as an item.

@@ -27,7 +27,7 @@ class TypedTransformedIBP(Transforming):
         X[n] ~ likelihood(Σ_k Z[n, k] · R[n, k](features[k]))
 
     Args:
-        likelihood: ``NoisyOr`` or ``LinearGaussian``. None picks the first for 0/1 data.
+        likelihood: any. None picks ``NoisyOr`` for 0/1 data, and otherwise ``LinearGaussian``.
         types: a dictionary from each type's name to its transformations.
         type_prior: each type's prior weight, by name or in the order of ``types``. By default
             they are equal.

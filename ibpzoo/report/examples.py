@@ -62,7 +62,7 @@ def _neighbours(run: Run, values: np.ndarray, row: int) -> list[Item]:
     """A row, and then the others whose hash codes are nearest."""
     assert run.code is not None
     assert run.supervision is not None
-    bits = np.hstack([run.supervision.base, run.code.training])
+    bits = run.training_bits
     differs = bits != bits[row]
     # Ties are broken at random, or rows that are sorted by class would flatter the code.
     order = np.lexsort((np.random.default_rng(row).random(len(bits)), differs @ run.code.weights))

@@ -48,7 +48,7 @@ def feature_cards(run: Run, found: Consensus, most: int | None = None) -> list[I
     shape, binary = run.model.layout(run.axes.shape[1:]).feature, run.model.likelihood.binary
     names, cards = column_names(run), []
     for k, flat in enumerate(found.features[:most]):
-        card = {"share": found.codes[:, k].mean(), "chains": (found.slots[:, k] >= 0).sum()}
+        card = {"share": found.usage[k], "chains": (found.slots[:, k] >= 0).sum()}
         if run.model.type_names:
             card["type"] = run.model.type_names[found.types[k].argmax()], found.types[k].max()
         if len(shape) > 1:

@@ -38,7 +38,7 @@ def test_a_fit_is_refused_with_its_estimate_and_a_remedy(model, shape, settings,
 
 def test_the_truncation_grows_only_as_far_as_there_is_memory_for():
     model = ibp.IBP(ibp.LinearGaussian())
-    sizes = [footprint.affordable(model, (10**i, 4), False, 4, 100) for i in (3, 6)]
+    sizes = [footprint.affordable(model, (int(10**i), 4), False, 4, 100) for i in (3, 6.4)]
     assert sizes[0] == 64 > sizes[1]
 
 

@@ -32,17 +32,21 @@ def main(job, folder, *place):
 
     def fit(model, X, **settings):
         own = np.split(X, [2 * len(X) // 3])[int(me)] if place else X
-        ibp.fit(model, own, shard=shard, **settings).save(Path(folder, f"{job}{me}.nc"))
+        result = ibp.fit(model, own, shard=shard, **settings)
+        if job == "blocks" and not place:
+            result = result.sample_more(2)  # on one device, which pads the rows differently
+        result.save(Path(folder, f"{job}{me}.nc"))
 
     if job in TINY:
         rows.TILE_CELLS = rows.LEAST_ROWS = 1
-        fit(*TINY[job], warmup=0, draws=1600, chains=64, seed=0)
+        fit(*TINY[job], warmup=0, draws=1100, chains=64, seed=0)
     elif job == "shapes":
         fit(ibp.TransformedIBP(feature_shape=(5, 5)), shapes().X, draws=40, chains=2, seed=0)
     else:
-        checkpoints.LEAST_SECONDS = checkpoints.WORK_PER_SAVE = sampling.CHUNK_SECONDS = 0
+        checkpoints.MOST_SECONDS = checkpoints.WORK_PER_SAVE = sampling.CHUNK_SECONDS = 0
         path = Path(folder, "checkpoint.nc") if job == "kept" else None
-        fit(ibp.IBP(), blocks().X, draws=60, warmup=160, chains=2, seed=0, checkpoint=path)
+        model = ibp.IBP(max_features=None if place else 4)  # with none spare, births find no column
+        fit(model, blocks().X, draws=60, warmup=160, chains=2, seed=0, checkpoint=path)
 
 
 if __name__ == "__main__":
