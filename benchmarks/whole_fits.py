@@ -8,6 +8,7 @@ import time
 
 import jax
 import numpy as np
+import psutil
 from numpyro.diagnostics import effective_sample_size
 
 import ibpzoo as ibp
@@ -55,13 +56,13 @@ def estimated(task):
 
 
 def demo(folder):
-    """``ibpzoo demo``, with its cache in this folder."""
+    """``ibpzoo demo``, with its cache in this folder, timed from the start of the process."""
     os.environ["XDG_CACHE_HOME"] = folder
     jax.config.update("jax_compilation_cache_dir", None)
-    clock, began = compile_clock(), time.perf_counter()
+    clock = compile_clock()
     with contextlib.redirect_stdout(io.StringIO()):
         assert cli.main(["demo", "--out", folder]) == 0
-    return time.perf_counter() - began, clock()
+    return time.time() - psutil.Process().create_time(), clock()
 
 
 def _estimate(fit, X):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,6 +14,25 @@ from .slice import slice_step
 
 WIDTH = 6.0
 """The slice's width, in log units. Too wide costs only the logarithm of the excess."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Prior:
+    """A distribution whose arguments come in the same order in every process.
+
+    NumPyro's own order follows the hashes of their names. Each process would then compile a
+    different program, and none would find it in the cache.
+    """
+
+    arguments: tuple[Any, ...]
+    places: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    """For each of the distribution's leaves, which of the arguments it is."""
+    tree: Any = dataclasses.field(metadata={"static": True})
+
+    @property
+    def distribution(self) -> Any:
+        return self.tree.unflatten([self.arguments[place] for place in self.places])
 
 
 class Hyper(NamedTuple):
@@ -22,22 +43,21 @@ class Hyper(NamedTuple):
     """
 
     fixed: Any
-    prior: Any
-    """A pytree with NumPyro's ``log_prob`` and ``support``."""
+    prior: Prior | None
     unit: Any
 
     def log_prior(self, value: Array) -> Array:
         """The log density of each element, or 0 if it is fixed."""
         if self.prior is None:
             return jnp.zeros_like(value)
-        value = value * self.unit
-        return jnp.where(self.prior.support(value), self.prior.log_prob(value), -jnp.inf)
+        value, prior = value * self.unit, self.prior.distribution
+        return jnp.where(prior.support(value), prior.log_prob(value), -jnp.inf)
 
     def permitted(self, value: Array) -> Array:
         """The fixed value, or a value near the given one that is inside the prior's support."""
         if self.prior is None:
             return jnp.asarray(self.fixed / self.unit, jnp.float32)
-        support = self.prior.support
+        support = self.prior.distribution.support
         low = jnp.maximum(getattr(support, "lower_bound", 0.0), 0) / self.unit
         high = getattr(support, "upper_bound", jnp.inf) / self.unit
         margin = 1e-5 * jnp.where(jnp.isinf(high), low, high)

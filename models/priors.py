@@ -13,7 +13,7 @@ import numpyro
 from jax import Array
 from numpyro.distributions import Distribution, constraints
 
-from ..inference.hyper import Hyper
+from ..inference.hyper import Hyper, Prior
 
 Setting: TypeAlias = float | Distribution | None
 """Fixed, learned under that prior, or learned under the default prior."""
@@ -106,9 +106,21 @@ def sample(name: str, setting: Setting, shape: tuple[int, ...] = ()) -> Any:
 def hyper(setting: Setting, unit: Any = 1.0) -> Hyper:
     """A hyperparameter for the kernels."""
     unit = np.asarray(unit, np.float32)
-    if isinstance(setting, Distribution):
-        return Hyper(None, jax.tree.map(lambda a: np.asarray(a, np.float32), setting), unit)
-    return Hyper(np.float32(setting), None, unit)
+    if not isinstance(setting, Distribution):
+        return Hyper(np.float32(setting), None, unit)
+    leaves, tree = jax.tree.flatten(setting)
+    every = range(len(leaves))
+    order = list(dict.fromkeys([*_by_name(tree.unflatten(every)), *every]))
+    arguments = tuple(np.asarray(leaves[i], np.float32) for i in order)
+    return Hyper(None, Prior(arguments, tuple(map(order.index, every)), tree), unit)
+
+
+def _by_name(node: Any) -> list[Any]:
+    """The leaves, with each distribution's in the order of their names."""
+    if not isinstance(node, Distribution):
+        return jax.tree.leaves(node)
+    names = sorted(node.gather_pytree_data_fields())
+    return [leaf for name in names for leaf in _by_name(vars(node).get(name))]
 
 
 def _concrete(*values: Any) -> bool:

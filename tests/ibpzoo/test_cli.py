@@ -132,3 +132,17 @@ def test_the_command_starts_without_jax(pytestconfig):
     script = "import sys, ibpzoo.cli; print('jax' in sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", script], cwd=pytestconfig.rootpath)
     assert output.strip() == b"False"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cache is elsewhere")
+def test_a_second_command_finds_its_programs_in_the_cache(tmp_path):
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    del environment["JAX_COMPILATION_CACHE_DIR"]
+    command = "-m ibpzoo fit blocks.npy --out fit.nc --warmup 0 --draws 2 --chains 1"
+    kept = []
+    for hash_seed in "12":  # these give sets of names different orders
+        environment["PYTHONHASHSEED"] = hash_seed
+        subprocess.run([sys.executable, *command.split()], env=environment, check=True)
+        kept.append(list((tmp_path / "cache" / "ibpzoo").glob("jit_run-*-cache")))
+    assert len(kept[0]) == 1
+    assert kept[1] == kept[0]
