@@ -23,7 +23,8 @@ from .edit import BOTH, REFIT, Directions, Edit, Target, linear_values, regresse
 REWEIGHTINGS = 4
 POWER_STEPS = 2
 ROTATION_STEPS = 40
-ROTATION_ROWS = 4096
+ROTATION_ROWS = 2**12, 2**16
+"""The rotation is fitted to as many rows as it has entries, within these limits."""
 
 
 @compiled("most")
@@ -72,7 +73,8 @@ def principal_directions(problem: Problem, most: int) -> Directions:
         start = normal(key_for(jnp.zeros(2, jnp.uint32), 0, 0), (data.pixels, rank))
         first = (jnp.maximum(spread, least), start, start, jnp.int32(0))
         whiten, strong = lax.fori_loop(0, REWEIGHTINGS, refine, first)[2:]
-        ranks = np.arange(0, data.n, -(-data.n // ROTATION_ROWS), dtype=np.int32)
+        rows = int(np.clip(rank**2, *ROTATION_ROWS))
+        ranks = np.arange(0, data.n, -(-data.n // rows), dtype=np.int32)
         sample = lax.map(
             lambda row: centred(data.take(row[None]))[0] @ whiten,
             data.ranked(data.real, jnp.asarray(ranks)),
@@ -99,7 +101,8 @@ def _restart(key: Array, problem: Problem, state: State, target: Target) -> Stat
         skew, kurtosis = (y**3).mean(1, keepdims=True), (y**4).mean(1, keepdims=True) - 3
         return _orthonormal((3 * skew * y**2 + kurtosis * (y**3 - 3 * y)) @ sample.T / rows, live)
 
-    turn = lax.fori_loop(0, ROTATION_STEPS, rotate, normal(turn_key, (rank, rank)))
+    first = _orthonormal(normal(turn_key, (rank, rank)), live)
+    turn = lax.fori_loop(0, ROTATION_STEPS, rotate, first)
     y, weights = turn @ sample, turn @ whiten.T
 
     def two_means(_: int, cut: Array) -> Array:
@@ -125,8 +128,10 @@ def _restart(key: Array, problem: Problem, state: State, target: Target) -> Stat
 
 
 def _orthonormal(matrix: Array, live: Array) -> Array:
-    """The nearest rotation of the live directions to a matrix's normalised rows."""
-    matrix = matrix * lax.rsqrt((matrix**2).sum(1, keepdims=True) + 1e-20)
+    """The nearest rotation of the live directions to a matrix.
+
+    Its rows keep their lengths. Made equal, they let pairs of components settle half mixed.
+    """
     left, _, right = jnp.linalg.svd(
         jnp.where(live[:, None] & live, matrix, jnp.eye(len(live), dtype=matrix.dtype))
     )

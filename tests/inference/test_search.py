@@ -1,11 +1,16 @@
 """Default fits find planted features. ``benchmarks/recovery.py`` measures how often."""
 
+import jax
 import numpy as np
 import pytest
 
 import ibpzoo as ibp
 from benchmarks import planted
 from benchmarks.recovery import model_for
+from ibpzoo.inference.search.edit import Target
+from ibpzoo.inference.search.spectral import RESTART
+from ibpzoo.inference.state import empty_state
+from ibpzoo.warmup import directions_for
 
 
 def assert_found(truth, fit):
@@ -38,6 +43,18 @@ def test_blocks_come_out_as_blocks(blocks, blocks_fit):
 def test_blocks_are_found_in_other_data_too(seed):
     truth = planted.blocks(np.random.default_rng(seed), 100)
     assert_found(truth, ibp.fit(ibp.IBP(), truth.X, seed=seed))
+
+
+def test_one_restart_separates_fifty_features():
+    rng = np.random.default_rng(0)
+    Z = rng.random((4000, 50)) < rng.uniform(0.05, 0.4, 50)
+    X = Z @ rng.normal(size=(50, 300)) + rng.normal(size=(4000, 300))
+    model = ibp.IBP().resolved(X, (300,))
+    problem = model.problem(X, model.units(X))
+    target = Target(0, 0, 0, directions_for(model, problem))
+    state = jax.jit(RESTART.propose)(jax.random.key(0), problem, empty_state(problem, 64), target)
+    agreement = (np.asarray(state.z)[:, :4000, None] == Z).mean(1).max(0)
+    assert agreement.min() > 0.99
 
 
 def test_noise_has_no_features():
