@@ -58,7 +58,8 @@ def wide(options):
 
 
 def million(options):
-    small, large = (_large(n, 100, options.features) for n in (100_000, 1_000_000))
+    steps = {"warmup": 24, "draws": 12}
+    small, large = (_large(n, 100, options.features, **steps) for n in (100_000, 1_000_000))
     print(f"Ten times the rows took {large / small:.1f} times as long, compiling apart.")
 
 

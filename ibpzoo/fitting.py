@@ -145,8 +145,9 @@ def fit(
                 model, problem, directions, ceiling=min(effort.ceiling, largest), **settings
             )
             run = run.but(share=(part := part_of(mesh)) and Share(*part, problem.data.n))
-        later = _course(run, problem, directions, batch, batches, bar)
-        run, interrupted = follow(bar, run, later, checkpoint=keeper)
+        course = _course(run, problem, directions, batch, batches, bar)
+        del run  # or its first state would stay in memory to the end
+        run, interrupted = follow(bar, course, checkpoint=keeper)
     if note := truncation_note(run):
         warnings.warn(note, stacklevel=2)
     return concluded(run, values, digest, interrupted)

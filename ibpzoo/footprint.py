@@ -11,8 +11,7 @@ import scipy.sparse
 from . import memory
 from .draws import BUDGET, keeps_rows
 from .first_code import BUDGET as MOST_BITS
-from .inference.chains import MANY_ROWS
-from .inference.rows import tile_height
+from .inference.rows import MANY_ROWS, is_many, tile_height
 from .models.model import Model
 from .models.supervised import Supervised
 from .models.supervised_probit import SupervisedProbitIBP
@@ -93,7 +92,7 @@ def estimate(
     quick = probit or bool(model.likelihood and model.likelihood.quadratic)
     quick = stored is not None or (quick and not gaps and not model.transformed)
     many = rows >= MANY_ROWS
-    at_once = 1 if many and jax.default_backend() == "cpu" else chains
+    at_once = 1 if is_many(rows) else chains
     # For each row and column: a chain's state and tally, old and new, and then its temporaries.
     held, work = (4 if many else 10) + 8 * model.transformed, 30 if model.transformed else 8
     cells = rows * pixels * (20.0 if isinstance(model, Supervised) else 4.0 + gaps)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -46,6 +48,12 @@ def require(needed: float, job: str, remedy: str, free: float | None = None) -> 
             f"{job} would need about {amount(needed)} of memory, and this process can have "
             f"{amount(free)} more. {remedy}"
         )
+
+
+def release() -> None:
+    """Hand back what the compiler has freed. The C library would keep it, and add to it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def amount(size: float) -> str:

@@ -26,15 +26,16 @@ def progress_bar(total: int, progress: bool | None) -> Any:
 
 
 def follow(
-    bar: Any, run: Run, later: Iterator[Run], since: int = 0, checkpoint: Checkpoint | None = None
+    bar: Any, course: Iterator[Run], since: int = 0, checkpoint: Checkpoint | None = None
 ) -> tuple[Run, bool]:
     """A run's last value as it goes on from step ``since``, and whether Ctrl-C ended it.
 
-    Ctrl-C is passed on if there are no draws to keep, or if there are other processes.
+    The course starts with the run as it stands. Ctrl-C is passed on if there are no draws to keep,
+    or if there are other processes.
     """
-    interrupted = False
+    run, interrupted = next(course), False
     try:
-        for run in later:
+        for run in course:
             if not bar.disable:
                 used = np.asarray(run.states.z).any(-1).sum(-1)
                 bar.set_description_str(_PHASES[run.phase], refresh=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import warnings
 from collections.abc import Sequence
@@ -284,7 +285,8 @@ class Fit:
         problem = self._run.problem(values)
         run = self._run.padded(problem)
         with progress_bar(draws, progress) as bar:
-            run, interrupted = follow(bar, run, sample(run, problem, draws), progress_of(run))
+            course = itertools.chain([run], sample(run, problem, draws))
+            run, interrupted = follow(bar, course, progress_of(run))
         return concluded(run, values, self._digest, interrupted)
 
     def __repr__(self) -> str:

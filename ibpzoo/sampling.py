@@ -9,10 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from . import memory
 from .draws import SUPERVISED_SHARE, Draws, keeps_rows
 from .inference import sweep
 from .inference.align import Tally
 from .inference.devices import gathered
+from .inference.rows import is_many
 from .inference.state import Problem
 from .run import Run
 
@@ -55,6 +57,8 @@ def sweeps(run: Run, problem: Problem, most: int) -> tuple[Run, sweep.Record]:
     states, tallies, records = sweep.run(
         kernels, room, rows, problem, run.seeds, states, _roomy(run, count), run.sweeps, count
     )
+    if is_many(problem.data.padded):
+        memory.release()
     records = jax.tree.map(lambda a: np.asarray(a)[:, :count], records)
     if rows:
         own = run.axes.shape[0]

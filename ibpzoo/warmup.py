@@ -10,9 +10,10 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
+from . import memory
 from .inference.align import empty_tallies
-from .inference.chains import MANY_ROWS
 from .inference.devices import gathered
+from .inference.rows import MANY_ROWS, is_many
 from .inference.search.climb import Search, begin, climb, widen
 from .inference.search.edit import Directions
 from .inference.search.spectral import RESTART, principal_directions
@@ -98,6 +99,8 @@ def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
         search, done = climb(
             strategy, problem, directions, run.seeds, search, strict, run.steps, count
         )
+        if is_many(problem.data.padded):
+            memory.release()
         finished, state = bool(np.all(done)), search.state
         found = {**state.params, "features": state.features, "the likelihood": state.statistics}
         found = {name: np.asarray(values)[:, None] for name, values in found.items()}

@@ -9,10 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .chains import MANY_ROWS
 from .devices import compiled
 from .parts import Placement
-from .rows import Tile
+from .rows import MANY_ROWS, Tile
 from .state import Problem, State
 
 if TYPE_CHECKING:

@@ -9,17 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .rows import Data
+from .rows import Data, is_many
 
 T = TypeVar("T")
-
-MANY_ROWS = 2**15
-"""From this many on, a CPU gains nothing by vectorizing chains, and pays in memory."""
 
 
 def each_chain(data: Data, function: Callable[..., T], *arguments: Any) -> T:
     """Apply a function of one chain to all of them."""
-    if data.padded >= MANY_ROWS and jax.default_backend() == "cpu":
+    if is_many(data.padded):
         return lax.map(lambda own: function(*own), arguments)
     return jax.vmap(function)(*arguments)
 

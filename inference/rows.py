@@ -29,6 +29,9 @@ LEAST_ROWS = 16
 MOST_ROWS = 2**13
 """Narrow rows would make a CPU's tile of Z, and not of the data, too large."""
 
+MANY_ROWS = 2**15
+"""From this many on, a CPU gains nothing by vectorizing chains or columns, and pays in memory."""
+
 ACCELERATOR_TILE_CELLS = 2**24
 """An accelerator would rather have few, large kernels."""
 
@@ -38,6 +41,19 @@ def tile_height(width: int) -> int:
     cpu = jax.default_backend() == "cpu"
     rows = min(TILE_CELLS // width, MOST_ROWS) if cpu else ACCELERATOR_TILE_CELLS // width
     return max(1, rows, min(LEAST_ROWS, 2**22 // width))
+
+
+def is_many(rows: int) -> bool:
+    """Whether chains, or columns, with this many rows had better take turns."""
+    return rows >= MANY_ROWS and jax.default_backend() == "cpu"
+
+
+def count(z: Bool[Array, "*columns rows"]) -> Float[Array, "*columns"]:
+    """How many rows of all devices are True in each column."""
+    if isinstance(z, jax.core.Tracer) and is_many(z.shape[-1]):  # XLA would widen all of z first
+        each = lax.map(lambda own: own.sum(dtype=jnp.int32), z.reshape(-1, z.shape[-1]))
+        return total(each.reshape(z.shape[:-1])).astype(jnp.float32)
+    return total(z.sum(-1, dtype=jnp.int32)).astype(jnp.float32)
 
 
 class Tile(NamedTuple):

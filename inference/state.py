@@ -10,12 +10,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from .chains import each_chain
-from .devices import compiled, total
+from .devices import compiled
 from .hyper import Hyper
 from .identity import Identity
 from .parts import Likelihood, Params, Placement
 from .preferences import Preferences
-from .rows import Data, Tile
+from .rows import Data, Tile, count
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -69,7 +69,7 @@ class State(NamedTuple):
     @property
     def counts(self) -> Float[Array, " columns"]:
         """How many rows have each feature (the papers' m)."""
-        return total(self.z.sum(-1, dtype=jnp.int32)).astype(jnp.float32)
+        return count(self.z)
 
     def reordered(self, order: Array) -> State:
         """The columns in another order, each with all that is its own."""

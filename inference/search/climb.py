@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .. import rows
 from ..chains import choose, each_chain, longest, when
 from ..devices import compiled, total
 from ..parts import Params
@@ -174,7 +175,7 @@ def _attempt(
     better = score(problem, strict, new, costs) > before + 0.5 + 1e-6 * jnp.abs(before)
     better &= untried.any()
     scanned = jnp.zeros(old.size, bool).at[order].set(columns < length)
-    changed = jnp.where(local, edited | scanned, total((new.z != old.z).sum(1)) > 0.02 * old.counts)
+    changed = jnp.where(local, edited | scanned, rows.count(new.z != old.z) > 0.02 * old.counts)
     reopened = jnp.where(_trait(strategy, "on_column")[:, None], changed, True)
     failed = untried.any() & (jnp.arange(len(strategy.edits)) == kind)[:, None]
     failures = search.failures + (failed & (edited & (columns == column) | ~on_column))
@@ -225,7 +226,7 @@ def _kinship(problem: Problem, state: State, feature: Array, z: Array) -> Array:
     inner = problem.placement.overlap(state.features, feature[None])[0][:, 0]
     shape = inner**2 / ((state.features**2).sum(1) * (feature**2).sum() + 1e-20)
     rates, rate = state.counts / problem.data.n, total(z.sum()) / problem.data.n
-    covariance = total((state.z & z).sum(1)) / problem.data.n - rates * rate
+    covariance = rows.count(state.z & z) / problem.data.n - rates * rate
     return shape + 2 * jnp.abs(covariance) * lax.rsqrt(
         rates * (1 - rates) * rate * (1 - rate) + 1e-12
     )

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..devices import total
+from ..rows import count
 from ..state import Problem, State
 from .edit import BOTH, REFIT, Edit, Target, gains_at, sample_rows
 
@@ -25,7 +25,7 @@ def _reframe(key: Array, problem: Problem, state: State, target: Target) -> Stat
     rows_key, move_key = jax.random.split(key)
     # What the frame cuts off is often patched by other features, which keep it company.
     users, counts = state.z[k], state.counts
-    excess = total((state.z & users).sum(1)) / counts[k].clip(1) - counts / problem.data.n
+    excess = count(state.z & users) / counts[k].clip(1) - counts / problem.data.n
     companions = (excess > 0.25) & (jnp.arange(state.size) != k)
     state = state._replace(z=state.z & ~(companions[:, None] & users))
     rows = sample_rows(rows_key, problem, state.z[k])

@@ -24,7 +24,7 @@ def large(monkeypatch, tile_rows):
     tile_rows(50)
     for module in "observations", "reading.variables":
         monkeypatch.setattr(f"ibpzoo.{module}.MOST_CELLS", 100)
-    for module in "inference.chains", "inference.align", "warmup":
+    for module in "inference.rows", "inference.align", "warmup":
         monkeypatch.setattr(f"ibpzoo.{module}.MANY_ROWS", 100)
     monkeypatch.setattr("ibpzoo.inference.tiling.BLOCK_CELLS", 500)
 
