@@ -110,7 +110,7 @@ def hyper(setting: Setting, unit: Any = 1.0) -> Hyper:
         return Hyper(np.float32(setting), None, unit)
     leaves, tree = jax.tree.flatten(setting)
     every = range(len(leaves))
-    order = list(dict.fromkeys([*_by_name(tree.unflatten(every)), *every]))
+    order = list(dict.fromkeys([*_by_name(jax.tree.unflatten(tree, every)), *every]))
     arguments = tuple(np.asarray(leaves[i], np.float32) for i in order)
     return Hyper(None, Prior(arguments, tuple(map(order.index, every)), tree), unit)
 

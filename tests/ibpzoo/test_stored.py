@@ -41,10 +41,13 @@ def test_a_stored_hash_code_gives_the_bits_that_it_gave(name):
     assert len(np.unique(expected[name][:, 2:], axis=0)) > 2
 
 
-@pytest.mark.parametrize("name", ["ibp", "tibp", "typed", "lpm", "lgm"])
-def test_a_stored_fit_of_each_model_gives_the_results_that_it_gave(name):
-    fit = ibp.load(STORED / f"version-3-{name}.nc")
-    expected = np.load(STORED / "version-3-results.npz")
+@pytest.mark.parametrize(
+    "stem", ["3-ibp", "3-tibp", "3-typed", "3-lpm", "3-lgm", "4-bytes", "4-share"]
+)
+def test_a_stored_fit_of_each_model_gives_the_results_that_it_gave(stem):
+    version, name = stem.split("-")
+    fit = ibp.load(STORED / f"version-{stem}.nc")
+    expected = np.load(STORED / f"version-{version}-results.npz")
     found = {"features": fit.features, "offset": fit.offset, "codes": fit.codes}
     found |= {site: fit.posterior[site] for site in ("Z", "alpha", "log_joint")}
     for part, values in found.items():
