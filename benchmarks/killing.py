@@ -15,21 +15,31 @@ import ibpzoo as ibp
 
 from . import planted
 
+_EAGER = """
+import sys
+from ibpzoo import checkpoints, cli, sampling
+checkpoints.MOST_SECONDS = checkpoints.WORK_PER_SAVE = 0
+sampling.CHUNK_SECONDS = 0.1
+sys.exit(cli.main())
+"""
+"""The command, saving after every short chunk, so that many kills fall inside a save."""
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--draws", type=int, default=20_000, help="enough to outlast the kills")
+    parser.add_argument("--draws", type=int, default=6000, help="enough to outlast the kills")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rng = np.random.default_rng(options.seed)
     with tempfile.TemporaryDirectory() as folder:
         data, whole, broken, checkpoint = (Path(folder, n) for n in ("X.npy", "a", "b", "c"))
         np.save(data, planted.blocks(rng, 1000).X)
-        command = [sys.executable, "-m", "ibpzoo", "fit", data, "--seed", str(options.seed)]
-        command += ["--draws", str(options.draws), "--out"]
-        subprocess.run([*command, whole], check=True, capture_output=True)
-        command += [broken, "--checkpoint", checkpoint]
+        fit = ["fit", data, "--seed", str(options.seed), "--draws", str(options.draws), "--out"]
+        usual = [sys.executable, "-m", "ibpzoo", *fit]
+        subprocess.run([*usual, whole], check=True, capture_output=True)
+        rest = [broken, "--checkpoint", checkpoint]
+        command = [sys.executable, "-c", _EAGER, *fit, *rest]
 
         def stamp() -> int:
             return checkpoint.stat().st_mtime_ns if checkpoint.exists() else 0
@@ -37,8 +47,8 @@ def main() -> None:
         for kill in range(options.kills):
             before = stamp()
             with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-                # Its first save marks its start, and it compiles before the next one or two.
-                for _ in range(1 + rng.integers(4)):
+                # It compiles before its first save, and perhaps again soon after.
+                for _ in range(1 + rng.integers(3)):
                     while process.poll() is None and stamp() == before:
                         time.sleep(0.02)
                     before = stamp()
@@ -53,7 +63,7 @@ def main() -> None:
                     raise
                 place = "warm-up"
             print(f"kill {kill + 1}: the checkpoint is at {place}", flush=True)
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run([*usual, *rest], check=True, capture_output=True)
         a, b = ibp.load(whole), ibp.load(broken)
     if not (a.posterior.identical(b.posterior) and a.codes.identical(b.codes)):
         sys.exit("The draws differ.")

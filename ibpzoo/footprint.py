@@ -18,7 +18,7 @@ from .models.supervised_probit import SupervisedProbitIBP
 from .observations import is_large
 from .run import LADDER
 
-COMPILING = 5e8
+COMPILING = 8e8
 """What the compiler takes, whatever the job."""
 
 _REMEDIES = {
