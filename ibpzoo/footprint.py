@@ -89,8 +89,7 @@ def estimate(
     pixels, feature = math.prod(item), math.prod(model.layout(item).feature)
     poses, positions = model.reach(item)
     probit = isinstance(model, SupervisedProbitIBP)
-    quick = probit or bool(model.likelihood and model.likelihood.quadratic)
-    quick = stored is not None or (quick and not gaps and not model.transformed)
+    quick = stored is not None or (probit and not gaps) or model.by_gram(gaps)
     many = rows >= MANY_ROWS
     at_once = 1 if is_many(rows) else chains
     # For each row and column: a chain's state and tally, old and new, and then its temporaries.

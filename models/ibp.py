@@ -49,5 +49,4 @@ class IBP(Model):
         return Strategy(scan, (RESTART, SETTLE, *half, SPLIT, SETTLE, *half, *recode), 12)
 
     def _scan(self, problem: Problem) -> Scan:
-        assert self.likelihood is not None
-        return scan_gram if self.likelihood.quadratic and not problem.data.gaps else scan_columns
+        return scan_gram if self.by_gram(problem.data.gaps) else scan_columns

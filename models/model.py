@@ -147,17 +147,20 @@ class Model(Value, abc.ABC):
         """Its transformations."""
         return Identity(math.prod(item))
 
+    def by_gram(self, gaps: bool) -> bool:
+        """Whether all rows share one Gram matrix, so that matrix products can do a scan's work."""
+        quadratic = self.likelihood is not None and self.likelihood.quadratic
+        return quadratic and not gaps and not self.transformed
+
     @abc.abstractmethod
     def kernels(self, problem: Problem) -> Kernels:
         """The moves that make its exact sweep."""
 
     def embedded(self, problem: Problem) -> Embedded:
         """Those that make it inside a larger model, whose sites depend on Z."""
-        assert self.likelihood is not None
         moves = self.kernels(problem).moves
-        quick = self.likelihood.quadratic and not problem.data.gaps and not self.transformed
         unseen = tuple(move for move in moves if move in UNSEEN)
-        refit = scan_gram if quick else scan_columns
+        refit = scan_gram if self.by_gram(problem.data.gaps) else scan_columns
         return Embedded(offer_column, plain_ratio, refit, unseen, births=birth_or_death in moves)
 
     def strategy(self, problem: Problem) -> Strategy:
@@ -201,8 +204,8 @@ class Model(Value, abc.ABC):
         terms = self.likelihood.terms(units, self.layout(item))
         placement = self.placement(item)
         # Each pose needs a copy of a tile. Matrix products mind the cache by themselves.
-        products = self.likelihood.quadratic and not self.transformed and not has_gaps(X)
-        load = 1 / 4 if gathered(mesh, products).all() else placement.chances.n_poses
+        gaps = gathered(mesh, has_gaps(X)).any()
+        load = 1 / 4 if self.by_gram(bool(gaps)) else placement.chances.n_poses
         data = tiled(X, self.likelihood.data_units(units), load, mesh)
         return Problem(data, terms, placement, priors.hyper(self.alpha))
 
