@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 import warnings
@@ -30,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(options: argparse.Namespace) -> int:
     # Arrow's own allocator reserves a gigabyte, which counts against a limit on address space.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    gc.set_threshold(100_000)  # imports and tracing make millions of objects, and little garbage
     try:
         from . import commands  # only now, so that --help need not wait for JAX
 

@@ -1,5 +1,5 @@
 """Sampling kernels in pure JAX: arrays in, arrays out, one algorithm a file.
 
-Every function is written for one chain. ``chains.each_chain`` maps it over chains.
+Every function is written for one chain. The module ``chains`` maps it over chains.
 Nothing here is public.
 """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -19,6 +20,20 @@ def each_chain(data: Data, function: Callable[..., T], *arguments: Any) -> T:
     if is_many(data.padded):
         return lax.map(lambda own: function(*own), arguments)
     return jax.vmap(function)(*arguments)
+
+
+def each_step(
+    data: Data, step: Callable[[Array, Array, T], T], count: Array, seeds: Array, values: T
+) -> T:
+    """Pass each chain's value through ``step(i, seed, value)``, for each i below ``count``."""
+
+    def loop(step: Callable[[Array, Array, T], T], seeds: Array, values: T) -> T:
+        return lax.fori_loop(0, count, lambda i, values: step(i, seeds, values), values)
+
+    if is_many(data.padded):
+        return each_chain(data, functools.partial(loop, step), seeds, values)
+    # Vectorizing the loop, and not its body, would trace that body several times over.
+    return loop(jax.vmap(step, (None, 0, 0)), seeds, values)
 
 
 @jax.custom_batching.custom_vmap

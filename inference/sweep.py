@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from . import sticks
 from .align import Match, Tally, track, track_in_place
-from .chains import each_chain
+from .chains import each_step
 from .complement import can_complement
 from .devices import compiled, own_key
 from .parts import Params
@@ -63,6 +63,9 @@ class Record(NamedTuple):
     types: Array
     weights: Array | None
     match: Match
+
+
+_Carry = tuple[State, Tally, Record]
 
 
 def draw_params(key: Array, problem: Problem, state: State) -> State:
@@ -153,26 +156,20 @@ def run(
             match=match,
         )
 
-    def one_chain(seed: Array, state: State, tally: Tally) -> tuple[State, Tally, Record]:
-        def step(i: Array, carry: tuple[State, Tally, Record]) -> tuple[State, Tally, Record]:
-            state, tally, records = carry
-            state = sweep(key_for(seed, SWEEP_STREAM, first + i), kernels, problem, state)
-            if problem.preferences is None:
-                tally, match = track(problem, flips, state, tally, first + i)
-            else:
-                tally, match = track_in_place(state, tally)
-            new = record(state, match)
-            return (
-                state,
-                tally,
-                jax.tree.map(lambda a, b: a.at[i].set(b.astype(a.dtype)), records, new),
-            )
-
-        index = jnp.zeros(state.size, jnp.int32)
-        shapes = jax.eval_shape(record, state, Match(index, index, index > 0))
-        blank = jax.tree.map(lambda a: jnp.zeros((room, *a.shape), a.dtype), shapes)
-        return lax.fori_loop(0, count, step, (state, tally, blank))
+    def step(i: Array, seed: Array, carry: _Carry) -> _Carry:
+        state, tally, records = carry
+        state = sweep(key_for(seed, SWEEP_STREAM, first + i), kernels, problem, state)
+        if problem.preferences is None:
+            tally, match = track(problem, flips, state, tally, first + i)
+        else:
+            tally, match = track_in_place(state, tally)
+        new = record(state, match)
+        return state, tally, jax.tree.map(lambda a, b: a.at[i].set(b.astype(a.dtype)), records, new)
 
     # An accelerator's default precision for matrix products is too coarse for log odds.
     with jax.default_matmul_precision("highest"):
-        return each_chain(problem.data, one_chain, seeds, states, tallies)
+        index = jnp.zeros(states.size, jnp.int32)
+        one = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), states)
+        shapes = jax.eval_shape(record, one, Match(index, index, index > 0))
+        blank = jax.tree.map(lambda a: jnp.zeros((len(seeds), room, *a.shape), a.dtype), shapes)
+        return each_step(problem.data, step, count, seeds, (states, tallies, blank))
