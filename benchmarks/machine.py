@@ -102,6 +102,9 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"There is no part {min(unknown)}. Choose from {', '.join(PARTS)}.")
+    cases = set(options.only or ()) if {"floors", "profile"} & set(options.parts) else set()
+    if unknown := cases - set(floors.CASES):
+        parser.error(f"There is no case {min(unknown)}. Choose from {', '.join(floors.CASES)}.")
     # JAX would take most of a GPU's memory, and the parts' own processes need some.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     print(f"ibpzoo {ibp.__version__}, JAX {jax.__version__} on {jax.devices()[0].device_kind}")
