@@ -129,17 +129,12 @@ def _by_residual(state: State, tile: Tile, z: Array) -> _Moments:
 
 def _by_products(state: State, tile: Tile, z: Array) -> _Moments:
     """The same with one large product fewer, but as differences of large sums."""
-    features, offset, zz, zx, sums = (
-        state.features,
-        state.offset,
-        z @ z.T,
-        z @ tile.x,
-        tile.x.sum(0),
-    )
+    features, offset, zz, zx = state.features, state.offset, z @ z.T, z @ tile.x
+    sums, squares = (tile.x.sum(0), (tile.x**2).sum(0)) if tile.sums is None else tile.sums
     z_residual = zx - zz @ features - jnp.diag(zz)[:, None] * offset
     residual = sums - jnp.diag(zz) @ features - tile.real.sum(dtype=jnp.float32) * offset
     explained = (features * (zx + z_residual)).sum(0) + offset * (sums + residual)
-    return _Moments(zz, z_residual, residual, (tile.x**2).sum(0) - explained)
+    return _Moments(zz, z_residual, residual, squares - explained)
 
 
 def _draw_rows(odds: Array, coupling: Array, z: Array) -> Array:

@@ -50,9 +50,10 @@ def is_many(rows: int) -> bool:
 
 def count(z: Bool[Array, "*columns rows"]) -> Float[Array, "*columns"]:
     """How many rows of all devices are True in each column."""
-    if isinstance(z, jax.core.Tracer) and is_many(z.shape[-1]):  # XLA would widen all of z first
-        each = lax.map(lambda own: own.sum(dtype=jnp.int32), z.reshape(-1, z.shape[-1]))
-        return total(each.reshape(z.shape[:-1])).astype(jnp.float32)
+    if isinstance(z, jax.core.Tracer) and is_many(z.shape[-1]):
+        # XLA would widen all of z first, so slabs of rows are added up as bytes.
+        z = jnp.pad(z, [(0, 0)] * (z.ndim - 1) + [(0, -z.shape[-1] % 32)])
+        z = z.reshape(*z.shape[:-1], 32, -1).sum(-2, dtype=jnp.uint8)
     return total(z.sum(-1, dtype=jnp.int32)).astype(jnp.float32)
 
 
@@ -68,6 +69,8 @@ class Tile(NamedTuple):
     """The first row's place on this device."""
     first: Any = None
     """Its number among the rows of all devices."""
+    sums: Float[Array, "2 pixels"] | None = None
+    """Each pixel's sum and sum of squares, if the data keeps them."""
 
     def key(self, key: Array) -> Array:
         """A key of its own. The numbers 0 and ``Data.span + 1`` are left for other draws."""
@@ -106,6 +109,8 @@ class Data:
     held: tuple[int, ...] = dataclasses.field(metadata={"static": True})
     """How many real rows each device has."""
     mesh: Mesh | None = dataclasses.field(default=None, metadata={"static": True})
+    sums: Float[Array, "tiles 2 pixels"] | None = None
+    """Those of each tile, which save the Gram scan two passes over dense rows."""
 
     @classmethod
     def whole(cls, x: Any, seen: Any = None) -> Data:
@@ -152,9 +157,10 @@ class Data:
         if self.sparse:
             return self.own_rows(rows)._replace(start=start, first=first)
         real, x = rows < self._own, lax.dynamic_slice_in_dim(self.x, start, height)
-        if self.seen is None:
-            return Tile(x, real[:, None], real, start, first)
-        return Tile(x, lax.dynamic_slice_in_dim(self.seen, start, height), real, start, first)
+        if self.seen is not None:
+            return Tile(x, lax.dynamic_slice_in_dim(self.seen, start, height), real, start, first)
+        sums = None if self.sums is None else self.sums[index]
+        return Tile(x, real[:, None], real, start, first, sums)
 
     def own_rows(self, rows: Array) -> Tile:
         """Any of this device's rows, as a tile that has no place in the data."""

@@ -33,11 +33,13 @@ def has_gaps(X: Any) -> bool:
     return bool(np.isnan((X.data if scipy.sparse.issparse(X) else X).min(initial=0)))
 
 
-def tiled(X: Any, units: Any = (0, 1), load: float = 1, mesh: Mesh | None = None) -> Data:
+def tiled(
+    X: Any, units: Any = (0, 1), load: float = 1, mesh: Mesh | None = None, summed: bool = False
+) -> Data:
     """This process's rows as (X - centre) / scale. NaN marks a gap.
 
     ``load`` is how many tiles' worth of temporaries should stay in cache. With a mesh, the rows
-    fill this process's devices in turn.
+    fill this process's devices in turn. ``summed`` asks for ``Data.sums``.
     """
     local, pixels = 1 if mesh is None else mesh.local_mesh.size, math.prod(X.shape[1:])
     counts, gaps, sparse = gathered(mesh, [X.shape[0], has_gaps(X), scipy.sparse.issparse(X)]).T
@@ -61,8 +63,16 @@ def tiled(X: Any, units: Any = (0, 1), load: float = 1, mesh: Mesh | None = None
         if seen is not None:
             seen[at] = ~np.isnan(x[at])
             x[at][~seen[at]] = 0
-    x, seen = jax.device_put((x, seen), where, may_alias=True)
-    return Data(x, seen, *layout)
+    sums = _sums(x, local * tiles) if summed and tiles > 1 else None
+    x, seen, sums = jax.device_put((x, seen, sums), where, may_alias=True)
+    return Data(x, seen, *layout, sums)
+
+
+def _sums(x: np.ndarray, tiles: int) -> np.ndarray:
+    sums = np.empty((tiles, 2, x.shape[1]), np.float32)
+    for own, rows in zip(sums, np.split(x, tiles), strict=True):
+        own[:] = rows.sum(0, float), (rows**2).sum(0, float)
+    return sums
 
 
 def _sparse_rows(X: Any, units: Any, local: int, padded: int, mesh: Any, where: Any) -> SparseRows:

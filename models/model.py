@@ -204,9 +204,9 @@ class Model(Value, abc.ABC):
         terms = self.likelihood.terms(units, self.layout(item))
         placement = self.placement(item)
         # Each pose needs a copy of a tile. Matrix products mind the cache by themselves.
-        gaps = gathered(mesh, has_gaps(X)).any()
-        load = 1 / 4 if self.by_gram(bool(gaps)) else placement.chances.n_poses
-        data = tiled(X, self.likelihood.data_units(units), load, mesh)
+        by_gram = self.by_gram(bool(gathered(mesh, has_gaps(X)).any()))
+        load = 1 / 4 if by_gram else placement.chances.n_poses
+        data = tiled(X, self.likelihood.data_units(units), load, mesh, summed=by_gram)
         return Problem(data, terms, placement, priors.hyper(self.alpha))
 
 

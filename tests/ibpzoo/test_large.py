@@ -13,6 +13,7 @@ from ibpzoo.cli import main
 from ibpzoo.inference import gram
 from ibpzoo.inference.columns import scan_columns
 from ibpzoo.inference.randomness import key_for
+from ibpzoo.inference.rows import count
 from ibpzoo.inference.state import Plan, empty_state
 from ibpzoo.inference.tiling import tiled
 from ibpzoo.models.moments import Moments
@@ -62,13 +63,22 @@ def test_a_scan_of_sparse_rows_is_that_of_dense_ones(gaps, tile_rows):
         np.testing.assert_allclose(getattr(dense, name), getattr(sparse, name), 1e-4, 1e-4)
 
 
-def test_a_tiles_moments_are_the_same_from_products_as_from_the_residual(tile_rows):
+@pytest.mark.parametrize("shape", [(2**15,), (3, 40_003), (2, 2, 300_031)])
+def test_many_rows_are_counted_exactly(shape):
+    shares = np.linspace(1, 0, np.prod(shape[:-1], dtype=int)).reshape(*shape[:-1], 1)
+    z = np.random.default_rng(0).random(shape) < shares
+    np.testing.assert_array_equal(jax.jit(count)(z), z.sum(-1))
+
+
+@pytest.mark.parametrize("summed", [False, True])
+def test_a_tiles_moments_are_the_same_from_products_as_from_the_residual(summed, tile_rows):
     tile_rows(16)
     rng = np.random.default_rng(0)
     X, model = rng.normal(size=(45, 7)), ibp.IBP().resolved(np.eye(7) / 2, (7,))
     problem = model.problem(X, model.units(X))
     state = empty_state(problem, 4)._replace(features=rng.normal(size=(4, 7)), offset=X[0])
-    tile = tiled(X[:44]).tile(2)
+    tile = tiled(X[:44], summed=summed).tile(2)
+    assert (tile.sums is not None) == summed
     assert not tile.real.all()
     z = np.float32((rng.random((4, len(tile.x))) < 0.4) & tile.real)
     for a, b in zip(
