@@ -26,10 +26,11 @@ class Column(NamedTuple):
     z: Array
     r: Array
 
-    def added(self, problem: Problem, tile: Tile, activation: Array, sign: int = 1) -> Array:
-        """The activation of all rows, with this added to a tile's, or taken from it."""
-        z, r = tile.of(self.z), tile.of(self.r)
-        return added(problem.placement, activation, sign * self.feature, z, r, tile.start)
+
+def _with(problem: Problem, tile: Tile, activation: Array, *columns: Column) -> Array:
+    """The activation of all rows, with these columns added to a tile's."""
+    own = ((feature, tile.of(z), tile.of(r)) for feature, z, r in columns)
+    return added(problem.placement, activation, *own, start=tile.start)
 
 
 class _Scan(NamedTuple):
@@ -77,7 +78,7 @@ def scan_columns(key: Array, problem: Problem, state: State, plan: Plan) -> tupl
     )
 
     if not data.sparse:
-        activation = data.fold(lambda tile, rows: absent.added(problem, tile, rows), activation)
+        activation = data.fold(lambda tile, rows: _with(problem, tile, rows, absent), activation)
 
     def without_offset(tile: Tile) -> Array:
         return (painted(tile) if activation is None else tile.of(activation, 0)) - state.offset
@@ -115,7 +116,8 @@ def _visit(key: Array, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _
             rest = tile.of(state.z) & (jnp.arange(state.size) != k)[:, None]
             others = activation_of(problem, state, rest, tile.of(state.r))
         else:
-            activation = old.added(problem, tile, scan.absent.added(problem, tile, activation), -1)
+            taken_out = old._replace(feature=-old.feature)
+            activation = _with(problem, tile, activation, scan.absent, taken_out)
             others = tile.of(activation, 0)
         gains = gains_of(problem, state.params, tile, others)
         before = tile.of(z), tile.of(r), evidence

@@ -201,7 +201,7 @@ def _sweep(
 
     def visit(k: Array, walk: _Walk) -> _Walk:
         feature, chances = given.features[k], problem.placement.chances.given(given.types[k])
-        others = added(problem.placement, walk.activation, -feature, walk.z[k], walk.r[k])
+        others = added(problem.placement, walk.activation, (-feature, walk.z[k], walk.r[k]))
         scores = scores_of(problem, gains_of(problem, given.params, tile, others), feature)
         scores, prior_odds = scores * heat[..., None], log_odds(given.log_sticks[k])
         z, r, odds = (a[0] for a in assign(u if u is None else u[k], chances, prior_odds, scores))
@@ -211,7 +211,7 @@ def _sweep(
         return _Walk(
             walk.z.at[k].set(z),
             walk.r.at[k].set(r),
-            added(problem.placement, others, feature, z, r),
+            added(problem.placement, others, (feature, z, r)),
             walk.odds.at[k].set(odds),
             walk.log_step + jnp.where(z, own, 0) - jax.nn.softplus(odds),
         )

@@ -15,15 +15,18 @@ SPARSE = 8
 
 
 def added(
-    placement: Placement, activation: Array, feature: Array, z: Array, r: Array, start: Any = 0
+    placement: Placement, activation: Array, *columns: tuple[Array, Array, Array], start: Any = 0
 ) -> Array:
-    """The activation with a feature added to those of its rows, from ``start``, that have it."""
+    """The activation with each (feature, z, r) added to its rows from ``start``."""
     if placement.is_sparse:
-        pixels, values = placement.spots(feature, r)
-        rows = start + jnp.arange(len(z))[:, None]
-        return activation.at[rows, pixels].add(jnp.where(z[:, None], values, 0), mode="drop")
-    rows = lax.dynamic_slice_in_dim(activation, start, len(z))
-    rows += jnp.where(z[:, None], placement.place(feature, r), 0)
+        for feature, z, r in columns:
+            pixels, values = placement.spots(feature, r)
+            cells = activation.at[start + jnp.arange(len(z))[:, None], pixels]
+            activation = cells.add(jnp.where(z[:, None], values, 0), mode="drop")
+        return activation
+    rows = lax.dynamic_slice_in_dim(activation, start, len(columns[0][1]))
+    for feature, z, r in columns:
+        rows += jnp.where(z[:, None], placement.place(feature, r), 0)
     return lax.dynamic_update_slice_in_dim(activation, rows, start, 0)
 
 
@@ -34,7 +37,7 @@ def painted(placement: Placement, pixels: int, features: Array, z: Array, r: Arr
 
     def add(i: Array, activation: Array) -> Array:
         k = order[i]
-        return added(placement, activation, features[k], z[k], r[k])
+        return added(placement, activation, (features[k], z[k], r[k]))
 
     blank = jnp.zeros((z.shape[1], pixels), features.dtype)
     return lax.fori_loop(0, longest(used.sum()), add, blank)

@@ -45,7 +45,10 @@ def tiled(
     counts, gaps, sparse = gathered(mesh, [X.shape[0], has_gaps(X), scipy.sparse.issparse(X)]).T
     most = -(-int(counts.max()) // local)
     tiles = -(-most // tile_height(math.ceil(pixels * load)))
-    padded = tiles * -(-most // tiles)
+    height = -(-most // tiles)
+    if tiles > 1 and height > 256:  # a CPU takes five times as long to draw an odd number of bits
+        height += height % 2
+    padded = tiles * height
     if padded * local * len(counts) >= 2**31 - 1:
         raise ValueError(f"{counts.sum():,} rows are too many to number. Give under two billion.")
     held = (counts[:, None] - padded * np.arange(local)).clip(0, padded)

@@ -94,18 +94,20 @@ class NoisyOrTerms(NamedTuple):
         def for_a_one(covers: Array) -> Array:
             return jnp.log1p(efficacy / jnp.expm1(_rate(leak) + covers * _rate(efficacy)))
 
+        # Each branch reads this one array, and not x too, as its inputs are copied out for it.
+        covers = jnp.where(x > 0, activation.clip(0), -1)
+
         def by_selection() -> Array:
             # A CPU does these comparisons three times as fast as the logarithm or a gather.
-            table = for_a_one(jnp.arange(_FEW_COVERS + 1, dtype=jnp.float32))
-            gain = table[0]
-            for covers in range(1, _FEW_COVERS + 1):
-                gain = jnp.where(activation >= covers, table[covers], gain)
-            return jnp.where(x > 0, gain, -_rate(efficacy))
+            gain = -_rate(efficacy)
+            for least, value in enumerate(for_a_one(jnp.arange(_FEW_COVERS + 1, dtype="f4"))):
+                gain = jnp.where(covers >= least, value, gain)
+            return gain
 
         def by_formula() -> Array:
-            return jnp.where(x > 0, for_a_one(activation), -_rate(efficacy))
+            return jnp.where(covers >= 0, for_a_one(covers), -_rate(efficacy))
 
-        return (lax.cond(longest(activation.max()) <= _FEW_COVERS, by_selection, by_formula),)
+        return (lax.cond(longest(covers.max()) <= _FEW_COVERS, by_selection, by_formula),)
 
     def observed(self, params: Params, activation: Array) -> dist.Distribution:
         return _pixels(params["efficacy"], params["leak"], activation)

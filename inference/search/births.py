@@ -119,7 +119,7 @@ def _split(key: Array, problem: Problem, state: State, target: Target) -> State:
 
     def divide(tile: Tile, moves: Array) -> Array:
         z, r = tile.of(state.z), tile.of(state.r)
-        others = added(problem.placement, activation_of(problem, state, z, r), -whole, z[k], r[k])
+        others = added(problem.placement, activation_of(problem, state, z, r), (-whole, z[k], r[k]))
         lead = _lead(problem, gains_of(problem, params, tile, others), part, rest, r[k])
         return tile.into(moves, z[k] & (lead > 0))
 
