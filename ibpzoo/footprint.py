@@ -106,6 +106,8 @@ def estimate(
         "draws": 3 * min(draws * draw, max(BUDGET, 2 * draw)) + 200 * chains * draws,
         "triplets": triplets * (200 + 12 * chains * size),
     }
+    if stored is None and model.by_gram(gaps):  # each tile's sums, at most
+        parts["data"] += 8 * pixels * rows / tile_height(pixels)
     if positions > 1:  # every feature is slid over every other, to match them
         parts["features"] += chains * size * (size + 4) * feature * 12 * min(poses, 8)
     if poses > 1:

@@ -115,6 +115,7 @@ def _whereabouts(parts: Parts, row: int, k: int) -> str:
 
 
 def _image(axis: Any, feature: np.ndarray, binary: bool, limit: float, ramp: str = "Greys") -> None:
+    """Unlike the report's pictures, the axis keeps the values, for a colour bar or the cursor."""
     axis.set(xticks=[], yticks=[], facecolor="#f4d58d")  # which shows through gaps
     if feature.shape[2:] == (3,):  # signed colour, with grey for no change
         colours = feature if binary else 0.5 + feature / limit / 2

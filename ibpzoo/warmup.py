@@ -14,12 +14,12 @@ from . import memory
 from .inference.align import empty_tallies
 from .inference.devices import gathered
 from .inference.rows import MANY_ROWS, is_many
-from .inference.search.climb import Search, begin, climb, widen
+from .inference.search.climb import Search, Strategy, begin, climb, widen
 from .inference.search.edit import Directions
 from .inference.search.spectral import RESTART, principal_directions
 from .inference.state import Problem, State, resized
 from .models.likelihood import Units
-from .models.model import Model
+from .models.model import Model, Searched
 from .observations import Axes
 from .run import LADDER, Run, settling_of
 from .sampling import check_finite, sweeps
@@ -30,7 +30,7 @@ STRIDE = 10
 
 def directions_for(model: Model, problem: Problem) -> Directions | None:
     """The data's principal directions, if the model's search starts from them."""
-    if RESTART not in model.strategy(problem).cycle:
+    if RESTART not in _strategy(model, problem).cycle:
         return None
     return principal_directions(problem, model.max_features or LADDER[-1])
 
@@ -54,7 +54,7 @@ def start(
     # With many rows, a spare column costs more than compiling for another size does.
     sizes = range(LADDER[0], ceiling, 8) if problem.data.n >= MANY_ROWS else LADDER
     size = model.max_features or min([ceiling, *(n for n in sizes if not _crowded(strong, n))])
-    states, *search = begin(model.strategy(problem), problem, size, chains)
+    states, *search = begin(_strategy(model, problem), problem, size, chains)
     limit = None if model.max_features else ceiling
     return Run(model, axes, units, seed, warmup, limit, "loose", states).but(search=search)
 
@@ -72,7 +72,7 @@ def search_at_once(
     """The search of a warm-up at a fixed truncation. It never waits, so it can be traced."""
     assert model.likelihood is not None
     assert model.max_features is not None
-    strategy, done = model.strategy(problem), 0
+    strategy, done = _strategy(model, problem), 0
     search = begin(strategy, problem, model.max_features, len(seeds))
     for strict, end in enumerate(_ends(model, warmup - settling_of(warmup, supervised=False))):
         if end > done:
@@ -89,13 +89,18 @@ def progress_of(run: Run) -> int:
     return run.warmup - run.settling + run.sweeps
 
 
+def _strategy(model: Model, problem: Problem) -> Strategy:
+    assert isinstance(model, Searched)
+    return model.strategy(problem)
+
+
 def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
     ends, size = _ends(run.model, run.warmup - run.settling), run.states.size
     again = run.phase == "loose" and len(ends) > 1
     end = ends[0 if again else -1]
     search, count, finished = Search(run.states, *run.search), min(STRIDE, end - run.steps), False
     if count > 0:
-        strategy, strict = run.model.strategy(problem), np.bool_(run.phase == "strict")
+        strategy, strict = _strategy(run.model, problem), np.bool_(run.phase == "strict")
         search, done = climb(
             strategy, problem, directions, run.seeds, search, strict, run.steps, count
         )

@@ -17,11 +17,11 @@ from ..inference.singletons import birth_or_death
 from ..inference.state import Problem
 from ..inference.sticks import draw_alpha, draw_sticks
 from ..inference.sweep import Kernels, Move, Scan, draw_params
-from .model import Model
+from .model import Searched
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class IBP(Model):
+class IBP(Searched):
     """Each row is made of some of the features, and a feature is always in the same place.
 
     The story, which ``Model.__call__`` tells in NumPyro::

@@ -163,10 +163,6 @@ class Model(Value, abc.ABC):
         refit = scan_gram if self.by_gram(problem.data.gaps) else scan_columns
         return Embedded(offer_column, plain_ratio, refit, unseen, births=birth_or_death in moves)
 
-    def strategy(self, problem: Problem) -> Strategy:
-        """The edits that make its search. A supervised model starts from a code instead."""
-        raise NotImplementedError
-
     def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
         """A copy with the likelihood and the priors that None stands for.
 
@@ -208,6 +204,15 @@ class Model(Value, abc.ABC):
         load = 1 / 4 if by_gram else placement.chances.n_poses
         data = tiled(X, self.likelihood.data_units(units), load, mesh, summed=by_gram)
         return Problem(data, terms, placement, priors.hyper(self.alpha))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Searched(Model):
+    """A model whose warm-up searches for the main mode. A supervised one starts from a code."""
+
+    @abc.abstractmethod
+    def strategy(self, problem: Problem) -> Strategy:
+        """The edits that make its search."""
 
 
 def with_gaps(X: Any) -> Any:

@@ -26,13 +26,13 @@ from ..inference.state import Problem
 from ..inference.sticks import draw_alpha, draw_sticks
 from ..inference.sweep import Kernels, Move, Scan, draw_params, draw_unused
 from .likelihood import Layout
-from .model import Model, whole_number
+from .model import Searched, whole_number
 from .placements import Layings, lay_out
 from .transforms import Transforms
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Transforming(Model):
+class Transforming(Searched):
     """A model with one set of transformations, or several, and an argument ``feature_shape``."""
 
     transformed: ClassVar[bool] = True
