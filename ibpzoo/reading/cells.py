@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -92,15 +93,21 @@ def as_labels(cells: Iterable[Any]) -> np.ndarray:
         for text in texts
     ]
     spellings: dict[str, str] = {}
-    for label in filter(None, labels):
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
+    for label in filter(None, dict.fromkeys(labels)):
+        if (other := spellings.setdefault(_look(label), label)) != label:
             warnings.warn(
-                f"The labels {other!r} and {label!r} differ only in letter case, and are taken as "
-                "two classes. If they are one, spell them alike.",
+                f"The labels {other!r} and {label!r} look alike, but are taken as two classes. "
+                "If they are one, give them one spelling.",
                 stacklevel=2,
             )
             break
     return np.array(labels, object)
+
+
+def _look(label: str) -> str:
+    """A label without what a reader overlooks: case, width, spacing, quotes and a last stop."""
+    words = unicodedata.normalize("NFKC", label).casefold().split()
+    return " ".join(words).strip("'\"").rstrip(".,;")
 
 
 def _unusual(words: pa.Array) -> tuple[np.ndarray, np.ndarray]:

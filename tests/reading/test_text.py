@@ -136,6 +136,23 @@ def test_labels_are_set_apart_from_the_data(read, text, column):
     assert data.iloc[:, -1].fillna("none").tolist() == ["cat", "none", "7"]
 
 
+@pytest.mark.parametrize(
+    "other",
+    ["CAFÉ NOIR", "café noir.", "'café noir'", "cafe\u0301 noir", "\uff43afé noir", "café  noir"],
+)
+def test_labels_that_look_alike_stay_apart_with_a_warning(read, other):
+    with pytest.warns(UserWarning, match="look alike.*two classes"):
+        data = read(f"kind,a\ncafé noir,1\n{other},2\ntea,3\n", labels="kind")
+    assert data.iloc[:, -1].tolist() == ["café noir", other, "tea"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_labels_whose_marks_have_a_meaning_get_no_warning(read):
+    labels = ["A", "A+", "A-", "1.5", "15", ".5", "5", "-5"]
+    data = read("kind,a\n" + "".join(f"{label},1\n" for label in labels), labels="kind")
+    assert data.iloc[:, -1].tolist() == labels
+
+
 def test_a_header_with_too_few_names_is_never_shifted_onto_the_columns(read):
     images = np.random.default_rng(0).binomial(1, 0.3, (20, 4, 4))
     rows = "".join(f"4,{','.join(map(str, image.ravel()))}\n" for image in images)
