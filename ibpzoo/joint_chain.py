@@ -17,7 +17,7 @@ from .draws import sites_of
 from .first_code import start_supervised
 from .inference.embedded import sweep_under
 from .inference.probit import suits
-from .inference.randomness import key_for, portable, words
+from .inference.randomness import Key, key_for
 from .inference.state import State
 from .inference.sweep import SWEEP_STREAM, log_posterior, sweep
 from .models.model import DEFAULT_SIZE, Model, with_gaps
@@ -48,9 +48,8 @@ class JointChain:
     """A model with its data, as pure functions of one chain."""
 
     def __init__(
-        self, around: Surroundings, nuts: functools.partial[NUTS], num_warmup: int, parallel: bool
+        self, around: Surroundings, nuts: functools.partial[NUTS], num_warmup: int
     ) -> None:
-        self.seed_from = portable if parallel else words
         given, model = around.telling.arguments, around.telling.model
         X = around.telling.after["X"]["value"] if given["X"] is None else given["X"]
         X = np.asarray(with_gaps(X), float)
@@ -90,7 +89,7 @@ class JointChain:
     def start(self, key: Array, init_params: Any) -> KernelState:
         """The state after the search."""
         key, search_key, nuts_key = jax.random.split(key, 3)
-        seeds, states = self.seed_from(search_key)[None], self.first
+        seeds, states = _seed(search_key)[None], self.first
         if states is None:
             states = search_at_once(self.model, self.problem, self.directions, seeds, self.search)
         return jax.jit(self._first)(states, init_params, nuts_key, key)
@@ -99,9 +98,7 @@ class JointChain:
         """The next state."""
         key, sweep_key, nuts_key = jax.random.split(last.rng_key, 3)
         with jax.default_matmul_precision("highest"):
-            state, variables = self._sweep(
-                key_for(self.seed_from(sweep_key), SWEEP_STREAM, 0), last
-            )
+            state, variables = self._sweep(key_for(_seed(sweep_key), SWEEP_STREAM, 0), last)
         nuts = last.nuts
         if self.nuts is not None:
             ours = (self._sites(state),)
@@ -121,7 +118,7 @@ class JointChain:
         nuts = self.nuts and self.nuts.init(nuts_key, self.num_warmup, init_params, ours, {})
         return self._gathered(state, nuts, jnp.int32(0), key)
 
-    def _sweep(self, key: Array, last: KernelState) -> tuple[State, Sites]:
+    def _sweep(self, key: Key, last: KernelState) -> tuple[State, Sites]:
         problem, factor, now = self.problem, self.factor, (last.ours, _variables(last.nuts))
         if factor is None:
             return sweep(key, self.model.kernels(problem), problem, last.ours), now[1]
@@ -156,6 +153,10 @@ class JointChain:
             step=step,
             rng_key=key,
         )
+
+
+def _seed(key: Array) -> Array:
+    return jax.random.bits(key, (2,), jnp.uint32)
 
 
 def _variables(nuts: Any) -> Sites:

@@ -47,10 +47,9 @@ class Kernel(MCMCKernel):
     ) -> KernelState:
         """The first state of a chain, or of one for each key."""
         _refuse_traced(model_args, model_kwargs)
-        parallel = isinstance(rng_key, jax.core.Tracer)
         with jax.core.eval_context():  # parallel chains are traced, but the model needs its values
             around = Surroundings(self.model, model_args, model_kwargs or {})
-            self._chain = JointChain(around, self._nuts, num_warmup, parallel)
+            self._chain = JointChain(around, self._nuts, num_warmup)
         if unknown := sorted(set(init_params or ()) - set(around.variables)):
             raise ValueError(
                 f"init_params can start only your own latent sites, and {unknown[0]!r} is not one. "

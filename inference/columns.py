@@ -13,7 +13,7 @@ from .devices import total
 from .gains import activation_of, assign, gains_of, scores_of, sums_of, uniforms_needed
 from .painting import added
 from .parts import OffsetLikelihood, Pairs
-from .randomness import pick, uniform
+from .randomness import Key, fold_in, pick, uniform
 from .rows import Tile, add
 from .state import Plan, Problem, State
 from .sticks import log_odds
@@ -53,7 +53,7 @@ class _Outcomes(NamedTuple):
     """Of each type, with z and r summed out, up to a constant: the paper's Equation 10."""
 
 
-def scan_columns(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+def scan_columns(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw each planned column's type, its rows and then its feature, and last the offset.
 
     Also returns the Occam factor of each column visited, and NaN for the others.
@@ -73,7 +73,7 @@ def scan_columns(key: Array, problem: Problem, state: State, plan: Plan) -> tupl
     state, costs, activation, absent = lax.fori_loop(
         0,
         longest(plan.length),
-        lambda i, scan: _visit(jax.random.fold_in(key, i), problem, plan, i, scan),
+        lambda i, scan: _visit(fold_in(key, i), problem, plan, i, scan),
         start,
     )
 
@@ -89,7 +89,7 @@ def scan_columns(key: Array, problem: Problem, state: State, plan: Plan) -> tupl
 
     offset = state.offset
     if likelihood.has_offset:
-        offset_key = None if plan.greedy else jax.random.fold_in(key, state.size)
+        offset_key = None if plan.greedy else fold_in(key, state.size)
         sums = data.sum(offset_sums)
         drawn = cast(OffsetLikelihood, likelihood).draw_offset(offset_key, state.params, sums)
         offset = choose(plan.refit, drawn, offset)
@@ -101,7 +101,7 @@ def scan_columns(key: Array, problem: Problem, state: State, plan: Plan) -> tupl
     return state._replace(offset=offset, statistics=statistics), costs
 
 
-def _visit(key: Array, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _Scan:
+def _visit(key: Key, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _Scan:
     state, likelihood, chances = scan.state, problem.likelihood, problem.placement.chances
     k, live = plan.order[i], i < plan.length
     old = Column(state.features[k], state.z[k], state.r[k])
@@ -143,13 +143,13 @@ def _visit(key: Array, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _
     kind: Array | int = 0
     if chances.n_types > 1:
         weights = jax.nn.softmax(chances.types + total(outcomes.evidence))
-        u = uniform(jax.random.fold_in(key, problem.data.span + 1))
+        u = uniform(fold_in(key, problem.data.span + 1))
         kind = weights.argmax().astype(jnp.int32) if plan.greedy else pick(u, weights)
         kind = jnp.where(live & plan.assign, kind, state.types[k])
     z, r, sums, _ = jax.tree.map(lambda a: a[kind], outcomes)
     sums = total(sums)
     # Each pixel reads one feature pixel at most, so given z and r these are independent.
-    feature_key = None if plan.greedy else jax.random.fold_in(key, 0)
+    feature_key = None if plan.greedy else fold_in(key, 0)
     drawn = likelihood.draw_feature(feature_key, state.params, sums)
     feature = jnp.where(live & plan.refit, drawn, old.feature)
     cost = jnp.where(live, likelihood.feature_cost(state.params, sums).sum(), jnp.nan)

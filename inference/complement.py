@@ -14,7 +14,7 @@ from jax import Array, lax
 from .chains import choose
 from .identity import Identity
 from .parts import OffsetLikelihood, Placement
-from .randomness import logistic
+from .randomness import Key, logistic
 from .state import Problem, State
 from .sticks import log_complement
 
@@ -24,7 +24,7 @@ def can_complement(placement: Placement, has_offset: bool) -> bool:
     return has_offset and isinstance(placement, Identity)
 
 
-def complement(key: Array, problem: Problem, state: State) -> State:
+def complement(key: Key, problem: Problem, state: State) -> State:
     """Offer each column its complement, with 1 - π for its stick.
 
     Only the priors can tell the two apart. The choice is a Gibbs step between them,

@@ -18,6 +18,8 @@ from jax import Array, lax
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, PartitionSpec
 
+from .randomness import Key, fold_in
+
 T = TypeVar("T")
 Function = Callable[..., Any]
 
@@ -39,9 +41,9 @@ def device() -> Array | int:
     return lax.axis_index(AXIS) if sharded() else 0
 
 
-def own_key(key: Array) -> Array:
+def own_key(key: Key) -> Key:
     """A key for draws about this device's rows."""
-    return jax.random.fold_in(key, device()) if sharded() else key
+    return fold_in(key, device()) if sharded() else key
 
 
 def from_owner(mine: Array | bool, values: Array) -> Array:

@@ -6,11 +6,10 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .randomness import normal
+from .randomness import Key, normal, split
 from .slice import slice_step
 
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def elliptical_step(
-    key: Array,
+    key: Key,
     values: Float[Array, "vectors size"],
     scale: Array | float,
     image: Callable[[Array], Float[Array, "vectors outputs"]],
@@ -35,7 +34,7 @@ def elliptical_step(
     A short ``arc`` of the ellipse saves tries where the data is strong. It must not depend on
     ``values``.
     """
-    partner_key, angle_key = jax.random.split(key)
+    partner_key, angle_key = split(key)
     partner = scale * normal(partner_key, values.shape)
     here, there = image(values), image(partner)
 

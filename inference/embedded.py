@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -17,7 +16,7 @@ from .chains import choose, longest
 from .factor import Factor, Terms, log_ratio, tilt_of, vet
 from .gains import activation_of, assign, gains_of, scores_of, uniforms_needed
 from .preferences import log_factor
-from .randomness import uniform
+from .randomness import Key, fold_in, split, uniform
 from .reposing import repose
 from .rows import Tile
 from .singletons import birth_or_death
@@ -33,7 +32,7 @@ UNSEEN = draw_params, draw_unused, repose, draw_weights
 class Embedded(NamedTuple):
     """What a model's sweep is made of, inside a larger model."""
 
-    offer: Callable[[Array, Problem, State, Array, Array], tuple[Array, Array]]
+    offer: Callable[[Key, Problem, State, Array, Array], tuple[Array, Array]]
     """Draws z and r for a column, with a tilt added to each row's log odds."""
     ratio: Callable[[Problem, State], Ratio]
     refit: Scan
@@ -46,7 +45,7 @@ class Embedded(NamedTuple):
 
 
 def offer_column(
-    key: Array, problem: Problem, state: State, k: Array, tilt: Array
+    key: Key, problem: Problem, state: State, k: Array, tilt: Array
 ) -> tuple[Array, Array]:
     """Draw who has feature k and how, given the others and the likelihood."""
     chances = problem.placement.chances.given(state.types[k])
@@ -63,10 +62,10 @@ def offer_column(
 
 
 def sweep_under(
-    key: Array, parts: Embedded, factor: Factor, problem: Problem, state: State, values: Any
+    key: Key, parts: Embedded, factor: Factor, problem: Problem, state: State, values: Any
 ) -> tuple[State, Any]:
     """Make every move once. The larger model's values come back with their columns."""
-    keys = iter(jax.random.split(key, len(parts.moves) + 8))
+    keys = iter(split(key, len(parts.moves) + 8))
     for move in parts.moves:
         state = move(next(keys), problem, state)
     state = draw_in_order(next(keys), state, parts.ratio(problem, state))
@@ -88,7 +87,7 @@ def sweep_under(
     coupled, scan_key = factor.coupled or problem.preferences is not None, next(keys)
 
     def visit(i: Array, state: State) -> State:
-        offer_key, vet_key = jax.random.split(jax.random.fold_in(scan_key, i))
+        offer_key, vet_key = split(fold_in(scan_key, i))
         k = plan.order[i]
         tilt = tilt_of(terms, state.z, k)
         offered, r = parts.offer(offer_key, problem, state, k, tilt)
@@ -104,7 +103,7 @@ def sweep_under(
     return parts.refit(next(keys), problem, state, held)[0], values
 
 
-def _swap(key: Array, ratio: Ratio, factor: Factor, state: State, values: Any) -> tuple[State, Any]:
+def _swap(key: Key, ratio: Ratio, factor: Factor, state: State, values: Any) -> tuple[State, Any]:
     """Offer every other column its neighbour's stick, and so its place."""
     u, t, columns = uniform(key, (state.size + 1,)), state.log_sticks, jnp.arange(state.size)
     first = (u[-1] < 0.5).astype(jnp.int32)

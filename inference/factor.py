@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .chains import choose, longest
-from .randomness import uniform
+from .randomness import Key, uniform
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -47,7 +47,7 @@ def tilt_of(terms: Callable[[Array], Terms], z: Array, k: Array) -> Float[Array,
 
 
 def vet(
-    key: Array,
+    key: Key,
     terms: Callable[[Array], Terms],
     coupled: bool,
     z: Array,

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 from typing import NamedTuple, cast
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .chains import choose, longest, when
 from .devices import total
 from .parts import QuadraticLikelihood
-from .randomness import logistic, normal
+from .randomness import Key, fold_in, logistic, normal
 from .rows import Tile, add
 from .state import Plan, Problem, State
 from .sticks import log_odds
@@ -44,7 +43,7 @@ def row_odds(state: State, precision: Array) -> tuple[Array, Array, Array]:
     return weighted, bias, gram - jnp.diag(jnp.diag(gram))
 
 
-def scan_gram(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+def scan_gram(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw Z, then the features and the offset. Also returns each column's Occam factor.
 
     The likelihood's statistics must be the count and the residual sum of squares by pixel.
@@ -88,14 +87,14 @@ def scan_gram(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[S
     eigenvalues, basis = jnp.linalg.eigh(zz - jnp.diag(counts == 0) * data.n)
     precision = jnp.maximum(eigenvalues, 0)[:, None] * noise + prior
     pull = basis.T @ (z_residual * noise - features * prior)
-    shocks = normal(None if plan.greedy else jax.random.fold_in(key, 0), (size + 1, data.pixels))
+    shocks = normal(None if plan.greedy else fold_in(key, 0), (size + 1, data.pixels))
     if problem.preferences is not None:
         # A hash code's columns depend on each other, so many eigenvalues are lost in rounding, and
         # a step along one can overshoot without end. An auxiliary draw around the features, which
         # they are then conditioned on, adds more precision than is lost and is still exact.
         tether = ROUNDING * jnp.maximum(eigenvalues[-1], 0) * noise
         precision += tether
-        pull += jnp.sqrt(tether) * normal(jax.random.fold_in(key, data.span + 1), pull.shape)
+        pull += jnp.sqrt(tether) * normal(fold_in(key, data.span + 1), pull.shape)
     offset_step = pixels
     if likelihood.has_offset:  # drawn first, with the features integrated out
         link = (basis.T @ counts)[:, None] * noise

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .randomness import Key
 from .slice import slice_step
 
 WIDTH = 6.0
@@ -65,7 +66,7 @@ class Hyper(NamedTuple):
 
     def draw(
         self,
-        key: Array,
+        key: Key,
         value: Array,
         log_ratio: Callable[[Array], Array],
         move: Callable[[Array, Array], tuple[Array, Array]] | None = None,

@@ -11,6 +11,7 @@ from jax import Array
 
 from .chances import Chances
 from .parts import AnyArray, Likelihood, Pairs, Params
+from .randomness import Key
 
 
 @jax.tree_util.register_static
@@ -56,7 +57,7 @@ class Identity:
 
     def reframe(
         self,
-        key: Array | None,
+        key: Key | None,
         likelihood: Likelihood,
         params: Params,
         gains: Pairs,

@@ -19,7 +19,7 @@ from .chains import choose
 from .gains import assign, gains_of, scores_of, uniforms_needed
 from .painting import added
 from .parts import Params
-from .randomness import key_for, pick, portable, uniform
+from .randomness import Key, fold_in, jax_key, key_for, pick, uniform
 from .rows import Data
 from .state import Problem
 from .sticks import log_complement, log_odds
@@ -123,7 +123,7 @@ def average(problem: Problem, given: Given, seed: Array, tickets: Array, found: 
     particles, rows = found.log_weights.shape
     problem = _copied(problem, particles)
     keys = _keys(seed, tickets, 0)
-    u = jax.vmap(lambda key: uniform(jax.random.fold_in(key, 0)))(keys)
+    u = jax.vmap(lambda key: uniform(fold_in(key, 0)))(keys)
     # Evenly spaced points keep every particle if the weights are equal.
     points = (u + jnp.arange(particles)[:, None]) / particles
     kept = pick(points, jax.nn.softmax(found.log_weights, 0).T)
@@ -141,10 +141,10 @@ def average(problem: Problem, given: Given, seed: Array, tickets: Array, found: 
         start = walk, jnp.zeros(z.shape, jnp.float32), jnp.zeros_like(walk.activation)
         walk, codes, x = lax.fori_loop(0, AVERAGED, step, start)
 
-    def sample(key: Array, activations: Array) -> Array:
-        activation = activations[pick(uniform(jax.random.fold_in(key, 1)), jnp.ones(particles))]
+    def sample(key: Key, activations: Array) -> Array:
+        activation = activations[pick(uniform(fold_in(key, 1)), jnp.ones(particles))]
         observed = problem.likelihood.observed(given.params, activation)
-        return observed.sample(portable(jax.random.fold_in(key, 2))).astype(jnp.float32)
+        return observed.sample(jax_key(fold_in(key, 2))).astype(jnp.float32)
 
     return Means(
         codes.reshape(-1, particles, rows).mean(1) / AVERAGED,
@@ -174,8 +174,8 @@ def replicate(
 ) -> Float[Array, "rows pixels"]:
     """New data for rows with these assignments."""
 
-    def sample(key: Array, activation: Array) -> Array:
-        return problem.likelihood.observed(given.params, activation).sample(portable(key))
+    def sample(key: Key, activation: Array) -> Array:
+        return problem.likelihood.observed(given.params, activation).sample(jax_key(key))
 
     with jax.default_matmul_precision("highest"):
         return jax.vmap(sample)(_keys(seed, tickets, 0), given.activation(problem, z, r))
@@ -252,8 +252,8 @@ def _roll(a: Array, by: Array) -> Array:
     return jnp.roll(a, by, -1)
 
 
-def _keys(seed: Array, tickets: Array, step: Array | int) -> Array:
-    return jax.vmap(jax.random.fold_in, (None, 0))(key_for(seed, _STREAM, step), tickets)
+def _keys(seed: Array, tickets: Array, step: Array | int) -> Key:
+    return jax.vmap(fold_in, (None, 0))(key_for(seed, _STREAM, step), tickets)
 
 
 def _uniforms(problem: Problem, given: Given, seed: Array, tickets: Array, step: Array) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from .chances import Chances
+from .randomness import Key
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -49,7 +50,7 @@ class Likelihood(Protocol):
     def evidence(self, params: Params, sums: Pairs) -> Array:
         """log ∫ p(y) exp Σ g φ(y) dy, for each pixel."""
 
-    def draw_feature(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+    def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
         """Draw each pixel given its sums, or take its mode if there is no key."""
 
     def feature_cost(self, params: Params, sums: Pairs) -> Array:
@@ -65,7 +66,7 @@ class Likelihood(Protocol):
         """The log density of learned hyperparameters, features and offset, in those units."""
 
     def draw_params(
-        self, key: Array, params: Params, statistics: Array, features: Array, used: Array
+        self, key: Key, params: Params, statistics: Array, features: Array, used: Array
     ) -> Params:
         """Redraw the learned hyperparameters, with the unused features integrated out."""
 
@@ -79,7 +80,7 @@ class Likelihood(Protocol):
 class OffsetLikelihood(Likelihood, Protocol):
     """What is also needed if ``has_offset`` can be true."""
 
-    def draw_offset(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+    def draw_offset(self, key: Key | None, params: Params, sums: Pairs) -> Array:
         """As ``draw_feature`` does."""
 
     def complement_odds(self, params: Params, feature: Array, offset: Array) -> Array:
@@ -178,7 +179,7 @@ class Placement(Protocol):
 
     def reframe(
         self,
-        key: Array | None,
+        key: Key | None,
         likelihood: Likelihood,
         params: Params,
         gains: Pairs,

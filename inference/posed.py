@@ -18,6 +18,7 @@ from .chains import longest
 from .chances import Chances
 from .painting import painted
 from .parts import AnyArray, Likelihood, Pairs, Params
+from .randomness import Key
 from .reframing import best_move, widened
 from .shifts import Shifts, circular_correlation
 
@@ -152,7 +153,7 @@ class Posed:
 
     def reframe(
         self,
-        key: Array | None,
+        key: Key | None,
         likelihood: Likelihood,
         params: Params,
         gains: Pairs,

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from .blocks import Blocks
 from .hyper import Hyper
-from .randomness import logistic
+from .randomness import Key, fold_in, logistic
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int, UInt32
@@ -58,7 +58,7 @@ def log_factor(preferences: Preferences, weights: Array, z: Bool[Array, "columns
 
 
 def draw_rows(
-    key: Array,
+    key: Key,
     preferences: Preferences,
     weights: Float[Array, " bits"],
     z: Bool[Array, "columns rows"],
@@ -118,7 +118,7 @@ def draw_rows(
     return _unpacked(words, base + len(z))[base:]
 
 
-def draw_weights(key: Array, preferences: Preferences, weights: Array, z: Array) -> Array:
+def draw_weights(key: Key, preferences: Preferences, weights: Array, z: Array) -> Array:
     """Slice-sample each bit's weight in turn, if they are learned."""
     if preferences.weight.prior is None:
         return weights
@@ -144,7 +144,7 @@ def draw_weights(key: Array, preferences: Preferences, weights: Array, z: Array)
             return preferences.strength * (log_each(weights[k] * jnp.exp(step)) - here).sum()
 
         here = log_each(weights[k])
-        new = preferences.weight.draw(jax.random.fold_in(key, k), weights[k], log_ratio)
+        new = preferences.weight.draw(fold_in(key, k), weights[k], log_ratio)
         return weights.at[k].set(new), at(new)
 
     start = weights, [_weigh(preferences, side, weights) for side in both]

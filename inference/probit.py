@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -21,7 +20,7 @@ from .elliptical import elliptical_step
 from .gaussian_tails import log_cdf, quantile
 from .hyper import Hyper
 from .parts import Params
-from .randomness import logistic, normal, uniform
+from .randomness import Key, fold_in, logistic, normal, split, uniform
 from .rows import Data
 from .slice import slice_step
 from .state import Plan, Problem, State
@@ -71,7 +70,7 @@ def log_joint(problem: Problem, state: State) -> Array:
     )
 
 
-def scan_probit(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+def scan_probit(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw Z, unless it is held."""
     margins = state.features @ problem.data.x.T + quantile(state.log_sticks)[:, None]
     on, off = log_cdf(margins), log_cdf(-margins)
@@ -81,7 +80,7 @@ def scan_probit(key: Array, problem: Problem, state: State, plan: Plan) -> tuple
 
 
 def offer_bit(
-    key: Array, problem: Problem, state: State, k: Array, tilt: Array
+    key: Key, problem: Problem, state: State, k: Array, tilt: Array
 ) -> tuple[Array, Array]:
     """Draw who has bit k, but for the triplets, with a tilt added to each row's log odds."""
     margins = problem.data.x @ state.features[k] + quantile(state.log_sticks[k])
@@ -95,7 +94,7 @@ def probit_ratio(problem: Problem, state: State) -> sticks.Ratio:
     return lambda step: _stick_ratio(problem, state, fitted, state.log_sticks + step)
 
 
-def draw_scale(key: Array, problem: Problem, state: State) -> State:
+def draw_scale(key: Key, problem: Problem, state: State) -> State:
     """Redraw the coefficients' prior scale."""
     scale = state.params[SCALE]
     squares = (state.features**2).sum() / scale**2
@@ -107,30 +106,30 @@ def draw_scale(key: Array, problem: Problem, state: State) -> State:
     return state._replace(params={SCALE: new})
 
 
-def draw_regression(key: Array, problem: Problem, state: State) -> State:
+def draw_regression(key: Key, problem: Problem, state: State) -> State:
     """Redraw the coefficients, the sticks and α, given Z."""
-    ellipse_key, sticks_key, alpha_key, utility_key = jax.random.split(key, 4)
+    ellipse_key, sticks_key, alpha_key, utility_key = split(key, 4)
     state, fitted = draw_coefficients(ellipse_key, problem, state)
     state = _offer_sticks(sticks_key, problem, state, fitted)
     state = _draw_alpha(alpha_key, problem, state, fitted)
 
     def again(i: Array, state: State) -> State:
-        return draw_through_utilities(jax.random.fold_in(utility_key, i), problem, state)
+        return draw_through_utilities(fold_in(utility_key, i), problem, state)
 
     return lax.fori_loop(0, UTILITY_STEPS, again, state)
 
 
-def draw_slopes(key: Array, problem: Problem, state: State) -> State:
+def draw_slopes(key: Key, problem: Problem, state: State) -> State:
     """Redraw the coefficients alone, given Z and the sticks."""
 
     def again(i: Array, state: State) -> State:
-        return draw_through_utilities(jax.random.fold_in(key, i), problem, state, biases=False)
+        return draw_through_utilities(fold_in(key, i), problem, state, biases=False)
 
     state = lax.fori_loop(0, UTILITY_STEPS, again, state)
-    return draw_coefficients(jax.random.fold_in(key, UTILITY_STEPS), problem, state)[0]
+    return draw_coefficients(fold_in(key, UTILITY_STEPS), problem, state)[0]
 
 
-def draw_coefficients(key: Array, problem: Problem, state: State) -> tuple[State, Array]:
+def draw_coefficients(key: Key, problem: Problem, state: State) -> tuple[State, Array]:
     """An elliptical slice step for each bit. Also returns each row's x·g."""
     bias, scale = quantile(state.log_sticks)[:, None], state.params[SCALE]
 
@@ -146,16 +145,14 @@ def draw_coefficients(key: Array, problem: Problem, state: State) -> tuple[State
     return state._replace(features=coefficients), fitted
 
 
-def draw_through_utilities(
-    key: Array, problem: Problem, state: State, biases: bool = True
-) -> State:
+def draw_through_utilities(key: Key, problem: Problem, state: State, biases: bool = True) -> State:
     """Redraw the coefficients and the biases given u ~ Normal(margin, 1), where z = [u > 0].
 
     This is Albert and Chib's (1993) sampler, whose steps are far longer than an ellipse's when
     there are hundreds of coefficients. Its slowest direction is a bit's overall size, so u, g and
     the bias are first scaled together, which changes no z.
     """
-    noise_key, floor_key, size_key, bias_key, shock_key = jax.random.split(key, 5)
+    noise_key, floor_key, size_key, bias_key, shock_key = split(key, 5)
     data, scale, bias = problem.data, state.params[SCALE], quantile(state.log_sticks)
     sign, margins = (
         jnp.where(state.z, jnp.float32(1), -1),
@@ -169,7 +166,7 @@ def draw_through_utilities(
         t = log_cdf(bias)
         return jnp.where((t > floor) & (bias < MOST_BIAS), -(bias**2) / 2 - t, -jnp.inf)
 
-    def slid(key: Array, log_ratio: Any, deviation: float) -> Array:
+    def slid(key: Key, log_ratio: Any, deviation: float) -> Array:
         half = jnp.full(state.size, 3 * deviation, jnp.float32)
         return slice_step(key, log_ratio, -half, half, slide=True)
 
@@ -197,20 +194,20 @@ def draw_through_utilities(
     return state._replace(features=coefficients)
 
 
-def _offer_sticks(key: Array, problem: Problem, state: State, fitted: Array) -> State:
+def _offer_sticks(key: Key, problem: Problem, state: State, fitted: Array) -> State:
     """Offer each stick a draw from its prior. Those of unused bits would otherwise barely move."""
-    floor_key, own_key = jax.random.split(key)
+    floor_key, own_key = split(key)
     where, level = uniform(own_key, (2, state.size))
     offer = sticks.draw_floor(floor_key, state) * where
     taken = _stick_ratio(problem, state, fitted, offer) > jnp.log(level)
     return state._replace(log_sticks=jnp.where(taken, offer, state.log_sticks))
 
 
-def _draw_alpha(key: Array, problem: Problem, state: State, fitted: Array) -> State:
+def _draw_alpha(key: Key, problem: Problem, state: State, fitted: Array) -> State:
     """Redraw α, and then offer it a step with the deep sticks stretched as in ``draw_alpha``."""
     if problem.alpha.prior is None:
         return state
-    own_key, step_key, level_key = jax.random.split(key, 3)
+    own_key, step_key, level_key = split(key, 3)
     t, lowest = state.log_sticks, state.alpha * state.log_sticks.min()
     alpha = problem.alpha.draw(
         own_key, state.alpha, lambda step: state.size * step + lowest * jnp.expm1(step)

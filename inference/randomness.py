@@ -7,62 +7,54 @@ from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from .devices import sharded
+from .splitmix import Key, output
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
-GENERATOR = "philox4x32"
-"""On a CPU it runs four times as fast as JAX's default, and compiles faster."""
 
-PORTABLE = "threefry2x32"
-"""That default. JAX 0.10 cannot compile ours for several devices."""
-
-
-def key_for(seed: Array, stream: int, step: Array | int) -> Array:
-    """The key of one step in one phase of a chain, from its two raw words or a ``portable`` key."""
-    typed = jnp.issubdtype(seed.dtype, jax.dtypes.prng_key)
-    key = (
-        seed if typed else jax.random.wrap_key_data(seed, impl=PORTABLE if sharded() else GENERATOR)
-    )
-    return jax.random.fold_in(jax.random.fold_in(key, stream), step)
+def key_for(seed: Array, stream: int, step: Array | int) -> Key:
+    """The key of one step in one phase of a chain, from the chain's two raw words."""
+    return fold_in(fold_in(Key(seed[0], seed[1]), stream), step)
 
 
-def words(key: Array) -> Array:
-    """A raw key for ``key_for``, from a key of any kind."""
-    return jax.random.bits(key, (2,), jnp.uint32)
+def fold_in(key: Key, number: Array | int) -> Key:
+    """Another key for each number. Swapping the halves keeps them apart from the key's draws."""
+    return output(Key(key.low, key.high), number)
 
 
-def reseeded(key: Array) -> Array:
-    """A seed for ``key_for`` that keeps to this key's generator."""
-    return words(key) if str(jax.random.key_impl(key)) == GENERATOR else key
+def split(key: Key, count: int = 2) -> list[Key]:
+    """The first few of those."""
+    return [fold_in(key, i) for i in range(count)]
 
 
-def portable(key: Array) -> Array:
-    """A key of JAX's default kind, for parallel chains and for ``jax.random.poisson``."""
-    return jax.random.wrap_key_data(words(key), impl=PORTABLE)
+def jax_key(key: Key) -> Array:
+    """A key for NumPyro's distributions."""
+    return jax.random.wrap_key_data(jnp.stack(key), impl="threefry2x32")
 
 
-def uniform(key: Array, shape: tuple[int, ...] = ()) -> Array:
+def uniform(key: Key, shape: tuple[int, ...] = ()) -> Array:
     """Uniforms strictly inside (0, 1).
 
     JAX's own include 0, which would make an impossible event happen once in 2²³ draws:
     several times in each sweep of a large data set.
     """
-    bits = jax.random.bits(key, shape, jnp.uint32)
-    return ((bits >> 9).astype(jnp.float32) + 0.5) * 2.0**-23
+    index = lax.iota(np.uint32, math.prod(shape)).reshape(shape) if shape else 0
+    bits = lax.shift_right_logical(output(key, index).high, np.uint32(9))
+    return (bits.astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23
 
 
-def normal(key: Array | None, shape: tuple[int, ...]) -> Array:
+def normal(key: Key | None, shape: tuple[int, ...]) -> Array:
     """Standard normals, or their mode if there is no key."""
     if key is None:
         return jnp.zeros(shape, jnp.float32)
     return math.sqrt(2) * lax.erf_inv(2 * uniform(key, shape) - 1)
 
 
-def logistic(key: Array | None, shape: tuple[int, ...]) -> Array:
+def logistic(key: Key | None, shape: tuple[int, ...]) -> Array:
     """Thresholds that log odds exceed with their own probability, or 0 if there is no key."""
     if key is None:
         return jnp.zeros(shape, jnp.float32)

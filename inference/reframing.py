@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .randomness import uniform
+from .randomness import Key, uniform
 
 
 def widened(frame: tuple[int, int]) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -15,7 +15,7 @@ def widened(frame: tuple[int, int]) -> tuple[tuple[int, int], tuple[int, int]]:
     return (height + height // 2 * 2, width + width // 2 * 2), (height // 2, width // 2)
 
 
-def best_move(key: Array | None, evidence: Array, frame: tuple[int, int], kept: Array) -> Array:
+def best_move(key: Key | None, evidence: Array, frame: tuple[int, int], kept: Array) -> Array:
     """The move, as (down, across), that holds the most evidence for the most rows.
 
     ``evidence`` is over the widened frame and the channels, and ``kept`` is how many rows each

@@ -17,12 +17,12 @@ from .devices import own_key, total
 from .gains import activation_of, gains_of, sums_of
 from .parts import Pairs
 from .posed import Posed
-from .randomness import pick, uniform
+from .randomness import Key, pick, split, uniform
 from .rows import Tile
 from .state import Problem, State
 
 
-def repose(key: Array, problem: Problem, state: State) -> State:
+def repose(key: Key, problem: Problem, state: State) -> State:
     """Offer one column new poses for all its rows, with its feature and type integrated out.
 
     One of its rows is given a pose at random, and the others follow. Giving that row its old
@@ -30,7 +30,7 @@ def repose(key: Array, problem: Problem, state: State) -> State:
     """
     placement, likelihood = cast(Posed, problem.placement), problem.likelihood
     chances, counts = placement.chances, state.counts
-    choice_key, feature_key, prior_key = jax.random.split(key, 3)
+    choice_key, feature_key, prior_key = split(key, 3)
     u = uniform(choice_key, (5,))
     k = pick(u[0], (counts > 0).astype(jnp.float32))
     z, r = state.z[k], state.r[k]

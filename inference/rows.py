@@ -13,6 +13,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from .devices import device, from_owner, total
+from .randomness import Key, fold_in
 from .sparse import SparseRows
 
 if TYPE_CHECKING:
@@ -72,9 +73,9 @@ class Tile(NamedTuple):
     sums: Float[Array, "2 pixels"] | None = None
     """Each pixel's sum and sum of squares, if the data keeps them."""
 
-    def key(self, key: Array) -> Array:
+    def key(self, key: Key) -> Key:
         """A key of its own. The numbers 0 and ``Data.span + 1`` are left for other draws."""
-        return jax.random.fold_in(key, self.first + 1)
+        return fold_in(key, self.first + 1)
 
     def of(self, array: Array, axis: int = -1) -> Array:
         """This tile's rows of an array, which may have one row that stands for all."""

@@ -14,6 +14,7 @@ from jax import Array, lax
 from .chances import Chances
 from .painting import SPARSE, painted
 from .parts import AnyArray, Likelihood, Pairs, Params
+from .randomness import Key
 from .reframing import best_move, widened
 
 
@@ -147,7 +148,7 @@ class Shifts:
 
     def reframe(
         self,
-        key: Array | None,
+        key: Key | None,
         likelihood: Likelihood,
         params: Params,
         gains: Pairs,

@@ -16,12 +16,12 @@ from .chains import choose
 from .devices import device, from_owner
 from .gains import activation_of, gains_of, sums_of
 from .parts import Pairs, Params
-from .randomness import pick, pick_among_many, uniform
+from .randomness import Key, pick, pick_among_many, split, uniform
 from .state import Problem, State
 from .sticks import log_odds
 
 
-def birth_or_death(key: Array, problem: Problem, state: State) -> State:
+def birth_or_death(key: Key, problem: Problem, state: State) -> State:
     """Redraw which row, if any, is alone in having one column, and then its feature.
 
     The column is chosen by its stick from those with one row at most, a set that the move
@@ -29,14 +29,14 @@ def birth_or_death(key: Array, problem: Problem, state: State) -> State:
     random one. That makes each row's weight as many times larger as there are tiles.
     """
     data, likelihood, chances = problem.data, problem.likelihood, problem.placement.chances
-    choice_key, tile_key, feature_key = jax.random.split(key, 3)
+    choice_key, tile_key, feature_key = split(key, 3)
     u = uniform(choice_key, (7,))
     counts = state.counts
     eligible = jnp.where(counts <= 1, state.log_sticks, -1e30)
     k = pick(u[0], jnp.exp(eligible - eligible.max()))
     tiles, before = data.tiles * len(data.held), data.tiles * device()
     own_tile = before + state.z[k].argmax() // (data.padded // data.tiles)
-    any_tile = jax.random.randint(tile_key, (), 0, tiles, jnp.int32)
+    any_tile = (tile_key.high % tiles).astype(jnp.int32)
     chosen = jnp.where(counts[k] == 1, from_owner(state.z[k].any(), own_tile), any_tile)
     # Every device goes through the move, but only the tile's own makes it.
     tile, mine = data.tile(chosen % data.tiles), chosen // data.tiles == device()

@@ -8,14 +8,14 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .randomness import uniform
+from .randomness import Key, uniform
 
 MOST_TRIES = 64
 """A variable that finds no point in this many tries stays put, which is still reversible."""
 
 
 def slice_step(
-    key: Array, log_ratio: Callable[[Array], Array], lower: Array, upper: Array, slide: bool = False
+    key: Key, log_ratio: Callable[[Array], Array], lower: Array, upper: Array, slide: bool = False
 ) -> Array:
     """Draw a step for each variable, between ``lower`` < 0 and ``upper`` > 0.
 

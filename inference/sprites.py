@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from typing import cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,23 +17,23 @@ from .chains import choose, longest, when
 from .columns import scan_columns
 from .gains import assign, uniforms_needed
 from .parts import QuadraticLikelihood
-from .randomness import uniform
+from .randomness import Key, split, uniform
 from .rows import Tile
 from .shifts import Shifts
 from .state import Plan, Problem, State
 from .sticks import log_odds
 
 
-def scan_sprites(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+def scan_sprites(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw who has each planned column and where, and then the features as ``columns`` does."""
-    rows_key, features_key = jax.random.split(key)
+    rows_key, features_key = split(key)
     z, r = when(plan.assign, lambda: _reassign(rows_key, problem, state, plan), (state.z, state.r))
     return scan_columns(
         features_key, problem, state._replace(z=z, r=r), plan._replace(assign=False)
     )
 
 
-def _reassign(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[Array, Array]:
+def _reassign(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Array, Array]:
     shifts, features = cast(Shifts, problem.placement), state.features
     precision = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)[0]
     spectra, offset = (

@@ -9,12 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .devices import total
-from .randomness import uniform
+from .randomness import Key, fold_in, split, uniform
 from .slice import slice_step
 from .state import Problem, State
 
@@ -39,7 +38,7 @@ def log_density(problem: Problem, alpha: Array, log_sticks: Array) -> Array:
     return own + len(log_sticks) * jnp.log(alpha) + alpha * log_sticks.min()
 
 
-def draw_floor(key: Array, state: State) -> Array:
+def draw_floor(key: Key, state: State) -> Array:
     """The next log stick down. Given it, the others are independent, and uniform above it."""
     return state.log_sticks.min() + jnp.log(uniform(key)) / state.alpha
 
@@ -61,17 +60,17 @@ def log_prior(problem: Problem, state: State) -> Array:
     )
 
 
-def draw_sticks(key: Array, problem: Problem, state: State) -> State:
+def draw_sticks(key: Key, problem: Problem, state: State) -> State:
     """Redraw every stick."""
-    next_key, slice_key = jax.random.split(key)
+    next_key, slice_key = split(key)
     t, floor = state.log_sticks, draw_floor(next_key, state)
     step = slice_step(slice_key, plain_ratio(problem, state), floor - t, -t)
     return state._replace(log_sticks=t + step)
 
 
-def draw_in_order(key: Array, state: State, ratio: Ratio) -> State:
+def draw_in_order(key: Key, state: State, ratio: Ratio) -> State:
     """Redraw sorted sticks, each between its neighbours: the even ones, and then the odd."""
-    first, (next_key, slice_key) = state.log_sticks, jax.random.split(key)
+    first, (next_key, slice_key) = state.log_sticks, split(key)
     floor, columns = draw_floor(next_key, state), jnp.arange(state.size)
 
     def draw(i: Array, t: Array) -> Array:
@@ -82,13 +81,13 @@ def draw_in_order(key: Array, state: State, ratio: Ratio) -> State:
             inside = (lower < t + step) & (t + step < upper)
             return jnp.where(free, jnp.where(inside, ratio(t + step - first) - here, -jnp.inf), 0)
 
-        step = slice_step(jax.random.fold_in(slice_key, i), log_ratio, lower - t, upper - t)
+        step = slice_step(fold_in(slice_key, i), log_ratio, lower - t, upper - t)
         return jnp.where(free, t + step, t)
 
     return state._replace(log_sticks=lax.fori_loop(0, 2, draw, first))
 
 
-def draw_alpha(key: Array, problem: Problem, state: State, ratio: Ratio | None = None) -> State:
+def draw_alpha(key: Key, problem: Problem, state: State, ratio: Ratio | None = None) -> State:
     """Redraw α, stretching the sticks below 1/N to match, which keeps their order.
 
     The data says little about those sticks, so they follow α, and α given all of them barely

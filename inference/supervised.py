@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from typing import cast
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -16,11 +15,11 @@ from .columns import scan_columns
 from .gains import activation_of
 from .gram import row_odds, scan_gram
 from .parts import QuadraticLikelihood
-from .randomness import normal
+from .randomness import Key, normal, split
 from .state import Plan, Problem, State
 
 
-def draw_weights(key: Array, problem: Problem, state: State) -> State:
+def draw_weights(key: Key, problem: Problem, state: State) -> State:
     """Redraw the bits' weights."""
     assert problem.preferences is not None
     assert state.weights is not None
@@ -29,7 +28,7 @@ def draw_weights(key: Array, problem: Problem, state: State) -> State:
 
 
 def draw_codes(
-    key: Array, problem: Problem, state: State, odds: Array, coupling: Array | None = None
+    key: Key, problem: Problem, state: State, odds: Array, coupling: Array | None = None
 ) -> State:
     """Redraw Z, given its log odds but for the triplets."""
     assert problem.preferences is not None
@@ -38,9 +37,9 @@ def draw_codes(
     return state._replace(z=z)
 
 
-def scan_gaussian(key: Array, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+def scan_gaussian(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw Z under the triplets, and then the features and the offset as the plain IBP does."""
-    fill_key, codes_key, refit_key = jax.random.split(key, 3)
+    fill_key, codes_key, refit_key = split(key, 3)
     data = problem.data
     precision = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)[0]
     x = data.x

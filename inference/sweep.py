@@ -16,13 +16,13 @@ from .complement import can_complement
 from .devices import compiled, own_key
 from .parts import Params
 from .preferences import log_factor
-from .randomness import key_for, pick, uniform
+from .randomness import Key, key_for, pick, split, uniform
 from .state import Plan, Problem, State
 
-Move = Callable[[Array, Problem, State], State]
+Move = Callable[[Key, Problem, State], State]
 """A step that leaves the posterior invariant."""
 
-Scan = Callable[[Array, Problem, State, Plan], tuple[State, Array]]
+Scan = Callable[[Key, Problem, State, Plan], tuple[State, Array]]
 """A kernel that redraws Z, the types, the transformations and the features."""
 
 SWEEP_STREAM = 0
@@ -68,13 +68,13 @@ class Record(NamedTuple):
 _Carry = tuple[State, Tally, Record]
 
 
-def draw_params(key: Array, problem: Problem, state: State) -> State:
+def draw_params(key: Key, problem: Problem, state: State) -> State:
     """Redraw the likelihood's hyperparameters and then the unused features, from their prior.
 
     This relies on the scan's statistics, so no move before it may change the activation.
     """
     likelihood, used = problem.likelihood, state.counts > 0
-    params_key, prior_key = jax.random.split(key)
+    params_key, prior_key = split(key)
     params = likelihood.draw_params(
         params_key, state.params, state.statistics, state.features, used
     )
@@ -83,10 +83,10 @@ def draw_params(key: Array, problem: Problem, state: State) -> State:
     return state._replace(params=params, features=jnp.where(used[:, None], state.features, unused))
 
 
-def draw_unused(key: Array, problem: Problem, state: State) -> State:
+def draw_unused(key: Key, problem: Problem, state: State) -> State:
     """Redraw the type and transformations of each unused column, which a scan may pass over."""
     chances, used = problem.placement.chances, state.counts > 0
-    type_key, row_key = jax.random.split(key)
+    type_key, row_key = split(key)
     types = pick(uniform(type_key, (state.size,)), jnp.exp(chances.types))
     r = chances.draw(types[:, None], *uniform(own_key(row_key), (2, *state.r.shape)))
     return state._replace(
@@ -95,15 +95,15 @@ def draw_unused(key: Array, problem: Problem, state: State) -> State:
     )
 
 
-def sweep(key: Array, kernels: Kernels, problem: Problem, state: State) -> State:
+def sweep(key: Key, kernels: Kernels, problem: Problem, state: State) -> State:
     """Make every move once, and end with a scan, so that the statistics are up to date."""
-    plan_key, scan_key, *keys = jax.random.split(key, 2 + len(kernels.moves))
+    plan_key, scan_key, *keys = split(key, 2 + len(kernels.moves))
     for move, move_key in zip(kernels.moves, keys, strict=True):
         state = move(move_key, problem, state)
     return kernels.scan(scan_key, problem, state, plan_for(plan_key, problem, state))[0]
 
 
-def plan_for(key: Array, problem: Problem, state: State) -> Plan:
+def plan_for(key: Key, problem: Problem, state: State) -> Plan:
     """Visit each column with probability min(1, Nπ), which is valid as a scan changes no stick.
 
     Cost then follows the features in use, and not the truncation.

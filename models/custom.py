@@ -18,7 +18,7 @@ from jax import Array
 from numpyro.distributions import Distribution, constraints
 
 from ..inference.parts import Pairs, Params
-from ..inference.randomness import pick, uniform
+from ..inference.randomness import Key, pick, uniform
 from . import priors
 from .likelihood import Fault, Layout, Likelihood, Story, Units
 
@@ -158,7 +158,7 @@ class CustomTerms(NamedTuple):
     def evidence(self, params: Params, sums: Pairs) -> Array:
         return jax.nn.logsumexp(self._joint(sums), -1)
 
-    def draw_feature(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+    def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
         joint = self._joint(sums)
         if key is None:
             return jnp.asarray(self.levels)[joint.argmax(-1)]
@@ -178,7 +178,7 @@ class CustomTerms(NamedTuple):
         return _Levels(self.levels, self.log_chances).log_prob(features).sum()
 
     def draw_params(
-        self, key: Array, params: Params, statistics: Array, features: Array, used: Array
+        self, key: Key, params: Params, statistics: Array, features: Array, used: Array
     ) -> Params:
         return {}
 

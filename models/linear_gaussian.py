@@ -6,7 +6,6 @@ import dataclasses
 import math
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -14,7 +13,7 @@ from jax import Array, lax
 
 from ..inference.hyper import Hyper
 from ..inference.parts import Pairs, Params
-from ..inference.randomness import normal
+from ..inference.randomness import Key, normal, split
 from . import priors
 from .likelihood import Layout, Likelihood, Story, Units
 from .moments import Moments
@@ -161,10 +160,10 @@ class GaussianTerms(NamedTuple):
         prior = params["feature_scale"] ** -2
         return (sums[0] ** 2 / (prior - 2 * sums[1]) - jnp.log1p(-2 * sums[1] / prior)) / 2
 
-    def draw_feature(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+    def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
         return _draw(key, params["feature_scale"] ** -2, sums)
 
-    def draw_offset(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+    def draw_offset(self, key: Key | None, params: Params, sums: Pairs) -> Array:
         return _draw(key, self.offset_scale**-2, sums)
 
     def complement_odds(self, params: Params, feature: Array, offset: Array) -> Array:
@@ -189,13 +188,13 @@ class GaussianTerms(NamedTuple):
         return density + sum(getattr(self, n).log_prior(params[n]).sum() for n in _SCALES)
 
     def draw_params(
-        self, key: Array, params: Params, statistics: Array, features: Array, used: Array
+        self, key: Key, params: Params, statistics: Array, features: Array, used: Array
     ) -> Params:
         squares = (features**2 * used[:, None]).sum(0)
         behind = statistics, jnp.stack([jnp.zeros_like(squares) + used.sum(), squares])
         return {
             name: _draw_scale(own_key, getattr(self, name), params[name], sums)
-            for name, own_key, sums in zip(_SCALES, jax.random.split(key), behind, strict=True)
+            for name, own_key, sums in zip(_SCALES, split(key), behind, strict=True)
         }
 
     def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
@@ -216,12 +215,12 @@ class GaussianTerms(NamedTuple):
         return -(counts * (log_scale + _LOG_ROOT_TAU) + squares / scale**2 / 2).sum()
 
 
-def _draw(key: Array | None, prior: Array, sums: Pairs) -> Array:
+def _draw(key: Key | None, prior: Array, sums: Pairs) -> Array:
     precision = prior - 2 * sums[1]
     return sums[0] / precision + normal(key, sums[0].shape) * lax.rsqrt(precision)
 
 
-def _draw_scale(key: Array, hyper: Hyper, scale: Array, sums: Array) -> Array:
+def _draw_scale(key: Key, hyper: Hyper, scale: Array, sums: Array) -> Array:
     """Redraw a standard deviation, given each pixel's count and sum of squares."""
     counts, squares = sums if scale.ndim else sums.sum(1)
 

@@ -14,7 +14,7 @@ from jax import Array, lax
 from ..inference.chains import longest
 from ..inference.hyper import Hyper
 from ..inference.parts import Pairs, Params
-from ..inference.randomness import logistic
+from ..inference.randomness import Key, logistic, split
 from . import priors
 from .likelihood import Fault, Layout, Likelihood, Story, Units
 from .priors import Setting
@@ -118,7 +118,7 @@ class NoisyOrTerms(NamedTuple):
     def evidence(self, params: Params, sums: Pairs) -> Array:
         return jax.nn.softplus(self._odds(params, sums)) - _rate(params["density"])
 
-    def draw_feature(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+    def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
         return (self._odds(params, sums) > logistic(key, sums[0].shape)).astype(jnp.float32)
 
     def feature_cost(self, params: Params, sums: Pairs) -> Array:
@@ -141,14 +141,14 @@ class NoisyOrTerms(NamedTuple):
         return pixels + sum(h.log_prior(params[name]) for name, h in self._asdict().items())
 
     def draw_params(
-        self, key: Array, params: Params, statistics: Array, features: Array, used: Array
+        self, key: Key, params: Params, statistics: Array, features: Array, used: Array
     ) -> Params:
         """Each is a chance 1 - exp(-rate) behind some counts, and its rate is what moves."""
         covers = jnp.arange(statistics.shape[1], dtype=jnp.float32)
         on = (features * used[:, None]).sum()
         pixels = jnp.stack([used.sum() * features.shape[1] - on, on])
         params = dict(params)
-        for name, own_key in zip(self._fields, jax.random.split(key, 3), strict=True):
+        for name, own_key in zip(self._fields, split(key, 3), strict=True):
             rate = _rate(params[name])
             counts, rates, share = {
                 "efficacy": (statistics, self._rates(params, statistics), covers * rate),

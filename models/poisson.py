@@ -19,7 +19,7 @@ from numpyro.distributions import constraints
 
 from ..inference.hyper import Hyper
 from ..inference.parts import Pairs, Params
-from ..inference.randomness import uniform
+from ..inference.randomness import Key, uniform
 from . import priors
 from .likelihood import Fault, Layout, Likelihood, Story, Units
 from .moments import Moments
@@ -167,10 +167,10 @@ class PoissonTerms(NamedTuple):
         shape, rate = prior + sums[0], prior - sums[1]
         return shape * _excess(jnp.log(rate / shape)) + _peak(prior) - _peak(shape)
 
-    def draw_feature(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+    def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
         return _draw(key, (_shape(params),) * 2, sums)
 
-    def draw_offset(self, key: Array | None, params: Params, sums: Pairs) -> Array:
+    def draw_offset(self, key: Key | None, params: Params, sums: Pairs) -> Array:
         return _draw(key, self.offset_prior, sums)
 
     def complement_odds(self, params: Params, feature: Array, offset: Array) -> Array:
@@ -196,7 +196,7 @@ class PoissonTerms(NamedTuple):
         return density + self.feature_scale.log_prior(params[_SCALE])
 
     def draw_params(
-        self, key: Array, params: Params, statistics: Array, features: Array, used: Array
+        self, key: Key, params: Params, statistics: Array, features: Array, used: Array
     ) -> Params:
         shape, count = _shape(params), used.sum() * features.shape[1]
         excess = jnp.where(used[:, None], _excess(features), 0).sum()
@@ -239,14 +239,14 @@ def _shape(params: Params) -> Array:
     return params[_SCALE] ** -2
 
 
-def _draw(key: Array | None, prior: Any, sums: Pairs) -> Array:
+def _draw(key: Key | None, prior: Any, sums: Pairs) -> Array:
     shape, rate = prior[0] + sums[0], prior[1] - sums[1]
     if key is None:
         return jnp.log(shape / rate)
     return _log_gamma(key, shape) - jnp.log(rate)
 
 
-def _log_gamma(key: Array, shape: Array) -> Array:
+def _log_gamma(key: Key, shape: Array) -> Array:
     """By Marsaglia and Tsang's method, with every try at once. JAX's loops over the pixels.
 
     It draws for shape + 1, where a try fails less than once in 20, and then scales that down.

@@ -13,7 +13,7 @@ from jax import Array, lax
 from ..gains import activation_of, best_transform, gains_of, scores_of, sums_of
 from ..painting import added
 from ..parts import Pairs, Params
-from ..randomness import pick, pick_among_many, uniform
+from ..randomness import Key, pick, pick_among_many, split, uniform
 from ..rows import Tile
 from ..state import Problem, State
 from ..sticks import log_odds
@@ -24,9 +24,9 @@ GROWTH = 3
 """Each round may take this many times the rows of the last."""
 
 
-def _birth(key: Array, problem: Problem, state: State, target: Target) -> State:
+def _birth(key: Key, problem: Problem, state: State, target: Target) -> State:
     likelihood, placement, params = problem.likelihood, problem.placement, state.params
-    rows_key, seed_key = jax.random.split(key)
+    rows_key, seed_key = split(key)
     rows = sample_rows(rows_key, problem, problem.data.real)
     tile, gains = gains_at(problem, state, rows, target.vacant)
     size, chances = len(rows), placement.chances
@@ -74,16 +74,16 @@ def _birth(key: Array, problem: Problem, state: State, target: Target) -> State:
     )
 
 
-def _rebirth(key: Array, problem: Problem, state: State, target: Target) -> State:
+def _rebirth(key: Key, problem: Problem, state: State, target: Target) -> State:
     """Every other try also clears the rest, as one feature may stand for several."""
     gone = ((jnp.arange(state.size) == target.column) | (target.tries % 2 == 1))[:, None]
     state = state._replace(z=state.z & ~gone, features=state.features * ~gone)
     return _birth(key, problem, state, target._replace(vacant=target.column))
 
 
-def _split(key: Array, problem: Problem, state: State, target: Target) -> State:
+def _split(key: Key, problem: Problem, state: State, target: Target) -> State:
     likelihood, params, k = problem.likelihood, state.params, target.column
-    rows_key, seed_key = jax.random.split(key)
+    rows_key, seed_key = split(key)
     rows = sample_rows(rows_key, problem, state.z[k], most=128)
     tile, gains = gains_at(problem, state, rows, k)
     r, whole = problem.data.at(state.r[k], rows), state.features[k]

@@ -19,7 +19,7 @@ from .. import rows
 from ..chains import choose, each_chain, longest, when
 from ..devices import compiled, total
 from ..parts import Params
-from ..randomness import key_for, uniform
+from ..randomness import Key, key_for, split, uniform
 from ..state import Plan, Problem, State, empty_state, resized
 from ..sweep import Scan
 from .edit import Directions, Edit, Target, column_prior, log_rate
@@ -139,7 +139,7 @@ def _untried(strategy: Strategy, search: Search) -> Array:
 
 
 def _attempt(
-    key: Array,
+    key: Key,
     strategy: Strategy,
     problem: Problem,
     directions: Directions | None,
@@ -150,7 +150,7 @@ def _attempt(
     old, columns = search.state, jnp.arange(search.state.size)
     on_column, adds = (_trait(strategy, name)[kind] for name in ("on_column", "adds"))
     local = on_column | adds
-    choice_key, edit_key = jax.random.split(key)
+    choice_key, edit_key = split(key)
     u, untried = uniform(choice_key, (2, old.size)), _untried(strategy, search)[kind]
     column = jnp.where(untried, search.failures[kind] + u[0], jnp.inf).argmin()
     target = Target(column, old.counts.argmin(), search.failures[kind, column], directions)
@@ -185,7 +185,7 @@ def _attempt(
 
 
 def _settle(
-    key: Array,
+    key: Key,
     strategy: Strategy,
     problem: Problem,
     strict: Array,

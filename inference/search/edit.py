@@ -11,7 +11,7 @@ from jax import Array
 from ..devices import total
 from ..gains import activation_of, gains_of
 from ..parts import Likelihood, Linked, Pairs
-from ..randomness import uniform
+from ..randomness import Key, uniform
 from ..rows import Tile
 from ..state import Problem, State
 
@@ -56,7 +56,7 @@ class Target(NamedTuple):
 class Edit(NamedTuple):
     """A change to the features that single Gibbs steps would not make."""
 
-    propose: Callable[[Array, Problem, State, Target], State]
+    propose: Callable[[Key, Problem, State, Target], State]
     passes: tuple[Pass, ...]
     """The scans that let the other columns adjust before the result is scored."""
     patience: int
@@ -83,7 +83,7 @@ def column_prior(count: Array, n: int) -> Array:
     return entropy - jnp.log(count.clip(1)) / 2
 
 
-def sample_rows(key: Array, problem: Problem, among: Array, most: int = 1024) -> Array:
+def sample_rows(key: Key, problem: Problem, among: Array, most: int = 1024) -> Array:
     """Evenly spaced rows from ``among``. If it has too few, the rest are past the last row."""
     data = problem.data
     size = min(

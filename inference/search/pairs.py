@@ -8,6 +8,7 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array
 
+from ..randomness import Key
 from ..state import Problem, State
 from .edit import BOTH, REFIT, Edit, Target, column_prior, linear_values, sample_rows
 
@@ -16,7 +17,7 @@ def _combinations(a: Array, b: Array) -> Array:
     return jnp.stack([a ^ b, a | b, a & b, a & ~b, b & ~a, a | ~b, a == b])
 
 
-def _recombine(key: Array, problem: Problem, state: State, target: Target) -> State:
+def _recombine(key: Key, problem: Problem, state: State, target: Target) -> State:
     """Take the combination that would explain most in a linear regression on the columns."""
     k, size = target.column, state.size
     rows = sample_rows(key, problem, problem.data.real)

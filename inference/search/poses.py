@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import cast
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ..gains import assign, scores_of, sums_of
 from ..posed import Posed
-from ..randomness import pick, uniform
+from ..randomness import Key, pick, split, uniform
 from ..state import Problem, State
 from ..sticks import log_odds
 from .edit import BOTH, Edit, Target, gains_at, sample_rows
@@ -20,10 +19,10 @@ TWIN = 0.6
 """Another feature whose cosine with a candidate is above this may be the same shape."""
 
 
-def _repose(key: Array, problem: Problem, state: State, target: Target) -> State:
+def _repose(key: Key, problem: Problem, state: State, target: Target) -> State:
     placement, likelihood = cast(Posed, problem.placement), problem.likelihood
     chances, params, k = placement.chances, state.params, target.column
-    own_key, rows_key, choice_key = jax.random.split(key, 3)
+    own_key, rows_key, choice_key = split(key, 3)
     u, poses = uniform(choice_key, (chances.n_poses + 1,)), jnp.arange(chances.n_poses)
 
     rows = sample_rows(own_key, problem, state.z[k], most=32)

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from ..chains import longest
 from ..gains import activation_of, best_transform, gains_of, scores_of
-from ..randomness import pick, uniform
+from ..randomness import Key, pick, split, uniform
 from ..rows import Tile
 from ..state import Problem, State
 from ..sticks import log_odds
@@ -22,8 +22,8 @@ MOST_ROUNDS = 6
 """A row takes one feature in each round. The scan that follows adds any others."""
 
 
-def _recode(key: Array, problem: Problem, state: State, target: Target) -> State:
-    drop_key, key = jax.random.split(key)
+def _recode(key: Key, problem: Problem, state: State, target: Target) -> State:
+    drop_key, key = split(key)
     counts, columns = state.counts, jnp.arange(state.size)[:, None]
     # A rare feature may be a patch on a wrong choice, and so overfitted that its rows would
     # never leave it. The second try goes without one.

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import jax
 import jax.numpy as jnp
-from jax import Array
 
+from ..randomness import Key, split
 from ..rows import count
 from ..state import Problem, State
 from .edit import BOTH, REFIT, Edit, Target, gains_at, sample_rows
 
 
-def _keep(key: Array, problem: Problem, state: State, target: Target) -> State:
+def _keep(key: Key, problem: Problem, state: State, target: Target) -> State:
     return state
 
 
-def _delete(key: Array, problem: Problem, state: State, target: Target) -> State:
+def _delete(key: Key, problem: Problem, state: State, target: Target) -> State:
     k = target.column
     return state._replace(z=state.z.at[k].set(False), features=state.features.at[k].set(0))
 
 
-def _reframe(key: Array, problem: Problem, state: State, target: Target) -> State:
+def _reframe(key: Key, problem: Problem, state: State, target: Target) -> State:
     placement, k = problem.placement, target.column
-    rows_key, move_key = jax.random.split(key)
+    rows_key, move_key = split(key)
     # What the frame cuts off is often patched by other features, which keep it company.
     users, counts = state.z[k], state.counts
     excess = count(state.z & users) / counts[k].clip(1) - counts / problem.data.n

@@ -6,14 +6,13 @@ feature of one row is soon born to patch what is left, and the chains disagree.
 
 from __future__ import annotations
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ..devices import own_key
 from ..gains import activation_of
 from ..new_rows import Given, explain, log_joint
-from ..randomness import logistic, reseeded
+from ..randomness import Key, logistic, split
 from ..rows import Data, Tile
 from ..state import Problem, State
 from .edit import BOTH, Edit, Target
@@ -23,9 +22,9 @@ RARE = 0.015
 """A feature in no more than this share of the rows may be a patch."""
 
 
-def _rework(key: Array, problem: Problem, state: State, target: Target) -> State:
+def _rework(key: Key, problem: Problem, state: State, target: Target) -> State:
     data, common = problem.data, state.counts > RARE * problem.data.n
-    noise_key, seed_key = jax.random.split(own_key(key))
+    noise_key, seed_key = split(own_key(key))
 
     def measure(tile: Tile, misfit: Array) -> Array:
         activation = activation_of(
@@ -49,7 +48,7 @@ def _rework(key: Array, problem: Problem, state: State, target: Target) -> State
     given = Given(*columns, state.params, common.sum())
     worst = data.own_rows(rows)
     few = problem._replace(data=Data.whole(worst.x, worst.seen if data.gaps else None))
-    found = explain(few, given, reseeded(seed_key), rows.astype(jnp.uint32), PARTICLES)
+    found = explain(few, given, jnp.stack(seed_key), rows.astype(jnp.uint32), PARTICLES)
     # The row's own explanation, less any patch, competes as the first particle.
     own = (state.z & common[:, None])[order][:, None, rows], state.r[order][:, None, rows]
     z, r = (jnp.concatenate([a, b], 1) for a, b in zip(own, (found.z, found.r), strict=True))

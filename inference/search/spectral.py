@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..devices import compiled
-from ..randomness import key_for, normal, uniform
+from ..randomness import Key, key_for, normal, split, uniform
 from ..rows import Tile, tile_height
 from ..state import Problem, State
 from .edit import BOTH, REFIT, Directions, Edit, Target, linear_values, regressed
@@ -87,11 +87,11 @@ def _centred(problem: Problem, mean: Array, tile: Tile) -> Array:
     return jnp.where(tile.seen, linear_values(problem.likelihood, tile) - mean, 0)
 
 
-def _restart(key: Array, problem: Problem, state: State, target: Target) -> State:
+def _restart(key: Key, problem: Problem, state: State, target: Target) -> State:
     assert target.directions is not None
     mean, whiten, sample, strong = target.directions
     rank, rows = min(state.size, len(sample)), sample.shape[1]
-    count_key, turn_key = jax.random.split(key)
+    count_key, turn_key = split(key)
     live = jnp.arange(rank) < strong + jnp.floor(3 * uniform(count_key) ** 2)
     whiten, sample = whiten[:, :rank] * live, sample[:rank] * live[:, None]
 

@@ -99,7 +99,7 @@ def test_a_large_sparse_matrix_is_never_made_dense():
         tracemalloc.stop()
     state, plan = empty_state(problem, 4), Plan(np.arange(4), 4)
     scan = jax.jit(lambda *given: scan_columns(*given[:3], Plan(*given[3:])))
-    compiled = scan.lower(jax.random.key(0), problem, state, *plan[:2]).compile()
+    compiled = scan.lower(key_for(np.zeros(2, "u4"), 0, 0), problem, state, *plan[:2]).compile()
     assert max(peak, compiled.memory_analysis().temp_size_in_bytes) < 20_000 * 5000 * 4 / 3
 
 

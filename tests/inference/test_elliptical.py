@@ -6,6 +6,7 @@ from scipy.special import log_ndtr, ndtri_exp
 
 from ibpzoo.inference.elliptical import elliptical_step
 from ibpzoo.inference.gaussian_tails import log_cdf, quantile
+from ibpzoo.inference.randomness import key_for
 
 DESIGN = np.array([[1.0, 0.5, 0.0], [0.3, -1.0, 0.8], [0.0, 0.7, 0.6], [1.2, 0.1, -0.4]], "f4")
 Y, SCALE = np.array([1.5, -0.7, 0.4, 2.0], "f4"), 1.3
@@ -17,7 +18,7 @@ def after(steps, log_ratio, arc=2 * np.pi):
     def step(values, key):
         return elliptical_step(key, values, SCALE, lambda g: g @ DESIGN.T, log_ratio, arc)
 
-    keys = jax.random.split(jax.random.key(0), steps)
+    keys = key_for(np.zeros(2, np.uint32), 0, np.arange(steps))
     values, images = jax.lax.scan(step, jnp.zeros((4000, 3)), keys)
     np.testing.assert_allclose(images[-1], values @ DESIGN.T, atol=1e-5)
     return np.asarray(values, float)

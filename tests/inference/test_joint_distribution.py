@@ -13,7 +13,7 @@ from numpyro import handlers
 
 import ibpzoo as ibp
 from ibpzoo.inference.hyper import Hyper
-from ibpzoo.inference.randomness import key_for, portable
+from ibpzoo.inference.randomness import jax_key, key_for, split, uniform
 from ibpzoo.inference.rows import Data
 from ibpzoo.inference.state import State
 from ibpzoo.inference.sweep import sweep
@@ -44,7 +44,7 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
     learned = [name for name, own in likelihood._asdict().items() if isinstance(own, Hyper)]
 
     def run_model(key, given):
-        trace = handlers.trace(handlers.seed(handlers.substitute(model, given), portable(key)))
+        trace = handlers.trace(handlers.seed(handlers.substitute(model, given), jax_key(key)))
         sites = trace.get_trace(shape=SHAPE).items()
         return {name: s["value"] * 1.0 for name, s in sites if s["type"] == "sample"}
 
@@ -59,8 +59,8 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
             types=jnp.zeros(4, int),
         )
         # The kernels' target has the columns in no order. Sorted, they are not a draw from it.
-        key, shuffle_key = jax.random.split(key)
-        mixed = jnp.argsort(jax.random.uniform(shuffle_key, (4,)))
+        key, shuffle_key = split(key)
+        mixed = jnp.argsort(uniform(shuffle_key, (4,)))
         columns = ("log_sticks", "features", "z", "r")
         state = state._replace(**{name: getattr(state, name)[mixed] for name in columns})
         problem = blank._replace(data=Data.whole(sites["X"]))

@@ -7,6 +7,7 @@ import pytest
 import ibpzoo as ibp
 from benchmarks import planted
 from benchmarks.recovery import model_for
+from ibpzoo.inference.randomness import key_for
 from ibpzoo.inference.search.edit import Target
 from ibpzoo.inference.search.spectral import RESTART
 from ibpzoo.inference.state import empty_state
@@ -52,7 +53,8 @@ def test_one_restart_separates_fifty_features():
     model = ibp.IBP().resolved(X, (300,))
     problem = model.problem(X, model.units(X))
     target = Target(0, 0, 0, directions_for(model, problem))
-    state = jax.jit(RESTART.propose)(jax.random.key(0), problem, empty_state(problem, 64), target)
+    key = key_for(np.zeros(2, np.uint32), 0, 0)
+    state = jax.jit(RESTART.propose)(key, problem, empty_state(problem, 64), target)
     agreement = (np.asarray(state.z)[:, :4000, None] == Z).mean(1).max(0)
     assert agreement.min() > 0.99
 
