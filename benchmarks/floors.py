@@ -16,6 +16,7 @@ import scipy.fft
 
 import ibpzoo as ibp
 from ibpzoo.inference.align import empty_tallies
+from ibpzoo.inference.padding import widened
 from ibpzoo.inference.state import empty_state, resized
 from ibpzoo.observations import Axes
 from ibpzoo.run import Run
@@ -49,16 +50,19 @@ def planted_case(model, n, item, k, gaps=0.0):
 
     model = model.resolved(X, item)
     units = model.units(X)
-    problem = model.problem(X, units)
+    problem = model.problem(X, units, pad=True)
     state = empty_state(problem, size)
     state = state._replace(
         z=problem.data.pad(z),
         r=problem.data.pad(r.astype(state.r.dtype)) if problem.keeps_r else state.r,
-        features=np.float32(features / units.scale),
-        offset=np.float32(state.offset - units.centre / units.scale),
+        features=widened(np.float32(features / units.scale), problem.data.spare),
+        offset=state.offset
+        - (0 if binary else widened(np.float32(units.centre / units.scale), problem.data.spare)),
     )
     states = resized(problem, jax.tree.map(lambda a: np.asarray(a)[None], state), size)
-    run = Run(model, Axes.plain(X.shape), units, 0, 0, None, "sample", states)
+    run = Run(
+        model, Axes.plain(X.shape), units, 0, 0, None, "sample", states, spare=problem.data.spare
+    )
     X, poses = np.nan_to_num(X), placement.chances.n_poses
     floor = _correlations(X, k * poses) if model.transformed else _products(X, k)
     return Case(run.but(tallies=empty_tallies(problem, states)), problem, floor)
@@ -71,7 +75,9 @@ def supervised_case(model, n=2000, d=100, classes=10):
     X = rng.normal(size=(classes, d))[y] / 2 + rng.normal(size=(n, d))
     run = ibp.fit(model, X, labels=y, warmup=40, draws=1, chains=1, seed=0, progress=False)._run
     problem, probit = run.problem(X), isinstance(model, ibp.SupervisedProbitIBP)
-    return Case(run, problem, _products(np.asarray(problem.data.x), run.states.size, not probit))
+    return Case(
+        run.padded(problem), problem, _products(problem.data.unpadded, run.states.size, not probit)
+    )
 
 
 def _products(X, k, both=True):

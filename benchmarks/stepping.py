@@ -39,14 +39,17 @@ def ours(planted, seed):
     values, axes = observe(planted.X, None)
     model = model_for(planted).resolved(values, axes.shape[1:])
     units = model.units(values)
-    problem = model.problem(values, units)
-    effort, directions = default_effort(model, problem), warmup.directions_for(model, problem)
+    problem = model.problem(values, units, pad=True)
+    effort, directions = (
+        default_effort(model, values.shape[1:], problem),
+        warmup.directions_for(model, problem),
+    )
     settings = {"seed": seed, "chains": 1, "warmup": effort.warmup, "ceiling": effort.ceiling}
     start = warmup.start(model, problem, directions, axes=axes, units=units, **settings)
 
     def look(fits=()):
-        usage = np.asarray(run.states.z[0]).sum(1) / len(values)
-        features = (run.states.features[0] * units.scale)[usage > 0]
+        usage = np.asarray(run.states.z)[0].sum(1) / len(values)
+        features = (np.asarray(run.widened(0).states.features)[0] * units.scale)[usage > 0]
         shape = model.layout(axes.shape[1:]).feature
         return Look(features.reshape(-1, *shape), usage[usage > 0], fits)
 

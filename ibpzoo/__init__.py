@@ -9,6 +9,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .inference.garbage import no_collection as _no_collection
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ _HOMES = {
 }
 
 
+@_no_collection()
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

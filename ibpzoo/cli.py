@@ -22,10 +22,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command. A user's mistake gives one message and the status 2."""
     options = _parser().parse_args(argv)
     status = _run(options)
-    jax = sys.modules.get("jax")
-    if status and getattr(options, "shard", None) and jax and jax.distributed.is_initialized():
-        os._exit(status)  # at a usual exit it would wait for the others, as they wait for it
+    if status and _exit_would_wait(options):
+        sys.stdout.flush()
+        os._exit(status)
     return status
+
+
+def _exit_would_wait(options: argparse.Namespace) -> bool:
+    """For XLA to finish a program, or for other processes, which are waiting for this one."""
+    jax, compiler = (sys.modules.get(name) for name in ("jax", "ibpzoo.inference.compiler"))
+    joined = getattr(options, "shard", None) and jax and jax.distributed.is_initialized()
+    return bool(joined or (compiler and compiler.is_busy()))
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -35,15 +42,15 @@ def _run(options: argparse.Namespace) -> int:
     try:
         from . import commands  # only now, so that --help need not wait for JAX
 
-        commands.keep_compiled_programs()
         with whole_fits():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             getattr(commands, options.command)(options)
     except (ValueError, OSError, FloatingPointError) as error:
         _say(f"ibpzoo: {error}")
         return 2
-    except MemoryError:
-        _say("ibpzoo: there is not enough memory. Give fewer rows, chains or features.")
+    except MemoryError as error:
+        usual = "there is not enough memory. Give fewer rows, chains or features."
+        _say(f"ibpzoo: {error if type(error) is MemoryError and error.args else usual}")
         return 2
     except KeyboardInterrupt:
         _say("ibpzoo: interrupted.")
@@ -141,7 +148,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--progress",
         action=argparse.BooleanOptionalAction,
-        help="show a progress bar; default: on a terminal",
+        help="show the phase and the time left, in a log as plain lines; default: on a terminal",
     )
 
     add = command("summary", "Print what a saved fit found, and whether to trust it.")

@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import inspect
-import os
 import sys
 import tempfile
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
-import platformdirs
 import scipy.sparse
 
 import ibpzoo as ibp
 
 from .code_files import read_codes, read_triplets, row_names
-from .experiments.demo import run_demo
-from .experiments.hash_extension import run_hash_extension
-from .experiments.running import run_study
-from .experiments.synthetic_hashing import run_synthetic_hashing
 from .files import writable
 from .footprint import check_sparse
 from .inference.tiling import blocks
@@ -38,27 +30,18 @@ from .reading.request import Request
 from .sharding import Shard, mesh_for, own_path
 from .writing import write_data, write_picture, write_table
 
-CACHE_BYTES = 2**30
-
-
-def keep_compiled_programs() -> None:
-    """Have JAX keep them in the user's cache folder, unless it has been given another."""
-    config: Any = jax.config
-    if config.jax_compilation_cache_dir is None and config.jax_enable_compilation_cache:
-        with contextlib.suppress(OSError):
-            folder = platformdirs.user_cache_path("ibpzoo", False)
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            if os.access(folder, os.W_OK):
-                jax.config.update("jax_compilation_cache_dir", str(folder))
-                jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
-                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-
 
 def demo(options: Namespace) -> None:
+    from .experiments.demo import run_demo  # only now, as no other command needs it
+
     print(run_demo(options.out, options.seed))
 
 
 def experiment(options: Namespace) -> None:
+    from .experiments.hash_extension import run_hash_extension
+    from .experiments.running import run_study
+    from .experiments.synthetic_hashing import run_synthetic_hashing
+
     study: Any = {
         "hash-extension": run_hash_extension,
         "synthetic-hashing": run_synthetic_hashing,
@@ -83,7 +66,7 @@ def fit(options: Namespace) -> None:
     checkpoint = [Path(own_path(options.checkpoint, mesh))] if options.checkpoint else []
     _check_files(inputs, [options.out, *checkpoint, *encoder, *_picture(options)])
     data, notes, labels = load(_request(options, sparse=not isinstance(model, Supervised)))
-    check_sparse(model, data, options.chains)
+    check_sparse(model, data, options.chains, mesh)
     values = observe(data, model.likelihood, warn=False, borrow=True)[0]
     likelihood = model.likelihood or model.resolved(values, values.shape[1:]).likelihood
     _say(f"{_described(values, notes)} Likelihood: {type(likelihood).__name__}.")

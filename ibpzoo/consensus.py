@@ -11,6 +11,8 @@ from scipy.optimize import linear_sum_assignment
 from .inference.align import Overlap, compare
 from .inference.complement import can_complement
 from .inference.devices import gathered
+from .inference.identity import Identity
+from .inference.padding import rounded, widened
 from .inference.parts import Placement
 from .run import Run
 
@@ -52,6 +54,7 @@ def consensus(run: Run) -> Consensus:
 
     Only the chains that agree with it are averaged: a mean over different modes is no mode.
     """
+    run = run.widened(0)
     assert run.tallies is not None
     assert run.draws is not None
     n, draws, placement = run.rows, run.draws.made, _placement(run)
@@ -66,13 +69,18 @@ def consensus(run: Run) -> Consensus:
     shared = overlaps[..., :-2] / per_draw[..., None] / per_draw[best]
     sizes = np.array([users / per_draw, squares / per_draw**2], np.float32)
 
+    compared: Placement = placement
+    if isinstance(placement, Identity):  # so that nearby widths share a program
+        compared = Identity(rounded(max(placement.feature_size, 256), 1))
+        means = widened(means, compared.feature_size - placement.feature_size)
+
     slots, shifts = np.full(seen.shape, -1), np.zeros(seen.shape, int)
     flipped, agrees = np.zeros(seen.shape, bool), np.ones(run.chains, bool)
     slots[best] = np.arange(seen.shape[1])
     for chain in np.delete(np.arange(run.chains), best):
         overlap = Overlap(shared[chain].astype(np.float32), *sizes[:, chain], *sizes[:, best])
         similarity, shift, flip = map(
-            np.asarray, compare(placement, flips, n, means[chain], means[best], overlap)
+            np.asarray, compare(compared, flips, n, means[chain], means[best], overlap)
         )
         # Between copies of one feature, the pair that lasted longest wins.
         worth = (similarity > SAME) * (similarity + np.outer(presence[chain], presence[best]))

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.stats
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
 from .bits import reported_bits
 from .consensus import Consensus, consensus
 from .inference.search.codebook import MOST_ROWS
+from .mixing import bulk_ess, r_hat
 from .models.linear_gaussian import LEAST_SCALE
 from .models.priors import Floored
 from .models.supervised_probit import SupervisedProbitIBP
@@ -41,14 +38,6 @@ class Verdict(NamedTuple):
 
     table: pd.DataFrame
     doubts: list[Doubt]
-
-
-def arviz() -> ModuleType:
-    """ArviZ, imported only now, as sampling must run without it."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces its successor
-        import arviz
-    return arviz
 
 
 def findings(run: Run) -> Consensus:
@@ -79,18 +68,14 @@ def notes_on(run: Run, found: Consensus) -> list[str]:
 def wants_more_draws(run: Run) -> bool:
     """Whether the chains agree, and only their mixing stands between them and the verdict.
 
-    This decides how long a default fit runs, which must not need ArviZ. So it uses NumPyro's
-    plainer diagnostics, and stricter limits.
+    Its limits are stricter than the verdict's, as a run that stops when it first meets them has
+    had luck on its side.
     """
     assert run.draws is not None
     if run.chains == 1 or not findings(run).agrees.all():
         return False
-    varying = [_untied(values) for values in _judged(run).values() if np.ptp(values)]
-    folded = [np.abs(values - np.median(values)) for values in varying]
-    ranks = (scipy.stats.rankdata(a, axis=None).reshape(a.shape) for a in varying + folded)
-    scores = np.stack([scipy.stats.norm.ppf(r / (r.size + 1)) for r in ranks], -1)
-    mixed = split_gelman_rubin(scores).max() < 1 + (MOST_RHAT - 1) * 0.7
-    return not (mixed and np.abs(effective_sample_size(scores)).min() > 1.5 * LEAST_ESS)
+    rhat, ess = np.transpose([_measure(values)[2:] for values in _judged(run).values()])
+    return not (rhat.max() < 1 + (MOST_RHAT - 1) * 0.7 and ess.min() > 1.5 * LEAST_ESS)
 
 
 def truncation_note(run: Run) -> str | None:
@@ -206,7 +191,7 @@ def _measure(values: np.ndarray) -> tuple[float, float, float, float]:
     values = _untied(values)
     if len(values) == 1:
         values = values[0, : values.shape[1] // 2 * 2].reshape(2, -1)
-    return mean, sd, float(arviz().rhat(values)), float(arviz().ess(values))
+    return mean, sd, r_hat(values), bulk_ess(values)
 
 
 def _untied(values: np.ndarray) -> np.ndarray:

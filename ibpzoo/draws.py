@@ -49,7 +49,7 @@ def sites_of(
         offset = records.offset * units.scale + units.centre
         sites["offset"] = offset.reshape(*records.alpha.shape, *item)
     if records.z is not None:
-        sites["Z"] = records.z[order].swapaxes(2, 3).astype(np.int8)
+        sites["Z"] = records.z[order].view(np.int8).swapaxes(2, 3)
         if model.transformed:
             sites["R"] = records.r[order].swapaxes(2, 3).astype(np.int32)
     return sites

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import warnings
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from . import prediction
-from .diagnostics import arviz
 from .givens import Givens, spread
 from .run import Run
 
@@ -17,6 +17,14 @@ USUAL_DRAWS = 100
 """From each chain, when something is worked out for every row under each."""
 
 _DERIVED = "n_active", "log_joint", "aligned_features"
+
+
+def arviz() -> ModuleType:
+    """ArviZ, imported only now, as nothing else needs it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces its successor
+        import arviz
+    return arviz
 
 
 def for_numpyro(run: Run, posterior: xr.Dataset, by_chain: bool) -> dict[str, np.ndarray]:

@@ -38,7 +38,7 @@ def start_supervised(
     """A run that is ready to settle."""
     triplets, _, base, classes, _ = supervision
     budget, rng = model.max_features or BUDGET, np.random.default_rng([seed, 1])
-    z, held_out = choose_code(np.asarray(problem.data.x), triplets, classes, base, budget, rng)
+    z, held_out = choose_code(problem.data.unpadded, triplets, classes, base, budget, rng)
     count = z.shape[1]
     size = model.max_features or max(count, 2)
     z = z ^ (z[supervision.known].mean(0) > 0.5)  # the sticks favour the rarer side
@@ -56,4 +56,5 @@ def start_supervised(
         tallies=empty_tallies(problem, states),
         supervision=supervision,
         held_out=held_out,
+        spare=problem.data.spare,
     )

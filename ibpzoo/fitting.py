@@ -20,6 +20,7 @@ from .inference.devices import gathered
 from .inference.search.edit import Directions
 from .inference.state import Problem
 from .inference.tiling import has_gaps
+from .meter import Meter, meter_for
 from .models.model import Model, whole_number
 from .models.moments import Moments
 from .models.supervised import Supervised
@@ -27,7 +28,7 @@ from .models.supervision import supervision_of
 from .new_data import check_order
 from .observations import Axes, fingerprint, observe
 from .posterior import own_names
-from .progress import follow, progress_bar
+from .progress import follow
 from .result import Fit, concluded
 from .run import Run, Share, default_effort
 from .sampling import sample
@@ -71,7 +72,8 @@ def fit(
             when it finds nothing more. By default 800, or fewer for large data.
         chains: how many search and sample independently. The verdict needs two or more.
         seed: on one machine's CPU, the same seed gives the same draws.
-        progress: whether to show a bar. By default, on a terminal or in a notebook.
+        progress: whether to show the phase and the time left. By default, a bar on a terminal or
+            in a notebook. Elsewhere, True writes occasional lines.
         checkpoint: a file to save to as the run goes. If it is there already, the same call
             carries on from it, and ends with the draws of an unbroken run.
         shard: True spreads the rows over all of JAX's devices. ``(address, count, id)`` first
@@ -91,7 +93,7 @@ def fit(
     if supervised and shard:
         raise ValueError("Triplets tie rows together, so they cannot be sharded. Leave out shard.")
     mesh = mesh_for(shard)
-    check_sparse(model, X, chains)
+    check_sparse(model, X, chains, mesh)
     values, axes = observe(X, model.likelihood, own_names(model), borrow=not supervised)
     agree(mesh, model, axes, chains, draws, warmup, seed, checkpoint is None)
     digest = fingerprint(values)
@@ -117,7 +119,7 @@ def fit(
         known = _moments(mesh, values, axes)
         stored = values.nnz if scipy.sparse.issparse(values) else None
         model = model.resolved(known, axes.shape[1:])
-        largest = affordable(model, axes.shape, gaps, chains, draws or 100, 0, stored)
+        largest = affordable(model, axes.shape, gaps, chains, draws or 100, 0, stored, mesh)
         largest = int(gathered(mesh, largest).min())
     settings: Any = {"seed": seed, "chains": chains, "warmup": warmup}
     run = keeper.resume(as_asked(asked, model), supervision, draws, **settings) if keeper else None
@@ -127,12 +129,12 @@ def fit(
         warnings.warn(f"This fit will run, but it cannot be saved. {error}", stacklevel=2)
 
     units = model.units(known) if run is None else run.units
-    problem = model.problem(values, units, mesh) if run is None else run.problem(values, mesh)
-    effort = default_effort(model, problem)
+    problem = run.problem(values, mesh) if run else model.problem(values, units, mesh, pad=True)
+    effort = default_effort(model, axes.shape[1:], problem)
     warmup = effort.warmup if warmup is None else warmup
     settings |= {"axes": axes, "units": units, "warmup": warmup}
     batch, batches = (draws, 1) if draws else (effort.draws, 1 + MOST_EXTENSIONS)
-    with progress_bar(warmup + batch, progress) as bar:
+    with meter_for(0, warmup + batch, progress) as meter:
         searching = supervision is None and (run is None or run.search is not None)
         directions = directions_for(model, problem) if searching else None
         if run is not None:
@@ -145,9 +147,9 @@ def fit(
                 model, problem, directions, ceiling=min(effort.ceiling, largest), **settings
             )
             run = run.but(share=(part := part_of(mesh)) and Share(*part, problem.data.n))
-        course = _course(run, problem, directions, batch, batches, bar)
+        course = _course(run, problem, directions, batch, batches, meter)
         del run  # or its first state would stay in memory to the end
-        run, interrupted = follow(bar, course, checkpoint=keeper)
+        run, interrupted = follow(meter, course, keeper)
     if note := truncation_note(run):
         warnings.warn(note, stacklevel=2)
     return concluded(run, values, digest, interrupted)
@@ -164,7 +166,12 @@ def _moments(mesh: Mesh | None, values: Any, axes: Axes) -> Moments:
 
 
 def _course(
-    run: Run, problem: Problem, directions: Directions | None, batch: int, batches: int, bar: Any
+    run: Run,
+    problem: Problem,
+    directions: Directions | None,
+    batch: int,
+    batches: int,
+    meter: Meter,
 ) -> Iterator[Run]:
     """The rest of a run, from wherever it stands. What comes next depends on the run alone."""
     yield run
@@ -174,7 +181,7 @@ def _course(
         run.made % batch or not run.made or wants_more_draws(run)
     ):
         goal = (run.made // batch + 1) * batch
-        bar.total = run.warmup + goal
+        meter.last = run.warmup + goal
         for run in sample(run, problem, goal - run.made):  # noqa: B020
             run = pooled(run, problem.data.mesh) if run.made == goal else run
             yield run

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import scipy.sparse
+from jax.sharding import Mesh
 
 from . import memory
 from .draws import BUDGET, keeps_rows
@@ -31,7 +32,12 @@ _REMEDIES = {
 }
 """For each part of the estimate, what to do if it is the largest."""
 
-_ON_DEVICE = "chains", "features", "transformations"
+_ON_DEVICE = "data", "chains", "features", "transformations", "triplets"
+_ON_HOST = "data", "draws", "triplets"
+"""With an accelerator. Data is laid out on the host before it is sent."""
+
+_BY_ROW = "data", "chains"
+"""Devices share these. Each has the whole of the others."""
 
 
 def affordable(
@@ -42,16 +48,24 @@ def affordable(
     draws: int,
     triplets: int = 0,
     stored: int | None = None,
+    mesh: Mesh | None = None,
 ) -> int:
     """The largest truncation that warm-up has the memory for. If there is none, refuse the fit."""
     jax.devices()  # starting JAX takes some, so that comes first
-    free, device = memory.room(), (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    devices = jax.local_devices()[:1] if mesh is None else mesh.local_devices
+    free, device = memory.room(), min(map(_device_room, devices))
     sizes = [MOST_BITS] if isinstance(model, Supervised) else LADDER[::-1]
     for size in [model.max_features] if model.max_features else sizes:
         parts = estimate(model, shape, gaps, chains, draws, size, triplets, stored)
-        there = sum(parts[name] for name in _ON_DEVICE) if device else 0
-        needs = [(COMPILING + sum(parts.values()) - there, free), (there, device or 0)]
-        needed, limit = max(needs, key=lambda pair: pair[0] - pair[1])
+        each = {name: parts[name] / (len(devices) if name in _BY_ROW else 1) for name in _ON_DEVICE}
+        if math.isinf(device):  # the devices are the host's CPUs
+            parts |= {name: len(devices) * own for name, own in each.items()}
+        else:
+            parts = {name: parts[name] for name in _ON_HOST}
+        needed, limit, holder = COMPILING + sum(parts.values()), free, "this process"
+        if sum(each.values()) - device > needed - limit:
+            parts, needed, limit = each, sum(each.values()), device
+            holder = f"{'each' if mesh else 'the'} {devices[0].platform.upper()}"
         if needed <= limit:
             break
     poses, positions = model.reach(shape[1:])
@@ -61,14 +75,19 @@ def affordable(
         f"{chains:,} chain{'s' * (chains > 1)}"
     )
     largest = max(parts, key=parts.__getitem__)
-    memory.require(needed, job, f"Most is for the {largest}. {_REMEDIES[largest]}", limit)
+    memory.require(needed, job, f"Most is for the {largest}. {_REMEDIES[largest]}", limit, holder)
     return size
 
 
-def check_sparse(model: Model, X: Any, chains: int) -> None:
+def check_sparse(model: Model, X: Any, chains: int, mesh: Mesh | None = None) -> None:
     """Refuse a sparse matrix's fit now, if at all, and not after a pass over all its zeros."""
     if scipy.sparse.issparse(X) and X.ndim == 2 and is_large(X):
-        affordable(model, X.shape, False, chains, 1, 0, X.nnz)
+        affordable(model, X.shape, False, chains, 1, 0, X.nnz, mesh)
+
+
+def _device_room(device: Any) -> float:
+    """The bytes that JAX may use on a device, or infinity if it has no memory of its own."""
+    return (device.memory_stats() or {}).get("bytes_limit") or math.inf
 
 
 def estimate(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from .consensus import Consensus
 from .inference.hyper import Hyper
 from .inference.new_rows import Given
+from .inference.padding import Width, padded_shape, widened
 from .inference.rows import Data
 from .inference.state import Problem
 from .models.priors import hyper
 from .models.supervised_probit import SupervisedProbitIBP
-from .run import Run
+from .run import Run, with_more_pixels
 
 
 class Pick(NamedTuple):
@@ -46,16 +48,26 @@ class Givens:
         self.terms: Any = run.model.likelihood.terms(run.units, run.model.layout(item))
         self.centre, self.scale = run.model.likelihood.data_units(run.units)
         self.linear = run.model.likelihood.linear
-        self.placement = run.model.placement(item)
+        self.pixels = math.prod(item)
+        columns = padded_shape(run.rows, self.pixels, run.model.cell_cost(item))[1]
+        self.padded_terms, self.placement, columns = run.model.parts(item, run.units, columns)
+        self._width = Width(columns and self.pixels)
+        self.padded = columns or self.pixels
+        self._spare = self.padded - self.pixels
         # A column that every row has is tallied as a flip of an empty one, and has no slot.
         self.used = (self.kept["slot"] >= 0) | self.kept["flip"]
 
     def problem(self, x: np.ndarray, gaps: bool) -> Problem:
         """The model, with one tile of flat rows in the user's units."""
         x = ((x - self.centre) / self.scale).astype(np.float32)
-        seen: Any = ~np.isnan(x)
-        data = Data.whole(np.where(seen, x, np.float32(0)), seen if gaps else None)
-        return Problem(data, self.terms, self.placement, hyper(self.run.model.alpha))
+        seen = ~np.isnan(x)
+        x, seen = (widened(a, self._spare) for a in (np.where(seen, x, np.float32(0)), seen))
+        data = Data.whole(x, seen if gaps else None, self._width)
+        return Problem(data, self.padded_terms, self.placement, hyper(self.run.model.alpha))
+
+    def cells(self, values: Any, rows: int) -> np.ndarray:
+        """The first rows of the kernels' result, without padding and in the user's units."""
+        return np.asarray(values)[:rows, : self.pixels] * self.scale + self.centre
 
     def spread(self, most: int, chains: np.ndarray | None = None) -> list[Pick]:
         """About ``most`` of the draws, by default from every chain."""
@@ -121,4 +133,4 @@ class Givens:
             params,
             np.int32(count),
         )
-        return Given(*fields)
+        return with_more_pixels(Given(*fields), self._spare)

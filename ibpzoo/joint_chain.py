@@ -17,6 +17,7 @@ from .draws import sites_of
 from .first_code import start_supervised
 from .inference.embedded import sweep_under
 from .inference.probit import suits
+from .inference.programs import precisely
 from .inference.randomness import Key, key_for
 from .inference.state import State
 from .inference.sweep import SWEEP_STREAM, log_posterior, sweep
@@ -58,7 +59,7 @@ class JointChain:
         values, axes = observe(X, model.likelihood)
         self.units, self.item = model.units(values), values.shape[1:]
         self.problem = model.problem(values, self.units)
-        self.search = default_effort(model, self.problem).warmup if num_warmup else 0
+        self.search = default_effort(model, self.item, self.problem).warmup if num_warmup else 0
         self.first: State | None = None
         if isinstance(model, Supervised):
             if given["triplets"] is None:
@@ -79,7 +80,10 @@ class JointChain:
         else:
             self.directions = directions_for(model, self.problem)
         self.model: Model = model
-        self.problem = jax.device_put(self.problem)  # NumPy's arrays cannot take traced indices
+        # NumPy's arrays cannot take traced indices. The counts of rows stay plain numbers.
+        self.problem = jax.tree.map(
+            lambda a: a if isinstance(a, int) else jax.device_put(a), self.problem
+        )
         self.around, self.factor = around, around.factor(self.problem.data.padded)
         self.nuts = nuts(around.theirs) if around.variables else None
         self.num_warmup = num_warmup
@@ -97,7 +101,7 @@ class JointChain:
     def step(self, last: KernelState) -> KernelState:
         """The next state."""
         key, sweep_key, nuts_key = jax.random.split(last.rng_key, 3)
-        with jax.default_matmul_precision("highest"):
+        with precisely():
             state, variables = self._sweep(key_for(_seed(sweep_key), SWEEP_STREAM, 0), last)
         nuts = last.nuts
         if self.nuts is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -13,7 +14,9 @@ from numpyro.infer import NUTS
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
+from .inference.compiler import miscompilation_warning
 from .joint_chain import JointChain, KernelState
+from .models.custom import CustomLikelihood
 from .surroundings import Surroundings
 
 
@@ -55,6 +58,10 @@ class Kernel(MCMCKernel):
                 f"init_params can start only your own latent sites, and {unknown[0]!r} is not one. "
                 "Leave it out: the search starts the ibpzoo model's."
             )
+        ours = around.telling.model
+        own_code = isinstance(ours.likelihood, CustomLikelihood) or self.model is not ours
+        if own_code and (caution := miscompilation_warning()):
+            warnings.warn(caution, stacklevel=2)
         start = self._chain.start
         state = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
         density = state.log_joint

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jax import Array
 
 from .consensus import Consensus
 from .givens import Givens
+from .inference.padding import widened
+from .inference.parts import Likelihood, Params, Placement
+from .inference.programs import compiled
 from .models.transforming import Transforming
 from .new_data import Rows
 from .prediction import best_explanations
@@ -47,14 +50,25 @@ def take_apart(run: Run, found: Consensus, rows: Rows) -> Parts:
         np.zeros((*z.shape, rows.flat.shape[1])),
     )
     for k, feature in enumerate(found.features):
-        images[:, k] = np.r_[feature, 0][np.asarray(placement.sources(jnp.asarray(r[:, k])))]
+        sources = _sources(placement, r[:, k]) if run.model.transformed else np.arange(len(feature))
+        images[:, k] = np.r_[feature, 0][np.asarray(sources)]
     places = _places(run, rows, codes, z, r) if run.model.transformed else None
     images, givens = images * z[..., None], Givens(run)
     given = givens.reported(found)
-    activation = given.offset + images.sum(1) / run.units.scale
-    mean = np.asarray(givens.terms.observed(given.params, activation).mean)
-    rebuilt = (mean * givens.scale + givens.centre).reshape(rows.values.shape)
+    total = widened(images.sum(1) / run.units.scale, givens.padded - givens.pixels)
+    mean = _mean(givens.padded_terms, given.params, (given.offset + total).astype(np.float32))
+    rebuilt = givens.cells(mean, len(total)).reshape(rows.values.shape)
     return Parts(places, z, images.reshape(*z.shape, *run.axes.shape[1:]), rebuilt)
+
+
+@compiled()
+def _sources(placement: Placement, r: Array) -> Array:
+    return placement.sources(r)
+
+
+@compiled()
+def _mean(likelihood: Likelihood, params: Params, activation: Array) -> Array:
+    return likelihood.observed(params, activation).mean
 
 
 def _places(run: Run, rows: Rows, codes: np.ndarray, z: np.ndarray, r: np.ndarray) -> xr.Dataset:

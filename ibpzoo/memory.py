@@ -38,14 +38,16 @@ def room() -> float:
     return max(min(left), 0)
 
 
-def require(needed: float, job: str, remedy: str, free: float | None = None) -> None:
+def require(
+    needed: float, job: str, remedy: str, free: float | None = None, holder: str = "this process"
+) -> None:
     """Refuse a job, named as the subject of a sentence, if it needs more bytes than are left."""
     if needed < 2**20:  # not worth asking the system
         return
     free = room() if free is None else free
     if needed > free:
         raise TooLarge(
-            f"{job} would need about {amount(needed)} of memory, and this process can have "
+            f"{job} would need about {amount(needed)} of memory, and {holder} can have "
             f"{amount(free)} more. {remedy}"
         )
 

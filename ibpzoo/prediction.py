@@ -19,7 +19,7 @@ from .inference.exact_sum import log_probability
 from .inference.new_rows import ANNEALING, Given, Means, average, explain, likeliest, replicate
 from .inference.rows import tile_height
 from .inference.state import Problem
-from .run import Run, cell_cost
+from .run import Run
 
 PARTICLES = 4
 
@@ -83,7 +83,7 @@ def replicates(givens: Givens, picks: list[Pick], x: np.ndarray) -> np.ndarray:
                 sample = replicate(rows.problem, given, _seed(pick), tickets, z > 0, r)
             else:
                 sample = _average(rows._replace(tickets=tickets), given, pick).sample
-            drawn[i, rows.rows] = np.asarray(sample)[: rows.real] * givens.scale + givens.centre
+            drawn[i, rows.rows] = givens.cells(sample, rows.real)
     return drawn
 
 
@@ -111,8 +111,8 @@ def expected(run: Run, x: np.ndarray) -> np.ndarray:
     picks = givens.spread(_affordable(givens))
     for rows in _batches(givens, x):
         for pick in picks:
-            sums[rows.rows] += np.asarray(_average(rows, givens.at(pick), pick).x)[: rows.real]
-    return sums / len(picks) * givens.scale + givens.centre
+            sums[rows.rows] += givens.cells(_average(rows, givens.at(pick), pick).x, rows.real)
+    return sums / len(picks)
 
 
 def copies(run: Run, x: np.ndarray, count: int) -> np.ndarray:
@@ -126,8 +126,8 @@ def copies(run: Run, x: np.ndarray, count: int) -> np.ndarray:
             own = rows._replace(tickets=(numbers + copy * len(x)).astype(np.uint32))
             pick = picks[copy % len(picks)]
             sample = _average(own, givens.at(pick), pick).sample
-            drawn[copy, rows.rows] = np.asarray(sample)[: rows.real]
-    return drawn * givens.scale + givens.centre
+            drawn[copy, rows.rows] = givens.cells(sample, rows.real)
+    return drawn
 
 
 def best_explanations(run: Run, found: Consensus, x: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -152,22 +152,21 @@ def _log_probabilities(
     givens: Givens, picks: list[Pick], x: np.ndarray, least_stick: float = 1
 ) -> Iterator[tuple[int, slice, np.ndarray]]:
     """A pick's number, some rows, and their log probabilities under it in the user's units."""
-    options, pixels, cheap = givens.placement.n_transforms + 1, x.shape[1], _most_summed(givens)
+    options, cheap = givens.placement.n_transforms + 1, _most_summed(givens)
     counts = np.array([givens.counted(pick, least_stick) for pick in picks])
-    batch = 32 if options ** int(counts.max()) <= 64 else min(256, tile_height(pixels))
     # Features that never move overlap most, so their rows have the most modes to miss.
     particles = PARTICLES * (3 if options == 2 else 1)
     stretch = (~np.isnan(x) * np.log(givens.scale)).sum(1)
 
     def summed(rows: _Batch, given: Given, pick: Pick) -> np.ndarray:
-        return np.asarray(log_probability(rows.problem, given, batch), float)
+        return np.asarray(log_probability(rows.problem, given), float)
 
     def estimated(rows: _Batch, given: Given, pick: Pick) -> np.ndarray:
         found = explain(rows.problem, given, _seed(pick), rows.tickets, particles)
         return np.logaddexp.reduce(np.asarray(found.log_weights, float)) - math.log(particles)
 
     for method, chosen, batches in (
-        (summed, counts <= cheap, _batches(givens, x, 8 * tile_height(pixels))),
+        (summed, counts <= cheap, _batches(givens, x, 8 * tile_height(givens.padded))),
         (estimated, counts > cheap, _batches(givens, x, particles=particles)),
     ):
         for rows in batches if chosen.any() else ():
@@ -178,21 +177,24 @@ def _log_probabilities(
 
 def _most_summed(givens: Givens) -> int:
     """With up to this many columns, the sum over a row's explanations is exact."""
-    options, pixels = givens.placement.n_transforms + 1, math.prod(givens.run.axes.shape[1:])
+    options, pixels = givens.placement.n_transforms + 1, givens.pixels
     return max(int(math.log(EXACT_CELLS / pixels, options) + 1e-9), 0) * givens.linear
 
 
 def _affordable(givens: Givens) -> int:
     """How many draws to explain each row under."""
-    cells = math.prod(givens.run.axes.shape[1:]) * max(givens.used.sum(-1).mean(), 1)
-    work = PARTICLES * (ANNEALING + PARTICLES) * cells * cell_cost(givens.placement)
+    cells = givens.pixels * max(givens.used.sum(-1).mean(), 1)
+    cost = givens.run.model.cell_cost(givens.run.axes.shape[1:])
+    work = PARTICLES * (ANNEALING + PARTICLES) * cells * cost
     return int(np.clip(PARTICLE_WORK / work, LEAST_DRAWS, MOST_DRAWS))
 
 
 def _batches(
     givens: Givens, x: np.ndarray, most: int | None = None, particles: int = PARTICLES
 ) -> Iterator[_Batch]:
-    most = most or max(tile_height(x.shape[1] * givens.placement.chances.n_poses) // particles, 1)
+    most = most or max(
+        tile_height(givens.padded * givens.placement.chances.n_poses) // particles, 1
+    )
     height, gaps = min(most, 4 ** math.ceil(math.log(max(len(x), 1), 4))), bool(np.isnan(x).any())
     for start in range(0, len(x), height):
         rows = x[start : start + height].astype(np.float64)

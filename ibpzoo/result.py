@@ -18,12 +18,13 @@ from .bits import with_code
 from .consensus import Consensus, aligned_draws
 from .diagnostics import Verdict, findings, judge
 from .interrupts import Interrupted, held
+from .meter import meter_for
 from .models.model import Model, whole_number
 from .models.supervised_probit import SupervisedProbitIBP
 from .new_data import Rows, as_trained, check_order, like, matched
 from .observations import fingerprint, is_large, observe
 from .posterior import posterior_of
-from .progress import follow, progress_bar
+from .progress import follow
 from .run import Run
 from .sampling import sample
 from .storage import Stored, read, write, write_encoder
@@ -42,7 +43,7 @@ class Fit:
 
     def __init__(self, run: Run, values: Any, digest: str) -> None:
         assert run.draws is not None
-        self._run = run.but(draws=run.draws.joined())
+        self._run = run.widened(0).but(draws=run.draws.joined())
         self._values = values
         self._digest = digest
 
@@ -284,9 +285,9 @@ class Fit:
         values = self._training(X, "sample_more(draws, X=X)")
         problem = self._run.problem(values)
         run = self._run.padded(problem)
-        with progress_bar(draws, progress) as bar:
+        with meter_for(progress_of(run), progress_of(run) + draws, progress) as meter:
             course = itertools.chain([run], sample(run, problem, draws))
-            run, interrupted = follow(bar, course, progress_of(run))
+            run, interrupted = follow(meter, course)
         return concluded(run, values, self._digest, interrupted)
 
     def __repr__(self) -> str:

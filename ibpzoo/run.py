@@ -14,7 +14,7 @@ from .draws import Draws
 from .encoding import Code
 from .inference.align import Tally
 from .inference.gram import scan_gram
-from .inference.parts import Placement
+from .inference.padding import widened
 from .inference.state import Problem, State
 from .models.likelihood import Units
 from .models.model import Model
@@ -39,17 +39,10 @@ class Effort(NamedTuple):
     """The largest truncation that warm-up may reach."""
 
 
-def cell_cost(placement: Placement) -> int:
-    """Roughly what a column's visit costs for each cell, with the Gram scan's cost as 1."""
-    chances = placement.chances
-    # Nearly all of a moving feature's cost is its FFTs: one for the row, and one for each pose.
-    return 10 * (1 + chances.n_poses) if chances.n_positions > 1 else 5
-
-
-def default_effort(model: Model, problem: Problem) -> Effort:
+def default_effort(model: Model, item: tuple[int, ...], problem: Problem) -> Effort:
     """Shorter runs for larger data, so that a default fit ends in minutes."""
-    quick, cells = model.kernels(problem).scan is scan_gram, problem.data.n * problem.data.pixels
-    cost = 1 if quick else cell_cost(problem.placement)
+    data, quick = problem.data, model.kernels(problem).scan is scan_gram
+    cells, cost = data.n * (data.pixels - data.spare), model.cell_cost(item, quick)
     # Poses make each step of the search dearer, but it needs more of them, not fewer.
     (warmup, _), (_, draws) = (
         next(steps for most, steps in _STEPS if cells * c <= most) for c in (min(cost, 20), cost)
@@ -60,6 +53,19 @@ def default_effort(model: Model, problem: Problem) -> Effort:
 def settling_of(warmup: int, supervised: bool) -> int:
     """A supervised run starts further from its typical draws, and has less searching to do."""
     return warmup // (4 if supervised else 8)
+
+
+def with_more_pixels(value: Any, more: int) -> Any:
+    """A ``State``, ``Tally``, ``Record`` or ``Given`` with more pixels of padding, or fewer."""
+    new = {"features": widened(value.features, more)}
+    if value.offset.size:  # the probit model has none
+        new["offset"] = widened(value.offset, more)
+    if hasattr(value, "params"):
+        new["params"] = {  # type: ignore[assignment]
+            name: widened(a, more, "edge") if a.ndim == value.offset.ndim else a
+            for name, a in value.params.items()
+        }
+    return value._replace(**new)
 
 
 class Share(NamedTuple):
@@ -107,10 +113,12 @@ class Run:
     """The share of triplets that a supervised run's first code got right, on rows left out."""
     code: Code | None = None
     share: Share | None = None
+    spare: int = 0
+    """How many of the pixels in ``states`` and ``tallies`` are padding."""
 
     def problem(self, values: Any, mesh: Mesh | None = None) -> Problem:
         """The model and the training data, as the kernels take them."""
-        return self.supervised(self.model.problem(values, self.units, mesh))
+        return self.supervised(self.model.problem(values, self.units, mesh, pad=True))
 
     def supervised(self, problem: Problem) -> Problem:
         """A problem with the run's triplets, if it has any."""
@@ -154,13 +162,25 @@ class Run:
         return np.hstack([self.supervision.base, self.code.training])
 
     def padded(self, problem: Problem) -> Run:
-        """A copy with the rows that pad the problem's last tile, which a file does not hold."""
-        pad, (states, tallies) = problem.data.pad, jax.device_get((self.states, self.tallies))
+        """A copy with the problem's padding, which a file does not hold."""
+        pad, run = problem.data.pad, self.widened(problem.data.spare)
+        states, tallies = jax.device_get((run.states, run.tallies))
         r = pad(states.r) if problem.keeps_r else states.r[..., :1]
-        return self.but(
+        return run.but(
             states=states._replace(z=pad(states.z), r=r),
             tallies=tallies and tallies._replace(codes=pad(tallies.codes)),
         )
+
+    def widened(self, spare: int) -> Run:
+        """A copy with this many pixels of padding."""
+        assert self.model.likelihood is not None
+        if not (more := spare - self.spare):
+            return self
+        states = with_more_pixels(self.states, more)
+        if self.model.likelihood.by_pixel:
+            states = states._replace(statistics=widened(states.statistics, more))
+        tallies = self.tallies and with_more_pixels(self.tallies, more)
+        return self.but(states=states, tallies=tallies, spare=spare)
 
     @property
     def settling(self) -> int:

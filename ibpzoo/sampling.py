@@ -16,7 +16,7 @@ from .inference.align import Tally
 from .inference.devices import gathered
 from .inference.rows import is_many
 from .inference.state import Problem
-from .run import Run
+from .run import Run, with_more_pixels
 
 CHUNK_BYTES = 2**24
 """About how much a chunk's records may take on the device."""
@@ -60,6 +60,7 @@ def sweeps(run: Run, problem: Problem, most: int) -> tuple[Run, sweep.Record]:
     if is_many(problem.data.padded):
         memory.release()
     records = jax.tree.map(lambda a: np.asarray(a)[:, :count], records)
+    records = with_more_pixels(records, -run.spare)
     if rows:
         own = run.axes.shape[0]
         records = records._replace(z=records.z[..., :own], r=records.r[..., :own])

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
 import hashlib
 import ipaddress
+import os
 import re
+import socket
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +111,45 @@ def _join(address: str, count: int, index: int) -> None:
         ) from error
     if _is_loopback(host := host.strip("[]")):
         _keep_to(host)
+    _share_gpus(count, index)
+
+
+def own_gpus(machines: list[str], index: int, gpus: int) -> range:
+    """Which of its machine's GPUs a process takes, given the machine of every process."""
+    sharing, before = (own.count(machines[index]) for own in (machines, machines[:index]))
+    if gpus < sharing:
+        raise ValueError(
+            f"{sharing} processes are on a machine with {gpus} GPU{'s' * (gpus > 1)}, and each "
+            "needs its own. Start fewer, or set JAX_PLATFORMS=cpu in them all."
+        )
+    return range(before * (gpus // sharing), (before + 1) * (gpus // sharing))
+
+
+def _share_gpus(count: int, index: int) -> None:
+    """Left to itself, every process on a machine would take all of its GPUs."""
+    from jax._src import distributed
+
+    store: Any = distributed.global_state.client
+    seen = socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    store.key_value_set(f"ibpzoo/machine/{index}", repr(seen))
+    machines = [store.blocking_key_value_get(f"ibpzoo/machine/{i}", 60_000) for i in range(count)]
+    if jax.config.values["jax_cuda_visible_devices"] == "all" and (gpus := _gpus()):
+        own = ",".join(map(str, own_gpus(machines, index, gpus)))
+        jax.config.update("jax_cuda_visible_devices", own)
+
+
+def _gpus() -> int:
+    """How many JAX would use. Asking JAX would start it, and so take them."""
+    from jax._src.xla_bridge import _backend_factories, _discover_and_register_pjrt_plugins
+
+    _discover_and_register_pjrt_plugins()
+    count = ctypes.c_int(0)
+    if "cuda" in _backend_factories and jax.config.values["jax_platforms"] != "cpu":
+        with contextlib.suppress(OSError):
+            driver = ctypes.CDLL("libcuda.so.1")
+            driver.cuInit(0)
+            driver.cuDeviceGetCount(ctypes.byref(count))
+    return count.value
 
 
 def _is_loopback(host: str) -> bool:

@@ -74,7 +74,7 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
     data = xr.Dataset(coords=axes.coords)
     if values is not None and not is_large(values):
         data["X"] = axes.dims, values
-    groups = {"/": xr.Dataset(attrs=header), "data": data, **_groups(run)}
+    groups = {"/": xr.Dataset(attrs=header), "data": data, **_groups(run.widened(0))}
     if results is not None:
         groups["results"] = results
 

@@ -13,6 +13,7 @@ import numpy as np
 from . import memory
 from .inference.align import empty_tallies
 from .inference.devices import gathered
+from .inference.gram import scan_gram
 from .inference.rows import MANY_ROWS, is_many
 from .inference.search.climb import Search, Strategy, begin, climb, widen
 from .inference.search.edit import Directions
@@ -26,6 +27,9 @@ from .sampling import check_finite, sweeps
 
 STRIDE = 10
 """Steps or sweeps between two looks at the truncation."""
+
+LONG_SEARCH = 6e8
+"""Unoptimised, steps over this many cells and columns take about as long as optimising does."""
 
 
 def directions_for(model: Model, problem: Problem) -> Directions | None:
@@ -56,7 +60,9 @@ def start(
     size = model.max_features or min([ceiling, *(n for n in sizes if not _crowded(strong, n))])
     states, *search = begin(_strategy(model, problem), problem, size, chains)
     limit = None if model.max_features else ceiling
-    return Run(model, axes, units, seed, warmup, limit, "loose", states).but(search=search)
+    return Run(model, axes, units, seed, warmup, limit, "loose", states).but(
+        search=search, spare=problem.data.spare
+    )
 
 
 def warm_up(run: Run, problem: Problem, directions: Directions | None) -> Iterator[Run]:
@@ -77,8 +83,9 @@ def search_at_once(
     for strict, end in enumerate(_ends(model, warmup - settling_of(warmup, supervised=False))):
         if end > done:
             search = search._replace(failures=0 * search.failures)
-            steps = np.bool_(strict), done, end - done
-            search, done = climb(strategy, problem, directions, seeds, search, *steps)[0], end
+            given = strategy, problem, directions, seeds, search, np.bool_(strict), done, end - done
+            long = _is_long(strategy, problem, model.max_features, warmup // 4)
+            search, done = climb(*given, repeated=long)[0], end
     return resized(problem, search.state, model.max_features)
 
 
@@ -101,12 +108,11 @@ def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
     search, count, finished = Search(run.states, *run.search), min(STRIDE, end - run.steps), False
     if count > 0:
         strategy, strict = _strategy(run.model, problem), np.bool_(run.phase == "strict")
-        search, done = climb(
-            strategy, problem, directions, run.seeds, search, strict, run.steps, count
-        )
+        given = strategy, problem, directions, run.seeds, search, strict, run.steps, count
+        search, done = climb(*given, repeated=_is_long(strategy, problem, size, run.steps))
         if is_many(problem.data.padded):
             memory.release()
-        finished, state = bool(np.all(done)), search.state
+        finished, state = bool(np.asarray(done).all()), search.state
         found = {**state.params, "features": state.features, "the likelihood": state.statistics}
         found = {name: np.asarray(values)[:, None] for name, values in found.items()}
         check_finite(found, "or before search step", run.steps + count - 1)
@@ -129,6 +135,14 @@ def _search(run: Run, problem: Problem, directions: Directions | None) -> Run:
         searched_out=finished,
         tallies=empty_tallies(problem, states),
     )
+
+
+def _is_long(strategy: Strategy, problem: Problem, size: int, steps: int) -> bool:
+    """Whether a search has come so far, or has such dear steps, that it is worth optimising."""
+    step = (
+        problem.data.padded * problem.data.pixels * size * (1 if strategy.scan is scan_gram else 5)
+    )
+    return step * max(steps, 200) >= LONG_SEARCH
 
 
 def _ends(model: Model, budget: int) -> tuple[int, ...]:

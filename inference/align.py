@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .devices import compiled
 from .parts import Placement
+from .programs import compiled
 from .rows import MANY_ROWS, Tile
 from .state import Problem, State
 
@@ -72,11 +70,11 @@ def empty_tallies(problem: Problem, states: State) -> Tally:
     )
 
 
-@functools.partial(jax.jit, static_argnames=("flips", "n"))
+@compiled("flips")
 def compare(
     placement: Placement,
     flips: bool,
-    n: int,
+    n: Array | int,
     features: Float[Array, "a feature"],
     other_features: Float[Array, "b feature"],
     codes: Overlap,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
+from .padding import rounded
 from .rows import tile_height
 
 if TYPE_CHECKING:
@@ -51,14 +52,14 @@ def independent_sets(triplets: np.ndarray, n: int, guess: np.ndarray | None = No
     return sets
 
 
-def blocks_of(triplets: np.ndarray, sets: np.ndarray) -> Blocks:
-    """Lay out each set's rows in blocks of one shape."""
+def blocks_of(triplets: np.ndarray, sets: np.ndarray, padded: int) -> Blocks:
+    """Lay out each set's rows in blocks of one shape, which would suit ``padded`` rows too."""
     members = triplets.ravel()
     degree = np.bincount(members, minlength=len(sets))
-    slots = _rounded(1.25 * len(members) / len(sets))
+    slots = rounded(1.25 * len(members) / len(sets))
     lines = np.maximum(-(-degree // slots), 1)
-    largest = np.bincount(sets, lines).max()
-    height = _rounded(
+    largest = np.bincount(sets, lines).max() * padded / len(sets) + 1
+    height = rounded(
         max(largest / math.ceil(largest / tile_height(slots * SLOT_CELLS)), lines.max())
     )
 
@@ -68,7 +69,7 @@ def blocks_of(triplets: np.ndarray, sets: np.ndarray) -> Blocks:
             free, current = -(-free // height) * height, sets[row]
         start[row], free = free, free + lines[row]
     filled = -(-free // height)
-    room = _rounded(filled) * height
+    room = rounded(filled) * height
 
     owner = np.repeat(np.arange(len(sets)), lines)
     line = start[owner] + _ranks(lines)
@@ -89,10 +90,3 @@ def blocks_of(triplets: np.ndarray, sets: np.ndarray) -> Blocks:
 def _ranks(counts: np.ndarray) -> np.ndarray:
     """0, 1, ... up to each count in turn."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-
-
-def _rounded(size: float) -> int:
-    """Up to three binary digits, so that other triplets of about this size compile nothing new."""
-    size = max(math.ceil(size), 1)
-    step = 2 ** max(size.bit_length() - 3, 0)
-    return -(-size // step) * step

@@ -15,9 +15,12 @@ from .rows import Data, is_many
 T = TypeVar("T")
 
 
-def each_chain(data: Data, function: Callable[..., T], *arguments: Any) -> T:
-    """Apply a function of one chain to all of them."""
-    if is_many(data.padded):
+def each_chain(function: Callable[..., T], *arguments: Any) -> T:
+    """Apply a function of one chain to all of them.
+
+    A CPU takes them in turn. That traces in half the time, and no chain waits for another's work.
+    """
+    if jax.default_backend() == "cpu":
         return lax.map(lambda own: function(*own), arguments)
     return jax.vmap(function)(*arguments)
 
@@ -31,7 +34,7 @@ def each_step(
         return lax.fori_loop(0, count, lambda i, values: step(i, seeds, values), values)
 
     if is_many(data.padded):
-        return each_chain(data, functools.partial(loop, step), seeds, values)
+        return each_chain(functools.partial(loop, step), seeds, values)
     # Vectorizing the loop, and not its body, would trace that body several times over.
     return loop(jax.vmap(step, (None, 0, 0)), seeds, values)
 

@@ -1,4 +1,4 @@
-"""Rows on many devices: sums across them, and the compiling of a kernel for all of them.
+"""Rows on many devices: sums across them, and the running of a kernel on all of them.
 
 Each device runs the same kernel on its own rows. All else is the same on every device, as each
 works it out from the same sums and the same key.
@@ -6,9 +6,8 @@ works it out from the same sums and the same key.
 
 from __future__ import annotations
 
-import functools
-import inspect
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -64,60 +63,52 @@ def gathered(mesh: Mesh | None, values: Any) -> np.ndarray:
     return np.frombuffer(every.tobytes(), values.dtype).reshape(len(every), *values.shape)
 
 
-def compiled(*static: str) -> Callable[[Function], Function]:
-    """``jax.jit`` for a function of a ``problem``, over all the devices that its data is on.
+def spread(body: Function, given: dict[str, Any]) -> Any:
+    """While tracing: ``body(**given)``, with each device of the ``problem`` on its own rows."""
+    problem, found = given["problem"], []
 
-    On the host, an array over rows has only this process's rows.
-    """
+    def on_one(given: dict[str, Any]) -> dict[str, list[Array]]:
+        result = body(**given)
+        leaves, tree = jax.tree.flatten(result)
+        ranks = [len(spec) for spec in jax.tree.leaves(_specs(problem, result))]
+        found.append((tree, ranks))
+        # Sorted by where their rows are, they can be given specs before they are known.
+        pairs = list(zip(leaves, ranks, strict=True))
+        return {str(n): [a for a, rank in pairs if rank == n] for n in range(5)}
 
-    def decorate(function: Function) -> Function:
-        plain, signature = jax.jit(function, static_argnames=static), inspect.signature(function)
-
-        @functools.partial(jax.jit, static_argnames="fixed")
-        def spread(fixed: tuple[Any, ...], given: dict[str, Any]) -> Any:
-            problem, found = given["problem"], []
-
-            def on_one(given: dict[str, Any]) -> dict[str, list[Array]]:
-                result = function(**dict(fixed), **given)
-                leaves, tree = jax.tree.flatten(result)
-                ranks = [len(spec) for spec in jax.tree.leaves(_specs(problem, result))]
-                found.append((tree, ranks))
-                # Sorted by where their rows are, they can be given specs before they are known.
-                pairs = list(zip(leaves, ranks, strict=True))
-                return {str(n): [a for a, rank in pairs if rank == n] for n in range(5)}
-
-            groups = jax.shard_map(
-                on_one,
-                mesh=problem.data.mesh,
-                in_specs=(_specs(problem, given),),
-                out_specs={str(n): _rows_at(n) for n in range(5)},
-                check_vma=False,
-            )(given)
-            tree, ranks = found[-1]
-            return jax.tree.unflatten(tree, [groups[str(rank)].pop(0) for rank in ranks])
-
-        @functools.wraps(function)
-        def call(*arguments: Any, **named: Any) -> Any:
-            given = signature.bind(*arguments, **named).arguments
-            problem = given["problem"]
-            if (mesh := problem.data.mesh) is None or sharded():
-                return plain(*arguments, **named)
-            fixed = tuple((name, given.pop(name)) for name in static)
-            given = jax.tree.map(_as_array, given)
-            specs = _specs(problem, given)
-            whole = multihost_utils.host_local_array_to_global_array(given, mesh, specs)
-            result = _together(lambda: spread(fixed, whole))
-            specs = _specs(problem, result)
-            return multihost_utils.global_array_to_host_local_array(result, mesh, specs)
-
-        return call
-
-    return decorate
+    groups = jax.shard_map(
+        on_one,
+        mesh=problem.data.mesh,
+        in_specs=(_specs(problem, given),),
+        out_specs={str(n): _rows_at(n) for n in range(5)},
+        check_vma=False,
+    )(given)
+    tree, ranks = found[-1]
+    return jax.tree.unflatten(tree, [groups[str(rank)].pop(0) for rank in ranks])
 
 
-def _as_array(leaf: Any) -> Any:
-    narrow = {int: np.int32, float: np.float32}.get(type(leaf))
-    return leaf if isinstance(leaf, Array) else np.asarray(leaf, narrow)
+def across(run: Callable[[list[Any]], Any], given: dict[str, Any]) -> Any:
+    """On the host: run such a program on this process's part of its arguments, for its part."""
+    problem, mesh = given["problem"], given["problem"].data.mesh
+    given = jax.tree.map(lambda a: a if isinstance(a, Array) else np.asarray(a), given)
+    whole = multihost_utils.host_local_array_to_global_array(given, mesh, _specs(problem, given))
+    result = _together(lambda: run(jax.tree.leaves(whole)))
+    return multihost_utils.global_array_to_host_local_array(result, mesh, _specs(problem, result))
+
+
+@contextlib.contextmanager
+def enough_memory() -> Iterator[None]:
+    """Turn a device's report that it has run out into a ``MemoryError`` that says what to do."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not any(words in str(error) for words in ("RESOURCE_EXHAUSTED", "Out of memory")):
+            raise
+        raise MemoryError(
+            f"The {jax.default_backend().upper()} ran out of memory. Use fewer rows or chains, or "
+            "a smaller max_features. If other programs hold some of it, stop them. With several "
+            "devices, shard spreads the rows over them."
+        ) from None
 
 
 def _rows_at(rank: int) -> PartitionSpec:
@@ -130,8 +121,8 @@ def _specs(problem: Any, tree: Any) -> Any:
 
     def spec(path: tuple[Any, ...], leaf: Any) -> PartitionSpec:
         names = [getattr(step, "name", None) for step in path]
-        if "data" in names and "units" not in names:
-            return _rows_at(1)
+        if "data" in names:
+            return _rows_at(int(not {"units", "n", "held"} & set(names)))
         return _rows_at(leaf.ndim if by_row & set(names[-1:]) else 0)
 
     return jax.tree.map_with_path(spec, tree)

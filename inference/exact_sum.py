@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .gains import best_transform
 from .new_rows import Given
+from .programs import compiled
 from .state import Problem
 
+BATCH = 64
 
-@functools.partial(jax.jit, static_argnames="batch")
-def log_probability(problem: Problem, given: Given, batch: int) -> Array:
-    """Go through the (1 + transformations) ** in_use explanations, ``batch`` at a time.
+
+@compiled(repeated=True)
+def log_probability(problem: Problem, given: Given) -> Array:
+    """Go through the (1 + transformations) ** in_use explanations, ``BATCH`` at a time.
 
     A cell's log density is linear in x, so two matrix products give it for every row and
     explanation from its values at x = 0 and x = 1.
@@ -36,17 +37,16 @@ def log_probability(problem: Problem, given: Given, batch: int) -> Array:
 
     def add(i: Array, so_far: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         peak, best, weight = so_far
-        cells, prior = explained(i * batch + jnp.arange(batch))
+        cells, prior = explained(i * BATCH + jnp.arange(BATCH))
         zero, one = (cells.log_prob(x) - empty.log_prob(x) for x in (0.0, 1.0))
         joint = seen @ zero.T + tile.x @ (one - zero).T + prior
         new = jnp.maximum(peak, joint.max(1))
         weight = weight * jnp.exp(peak - new) + jnp.exp(joint - new[:, None]).sum(1)
-        return new, jnp.where(new > peak, i * batch + best_transform(joint), best), weight
+        return new, jnp.where(new > peak, i * BATCH + best_transform(joint), best), weight
 
-    with jax.default_matmul_precision("highest"):
-        zeros = jnp.zeros(len(seen), jnp.float32)
-        start = zeros - jnp.inf, zeros.astype(jnp.int32), zeros
-        _, best, weight = lax.fori_loop(0, -(-explanations // batch), add, start)
-        # With little noise those products are huge and cancel, so the largest term is redone.
-        cells, prior = explained(best)
+    zeros = jnp.zeros(len(seen), jnp.float32)
+    start = zeros - jnp.inf, zeros.astype(jnp.int32), zeros
+    _, best, weight = lax.fori_loop(0, -(-explanations // BATCH), add, start)
+    # With little noise those products are huge and cancel, so the largest term is redone.
+    cells, prior = explained(best)
     return jnp.where(tile.seen, cells.log_prob(tile.x), 0).sum(1) + prior + jnp.log(weight)

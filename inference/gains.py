@@ -24,11 +24,12 @@ def activation_of(problem: Problem, state: State, z: Array, r: Array) -> Array:
 
 
 def gains_of(problem: Problem, params: Params, tile: Tile, activation: Array) -> Pairs:
-    """The likelihood's gains, 0 in gaps. One that every row shares stays a single row."""
+    """The likelihood's gains, 0 in gaps and padded columns. One that all rows share is one row."""
     gains = problem.likelihood.gains(params, tile.x, activation)
     if problem.data.gaps:
         return tuple(jnp.where(tile.seen, gain, 0) for gain in gains)
-    return tuple(g if g.ndim == 2 else jnp.broadcast_to(g, (1, tile.x.shape[1])) for g in gains)
+    rows = (g if g.ndim == 2 else jnp.broadcast_to(g, (1, tile.x.shape[1])) for g in gains)
+    return tuple(map(problem.data.width.only, rows))
 
 
 def scores_of(problem: Problem, gains: Pairs, feature: Array) -> Float[Array, "rows transforms"]:

@@ -58,7 +58,7 @@ def scan_gram(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
         bias = jnp.where(features.any(1), bias, -jnp.inf)
 
     signal = 1 + state.offset**2 + state.counts / data.n @ features**2
-    loud = longest((signal * noise).max() > LOUD)
+    loud = longest(data.width.only(signal * noise).max() > LOUD)
 
     def visit(tile: Tile, carry: tuple[Array, _Moments]) -> tuple[Array, _Moments]:
         z, moments = carry
@@ -88,13 +88,14 @@ def scan_gram(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
     precision = jnp.maximum(eigenvalues, 0)[:, None] * noise + prior
     pull = basis.T @ (z_residual * noise - features * prior)
     shocks = normal(None if plan.greedy else fold_in(key, 0), (size + 1, data.pixels))
+    shocks = data.width.only(shocks)
     if problem.preferences is not None:
         # A hash code's columns depend on each other, so many eigenvalues are lost in rounding, and
         # a step along one can overshoot without end. An auxiliary draw around the features, which
         # they are then conditioned on, adds more precision than is lost and is still exact.
         tether = ROUNDING * jnp.maximum(eigenvalues[-1], 0) * noise
         precision += tether
-        pull += jnp.sqrt(tether) * normal(fold_in(key, data.span + 1), pull.shape)
+        pull += jnp.sqrt(tether) * data.width.only(normal(fold_in(key, data.span + 1), pull.shape))
     offset_step = pixels
     if likelihood.has_offset:  # drawn first, with the features integrated out
         link = (basis.T @ counts)[:, None] * noise
@@ -115,8 +116,9 @@ def scan_gram(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
     features = features + step
     if plan.greedy:
         features = jnp.where(counts[:, None] > 0, features, 0)
-    costs = (features**2 * prior + jnp.log1p(counts[:, None] * noise / prior)).sum(1) / 2
-    statistics = jnp.stack([pixels + data.n, jnp.maximum(squares, 0)])
+    costs = features**2 * prior + jnp.log1p(counts[:, None] * noise / prior)
+    costs = data.width.only(costs).sum(1) / 2
+    statistics = jnp.stack([data.width.only(pixels + data.n), jnp.maximum(squares, 0)])
     offset = state.offset + offset_step
     return state._replace(z=z, features=features, offset=offset, statistics=statistics), costs
 

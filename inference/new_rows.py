@@ -7,7 +7,6 @@ each particle a weight, and the row an unbiased estimate of its probability.
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,6 +18,7 @@ from .chains import choose
 from .gains import assign, gains_of, scores_of, uniforms_needed
 from .painting import added
 from .parts import Params
+from .programs import compiled
 from .randomness import Key, fold_in, jax_key, key_for, pick, uniform
 from .rows import Data
 from .state import Problem
@@ -85,13 +85,13 @@ class _Walk(NamedTuple):
     """The log probability that the sweep would end here."""
 
 
-@functools.partial(jax.jit, static_argnames="particles")
+@compiled("particles", repeated=True)
 def explain(
     problem: Problem, given: Given, seed: Array, tickets: Array, particles: int
 ) -> Particles:
     """Draw weighted particles. A row's random numbers come from the seed and its own ticket."""
     problem, shape = _copied(problem, particles), (particles, len(tickets))
-    blank = jnp.zeros((len(given.features), problem.data.n), jnp.int32)
+    blank = jnp.zeros((len(given.features), problem.data.padded), jnp.int32)
 
     def step(i: Array, carry: tuple[_Walk, _Walk, Array]) -> tuple[_Walk, _Walk, Array]:
         # After the annealing, each particle is reached once from its own mode, by a draw, and
@@ -105,19 +105,18 @@ def explain(
         log_proposal = jnp.logaddexp(jnp.where(turn > 0, log_proposal, -jnp.inf), walk.log_step)
         return choose(i < ANNEALING, walk, modes), walk, log_proposal
 
-    with jax.default_matmul_precision("highest"):
-        empty = _start(problem, given, blank > 0, blank)
-        # Features first appear when their gain outweighs their prior, the best fit first. Each
-        # particle passes that point at its own phase, in case two features pass it together.
-        coldest = jnp.log(2 / _best_gain(problem, given, empty).clip(8))
-        phase = jnp.repeat(jnp.arange(particles, dtype=jnp.float32) / particles, shape[1])
-        start = empty, empty, empty.log_step
-        _, walk, log_proposal = lax.fori_loop(0, ANNEALING + particles, step, start)
-        log_weights = _log_joint(problem, given, walk) - log_proposal + math.log(particles)
+    empty = _start(problem, given, blank > 0, blank)
+    # Features first appear when their gain outweighs their prior, the best fit first. Each
+    # particle passes that point at its own phase, in case two features pass it together.
+    coldest = jnp.log(2 / _best_gain(problem, given, empty).clip(8))
+    phase = jnp.repeat(jnp.arange(particles, dtype=jnp.float32) / particles, shape[1])
+    start = empty, empty, empty.log_step
+    _, walk, log_proposal = lax.fori_loop(0, ANNEALING + particles, step, start)
+    log_weights = _log_joint(problem, given, walk) - log_proposal + math.log(particles)
     return Particles(*(a.reshape(*a.shape[:-1], *shape) for a in (walk.z, walk.r, log_weights)))
 
 
-@jax.jit
+@compiled(repeated=True)
 def average(problem: Problem, given: Given, seed: Array, tickets: Array, found: Particles) -> Means:
     """Resample the particles by their weights, and average over a few more sweeps."""
     particles, rows = found.log_weights.shape
@@ -136,10 +135,9 @@ def average(problem: Problem, given: Given, seed: Array, tickets: Array, found: 
         mean = problem.likelihood.observed(given.params, walk.activation).mean
         return walk, codes + jax.nn.sigmoid(walk.odds), x + mean
 
-    with jax.default_matmul_precision("highest"):
-        walk = _start(problem, given, z, r)
-        start = walk, jnp.zeros(z.shape, jnp.float32), jnp.zeros_like(walk.activation)
-        walk, codes, x = lax.fori_loop(0, AVERAGED, step, start)
+    walk = _start(problem, given, z, r)
+    start = walk, jnp.zeros(z.shape, jnp.float32), jnp.zeros_like(walk.activation)
+    walk, codes, x = lax.fori_loop(0, AVERAGED, step, start)
 
     def sample(key: Key, activations: Array) -> Array:
         activation = activations[pick(uniform(fold_in(key, 1)), jnp.ones(particles))]
@@ -153,22 +151,21 @@ def average(problem: Problem, given: Given, seed: Array, tickets: Array, found: 
     )
 
 
-@jax.jit
+@compiled()
 def likeliest(problem: Problem, given: Given, found: Particles) -> tuple[Array, Array]:
     """Each row's best z and r, after its particles have climbed to their peaks."""
     particles, rows = found.log_weights.shape
     problem = _copied(problem, particles)
-    with jax.default_matmul_precision("highest"):
-        walk = _start(problem, given, *(a.reshape(len(a), -1) for a in (found.z, found.r)))
-        walk = lax.fori_loop(
-            0, 2, lambda _, w: _sweep(problem, given, w, None, jnp.ones(1, jnp.float32)), walk
-        )
+    walk = _start(problem, given, *(a.reshape(len(a), -1) for a in (found.z, found.r)))
+    walk = lax.fori_loop(
+        0, 2, lambda _, w: _sweep(problem, given, w, None, jnp.ones(1, jnp.float32)), walk
+    )
     best = _log_joint(problem, given, walk).reshape(particles, rows).argmax(0)
     chosen = best * rows + jnp.arange(rows)
     return walk.z[:, chosen], walk.r[:, chosen]
 
 
-@jax.jit
+@compiled(repeated=True)
 def replicate(
     problem: Problem, given: Given, seed: Array, tickets: Array, z: Array, r: Array
 ) -> Float[Array, "rows pixels"]:
@@ -177,8 +174,7 @@ def replicate(
     def sample(key: Key, activation: Array) -> Array:
         return problem.likelihood.observed(given.params, activation).sample(jax_key(key))
 
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(sample)(_keys(seed, tickets, 0), given.activation(problem, z, r))
+    return jax.vmap(sample)(_keys(seed, tickets, 0), given.activation(problem, z, r))
 
 
 def log_joint(problem: Problem, given: Given, z: Array, r: Array) -> Float[Array, "particles rows"]:
@@ -197,7 +193,7 @@ def _sweep(
     forced: tuple[Array, _Walk] | None = None,
 ) -> _Walk:
     """Gibbs over the columns, with the likelihood to the power ``heat``, or a forced path."""
-    tile, rows = problem.data.tile(0), jnp.arange(problem.data.n)
+    tile, rows = problem.data.tile(0), jnp.arange(problem.data.padded)
 
     def visit(k: Array, walk: _Walk) -> _Walk:
         feature, chances = given.features[k], problem.placement.chances.given(given.types[k])
@@ -245,7 +241,7 @@ def _log_joint(problem: Problem, given: Given, walk: _Walk) -> Array:
 def _copied(problem: Problem, times: int) -> Problem:
     """The problem with a copy of its rows for each particle."""
     x, seen = jax.tree.map(lambda a: jnp.tile(a, (times, 1)), (problem.data.x, problem.data.seen))
-    return problem._replace(data=Data.whole(x, seen))
+    return problem._replace(data=Data.whole(x, seen, problem.data.width))
 
 
 def _roll(a: Array, by: Array) -> Array:
@@ -259,6 +255,6 @@ def _keys(seed: Array, tickets: Array, step: Array | int) -> Key:
 def _uniforms(problem: Problem, given: Given, seed: Array, tickets: Array, step: Array) -> Array:
     """(columns, uniforms, copied rows), for one sweep."""
     lead = len(given.features), uniforms_needed(problem.placement.chances)
-    shape = (*lead, problem.data.n // len(tickets))
+    shape = (*lead, problem.data.padded // len(tickets))
     u = jax.vmap(lambda key: uniform(key, shape), out_axes=-1)(_keys(seed, tickets, step))
     return u.reshape(*lead, -1)

@@ -27,6 +27,9 @@ class Preferences(NamedTuple):
     """The triplets, the base codes and the settings of their likelihood."""
 
     triplets: Int[Array, "3 triplets"]
+    """Padding names row 0 three times, which is a tie whatever its bits."""
+    given: Any
+    """How many of them are not padding."""
     base: Bool[Array, "base rows"]
     blocks: Blocks
     slip: Any
@@ -53,7 +56,8 @@ def log_factor(preferences: Preferences, weights: Array, z: Bool[Array, "columns
     """The log of the tempered likelihood and of the weights' prior."""
     words = _packed(jnp.concatenate([preferences.base, z]))
     a, b = (_weigh(preferences, s, weights) for s in _sides_of(words, preferences.triplets))
-    likelihood = log_probability(a, b, preferences.slip).sum()
+    each = log_probability(a, b, preferences.slip)
+    likelihood = jnp.where(jnp.arange(len(each)) < preferences.given, each, 0).sum()
     return preferences.strength * likelihood + preferences.weight.log_prior(weights).sum()
 
 

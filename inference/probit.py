@@ -52,7 +52,7 @@ class ProbitTerms(NamedTuple):
 
 def suits(data: Data) -> bool:
     """Whether the columns are centred and orthogonal, as these kernels need."""
-    design = np.c_[np.ones(data.n), np.asarray(data.x)[: data.n]]
+    design = np.c_[np.ones(data.n), data.unpadded]
     gram = design.T @ design
     sizes = np.sqrt(np.diag(gram) + 1e-6 * data.n)
     return bool((np.abs(np.triu(gram, 1)) <= 1e-3 * np.outer(sizes, sizes)).all())
@@ -65,7 +65,7 @@ def log_joint(problem: Problem, state: State) -> Array:
     return (
         sticks.log_density(problem, state.alpha, state.log_sticks)
         + _terms(problem).coefficient_scale.log_prior(scale)
-        - normal_terms.sum() / 2
+        - problem.data.width.only(normal_terms).sum() / 2
         + state.statistics
     )
 
@@ -98,9 +98,10 @@ def draw_scale(key: Key, problem: Problem, state: State) -> State:
     """Redraw the coefficients' prior scale."""
     scale = state.params[SCALE]
     squares = (state.features**2).sum() / scale**2
+    count = state.size * problem.data.width.of(problem.data.pixels)
 
     def log_ratio(step: Array) -> Array:
-        return -state.features.size * step - squares * jnp.expm1(-2 * step) / 2
+        return -count * step - squares * jnp.expm1(-2 * step) / 2
 
     new = _terms(problem).coefficient_scale.draw(key, scale, log_ratio)
     return state._replace(params={SCALE: new})
@@ -139,8 +140,9 @@ def draw_coefficients(key: Key, problem: Problem, state: State) -> tuple[State, 
 
     # The more rows pin a bit's margins, the less of the ellipse is worth trying.
     arc = jnp.minimum(16 / (scale * jnp.sqrt(state.counts)), math.tau)
+    scales = problem.data.width.only(jnp.full(problem.data.pixels, scale))
     coefficients, fitted = elliptical_step(
-        key, state.features, scale, lambda g: g @ problem.data.x.T, log_ratio, arc
+        key, state.features, scales, lambda g: g @ problem.data.x.T, log_ratio, arc
     )
     return state._replace(features=coefficients), fitted
 
@@ -166,11 +168,11 @@ def draw_through_utilities(key: Key, problem: Problem, state: State, biases: boo
         t = log_cdf(bias)
         return jnp.where((t > floor) & (bias < MOST_BIAS), -(bias**2) / 2 - t, -jnp.inf)
 
-    def slid(key: Key, log_ratio: Any, deviation: float) -> Array:
+    def slid(key: Key, log_ratio: Any, deviation: Array) -> Array:
         half = jnp.full(state.size, 3 * deviation, jnp.float32)
         return slice_step(key, log_ratio, -half, half, slide=True)
 
-    count = data.n + data.pixels + 1
+    count = jnp.float32(data.n + data.width.of(data.pixels) + 1)
     energy = (noise**2).sum(1) + (state.features**2).sum(1) / scale**2
 
     def size_ratio(step: Array) -> Array:
@@ -185,13 +187,13 @@ def draw_through_utilities(key: Key, problem: Problem, state: State, biases: boo
 
     # The columns are centred, so the bias and the coefficients are independent here.
     if biases:
-        moved = centre + slid(bias_key, bias_ratio, data.n**-0.5)
+        moved = centre + slid(bias_key, bias_ratio, jnp.float32(data.n) ** -0.5)
         state = state._replace(log_sticks=log_cdf(moved))
     squares = _terms(problem).squares
     precision = squares + scale**-2
     mean = size[:, None] * (noise @ data.x + state.features * squares) / precision
     coefficients = mean + normal(shock_key, mean.shape) * lax.rsqrt(precision)
-    return state._replace(features=coefficients)
+    return state._replace(features=data.width.only(coefficients))
 
 
 def _offer_sticks(key: Key, problem: Problem, state: State, fitted: Array) -> State:

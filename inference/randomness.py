@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -36,13 +36,15 @@ def jax_key(key: Key) -> Array:
     return jax.random.wrap_key_data(jnp.stack(key), impl="threefry2x32")
 
 
-def uniform(key: Key, shape: tuple[int, ...] = ()) -> Array:
-    """Uniforms strictly inside (0, 1).
+def uniform(key: Key, shape: tuple[int, ...] = (), block: Array | int = 0) -> Array:
+    """Uniforms strictly inside (0, 1), after ``block`` earlier arrays of them with this shape.
 
     JAX's own include 0, which would make an impossible event happen once in 2²³ draws:
     several times in each sweep of a large data set.
     """
-    index = lax.iota(np.uint32, math.prod(shape)).reshape(shape) if shape else 0
+    index: Any = lax.iota(np.uint32, math.prod(shape)).reshape(shape) if shape else np.uint32(0)
+    if not isinstance(block, int) or block:
+        index += jnp.uint32(block) * np.uint32(math.prod(shape))
     bits = lax.shift_right_logical(output(key, index).high, np.uint32(9))
     return (bits.astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23
 

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from .devices import device, from_owner, total
+from .devices import device, enough_memory, from_owner, total
+from .padding import Width, widened
 from .randomness import Key, fold_in
 from .sparse import SparseRows
 
@@ -103,20 +104,21 @@ class Data:
     """(rows, pixels): an array, or ``SparseRows``."""
     seen: Bool[Array, "rows pixels"] | None
     """None if there are no gaps, or if ``x`` is sparse and marks its own."""
-    n: int = dataclasses.field(metadata={"static": True})
-    """How many real rows there are in all."""
+    n: Any
+    """How many real rows there are in all. It is traced, so that nearby numbers share a program."""
     tiles: int = dataclasses.field(metadata={"static": True})
     gaps: bool = dataclasses.field(metadata={"static": True})
-    held: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    held: tuple[Any, ...]
     """How many real rows each device has."""
     mesh: Mesh | None = dataclasses.field(default=None, metadata={"static": True})
     sums: Float[Array, "tiles 2 pixels"] | None = None
     """Those of each tile, which save the Gram scan two passes over dense rows."""
+    width: Width = Width()  # noqa: RUF009
 
     @classmethod
-    def whole(cls, x: Any, seen: Any = None) -> Data:
+    def whole(cls, x: Any, seen: Any = None, width: Width = Width()) -> Data:  # noqa: B008
         """A few rows, as one tile."""
-        return cls(x, seen, len(x), 1, seen is not None, (len(x),))
+        return cls(x, seen, len(x), 1, seen is not None, (len(x),), width=width)
 
     @property
     def sparse(self) -> bool:
@@ -135,7 +137,7 @@ class Data:
 
     @property
     def pixels(self) -> int:
-        """The number of values in a row."""
+        """The number of values in a row, padding included."""
         return self.x.shape[1]
 
     @property
@@ -143,12 +145,20 @@ class Data:
         """Which of this device's rows are not padding."""
         return jnp.arange(self.padded) < self._own
 
-    def pad(self, array: Array) -> Array:
+    @property
+    def spare(self) -> int:
+        """On the host: how many columns are padding."""
+        return self.pixels - int(self.width.of(self.pixels))
+
+    @property
+    def unpadded(self) -> np.ndarray:
+        """On the host: the real rows and columns of dense data on one device."""
+        return np.asarray(self.x)[: self.n, : self.pixels - self.spare]
+
+    def pad(self, array: Any) -> Array:
         """On the host: an array over rows, on its last axis, with the padding that this has."""
-        missing = self.padded - array.shape[-1]
-        if missing > 0:
-            return jax.device_put(np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]))
-        return jax.device_put(np.asarray(array)[..., : self.padded])
+        with enough_memory():
+            return jax.device_put(widened(array, self.padded - array.shape[-1]))
 
     def tile(self, index: Array | int) -> Tile:
         """One of this device's tiles."""
@@ -161,12 +171,12 @@ class Data:
         if self.seen is not None:
             return Tile(x, lax.dynamic_slice_in_dim(self.seen, start, height), real, start, first)
         sums = None if self.sums is None else self.sums[index]
-        return Tile(x, real[:, None], real, start, first, sums)
+        return Tile(x, self._seen(real), real, start, first, sums)
 
     def own_rows(self, rows: Array) -> Tile:
         """Any of this device's rows, as a tile that has no place in the data."""
         x, real = self.x[rows], rows < self._own
-        seen = real[:, None] if self.seen is None else self.seen[rows] & real[:, None]
+        seen = self._seen(real) if self.seen is None else self.seen[rows] & real[:, None]
         if self.sparse:
             seen = seen & ~jnp.isnan(x) if self.gaps else seen
             x = jnp.where(seen, x, 0)
@@ -195,6 +205,10 @@ class Data:
         rows = from_owner((own >= 0) & (own < running[-1]), rows)
         return jnp.where(ranks < counts.sum(), rows, self.span)
 
+    def _seen(self, real: Array) -> Array:
+        columns = 1 if self.width.real is None else self.pixels
+        return real[:, None] & self.width.only(jnp.ones(columns, bool))
+
     @property
     def _own(self) -> Any:
         return self.held[0] if len(self.held) == 1 else jnp.array(self.held, jnp.int32)[device()]
@@ -207,6 +221,8 @@ class Data:
 
     def sum(self, function: Callable[[Tile], T]) -> T:
         """Add up a function of each tile."""
+        if self.tiles == 1:
+            return total(function(self.tile(0)))
         shapes = jax.eval_shape(lambda: function(self.tile(0)))
         zero = jax.tree.map(jnp.zeros_like, shapes)
         return total(self.fold(lambda tile, so_far: add(so_far, function(tile)), zero))

@@ -8,6 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .chains import longest
 from .randomness import Key, uniform
 
 MOST_TRIES = 64
@@ -26,17 +27,17 @@ def slice_step(
     The interval's ends must be fixed points of the variable's own axis, or else ``slide``
     must be set, which places an interval of that width at random around the variable.
     """
-    u = uniform(key, (MOST_TRIES + 2, *lower.shape))
-    level = jnp.log(u[-1])
+    u = uniform(key, (2, *lower.shape))
+    level = jnp.log(u[0])
     if slide:
-        lower, upper = (lower - upper) * u[-2], (upper - lower) * (1 - u[-2])
+        lower, upper = (lower - upper) * u[1], (upper - lower) * (1 - u[1])
 
     def shrink(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         i, low, high, step, done = carry
-        trial = low + u[i] * (high - low)
+        trial = low + uniform(key, lower.shape, i + 2) * (high - low)
         inside = ~done & (log_ratio(trial) > level)
         low, high = jnp.where(trial < 0, trial, low), jnp.where(trial < 0, high, trial)
         return i + 1, low, high, jnp.where(inside, trial, step), done | inside
 
     start: Any = (jnp.int32(0), lower, upper, jnp.zeros_like(lower), jnp.zeros(lower.shape, bool))
-    return lax.while_loop(lambda c: (c[0] < MOST_TRIES) & ~c[4].all(), shrink, start)[3]
+    return lax.while_loop(lambda c: (c[0] < MOST_TRIES) & longest(~c[4].all()), shrink, start)[3]

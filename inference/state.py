@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from .chains import each_chain
-from .devices import compiled
 from .hyper import Hyper
 from .identity import Identity
 from .parts import Likelihood, Params, Placement
 from .preferences import Preferences
+from .programs import compiled
 from .rows import Data, Tile, count
 
 if TYPE_CHECKING:
@@ -44,7 +42,7 @@ class State(NamedTuple):
     reported draw, or inside a larger model. A state built from sorted sites must be shuffled before
     each sweep, or the order of the scan would depend on the sticks and bias it.
 
-    Rows include the padding of the last tile, where ``z`` is false.
+    Rows and pixels include the data's padding, where ``z`` is false and features are 0.
     """
 
     alpha: Array
@@ -121,7 +119,7 @@ def empty_state(problem: Problem, size: int) -> State:
 @compiled("size")
 def resized(problem: Problem, states: State, size: int) -> State:
     """Every chain's state with ``size`` columns, and values that an exact sweep can start from."""
-    n, likelihood = problem.data.n, problem.likelihood
+    n, likelihood = jnp.float32(problem.data.n), problem.likelihood
 
     def one_chain(state: State) -> State:
         room = [(0, size - state.size), (0, 0)]
@@ -133,8 +131,8 @@ def resized(problem: Problem, states: State, size: int) -> State:
         z, r = z & possible, jnp.where(possible, r, chances.draw(kind, half, half).astype(r.dtype))
         state = state._replace(features=features, z=z, r=r, types=types)
         used = state.counts > 0
-        alpha = problem.alpha.permitted((used.sum() + 1) / (math.log(n) + 1))
-        below = -math.log(n + 1) - jnp.cumsum(~used) / alpha
+        alpha = problem.alpha.permitted((used.sum() + 1) / (jnp.log(n) + 1))
+        below = -jnp.log(n + 1) - jnp.cumsum(~used) / alpha
 
         def statistics(tile: Tile) -> Array:
             painted = problem.placement.paint(features, tile.of(z), tile.of(r))
@@ -147,5 +145,4 @@ def resized(problem: Problem, states: State, size: int) -> State:
             statistics=problem.data.sum(statistics),
         )
 
-    with jax.default_matmul_precision("highest"):
-        return each_chain(problem.data, one_chain, states)
+    return each_chain(one_chain, states)

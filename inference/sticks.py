@@ -48,7 +48,7 @@ def log_prior(problem: Problem, state: State) -> Array:
     t, m, n = state.log_sticks, state.counts, problem.data.n
     chances = problem.placement.chances
     usual = -jnp.log(chances.counts[0])  # summing differences from it keeps float32 accurate
-    transforms = float(n * state.size) * usual
+    transforms = jnp.float32(n) * state.size * usual
     if chances.n_poses > 1:
         each = chances.log_prob(state.types[:, None], state.r) - usual
         transforms += total(jnp.where(problem.data.real, each, 0).sum())
@@ -97,7 +97,7 @@ def draw_alpha(key: Key, problem: Problem, state: State, ratio: Ratio | None = N
     if problem.alpha.prior is None:
         return state
     t, alpha, columns = state.log_sticks, state.alpha, ratio or plain_ratio(problem, state)
-    depth = jnp.minimum(t + math.log(problem.data.n + 1), 0)
+    depth = jnp.minimum(t + jnp.log(jnp.float32(problem.data.n + 1)), 0)
     above = (depth == 0).sum()  # the Jacobian cancels the factor α of every other stick
 
     def log_ratio(step: Array) -> Array:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from . import sticks
 from .align import Match, Tally, track, track_in_place
 from .chains import each_step
 from .complement import can_complement
-from .devices import compiled, own_key
+from .devices import own_key
 from .parts import Params
 from .preferences import log_factor
+from .programs import compiled
 from .randomness import Key, key_for, pick, split, uniform
 from .state import Plan, Problem, State
 
@@ -120,7 +122,7 @@ def log_posterior(kernels: Kernels, problem: Problem, state: State) -> Array:
     return density + log_factor(problem.preferences, state.weights, state.z)
 
 
-@compiled("kernels", "room", "keep_rows")
+@compiled("kernels", "room", "keep_rows", repeated=True)
 def run(
     kernels: Kernels,
     room: int,
@@ -139,11 +141,11 @@ def run(
     """
     flips = can_complement(problem.placement, problem.likelihood.has_offset)
 
-    def record(state: State, match: Match) -> Record:
+    def record(state: State, match: Match, log_joint: Any, fit: Any, active: Any) -> Record:
         return Record(
-            log_joint=log_posterior(kernels, problem, state),
-            log_likelihood=problem.likelihood.log_likelihood(state.params, state.statistics),
-            n_active=(state.counts > 0).sum(),
+            log_joint=log_joint,
+            log_likelihood=fit,
+            n_active=active,
             alpha=state.alpha,
             params=state.params,
             log_sticks=state.log_sticks,
@@ -163,13 +165,13 @@ def run(
             tally, match = track(problem, flips, state, tally, first + i)
         else:
             tally, match = track_in_place(state, tally)
-        new = record(state, match)
+        fit = problem.likelihood.log_likelihood(state.params, state.statistics)
+        density, active = log_posterior(kernels, problem, state), (state.counts > 0).sum()
+        new = record(state, match, density, fit, active)
         return state, tally, jax.tree.map(lambda a, b: a.at[i].set(b.astype(a.dtype)), records, new)
 
-    # An accelerator's default precision for matrix products is too coarse for log odds.
-    with jax.default_matmul_precision("highest"):
-        index = jnp.zeros(states.size, jnp.int32)
-        one = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), states)
-        shapes = jax.eval_shape(record, one, Match(index, index, index > 0))
-        blank = jax.tree.map(lambda a: jnp.zeros((len(seeds), room, *a.shape), a.dtype), shapes)
-        return each_step(problem.data, step, count, seeds, (states, tallies, blank))
+    index: Any = np.zeros(states.size, np.int32)
+    one = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), states)
+    shapes = record(one, Match(index, index, index > 0), np.float32(0), np.float32(0), np.int32(0))
+    blank = jax.tree.map(lambda a: jnp.zeros((len(seeds), room, *a.shape), a.dtype), shapes)
+    return each_step(problem.data, step, count, seeds, (states, tallies, blank))

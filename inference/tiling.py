@@ -13,7 +13,8 @@ import numpy as np
 import scipy.sparse
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .devices import AXIS, gathered
+from .devices import AXIS, enough_memory, gathered
+from .padding import Width, rounded
 from .rows import Data, tile_height
 from .sparse import SparseRows
 
@@ -33,17 +34,26 @@ def has_gaps(X: Any) -> bool:
     return bool(np.isnan((X.data if scipy.sparse.issparse(X) else X).min(initial=0)))
 
 
+@enough_memory()
 def tiled(
-    X: Any, units: Any = (0, 1), load: float = 1, mesh: Mesh | None = None, summed: bool = False
+    X: Any,
+    units: Any = (0, 1),
+    load: float = 1,
+    mesh: Mesh | None = None,
+    summed: bool = False,
+    rows: int = 0,
+    columns: int | None = None,
 ) -> Data:
     """This process's rows as (X - centre) / scale. NaN marks a gap.
 
     ``load`` is how many tiles' worth of temporaries should stay in cache. With a mesh, the rows
-    fill this process's devices in turn. ``summed`` asks for ``Data.sums``.
+    fill this process's devices in turn. ``summed`` asks for ``Data.sums``. ``rows`` and
+    ``columns`` are what to pad to.
     """
-    local, pixels = 1 if mesh is None else mesh.local_mesh.size, math.prod(X.shape[1:])
+    local, own = 1 if mesh is None else mesh.local_mesh.size, math.prod(X.shape[1:])
+    pixels, width = (own, Width()) if columns is None else (columns, Width(own))
     counts, gaps, sparse = gathered(mesh, [X.shape[0], has_gaps(X), scipy.sparse.issparse(X)]).T
-    most = -(-int(counts.max()) // local)
+    most = -(-max(int(counts.max()), rows) // local)
     tiles = -(-most // tile_height(math.ceil(pixels * load)))
     height = -(-most // tiles)
     if tiles > 1 and height > 256:  # a CPU takes five times as long to draw an odd number of bits
@@ -62,13 +72,13 @@ def tiled(
     x = _aligned((local * padded, pixels), np.float32)
     seen = _aligned(x.shape, bool) if gaps.any() else None
     for at, block in blocks(X):
-        x[at] = (block.reshape(len(block), -1) - units[0]) / units[1]
+        x[at, :own] = (block.reshape(len(block), -1) - units[0]) / units[1]
         if seen is not None:
-            seen[at] = ~np.isnan(x[at])
+            seen[at, :own] = ~np.isnan(x[at, :own])
             x[at][~seen[at]] = 0
     sums = _sums(x, local * tiles) if summed and tiles > 1 else None
     x, seen, sums = jax.device_put((x, seen, sums), where, may_alias=True)
-    return Data(x, seen, *layout, sums)
+    return Data(x, seen, *layout, sums, width)
 
 
 def _sums(x: np.ndarray, tiles: int) -> np.ndarray:
@@ -82,6 +92,7 @@ def _sparse_rows(X: Any, units: Any, local: int, padded: int, mesh: Any, where: 
     starts = np.pad(X.indptr, (0, local * padded - X.shape[0]), "edge")
     cuts = starts[::padded]
     widest, most = gathered(mesh, [int(np.diff(a).max(initial=1)) for a in (starts, cuts)]).max(0)
+    widest, most = rounded(widest, 4), rounded(most, 5)
     values, columns = (_aligned((local * int(most),), dtype) for dtype in (np.float32, np.int32))
     for i, (start, end) in enumerate(itertools.pairwise(cuts)):
         values[i * most :][: end - start] = X.data[start:end]

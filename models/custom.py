@@ -17,7 +17,9 @@ import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution, constraints
 
+from ..inference.padding import Width, rounded
 from ..inference.parts import Pairs, Params
+from ..inference.programs import compiled
 from ..inference.randomness import Key, pick, uniform
 from . import priors
 from .likelihood import Fault, Layout, Likelihood, Story, Units
@@ -87,14 +89,19 @@ class CustomLikelihood(Likelihood):
     def terms(self, units: Units, layout: Layout) -> CustomTerms:
         return CustomTerms(jax.tree_util.Partial(self.observe), *self._levels())
 
+    def widened(self, terms: CustomTerms, width: Width, more: int) -> CustomTerms:
+        return terms._replace(width=width)
+
     def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
         return {}
 
     def fault(self, X: np.ndarray) -> Fault:
-        x = jnp.asarray(X, jnp.float32)
-        possible = jax.jit(lambda x: jnp.isfinite(self.observe(0 * x).log_prob(x)))(x)
+        x = np.resize(X.astype(np.float32), rounded(max(X.size, 2**12), 1))
+        possible = np.asarray(_possible(jax.tree_util.Partial(self.observe), x))
         remedy = "Give it noise of its own, so that no cell needs a feature."
-        return Fault(~np.asarray(possible), "observe(0) must allow every value", remedy)
+        return Fault(
+            ~possible[: X.size].reshape(X.shape), "observe(0) must allow every value", remedy
+        )
 
     def nearest(self, features: np.ndarray) -> np.ndarray:
         levels = self._levels()[0]
@@ -107,6 +114,11 @@ class CustomLikelihood(Likelihood):
     def _levels(self) -> tuple[np.ndarray, np.ndarray]:
         chances = [1 - self.density] + [self.density / len(self.values)] * len(self.values)
         return np.array([0, *self.values], np.float32), np.log(chances).astype(np.float32)
+
+
+@compiled()
+def _possible(observe: Any, x: Array) -> Array:
+    return jnp.isfinite(observe(0 * x).log_prob(x))
 
 
 class _Levels(Distribution):
@@ -138,6 +150,7 @@ class CustomTerms(NamedTuple):
     levels: Any
     """0 first."""
     log_chances: Any
+    width: Width = Width()
 
     @property
     def has_offset(self) -> bool:
@@ -161,8 +174,10 @@ class CustomTerms(NamedTuple):
     def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
         joint = self._joint(sums)
         if key is None:
-            return jnp.asarray(self.levels)[joint.argmax(-1)]
-        return jnp.asarray(self.levels)[pick(uniform(key, sums[0].shape), jax.nn.softmax(joint))]
+            which = joint.argmax(-1)
+        else:
+            which = pick(uniform(key, sums[0].shape), jax.nn.softmax(joint))
+        return self.width.only(jnp.asarray(self.levels)[which])
 
     def feature_cost(self, params: Params, sums: Pairs) -> Array:
         posterior = jax.nn.log_softmax(self._joint(sums))
@@ -175,7 +190,7 @@ class CustomTerms(NamedTuple):
         return statistics.sum()
 
     def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
-        return _Levels(self.levels, self.log_chances).log_prob(features).sum()
+        return self.width.only(_Levels(self.levels, self.log_chances).log_prob(features)).sum()
 
     def draw_params(
         self, key: Key, params: Params, statistics: Array, features: Array, used: Array

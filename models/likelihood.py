@@ -10,6 +10,7 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from ..inference import parts
+from ..inference.padding import Width
 from .value import Value
 
 
@@ -60,6 +61,8 @@ class Likelihood(Value, abc.ABC):
     """Whether data and features are 0 or 1."""
     quadratic: ClassVar[bool] = False
     """Whether its terms are a ``QuadraticLikelihood``."""
+    by_pixel: ClassVar[bool] = True
+    """Whether its statistics have the pixels on their last axis."""
 
     @abc.abstractmethod
     def resolved(self, X: Any, layout: Layout) -> Self:
@@ -76,6 +79,10 @@ class Likelihood(Value, abc.ABC):
     @abc.abstractmethod
     def terms(self, units: Units, layout: Layout) -> parts.Likelihood:
         """The same likelihood, in the form that the kernels use."""
+
+    def widened(self, terms: Any, width: Width, more: int) -> parts.Likelihood | None:
+        """Its terms, for data with ``more`` columns of padding, or None if there can be none."""
+        return None
 
     @abc.abstractmethod
     def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:

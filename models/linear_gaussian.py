@@ -12,6 +12,7 @@ import numpyro.distributions as dist
 from jax import Array, lax
 
 from ..inference.hyper import Hyper
+from ..inference.padding import Width, widened
 from ..inference.parts import Pairs, Params
 from ..inference.randomness import Key, normal, split
 from . import priors
@@ -102,6 +103,15 @@ class LinearGaussian(Likelihood):
         noise, feature_scale = (priors.hyper(getattr(self, name), unit) for name in _SCALES)
         return GaussianTerms(noise, feature_scale, offset_scale)
 
+    def widened(self, terms: GaussianTerms, width: Width, more: int) -> GaussianTerms | None:
+        noise, scale = (
+            priors.widened_hyper(getattr(self, name), terms.noise.unit, more) for name in _SCALES
+        )
+        if noise is None or scale is None:
+            return None
+        offset_scale = widened(terms.offset_scale, more, "edge") if terms.has_offset else None
+        return GaussianTerms(noise, scale, offset_scale, width)
+
     def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
         names = [name for name in _SCALES if not isinstance(getattr(self, name), float)]
         return {name: params[name] * units.scale.astype(np.float32) for name in names}
@@ -137,6 +147,7 @@ class GaussianTerms(NamedTuple):
     noise: Hyper
     feature_scale: Hyper
     offset_scale: Any
+    width: Width = Width()
 
     @property
     def has_offset(self) -> bool:
@@ -161,10 +172,10 @@ class GaussianTerms(NamedTuple):
         return (sums[0] ** 2 / (prior - 2 * sums[1]) - jnp.log1p(-2 * sums[1] / prior)) / 2
 
     def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
-        return _draw(key, params["feature_scale"] ** -2, sums)
+        return self.width.only(_draw(key, params["feature_scale"] ** -2, sums))
 
     def draw_offset(self, key: Key | None, params: Params, sums: Pairs) -> Array:
-        return _draw(key, self.offset_scale**-2, sums)
+        return self.width.only(_draw(key, self.offset_scale**-2, sums))
 
     def complement_odds(self, params: Params, feature: Array, offset: Array) -> Array:
         return -(self.offset_scale**-2 * feature * (offset + feature / 2)).sum()
@@ -185,22 +196,25 @@ class GaussianTerms(NamedTuple):
         density = self._log_normal(len(features), squares, params["feature_scale"])
         if self.has_offset:
             density += self._log_normal(1, offset**2, self.offset_scale)
-        return density + sum(getattr(self, n).log_prior(params[n]).sum() for n in _SCALES)
+        own: Any = sum(getattr(self, name).log_prior(params[name]) for name in _SCALES)
+        return density + (self.width.only(own) if own.ndim else own).sum()
 
     def draw_params(
         self, key: Key, params: Params, statistics: Array, features: Array, used: Array
     ) -> Params:
         squares = (features**2 * used[:, None]).sum(0)
-        behind = statistics, jnp.stack([jnp.zeros_like(squares) + used.sum(), squares])
-        return {
+        behind = statistics, self.width.only(jnp.stack([0 * squares + used.sum(), squares]))
+        new = {
             name: _draw_scale(own_key, getattr(self, name), params[name], sums)
             for name, own_key, sums in zip(_SCALES, split(key), behind, strict=True)
         }
+        # Nothing holds the scales of padding, and under a vague prior they would overflow.
+        return {name: self.width.only(a, params[name]) if a.ndim else a for name, a in new.items()}
 
     def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
         counts, squares = statistics if self.noise.unit.ndim else statistics.sum(1)
         # The features' scale is pooled: a column that none has touched yet must stay open.
-        pooled = ((features**2).mean(1) @ used + 0.25) / (used.sum() + 1)
+        pooled = (self.width.mean(features**2) @ used + 0.25) / (used.sum() + 1)
         scale = jnp.sqrt(pooled).clip(FEATURE_FLOOR)
         return {
             "noise": jnp.sqrt((squares + 0.1) / (counts + 0.1)).clip(NOISE_FLOOR),
@@ -212,7 +226,7 @@ class GaussianTerms(NamedTuple):
 
     def _log_normal(self, counts: Any, squares: Array, scale: Array) -> Array:
         log_scale = jnp.log(scale) + jnp.log(self.noise.unit)
-        return -(counts * (log_scale + _LOG_ROOT_TAU) + squares / scale**2 / 2).sum()
+        return -self.width.only(counts * (log_scale + _LOG_ROOT_TAU) + squares / scale**2 / 2).sum()
 
 
 def _draw(key: Key | None, prior: Array, sums: Pairs) -> Array:

@@ -24,6 +24,7 @@ from ..inference.devices import gathered
 from ..inference.embedded import UNSEEN, Embedded, offer_column
 from ..inference.gram import scan_gram
 from ..inference.identity import Identity
+from ..inference.padding import Width, padded_shape
 from ..inference.parts import Placement
 from ..inference.search.climb import Strategy
 from ..inference.singletons import birth_or_death
@@ -193,16 +194,44 @@ class Model(Value, abc.ABC):
         item = X.means.shape if isinstance(X, Moments) else X.shape[1:]
         return self.likelihood.units(X, self.layout(item))
 
-    def problem(self, X: Any, units: Units, mesh: Mesh | None = None) -> Problem:
-        """A resolved model and its data, as the kernels take them."""
+    def cell_cost(self, item: tuple[int, ...], by_gram: bool = False) -> int:
+        """Roughly what a column's visit costs for each cell, with the Gram scan's cost as 1."""
+        chances = self.placement(item).chances
+        if chances.n_positions > 1:  # nearly all is FFTs: one for the row, and one for each pose
+            return 10 * (1 + chances.n_poses)
+        return 1 if by_gram else 5
+
+    def parts(
+        self, item: tuple[int, ...], units: Units, columns: int | None = None
+    ) -> tuple[Any, Placement, int | None]:
+        """A resolved model's terms and placement, padded to ``columns`` if they can be.
+
+        The last value is ``columns`` if they were, and otherwise None.
+        """
         assert self.likelihood is not None
-        item = X.shape[1:]
-        terms = self.likelihood.terms(units, self.layout(item))
-        placement = self.placement(item)
-        # Each pose needs a copy of a tile. Matrix products mind the cache by themselves.
+        terms, pixels = self.likelihood.terms(units, self.layout(item)), math.prod(item)
+        if columns is not None and not self.transformed:
+            wider = self.likelihood.widened(terms, Width(pixels), columns - pixels)
+            if wider is not None:
+                return wider, Identity(columns), columns
+        return terms, self.placement(item), None
+
+    def problem(self, X: Any, units: Units, mesh: Mesh | None = None, pad: bool = False) -> Problem:
+        """A resolved model and its data, as the kernels take them.
+
+        With ``pad``, data of nearby shapes gives a problem of the same shape.
+        """
+        assert self.likelihood is not None
+        item, rows, columns = X.shape[1:], 0, None
         by_gram = self.by_gram(bool(gathered(mesh, has_gaps(X)).any()))
+        if pad and mesh is None:
+            rows, columns = padded_shape(X.shape[0], math.prod(item), self.cell_cost(item, by_gram))
+        terms, placement, columns = self.parts(
+            item, units, None if scipy.sparse.issparse(X) else columns
+        )
+        # Each pose needs a copy of a tile. Matrix products mind the cache by themselves.
         load = 1 / 4 if by_gram else placement.chances.n_poses
-        data = tiled(X, self.likelihood.data_units(units), load, mesh, summed=by_gram)
+        data = tiled(X, self.likelihood.data_units(units), load, mesh, by_gram, rows, columns)
         return Problem(data, terms, placement, priors.hyper(self.alpha))
 
 

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from ..inference.chains import longest
 from ..inference.hyper import Hyper
+from ..inference.padding import Width
 from ..inference.parts import Pairs, Params
 from ..inference.randomness import Key, logistic, split
 from . import priors
@@ -41,6 +42,7 @@ class NoisyOr(Likelihood):
     density: Setting = None
     flag: ClassVar[str] = "noisy-or"
     binary: ClassVar[bool] = True
+    by_pixel: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for name in _DEFAULTS:
@@ -60,7 +62,11 @@ class NoisyOr(Likelihood):
     def terms(self, units: Units, layout: Layout) -> NoisyOrTerms:
         for name in _DEFAULTS:
             priors.shape_of(name, getattr(self, name), ())
-        return NoisyOrTerms(*(priors.hyper(getattr(self, name)) for name in _DEFAULTS))
+        efficacy, leak, density = (priors.hyper(getattr(self, name)) for name in _DEFAULTS)
+        return NoisyOrTerms(efficacy, leak, density)
+
+    def widened(self, terms: NoisyOrTerms, width: Width, more: int) -> NoisyOrTerms:
+        return terms._replace(width=width)
 
     def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
         names = [name for name in _DEFAULTS if not isinstance(getattr(self, name), float)]
@@ -83,6 +89,7 @@ class NoisyOrTerms(NamedTuple):
     efficacy: Hyper
     leak: Hyper
     density: Hyper
+    width: Width = Width()
 
     @property
     def has_offset(self) -> bool:
@@ -119,7 +126,8 @@ class NoisyOrTerms(NamedTuple):
         return jax.nn.softplus(self._odds(params, sums)) - _rate(params["density"])
 
     def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
-        return (self._odds(params, sums) > logistic(key, sums[0].shape)).astype(jnp.float32)
+        on = self._odds(params, sums) > logistic(key, sums[0].shape)
+        return self.width.only(on.astype(jnp.float32))
 
     def feature_cost(self, params: Params, sums: Pairs) -> Array:
         odds, density = self._odds(params, sums), params["density"]
@@ -137,8 +145,9 @@ class NoisyOrTerms(NamedTuple):
 
     def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
         on, density = features.sum(), params["density"]
-        pixels = on * jnp.log(density) - (features.size - on) * _rate(density)
-        return pixels + sum(h.log_prior(params[name]) for name, h in self._asdict().items())
+        off = len(features) * self.width.of(features.shape[1]) - on
+        pixels = on * jnp.log(density) - off * _rate(density)
+        return pixels + sum(getattr(self, name).log_prior(params[name]) for name in _DEFAULTS)
 
     def draw_params(
         self, key: Key, params: Params, statistics: Array, features: Array, used: Array
@@ -146,9 +155,9 @@ class NoisyOrTerms(NamedTuple):
         """Each is a chance 1 - exp(-rate) behind some counts, and its rate is what moves."""
         covers = jnp.arange(statistics.shape[1], dtype=jnp.float32)
         on = (features * used[:, None]).sum()
-        pixels = jnp.stack([used.sum() * features.shape[1] - on, on])
+        pixels = jnp.stack([used.sum() * self.width.of(features.shape[1]) - on, on])
         params = dict(params)
-        for name, own_key in zip(self._fields, split(key, 3), strict=True):
+        for name, own_key in zip(_DEFAULTS, split(key, 3), strict=True):
             rate = _rate(params[name])
             counts, rates, share = {
                 "efficacy": (statistics, self._rates(params, statistics), covers * rate),
@@ -170,7 +179,8 @@ class NoisyOrTerms(NamedTuple):
         leak = (ones[0] + 1) / (zeros[0] + ones[0] + 2)
         missed = (zeros[1] + 1) / (zeros[1] + ones[1] + 5) / (1 - leak)
         on = (features * used[:, None]).sum()
-        density = (on + leak * features.shape[1]) / ((used.sum() + 1) * features.shape[1])
+        pixels = self.width.of(features.shape[1])
+        density = (on + leak * pixels) / ((used.sum() + 1) * pixels)
         return {
             "efficacy": jnp.clip(1 - missed, 0.05, 1 - 1e-6),
             "leak": jnp.minimum(leak, 0.5),
@@ -178,7 +188,7 @@ class NoisyOrTerms(NamedTuple):
         }
 
     def permitted(self, params: Params) -> Params:
-        return {name: h.permitted(params[name]) for name, h in self._asdict().items()}
+        return {name: getattr(self, name).permitted(params[name]) for name in _DEFAULTS}
 
     def _odds(self, params: Params, sums: Pairs) -> Array:
         return sums[0] + jnp.log(params["density"]) + _rate(params["density"])

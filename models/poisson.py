@@ -18,6 +18,7 @@ from jax import Array, lax
 from numpyro.distributions import constraints
 
 from ..inference.hyper import Hyper
+from ..inference.padding import Width, widened
 from ..inference.parts import Pairs, Params
 from ..inference.randomness import Key, uniform
 from . import priors
@@ -101,6 +102,10 @@ class Poisson(Likelihood):
             prior = np.array([shape, rate * np.exp(units.centre)], np.float32)
         return PoissonTerms(priors.hyper(self.feature_scale), units.centre.astype("f4"), prior)
 
+    def widened(self, terms: PoissonTerms, width: Width, more: int) -> PoissonTerms:
+        prior = widened(terms.offset_prior, more, "edge") if terms.has_offset else None
+        return PoissonTerms(terms.feature_scale, widened(terms.log_rate, more), prior, width)
+
     def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
         return {} if isinstance(self.feature_scale, float) else {_SCALE: params[_SCALE]}
 
@@ -145,6 +150,7 @@ class PoissonTerms(NamedTuple):
     """What the activation is added to."""
     offset_prior: Any
     """The shape and rate of the offset's exponential, or None."""
+    width: Width = Width()
 
     @property
     def has_offset(self) -> bool:
@@ -168,10 +174,10 @@ class PoissonTerms(NamedTuple):
         return shape * _excess(jnp.log(rate / shape)) + _peak(prior) - _peak(shape)
 
     def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
-        return _draw(key, (_shape(params),) * 2, sums)
+        return self.width.only(_draw(key, (_shape(params),) * 2, sums))
 
     def draw_offset(self, key: Key | None, params: Params, sums: Pairs) -> Array:
-        return _draw(key, self.offset_prior, sums)
+        return self.width.only(_draw(key, self.offset_prior, sums))
 
     def complement_odds(self, params: Params, feature: Array, offset: Array) -> Array:
         # Not as two excesses: in a large sum, jaxlib 0.10.2 takes expm1(-y) for expm1(y).
@@ -190,15 +196,15 @@ class PoissonTerms(NamedTuple):
         return statistics.sum()
 
     def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
-        density = _log_density(_shape(params), features).sum()
+        density = self.width.only(_log_density(_shape(params), features)).sum()
         if self.has_offset:
-            density += _LogGamma(*self.offset_prior).log_prob(offset).sum()
+            density += self.width.only(_LogGamma(*self.offset_prior).log_prob(offset)).sum()
         return density + self.feature_scale.log_prior(params[_SCALE])
 
     def draw_params(
         self, key: Key, params: Params, statistics: Array, features: Array, used: Array
     ) -> Params:
-        shape, count = _shape(params), used.sum() * features.shape[1]
+        shape, count = _shape(params), used.sum() * self.width.of(features.shape[1])
         excess = jnp.where(used[:, None], _excess(features), 0).sum()
 
         def log_ratio(step: Array) -> Array:
@@ -208,7 +214,8 @@ class PoissonTerms(NamedTuple):
         return {_SCALE: self.feature_scale.draw(key, params[_SCALE], log_ratio)}
 
     def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
-        excess = (jnp.where(used, _excess(features).mean(1), 0).sum() + 0.25) / (used.sum() + 1)
+        each = self.width.mean(_excess(features))
+        excess = (jnp.where(used, each, 0).sum() + 0.25) / (used.sum() + 1)
         return {_SCALE: jnp.sqrt(2 * excess).clip(FEATURE_FLOOR, 2)}
 
     def permitted(self, params: Params) -> Params:

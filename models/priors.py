@@ -14,6 +14,7 @@ from jax import Array
 from numpyro.distributions import Distribution, constraints
 
 from ..inference.hyper import Hyper, Prior
+from ..inference.padding import widened
 
 Setting: TypeAlias = float | Distribution | None
 """Fixed, learned under that prior, or learned under the default prior."""
@@ -113,6 +114,16 @@ def hyper(setting: Setting, unit: Any = 1.0) -> Hyper:
     order = list(dict.fromkeys([*_by_name(jax.tree.unflatten(tree, every)), *every]))
     arguments = tuple(np.asarray(leaves[i], np.float32) for i in order)
     return Hyper(None, Prior(arguments, tuple(map(order.index, every)), tree), unit)
+
+
+def widened_hyper(setting: Setting, unit: np.ndarray, more: int) -> Hyper | None:
+    """The same for more columns, which copy the last. None if the prior cannot be widened."""
+    if isinstance(setting, Floored) and setting.batch_shape:
+        both = np.broadcast_arrays(setting.floor, setting.scale)
+        setting = Floored(*(widened(a, more, "edge") for a in both))
+    elif isinstance(setting, Distribution) and setting.batch_shape:
+        return None
+    return hyper(setting, widened(unit, more, "edge") if unit.ndim else unit)
 
 
 def _by_name(node: Any) -> list[Any]:

@@ -16,6 +16,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from ..inference.blocks import blocks_of
+from ..inference.padding import rounded, widened
 from ..inference.preferences import Preferences, log_probability, sides
 from ..inference.state import Problem, State
 from . import priors
@@ -104,22 +105,27 @@ class Supervised(Model):
 
     def supervised(self, problem: Problem, supervision: Supervision) -> Problem:
         """A problem with the triplets' factor."""
+        count = len(supervision.triplets)
         arrays: Any = (
-            supervision.triplets.T,
-            problem.data.pad(supervision.base.T),  # type: ignore[arg-type]
-            blocks_of(supervision.triplets, supervision.sets),
+            widened(
+                supervision.triplets.T,
+                rounded(count * problem.data.padded / problem.data.n, 5) - count,
+            ),
+            np.int32(count),
+            problem.data.pad(supervision.base.T),
+            blocks_of(supervision.triplets, supervision.sets, problem.data.padded),
             np.float32(self.slip),
             np.float32(self.strength),
         )
         preferences = Preferences(*jax.device_put(arrays), priors.hyper(self.weights))  # type: ignore[call-arg]
         return problem._replace(preferences=preferences)
 
-    def first_weights(self, count: int) -> Array:
+    def first_weights(self, count: int) -> Any:
         """Equal weights that the model allows."""
         usual = 1.0
         with contextlib.suppress(AttributeError, NotImplementedError):  # not every prior has one
             usual = np.nan_to_num(self.weights.mean, nan=1, posinf=1)  # type: ignore[union-attr]
-        return jnp.full(count, priors.hyper(self.weights).permitted(jnp.float32(usual)))
+        return np.full(count, priors.hyper(self.weights).permitted(jnp.float32(usual)))
 
     @abc.abstractmethod
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:

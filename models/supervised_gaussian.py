@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from ..inference.programs import compiled
 from ..inference.state import Problem, State, empty_state, resized
 from ..inference.sticks import draw_alpha, draw_sticks
 from ..inference.supervised import draw_weights, scan_gaussian
@@ -63,15 +63,11 @@ class SupervisedGaussianIBP(Supervised):
             means = codes @ solved
             design[~known] = codes[(x[~known] @ means.T - (means**2).sum(1) / 2).argmax(1)]
         squares = ((x - design @ solved) ** 2).sum(0)
-        features, z = solved[:-1].astype(np.float32), design[:, :-1].T > 0
-        statistics: Any = np.stack([0 * squares + n, squares]).astype(np.float32)
-        state = empty_state(problem, len(z))._replace(
-            features=jnp.asarray(features),
-            offset=jnp.asarray(solved[-1], jnp.float32),
-            z=problem.data.pad(jnp.asarray(z)),
-            params=likelihood.estimate(statistics, jnp.asarray(features), jnp.asarray(z.any(1))),
-        )
-        one_chain = resized(problem, jax.tree.map(lambda a: np.asarray(a)[None], state), len(z))
+        features, offset = solved[:-1].astype(np.float32), solved[-1].astype(np.float32)
+        z = design[:, :-1].T > 0
+        counts = n * (np.arange(len(squares)) < len(squares) - problem.data.spare)
+        statistics = np.stack([counts, squares]).astype(np.float32)
+        one_chain = _fitted(problem, problem.data.pad(z), features, offset, statistics)
         return jax.tree.map(lambda a: np.asarray(a)[0], one_chain)
 
     def encoder(
@@ -103,6 +99,16 @@ class SupervisedGaussianIBP(Supervised):
         priors = np.log(counts) - ((distinct @ features) ** 2).sum(1) / 2
         linear = {"weights": features.T, "bias": -features @ offset}
         return {**encoder, **linear, "codes": distinct, "code_bias": priors}
+
+
+@compiled()
+def _fitted(problem: Problem, z: Array, features: Array, offset: Array, statistics: Array) -> State:
+    """One chain with these values, and hyperparameters to suit them."""
+    params = problem.likelihood.estimate(statistics, features, z.any(1))
+    state = empty_state(problem, len(z))._replace(
+        features=features, offset=offset, z=z, params=params
+    )
+    return resized(problem, jax.tree.map(lambda a: a[None], state), len(z))
 
 
 def _ridge(design: np.ndarray, x: np.ndarray) -> np.ndarray:

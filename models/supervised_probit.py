@@ -18,6 +18,7 @@ from ..inference import probit
 from ..inference.embedded import Embedded
 from ..inference.gaussian_tails import log_cdf, quantile
 from ..inference.identity import Identity
+from ..inference.padding import padded_shape, widened
 from ..inference.probit import SCALE, ProbitTerms
 from ..inference.search.gradient import likeliest_coefficients
 from ..inference.state import Problem, State
@@ -41,6 +42,7 @@ class Probit(Likelihood):
     """The link from X to Z. It stands where the other models have a likelihood of X."""
 
     coefficient_scale: Setting = None
+    by_pixel: ClassVar[bool] = False
     legend: ClassVar[str] = "Values are what goes with a bit's being on, and not what decides it."
 
     def resolved(self, X: Any, layout: Layout) -> Probit:
@@ -158,17 +160,15 @@ class SupervisedProbitIBP(Supervised):
     def prepared(self, X: np.ndarray, supervision: Supervision) -> Self:
         return Supervised.prepared(self._with_basis(X, supervision), X, supervision)
 
-    def problem(self, X: np.ndarray, units: Units, mesh: Any = None) -> Problem:
+    def problem(self, X: np.ndarray, units: Units, mesh: Any = None, pad: bool = False) -> Problem:
         assert self.likelihood is not None
         features = self._features(X)
+        rows, columns = padded_shape(len(X), features.shape[1], self.cell_cost(X.shape[1:]))
+        data = tiled(features, rows=rows, columns=columns) if pad else tiled(features)
         squares = np.einsum("ij,ij->j", features, features, dtype=np.float64).astype(np.float32)
         terms: Any = self.likelihood.terms(units, self.layout(X.shape[1:]))
-        return Problem(
-            tiled(features),
-            terms._replace(squares=squares),
-            Identity(features.shape[1]),
-            priors.hyper(self.alpha),
-        )
+        terms = terms._replace(squares=widened(squares, data.spare))
+        return Problem(data, terms, Identity(data.pixels), priors.hyper(self.alpha))
 
     def feature_site(
         self, features: np.ndarray, item: tuple[int, ...], units: Units
@@ -188,7 +188,7 @@ class SupervisedProbitIBP(Supervised):
         data, terms = problem.data, cast(ProbitTerms, problem.likelihood)
         scale = terms.coefficient_scale.permitted(jnp.float32(USUAL_SCALE))
         used = np.count_nonzero(z, axis=1) > 0
-        has, given = data.pad(jnp.asarray(z)), data.pad(jnp.asarray(known))
+        has, given = data.pad(z), data.pad(known)
         coefficients, bias = jax.device_get(
             likeliest_coefficients(problem, has, given, scale, steps)
         )

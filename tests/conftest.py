@@ -1,7 +1,9 @@
+import collections
 import contextlib
 import gc
 import os
 import re
+import time
 from pathlib import Path
 
 import jax
@@ -11,9 +13,28 @@ from hypothesis import settings
 
 import ibpzoo as ibp
 from benchmarks import planted
+from ibpzoo.inference import cache, programs
 
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+# What NumPyro and the tests compile with jax.jit is compiled as quickly as our own programs are.
+# XLA ends a process that gives it an unknown flag, so later versions keep their defaults.
+if jax.__version_info__ < (0, 11):
+    flags = (
+        "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+        "--xla_cpu_use_fusion_emitters=false"
+    )
+    os.environ.setdefault("XLA_FLAGS", flags)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--until", type=float, help="skip tests after this time, in epoch seconds")
+
+
+def pytest_runtest_setup(item):
+    if time.time() > (item.config.getoption("--until") or float("inf")):
+        pytest.skip("there was no time left for it")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,11 +48,32 @@ def _compile_once(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _room_to_compile():
-    """Each compiled kernel takes memory maps, and Linux ends a process that wants over 65,530."""
+    """What tests compile with ``jax.jit`` takes memory maps, and Linux allows only 65,530."""
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
         jax.clear_caches()
         gc.collect()
+
+
+@pytest.fixture
+def own_programs(monkeypatch):
+    """For a test that changes a constant that kernels read, which no program's name reflects."""
+    monkeypatch.setattr(programs, "_held", collections.OrderedDict())
+    monkeypatch.setattr(cache, "_folder", lambda: None)
+
+
+@pytest.fixture
+def compiling():
+    """A list that gains each stage of tracing and compiling that JAX goes through."""
+    stages = []
+
+    def listen(event, seconds, **details):
+        if event.startswith("/jax/core/compile/"):
+            stages.append(event.rpartition("/")[2])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield stages
+    jax.monitoring.unregister_event_duration_listener(listen)
 
 
 @pytest.fixture

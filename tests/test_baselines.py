@@ -11,6 +11,7 @@ from tests import enumeration as exact
 pytest.importorskip("numba", reason="the baselines need the bench extra")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moves", [False, True], ids=["collapsed Gibbs", "row by row"])
 def test_a_baseline_matches_enumeration(moves):
     from benchmarks.collapsed_gibbs import CollapsedGibbs

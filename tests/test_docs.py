@@ -18,6 +18,7 @@ def test_the_manuals_first_fit_runs_and_prints_what_it_shows(run_examples, examp
     assert names["longer"].posterior.sizes["draw"] == names["fit"].posterior.sizes["draw"] + 100
 
 
+@pytest.mark.slow
 def test_the_readmes_example_runs(run_examples, scenes, tmp_path):
     (tmp_path / "ibpzoo-demo").mkdir()
     np.save(tmp_path / "ibpzoo-demo" / "scenes.npy", scenes.X)
@@ -64,6 +65,7 @@ def test_the_manuals_transformations_run(run_examples):
     assert run_examples("transformations.md")["model"].type_names == ("turns", "grows")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*cannot be saved")
 def test_the_manuals_own_poses_run_and_its_own_likelihood_finds_the_blocks(run_examples, tmp_path):
     names = run_examples("extending.md")
@@ -79,6 +81,7 @@ def test_the_manuals_own_poses_run_and_its_own_likelihood_finds_the_blocks(run_e
     assert set(names["slanted"](np.arange(1.0, 26).reshape(5, 5)).ravel()) == set(range(26))
 
 
+@pytest.mark.slow
 def test_the_manuals_monthly_job_runs_and_its_numpy_gives_the_same_bits(
     run_examples, classes, gaussian_fit, probit_fit
 ):

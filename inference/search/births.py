@@ -17,7 +17,7 @@ from ..randomness import Key, pick, pick_among_many, split, uniform
 from ..rows import Tile
 from ..state import Problem, State
 from ..sticks import log_odds
-from .edit import BOTH, REFIT, Edit, Target, column_prior, gains_at, log_rate, sample_rows
+from .edit import BOTH, REFIT, Edit, Target, column_prior, gains_at, log_rate, sample_rows, sampled
 
 ROUNDS = 4
 GROWTH = 3
@@ -29,7 +29,7 @@ def _birth(key: Key, problem: Problem, state: State, target: Target) -> State:
     rows_key, seed_key = split(key)
     rows = sample_rows(rows_key, problem, problem.data.real)
     tile, gains = gains_at(problem, state, rows, target.vacant)
-    size, chances = len(rows), placement.chances
+    size, real, chances = len(rows), sampled(problem, len(rows)), placement.chances
     u = uniform(seed_key, (6, 4 if chances.n_positions > 1 else 8))
     surprise = _surprise(problem, params, gains, tile)
     anchors = _surprising_rows(u[0], surprise, tile)
@@ -49,7 +49,7 @@ def _birth(key: Key, problem: Problem, state: State, target: Target) -> State:
             window = (distance <= radius * 1.4**i) | (placement.can_reframe & (i > 1))
             feature = _copy(problem, params, sums, z.sum()) * window
             scores = scores_of(problem, gains, feature) + chances.table(kind)
-            odds = scores.max(1) + log_odds(log_rate(z.sum(), size))
+            odds = scores.max(1) + log_odds(log_rate(z.sum(), real))
             most = jnp.where(i == ROUNDS - 1, size, GROWTH ** (i + 1))
             z = is_anchor | (_top(odds, tile.real, most) & ((odds > 0) | (i < forced)))
             r = best_transform(scores)
@@ -63,14 +63,14 @@ def _birth(key: Key, problem: Problem, state: State, target: Target) -> State:
         z, r, sums = lax.fori_loop(0, ROUNDS, widen, (is_anchor, r, start_sums))
         count = z.sum(dtype=jnp.float32)
         worth = likelihood.evidence(params, sums).sum()
-        worth += column_prior(count, size) + chances.log_column(kind, z, r)
+        worth += column_prior(count, real) + chances.log_column(kind, z, r)
         return worth, likelihood.draw_feature(None, params, sums), z
 
     worth, features, z = jax.vmap(grow)(anchors, pixels, u[2:].T)
     best, k = worth.argmax(), target.vacant
     return state._replace(
         features=state.features.at[k].set(features[best]),
-        log_sticks=state.log_sticks.at[k].set(log_rate(z[best].sum(), size)),
+        log_sticks=state.log_sticks.at[k].set(log_rate(z[best].sum(), real)),
     )
 
 
@@ -91,7 +91,9 @@ def _split(key: Key, problem: Problem, state: State, target: Target) -> State:
     inside = problem.placement.place(jnp.ones_like(whole), r)
     # How far each row's own best feature would be from the shared one.
     misfit = likelihood.evidence(params, gains) - _worth(problem, gains, whole, r)
-    misfit = jnp.maximum(misfit - jnp.median(misfit[0]), 0) ** 2 * inside * tile.real[:, None]
+    width = problem.data.width
+    median = jnp.sort(width.only(misfit[0], jnp.inf))[width.of(misfit.shape[1]) // 2]
+    misfit = width.only(jnp.maximum(misfit - median, 0)) ** 2 * inside * tile.real[:, None]
     anchors = _surprising_rows(uniform(seed_key, (4,)), misfit, tile)
 
     def grow(anchor: Array) -> tuple[Array, Array, Array]:
@@ -110,7 +112,7 @@ def _split(key: Key, problem: Problem, state: State, target: Target) -> State:
         z = lax.fori_loop(0, ROUNDS, widen, is_anchor)
         both = halves(z)
         worth = sum(likelihood.evidence(params, sums).sum() for sums in both)
-        worth += column_prior(z.sum(dtype=jnp.float32), len(rows))
+        worth += column_prior(z.sum(dtype=jnp.float32), sampled(problem, len(rows)))
         part, rest = (likelihood.draw_feature(None, params, sums) for sums in both)
         return jnp.asarray(worth), part, rest
 

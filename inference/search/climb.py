@@ -17,8 +17,9 @@ from jax import Array, lax
 
 from .. import rows
 from ..chains import choose, each_chain, longest, when
-from ..devices import compiled, total
+from ..devices import total
 from ..parts import Params
+from ..programs import compiled
 from ..randomness import Key, key_for, split, uniform
 from ..state import Plan, Problem, State, empty_state, resized
 from ..sweep import Scan
@@ -101,8 +102,7 @@ def climb(
         search = lax.fori_loop(first, first + count, step, search)
         return search, ~_untried(strategy, search).any()
 
-    with jax.default_matmul_precision("highest"):
-        return each_chain(problem.data, one_chain, seeds, searches)
+    return each_chain(one_chain, seeds, searches)
 
 
 def score(problem: Problem, strict: Array, state: State, costs: Array) -> Array:

@@ -36,7 +36,7 @@ class Directions(NamedTuple):
     whiten: Array
     """(pixels, directions), strongest first. It gives centred rows scores of variance 1."""
     sample: Array
-    """(directions, rows): the scores of some evenly spaced rows."""
+    """(directions, rows): the scores of some evenly spaced rows, and then 0 for any padding."""
     strong: Array
     """How many directions stand above the noise."""
 
@@ -76,7 +76,7 @@ def log_rate(count: Array, n: Array | int) -> Array:
     return jnp.log((count + 0.5) / (n + 1.0)).clip(max=-1e-7)
 
 
-def column_prior(count: Array, n: int) -> Array:
+def column_prior(count: Array, n: Array | int) -> Array:
     """The log prior of a column in use, by Stirling's formula."""
     others = n - count
     entropy = count * jnp.log(count.clip(1) / n) + others * jnp.log(others.clip(1) / n)
@@ -86,11 +86,15 @@ def column_prior(count: Array, n: int) -> Array:
 def sample_rows(key: Key, problem: Problem, among: Array, most: int = 1024) -> Array:
     """Evenly spaced rows from ``among``. If it has too few, the rest are past the last row."""
     data = problem.data
-    size = min(
-        data.n, most, max(64, SAMPLE_CELLS // data.pixels // problem.placement.chances.n_poses)
-    )
+    affordable = max(64, SAMPLE_CELLS // data.pixels // problem.placement.chances.n_poses)
+    size = min(data.span, most, affordable)
     ranks = (jnp.arange(size) + uniform(key)) * jnp.maximum(total(among.sum()) / size, 1)
     return data.ranked(among, ranks.astype(jnp.int32))
+
+
+def sampled(problem: Problem, rows: int) -> Array:
+    """How many of a sample's rows could be real."""
+    return jnp.minimum(rows, problem.data.n).astype(jnp.float32)
 
 
 def linear_values(likelihood: Likelihood, tile: Tile) -> Array:

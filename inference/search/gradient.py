@@ -6,26 +6,30 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 
 from ..gaussian_tails import log_cdf
 from ..probit import ProbitTerms
+from ..programs import compiled
 from ..state import Problem
 
 RATE = 0.1
 
 
-@jax.jit
+@compiled(repeated=True)
 def likeliest_coefficients(
     problem: Problem, z: Array, known: Array, scale: Array, steps: Array
 ) -> tuple[Array, Array]:
     """Each column's coefficients and bias, fitted to the rows that are ``known``."""
+    import optax  # only now, as no other model needs it
+
     data, squares = problem.data, cast(ProbitTerms, problem.likelihood).squares
     sign = jnp.where(z, 1.0, -1.0)
     # In these units every direction has about the same curvature.
     share = known.sum() / data.n
-    unit = lax.rsqrt(share * squares + scale**-2) * jnp.sqrt(known.sum() / data.pixels + 1)
+    unit = lax.rsqrt(share * squares + scale**-2) * jnp.sqrt(
+        known.sum() / data.width.of(data.pixels) + 1
+    )
 
     def loss(values: tuple[Array, Array]) -> Array:
         coefficients, bias = values[0] * unit, values[1]

@@ -10,7 +10,7 @@ from jax import Array
 
 from ..randomness import Key
 from ..state import Problem, State
-from .edit import BOTH, REFIT, Edit, Target, column_prior, linear_values, sample_rows
+from .edit import BOTH, REFIT, Edit, Target, column_prior, linear_values, sample_rows, sampled
 
 
 def _combinations(a: Array, b: Array) -> Array:
@@ -22,19 +22,21 @@ def _recombine(key: Key, problem: Problem, state: State, target: Target) -> Stat
     k, size = target.column, state.size
     rows = sample_rows(key, problem, problem.data.real)
     tile, z = problem.data.take(rows), problem.data.at(state.z, rows)
-    options = _combinations(z[k], z).reshape(-1, len(rows))
+    z, real = z & tile.real, sampled(problem, len(rows))
+    options = _combinations(z[k], z).reshape(-1, len(rows)) & tile.real
     columns = jnp.concatenate([z[k][None], options]).astype(jnp.float32)
-    constant = jnp.full((1, len(rows)), problem.likelihood.has_offset)
+    constant = tile.real[None] & problem.likelihood.has_offset
     others = jnp.concatenate([z.at[k].set(False), constant]).astype(jnp.float32)
-    solve = jnp.linalg.solve(others @ others.T + 0.01 * jnp.eye(size + 1), others)
+    # Solving for every row would wake the threads of BLAS, which then spin for a while.
+    solve = jnp.linalg.inv(others @ others.T + 0.01 * jnp.eye(size + 1)) @ others
     x = linear_values(problem.likelihood, tile)
     left = tile.seen * (x - others.T @ (solve @ x))
     novelty = columns.sum(1) - ((columns @ others.T) * (columns @ solve.T)).sum(1)
     explained = (columns @ left) ** 2 / (novelty[:, None].clip(0) + 0.5)
-    noise = ((left**2).sum(0) - explained[0]).clip(0) / len(rows) + 0.01
-    worth = (explained[1:] / noise).sum(1) / 2 + column_prior(columns[1:].sum(1), len(rows))
+    noise = ((left**2).sum(0) - explained[0]).clip(0) / real + 0.01
+    worth = (explained[1:] / noise).sum(1) / 2 + column_prior(columns[1:].sum(1), real)
     partners = jnp.tile((state.counts > 0) & (jnp.arange(size) != k), len(options) // size)
-    changes = (options != z[k]).any(1) & (options == z[k]).any(1) & options.any(1)
+    changes = (options != z[k]).any(1) & ((options == z[k]) & tile.real).any(1) & options.any(1)
     which, partner = jnp.divmod(jnp.where(partners & changes, worth, -jnp.inf).argmax(), size)
     new = _combinations(state.z[k], state.z[partner])[which] & problem.data.real
     return state._replace(z=state.z.at[k].set(new), features=state.features.at[k].set(0))

@@ -41,7 +41,7 @@ def _rework(key: Key, problem: Problem, state: State, target: Target) -> State:
     misfit = data.fold(measure, jnp.zeros(data.padded, jnp.float32))
     boost = 3 * (state.z & ~common[:, None]).any(0) + 0.3 * logistic(noise_key, misfit.shape)
     urgency = jnp.where(data.real, misfit + misfit.std(where=data.real) * boost, -jnp.inf)
-    rows = lax.top_k(urgency, min(ROWS, max(data.held)))[1]  # each device takes its own worst
+    rows = lax.top_k(urgency, min(ROWS, data.padded))[1]  # each device takes its own worst
 
     order = jnp.argsort(~common)
     columns = state.features[order], state.offset, state.log_sticks[order], state.types[order]

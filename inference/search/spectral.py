@@ -7,18 +7,16 @@ above the noise, rotate them until each is as two-valued as it can be, and thres
 from __future__ import annotations
 
 import functools
-import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..devices import compiled
+from ..programs import compiled
 from ..randomness import Key, key_for, normal, split, uniform
 from ..rows import Tile, tile_height
 from ..state import Problem, State
-from .edit import BOTH, REFIT, Directions, Edit, Target, linear_values, regressed
+from .edit import BOTH, REFIT, Directions, Edit, Target, linear_values, regressed, sampled
 
 REWEIGHTINGS = 4
 POWER_STEPS = 2
@@ -35,13 +33,14 @@ def principal_directions(problem: Problem, most: int) -> Directions:
     columns would pass for strong directions.
     """
     data, values = problem.data, functools.partial(linear_values, problem.likelihood)
-    rank = min(most, data.pixels, data.n)
+    rank, n = min(most, data.pixels, data.span), jnp.float32(data.n)
+    pixels = jnp.float32(data.width.of(data.pixels))
     count, sums = data.sum(lambda tile: (tile.seen.sum(0), values(tile).sum(0)))
     mean = sums / count.clip(1)
 
     centred = functools.partial(_centred, problem, mean)
-    spread = data.sum(lambda tile: (centred(tile) ** 2).sum(0)) / data.n
-    least = 0.05 * spread + 0.01 * spread.mean() + 1e-12
+    spread = data.sum(lambda tile: (centred(tile) ** 2).sum(0)) / n
+    least = 0.05 * spread + 0.01 * data.width.mean(spread) + 1e-12
 
     def refine(_: int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         noise, basis = carry[:2]
@@ -50,7 +49,7 @@ def principal_directions(problem: Problem, most: int) -> Directions:
         def power_step(_: int, pair: tuple[Array, Array]) -> tuple[Array, Array]:
             basis = jnp.linalg.qr(pair[1])[0]
             image = data.sum(lambda tile: centred(tile).T @ (centred(tile) @ (weights * basis)))
-            return basis, weights * image / data.n
+            return basis, weights * image / n
 
         basis, image = lax.fori_loop(0, POWER_STEPS, power_step, (basis, basis))
         variances, turn = (a[..., ::-1] for a in jnp.linalg.eigh(basis.T @ image))
@@ -58,29 +57,29 @@ def principal_directions(problem: Problem, most: int) -> Directions:
         whiten = weights * (basis @ turn) * jnp.where(real, lax.rsqrt(variances), 0)
         # Strong means beyond the Marchenko-Pastur edge of the variance in the weaker directions.
         after = jnp.arange(1, rank + 1)
-        level = ((spread / noise).sum() - jnp.cumsum(variances)) / (data.pixels - after).clip(1)
-        level = level * data.n / (data.n - after).clip(1)
-        edge = 1.1 * level * (1 + math.sqrt(data.pixels / data.n)) ** 2
+        level = ((spread / noise).sum() - jnp.cumsum(variances)) / (pixels - after).clip(1)
+        level = level * n / (n - after).clip(1)
+        edge = 1.1 * level * (1 + jnp.sqrt(pixels / n)) ** 2
         strong = jnp.cumprod(real & (variances > edge)).sum()
         signal = jnp.where(after <= strong, variances - level[(strong - 1).clip(0)], 0)
         noise = jnp.maximum(spread - noise * ((basis @ turn) ** 2 @ signal), least)
         # Overlaps of binary features add many faint directions. A cliff marks where they start.
-        cliff = (variances > 2 * jnp.roll(variances, -1)) & (after <= strong) & (after < rank)
+        cliff = (variances > 2 * jnp.roll(variances, -1)) & (after <= strong)
+        cliff &= after < jnp.minimum(pixels, n).clip(max=rank)
         clear = jnp.where(cliff, after, 0).max()
         return noise, image, whiten, jnp.where(3 * clear >= strong, clear, strong).astype(jnp.int32)
 
-    with jax.default_matmul_precision("highest"):
-        start = normal(key_for(jnp.zeros(2, jnp.uint32), 0, 0), (data.pixels, rank))
-        first = (jnp.maximum(spread, least), start, start, jnp.int32(0))
-        whiten, strong = lax.fori_loop(0, REWEIGHTINGS, refine, first)[2:]
-        rows = int(np.clip(rank**2, *ROTATION_ROWS))
-        ranks = np.arange(0, data.n, -(-data.n // rows), dtype=np.int32)
-        sample = lax.map(
-            lambda row: centred(data.take(row[None]))[0] @ whiten,
-            data.ranked(data.real, jnp.asarray(ranks)),
-            batch_size=min(len(ranks), tile_height(data.pixels)),
-        )
-        return Directions(mean, whiten, sample.T, strong)
+    start = data.width.only(normal(key_for(jnp.zeros(2, jnp.uint32), 0, 0), (rank, data.pixels))).T
+    first = (jnp.maximum(spread, least), start, start, jnp.int32(0))
+    whiten, strong = lax.fori_loop(0, REWEIGHTINGS, refine, first)[2:]
+    rows = min(int(np.clip(rank**2, *ROTATION_ROWS)), data.span)
+    ranks = (jnp.arange(rows) * jnp.maximum(n / rows, 1)).astype(jnp.int32)
+    sample = lax.map(
+        lambda row: centred(data.take(row[None]))[0] @ whiten,
+        data.ranked(data.real, ranks),
+        batch_size=min(len(ranks), tile_height(data.pixels)),
+    )
+    return Directions(mean, whiten, sample.T, strong)
 
 
 def _centred(problem: Problem, mean: Array, tile: Tile) -> Array:
@@ -90,15 +89,16 @@ def _centred(problem: Problem, mean: Array, tile: Tile) -> Array:
 def _restart(key: Key, problem: Problem, state: State, target: Target) -> State:
     assert target.directions is not None
     mean, whiten, sample, strong = target.directions
-    rank, rows = min(state.size, len(sample)), sample.shape[1]
+    rank, rows = min(state.size, len(sample)), sampled(problem, sample.shape[1])
     count_key, turn_key = split(key)
     live = jnp.arange(rank) < strong + jnp.floor(3 * uniform(count_key) ** 2)
+    live &= whiten[:, :rank].any(0)
     whiten, sample = whiten[:, :rank] * live, sample[:rank] * live[:, None]
 
     def rotate(_: int, turn: Array) -> Array:
         # Climb skewness² + kurtosis²/4. Kurtosis alone is 0 for a feature in 21% of rows.
         y = turn @ sample
-        skew, kurtosis = (y**3).mean(1, keepdims=True), (y**4).mean(1, keepdims=True) - 3
+        skew, kurtosis = (y**3).sum(1)[:, None] / rows, (y**4).sum(1)[:, None] / rows - 3
         return _orthonormal((3 * skew * y**2 + kurtosis * (y**3 - 3 * y)) @ sample.T / rows, live)
 
     first = _orthonormal(normal(turn_key, (rank, rank)), live)
@@ -106,11 +106,11 @@ def _restart(key: Key, problem: Problem, state: State, target: Target) -> State:
     y, weights = turn @ sample, turn @ whiten.T
 
     def two_means(_: int, cut: Array) -> Array:
-        sides = jnp.stack([y > cut[:, None], y <= cut[:, None]])
+        sides = jnp.stack([y > cut[:, None], y <= cut[:, None]]) & (jnp.arange(y.shape[1]) < rows)
         return ((y * sides).sum(-1) / sides.sum(-1).clip(1)).mean(0)
 
     # A standardised two-valued variable has its midpoint at half its skewness.
-    cut = lax.fori_loop(0, 4, two_means, (y**3).mean(1) / 2)
+    cut = lax.fori_loop(0, 4, two_means, (y**3).sum(1) / rows / 2)
     # Having the feature is the rarer side or, with no offset, the side away from zero.
     low = cut < 0 if problem.likelihood.has_offset else -weights @ mean > cut
 

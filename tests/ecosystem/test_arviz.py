@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 import ibpzoo as ibp
 from benchmarks import planted
-from ibpzoo.diagnostics import arviz
+from ibpzoo.exporting import arviz
 from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:Estimated shape")
@@ -24,6 +24,7 @@ def _no_windows():
     pytest.importorskip("matplotlib.pyplot").close("all")
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run(run_examples):
     names = run_examples("arviz.md")
     assert list(names["ranking"].index) == ["free", "one feature"]
@@ -31,6 +32,7 @@ def test_the_manuals_examples_run(run_examples):
     assert 0.01 < names["share"] < 0.99
 
 
+@pytest.mark.slow
 def test_compare_ranks_the_transformed_model_first_on_moving_shapes():
     X = planted.shapes(np.random.default_rng(0), n=100, k=2, size=12).X
     models = {"ibp": ibp.IBP(max_features=16), "tibp": ibp.TransformedIBP()}

@@ -16,11 +16,12 @@ from numpyro.infer.util import log_density
 
 import ibpzoo as ibp
 from benchmarks import planted
-from ibpzoo.diagnostics import arviz
+from ibpzoo.exporting import arviz
 from tests import enumeration as exact
 from tests import tiny
 from tests.inference.test_enumeration import BINARY, POISSON, REAL
 from tests.inference.test_supervised_enumeration import BASE, TRIPLETS, X
+from tests.marks import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*values are 1")
 
@@ -70,7 +71,9 @@ def test_a_model_works_under_numpyros_handlers(name):
     assert ("coefficients -> Z" if name == "probit" else "Z -> X") in graph
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", cases(MODELS, "poisson", "transformed", "typed", "gaussian", "probit")
+)
 def test_a_models_draws_have_its_sites_and_its_density_and_reach_arviz(name):
     model, data, given = MODELS[name]
     mcmc = sampler(model)
@@ -95,6 +98,7 @@ def test_the_kernel_matches_enumeration():
     exact.assert_mean(mcmc.get_samples(True)["Z"][:, 100:], exact.every_z(3, 3).T.dot(truth).T)
 
 
+@pytest.mark.slow
 def test_sequential_chains_find_the_blocks_and_then_follow_new_data(blocks):
     mcmc = sampler(ibp.IBP(), method="sequential", warmup=50)
     for scale in 1, 100:
@@ -133,8 +137,9 @@ for name, warmup in ("transformed", 20), ("probit", 0):
 """
 
 
+@pytest.mark.slow
 def test_parallel_chains_run_twice_and_differ_even_in_double_precision(request):
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    flags = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     command, root = [sys.executable, "-c", PARALLEL], request.config.rootpath
     done = subprocess.run(command, env=os.environ | flags, cwd=root, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -154,6 +159,7 @@ def test_mistakes_are_explained():
         sampler(ibp.IBP(ibp.NoisyOr())).run(jax.random.key(0), np.array([[0.5, 1]]))
 
 
+@pytest.mark.slow
 def test_a_probit_fits_model_is_refused_on_other_rows(classes, probit_fit):
     kernel, given = ibp.Kernel(probit_fit.model), {"triplets": probit_fit.triplets}
     assert np.isfinite(kernel.init(jax.random.key(0), 0, None, (classes.X,), given).log_joint)

@@ -1,6 +1,8 @@
 """Our models inside larger ones, against enumeration and quadrature."""
 
 import functools
+import os
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,7 @@ from numpyro.infer import MCMC, NUTS
 from scipy.special import expit
 
 import ibpzoo as ibp
+from ibpzoo.inference import compiler
 from ibpzoo.surroundings import Surroundings
 from tests import enumeration as exact
 from tests import tiny
@@ -49,6 +52,7 @@ def integrated(Z, prior_mean, prior_scale, sigma):
     return evidence, prior_mean + prior_scale**2 * (Z * solved).sum(1)
 
 
+@pytest.mark.slow
 def test_the_manuals_regression_finds_the_effects_and_matches_quadrature(run_examples, tile_rows):
     names = run_examples("numpyro.md")
     true = np.linalg.lstsq(np.c_[names["fit"].codes, np.ones(100)], names["y"])[0][:-1]
@@ -101,6 +105,7 @@ def coupling(Z):
     return (Z - Z.mean(-2, keepdims=True)) @ np.array([3.0, -2.0])
 
 
+@pytest.mark.slow
 def test_a_factor_that_couples_the_rows_of_a_typed_model_matches_enumeration():
     case, y = tiny.CASES["three types of noisy-or"], np.array([1, 0, 1])
 
@@ -155,6 +160,7 @@ def test_a_supervised_model_with_an_outcome_matches_enumeration(name):
         exact.assert_mean(draws["bit_weights"], joint.sum(0) @ weights / joint.sum())
 
 
+@pytest.mark.slow
 def test_an_outcome_overrules_the_data_however_sure_both_are():
     X = np.outer([1, 1, 1, 1, 0, 0, 0, 0], np.ones(36))
     y = np.array([1, 1, 1, 1, 1, 0, 0, 0])  # X is against row 4 by about 60 nats, and y for by 200
@@ -228,3 +234,20 @@ def test_rows_are_taken_together_only_if_each_term_is_its_rows_own():
     assert not coupled(lambda Z: Z.T)
     assert coupled(lambda Z: (Z @ Y)[::-1])
     assert coupled(lambda Z: Z.sum(0))
+
+
+def test_a_users_code_gets_a_warning_of_a_faulty_jaxlib_unless_it_is_guarded(monkeypatch):
+    monkeypatch.setattr(compiler, "miscompiles", lambda: True)
+    monkeypatch.setattr("ibpzoo.kernel.JointChain.start", lambda *_: 1 / 0)
+    flags = os.environ.get("XLA_FLAGS", "")
+
+    def warned(model, more=""):
+        monkeypatch.setenv("XLA_FLAGS", f"{flags}{more}")
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            with pytest.raises(ZeroDivisionError):
+                ibp.Kernel(model).init(jax.random.key(0), 0, None, (REAL,), {})
+            return any("XLA_FLAGS=--xla_cpu" in str(warning.message) for warning in caught)
+
+    assert not warned(PARTS)
+    assert warned(lambda X: PARTS(X))
+    assert not warned(lambda X: PARTS(X), f" --{compiler.GUARD}=-reduce")

@@ -1,9 +1,7 @@
 """The transformers, under scikit-learn's own checks and in its pipelines."""
 
-import gc
 import pickle
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,18 +15,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import ibpzoo as ibp
 
 
-@pytest.fixture
-def _quick_compiler():
-    """The checks fit some twenty shapes of tiny data, and compiling is all of their time."""
-    jax.clear_caches()  # they need most of the memory maps that a process may have
-    gc.collect()
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
-
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.usefixtures("_quick_compiler")
 @pytest.mark.parametrize(
     "transformer",
     [
@@ -44,10 +32,12 @@ def test_scikit_learns_checks_pass(transformer):
     assert len(results) > 40
 
 
+@pytest.mark.slow
 def test_the_manuals_search_runs(run_examples):
     assert run_examples("scikit-learn.md")["search"].cv_results_["mean_test_score"].min() > 0.97
 
 
+@pytest.mark.slow
 def test_a_search_without_labels_finds_the_noise(blocks):
     X, model = blocks.X.reshape(100, -1), ibp.IBP(ibp.LinearGaussian(0.1))
     features = ibp.IBPFeatures(model, item_shape=(6, 6), random_state=0)

@@ -12,6 +12,7 @@ from ibpzoo.experiments.hash_extension import refinement
 METHODS = ["Hash", "IBP", "dd-IBP Input", "dd-IBP Output", "LGM", "LPM"]
 
 
+@pytest.mark.slow
 def test_hash_extension_runs_on_the_digits_with_every_column(tmp_path, capsys):
     options = ["--out", str(tmp_path), "--repeats", "1", "--classes", "3", "--draws", "20"]
     assert main(["experiment", "hash-extension", *options]) == 0
@@ -24,6 +25,7 @@ def test_hash_extension_runs_on_the_digits_with_every_column(tmp_path, capsys):
     assert (tmp_path / "accuracy.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow
 def test_only_the_kernel_model_learns_the_ring(tmp_path, monkeypatch, capsys):
     monkeypatch.delitem(synthetic_hashing.MODELS, "LGM")  # which saves compiling it
     assert main(["experiment", "synthetic-hashing", "--out", str(tmp_path), "--draws", "30"]) == 0

@@ -19,12 +19,14 @@ def run(name, folder, capsys, *options):
     return capsys.readouterr().out, pd.read_csv(folder / "table.csv")
 
 
+@pytest.mark.slow
 def test_base_pairs_score_above_parts_that_only_met(tmp_path, capsys):
     out, table = run("base-pairs", tmp_path, capsys)
     assert table["score"][:6].min() > table["score"][6:].max()
     assert "yes Every base pair" in out
 
 
+@pytest.mark.slow
 def test_bars_are_one_feature_or_two_by_their_set(tmp_path, capsys, monkeypatch):
     (tmp_path / "numbers.csv").write_text(MADE_UP)
     out, table = run("one-or-two", tmp_path, capsys, "--ratings", str(tmp_path / "numbers.csv"))
@@ -48,6 +50,7 @@ def test_bars_are_one_feature_or_two_by_their_set(tmp_path, capsys, monkeypatch)
     assert errors.max() < 1.5
 
 
+@pytest.mark.slow
 def test_squares_give_the_type_of_their_set(tmp_path, capsys):
     out, _ = run("invariance-type", tmp_path, capsys, "--settings", "one-feature")
     assert (out.count("\nyes "), out.count("\nNO ")) == (8, 0)

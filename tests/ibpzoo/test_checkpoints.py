@@ -15,6 +15,7 @@ import xarray as xr
 import ibpzoo as ibp
 from ibpzoo import checkpoints, fitting, sampling, storage
 from ibpzoo.cli import main
+from tests.marks import cases
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def assert_same(a, b):
 
 
 @pytest.mark.filterwarnings("ignore:Interrupted")
-@pytest.mark.parametrize("name", ["blocks", "scenes", "classes"])
+@pytest.mark.parametrize("name", cases(["blocks", "scenes", "classes"], "scenes", "classes"))
 def test_a_run_stopped_again_and_again_in_every_phase_ends_the_same(
     name, request, press_ctrl_c, path
 ):
@@ -79,6 +80,7 @@ ibp.fit(ibp.IBP(), np.load(sys.argv[1]), seed=0, draws=2000, checkpoint=sys.argv
 """
 
 
+@pytest.mark.slow
 def test_a_process_that_is_killed_carries_on_to_the_same_draws(blocks, path, pytestconfig):
     """It saves all the time, so most kills land in a save. ``benchmarks.killing`` makes 20."""
     unbroken = ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=2000)

@@ -134,15 +134,14 @@ def test_the_command_starts_without_jax(pytestconfig):
     assert output.strip() == b"False"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the cache is elsewhere")
-def test_a_second_command_finds_its_programs_in_the_cache(tmp_path):
-    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")}
-    del environment["JAX_COMPILATION_CACHE_DIR"]
-    command = "-m ibpzoo fit blocks.npy --out fit.nc --warmup 0 --draws 2 --chains 1"
-    kept = []
+def test_another_process_finds_every_program_in_the_cache(blocks_fit):
+    script = """if True:
+        import sys
+        from ibpzoo import cli
+        from ibpzoo.inference import compiler
+        compiler.compile_lowered = None
+        sys.exit(cli.main("fit blocks.npy --out fit.nc --draws 2".split()))
+    """
     for hash_seed in "12":  # these give sets of names different orders
-        environment["PYTHONHASHSEED"] = hash_seed
-        subprocess.run([sys.executable, *command.split()], env=environment, check=True)
-        kept.append(list((tmp_path / "cache" / "ibpzoo").glob("jit_run-*-cache")))
-    assert len(kept[0]) == 1
-    assert kept[1] == kept[0]
+        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+        subprocess.run([sys.executable, "-c", script], env=environment, check=True)

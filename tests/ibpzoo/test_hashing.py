@@ -97,6 +97,7 @@ def test_base_bits_that_are_enough_get_no_more(classes, fit_classes):
     assert "13 base and 0 new bits" in str(fit.summary())
 
 
+@pytest.mark.slow
 def test_three_extensions_change_no_earlier_bit_and_keep_every_class():
     data = planted.classes(np.random.default_rng(3), count=6, rows=20)
     rows, codes = np.r_[data.X, data.queries], None

@@ -21,7 +21,7 @@ from ibpzoo.observations import fingerprint, observe
 
 
 @pytest.fixture
-def large(monkeypatch, tile_rows):
+def large(monkeypatch, tile_rows, own_programs):
     tile_rows(50)
     for module in "observations", "reading.variables":
         monkeypatch.setattr(f"ibpzoo.{module}.MOST_CELLS", 100)

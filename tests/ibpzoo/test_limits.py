@@ -4,6 +4,7 @@ import gzip
 import subprocess
 import sys
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -40,6 +41,18 @@ def test_the_truncation_grows_only_as_far_as_there_is_memory_for():
     model = ibp.IBP(ibp.LinearGaussian())
     sizes = [footprint.affordable(model, (int(10**i), 4), False, 4, 100) for i in (3, 6.4)]
     assert sizes[0] == 64 > sizes[1]
+
+
+def test_a_gpu_must_hold_the_data_or_its_share_of_it(monkeypatch):
+    monkeypatch.setenv("IBPZOO_MEMORY", "100")
+    gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 8e9})
+    monkeypatch.setattr("jax.local_devices", lambda: [gpu] * 4)
+    job = ibp.IBP(ibp.LinearGaussian(), max_features=8), (10**6, 5000), False, 1, 10
+    with pytest.raises(ValueError, match=r"the GPU can have 8.0 GB more. Most is for the data"):
+        footprint.affordable(*job)
+    with pytest.raises(ValueError, match=r"about 10.\d GB of memory, and each GPU"):
+        footprint.affordable(*job, mesh=SimpleNamespace(local_devices=[gpu] * 2))
+    assert footprint.affordable(*job, mesh=SimpleNamespace(local_devices=[gpu] * 4)) == 8
 
 
 def huge_array(path):

@@ -31,6 +31,7 @@ def planted():
     return X, truth, ibp.fit(ibp.TypedTransformedIBP(types=types, feature_shape=(3, 3)), X, seed=0)
 
 
+@pytest.mark.slow
 def test_both_types_are_named_rightly(planted):
     fit = planted[2]
     assert list(fit.types) == ["turns", "grows"]
@@ -41,6 +42,7 @@ def test_both_types_are_named_rightly(planted):
     np.testing.assert_array_equal(fit.features[1].round(), FORK)
 
 
+@pytest.mark.slow
 def test_parts_are_located_in_pixels_degrees_and_factors(planted):
     _, truth, fit = planted
     places = fit.locate()
@@ -52,6 +54,7 @@ def test_parts_are_located_in_pixels_degrees_and_factors(planted):
     np.testing.assert_array_equal((places["degrees"][:, 0] + 90 * own) % 360, truth[:, 0, 2])
 
 
+@pytest.mark.slow
 def test_an_image_is_drawn_beside_its_parts(planted):
     X, truth, fit = planted
     row = int(np.flatnonzero(~np.isnan(truth).any((1, 2)))[0])
@@ -63,6 +66,7 @@ def test_an_image_is_drawn_beside_its_parts(planted):
         fit.plot_parts(rows=[60])
 
 
+@pytest.mark.slow
 def test_a_typed_fit_is_saved_and_carries_on_and_its_command_locates(planted, tmp_path):
     fit = planted[2]
     fit.save(tmp_path / "fit.nc")

@@ -13,6 +13,7 @@ import ibpzoo as ibp
 from benchmarks import planted
 from ibpzoo import prediction
 from tests import tiny
+from tests.marks import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
 
@@ -46,7 +47,7 @@ def by_brute_force(fit, X, matrices, priors):
     return scipy.special.logsumexp(totals, 0) - np.log(len(totals)), means.mean(0).reshape(X.shape)
 
 
-@pytest.mark.parametrize("name", tiny.CASES)
+@pytest.mark.parametrize("name", cases(tiny.CASES, *list(tiny.CASES)[1:]))
 def test_tiny_predictions_match_the_sum_over_every_explanation(name, tile_rows, monkeypatch):
     tile_rows(2)
     case = tiny.CASES[name]
@@ -63,6 +64,7 @@ def test_tiny_predictions_match_the_sum_over_every_explanation(name, tile_rows, 
     assert np.abs(fit.impute(X) - means)[gaps].mean() < 0.02
 
     monkeypatch.setattr(prediction, "EXACT_CELLS", 1)
+    monkeypatch.setattr(prediction, "PARTICLES", 12)  # the weights have a heavy tail
     errors = fit.score(X).values - scores
     assert 1e-4 < np.abs(errors).max() < 0.05
     assert abs(errors.mean()) < 0.005

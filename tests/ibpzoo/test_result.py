@@ -8,7 +8,7 @@ import xarray as xr
 
 import ibpzoo as ibp
 from ibpzoo import draws
-from ibpzoo.diagnostics import arviz
+from ibpzoo.exporting import arviz
 
 
 def test_a_seed_fixes_the_draws_and_chains_differ(blocks):
@@ -56,21 +56,14 @@ def test_each_feature_gets_a_panel_that_shows_it(scenes_fit):
     np.testing.assert_allclose([a.images[0].get_array() for a in panels], scenes_fit.features)
 
 
-def test_the_bar_goes_to_standard_error_only_if_wanted(blocks, capsys):
-    ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=10)
-    assert capsys.readouterr() == ("", "")
-    ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=10, progress=True)
-    out, err = capsys.readouterr()
-    assert not out
-    assert "100%" in err
-
-
-def test_sampling_needs_no_arviz_and_changes_no_setting(blocks_fit, tmp_path):
+def test_sampling_and_its_verdict_need_no_arviz_and_change_no_setting(blocks_fit, tmp_path):
     blocks_fit.save(tmp_path / "fit.nc")
     script = """if True:
         import sys, jax, ibpzoo as ibp
         sys.modules["arviz"] = None
-        print(ibp.load(sys.argv[1]).sample_more(5).n_features, jax.config.jax_enable_x64)
+        before = dict(jax.config.values)
+        fit = ibp.load(sys.argv[1]).sample_more(5)
+        print(fit.n_features, fit.converged, before.items() <= jax.config.values.items())
     """
     command = [sys.executable, "-c", script, tmp_path / "fit.nc"]
-    assert subprocess.check_output(command, text=True) == "4 False\n"
+    assert subprocess.check_output(command, text=True) == "4 True True\n"

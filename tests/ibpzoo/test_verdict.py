@@ -14,8 +14,9 @@ def carried_on(fit, change, draws):
     states = jax.tree.map(np.array, fit._run.states)
     for chain in range(4):
         change(chain, jax.tree.map(lambda a, c=chain: a[c], states))
-    problem = fit.model.problem(fit._values, fit._run.units)
-    run = fit._run.but(states=states, tallies=empty_tallies(problem, states), draws=None)
+    problem = fit._run.problem(fit._values)
+    run = fit._run.but(states=states, draws=None).padded(problem)
+    run = run.but(tallies=empty_tallies(problem, run.states))
     *_, run = sample(run, problem, draws)
     return ibp.Fit(run, fit._values, fit._digest)
 
@@ -49,7 +50,7 @@ def test_order_and_shifts_do_not_blur_features(scenes_fit):
         state.r[:] = (state.r // 15 - down) % 15 * 15 + (state.r - across) % 15
         reorder(chain, state)
 
-    fit = carried_on(scenes_fit, change, 120)
+    fit = carried_on(scenes_fit, change, 250)
     assert fit.converged
     assert fit.n_features == 6
     assert np.minimum(fit.features, 1 - fit.features).max() < 0.01

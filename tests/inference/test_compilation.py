@@ -2,6 +2,7 @@ import re
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 
 import ibpzoo as ibp
@@ -12,25 +13,29 @@ from ibpzoo.inference.search.climb import begin, climb
 from ibpzoo.warmup import directions_for
 
 
-def test_a_second_fit_of_the_same_shape_compiles_nothing(blocks):
-    # Not the shared fit, whose programs may have been freed since.
-    assert ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=40).n_features == 4
-    compiled = []
+def test_nearby_shapes_and_other_priors_and_draws_compile_nothing(compiling):
+    def use(n, d, seed, alpha, **settings):
+        X = seed * planted.gaussian(np.random.default_rng(seed), n=n, k=seed, d=d).X + 1
+        fit = ibp.fit(ibp.IBP(alpha=dist.Exponential(alpha)), X, seed=seed, **settings)
+        assert fit.features.shape == (seed, d)
+        return fit.summary(), fit.posterior, fit.score(X[: n // 4]), fit.encode(X[: n // 4])
 
-    def listen(event, seconds, **details):
-        if event.startswith("/jax/core/compile/"):
-            compiled.append(details)
+    use(100, 36, 4, 1.0, draws=10)
+    compiling.clear()
+    use(111, 34, 2, 0.5, draws=13, warmup=321)
+    assert not compiling
+    jax.jit(lambda x: x + 1)(0)
+    assert compiling, "the listener must be able to hear a compilation"
 
-    X = planted.gaussian(np.random.default_rng(5), n=100, k=2, d=36).X.reshape(100, 6, 6)
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        fit = ibp.fit(ibp.IBP(), 7 * X + 1, seed=5, draws=37, warmup=321)
-        assert fit.posterior.sizes["feature"] != 4
-        assert not compiled
-        jax.jit(lambda x: x + 1)(0)
-        assert compiled, "the listener must be able to hear a compilation"
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+
+@pytest.mark.parametrize("kind", [ibp.SupervisedGaussianIBP, ibp.SupervisedProbitIBP])
+def test_a_supervised_fit_of_a_few_rows_fewer_compiles_nothing(
+    kind, classes, fit_classes, compiling
+):
+    fit_classes(classes.X, kind, 2, labels=classes.y)
+    compiling.clear()
+    fit_classes(classes.X[:-3], kind, 2, labels=classes.y[:-3])
+    assert not compiling
 
 
 @pytest.mark.parametrize(
@@ -52,24 +57,27 @@ def test_the_search_and_the_sweep_lower_for_cuda_with_no_host_callback(model):
     strategy, directions = model.strategy(problem), directions_for(model, problem)
     search = begin(strategy, problem, 4, 2)
 
-    def both():
+    def both(problem, search):
         states = climb(strategy, problem, directions, seeds, search, np.True_, 0, 1)[0].state
         kernels, tallies = model.kernels(problem), empty_tallies(problem, states)
         return sweep.run(kernels, 2, True, problem, seeds, states, tallies, 0, 2)[2].log_joint
 
-    assert_lowers_for_cuda(both)
+    assert_lowers_for_cuda(both, problem, search)
 
 
 @pytest.mark.parametrize("name", ["gaussian_fit", "extended_fit"])
 def test_a_supervised_sweep_lowers_for_cuda_with_no_host_callback(name, classes, request):
     run = request.getfixturevalue(name)._run
     problem = run.problem(classes.X)
-    given = run.model.kernels(problem), 2, True, problem, run.seeds, run.states, run.tallies
-    assert_lowers_for_cuda(lambda: sweep.run(*given, 0, 2)[2].log_joint)
+    run, kernels = run.padded(problem), run.model.kernels(problem)
+    given = problem, run.seeds, run.states, run.tallies
+    assert_lowers_for_cuda(lambda *a: sweep.run(kernels, 2, True, *a, 0, 2)[2].log_joint, *given)
 
 
-def assert_lowers_for_cuda(function):
-    exported = jax.export.export(jax.jit(function), platforms=["cuda"])()
-    assert exported.platforms == ("cuda",)
-    calls = re.findall(r"custom_call @(\w+)", exported.mlir_module())
+def assert_lowers_for_cuda(function, *arguments):
+    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+    calls = re.findall(r"custom_call @(\w+)", text)
     assert all(name.startswith("cu") for name in calls), calls
+    products = re.findall(r"stablehlo.dot_general.*", text)
+    assert products
+    assert all("HIGHEST" in product for product in products)

@@ -7,6 +7,7 @@ import scipy.stats
 
 import ibpzoo as ibp
 from tests import enumeration as exact
+from tests.marks import cases
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:The truncation binds", "ignore:.*values are 1", "ignore:.*cannot be saved"
@@ -52,11 +53,12 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_a_long_run_matches_enumeration(case, tile_rows, monkeypatch):
+@pytest.mark.parametrize("case", cases(CASES, "framed poisson, gap", "gaussian", "noisy-or"))
+def test_a_long_run_matches_enumeration(case, tile_rows, monkeypatch, request):
     (likelihood, evidence, X), placement, learned, gap, tile = CASES[case]
     tile_rows(tile)
     if placement == "sparse":
+        request.getfixturevalue("own_programs")
         monkeypatch.setattr("ibpzoo.inference.shifts.SPARSE", 1)
     X = X.copy()
     if gap:

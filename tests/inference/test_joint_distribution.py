@@ -18,6 +18,7 @@ from ibpzoo.inference.rows import Data
 from ibpzoo.inference.state import State
 from ibpzoo.inference.sweep import sweep
 from ibpzoo.models.likelihood import Units
+from tests.marks import cases
 
 CHAINS, SWEEPS, SHAPE = 8000, 20, (4, 3)
 COMMON = {"alpha": dist.LogNormal(0.3, 0.5), "max_features": 4}
@@ -34,7 +35,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", cases(MODELS, "framed noisy-or", "wrapped gaussian"))
 def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
     model = MODELS[name]
     blank = model.problem(

@@ -73,16 +73,19 @@ def test_the_six_pairs_are_found_in_scenes(scenes, scenes_fit):
     np.testing.assert_allclose(scenes_fit.codes.sum("feature"), 3, atol=0.05)
 
 
+@pytest.mark.slow
 def test_the_papers_fixed_settings_find_them_too(scenes):
     model = ibp.TransformedIBP(ibp.NoisyOr(0.99, 0.05, 0.4), alpha=0.8)
-    assert_found(scenes, ibp.fit(model, scenes.X, seed=0, draws=100))
+    assert_found(scenes, ibp.fit(model, scenes.X, seed=0))
 
 
+@pytest.mark.slow
 def test_four_overlapping_shapes_are_found_where_they_stand():
     truth = four_shapes(np.random.default_rng(0), moving=False)
     assert_found(truth, ibp.fit(ibp.IBP(), truth.X, seed=0))
 
 
+@pytest.mark.slow
 def test_four_moving_shapes_are_found_in_a_small_frame():
     truth = four_shapes(np.random.default_rng(0), moving=True)
     fit = ibp.fit(ibp.TransformedIBP(feature_shape=(5, 5)), truth.X, seed=0)
@@ -90,6 +93,7 @@ def test_four_moving_shapes_are_found_in_a_small_frame():
     assert_found(truth, fit)
 
 
+@pytest.mark.slow
 def test_gaussian_pulses_are_found_in_signals_with_gaps():
     rng = np.random.default_rng(0)
     truth = planted.pulses(rng, k=3)
@@ -99,11 +103,13 @@ def test_gaussian_pulses_are_found_in_signals_with_gaps():
     assert fit.posterior["noise"].mean() == pytest.approx(0.3, abs=0.01)
 
 
+@pytest.mark.slow
 def test_poisson_features_are_found_in_a_table():
     truth = planted.counts(np.random.default_rng(0))
     assert_found(truth, ibp.fit(model_for(truth), truth.X, seed=0))
 
 
+@pytest.mark.slow
 def test_poisson_features_are_found_as_they_move():
     """In about one such fit in ten, a chain keeps to a worse mode, and the verdict says so."""
     truth = planted.photons(np.random.default_rng(0))
@@ -111,6 +117,7 @@ def test_poisson_features_are_found_as_they_move():
     assert planted.found(truth, fit.features, fit.codes.mean("row")), fit
 
 
+@pytest.mark.slow
 def test_the_truncation_grows_until_it_does_not_bind(scenes, monkeypatch):
     monkeypatch.setattr("ibpzoo.warmup.LADDER", (8, 16))
     fit = ibp.fit(ibp.TransformedIBP(), scenes.X, seed=0)

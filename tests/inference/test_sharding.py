@@ -19,6 +19,7 @@ import ibpzoo as ibp
 from benchmarks import planted
 from ibpzoo import storage
 from ibpzoo.cli import main
+from ibpzoo.sharding import own_gpus
 from tests import enumeration as exact
 from tests import tiny
 from tests.inference import sharded
@@ -54,7 +55,13 @@ def fitted(job, folder, processes):
     return [ibp.load(path) for path in sorted(folder.glob(f"{job}*.nc"))]
 
 
-@pytest.mark.parametrize(("job", "processes"), [("gaussian", 1), ("posed", 1), ("gaussian", 2)])
+@pytest.mark.parametrize(
+    ("job", "processes"),
+    [
+        ("gaussian", 1),
+        *(pytest.param(*own, marks=pytest.mark.slow) for own in [("posed", 1), ("gaussian", 2)]),
+    ],
+)
 def test_a_long_run_matches_enumeration(job, processes, tmp_path):
     fits = fitted(job, tmp_path, processes)
     if job == "gaussian":
@@ -81,11 +88,13 @@ def assert_recovered(truth, fits):
         assert (truth.X - rebuilt).std() < 0.51
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["blocks", "shapes"])
 def test_four_devices_find_the_planted_features(job, tmp_path):
     assert_recovered(getattr(sharded, job)(), fitted(job, tmp_path, 1))
 
 
+@pytest.mark.slow
 def test_when_a_process_is_killed_the_other_fails_and_both_carry_on_later(tmp_path):
     checkpoints = [tmp_path / f"checkpoint.{i}.nc" for i in range(2)]
     with launched("kept", tmp_path, 2) as (first, second):
@@ -121,3 +130,10 @@ def test_mistakes_are_named_before_anything_is_joined(capsys):
         ibp.fit(ibp.SupervisedProbitIBP(), np.eye(3), shard=True)
     assert main(["fit", "a.npy", "--out", "a.nc", "--shard", "127.0.0.1:7100", "2"]) == 2
     assert "HOST:PORT COUNT ID" in capsys.readouterr().err
+
+
+def test_processes_on_one_machine_share_out_its_gpus():
+    taken = [list(own_gpus(list("abaa"), index, 7)) for index in range(4)]
+    assert taken == [[0, 1], list(range(7)), [2, 3], [4, 5]]
+    with pytest.raises(ValueError, match="2 processes are on a machine with 1 GPU, and each needs"):
+        own_gpus(["a", "a"], 0, 1)

@@ -66,6 +66,7 @@ def test_the_prior_over_z_is_the_stick_breaking_one():
     np.testing.assert_allclose(seen, exact, atol=0.01)
 
 
+@pytest.mark.slow
 def test_numpyros_own_sampler_runs_on_a_model():
     model = ibp.TransformedIBP(ibp.NoisyOr(), feature_shape=2, max_features=2)
     mcmc = MCMC(DiscreteHMCGibbs(NUTS(model)), num_warmup=5, num_samples=20, progress_bar=False)

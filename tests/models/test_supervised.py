@@ -55,7 +55,7 @@ def test_a_wrong_argument_is_named(kind, arguments, message):
 
 def assert_blocks_hold_each_rows_triplets(supervision):
     triplets, n = supervision.triplets, len(supervision.sets)
-    blocks, found = blocks_of(triplets, supervision.sets), {}
+    blocks, found = blocks_of(triplets, supervision.sets, n), {}
     for rows, table in zip(blocks.rows[: blocks.filled], blocks.triplets, strict=False):
         assert (np.isin(triplets, rows).sum(1) <= 1).all()
         for row, line in zip(rows, table.T, strict=True):
@@ -84,9 +84,11 @@ def test_the_work_grows_as_the_rows_do_even_with_a_row_in_every_triplet():
     for n in 1000, 10_000:
         supervision = supervision_of(n, rng.integers(10, size=n), None, None, 10, 0)
         assert (len(supervision.triplets), supervision.sets.max()) == (10 * n, 2)
-        assert blocks_of(supervision.triplets, supervision.sets).triplets[:, 0].size < 60 * n
+        assert blocks_of(supervision.triplets, supervision.sets, n).triplets[:, 0].size < 60 * n
     few = np.where(np.arange(n) < 100, np.arange(n) % 2, np.nan)
-    assert blocks_of(*supervision_of(n, few, None, None, 100, 0)[:2]).triplets[:, 0].size < 10 * n
+    assert (
+        blocks_of(*supervision_of(n, few, None, None, 100, 0)[:2], n).triplets[:, 0].size < 10 * n
+    )
     star = np.c_[np.zeros(998), np.arange(1, 999), np.arange(2, 1000)]
     blocks = assert_blocks_hold_each_rows_triplets(supervision_of(1000, None, star, None, 10, 0))
     assert blocks.triplets[:, 0].size < 10 * len(star)

@@ -1,0 +1,47 @@
+"""Rank-normalised split R-hat and bulk ESS (Vehtari and others, 2021), of (chain, draw) arrays.
+
+They are ArviZ's, which takes longer to import than a small fit takes to run. There must be no ties.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.special
+
+
+def r_hat(values: np.ndarray) -> float:
+    """The larger of that of the values, and that of their distances from the median."""
+    halves = _halves(values)
+    both = (_variances(_scores(a)) for a in (halves, np.abs(halves - np.median(halves))))
+    return max(float(np.sqrt(pooled / within)) for within, pooled in both)
+
+
+def bulk_ess(values: np.ndarray) -> float:
+    """The effective sample size, with the autocorrelations cut off by Geyer's monotone rule."""
+    scores = _scores(_halves(values))
+    (within, pooled), n = _variances(scores), scores.shape[1]
+    spectra = np.fft.rfft(scores - scores.mean(1, keepdims=True), 2 * n)
+    covariances = np.fft.irfft(np.abs(spectra) ** 2)[:, :n].mean(0) / n
+    correlations = np.r_[1, 1 - (within - covariances[1:]) / pooled]
+    even, odd = correlations[: max((n - 1) // 2, 1) * 2].reshape(-1, 2).T
+    last = int(np.argmax(np.r_[(even + odd)[:-1] <= 0, True]))
+    time = 2 * np.minimum.accumulate((even + odd)[:last]).sum() - 1
+    time += even[last] if even[last] + odd[last] >= 0 else max(even[last], 0)
+    return float(scores.size / max(time, 1 / np.log10(scores.size)))
+
+
+def _halves(values: np.ndarray) -> np.ndarray:
+    half = values.shape[1] // 2
+    return np.concatenate([values[:, :half], values[:, -half:]])
+
+
+def _scores(values: np.ndarray) -> np.ndarray:
+    """The normal quantile of each value's rank among them all."""
+    ranks = values.argsort(None).argsort().reshape(values.shape) + 1
+    return scipy.special.ndtri((ranks - 3 / 8) / (values.size + 1 / 4))
+
+
+def _variances(values: np.ndarray) -> tuple[float, float]:
+    """Within the chains, and of all of them pooled."""
+    within, n = values.var(1, ddof=1).mean(), values.shape[1]
+    return within, within * (n - 1) / n + values.mean(1).var(ddof=1)

@@ -1,0 +1,62 @@
+"""Padding, by which data of nearby shapes shares a program. It changes no posterior.
+
+No row of padding has a feature. No column of it is seen, and features and offsets are 0 there.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+LEAST_ROWS, LEAST_COLUMNS = 8, 4
+
+# Up to each load: the binary digits that are kept of the rows, and of the columns. A small fit
+# costs far less than compiling does, so it can spare the most.
+_DIGITS = ((2**12, (1, 1)), (2**16, (2, 2)), (2**18, (3, 3)), (math.inf, (5, 0)))
+
+
+class Width(NamedTuple):
+    """How many columns are real, or None if no column can be padding."""
+
+    real: Any = None
+
+    def of(self, size: int) -> Any:
+        """How many of ``size`` columns are real."""
+        return size if self.real is None else self.real
+
+    def only(self, values: Array, elsewhere: Any = 0) -> Array:
+        """Values that have the columns last, with 0 or another value in the padding."""
+        if self.real is None:
+            return values
+        real = jnp.arange(values.shape[-1]) < self.real
+        return jnp.where(real, values, jnp.asarray(elsewhere, values.dtype))
+
+    def mean(self, values: Array) -> Array:
+        """Over the real columns, of values that are 0 in the others."""
+        return values.sum(-1) / jnp.asarray(self.of(values.shape[-1]), values.dtype)
+
+
+def padded_shape(rows: int, columns: int, cost: int) -> tuple[int, int | None]:
+    """The rows and columns to compile for, if each cell has this cost. None means no padding."""
+    digits = next(digits for most, digits in _DIGITS if rows * columns * cost <= most)
+    rows, columns = max(rows, LEAST_ROWS), max(columns, LEAST_COLUMNS)
+    return rounded(rows, digits[0]), rounded(columns, digits[1]) if digits[1] else None
+
+
+def rounded(size: float, digits: int = 3) -> int:
+    """The next number that has only zeros after this many binary digits."""
+    size = max(math.ceil(size), 1)
+    step = 2 ** max(size.bit_length() - digits, 0)
+    return -(-size // step) * step
+
+
+def widened(values: Any, more: int, mode: Any = "constant") -> np.ndarray:
+    """On the host: an array with more columns, or fewer. They are 0, or copy the "edge"."""
+    values = np.asarray(values)
+    if more <= 0:
+        return values[..., : values.shape[-1] + more]
+    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, more)], mode)
