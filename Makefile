@@ -4,12 +4,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench gpu
 
 demo: $(VENV)/.has-demo
 	$(BIN)/ibpzoo demo
 
 test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n 2 -m "not slow" $(TESTS)
+
+test-all: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 $(TESTS)
 
 lint: $(VENV)/.has-lint
@@ -20,6 +23,10 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.machine
+
+# It installs nothing, so that it needs no network: PYTHON must have JAX, NumPyro and pytest.
+gpu:
+	$(PYTHON) -m benchmarks.gpu
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ibpzoo needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'
