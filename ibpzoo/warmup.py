@@ -142,7 +142,7 @@ def _is_long(strategy: Strategy, problem: Problem, size: int, steps: int) -> boo
     step = (
         problem.data.padded * problem.data.pixels * size * (1 if strategy.scan is scan_gram else 5)
     )
-    return step * max(steps, 200) >= LONG_SEARCH
+    return step * max(steps, 300) >= LONG_SEARCH
 
 
 def _ends(model: Model, budget: int) -> tuple[int, ...]:

@@ -60,10 +60,10 @@ def options_for(platform: str, small: bool, repeated: bool, users_code: bool) ->
     options: dict[str, Any] = {
         "xla_backend_optimization_level": int(repeated or not small),
         "xla_llvm_disable_expensive_passes": True,
-        "xla_cpu_use_fusion_emitters": False,
     }
     if small:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+        options["xla_cpu_use_fusion_emitters"] = False  # quicker to compile, but slow to scatter
     return options | ({GUARD: ""} if users_code and miscompiles() else {})
 
 

@@ -17,6 +17,9 @@ from .parts import AnyArray, Likelihood, Pairs, Params
 from .randomness import Key
 from .reframing import best_move, widened
 
+NARROW = 32
+"""Up to this width, a matrix product adds up the rows of each column faster than a scatter does."""
+
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
@@ -225,8 +228,13 @@ class Shifts:
         images = jnp.broadcast_to(gain, (len(z), gain.shape[1])).reshape(len(z), height, -1)
         lines = (top[:, None] + jnp.arange(shape[0])) % height
         strips = jax.vmap(lambda image, i: image[i])(images, lines)
-        by_left = jnp.zeros((width, *strips.shape[1:]), gain.dtype)
-        by_left = by_left.at[jnp.where(z, left, width)].add(strips, mode="drop")
+        left = jnp.where(z, left, width)
+        if width <= NARROW:
+            places = (jnp.arange(width)[:, None] == left).astype(gain.dtype)
+            by_left = places @ strips.reshape(len(z), -1)
+        else:
+            by_left = jnp.zeros((width, *strips.shape[1:]), gain.dtype)
+            by_left = by_left.at[left].add(strips, mode="drop")
         columns = (np.arange(width)[:, None] + np.arange(shape[1])) % width
         by_left = by_left.reshape(width, shape[0], width, self.channels)
         return jax.vmap(lambda strip, j: strip[:, j])(by_left, columns).sum(0)

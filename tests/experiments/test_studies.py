@@ -41,7 +41,6 @@ def test_bars_are_one_feature_or_two_by_their_set(tmp_path, capsys, monkeypatch)
     # Two equal features can swap places, which an estimator that finds one mode would miss.
     fit, test = ibp.load(tmp_path / "separate.nc"), stimuli.bars().test
     monkeypatch.setattr(prediction, "EXACT_CELLS", 2**25)
-    monkeypatch.setattr(prediction, "LEAST_DRAWS", 8)
     exact = fit.score(test).values
     monkeypatch.setattr(prediction, "EXACT_CELLS", 1)
     monkeypatch.setattr(prediction, "PARTICLE_WORK", 1)
