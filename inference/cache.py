@@ -6,6 +6,7 @@ Whatever is wrong with a file or with the folder, the answer is that there is no
 from __future__ import annotations
 
 import contextlib
+import copyreg
 import functools
 import hashlib
 import importlib
@@ -43,6 +44,11 @@ _TRACED = [
 _SOURCE = hashlib.sha256(
     b"".join(file.read_bytes() for folder in _TRACED for file in sorted(folder.glob("*.py")))
 ).hexdigest()
+
+# JAX 0.12 would store a copy of this singleton, and a loaded program's results would then be of
+# another type than the same program's had been.
+if _auto := getattr(importlib.import_module("jax._src.layout"), "AutoLayoutSingleton", None):
+    copyreg.pickle(_auto, lambda _: "AutoLayout")
 
 
 class UsersCode(Exception):

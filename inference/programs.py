@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src.config import traceback_in_locations_limit
+from jax._src.interpreters import pxla
 
 from . import cache, compiler
 from .devices import across, enough_memory, sharded, spread
@@ -101,7 +102,15 @@ def _program(
         _held[key] = program
         while len(_held) > MOST_HELD:
             _held.popitem(last=False)
+            _forget_stages()
     return program
+
+
+def _forget_stages() -> None:
+    """JAX 0.12 keeps what it has lowered and compiled, even when the function is gone."""
+    for name in "_cached_compilation", "_cached_lowering_to_hlo":
+        with contextlib.suppress(AttributeError):
+            getattr(pxla, name).cache_clear()
 
 
 def _make(

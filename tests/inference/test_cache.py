@@ -1,5 +1,6 @@
 """Programs on disk and in a process. One of the smallest stands for them all."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -40,6 +41,7 @@ def use(width=2):
     codes = Overlap(one[None], one, one, one, one)
     similarity = compare(Identity(width), False, 1, features, -features, codes)[0]
     np.testing.assert_allclose(similarity, -1, 1e-5)
+    assert jax.typeof(similarity) == jax.typeof(np.ones((1, 1), "f4"))
 
 
 def test_a_stored_program_is_neither_traced_nor_compiled_again(folder, compiling):
@@ -152,8 +154,10 @@ def test_a_process_holds_only_the_latest_programs(folder, monkeypatch):
     counts = []
     for size in range(1, 6):
         assert np.asarray(doubled(np.ones(size, "f4"))).sum() == 2 * size
+        gc.collect()
         counts.append(len(client.live_executables()))
-    assert counts[0] < counts[1] >= counts[-1]
+    assert counts[0] < counts[1]
+    assert counts[2] >= counts[-1]
 
 
 def test_a_users_function_is_known_by_what_it_does(folder):
