@@ -13,20 +13,23 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 import scipy.fft
+from numpyro.diagnostics import effective_sample_size
 
 import ibpzoo as ibp
-from ibpzoo.inference.align import empty_tallies
-from ibpzoo.inference.padding import widened
-from ibpzoo.inference.state import empty_state, resized
-from ibpzoo.observations import Axes
-from ibpzoo.run import Run
-from ibpzoo.sampling import sweeps
+from ibpzoo.data.observations import Axes
+from ibpzoo.inference.data.padding import widened
+from ibpzoo.inference.interfaces.state import empty_state, resized
+from ibpzoo.inference.kernels.align import empty_means
+from ibpzoo.sampler.run import Setup, Sweeping
+from ibpzoo.sampler.sampling import sweeps
+
+from . import planted
 
 TURNS = ibp.Rotations([0, 90, 180, 270])
 
 
 class Case(NamedTuple):
-    run: Run
+    run: Sweeping
     problem: Any
     floor: Any
     """A function to time."""
@@ -40,9 +43,9 @@ def planted_case(model, n, item, k, gaps=0.0):
     features = rng.normal(size=(size, placement.feature_size)).astype("f4")
     features = np.float32(features > (2 if features[0].size > 999 else 1)) if binary else features
     z = rng.random((size, n)) < rng.uniform(0.05, 0.4, (size, 1)) * (np.arange(size) < k)[:, None]
-    r = np.asarray(placement.chances.draw(np.zeros((size, 1), int), *rng.random((2, size, n))))
+    r = np.asarray(placement.r_prior.draw(np.zeros((size, 1), int), *rng.random((2, size, n))))
     total = np.asarray(
-        jax.jit(lambda *given: given[0].paint(*given[1:]))(placement, features, z, r)
+        jax.jit(lambda *given: given[0].render(*given[1:]))(placement, features, z, r)
     )
     X = total + rng.normal(size=total.shape)
     X = 1.0 * (rng.random(total.shape) > 0.97 * 0.1**total) if binary else X
@@ -60,12 +63,26 @@ def planted_case(model, n, item, k, gaps=0.0):
         - (0 if binary else widened(np.float32(units.centre / units.scale), problem.data.spare)),
     )
     states = resized(problem, jax.tree.map(lambda a: np.asarray(a)[None], state), size)
-    run = Run(
-        model, Axes.plain(X.shape), units, 0, 0, None, "sample", states, spare=problem.data.spare
-    )
-    X, poses = np.nan_to_num(X), placement.chances.n_poses
+    setup, means = Setup(model, Axes.plain(X.shape), units, 0), empty_means(problem, states)
+    X, poses = np.nan_to_num(X), placement.r_prior.n_poses
     floor = _correlations(X, k * poses) if model.transformed else _products(X, k)
-    return Case(run.but(tallies=empty_tallies(problem, states)), problem, floor)
+    return Case(Sweeping(setup, states, 0, problem.data.spare, 0, True, means), problem, floor)
+
+
+def sparse_case(d, n=100_000, k=30, ones=5e6):
+    """One chain that holds the features behind a sparse matrix. Its floor is SciPy's products."""
+    rng = np.random.default_rng(0)
+    X, features = planted.topics(rng, n, k, d, ones / n / d)[:2]
+    model = ibp.IBP(ibp.NoisyOr(), max_features=32).resolved(X, (d,))
+    problem = model.problem(X, units := model.units(X), pad=True)
+    features = np.pad(features, [(0, 32 - k), (0, 0)]).astype("f4")
+    z = (features.sum(1) / 2 < X @ features.T).T
+    state = empty_state(problem, 32)._replace(z=problem.data.pad(z), features=features)
+    states = resized(problem, jax.tree.map(lambda a: np.asarray(a)[None], state), 32)
+    setup, means = Setup(model, Axes.plain(X.shape), units, 0), empty_means(problem, states)
+    loads = z.astype("f4")
+    run = Sweeping(setup, states, 0, 0, 0, True, means)
+    return Case(run, problem, lambda: (X @ features.T, loads @ X))
 
 
 def supervised_case(model, n=2000, d=100, classes=10):
@@ -124,6 +141,18 @@ def timed(case, rounds=5):
     return np.median(pairs, 0)
 
 
+def effective_rate(case, draws=150):
+    """Effective draws of the log-likelihood in a second, after 30 sweeps."""
+    run, fits = case.run, []
+    while run.sweeps < 30:
+        run = sweeps(run, case.problem, 30 - run.sweeps)[0]
+    began = time.perf_counter()
+    while len(fits) < draws:
+        run, records = sweeps(run, case.problem, draws - len(fits))
+        fits += records.log_likelihood[0].tolist()
+    return effective_sample_size(np.array(fits)[None]) / (time.perf_counter() - began)
+
+
 def profile(case, most=8):
     """The milliseconds and the calls of a sweep's dearest operations, but for control flow."""
     run, spent, calls = sweeps(case.run, case.problem, 2)[0], *(collections.Counter() for _ in "ab")
@@ -166,7 +195,10 @@ CASES = {
     "gaussian": table,
     "gaussian-spare": lambda: table(size=40),
     "gaussian-gaps": lambda: table(gaps=0.2),
+    "gaussian-ratings": lambda: table(gaps=0.95),
     "noisy-or": lambda: table(ibp.NoisyOr()),
+    "sparse": lambda: sparse_case(10_000),
+    "sparse-wide": lambda: sparse_case(100_000),
     "moving-gaussian": lambda: images(ibp.LinearGaussian()),
     "moving-noisy-or": lambda: images(ibp.NoisyOr()),
     "moving-unframed": lambda: images(ibp.NoisyOr(), None),

@@ -140,7 +140,7 @@ def search(X, y, seed):
     fit = ibp.fit(ibp.SupervisedProbitIBP(), X[train], labels=y[train], draws=50, seed=seed)
     database, results = rng.random((10**6, fit.n_features)) < 0.5, []
     for name, large in {"faiss": 0, "NumPy": np.inf}.items():
-        with mock.patch("ibpzoo.neighbours.LARGE", large):
+        with mock.patch("ibpzoo.hashing.neighbours.LARGE", large):
             began = time.perf_counter()
             results.append(fit.nearest(X[test[:500]], 10, database=database)[0])
         yield {"method": name, "bits": fit.n_features, "seconds": time.perf_counter() - began}

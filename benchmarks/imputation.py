@@ -5,6 +5,7 @@ python -m benchmarks.imputation --coverage
 """
 
 import argparse
+import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -15,6 +16,7 @@ import scipy.linalg
 import ibpzoo as ibp
 
 from . import planted
+from .measuring import compile_clock
 
 HIDDEN = 0.2
 
@@ -28,7 +30,7 @@ def column_means(X):
 
 
 def iterative_pca(X, rank, rounds=50):
-    """Fill the gaps from the leading components of the filled data, until that settles."""
+    """Fill in from the leading components of the filled data, until that settles."""
     filled, gaps = column_means(X), np.isnan(X)
     for _ in range(rounds):
         centred = filled - filled.mean(0)
@@ -57,10 +59,21 @@ BASELINES = {
 
 def compare(path, seed, model, baselines):
     whole = np.load(path)["X"].astype(float)
-    X = hide(whole, seed)
+    X, clock = hide(whole, seed), compile_clock()
+
+    def timed(name, function):
+        began, before = time.perf_counter(), sum(clock().values())
+        result = function()
+        compiling = sum(clock().values()) - before
+        running = time.perf_counter() - began - compiling
+        print(f"  {name}: {running:.1f} s, and {compiling:.0f} compiling")
+        return result
 
     def ours(_):
-        return ibp.fit(model, X, seed=seed, progress=False).impute()
+        fit = timed("fit", lambda: ibp.fit(model, X, seed=seed, progress=False))
+        with tempfile.TemporaryDirectory() as folder:
+            timed("report", lambda: fit.report(Path(folder, "report.html")))
+        return timed("impute", fit.impute)
 
     for name, method in ((BASELINES if baselines else {}) | {"ibpzoo": ours}).items():
         began = time.perf_counter()

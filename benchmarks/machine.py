@@ -1,6 +1,7 @@
 """How close ibpzoo comes to this machine's limit, on a CPU or a GPU. It does not need ArviZ.
 
 python -m benchmarks.machine [floors] [truth] [growth] [profile] [wide] [million] [memory] [demo]
+                             [gaps] [sparse]
 
 With no part named, it runs the first three. Only ``demo`` prints a verdict, and so needs ArviZ.
 """
@@ -9,11 +10,13 @@ import argparse
 import os
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import jax
 from matplotlib.figure import Figure
 
 import ibpzoo as ibp
+from ibpzoo.models import ibp as plain
 
 from . import floors, whole_fits
 from .measuring import apart
@@ -53,6 +56,18 @@ def profile(options):
             print(f"{name}, {operation}, {ms:.1f} ms, {calls} calls")
 
 
+def gaps(options):
+    for name, few in ("speculative", plain.FEW_CELLS), ("plain", float("inf")):
+        with mock.patch.object(plain, "FEW_CELLS", few):
+            rate = floors.effective_rate(floors.CASES["gaussian-gaps"]())
+        print(f"The {name} scan gives {rate:.2f} effective draws a second.", flush=True)
+
+
+def sparse(options):
+    right, count, seconds, peak = apart(whole_fits.sparse, {"chains": 1, "warmup": 24, "draws": 10})
+    print(f"{count} of 30 reported, all right: {right}; {seconds:.0f} s; peak {peak / 1e9:.2f} GB")
+
+
 def wide(options):
     _large(100_000, 1000, 50, warmup=100, draws=100, chains=1)
 
@@ -89,7 +104,8 @@ def _large(n, d, k, **settings):
 
 
 PARTS = {"floors": beside_floors} | {
-    part.__name__: part for part in (truth, growth, profile, wide, million, memory, demo)
+    part.__name__: part
+    for part in (truth, growth, profile, wide, million, memory, demo, gaps, sparse)
 }
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 from scipy.optimize import linear_sum_assignment
 
 
@@ -37,6 +38,17 @@ def binary(rng, n=1000, k=10, d=100):
     z = rng.random((n, k)) < rng.uniform(0.1, 0.4, k)
     X = rng.random((n, d)) > 0.97 * 0.1 ** (z @ features)
     return Planted(X.astype(float), features, True, False)
+
+
+def topics(rng, n=100_000, k=30, d=10_000, ones=0.005):
+    """A sparse matrix with about this share of ones, of which a tenth have no cause."""
+    z = scipy.sparse.csr_array(rng.random((n, k)) < rng.uniform(0.03, 0.09, k), dtype="f4")
+    features = rng.random((k, d)) < ones / (0.06 * k)
+    X = z @ scipy.sparse.csr_array(features, dtype="f4")
+    X.data = np.float32(rng.random(X.nnz) > 0.1**X.data)
+    stray = rng.integers((n, d), size=(round(n * d * ones / 10), 2)).T
+    X += scipy.sparse.csr_array((np.ones(stray.shape[1], "f4"), tuple(stray)), X.shape)
+    return Planted(X.minimum(1), features * 1.0, True, False)
 
 
 def counts(rng, n=500, k=6, d=60):

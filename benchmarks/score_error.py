@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import ibpzoo as ibp
-from ibpzoo import prediction
+from ibpzoo.analysis import prediction
 from ibpzoo.experiments.stimuli import bars
 
 

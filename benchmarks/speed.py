@@ -15,7 +15,7 @@ import numpy as np
 from numpyro.infer import NUTS, DiscreteHMCGibbs, init_to_median, log_likelihood
 
 import ibpzoo as ibp
-from ibpzoo.exporting import arviz
+from ibpzoo.analysis.exporting import arviz
 
 from .collapsed_gibbs import CollapsedGibbs
 from .planted import TASKS

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ibpzoo import sampling, warmup
-from ibpzoo.observations import observe
-from ibpzoo.run import default_effort
+from ibpzoo.data.observations import observe
+from ibpzoo.sampler import sampling, warmup
+from ibpzoo.sampler.run import Setup, default_effort
 
 from .planted import found
 from .recovery import model_for
@@ -44,8 +44,8 @@ def ours(planted, seed):
         default_effort(model, values.shape[1:], problem),
         warmup.directions_for(model, problem),
     )
-    settings = {"seed": seed, "chains": 1, "warmup": effort.warmup, "ceiling": effort.ceiling}
-    start = warmup.start(model, problem, directions, axes=axes, units=units, **settings)
+    setup = Setup(model, axes, units, seed, effort.warmup, effort.ceiling)
+    start = warmup.start(setup, problem, directions, chains=1)
 
     def look(fits=()):
         usage = np.asarray(run.states.z)[0].sum(1) / len(values)

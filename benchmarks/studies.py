@@ -1,6 +1,6 @@
-"""On how many seeds each claim of the transformed IBP paper holds.
+"""On how many seeds each claim of the transformed IBP paper holds, and the agreement with people.
 
-python -m benchmarks.studies [STUDY[:SETTINGS] ...] [--seeds 10] [--first-seed 0]
+python -m benchmarks.studies [STUDY[:SETTINGS] ...] [--seeds 10] [--first-seed 0] [--drawn]
 """
 
 import argparse
@@ -9,38 +9,41 @@ import re
 import numpy as np
 import pandas as pd
 
+from ibpzoo.experiments.agreement import POOLED, correlations
 from ibpzoo.experiments.running import conduct
 from ibpzoo.experiments.studies import STUDIES
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("studies", nargs="*", default=[*STUDIES, "invariance-type:one-feature"])
+    remedies = "one-or-two:counted", "one-or-two:counted-apart"
+    parser.add_argument("studies", nargs="*", default=[*STUDIES, *remedies])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--drawn", action="store_true", help="use our images, not the paper's")
     options = parser.parse_args()
     for given in options.studies:
         name, _, settings = given.partition(":")
-        study, counts, scores = STUDIES[name], [], []
+        study, counts, tables, agreement = STUDIES[name], [], [], []
         for seed in range(options.first_seed, options.first_seed + options.seeds):
-            outcome = conduct(study, study.stimuli(seed), settings or "paper", seed)
-            claims = outcome.claims + [
-                (f"{n} converged", f.converged) for n, f in outcome.fits.items()
-            ]
+            shown = (study.drawn if options.drawn else study.paper)(seed)
+            fits, _, claims, table = conduct(study, shown, settings or "paper", seed)
+            claims += [(f"{condition} converged", fit.converged) for condition, fit in fits.items()]
             counts.append([holds for _, holds in claims])
-            scores.append(outcome.scores)
+            tables.append(table.set_index(["condition", "test"]))
             figures = re.findall(r"[+-][\d.]+ nats", str(claims))
-            print(
-                given,
-                seed,
-                *figures,
-                *(f"NOT: {t}." for t, holds in claims if not holds),
-                flush=True,
-            )
+            if "rating" in table:
+                agreement.append(correlations(table))
+                figures.append(f"Spearman {agreement[-1].loc['ours', ('Spearman', POOLED)]:.3f}")
+            failed = (f"NOT: {text}." for text, holds in claims if not holds)
+            print(given, seed, *figures, *failed, flush=True)
         for (text, _), count in zip(claims, np.sum(counts, 0), strict=True):
             print(f"{count:3} of {options.seeds}  {text.split(' (')[0]}")
-        if study.rated:
-            print(pd.concat(scores).groupby(level=0, sort=False).median().round(1), flush=True)
+        for each in (tables, agreement) if study.rated else ():
+            if each:
+                levels = list(range(each[0].index.nlevels))
+                medians = pd.concat(each).groupby(level=levels, sort=False).median()
+                print(medians.round(3).to_string(), flush=True)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ import psutil
 from numpyro.diagnostics import effective_sample_size
 
 import ibpzoo as ibp
-from ibpzoo import cli, footprint
+from ibpzoo import cli
+from ibpzoo.sampler import footprint
 
 from . import planted
 from .measuring import compile_clock, peak
@@ -42,6 +43,14 @@ def large(n, d, k, settings):
     right = planted.found(truth, fit.features, fit.codes.values.mean(0))
     seconds = time.perf_counter() - began
     return right, fit.n_features, seconds, sum(clock().values()), _peak(), _estimate(fit, X)
+
+
+def sparse(settings):
+    """A fit of 100,000 × 10,000 cells with 0.5% ones, and K not given."""
+    truth, began = planted.topics(np.random.default_rng(0)), time.perf_counter()
+    fit = ibp.fit(ibp.IBP(), truth.X, seed=0, progress=False, **settings)
+    right = planted.found(truth, fit.features, fit.codes.values.mean(0))
+    return right, fit.n_features, time.perf_counter() - began, _peak()
 
 
 def estimated(task):

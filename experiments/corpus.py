@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ibpzoo.system.errors import InputError
+
 from .inputs import read_arrays, read_text
 
 HISTOGRAM, PYRAMID = 128, 2688
@@ -44,18 +46,18 @@ def read_corpus(path: Path) -> Corpus:
     )
     arrays = _folder(path) if path.is_dir() else read_arrays(path, layout, ("X", "y", "attributes"))
     if missing := [name for name in ("X", "y", "attributes") if name not in arrays]:
-        raise ValueError(f"{path} has no array {missing[0]!r}. {layout}")
+        raise InputError(f"{path} has no array {missing[0]!r}. {layout}")
     X, y, attributes = arrays["X"], np.squeeze(arrays["y"]), arrays["attributes"]
     for name, values in arrays.items():
         if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
-            raise ValueError(f"{name} in {path} must hold only finite numbers. {layout}")
+            raise InputError(f"{name} in {path} must hold only finite numbers. {layout}")
     if X.ndim < 2 or not X.size or y.shape != X.shape[:1] or attributes.ndim != 2:
         shapes = ", ".join(f"{name} {a.shape}" for name, a in arrays.items())
-        raise ValueError(f"The shapes in {path} do not fit: {shapes}. {layout}")
+        raise InputError(f"The shapes in {path} do not fit: {shapes}. {layout}")
     if not attributes.size or not np.isin(attributes, (0, 1)).all():
-        raise ValueError(f"The attributes in {path} must be 0 or 1. Use the binary table.")
+        raise InputError(f"The attributes in {path} must be 0 or 1. Use the binary table.")
     if len(odd := y[~np.isin(y, np.arange(len(attributes)))]):
-        raise ValueError(
+        raise InputError(
             f"y in {path} holds {odd[0]}, but attributes has lines 0 to {len(attributes) - 1}. "
             f"{layout}"
         )
@@ -74,25 +76,25 @@ def _folder(root: Path) -> dict[str, np.ndarray]:
     names = [line.split()[-1] for line in read_text(listing).splitlines() if line.strip()]
     lines = [_numbers(line, table) for line in read_text(table).splitlines() if line.strip()]
     if len(lines) != len(names) or len({len(line) for line in lines}) != 1:
-        raise ValueError(
+        raise InputError(
             f"{table} must have {len(names)} lines of one length, one for each line of "
             f"{listing.name}. Restore both files."
         )
     X, y = [], []
     for folder in sorted(filter(_visible, histograms.glob("*/"))):
         if folder.name not in names:
-            raise ValueError(f"{folder} is not a class in {listing.name}. Add it, or remove it.")
+            raise InputError(f"{folder} is not a class in {listing.name}. Add it, or remove it.")
         for file in sorted(filter(_visible, folder.glob("*.[tT][xX][tT]"))):
             numbers = read_text(file).split()
             if len(numbers) != PYRAMID:
-                raise ValueError(
+                raise InputError(
                     f"{file} has {len(numbers):,} numbers, and a colour histogram has "
                     f"{PYRAMID:,}. Restore that file, or remove it."
                 )
             X.append(_numbers(" ".join(numbers[:HISTOGRAM]), file))
             y.append(names.index(folder.name))
     if not X:
-        raise ValueError(f"{histograms} holds no <class>/*.txt. Unpack the features there.")
+        raise InputError(f"{histograms} holds no <class>/*.txt. Unpack the features there.")
     return {"X": np.array(X), "y": np.array(y), "attributes": np.array(lines)}
 
 
@@ -107,4 +109,4 @@ def _numbers(text: str, path: Path) -> list[float]:
             return numbers
     except ValueError:
         pass
-    raise ValueError(f"{path} must hold only numbers, with spaces between. Restore that file.")
+    raise InputError(f"{path} must hold only numbers, with spaces between. Restore that file.")

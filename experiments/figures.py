@@ -37,34 +37,46 @@ def image_bands(bands: dict[str, np.ndarray], names: list[str] | None = None) ->
 
 
 def predictions(table: pd.DataFrame, shown: Stimuli, power: float) -> Figure:
-    """Bars over each test image, as in the paper's Figures 4 and 6, and any ratings above them."""
-    labels = {"rating": "Mean rating", "share": f"Probability$^{{{power:g}}}$, normalised"}
-    panels, count = [name for name in labels if name in table], len(shown.names)
-    pictured = count <= _MOST
-    figure = Figure(
-        figsize=(max(count * (1 if pictured else 0.18), 6), 1.3 + 2.6 * len(panels)),
-        layout="constrained",
+    """People and each model side by side, as in the paper's Figures 4 and 6."""
+    share = f"Probability$^{{{power:g}}}$, normalised"
+    panels = {
+        "rating": ("People", "Mean rating"),
+        "paper": ("The paper's model", "As read from its figure"),
+        "share": ("Ours", share),
+        "ibp_share": ("The ordinary IBP", share),
+    }
+    present = [name for name in panels if name in table]
+    across, down = min(len(present), 2), -(-len(present) // 2)
+    width = max(len(shown.names) * (0.85 if len(shown.names) <= _MOST else 0.18), 5.5)
+    figure = Figure(figsize=(width * across, 3.7 * down + 0.4), layout="constrained")
+    places: Any = figure.subfigures(down, across, squeeze=False)
+    for place, column in zip(places.flat, present, strict=False):
+        axis = _bars(place, table, column, shown)
+        axis.set(title=panels[column][0], ylabel=panels[column][1])
+    figure.legend(
+        *axis.get_legend_handles_labels(), title="Training set", loc="outside upper center", ncols=2
     )
-    grid = figure.add_gridspec(
-        len(panels) + pictured, 1, height_ratios=[3] * len(panels) + [1] * pictured
+    return figure
+
+
+def _bars(place: Any, table: pd.DataFrame, column: str, shown: Stimuli) -> Any:
+    """A bar for each condition over each test image, or only over its name if there are many."""
+    count, conditions = len(shown.names), table.groupby("condition", sort=False)
+    pictured, width = count <= _MOST, 0.8 / len(conditions)
+    tall = min(shown.test.shape[1] / shown.test.shape[2], 1)
+    grid = place.add_gridspec(1 + pictured, 1, height_ratios=[3] + [tall] * pictured)
+    axis = place.add_subplot(grid[0], xlim=(-0.5, count - 0.5))
+    for i, (condition, own) in enumerate(conditions):
+        axis.bar(np.arange(count) - 0.4 + (i + 0.5) * width, own[column], width, label=condition)
+    axis.set_xticks(
+        range(count), shown.names, rotation=90 * (not pictured), fontsize=8, parse_math=False
     )
-    width = 0.8 / len(shown.training)
-    for row, column in enumerate(panels):
-        axis = figure.add_subplot(grid[row], xlim=(-0.5, count - 0.5), ylabel=labels[column])
-        for i, (condition, own) in enumerate(table.groupby("condition", sort=False)):
-            axis.bar(
-                np.arange(count) - 0.4 + (i + 0.5) * width, own[column], width, label=condition
-            )
-        axis.set_xticks(
-            range(count), shown.names, rotation=90 * (not pictured), fontsize=9, parse_math=False
-        )
-        axis.legend(title="Training set", fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
     if pictured:
-        strip = figure.add_subplot(grid[-1], xlim=(-0.5, count - 0.5))
+        strip = place.add_subplot(grid[1])
         strip.set_axis_off()
         for k, image in enumerate(shown.test):
-            _image(strip.inset_axes(((k + 0.1) / count, 0, 0.8 / count, 1)), image)
-    return figure
+            _image(strip.inset_axes(((k + 0.05) / count, 0, 0.9 / count, 1)), image)
+    return axis
 
 
 def _image(axis: Any, image: np.ndarray) -> Any:

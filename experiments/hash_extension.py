@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 from tqdm.auto import tqdm
 
 import ibpzoo as ibp
+from ibpzoo.system.errors import InputError
 
 from . import dd_ibp
 from .corpus import Corpus, digits, read_corpus
@@ -126,7 +127,7 @@ def run_hash_extension(
     most = min(len(_large_classes(corpus)), len(set(corpus.y)) - 2)
     classes = list(dict.fromkeys(classes or ((3, 5) if data is None else (5, 10))))
     if not 2 <= min(classes) <= max(classes) <= most:
-        raise ValueError(
+        raise InputError(
             f"Cannot draw {' and '.join(map(str, classes))} new classes from {corpus.name}. Each "
             f"needs {2 * ROWS} rows, and two must stay old, which allows {max(most, 0)}. Give "
             "--classes a number from 2 to that, or give more data."

@@ -13,6 +13,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ibpzoo.system.errors import InputError
+from ibpzoo.system.files import existing
+
 from .stimuli import Stimuli
 
 
@@ -20,65 +23,97 @@ def at_least(least: int, **numbers: int) -> None:
     """Refuse a smaller number."""
     for name, number in numbers.items():
         if number < least:
-            raise ValueError(f"{name} must be a whole number, {least} or more, not {number}.")
+            raise InputError(f"{name} must be a whole number, {least} or more, not {number}.")
 
 
 def one_of(study: str, settings: str, known: Collection[str]) -> None:
     """Refuse settings that a study does not have."""
     if settings not in known:
-        raise ValueError(f"{study} has no settings {settings!r}. Choose {' or '.join(known)}.")
+        raise InputError(f"{study} has no settings {settings!r}. Choose {' or '.join(known)}.")
 
 
 def read_arrays(path: Path, layout: str, only: Collection[str] = ()) -> dict[str, np.ndarray]:
     """The arrays in an .npz file, or only some. ``layout`` tells the user what it should hold."""
     try:
-        with _existing(path).open("rb") as file:
+        with existing(path).open("rb") as file:
             content = np.load(file, allow_pickle=False)
             names = [name for name in getattr(content, "files", []) if name in only or not only]
             return {name: np.asarray(content[name]) for name in names}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is not an .npz file of plain arrays. {layout}") from error
+        raise InputError(f"{path} is not an .npz file of plain arrays. {layout}") from error
 
 
 def read_text(path: Path) -> str:
     """A file's text."""
     try:
-        return _existing(path).read_text("utf-8-sig")
+        return existing(path).read_text("utf-8-sig")
     except UnicodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as that.") from error
+        raise InputError(f"{path} is not UTF-8 text. Save it as that.") from error
+
+
+def read_inputs(
+    sets: dict[str, Stimuli], images: str | None, stimuli: Path | None, ratings: Path | None
+) -> tuple[str, Stimuli, pd.DataFrame | None]:
+    """Which of the sets "paper" and "drawn" completes a user's files, the result, and any ratings.
+
+    Unless ``images`` names one, files that suit both belong with the drawn set: commands that give
+    them are older than the paper's. A copy of one of the paper's own images settles it.
+    """
+    order = [images or "paper"]
+    if not images and (stimuli or ratings):
+        known = {name: _distinct(*own.training.values(), own.test) for name, own in sets.items()}
+        arrays = read_arrays(stimuli, _layout(sets["paper"])) if stimuli else {}
+        given = _distinct(*(a for a in arrays.values() if a.ndim == 3 and a.dtype.kind in "biuf"))
+        order = ["paper"] if given & known["paper"] - known["drawn"] else ["drawn", "paper"]
+    errors = {}
+    for name in order:
+        try:
+            shown = read_stimuli(stimuli, sets[name]) if stimuli else sets[name]
+            return name, shown, read_ratings(ratings, shown) if ratings else None
+        except ValueError as error:
+            errors[str(error)] = f"With --images {name}: {error}"
+    raise InputError("\n".join(errors.values() if len(errors) > 1 else errors))
+
+
+def _distinct(*arrays: np.ndarray) -> set[tuple[tuple[int, ...], bytes]]:
+    return {(image.shape, (image > 0).tobytes()) for images in arrays for image in images}
+
+
+def _layout(ours: Stimuli) -> str:
+    known = ", ".join([*ours.training, "test", "test_names"])
+    return f"Save arrays named {known}, or some of those, with numpy.savez."
 
 
 def read_stimuli(path: Path, ours: Stimuli) -> Stimuli:
     """Our stimuli, with those that an .npz file has in their place."""
-    known = [*ours.training, "test", "test_names"]
-    layout = f"Save arrays named {', '.join(known)}, or some of those, with numpy.savez."
+    known, layout = [*ours.training, "test", "test_names"], _layout(ours)
     arrays = read_arrays(path, layout)
     if not arrays or not set(arrays) <= set(known):
-        raise ValueError(f"{path} holds {', '.join(arrays) or 'no named array'}. {layout}")
+        raise InputError(f"{path} holds {', '.join(arrays) or 'no named array'}. {layout}")
     given = arrays.pop("test_names", None)
     images = {**ours.training, "test": ours.test}
     images |= {name: _binary(a, f"{name!r} in {path}") for name, a in arrays.items()}
     if len({a.shape[1:] for a in images.values()}) > 1:
         sizes = ", ".join(f"{name} {a.shape[1]} x {a.shape[2]}" for name, a in images.items())
-        raise ValueError(
+        raise InputError(
             f"The images differ in size: {sizes}. Give them all in {path}, at one size."
         )
     test = images.pop("test")
     names = [f"Test {i + 1}" for i in range(len(test))] if "test" in arrays else ours.names
     names = names if given is None else given.astype(str).ravel().tolist()
     if not len(test) == len(names) == len({_key(name) for name in names}):
-        raise ValueError(f"test_names in {path} must be {len(test)} different names, one an image.")
+        raise InputError(f"test_names in {path} must be {len(test)} different names, one an image.")
     return Stimuli(images, test, names)
 
 
 def _binary(images: np.ndarray, where: str) -> np.ndarray:
     if images.ndim != 3 or not images.size or images.dtype.kind not in "biuf":
-        raise ValueError(
+        raise InputError(
             f"{where} has shape {images.shape} and type {images.dtype}. Give numbers, as "
             "(images, height, width)."
         )
     if not (np.isin(images, (0, 1)).all() or np.isin(images, (0, 255)).all()):
-        raise ValueError(f"{where} must hold only 0 and 1, with 1 for ink. Threshold it first.")
+        raise InputError(f"{where} must hold only 0 and 1, with 1 for ink. Threshold it first.")
     return images > 0
 
 
@@ -91,13 +126,13 @@ def read_ratings(path: Path, shown: Stimuli) -> pd.DataFrame:
         for (kind, own), label in zip(names.items(), labels, strict=True):
             found += [name for name in own if _key(name) == _key(label)][:1] or [""]
             if not found[-1]:
-                raise ValueError(f"{where} has the {kind} {label!r}. Use one of: {', '.join(own)}.")
+                raise InputError(f"{where} has the {kind} {label!r}. Use one of: {', '.join(own)}.")
         if tuple(found) in ratings:
-            raise ValueError(f"{where} rates {' / '.join(found)} again. Give one mean for each.")
+            raise InputError(f"{where} rates {' / '.join(found)} again. Give one mean for each.")
         ratings[tuple(found)] = _number(text, where)
     table = pd.DataFrame([(*k, v) for k, v in ratings.items()], columns=[*names, "rating"]).dropna()
     if len(table) < 3 or table["rating"].nunique() < 2:
-        raise ValueError(
+        raise InputError(
             f"A correlation needs three ratings or more, not all equal. Add some to {path}."
         )
     return table
@@ -110,20 +145,20 @@ def _cells(path: Path, conditions: list[str]) -> Iterator[tuple[str, str, str, s
         f"{' and '.join(conditions)}, with no title above."
     )
     try:
-        text = _existing(path).read_text("utf-8-sig")
+        text = existing(path).read_text("utf-8-sig")
         between = max(",;\t", key=text.lstrip().partition("\n")[0].count)
         reader = csv.reader(io.StringIO(text), delimiter=between, strict=True)
         lines = [(reader.line_num, cells) for cells in reader if any(map(str.strip, cells))]
     except (UnicodeError, csv.Error) as error:
-        raise ValueError(f"{path} is not a CSV file in UTF-8. Save it as one. {layout}") from error
+        raise InputError(f"{path} is not a CSV file in UTF-8. Save it as one. {layout}") from error
     header = [_key(name) for name in lines[0][1]] if lines else []
     wide = [name for name in conditions if _key(name) in header]
     needed = ["test", *(map(_key, wide) if wide else ("condition", "rating"))]
     if any(header.count(name) != 1 for name in needed):
-        raise ValueError(f"Cannot find the ratings in {path}. {layout}")
+        raise InputError(f"Cannot find the ratings in {path}. {layout}")
     for number, cells in lines[1:]:
         if len(cells) != len(header):
-            raise ValueError(
+            raise InputError(
                 f"Line {number} of {path} has {len(cells)} cells, and the first has {len(header)}. "
                 "Give every line the same columns, and write decimals with a point."
             )
@@ -142,14 +177,8 @@ def _number(text: str, where: str) -> float:
             return value
     except ValueError:
         pass
-    raise ValueError(f"{where} has the rating {text!r}. Give a number, with a decimal point.")
+    raise InputError(f"{where} has the rating {text!r}. Give a number, with a decimal point.")
 
 
 def _key(name: str) -> str:
     return "".join(name.replace("_", " ").replace("-", " ").lower().split())
-
-
-def _existing(path: Path) -> Path:
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}. Check the name and the folder.")
-    return path

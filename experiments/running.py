@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.special
-import scipy.stats
 
 import ibpzoo as ibp
+from ibpzoo.system.errors import InputError
 
+from . import paper
+from .agreement import POOLED, correlations, tied
 from .figures import contact_sheet, predictions
-from .inputs import at_least, one_of, read_ratings, read_stimuli
+from .inputs import at_least, one_of, read_inputs
 from .stimuli import Stimuli
 from .studies import STUDIES, Study
 
@@ -30,24 +32,38 @@ class Outcome(NamedTuple):
     scores: pd.DataFrame
     """Test images by conditions."""
     claims: list[tuple[str, bool]]
+    table: pd.DataFrame
+    """A line for each condition and test image, with any results that the paper has for it."""
 
 
 def conduct(study: Study, shown: Stimuli, settings: str, seed: int, draws: int = DRAWS) -> Outcome:
-    """Fit and score."""
-    model = study.models[settings]
-    with warnings.catch_warnings():
-        if model.max_features:  # these settings mean the truncation to bind
-            warnings.filterwarnings("ignore", "The truncation binds")
-        fits = {
-            name: ibp.fit(model, X, draws=draws, warmup=WARMUP, seed=seed)
-            for name, X in shown.training.items()
-        }
-    scores = pd.DataFrame(
-        {name: fit.score(shown.test).values for name, fit in fits.items()}, shown.names
-    )
-    return Outcome(
-        fits, scores, [(text, bool(holds)) for text, holds in study.claims(scores, fits)]
-    )
+    """Fit and score. Where people rated the images, so does the ordinary IBP."""
+    model, score = study.model_for(settings, shown), study.settings[settings].score
+
+    def fitted(model: ibp.IBP) -> dict[str, ibp.Fit]:
+        with warnings.catch_warnings():
+            if model.max_features:  # these settings mean the truncation to bind
+                warnings.filterwarnings("ignore", "The truncation binds")
+            return {
+                name: ibp.fit(model, X, draws=draws, warmup=WARMUP, seed=seed)
+                for name, X in shown.training.items()
+            }
+
+    fits = fitted(model)
+    each = {"": {n: score(fit, shown.test) for n, fit in fits.items() if n != paper.FIGURE_2C}}
+    if study.rated:
+        plain = ibp.IBP(model.likelihood, alpha=model.alpha, max_features=model.max_features)
+        each["ibp_"] = {name: fit.score(shown.test).values for name, fit in fitted(plain).items()}
+    scores = {kind: pd.DataFrame(own, shown.names).apply(tied) for kind, own in each.items()}
+    pairs = pd.MultiIndex.from_product([list(each[""]), shown.names], names=["condition", "test"])
+    table = pairs.to_frame(index=False)
+    for kind, own in scores.items():
+        table[f"{kind}score"] = own.values.T.ravel()
+        table[f"{kind}share"] = scipy.special.softmax(study.power * own.values, 0).T.ravel()
+    if len(theirs := paper.results_for(shown)):
+        table = table.merge(theirs, how="left")
+    claims = [(text, bool(holds)) for text, holds in study.claims(scores[""], fits)]
+    return Outcome(fits, scores[""], claims, table)
 
 
 def run_study(
@@ -57,32 +73,33 @@ def run_study(
     seed: int = 0,
     settings: str = "paper",
     draws: int = DRAWS,
+    images: str | None = None,
     stimuli: Path | None = None,
     ratings: Path | None = None,
 ) -> str:
     """Write a study's stimuli, fits, table and figures to a folder, and return what to print."""
     study = STUDIES[name]
     at_least(0, seed=seed)
-    one_of(name, settings, study.models)
+    one_of(name, settings, study.settings)
     if ratings and not study.rated:
-        raise ValueError(f"People did not rate single images in {name}. Leave out --ratings.")
-    shown = study.stimuli(seed) if stimuli is None else read_stimuli(stimuli, study.stimuli(seed))
-    rated = None if ratings is None else read_ratings(ratings, shown)
+        raise InputError(f"People did not rate single images in {name}. Leave out --ratings.")
+    sets = {"paper": study.paper(seed), "drawn": study.drawn(seed)}
+    images, shown, rated = read_inputs(sets, images, stimuli, ratings)
     for given in stimuli, ratings:
         if given and given.resolve() in [
             (folder / n).resolve() for n in ("stimuli.npz", "table.csv")
         ]:
-            raise ValueError(f"The study would write over {given}. Rename it, or change --out.")
+            raise InputError(f"The study would write over {given}. Rename it, or change --out.")
     folder.mkdir(parents=True, exist_ok=True)
     arrays = {**shown.training, "test": shown.test, "test_names": np.array(shown.names)}
     np.savez(folder / "stimuli.npz", **arrays)  # type: ignore[arg-type]
     contact_sheet(shown).savefig(folder / "stimuli.png", dpi=110)
 
-    fits, scores, claims = conduct(study, shown, settings, seed, draws)
-    table = scores.rename_axis("test").reset_index().melt("test", None, "condition", "score")
-    table["share"] = scipy.special.softmax(study.power * scores.values, 0).T.ravel()
-    table = table[["condition", "test", "score", "share"]]
-    lines = [f"{name}, with the {settings} settings and seed {seed}.", ""]
+    fits, scores, claims, table = conduct(study, shown, settings, seed, draws)
+    if rated is not None:
+        table = table.drop(columns="rating", errors="ignore").merge(rated, how="left")
+    lines = [f"{name}, with the {settings} settings and seed {seed}."]
+    lines += [*_sources(images, stimuli, ratings, credit="paper" in table), ""]
     for condition, fit in fits.items():
         fit.save(folder / f"{condition}.nc")
         fit.plot_features().savefig(folder / f"features-{condition}.png", dpi=110)
@@ -97,15 +114,23 @@ def run_study(
         )
     lines += ["", "Log predictive probability:", _brief(scores), ""]
     lines += [f"{'yes' if holds else 'NO ':4}{text}." for text, holds in claims]
-    if rated is not None:
-        table = table.merge(rated, how="left")
-        both = table.dropna()
-        rho = scipy.stats.spearmanr(both["share"], both["rating"]).statistic
-        lines += ["", f"Spearman's correlation with the {len(both)} ratings: {rho:.3f}."]
+    if "rating" in table and (count := table["rating"].count()) >= 3:
+        found = correlations(table)
+        rho = found.loc["ours", ("Spearman", POOLED)]
+        lines += ["", f"Spearman's correlation with the {count} ratings: {rho:.3f}.", ""]
+        lines.append(found.to_string(float_format="{:.2f}".format, na_rep="-"))
     table.to_csv(folder / "table.csv", index=False)
     predictions(table, shown, study.power).savefig(folder / "predictions.png", dpi=110)
     (folder / "report.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
     return "\n".join([*lines, "", f"The stimuli, the table and the figures are in {folder}."])
+
+
+def _sources(images: str, stimuli: Path | None, ratings: Path | None, credit: bool) -> list[str]:
+    """Where the images and the ratings are from."""
+    whose = "the paper's" if images == "paper" else "the drawn ones (--images drawn)"
+    own = f"those in {stimuli}, and any that it lacks are " if stimuli else ""
+    lines = [f"The images are {own}{whose}."] + [f"The ratings are from {ratings}."] * bool(ratings)
+    return lines + [paper.CREDIT] * (credit or images == "paper")
 
 
 def _brief(scores: pd.DataFrame) -> str:

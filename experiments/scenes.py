@@ -1,7 +1,4 @@
-"""Scenes of base pairs, after Section 3 of Austerweil and Griffiths (2010).
-
-The paper shows its twelve parts only in a figure, so ours are random.
-"""
+"""Scenes of base pairs, after Section 3 of Austerweil and Griffiths (2010)."""
 
 from __future__ import annotations
 
@@ -57,6 +54,19 @@ def random_layout(rng: np.random.Generator, n: int, keep_one_back: bool = False)
             scene[2 * k], scene[2 * k + 1] = free[rng.integers(len(free))]
         layout.scenes.append(scene)
     return layout
+
+
+def scenes_of(pairs: np.ndarray, rng: np.random.Generator, n: int) -> np.ndarray:
+    """n scenes that each hold three of these (6, 6) pairs, with no two parts in one cell."""
+    X = np.zeros((n, GRID * PART, GRID * PART), bool)
+    for image in X:
+        for pair in rng.choice(pairs, 3, replace=False):
+            ink = np.argwhere(pair)
+            places = (ink + PART * np.array(corner) for corner in np.ndindex(GRID, GRID))
+            taken = image.reshape(GRID, PART, GRID, PART).sum((1, 3))
+            free = [p for p in places if p.max() < len(image) and not taken[*(p // PART).T].any()]
+            image[*free[rng.integers(len(free))].T] = True
+    return X
 
 
 def drawn(layout: Layout) -> np.ndarray:

@@ -1,7 +1,6 @@
-"""The stimuli of the transformed IBP paper's three studies.
+"""Stimuli for the transformed IBP paper's studies, drawn from its text and from geometry.
 
-The paper shows its own only in figures. These are drawn from its text and from geometry, and use
-none of the model's tables.
+They use none of the model's tables. The paper's own are in ``paper``.
 """
 
 from __future__ import annotations
@@ -112,8 +111,13 @@ def squares() -> Stimuli:
 def _square(units: int, degrees: float) -> np.ndarray:
     """Pixels more than half covered by an outline whose stroke is a seventh of its side."""
     size, fine, side = 38, 8, units * 10 / 3
-    steps = (np.arange(size * fine) + 0.5) / fine - size / 2
-    points = (steps - 1j * steps[:, None]) * np.exp(-1j * np.radians(degrees))
-    radius = np.maximum(np.abs(points.real), np.abs(points.imag))
+    radius = radii(size * fine, degrees) / fine
     ink = (radius <= side / 2) & (radius > side / 2 - side / 7)
     return ink.reshape(size, fine, size, fine).mean((1, 3)) > 0.5
+
+
+def radii(size: int, degrees: float) -> np.ndarray:
+    """For each pixel of an image, half the side of the centred, turned square that it lies on."""
+    steps = np.arange(size) + 0.5 - size / 2
+    points = (steps - 1j * steps[:, None]) * np.exp(-1j * np.radians(degrees))
+    return np.maximum(np.abs(points.real), np.abs(points.imag))

@@ -2,31 +2,49 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 import ibpzoo as ibp
 
-from . import stimuli
+from . import counting, paper, stimuli
+from .scenes import GRID, PART
 from .stimuli import BASE, OTHER, Stimuli
 
 Claims = Iterator[tuple[str, bool]]
 """Statements from the paper's text, and whether each holds."""
 
 
+class Settings(NamedTuple):
+    """A model, and how a fit of it scores the test images."""
+
+    model: Any
+    score: Callable[[ibp.Fit, np.ndarray], np.ndarray] = lambda fit, test: fit.score(test).values
+
+
 class Study(NamedTuple):
     """A study. Its ``claims`` get the scores, as test images by conditions, and the fits."""
 
-    stimuli: Callable[[int], Stimuli]
-    models: Mapping[str, Any]
-    """By the name of their settings."""
+    paper: Callable[[int], Stimuli]
+    drawn: Callable[[int], Stimuli]
+    settings: Mapping[str, Settings]
     power: float
     """The power to which figures raise the probabilities."""
     claims: Callable[[pd.DataFrame, Mapping[str, ibp.Fit]], Claims]
     rated: bool = True
     """Whether people rated its test images one by one."""
+
+    def model_for(self, settings: str, shown: Stimuli) -> Any:
+        """The model. The paper's bars fill the height of an image, so they shift only sideways."""
+        model, bars = self.settings[settings].model, paper.bars().training
+        if all(np.array_equal(shown.training.get(name, ()), X) for name, X in bars.items()):
+            return dataclasses.replace(model, transforms=ibp.Translations(axes=1))
+        return model
 
 
 ANGLES = (0, 15, 30, 45)
@@ -41,6 +59,16 @@ def _base_pairs(scores: pd.DataFrame, fits: Mapping[str, ibp.Fit]) -> Claims:
     if len(base) and len(other):
         margin = base.min() - other.max()
         yield f"Every base pair scores above every non-base pair ({margin:+.1f} nats)", margin > 0
+    if paper.FIGURE_2C in fits:
+        found = fits[paper.FIGURE_2C].features.values > 0.5
+        same = sorted(map(_shape, found)) == sorted(map(_shape, paper.BASE_PAIRS))
+        yield "Scenes of the six features of Figure 2c give back just those", same
+
+
+def _shape(feature: np.ndarray) -> list[list[int]]:
+    """Its pixels, in a form that no shift round the edges of a scene changes."""
+    ink, size = np.argwhere(feature), GRID * PART
+    return min((sorted(((ink - pixel) % size).tolist()) for pixel in ink), default=[])
 
 
 def _one_or_two(scores: pd.DataFrame, fits: Mapping[str, ibp.Fit]) -> Claims:
@@ -72,14 +100,22 @@ def _invariance_type(scores: pd.DataFrame, fits: Mapping[str, ibp.Fit]) -> Claim
             )
 
 
-def _typed(likelihood: ibp.NoisyOr, **settings: Any) -> ibp.TypedTransformedIBP:
+def _moving(likelihood: ibp.NoisyOr, **more: Any) -> Settings:
+    return Settings(ibp.TransformedIBP(likelihood, anchored=True, **more))
+
+
+def _typed(likelihood: ibp.NoisyOr, **more: Any) -> Settings:
     types = {"rotation": ibp.Rotations(ANGLES), "size": ibp.Scalings(FACTORS)}
-    return ibp.TypedTransformedIBP(likelihood, types, **settings)
+    return Settings(ibp.TypedTransformedIBP(likelihood, types, anchored=True, **more))
 
 
 _MOVING = {
-    "paper": ibp.TransformedIBP(ibp.NoisyOr(efficacy=0.99, leak=0.05, density=0.4), alpha=0.8),
-    "learned": ibp.TransformedIBP(ibp.NoisyOr()),
+    "paper": _moving(ibp.NoisyOr(efficacy=0.99, leak=0.05, density=0.4), alpha=0.8),
+    "learned": _moving(ibp.NoisyOr()),
+}
+_COUNTING = {
+    name: _MOVING["paper"]._replace(score=functools.partial(counting.score, apart=apart))
+    for name, apart in {"counted": False, "counted-apart": True}.items()
 }
 _TYPED = {
     "paper": _typed(ibp.NoisyOr(efficacy=0.99, leak=0.01, density=0.5), alpha=2),
@@ -88,7 +124,13 @@ _TYPED = {
 }
 
 STUDIES = {
-    "base-pairs": Study(stimuli.base_pairs, _MOVING, 0.05, _base_pairs, rated=False),
-    "one-or-two": Study(lambda seed: stimuli.bars(), _MOVING, 0.05, _one_or_two),
-    "invariance-type": Study(lambda seed: stimuli.squares(), _TYPED, 0.005, _invariance_type),
+    "base-pairs": Study(
+        paper.base_pairs, stimuli.base_pairs, _MOVING, 0.05, _base_pairs, rated=False
+    ),
+    "one-or-two": Study(
+        lambda _: paper.bars(), lambda _: stimuli.bars(), _MOVING | _COUNTING, 0.05, _one_or_two
+    ),
+    "invariance-type": Study(
+        lambda _: paper.squares(), lambda _: stimuli.squares(), _TYPED, 0.005, _invariance_type
+    ),
 }

@@ -1,35 +1,41 @@
 """Find the hidden parts in data without being told how many there are.
 
+Here each of 100 rows has some of three hidden features, under noise.
+
+>>> import numpy as np
 >>> import ibpzoo as ibp
->>> model = ibp.TransformedIBP(ibp.NoisyOr(), transforms=ibp.Translations())
->>> fit = ibp.fit(model, images, seed=0)  # doctest: +SKIP
->>> print(fit.summary())  # doctest: +SKIP
+>>> rng = np.random.default_rng(0)
+>>> X = (rng.random((100, 3)) < 0.4) @ rng.normal(size=(3, 36)) + rng.normal(0, 0.3, (100, 36))
+>>> fit = ibp.fit(ibp.IBP(), X, draws=200, seed=0)
+>>> fit.n_features
+3
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .inference.garbage import no_collection as _no_collection
-from .version import __version__ as __version__
+from ibpzoo.inference.runtime.garbage import no_collection as _no_collection
+from ibpzoo.system.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from .estimators import IBPFeatures, IBPHasher
-    from .fitting import fit
-    from .kernel import Kernel
-    from .models.custom import CustomLikelihood
-    from .models.ibp import IBP
-    from .models.linear_gaussian import LinearGaussian
-    from .models.noisy_or import NoisyOr
-    from .models.poisson import Poisson
-    from .models.supervised_gaussian import SupervisedGaussianIBP
-    from .models.supervised_probit import SupervisedProbitIBP
-    from .models.transformed_ibp import TransformedIBP
-    from .models.transforms import Flips, Rotations, Scalings, Translations, Warps
-    from .models.typed_ibp import TypedTransformedIBP
-    from .packing import pack, unpack
-    from .reading import read
-    from .result import Fit, load
-    from .simulation import simulate
+    from ibpzoo.api.fitting import fit
+    from ibpzoo.api.result import Fit, load
+    from ibpzoo.api.simulation import simulate
+    from ibpzoo.hashing.packing import pack, unpack
+    from ibpzoo.interop.estimators import IBPFeatures, IBPHasher, IBPImputer
+    from ibpzoo.interop.kernel import Kernel
+    from ibpzoo.io.reading import read
+    from ibpzoo.models.ibp import IBP
+    from ibpzoo.models.likelihoods.custom import CustomLikelihood
+    from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
+    from ibpzoo.models.likelihoods.mixed import Mixed
+    from ibpzoo.models.likelihoods.noisy_or import NoisyOr
+    from ibpzoo.models.likelihoods.poisson import Poisson
+    from ibpzoo.models.supervised_gaussian import SupervisedGaussianIBP
+    from ibpzoo.models.supervised_probit import SupervisedProbitIBP
+    from ibpzoo.models.transformed_ibp import TransformedIBP
+    from ibpzoo.models.transforms.sets import Flips, Rotations, Scalings, Translations, Warps
+    from ibpzoo.models.typed_ibp import TypedTransformedIBP
 
 __all__ = [
     "IBP",
@@ -38,8 +44,10 @@ __all__ = [
     "Flips",
     "IBPFeatures",
     "IBPHasher",
+    "IBPImputer",
     "Kernel",
     "LinearGaussian",
+    "Mixed",
     "NoisyOr",
     "Poisson",
     "Rotations",
@@ -61,24 +69,25 @@ __all__ = [
 # Names are imported on first use, so that `ibpzoo --help` need not wait for JAX.
 _HOMES = {
     "IBP": "models.ibp",
-    "Fit": "result",
-    "IBPFeatures": "estimators",
-    "IBPHasher": "estimators",
-    "Kernel": "kernel",
-    "CustomLikelihood": "models.custom",
+    "Fit": "api.result",
+    "IBPFeatures": "interop.estimators",
+    "IBPHasher": "interop.estimators",
+    "IBPImputer": "interop.estimators",
+    "Kernel": "interop.kernel",
+    "CustomLikelihood": "models.likelihoods.custom",
     "SupervisedGaussianIBP": "models.supervised_gaussian",
     "SupervisedProbitIBP": "models.supervised_probit",
     "TransformedIBP": "models.transformed_ibp",
     "TypedTransformedIBP": "models.typed_ibp",
     **dict.fromkeys(
-        ("Flips", "Rotations", "Scalings", "Translations", "Warps"), "models.transforms"
+        ("Flips", "Rotations", "Scalings", "Translations", "Warps"), "models.transforms.sets"
     ),
-    "fit": "fitting",
-    "load": "result",
-    "pack": "packing",
-    "read": "reading",
-    "simulate": "simulation",
-    "unpack": "packing",
+    "fit": "api.fitting",
+    "load": "api.result",
+    "pack": "hashing.packing",
+    "read": "io.reading",
+    "simulate": "api.simulation",
+    "unpack": "hashing.packing",
 }
 
 
@@ -87,7 +96,9 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
     if name[:1].isupper():
-        likelihoods = importlib.import_module(".models.catalogue", __name__).likelihoods()
+        likelihoods = importlib.import_module(
+            ".models.likelihoods.catalogue", __name__
+        ).likelihoods()
         if name in likelihoods:
             return likelihoods[name]
     raise AttributeError(f"module 'ibpzoo' has no attribute {name!r}")

@@ -2,6 +2,6 @@
 
 import sys
 
-from .cli import main
+from ibpzoo.cli import main
 
 sys.exit(main())

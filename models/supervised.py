@@ -6,7 +6,7 @@ import abc
 import contextlib
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,15 +15,16 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
-from ..inference.blocks import blocks_of
-from ..inference.padding import rounded, widened
-from ..inference.preferences import Preferences, log_probability, sides
-from ..inference.state import Problem, State
-from . import priors
-from .model import Model, whole_number
-from .priors import Setting
-from .supervision import Supervision, as_bits, as_triplets
-from .telling import Telling
+from ibpzoo.inference.data.padding import rounded, widened
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.supervised.blocks import blocks_of
+from ibpzoo.inference.supervised.preferences import Preferences, log_probability, sides
+from ibpzoo.models.common import hyperpriors
+from ibpzoo.models.common.hyperpriors import Setting
+from ibpzoo.models.common.site_recorder import SiteRecorder
+from ibpzoo.models.model import Model, whole_number
+from ibpzoo.models.supervision.labels import Supervision, as_bits, as_triplets
+from ibpzoo.system.errors import InputError
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -51,14 +52,20 @@ class Supervised(Model):
     strength: float | None = None
     slip: float = 0.02
     triplets_per_row: int = 10
+    couples_rows: ClassVar[bool] = True
+    copies_data: ClassVar[bool] = True
+    burn_in_share: ClassVar[float] = 1 / 4
+    """It starts further from its typical draws than a search would, and has no search to do."""
+    draw_share: ClassVar[float] = 1 / 4
+    """A hash code is passed around, and needs few draws."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("weights", priors.checked("weights", self.weights))
-        priors.shape_of("weights", self.weights, ())
-        self._set("slip", priors.checked("slip", self.slip, 1, learned=False))
+        self._set("weights", hyperpriors.checked("weights", self.weights))
+        hyperpriors.shape_of("weights", self.weights, ())
+        self._set("slip", hyperpriors.checked("slip", self.slip, 1, learned=False))
         if self.strength is not None:
-            self._set("strength", priors.checked("strength", self.strength, learned=False))
+            self._set("strength", hyperpriors.checked("strength", self.strength, learned=False))
         self._set("triplets_per_row", whole_number("triplets_per_row", self.triplets_per_row, 1))
 
     def __call__(
@@ -69,9 +76,9 @@ class Supervised(Model):
         base_codes: Any = None,
         shape: tuple[int, ...] | None = None,
     ) -> Array:
-        """The generative story, with the factor of any ``triplets``."""
-        with Telling(self, X=X, shape=shape, triplets=triplets, base_codes=base_codes):
-            result, z = self._story(X, shape)
+        """The generative model, with the factor of any ``triplets``."""
+        with SiteRecorder(self, X=X, shape=shape, triplets=triplets, base_codes=base_codes):
+            result, z = self._generate(X, shape)
             self._prefer(z, triplets, base_codes)
         return result
 
@@ -81,13 +88,27 @@ class Supervised(Model):
         if not isinstance(base, jax.core.Tracer):
             base = as_bits("base_codes", base, len(z))
         bits = jnp.concatenate([base > 0, z > 0], 1)
-        weights = priors.sample("bit_weights", self._weight_prior(), bits.shape[1:])
+        weights = hyperpriors.sample("bit_weights", self._weight_prior(), bits.shape[1:])
         if triplets is not None:
             if not isinstance(triplets, jax.core.Tracer):
                 triplets = as_triplets(triplets, len(z))
             a, b = ((side * weights).sum(1) for side in sides(*bits[triplets.T]))
             each = log_probability(a, b, self.slip)
             numpyro.factor("triplets", (self.strength or 1.0) * each.sum())
+
+    @property
+    def reserved_names(self) -> tuple[str, ...]:
+        return "coefficients", "coefficient_scale", "basis", "bit", "bit_weights", "mean", "sd"
+
+    def factor_sites(self, records: Any, order: Any, xp: Any) -> dict[str, Any]:
+        if isinstance(self.weights, float):
+            return {}
+        size = records.log_sticks.shape[-1]
+        base, new = records.weights[..., :-size], records.weights[..., -size:]
+        return {"bit_weights": xp.concatenate([base, new[order]], -1)}
+
+    def as_asked(self, resolved: Self) -> Self:
+        return self
 
     def prepared(self, X: np.ndarray, supervision: Supervision) -> Self:
         """``resolved``, for a fit of this data under this supervision."""
@@ -103,7 +124,7 @@ class Supervised(Model):
         default = GRIP * bits * int(supervision.known.sum()) / len(supervision.triplets)
         return dataclasses.replace(self, strength=self.strength or default)
 
-    def supervised(self, problem: Problem, supervision: Supervision) -> Problem:
+    def with_factors(self, problem: Problem, supervision: Supervision) -> Problem:
         """A problem with the triplets' factor."""
         count = len(supervision.triplets)
         arrays: Any = (
@@ -117,15 +138,15 @@ class Supervised(Model):
             np.float32(self.slip),
             np.float32(self.strength),
         )
-        preferences = Preferences(*jax.device_put(arrays), priors.hyper(self.weights))  # type: ignore[call-arg]
-        return problem._replace(preferences=preferences)
+        preferences = Preferences(*jax.device_put(arrays), hyperpriors.hyper(self.weights))  # type: ignore[call-arg]
+        return problem._replace(factors=(preferences,))
 
     def first_weights(self, count: int) -> Any:
         """Equal weights that the model allows."""
         usual = 1.0
         with contextlib.suppress(AttributeError, NotImplementedError):  # not every prior has one
             usual = np.nan_to_num(self.weights.mean, nan=1, posinf=1)  # type: ignore[union-attr]
-        return np.full(count, priors.hyper(self.weights).permitted(jnp.float32(usual)))
+        return np.full(count, hyperpriors.hyper(self.weights).permitted(jnp.float32(usual)))
 
     @abc.abstractmethod
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
@@ -151,4 +172,4 @@ class Supervised(Model):
 def one_of(name: str, value: Any, *choices: str) -> None:
     """Refuse any other value."""
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
+        raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")

@@ -1,21 +1,23 @@
-"""The supervised IBP's linear-Gaussian model (Quadrianto and others), in which Z makes X."""
+"""The supervised IBP's linear-Gaussian model (Quadrianto and others, 2013), in which Z makes X."""
 
 from __future__ import annotations
 
 import dataclasses
+from typing import cast
 
 import jax
 import numpy as np
 from jax import Array
 
-from ..inference.programs import compiled
-from ..inference.state import Problem, State, empty_state, resized
-from ..inference.sticks import draw_alpha, draw_sticks
-from ..inference.supervised import draw_weights, scan_gaussian
-from ..inference.sweep import Kernels, draw_params
-from .linear_gaussian import LinearGaussian
-from .supervised import Arrays, Supervised, one_of
-from .supervision import Supervision
+from ibpzoo.inference.interfaces.moves import Sweep
+from ibpzoo.inference.interfaces.state import Problem, State, empty_state, resized
+from ibpzoo.inference.kernels.sticks import ALPHA, STICKS
+from ibpzoo.inference.kernels.sweep import HYPERPARAMETERS
+from ibpzoo.inference.runtime.programs import compiled
+from ibpzoo.inference.supervised.codes import BIT_WEIGHTS, scan_gaussian
+from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
+from ibpzoo.models.supervised import Arrays, Supervised, one_of
+from ibpzoo.models.supervision.labels import Supervision
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -50,8 +52,8 @@ class SupervisedGaussianIBP(Supervised):
             self._set("likelihood", LinearGaussian())
         one_of("decoder", self.decoder, "likeliest", "least-squares")
 
-    def kernels(self, problem: Problem) -> Kernels:
-        return Kernels(scan_gaussian, (draw_params, draw_sticks, draw_alpha, draw_weights))
+    def sweep(self, problem: Problem) -> Sweep:
+        return Sweep((HYPERPARAMETERS, STICKS, ALPHA, BIT_WEIGHTS), scan_gaussian, matched=False)
 
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
         n, likelihood = problem.data.n, problem.likelihood
@@ -85,8 +87,7 @@ class SupervisedGaussianIBP(Supervised):
 
     def noise_in(self, sites: Arrays) -> np.ndarray:
         """σx: the site's value, or the fixed one."""
-        assert isinstance(self.likelihood, LinearGaussian)
-        return np.asarray(sites.get("noise", self.likelihood.noise))
+        return np.asarray(sites.get("noise", cast(LinearGaussian, self.likelihood).noise))
 
     def under(self, encoder: Arrays, sites: Arrays, codes: np.ndarray) -> dict[str, np.ndarray]:
         gain = encoder["gain"]

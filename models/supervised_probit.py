@@ -1,10 +1,10 @@
-"""The supervised IBP's linear probit model (Quadrianto and others), in which X makes Z."""
+"""The supervised IBP's linear probit model (Quadrianto and others, 2013), in which X makes Z."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any, ClassVar, Self, cast
+from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,56 +14,29 @@ import numpyro.distributions as dist
 import scipy.special
 from jax import Array
 
-from ..inference import probit
-from ..inference.embedded import Embedded
-from ..inference.gaussian_tails import log_cdf, quantile
-from ..inference.identity import Identity
-from ..inference.padding import padded_shape, widened
-from ..inference.probit import SCALE, ProbitTerms
-from ..inference.search.gradient import likeliest_coefficients
-from ..inference.state import Problem, State
-from ..inference.supervised import draw_weights
-from ..inference.sweep import Kernels
-from ..inference.tiling import tiled
-from . import priors
-from .basis import LIFT, basis_for, project
-from .likelihood import Layout, Likelihood, Story, Units
-from .model import DEFAULT_SIZE, sample_sticks, whole_number, with_gaps
-from .priors import Setting
-from .supervised import Arrays, Supervised, one_of
-from .supervision import Supervision
-from .value import Named
+from ibpzoo.inference.data.padding import padded_shape, widened
+from ibpzoo.inference.data.tiling import tiled
+from ibpzoo.inference.interfaces.moves import Sweep
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.kernels.embedded import Embedded
+from ibpzoo.inference.numerics.gaussian_tails import log_cdf, quantile
+from ibpzoo.inference.placements.identity import Identity
+from ibpzoo.inference.supervised import probit
+from ibpzoo.inference.supervised.codes import BIT_WEIGHTS
+from ibpzoo.inference.supervised.gradient import likeliest_coefficients
+from ibpzoo.inference.supervised.probit import SCALE, ProbitPrior
+from ibpzoo.models.common import hyperpriors
+from ibpzoo.models.common.hyperpriors import Setting
+from ibpzoo.models.common.value import Named
+from ibpzoo.models.likelihoods.covariates import Covariates
+from ibpzoo.models.likelihoods.likelihood import Likelihood, Units
+from ibpzoo.models.model import DEFAULT_SIZE, as_floats, sample_sticks, whole_number
+from ibpzoo.models.supervised import Arrays, Supervised, one_of
+from ibpzoo.models.supervision.basis import LIFT, basis_for, project
+from ibpzoo.models.supervision.labels import Supervision
+from ibpzoo.system.errors import InputError
 
 USUAL_SCALE = 4.0
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Probit(Likelihood):
-    """The link from X to Z. It stands where the other models have a likelihood of X."""
-
-    coefficient_scale: Setting = None
-    by_pixel: ClassVar[bool] = False
-    legend: ClassVar[str] = "Values are what goes with a bit's being on, and not what decides it."
-
-    def resolved(self, X: Any, layout: Layout) -> Probit:
-        if self.coefficient_scale is None:
-            return Probit(dist.LogNormal(math.log(USUAL_SCALE), 1.0))
-        return self
-
-    def story(self, layout: Layout) -> Story:
-        return Story(dist.Normal(0.0, priors.sample(SCALE, self.coefficient_scale)), None)
-
-    def units(self, X: np.ndarray, layout: Layout) -> Units:
-        """The basis removes the units. These serve only to show the bits in the data's terms."""
-        x = np.ma.masked_invalid(X.reshape(len(X), -1).astype(np.float64))
-        spread = x.std(0).filled(0)
-        return Units(x.mean(0).filled(0), np.where(spread > 0, spread, 1))
-
-    def terms(self, units: Units, layout: Layout) -> Any:
-        return ProbitTerms(priors.hyper(self.coefficient_scale), None)
-
-    def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
-        return {} if isinstance(self.coefficient_scale, float) else params
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -101,27 +74,30 @@ class SupervisedProbitIBP(Supervised):
     _basis: Named | None = dataclasses.field(default=None, repr=False)
     """Resolved from the data. Every fit makes its own."""
 
+    @property
+    def unjudged(self) -> tuple[str, ...]:
+        return ("alpha",)  # here it mostly says how deep the unused sticks lie
+
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of("kernel", self.kernel, "rbf", "linear")
         one_of("decoder", self.decoder, "steadied", "probit")
         self._set("anchors", whole_number("anchors", self.anchors, 2))
-        self._set(SCALE, priors.checked(SCALE, self.coefficient_scale))
-        priors.shape_of(SCALE, self.coefficient_scale, ())
-        self._set("likelihood", Probit(self.coefficient_scale))
+        self._set(SCALE, hyperpriors.checked(SCALE, self.coefficient_scale))
+        hyperpriors.shape_of(SCALE, self.coefficient_scale, ())
+        self._set("likelihood", Covariates())
 
-    def _story(self, X: Any, shape: tuple[int, ...] | None) -> tuple[Array, Array]:
+    def _generate(self, X: Any, shape: tuple[int, ...] | None) -> tuple[Array, Array]:
         if X is None:
-            raise ValueError("SupervisedProbitIBP has no model of X, only of Z given X. Give it X.")
+            raise InputError("SupervisedProbitIBP has no model of X, only of Z given X. Give it X.")
         xp: Any = jnp if isinstance(X, jax.core.Tracer) else np
-        X = xp.asarray(with_gaps(X), float)
+        X = xp.asarray(as_floats(X), float)
         model = self.resolved(X, X.shape[1:])
-        assert model.likelihood is not None
         features = jnp.asarray(project(model.basis, X.reshape(len(X), -1), xp))
         size = model.max_features or DEFAULT_SIZE
 
-        alpha = priors.sample("alpha", model.alpha)
-        prior = model.likelihood.story(model.layout(X.shape[1:])).feature
+        alpha = hyperpriors.sample("alpha", model.alpha)
+        prior = dist.Normal(0.0, hyperpriors.sample(SCALE, model.coefficient_scale))
         with numpyro.plate_stack("coefficient_axis", (size, features.shape[1])):
             coefficients = jnp.asarray(numpyro.sample("coefficients", prior))
         with numpyro.plate("columns", size):
@@ -131,44 +107,45 @@ class SupervisedProbitIBP(Supervised):
                 z = jnp.asarray(numpyro.sample("Z", dist.Bernoulli(logits=odds)))
         return z, z
 
-    def kernels(self, problem: Problem) -> Kernels:
-        moves = probit.draw_regression, probit.draw_scale, draw_weights
-        return Kernels(probit.scan_probit, moves, probit.log_joint)
+    def sweep(self, problem: Problem) -> Sweep:
+        moves = probit.REGRESSION, probit.COEFFICIENT_SCALE, BIT_WEIGHTS
+        return Sweep(moves, probit.scan_probit, matched=False)
 
     def embedded(self, problem: Problem) -> Embedded:
-        moves = probit.draw_slopes, probit.draw_scale, draw_weights
+        moves = probit.COEFFICIENTS, probit.COEFFICIENT_SCALE, BIT_WEIGHTS
         return Embedded(
             probit.offer_bit, probit.probit_ratio, probit.scan_probit, moves, sparse=False
         )
 
     @property
     def basis(self) -> Named:
-        """The arrays that define φ, once the model is resolved."""
-        assert self._basis is not None
-        return self._basis
+        """The arrays that define φ. There are none until the model is resolved."""
+        return self._basis or Named(())
 
     def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
-        model = self if self._basis else self._with_basis(X, None)
-        return dataclasses.replace(
-            model,
-            alpha=self._alpha_prior(),
-            coefficient_scale=Probit(self.coefficient_scale)
-            .resolved(X, self.layout(item))
-            .coefficient_scale,
-        )
+        model, scale = self if self._basis else self._with_basis(X, None), self.coefficient_scale
+        scale = dist.LogNormal(math.log(USUAL_SCALE), 1.0) if scale is None else scale
+        return dataclasses.replace(model, alpha=self._alpha_prior(), coefficient_scale=scale)
 
     def prepared(self, X: np.ndarray, supervision: Supervision) -> Self:
         return Supervised.prepared(self._with_basis(X, supervision), X, supervision)
 
+    def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
+        return {} if isinstance(self.coefficient_scale, float) else params
+
+    def own_bytes(self, rows: int, pixels: int) -> float:
+        width = min(rows, self.anchors) if self.kernel == "rbf" else pixels
+        return 40 * width * (rows + min(rows, width))
+
     def problem(self, X: np.ndarray, units: Units, mesh: Any = None, pad: bool = False) -> Problem:
-        assert self.likelihood is not None
         features = self._features(X)
         rows, columns = padded_shape(len(X), features.shape[1], self.cell_cost(X.shape[1:]))
         data = tiled(features, rows=rows, columns=columns) if pad else tiled(features)
         squares = np.einsum("ij,ij->j", features, features, dtype=np.float64).astype(np.float32)
-        terms: Any = self.likelihood.terms(units, self.layout(X.shape[1:]))
-        terms = terms._replace(squares=widened(squares, data.spare))
-        return Problem(data, terms, Identity(data.pixels), priors.hyper(self.alpha))
+        alpha, scale = hyperpriors.hyper(self.alpha), hyperpriors.hyper(self.coefficient_scale)
+        prior = ProbitPrior(alpha, scale, widened(squares, data.spare))
+        terms = self.resolved_likelihood.terms(units, self.layout(X.shape[1:]))
+        return Problem(data, terms, Identity(data.pixels), prior)
 
     def feature_site(
         self, features: np.ndarray, item: tuple[int, ...], units: Units
@@ -185,8 +162,8 @@ class SupervisedProbitIBP(Supervised):
         return coefficients / np.maximum(spread, 1e-30) @ covariances
 
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
-        data, terms = problem.data, cast(ProbitTerms, problem.likelihood)
-        scale = terms.coefficient_scale.permitted(jnp.float32(USUAL_SCALE))
+        data, prior = problem.data, cast(ProbitPrior, problem.prior)
+        scale = prior.coefficient_scale.permitted(jnp.float32(USUAL_SCALE))
         used = np.count_nonzero(z, axis=1) > 0
         has, given = data.pad(z), data.pad(known)
         coefficients, bias = jax.device_get(
@@ -196,7 +173,7 @@ class SupervisedProbitIBP(Supervised):
         bias = np.where(used, bias.clip(max=probit.MOST_BIAS / 2), -3 * float(scale) - 3)
         guessed = coefficients @ np.asarray(data.x).T + bias[:, None] > 0
         fields: Any = {
-            "alpha": problem.alpha.permitted(jnp.float32(1)),
+            "alpha": problem.prior.alpha.permitted(jnp.float32(1)),
             "log_sticks": scipy.special.log_ndtr(bias).astype(np.float32),
             "features": coefficients,
             "offset": np.zeros(0, np.float32),
@@ -227,7 +204,7 @@ class SupervisedProbitIBP(Supervised):
 
     def _with_basis(self, X: Any, supervision: Supervision | None) -> Self:
         if X is None or isinstance(X, jax.core.Tracer):
-            raise ValueError(
+            raise InputError(
                 "SupervisedProbitIBP needs the values of X to make its features. Pass X as a "
                 "constant, not a traced argument, or use the model of a fit."
             )

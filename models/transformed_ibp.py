@@ -6,15 +6,15 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
-from .transforming import Transforming
-from .transforms import Transforms, Translations, checked
+from ibpzoo.models.transforming import Transforming
+from ibpzoo.models.transforms.sets import Transforms, Translations, checked
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TransformedIBP(Transforming):
     """An IBP in which each row transforms each of its features in its own way.
 
-    The story is the IBP's, with one more draw::
+    The generative model is the IBP's, with one more draw::
 
         R[n, k] ~ a pose, and then a position at which it fits, each uniformly
         X[n] ~ likelihood(Σ_k Z[n, k] · R[n, k](features[k]))
@@ -24,7 +24,14 @@ class TransformedIBP(Transforming):
         transforms: what a row may do to a feature, such as ``Translations() * Flips()``.
         feature_shape: a feature's (height, width), or its length for signals. By default a
             feature is as large as an item.
+        anchored: whether some row must show each feature in use in its own pose, at any position.
+            Use it with few rows, where a feature that is only seen turned or resized would win.
         alpha, max_features: as for ``IBP``.
+
+    >>> turns = ibp.Translations() * ibp.Rotations([0, 90, 180, 270])
+    >>> model = ibp.TransformedIBP(ibp.NoisyOr(), turns, feature_shape=(3, 3))
+    >>> ibp.simulate(model, 10, (8, 8), seed=0)["features"].shape
+    (16, 3, 3)
     """
 
     transforms: Transforms = Translations()  # noqa: RUF009 (it is immutable)

@@ -11,16 +11,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from .transforming import Transforming
-from .transforms import Transforms, checked
-from .value import Named
+from ibpzoo.models.common.value import Named
+from ibpzoo.models.transforming import Transforming
+from ibpzoo.models.transforms.sets import Transforms, checked
+from ibpzoo.system.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TypedTransformedIBP(Transforming):
     """A transformed IBP in which each feature has a type, and each type its own transformations.
 
-    The story::
+    The generative model::
 
         types[k] ~ Categorical(type_prior)
         R[n, k] ~ one of that type's poses, and then a position at which it fits, each uniformly
@@ -31,7 +32,7 @@ class TypedTransformedIBP(Transforming):
         types: a dictionary from each type's name to its transformations.
         type_prior: each type's prior weight, by name or in the order of ``types``. By default
             they are equal.
-        feature_shape, alpha, max_features: as for ``TransformedIBP``.
+        feature_shape, anchored, alpha, max_features: as for ``TransformedIBP``.
     """
 
     types: Mapping[str, Transforms] = None  # type: ignore[assignment]
@@ -70,7 +71,7 @@ def _weights(prior: Any, names: tuple[str, ...]) -> tuple[float, ...]:
     except (TypeError, ValueError):
         weights = np.empty(0)
     if weights.shape != (len(names),) or not (np.isfinite(weights) & (weights > 0)).all():
-        raise ValueError(
+        raise InputError(
             f"type_prior must give a number above 0 for each of {', '.join(names)}, as a list or "
             f"a dictionary, not {prior!r}. None makes them equal."
         )

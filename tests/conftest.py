@@ -13,7 +13,7 @@ from hypothesis import settings
 
 import ibpzoo as ibp
 from benchmarks import planted
-from ibpzoo.inference import cache, programs
+from ibpzoo.inference.runtime import cache, programs
 
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -121,8 +121,8 @@ def tile_rows(monkeypatch):
     """Sets how many rows make a tile."""
 
     def set_to(count):
-        monkeypatch.setattr("ibpzoo.inference.rows.TILE_CELLS", 1)
-        monkeypatch.setattr("ibpzoo.inference.rows.LEAST_ROWS", count)
+        monkeypatch.setattr("ibpzoo.inference.data.rows.TILE_CELLS", 1)
+        monkeypatch.setattr("ibpzoo.inference.data.rows.LEAST_ROWS", count)
 
     return set_to
 

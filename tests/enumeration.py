@@ -43,11 +43,12 @@ def column_probability(counts, n, alpha):
     return result
 
 
-def posterior(X, size, matrices, alpha, likelihood, priors=None, factor=None):
+def posterior(X, size, matrices, alpha, likelihood, priors=None, factor=None, identity=None):
     """``alpha`` is a number or a SciPy distribution. ``likelihood`` is one of those below.
 
-    ``priors`` is (types, transforms): the probability of a type, times that of r given it.
-    ``factor`` gives a further weight for each of many Z.
+    ``hyperpriors`` is (types, transforms): the probability of a type, times that of r given it.
+    ``factor`` gives a further weight for each of many Z. ``identity`` marks the transformations of
+    which each column in use must have one. The chance of that is found by counting, not by formula.
     """
     n, transforms = len(X), len(matrices)
     priors = np.full((1, transforms), 1 / transforms) if priors is None else priors
@@ -65,6 +66,13 @@ def posterior(X, size, matrices, alpha, likelihood, priors=None, factor=None):
     prior, mean_alpha = by_alpha.mean(1), by_alpha @ grid / by_alpha.sum(1)
     given_type = np.vstack([np.ones(len(priors)), priors.T / priors.sum(1)])
     by_type = given_type[choices].prod(1) * priors.sum(1)
+    if identity is not None:
+        allowed = np.r_[False, identity][choices].any(1) | ~Z.any(1)
+        by_type *= allowed[..., None]
+        for m in range(1, n + 1):
+            poses = np.array(list(itertools.product(range(transforms), repeat=m)))
+            chance = given_type[1 + poses[np.array(identity)[poses].any(1)]].prod(1).sum(0)
+            by_type[Z.sum(1) == m] /= chance
     weights = np.exp(log_evidence) * prior[kind] * by_type.sum(-1).prod(-1)
     weights *= 1 if factor is None else factor(Z)
     weights /= weights.sum()

@@ -1,9 +1,13 @@
+import doctest
 import inspect
 import re
 from pathlib import Path
 
+import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
+from numpyro.infer import MCMC
 
 import ibpzoo as ibp
 from benchmarks import planted
@@ -19,10 +23,30 @@ def test_the_manuals_first_fit_runs_and_prints_what_it_shows(run_examples, examp
 
 
 @pytest.mark.slow
+def test_the_survey_tutorial_finds_its_two_traits(run_examples):
+    names = run_examples("survey.md")
+    planted = np.c_[names["calm"], names["outgoing"]]
+    assert names["fit"].n_features == 2
+    assert (np.abs(np.corrcoef(names["traits"].T, planted.T)[:2, 2:]).max(0) > 0.9).all()
+    assert abs(names["estimate"] - names["survey"]["age"].mean()) < names["error"] < 1
+
+
+@pytest.mark.slow
 def test_the_readmes_example_runs(run_examples, scenes, tmp_path):
     (tmp_path / "ibpzoo-demo").mkdir()
     np.save(tmp_path / "ibpzoo-demo" / "scenes.npy", scenes.X)
     assert run_examples("../README.md")["fit"].n_features == 6
+
+
+@pytest.mark.filterwarnings("ignore:.*values are 1", "ignore:The fit did not converge")
+def test_the_examples_in_docstrings_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"ibp": ibp, "np": np, "jax": jax, "dist": dist, "MCMC": MCMC, "Path": Path}
+    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
+    for name, own in {"ibpzoo": ibp, **{n: getattr(ibp, n) for n in ibp.__all__}}.items():
+        runner.run(parser.get_doctest(own.__doc__, dict(names), name, None, None))
+    assert runner.tries > 25
+    assert not runner.failures
 
 
 def test_the_reference_has_every_public_name_with_its_arguments():
@@ -31,7 +55,7 @@ def test_the_reference_has_every_public_name_with_its_arguments():
     public |= {name: own for name, own in vars(ibp.Fit).items() if not name.startswith("_")}
     for name, own in public.items():
         if callable(own):
-            shared = "self", "alpha", "max_features", "_basis"
+            shared = "self", "alpha", "max_features", "_basis", "_table"
             given = inspect.signature(own).parameters.items()
             kept = [p.replace(annotation=p.empty) for key, p in given if key not in shared]
             name += str(inspect.Signature(kept))

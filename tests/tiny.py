@@ -1,5 +1,6 @@
 """Tiny models with poses, each beside the same transformations written out with plain NumPy."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,12 @@ class Tiny(NamedTuple):
     """(transforms, pixels, feature pixels)"""
     priors: np.ndarray
     """(types, transforms): the probability of a type, times that of r given the type."""
+    identity: list | None = None
+    """For an anchored model, whether each transformation leaves the feature in its own pose."""
+
+    def posterior(self, **more):
+        flat, given = self.X.reshape(len(self.X), -1), (self.likelihood, self.priors)
+        return exact.posterior(flat, 2, self.matrices, 1.3, *given, identity=self.identity, **more)
 
 
 def matrices(shape, *functions):
@@ -65,6 +72,18 @@ CASES = {
         matrices((2,), at(0), at(1), at(2), doubled, lambda a: at(1)(a[::-1])),
         np.array([[2, 2, 2, 0, 0], [0, 3, 0, 3, 0], [0, 3, 0, 0, 3]]) / 6 * [[0.2], [0.3], [0.5]],
     ),
+}
+
+
+def anchored(name, identity):
+    case = CASES[name]
+    return case._replace(model=dataclasses.replace(case.model, anchored=True), identity=identity)
+
+
+ANCHORED = {
+    "anchored rotations": anchored("rotated noisy-or", [True, False, False]),
+    "anchored scalings": anchored("scaled gaussian that moves, with a gap", [True] * 3 + [False]),
+    "anchored types": anchored("three types of noisy-or", [True] * 3 + [False] * 2),
 }
 
 

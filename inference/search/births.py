@@ -1,4 +1,4 @@
-"""Edits that add a feature: from what is left unexplained, or by splitting one in two.
+"""Proposals that add a feature: from what is left unexplained, or by splitting one in two.
 
 Both copy one row, find the few rows most like the copy, refit it to those, and repeat with
 more rows. Starting small is what keeps a newcomer from becoming the average of two features.
@@ -10,14 +10,31 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..gains import activation_of, best_transform, gains_of, scores_of, sums_of
-from ..painting import added
-from ..parts import Pairs, Params
-from ..randomness import Key, pick, pick_among_many, split, uniform
-from ..rows import Tile
-from ..state import Problem, State
-from ..sticks import log_odds
-from .edit import BOTH, REFIT, Edit, Target, column_prior, gains_at, log_rate, sample_rows, sampled
+from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.interfaces.parts import Pairs, Params
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.kernels.gains import (
+    activation_of,
+    best_transform,
+    gains_of,
+    scores_of,
+    sums_of,
+)
+from ibpzoo.inference.kernels.sticks import log_odds
+from ibpzoo.inference.numerics.randomness import Key, pick, pick_among_many, split, uniform
+from ibpzoo.inference.numerics.selection import in_batches
+from ibpzoo.inference.placements.rendering import added
+from ibpzoo.inference.search.proposal import (
+    BOTH,
+    REFIT,
+    Proposal,
+    Target,
+    gains_at,
+    log_rate,
+    sample_rows,
+    sampled,
+    usage_prior,
+)
 
 ROUNDS = 4
 GROWTH = 3
@@ -27,18 +44,20 @@ GROWTH = 3
 def _birth(key: Key, problem: Problem, state: State, target: Target) -> State:
     likelihood, placement, params = problem.likelihood, problem.placement, state.params
     rows_key, seed_key = split(key)
-    rows = sample_rows(rows_key, problem, problem.data.real)
+    rows = sample_rows(rows_key, problem, problem.data.row_mask)
     tile, gains = gains_at(problem, state, rows, target.vacant)
-    size, real, chances = len(rows), sampled(problem, len(rows)), placement.chances
-    u = uniform(seed_key, (6, 4 if chances.n_positions > 1 else 8))
+    size, real, r_prior = len(rows), sampled(problem, len(rows)), placement.r_prior
+    u = uniform(seed_key, (6, 4 if r_prior.n_positions > 1 else 8))
     surprise = _surprise(problem, params, gains, tile)
     anchors = _surprising_rows(u[0], surprise, tile)
     pixels = pick_among_many(u[1], surprise[anchors] + 1e-9)[0]
 
     def grow(anchor: Array, pixel: Array, u: Array) -> tuple[Array, ...]:
         is_anchor = jnp.arange(size) == anchor
-        kind = pick(u[2], jnp.ones(chances.n_types))
-        start, distance = placement.around(pixel, pick(u[3], jnp.exp(chances.given(kind).poses[0])))
+        kind = pick(u[2], jnp.ones(r_prior.n_types))
+        poses = jnp.exp(r_prior.given(kind).poses[0])
+        poses = poses if r_prior.identity is None else poses * r_prior.identity
+        start, distance = placement.around(pixel, pick(u[3], poses))
         radius = 1.5 * (distance.max().clip(1.5) / 1.5) ** u[0]
         # A copy of a few noisy rows fits no other row well, so for the first one to three
         # rounds the best rows are taken whether they want it or not.
@@ -48,10 +67,10 @@ def _birth(key: Key, problem: Problem, state: State, target: Target) -> State:
             z, r, sums = carry
             window = (distance <= radius * 1.4**i) | (placement.can_reframe & (i > 1))
             feature = _copy(problem, params, sums, z.sum()) * window
-            scores = scores_of(problem, gains, feature) + chances.table(kind)
+            scores = scores_of(problem, gains, feature) + r_prior.table(kind)
             odds = scores.max(1) + log_odds(log_rate(z.sum(), real))
             most = jnp.where(i == ROUNDS - 1, size, GROWTH ** (i + 1))
-            z = is_anchor | (_top(odds, tile.real, most) & ((odds > 0) | (i < forced)))
+            z = is_anchor | (_top(odds, tile.row_mask, most) & ((odds > 0) | (i < forced)))
             r = best_transform(scores)
             if placement.can_reframe:
                 move = placement.reframe(None, likelihood, params, gains, z, r)
@@ -63,7 +82,7 @@ def _birth(key: Key, problem: Problem, state: State, target: Target) -> State:
         z, r, sums = lax.fori_loop(0, ROUNDS, widen, (is_anchor, r, start_sums))
         count = z.sum(dtype=jnp.float32)
         worth = likelihood.evidence(params, sums).sum()
-        worth += column_prior(count, real) + chances.log_column(kind, z, r)
+        worth += usage_prior(count, real) + r_prior.log_poses(kind, z, r)
         return worth, likelihood.draw_feature(None, params, sums), z
 
     worth, features, z = jax.vmap(grow)(anchors, pixels, u[2:].T)
@@ -87,13 +106,13 @@ def _split(key: Key, problem: Problem, state: State, target: Target) -> State:
     rows = sample_rows(rows_key, problem, state.z[k], most=128)
     tile, gains = gains_at(problem, state, rows, k)
     r, whole = problem.data.at(state.r[k], rows), state.features[k]
-    everyone = sums_of(problem, gains, tile.real, r)
+    everyone = sums_of(problem, gains, tile.row_mask, r)
     inside = problem.placement.place(jnp.ones_like(whole), r)
     # How far each row's own best feature would be from the shared one.
     misfit = likelihood.evidence(params, gains) - _worth(problem, gains, whole, r)
     width = problem.data.width
     median = jnp.sort(width.only(misfit[0], jnp.inf))[width.of(misfit.shape[1]) // 2]
-    misfit = width.only(jnp.maximum(misfit - median, 0)) ** 2 * inside * tile.real[:, None]
+    misfit = width.only(jnp.maximum(misfit - median, 0)) ** 2 * inside * tile.row_mask[:, None]
     anchors = _surprising_rows(uniform(seed_key, (4,)), misfit, tile)
 
     def grow(anchor: Array) -> tuple[Array, Array, Array]:
@@ -107,25 +126,37 @@ def _split(key: Key, problem: Problem, state: State, target: Target) -> State:
             own, others = halves(z)
             part = _copy(problem, params, own, z.sum())
             lead = _lead(problem, gains, part, likelihood.draw_feature(None, params, others), r)
-            return is_anchor | (_top(lead, tile.real, GROWTH ** (i + 1)) & ((lead > 0) | (i < 1)))
+            return is_anchor | (
+                _top(lead, tile.row_mask, GROWTH ** (i + 1)) & ((lead > 0) | (i < 1))
+            )
 
         z = lax.fori_loop(0, ROUNDS, widen, is_anchor)
         both = halves(z)
         worth = sum(likelihood.evidence(params, sums).sum() for sums in both)
-        worth += column_prior(z.sum(dtype=jnp.float32), sampled(problem, len(rows)))
+        worth += usage_prior(z.sum(dtype=jnp.float32), sampled(problem, len(rows)))
         part, rest = (likelihood.draw_feature(None, params, sums) for sums in both)
         return jnp.asarray(worth), part, rest
 
     worth, parts, rests = jax.vmap(grow)(anchors)
     part, rest = parts[worth.argmax()], rests[worth.argmax()]
 
-    def divide(tile: Tile, moves: Array) -> Array:
-        z, r = tile.of(state.z), tile.of(state.r)
+    def prefers(tile: Tile, z: Array, r: Array) -> Array:
         others = added(problem.placement, activation_of(problem, state, z, r), (-whole, z[k], r[k]))
         lead = _lead(problem, gains_of(problem, params, tile, others), part, rest, r[k])
-        return tile.into(moves, z[k] & (lead > 0))
+        return z[k] & (lead > 0)
 
-    moves, j = problem.data.fold(divide, state.z[k]), target.vacant
+    def divide(tile: Tile, moves: Array) -> Array:
+        return tile.into(moves, prefers(tile, tile.of(state.z), tile.of(state.r)))
+
+    def divide_own(rows: Array, moves: Array) -> Array:
+        own = prefers(data.own_rows(rows), state.z[:, rows], state.r[:, rows])
+        return moves.at[rows].set(own, mode="drop")
+
+    data, j = problem.data, target.vacant
+    if data.ones is None:
+        moves = data.fold(divide, state.z[k])
+    else:  # a pass over every cell would cost more than all the scans
+        moves = in_batches(state.z[k], data.padded // data.tiles, divide_own, state.z[k])
     return state._replace(
         features=state.features.at[k].set(rest).at[j].set(part),
         z=state.z.at[k].set(state.z[k] & ~moves).at[j].set(moves),
@@ -142,14 +173,14 @@ def _copy(problem: Problem, params: Params, sums: Pairs, rows: Array) -> Array:
 
 def _surprise(problem: Problem, params: Params, gains: Pairs, tile: Tile) -> Array:
     """How much each pixel would like a feature of its own, squared to favour the outliers."""
-    return jnp.maximum(problem.likelihood.evidence(params, gains), 0) ** 2 * tile.real[:, None]
+    return jnp.maximum(problem.likelihood.evidence(params, gains), 0) ** 2 * tile.row_mask[:, None]
 
 
 def _surprising_rows(u: Array, surprise: Array, tile: Tile) -> Array:
     """Rows drawn by how far their surprise exceeds the mean, which noise alone would give."""
     by_row = surprise.sum(1)
-    mean = by_row.sum() / tile.real.sum().clip(1)
-    weights = (jnp.maximum(by_row - mean, 0) + 0.02 * mean + 1e-9) * tile.real
+    mean = by_row.sum() / tile.row_mask.sum().clip(1)
+    weights = (jnp.maximum(by_row - mean, 0) + 0.02 * mean + 1e-9) * tile.row_mask
     return pick_among_many(u, jnp.broadcast_to(weights, (len(u), len(weights))))[0]
 
 
@@ -170,9 +201,9 @@ def _lead(problem: Problem, gains: Pairs, a: Array, b: Array, r: Array) -> Array
     return (_worth(problem, gains, a, r) - _worth(problem, gains, b, r)).sum(1)
 
 
-BIRTH = Edit(_birth, (BOTH, BOTH), patience=6, adds=True)
-SPLIT = Edit(_split, (REFIT, BOTH, BOTH), patience=1, on_column=True, adds=True)
+BIRTH = Proposal(_birth, (BOTH, BOTH), patience=6, adds=True)
+SPLIT = Proposal(_split, (REFIT, BOTH, BOTH), patience=1, on_column=True, adds=True)
 
-REBIRTH = Edit(_rebirth, (BOTH, BOTH), patience=6, on_column=True)
+REBIRTH = Proposal(_rebirth, (BOTH, BOTH), patience=6, on_column=True)
 """A feature that is seen enlarged has few pixels to pay for, so it suits the noisy start of a
 search. Each row would have to take a new pose at once to leave it for a finer one."""

@@ -1,4 +1,4 @@
-"""Replacing a column by a logical function of itself and another. For untransformed models.
+"""Replacing a feature by a logical function of itself and another. For untransformed models.
 
 This undoes states such as "one feature is the sum of two, and a third cancels it".
 """
@@ -8,9 +8,18 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array
 
-from ..randomness import Key
-from ..state import Problem, State
-from .edit import BOTH, REFIT, Edit, Target, column_prior, linear_values, sample_rows, sampled
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.numerics.randomness import Key
+from ibpzoo.inference.search.proposal import (
+    BOTH,
+    REFIT,
+    Proposal,
+    Target,
+    linear_values,
+    sample_rows,
+    sampled,
+    usage_prior,
+)
 
 
 def _combinations(a: Array, b: Array) -> Array:
@@ -18,28 +27,28 @@ def _combinations(a: Array, b: Array) -> Array:
 
 
 def _recombine(key: Key, problem: Problem, state: State, target: Target) -> State:
-    """Take the combination that would explain most in a linear regression on the columns."""
+    """Take the combination that would explain most in a linear regression on the features."""
     k, size = target.column, state.size
-    rows = sample_rows(key, problem, problem.data.real)
+    rows = sample_rows(key, problem, problem.data.row_mask)
     tile, z = problem.data.take(rows), problem.data.at(state.z, rows)
-    z, real = z & tile.real, sampled(problem, len(rows))
-    options = _combinations(z[k], z).reshape(-1, len(rows)) & tile.real
+    z, real = z & tile.row_mask, sampled(problem, len(rows))
+    options = _combinations(z[k], z).reshape(-1, len(rows)) & tile.row_mask
     columns = jnp.concatenate([z[k][None], options]).astype(jnp.float32)
-    constant = tile.real[None] & problem.likelihood.has_offset
+    constant = tile.row_mask[None] & problem.likelihood.has_offset
     others = jnp.concatenate([z.at[k].set(False), constant]).astype(jnp.float32)
     # Solving for every row would wake the threads of BLAS, which then spin for a while.
     solve = jnp.linalg.inv(others @ others.T + 0.01 * jnp.eye(size + 1)) @ others
     x = linear_values(problem.likelihood, tile)
-    left = tile.seen * (x - others.T @ (solve @ x))
+    left = tile.observed * (x - others.T @ (solve @ x))
     novelty = columns.sum(1) - ((columns @ others.T) * (columns @ solve.T)).sum(1)
     explained = (columns @ left) ** 2 / (novelty[:, None].clip(0) + 0.5)
     noise = ((left**2).sum(0) - explained[0]).clip(0) / real + 0.01
-    worth = (explained[1:] / noise).sum(1) / 2 + column_prior(columns[1:].sum(1), real)
+    worth = (explained[1:] / noise).sum(1) / 2 + usage_prior(columns[1:].sum(1), real)
     partners = jnp.tile((state.counts > 0) & (jnp.arange(size) != k), len(options) // size)
-    changes = (options != z[k]).any(1) & ((options == z[k]) & tile.real).any(1) & options.any(1)
+    changes = (options != z[k]).any(1) & ((options == z[k]) & tile.row_mask).any(1) & options.any(1)
     which, partner = jnp.divmod(jnp.where(partners & changes, worth, -jnp.inf).argmax(), size)
-    new = _combinations(state.z[k], state.z[partner])[which] & problem.data.real
+    new = _combinations(state.z[k], state.z[partner])[which] & problem.data.row_mask
     return state._replace(z=state.z.at[k].set(new), features=state.features.at[k].set(0))
 
 
-RECOMBINE = Edit(_recombine, (REFIT, REFIT, BOTH), patience=1, on_column=True)
+RECOMBINE = Proposal(_recombine, (REFIT, REFIT, BOTH), patience=1, on_column=True)

@@ -1,4 +1,4 @@
-"""The edit that redraws a feature in another pose, from which it can reach more of the data."""
+"""The proposal that redraws a feature in another pose, from which it can reach more of the data."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from typing import cast
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..gains import assign, scores_of, sums_of
-from ..posed import Posed
-from ..randomness import Key, pick, split, uniform
-from ..state import Problem, State
-from ..sticks import log_odds
-from .edit import BOTH, Edit, Target, gains_at, sample_rows
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.kernels.anchoring import log_condition
+from ibpzoo.inference.kernels.gains import assign, scores_of, sums_of
+from ibpzoo.inference.kernels.sticks import log_odds
+from ibpzoo.inference.numerics.randomness import Key, pick, split, uniform
+from ibpzoo.inference.placements.posed import Posed
+from ibpzoo.inference.search.proposal import BOTH, Proposal, Target, gains_at, sample_rows
 
 CANDIDATES = 4
 TWIN = 0.6
@@ -21,24 +22,27 @@ TWIN = 0.6
 
 def _repose(key: Key, problem: Problem, state: State, target: Target) -> State:
     placement, likelihood = cast(Posed, problem.placement), problem.likelihood
-    chances, params, k = placement.chances, state.params, target.column
+    r_prior, params, k = placement.r_prior, state.params, target.column
     own_key, rows_key, choice_key = split(key, 3)
-    u, poses = uniform(choice_key, (chances.n_poses + 1,)), jnp.arange(chances.n_poses)
+    u, poses = uniform(choice_key, (r_prior.n_poses + 1,)), jnp.arange(r_prior.n_poses)
 
     rows = sample_rows(own_key, problem, state.z[k], most=32)
     tile, gains = gains_at(problem, state, rows, k)
     r = problem.data.at(state.r[k], rows)
-    old = placement.split(r[pick(u[-1], tile.real.astype(jnp.float32))])[0]
+    old = placement.split(r[pick(u[-1], tile.row_mask.astype(jnp.float32))])[0]
 
     def redraw(new: Array) -> tuple[Array, Array]:
         moved, close = placement.reposed(r, old, new)
-        sums = sums_of(problem, gains, tile.real & close, moved)
-        return likelihood.evidence(params, sums).sum(), likelihood.draw_feature(None, params, sums)
+        sums = sums_of(problem, gains, tile.row_mask & close, moved)
+        prior = log_condition(r_prior, state.types[k], tile.row_mask, moved, sample=True)
+        evidence = likelihood.evidence(params, sums).sum() + prior
+        return evidence, likelihood.draw_feature(None, params, sums)
 
     evidence, features = lax.map(redraw, poses)
     # The first try takes the poses that best keep the feature's own rows, and later ones any.
     promise = jnp.where(target.tries > 0, u[:-1], evidence + u[:-1])
-    picked = jnp.argsort(jnp.where(placement.redundant[old], jnp.inf, -promise))[:CANDIDATES]
+    useless = placement.redundant[old] | (evidence == -jnp.inf)
+    picked = jnp.argsort(jnp.where(useless, jnp.inf, -promise))[:CANDIDATES]
     features = features[picked]
 
     # The poses that the feature could not reach may have been given to a copy of it.
@@ -49,18 +53,18 @@ def _repose(key: Key, problem: Problem, state: State, target: Target) -> State:
     twin = (columns == cosine.argmax()) & (cosine > TWIN) & (target.tries != 1)
     gone = (twin | (columns == k))[:, None]
     state = state._replace(z=state.z & ~gone, features=state.features * ~gone)
-    tile, gains = gains_at(problem, state, sample_rows(rows_key, problem, problem.data.real), k)
+    tile, gains = gains_at(problem, state, sample_rows(rows_key, problem, problem.data.row_mask), k)
 
     def worth(feature: Array) -> Array:
         scores = scores_of(problem, gains, feature)
-        choice = assign(None, chances, log_odds(state.log_sticks[k]), scores)
-        kind = (choice.odds.clip(0) * tile.real).sum(1).argmax()
-        z, r = choice.z[kind] & tile.real, choice.r[kind]
+        choice = assign(None, r_prior, log_odds(state.log_sticks[k]), scores)
+        kind = (choice.odds.clip(0) * tile.row_mask).sum(1).argmax()
+        z, r = choice.z[kind] & tile.row_mask, choice.r[kind]
         evidence = likelihood.evidence(params, sums_of(problem, gains, z, r)).sum()
-        return evidence + chances.log_column(kind, z, r)
+        return evidence + r_prior.log_poses(kind, z, r)
 
     best = features[lax.map(worth, features).argmax()]
     return state._replace(features=state.features.at[k].set(best))
 
 
-REPOSE = Edit(_repose, (BOTH, BOTH), patience=3, on_column=True)
+REPOSE = Proposal(_repose, (BOTH, BOTH), patience=3, on_column=True)

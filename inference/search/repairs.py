@@ -1,13 +1,13 @@
-"""Edits that mend the features already found."""
+"""Proposals that mend the features already found."""
 
 from __future__ import annotations
 
 import jax.numpy as jnp
 
-from ..randomness import Key, split
-from ..rows import count
-from ..state import Problem, State
-from .edit import BOTH, REFIT, Edit, Target, gains_at, sample_rows
+from ibpzoo.inference.data.rows import count
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.numerics.randomness import Key, split
+from ibpzoo.inference.search.proposal import BOTH, REFIT, Proposal, Target, gains_at, sample_rows
 
 
 def _keep(key: Key, problem: Problem, state: State, target: Target) -> State:
@@ -30,19 +30,19 @@ def _reframe(key: Key, problem: Problem, state: State, target: Target) -> State:
     rows = sample_rows(rows_key, problem, state.z[k])
     tile, gains = gains_at(problem, state, rows, k)
     r = problem.data.at(state.r[k], rows)
-    move = placement.reframe(move_key, problem.likelihood, state.params, gains, tile.real, r)
+    move = placement.reframe(move_key, problem.likelihood, state.params, gains, tile.row_mask, r)
     return state._replace(
         r=state.r.at[k].set(placement.reframed(state.r[k], move)),
         features=state.features.at[k].set(0),
     )
 
 
-SETTLE = Edit(_keep, (BOTH,), patience=1, always_kept=True)
-"""Lets every column and the hyperparameters catch up with edits that scanned only a few."""
+RESCAN = Proposal(_keep, (BOTH,), patience=1, always_kept=True)
+"""Lets every feature and the hyperparameters catch up with proposals that scanned only a few."""
 
-DELETE = Edit(_delete, (REFIT, BOTH, BOTH), patience=1, on_column=True)
+DELETE = Proposal(_delete, (REFIT, BOTH, BOTH), patience=1, on_column=True)
 """Also the merge: the features are refitted first, so one that always lay beside the deleted
 feature takes over its pixels."""
 
-REFRAME = Edit(_reframe, (REFIT, BOTH, BOTH), patience=2, on_column=True)
+REFRAME = Proposal(_reframe, (REFIT, BOTH, BOTH), patience=2, on_column=True)
 """Slides a small frame over the part of a shape that it cuts off."""

@@ -1,20 +1,23 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
 
 import ibpzoo as ibp
-from ibpzoo import prediction
+from ibpzoo.analysis import prediction
 from ibpzoo.cli import main
-from ibpzoo.experiments import stimuli
-from ibpzoo.experiments.inputs import read_ratings, read_stimuli
+from ibpzoo.experiments import paper, stimuli
+from ibpzoo.experiments.agreement import correlations, tied
+from ibpzoo.experiments.inputs import read_inputs, read_ratings, read_stimuli
 
 MADE_UP = "condition,test,rating\nunitized,New Sep,1\nseparate,New Sep,2\nseparate,Lying,3\n"
 """Arbitrary numbers, which no person gave."""
 
 
-def run(name, folder, capsys, *options):
-    assert main(["experiment", name, "--out", str(folder), "--draws", "100", *options]) == 0
+def run(name, folder, capsys, *options, draws=("--draws", "100")):
+    assert main(["experiment", name, "--out", str(folder), *draws, *options]) == 0
     assert {"stimuli.png", "predictions.png"} <= {path.name for path in folder.iterdir()}
     return capsys.readouterr().out, pd.read_csv(folder / "table.csv")
 
@@ -24,10 +27,23 @@ def test_base_pairs_score_above_parts_that_only_met(tmp_path, capsys):
     out, table = run("base-pairs", tmp_path, capsys)
     assert table["score"][:6].min() > table["score"][6:].max()
     assert "yes Every base pair" in out
+    assert "yes Scenes of the six features" in out
 
 
 @pytest.mark.slow
-def test_bars_are_one_feature_or_two_by_their_set(tmp_path, capsys, monkeypatch):
+def test_the_papers_bars_are_one_feature_or_two_and_agree_with_its_people(tmp_path, capsys):
+    out, table = run("one-or-two", tmp_path, capsys)
+    assert (out.count("\nyes "), out.count("\nNO ")) == (6, 0)
+    assert "read from the figures of Austerweil and Griffiths" in out
+    ours, plain = (
+        scipy.stats.spearmanr(table[n], table["rating"])[0] for n in ("share", "ibp_share")
+    )
+    assert f"18 ratings: {ours:.3f}" in out
+    assert plain < 0.3 < 0.8 < ours
+
+
+@pytest.mark.slow
+def test_ratings_of_the_drawn_bars_are_compared_with_those(tmp_path, capsys, monkeypatch):
     (tmp_path / "numbers.csv").write_text(MADE_UP)
     out, table = run("one-or-two", tmp_path, capsys, "--ratings", str(tmp_path / "numbers.csv"))
     assert (out.count("\nyes "), out.count("\nNO ")) == (6, 0)
@@ -35,6 +51,7 @@ def test_bars_are_one_feature_or_two_by_their_set(tmp_path, capsys, monkeypatch)
     np.testing.assert_allclose(
         table["share"], powered / powered.groupby(table["condition"]).transform("sum")
     )
+    assert "paper" not in table
     rated = table.dropna()
     assert f"3 ratings: {scipy.stats.spearmanr(rated['share'], rated['rating'])[0]:.3f}" in out
 
@@ -51,8 +68,60 @@ def test_bars_are_one_feature_or_two_by_their_set(tmp_path, capsys, monkeypatch)
 
 @pytest.mark.slow
 def test_squares_give_the_type_of_their_set(tmp_path, capsys):
-    out, _ = run("invariance-type", tmp_path, capsys, "--settings", "one-feature")
-    assert (out.count("\nyes "), out.count("\nNO ")) == (8, 0)
+    out, table = run("invariance-type", tmp_path, capsys, draws=())
+    assert "rotation: 1 feature (rotation); converged.\nsize: 1 feature (size); converged." in out
+    assert scipy.stats.spearmanr(table["share"], table["rating"])[0] > 0.68
+
+
+def test_the_papers_readings_give_the_correlations_that_they_should():
+    for shown, expected in (paper.bars(), 0.856), (paper.squares(), 0.79):
+        found = correlations(table := paper.results_for(shown)).loc["the paper's model"]
+        assert found["Spearman", "pooled"] == pytest.approx(expected, abs=0.005)
+        own = table[table["condition"] == (name := next(iter(shown.training)))]
+        assert found["Pearson", name] == pytest.approx(
+            np.corrcoef(own["paper"], own["rating"])[0, 1]
+        )
+    assert tied(pd.Series([-2.0, -1, -2.00001])).rank().tolist() == [1.5, 3, 1.5]
+
+
+def test_scenes_hold_three_of_the_papers_features_with_no_overlap():
+    ink = paper.base_pairs(0).training[paper.FIGURE_2C].sum((1, 2))
+    sums = map(sum, itertools.combinations(paper.BASE_PAIRS.sum((1, 2)), 3))
+    assert set(ink) <= set(sums)
+
+
+def test_the_papers_ratings_follow_its_images_and_not_their_names():
+    bars = paper.bars()
+    assert paper.results_for(stimuli.bars()).empty
+    assert paper.results_for(stimuli.squares()).empty
+    training, test = (
+        {**bars.training, "unitized": bars.test},
+        np.stack([bars.test[5], ~bars.test[0]]),
+    )
+    found = paper.results_for(stimuli.Stimuli(training, test, ["Mine", "Seen Both"]))
+    assert found.values.tolist() == [["separate", "Mine", 1.58, 0.439]]
+
+
+def test_a_users_files_are_completed_from_the_images_that_they_belong_with(tmp_path):
+    bars = {"paper": paper.bars(), "drawn": stimuli.bars()}
+    squares = {"paper": paper.squares(), "drawn": stimuli.squares()}
+
+    def chosen(sets, images=None, ratings=None, **arrays):
+        files = arrays and tmp_path / "own.npz", ratings and tmp_path / "own.csv"
+        np.savez(tmp_path / "own.npz", **arrays)
+        (tmp_path / "own.csv").write_text(ratings or "")
+        return read_inputs(sets, images, *(file or None for file in files))[0]
+
+    assert chosen(bars) == "paper"
+    assert chosen(bars, "drawn") == "drawn"
+    for name, shown in bars.items():
+        assert chosen(bars, test=~shown.test) == name
+        assert chosen(bars, ratings=MADE_UP.replace("Lying", shown.names[-1])) == name
+    assert chosen(squares, size=~squares["paper"].test) == "drawn"
+    assert chosen(squares, "paper", size=~squares["paper"].test) == "paper"
+    assert chosen(squares, size=squares["paper"].test) == "paper"
+    with pytest.raises(ValueError, match=r"(?s)images drawn.*Lying.*images paper.*Diag"):
+        chosen(bars, ratings=MADE_UP.replace("Lying", "Lies"))
 
 
 def test_the_stimuli_are_as_the_paper_describes_them():

@@ -6,15 +6,23 @@ from pathlib import Path
 import numpy as np
 
 import ibpzoo as ibp
-from benchmarks import planted
-from ibpzoo import checkpoints, sampling
-from ibpzoo.inference import rows
+from benchmarks import planted, tables
+from ibpzoo.inference.data import rows
+from ibpzoo.io import checkpoints
+from ibpzoo.models import ibp as plain
+from ibpzoo.sampler import sampling
 from tests import tiny
 
 REAL = np.array([[1.9, -0.8, 0.1], [0.4, 2.1, -1.2], [1.6, -0.3, 0.5]])
+BINARY, GAP = np.array([[1.0, 1, 0], [0, 1, 1], [0, 0, 1]]), np.diag([0, np.nan, 0])
 TINY = {
     "gaussian": (ibp.IBP(tiny.GAUSSIAN, alpha=1.3, max_features=3), REAL),
+    "gaps": (ibp.IBP(tiny.GAUSSIAN, alpha=1.3, max_features=3), REAL + GAP),
+    "known": (ibp.IBP(tiny.GAUSSIAN, alpha=1.3, max_features=3), REAL + GAP),
+    "covers": (ibp.IBP(ibp.NoisyOr(0.85, 0.1, 0.4), alpha=1.3, max_features=3), BINARY + GAP),
+    "ones": (ibp.IBP(ibp.NoisyOr(0.85, 0.1, 0.4), alpha=1.3, max_features=3), BINARY + GAP),
     "posed": tiny.CASES["rotated noisy-or"][:2],
+    "anchored": tiny.ANCHORED["anchored rotations"][:2],
 }
 
 
@@ -26,12 +34,19 @@ def shapes():
     return planted.sprites(np.random.default_rng(3), n=101, k=2, size=10)
 
 
+def mixed():
+    """Only the last rows have one of the levels."""
+    table, features = tables.planted_table(np.random.default_rng(3), n=501, k=2, each=2)
+    table.loc[495:, "category1"] = "d"
+    return tables.hide(table, 0)[0], features
+
+
 def main(job, folder, *place):
     """With a ``place``, it is one of two processes, and the first has two thirds of the rows."""
     shard, me = ((place[0], 2, int(place[1])), place[1]) if place else (True, "")
 
     def fit(model, X, **settings):
-        own = np.split(X, [2 * len(X) // 3])[int(me)] if place else X
+        own = (X[: 2 * len(X) // 3], X[2 * len(X) // 3 :])[int(me)] if place else X
         result = ibp.fit(model, own, shard=shard, **settings)
         if job == "blocks" and not place:
             result = result.sample_more(2)  # on one device, which pads the rows differently
@@ -39,7 +54,11 @@ def main(job, folder, *place):
 
     if job in TINY:
         rows.TILE_CELLS = rows.LEAST_ROWS = 1
+        plain.FEW_CELLS, plain.FEW_ONES, plain.FEW_KNOWN = 0, job == "ones", job == "known"
         fit(*TINY[job], warmup=0, draws=1100, chains=64, seed=0)
+    elif job == "mixed":
+        model = ibp.IBP(ibp.Mixed(), amplitudes="signed", max_features=8)
+        fit(model, mixed()[0], draws=40, warmup=120, chains=2, seed=0)
     elif job == "shapes":
         fit(ibp.TransformedIBP(feature_shape=(5, 5)), shapes().X, draws=40, chains=2, seed=0)
     else:

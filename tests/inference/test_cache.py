@@ -14,11 +14,12 @@ import numpyro.distributions as dist
 import pytest
 
 import ibpzoo as ibp
-from ibpzoo import storage
-from ibpzoo.inference import cache, compiler, programs
-from ibpzoo.inference.align import Overlap, compare
-from ibpzoo.inference.identity import Identity
-from ibpzoo.models.priors import hyper
+from ibpzoo.inference.kernels.align import Flips, Overlap, compare
+from ibpzoo.inference.placements.identity import Identity
+from ibpzoo.inference.runtime import cache, compiler, programs
+from ibpzoo.io import storage
+from ibpzoo.models.common.hyperpriors import hyper
+from ibpzoo.sampler.run import Sweeping
 
 posix = pytest.mark.skipif(os.name != "posix", reason="it uses permissions or signals")
 
@@ -36,10 +37,10 @@ def folder(tmp_path, monkeypatch):
 
 def use(width=2):
     """Check the program's answer, in a process that has not met it."""
-    programs.forget()
+    programs._held.clear()
     features, one = np.ones((1, width), "f4"), np.ones(1, "f4")
     codes = Overlap(one[None], one, one, one, one)
-    similarity = compare(Identity(width), False, 1, features, -features, codes)[0]
+    similarity = compare(Identity(width), Flips(False, False), 1, features, -features, codes)[0]
     np.testing.assert_allclose(similarity, -1, 1e-5)
     assert jax.typeof(similarity) == jax.typeof(np.ones((1, 1), "f4"))
 
@@ -82,8 +83,8 @@ def test_a_file_under_the_name_of_another_program_is_not_used(folder):
     ("name", "value"),
     [
         ("jaxlib.__version__", "0.0.1"),
-        ("ibpzoo.inference.cache._SOURCE", "another release"),
-        ("ibpzoo.inference.cache._cpu", lambda: ["SSE"]),
+        ("ibpzoo.inference.runtime.cache._SOURCE", "another release"),
+        ("ibpzoo.inference.runtime.cache._cpu", lambda: ["SSE"]),
     ],
 )
 def test_what_another_version_or_cpu_left_is_not_used(name, value, folder, monkeypatch):
@@ -210,15 +211,17 @@ INTERRUPTED = """
 import signal, sys
 import ibpzoo as ibp
 from ibpzoo import cli
-from ibpzoo.inference import compiler, sweep
+from ibpzoo.inference.runtime import compiler
+from ibpzoo.sampler import sampling
 
 def tick():
     if compiler.is_busy() and sweeping:
         signal.raise_signal(signal.SIGINT)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-run, sweeping, compiler.tick = sweep.run, [], tick
-sweep.run = lambda *given: sweeping.append(1) or run(given[0], 77, *given[2:])  # in no cache
+run, sweeping, compiler.tick = sampling.run_sweeps, [], tick
+# No cache has a program with room for 77 draws.
+sampling.run_sweeps = lambda *a, **k: sweeping.append(1) or run(a[0], 77, *a[2:], **k)
 if sys.argv[1] == "command":
     sys.exit(cli.main("fit X.npy --out fit.nc --seed 0 --checkpoint run.nc".split()))
 ibp.fit(ibp.IBP(), ibp.read("X.npy"), seed=0, checkpoint="run.nc")
@@ -235,6 +238,6 @@ def test_ctrl_c_while_compiling_ends_cleanly_and_keeps_the_checkpoint(
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert done.returncode == status, done.stderr
     assert "nterrupt" in done.stderr.splitlines()[-1]
-    assert storage.read(tmp_path / "run.nc").run.phase == "settle"
+    assert isinstance(storage.read(tmp_path / "run.nc").run, Sweeping)
     resumed = ibp.fit(ibp.IBP(), blocks.X, seed=0, checkpoint=tmp_path / "run.nc")
     assert resumed.posterior.equals(blocks_fit.posterior)

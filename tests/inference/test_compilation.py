@@ -7,10 +7,10 @@ import pytest
 
 import ibpzoo as ibp
 from benchmarks import planted
-from ibpzoo.inference import sweep
-from ibpzoo.inference.align import empty_tallies
-from ibpzoo.inference.search.climb import begin, climb
-from ibpzoo.warmup import directions_for
+from ibpzoo.inference.kernels.align import empty_means
+from ibpzoo.inference.kernels.sweep import run_sweeps
+from ibpzoo.inference.search.local_search import begin, local_search
+from ibpzoo.sampler.warmup import directions_for
 
 
 def test_nearby_shapes_and_other_priors_and_draws_compile_nothing(compiling):
@@ -51,16 +51,26 @@ def test_a_supervised_fit_of_a_few_rows_fewer_compiles_nothing(
     ],
 )
 def test_the_search_and_the_sweep_lower_for_cuda_with_no_host_callback(model):
-    X = np.eye(4)[None].repeat(5, 0)
+    assert_a_fit_lowers_for_cuda(model, np.eye(4)[None].repeat(5, 0))
+
+
+@pytest.mark.parametrize(
+    "cells", [(0, 0, 0, 1), (0, 1, 1, 0), (0.5, 1, np.nan, 2), (0.5, *[np.nan] * 12)]
+)
+def test_so_do_the_scans_of_large_data(cells):
+    assert_a_fit_lowers_for_cuda(ibp.IBP(), np.resize(np.array(cells, float), (9000, 4, 4)))
+
+
+def assert_a_fit_lowers_for_cuda(model, X):
     model = model.resolved(X, (4, 4))
     problem, seeds = model.problem(X, model.units(X)), np.zeros((2, 2), np.uint32)
     strategy, directions = model.strategy(problem), directions_for(model, problem)
     search = begin(strategy, problem, 4, 2)
 
     def both(problem, search):
-        states = climb(strategy, problem, directions, seeds, search, np.True_, 0, 1)[0].state
-        kernels, tallies = model.kernels(problem), empty_tallies(problem, states)
-        return sweep.run(kernels, 2, True, problem, seeds, states, tallies, 0, 2)[2].log_joint
+        states = local_search(strategy, problem, directions, seeds, search, np.True_, 0, 1)[0].state
+        sweep, running_means = model.sweep(problem), empty_means(problem, states)
+        return run_sweeps(sweep, 2, True, problem, seeds, states, running_means, 0, 2)[2].log_joint
 
     assert_lowers_for_cuda(both, problem, search)
 
@@ -69,9 +79,9 @@ def test_the_search_and_the_sweep_lower_for_cuda_with_no_host_callback(model):
 def test_a_supervised_sweep_lowers_for_cuda_with_no_host_callback(name, classes, request):
     run = request.getfixturevalue(name)._run
     problem = run.problem(classes.X)
-    run, kernels = run.padded(problem), run.model.kernels(problem)
-    given = problem, run.seeds, run.states, run.tallies
-    assert_lowers_for_cuda(lambda *a: sweep.run(kernels, 2, True, *a, 0, 2)[2].log_joint, *given)
+    run, sweep = run.padded(problem), run.model.sweep(problem)
+    given = problem, run.seeds, run.states, run.running_means
+    assert_lowers_for_cuda(lambda *a: run_sweeps(sweep, 2, True, *a, 0, 2)[2].log_joint, *given)
 
 
 def assert_lowers_for_cuda(function, *arguments):

@@ -35,13 +35,17 @@ CUSTOM = (
     REAL,
 )
 
-# name: likelihood, placement, learned α, a gap, rows in a tile
+# name: likelihood, placement, learned α, a missing value, rows in a tile
 CASES = {
     "noisy-or": (NOISY_OR, "still", False, False, 3),
     "noisy-or, learned alpha, gap": (NOISY_OR, "still", True, True, 2),
     "gaussian": (TEXTBOOK, "still", False, False, 3),
     "gaussian, offset, learned alpha": (OFFSET, "still", True, False, 2),
     "gaussian, offset, learned alpha, gap": (OFFSET, "still", True, True, 3),
+    "speculated noisy-or, gap": (NOISY_OR, "still", False, True, 2),
+    "listed noisy-or, learned alpha, gap": (NOISY_OR, "still", True, True, 2),
+    "speculated gaussian, offset, gap": (OFFSET, "still", False, True, 2),
+    "listed gaussian, offset, gap": (OFFSET, "still", False, True, 2),
     "wrapped noisy-or": (NOISY_OR, "wrapped", False, False, 2),
     "framed noisy-or, learned alpha, gap": (NOISY_OR, "framed", True, True, 3),
     "framed gaussian": (TEXTBOOK, "framed", False, False, 2),
@@ -59,7 +63,11 @@ def test_a_long_run_matches_enumeration(case, tile_rows, monkeypatch, request):
     tile_rows(tile)
     if placement == "sparse":
         request.getfixturevalue("own_programs")
-        monkeypatch.setattr("ibpzoo.inference.shifts.SPARSE", 1)
+        monkeypatch.setattr("ibpzoo.inference.placements.shifts.SPARSE", 1)
+    if case.startswith(("speculated", "listed")):  # the scans of large data
+        monkeypatch.setattr("ibpzoo.models.ibp.FEW_CELLS", 0)
+        for name in "FEW_ONES", "FEW_KNOWN":
+            monkeypatch.setattr(f"ibpzoo.models.ibp.{name}", case.startswith("listed"))
     X = X.copy()
     if gap:
         X[1, 1] = np.nan

@@ -12,12 +12,12 @@ import pytest
 from numpyro import handlers
 
 import ibpzoo as ibp
-from ibpzoo.inference.hyper import Hyper
-from ibpzoo.inference.randomness import jax_key, key_for, split, uniform
-from ibpzoo.inference.rows import Data
-from ibpzoo.inference.state import State
-from ibpzoo.inference.sweep import sweep
-from ibpzoo.models.likelihood import Units
+from ibpzoo.inference.data.rows import Data
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.kernels.sweep import sweep_once
+from ibpzoo.inference.numerics.hyper import Hyper
+from ibpzoo.inference.numerics.randomness import jax_key, key_for, split, uniform
+from ibpzoo.models.likelihoods.likelihood import Units
 from tests.marks import cases
 
 CHAINS, SWEEPS, SHAPE = 8000, 20, (4, 3)
@@ -52,7 +52,7 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
     def one_sweep(key, sites):
         z, features = sites["Z"].T > 0, sites["features"]
         r, offset = sites.get("R", 0 * sites["Z"]).T.astype(int), sites.get("offset", jnp.zeros(3))
-        activation = offset + placement.paint(features, z, r)
+        activation = offset + placement.render(features, z, r)
         state = State(
             *(sites["alpha"], -jnp.cumsum(sites["breaks"]), features, offset, z, r),
             params={name: sites[name] for name in learned},
@@ -65,7 +65,7 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
         columns = ("log_sticks", "features", "z", "r")
         state = state._replace(**{name: getattr(state, name)[mixed] for name in columns})
         problem = blank._replace(data=Data.whole(sites["X"]))
-        state = sweep(key, model.kernels(problem), problem, state)
+        state = sweep_once(key, model.sweep(problem), problem, state)[0]
         order = jnp.argsort(-state.log_sticks)
         return {
             **state.params,
@@ -94,8 +94,8 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
     def quantities(sites):
         sites = {name: np.asarray(sites[name], float) for name in start}
         z, r = (sites.get(n, 0 * sites["Z"]).swapaxes(1, 2).astype(int) for n in "ZR")
-        painted = jax.vmap(placement.paint)(sites["features"], z > 0, r)
-        misfit = np.abs(sites["X"] - painted - sites.get("offset", np.zeros((1, 3)))[:, None])
+        rendered = jax.vmap(placement.render)(sites["features"], z > 0, r)
+        misfit = np.abs(sites["X"] - rendered - sites.get("offset", np.zeros((1, 3)))[:, None])
         values = {**sites, "misfit": misfit.mean((1, 2)), "n_active": z.any(2).sum(1)}
         values |= {
             f"{n} x misfit": sites[n].T[None].mean(tuple(range(sites[n].ndim))) * values["misfit"]

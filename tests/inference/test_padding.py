@@ -8,16 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ibpzoo as ibp
-from ibpzoo.inference.columns import scan_columns
-from ibpzoo.inference.gram import scan_gram
-from ibpzoo.inference.padding import padded_shape
-from ibpzoo.inference.programs import compiled
-from ibpzoo.inference.randomness import key_for
-from ibpzoo.inference.search.climb import score
-from ibpzoo.inference.state import Plan, empty_state, resized
-from ibpzoo.inference.sweep import log_joint
-from ibpzoo.observations import Axes
-from ibpzoo.run import Run
+from ibpzoo.data.observations import Axes
+from ibpzoo.inference.data.padding import padded_shape
+from ibpzoo.inference.interfaces.state import Plan, empty_state, resized
+from ibpzoo.inference.kernels.gibbs import scan_features
+from ibpzoo.inference.kernels.gram import scan_gram
+from ibpzoo.inference.kernels.sweep import log_joint
+from ibpzoo.inference.numerics.randomness import key_for
+from ibpzoo.inference.runtime.programs import compiled
+from ibpzoo.inference.search.local_search import score
+from ibpzoo.sampler.run import Run, Setup
 
 RNG = np.random.default_rng(0)
 Z = RNG.random((4, 21)) < [[0.5], [0.3], [0.4], [0]]
@@ -54,10 +54,10 @@ def test_a_padded_problem_has_the_conditionals_and_the_density_of_the_plain_one(
     for pad, shape in (False, (21, 11)), (True, (32, 16)):
         problem = model.problem(X, units, pad=pad)
         assert problem.data.x.shape == shape
-        scan = scan_gram if case == "gaussian" else scan_columns
+        scan = scan_gram if case == "gaussian" else scan_features
         states, numbers = settled(scan, problem, problem.data.pad(Z))
         assert not np.asarray(states.features)[..., 11:].any()
-        run = Run(model, Axes.plain(X.shape), units, 0, 0, None, "", states, spare=shape[1] - 11)
+        run = Run(Setup(model, Axes.plain(X.shape), units, 0), states, 0, shape[1] - 11)
         results.append((run.widened(0).states._replace(z=None), numbers))
     assert np.asarray(results[0][0].features).any()
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-4), *results)

@@ -7,16 +7,16 @@ from numpyro.infer.util import log_density
 
 from tests import enumeration as exact
 from tests import tiny
+from tests.marks import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
 
 
-@pytest.mark.parametrize("name", tiny.CASES)
+@pytest.mark.parametrize("name", cases(tiny.CASES | tiny.ANCHORED, "anchored scalings"))
 def test_a_long_run_matches_enumeration(name, tile_rows):
     tile_rows(2)
-    case = tiny.CASES[name]
-    flat = case.X.reshape(len(case.X), -1)
-    truth = exact.posterior(flat, 2, case.matrices, 1.3, case.likelihood, case.priors)
+    case = (tiny.CASES | tiny.ANCHORED)[name]
+    truth = case.posterior()
 
     fit = tiny.fit(case, 2600)
     draws = {name: a.values[:, 100:] for name, a in fit.posterior.items()}

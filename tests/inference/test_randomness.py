@@ -3,9 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.stats
 
-from ibpzoo.inference.randomness import key_for, logistic, pick_among_many, split, uniform
-from ibpzoo.inference.slice import slice_step
-from ibpzoo.inference.splitmix import Key, output
+from ibpzoo.inference.numerics.randomness import key_for, logistic, pick_among_many, split, uniform
+from ibpzoo.inference.numerics.slice import slice_step
+from ibpzoo.inference.numerics.splitmix import Key, output
 
 KEY = key_for(np.array([1, 2], np.uint32), 0, 0)
 

@@ -7,11 +7,11 @@ import pytest
 import ibpzoo as ibp
 from benchmarks import planted
 from benchmarks.recovery import model_for
-from ibpzoo.inference.randomness import key_for
-from ibpzoo.inference.search.edit import Target
-from ibpzoo.inference.search.spectral import RESTART
-from ibpzoo.inference.state import empty_state
-from ibpzoo.warmup import directions_for
+from ibpzoo.inference.interfaces.state import empty_state
+from ibpzoo.inference.numerics.randomness import key_for
+from ibpzoo.inference.search.ica import ICA_START
+from ibpzoo.inference.search.proposal import Target
+from ibpzoo.sampler.warmup import directions_for
 
 
 def assert_found(truth, fit):
@@ -54,7 +54,7 @@ def test_one_restart_separates_fifty_features():
     problem = model.problem(X, model.units(X))
     target = Target(0, 0, 0, directions_for(model, problem))
     key = key_for(np.zeros(2, np.uint32), 0, 0)
-    state = jax.jit(RESTART.propose)(key, problem, empty_state(problem, 64), target)
+    state = jax.jit(ICA_START.propose)(key, problem, empty_state(problem, 64), target)
     agreement = (np.asarray(state.z)[:, :4000, None] == Z).mean(1).max(0)
     assert agreement.min() > 0.99
 
@@ -119,7 +119,7 @@ def test_poisson_features_are_found_as_they_move():
 
 @pytest.mark.slow
 def test_the_truncation_grows_until_it_does_not_bind(scenes, monkeypatch):
-    monkeypatch.setattr("ibpzoo.warmup.LADDER", (8, 16))
+    monkeypatch.setattr("ibpzoo.sampler.warmup.LADDER", (8, 16))
     fit = ibp.fit(ibp.TransformedIBP(), scenes.X, seed=0)
     assert fit.model.max_features == fit.posterior.sizes["stick"] == 16
     assert_found(scenes, fit)

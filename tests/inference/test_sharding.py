@@ -16,13 +16,15 @@ import pytest
 import xarray as xr
 
 import ibpzoo as ibp
-from benchmarks import planted
-from ibpzoo import storage
+from benchmarks import planted, tables
 from ibpzoo.cli import main
-from ibpzoo.sharding import own_gpus
+from ibpzoo.io import storage
+from ibpzoo.sampler.sharding import own_gpus
 from tests import enumeration as exact
 from tests import tiny
 from tests.inference import sharded
+
+LARGE_DATA = ("gaps", 1), ("known", 1), ("covers", 1), ("ones", 1), ("ones", 2)
 
 
 @contextlib.contextmanager
@@ -59,23 +61,29 @@ def fitted(job, folder, processes):
     ("job", "processes"),
     [
         ("gaussian", 1),
-        *(pytest.param(*own, marks=pytest.mark.slow) for own in [("posed", 1), ("gaussian", 2)]),
+        *(
+            pytest.param(*own, marks=pytest.mark.slow)
+            for own in [("posed", 1), ("anchored", 1), ("gaussian", 2), *LARGE_DATA]
+        ),
     ],
 )
 def test_a_long_run_matches_enumeration(job, processes, tmp_path):
     fits = fitted(job, tmp_path, processes)
-    if job == "gaussian":
-        size, truth = 3, exact.posterior(sharded.REAL, 3, np.eye(3)[None], 1.3, tiny.EXACT_GAUSSIAN)
+    moves = job in ("posed", "anchored")
+    if not moves:
+        model, X = sharded.TINY[job]
+        known = exact.noisy_or(0.85, 0.1, 0.4) if model.likelihood.binary else tiny.EXACT_GAUSSIAN
+        size, truth = 3, exact.posterior(X, 3, np.eye(3)[None], 1.3, known)
     else:
-        _, X, likelihood, matrices, _ = tiny.CASES["rotated noisy-or"]
-        size, truth = 2, exact.posterior(X.reshape(3, -1), 2, matrices, 1.3, likelihood)
+        name = {"posed": "rotated noisy-or", "anchored": "anchored rotations"}[job]
+        size, truth = 2, (tiny.CASES | tiny.ANCHORED)[name].posterior()
     Z = np.concatenate([fit.posterior["Z"][:, 100:] for fit in fits], 2)
     every = exact.every_z(3, size)
     exact.assert_mean(Z, np.tensordot(truth.z, every, 1))
     exact.assert_mean(fits[0].posterior["n_active"].values[:, 100:], truth.z @ every.any(1).sum(1))
     seen = np.bincount(exact.number(Z).ravel(), minlength=len(truth.z)) / Z[..., 0, 0].size
     assert np.abs(seen - truth.z).sum() / 2 < 0.03
-    if job == "posed":
+    if moves:
         R = fits[0].posterior["R"].values[:, 100:, ..., None]
         exact.assert_mean(Z[..., None] * (np.arange(3) == R), truth.transforms)
 
@@ -137,3 +145,13 @@ def test_processes_on_one_machine_share_out_its_gpus():
     assert taken == [[0, 1], list(range(7)), [2, 3], [4, 5]]
     with pytest.raises(ValueError, match="2 processes are on a machine with 1 GPU, and each needs"):
         own_gpus(["a", "a"], 0, 1)
+
+
+@pytest.mark.slow
+def test_processes_pool_the_columns_of_a_mixed_table(tmp_path):
+    first, second = fitted("mixed", tmp_path, 2)
+    assert first.model == second.model
+    assert first.features["column"][-1] == "category1=d"
+    assert tables.found(first, sharded.mixed()[1])
+    np.testing.assert_allclose(first.features, second.features, atol=1e-5)
+    assert (len(first.amplitudes), len(second.amplitudes)) == (334, 167)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import ibpzoo as ibp
-from ibpzoo.inference.columns import scan_columns
-from ibpzoo.inference.randomness import key_for
-from ibpzoo.inference.sprites import scan_sprites
-from ibpzoo.inference.state import Plan, empty_state
+from ibpzoo.inference.interfaces.state import Plan, empty_state
+from ibpzoo.inference.kernels.convolutional import scan_convolutional
+from ibpzoo.inference.kernels.gibbs import scan_features
+from ibpzoo.inference.numerics.randomness import key_for
 
 
 @pytest.mark.parametrize("axes", [None, 1])
@@ -18,19 +18,19 @@ def test_the_fast_scan_makes_the_plain_scans_choices(axes, tile_rows):
     model = ibp.TransformedIBP(transforms=ibp.Translations(axes), feature_shape=(2, 4))
     model = model.resolved(X, X.shape[1:])
     problem = model.problem(X, model.units(X))
-    assert model.kernels(problem).scan is scan_sprites
+    assert model.sweep(problem).scan is scan_convolutional
     state = empty_state(problem, 5)
     state = state._replace(
         features=jnp.asarray(0.6 * rng.normal(size=state.features.shape), "f4"),
         offset=jnp.asarray(0.3 * rng.normal(size=state.offset.shape), "f4"),
         log_sticks=jnp.full(5, -1.2),
-        z=(rng.random(state.z.shape) < 0.7) & problem.data.real & (np.arange(5) != 3)[:, None],
+        z=(rng.random(state.z.shape) < 0.7) & problem.data.row_mask & (np.arange(5) != 3)[:, None],
         r=jnp.asarray(rng.integers(problem.placement.n_transforms, size=state.r.shape), "i1"),
     )
     key = key_for(np.zeros(2, np.uint32), 0, 0)
     plan = Plan(jnp.array([3, 0, 4, 1, 2]), jnp.int32(4), refit=False, greedy=True)
     fast, plain = jax.jit(
-        lambda: [scan(key, problem, state, plan)[0] for scan in (scan_sprites, scan_columns)]
+        lambda: [scan(key, problem, state, plan)[0] for scan in (scan_convolutional, scan_features)]
     )()
     assert 0.2 < plain.z.mean() < 0.9
     np.testing.assert_array_equal(fast.z, plain.z)

@@ -15,8 +15,8 @@ from scipy.special import gammaln
 
 import ibpzoo as ibp
 from benchmarks import planted
-from ibpzoo.inference.randomness import key_for
-from ibpzoo.models.poisson import PoissonTerms
+from ibpzoo.inference.numerics.randomness import key_for
+from ibpzoo.models.likelihoods.poisson import PoissonTerms
 
 TERMS, PARAMS = PoissonTerms(None, np.float32(0), None), {"feature_scale": jnp.float32(0.5)}
 
@@ -24,7 +24,7 @@ TERMS, PARAMS = PoissonTerms(None, np.float32(0), None), {"feature_scale": jnp.f
 @pytest.mark.parametrize("count", [0, 1, 7, 3000, 10**7])
 def test_poisson_terms_keep_their_precision_at_any_count(count):
     rate = np.float32(count + 1.5 * count**0.5 + 0.3)
-    found = TERMS.observed({}, jnp.log(rate)).log_prob(jnp.float32(count))
+    found = TERMS.distribution({}, jnp.log(rate)).log_prob(jnp.float32(count))
     assert float(found) == pytest.approx(scipy.stats.poisson.logpmf(count, float(rate)), abs=0.02)
     shape, rate = 4 + count, float(rate)
     closed = rate + 4 * np.log(4) - gammaln(4) + gammaln(shape) - shape * np.log(4 + rate)
@@ -81,9 +81,8 @@ assert type(ibp.load("fit.nc").model.likelihood) is ibp.Newcomer
 
 def test_one_new_file_makes_a_likelihood_public_storable_and_a_flag(tmp_path):
     ignored = shutil.ignore_patterns("__pycache__")
-    models = (
-        shutil.copytree(Path(ibp.__file__).parent, tmp_path / "ibpzoo", ignore=ignored) / "models"
-    )
+    package = shutil.copytree(Path(ibp.__file__).parent, tmp_path / "ibpzoo", ignore=ignored)
+    models = package / "models" / "likelihoods"
     source = (models / "poisson.py").read_text(encoding="utf-8").replace('"poisson"', '"newcomer"')
     source = source.replace("dist.Poisson", "KEPT").replace("Poisson", "Newcomer")
     (models / "newcomer.py").write_text(source.replace("KEPT", "dist.Poisson"), encoding="utf-8")

@@ -8,8 +8,8 @@ from numpyro.infer import Predictive
 from numpyro.infer.util import log_density
 
 import ibpzoo as ibp
-from ibpzoo.inference.blocks import blocks_of
-from ibpzoo.models.supervision import supervision_of
+from ibpzoo.inference.supervised.blocks import blocks_of
+from ibpzoo.models.supervision.labels import supervision_of
 
 
 @pytest.mark.parametrize("name", ["probit_fit", "gaussian_fit", "extended_fit"])

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ibpzoo as ibp
-from ibpzoo.models import geometry
+from ibpzoo.models.transforms import geometry
 
 MOVES = ibp.Translations()
 
@@ -92,7 +92,7 @@ def test_poses_are_equally_likely_and_then_the_places_where_each_fits(name):
     placement, rng = model.placement(item), np.random.default_rng(0)
     feature = rng.normal(size=model.layout(item).feature).astype("f4")
     gain, z = rng.normal(size=(7, np.prod(item))).astype("f4"), np.arange(7) % 3 > 0
-    chances = np.exp(placement.chances.table(jnp.int32(0)))
+    chances = np.exp(placement.r_prior.table(jnp.int32(0)))
     possible, flat = np.flatnonzero(chances), feature.ravel()
     r = jnp.asarray(rng.choice(possible, 7))
 
@@ -142,7 +142,7 @@ def test_any_product_of_transformations_has_the_tables_that_numpy_gives(
     transforms = transforms * ibp.Flips() if flips else transforms
     placement = ibp.TransformedIBP(transforms=transforms, feature_shape=frame).placement(item)
     feature = np.arange(1, np.prod(frame) + 1).reshape(frame)
-    possible = np.flatnonzero(np.exp(placement.chances.table(jnp.int32(0))))
+    possible = np.flatnonzero(np.exp(placement.r_prior.table(jnp.int32(0))))
     tables = np.r_[feature.ravel(), 0][jax.jit(type(placement).sources)(placement, possible)]
     expected = {
         tuple(image.ravel())

@@ -1,0 +1,33 @@
+"""How well a study's predictions agree with people's ratings."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+MODELS = {"paper": "the paper's model", "share": "ours", "ibp_share": "the ordinary IBP"}
+"""The columns of a study's table that are predictions."""
+
+POOLED = "pooled"
+
+TIE = 1e-3
+"""Scores within this many nats differ only by rounding, which must not decide their ranks."""
+
+
+def tied(scores: pd.Series) -> pd.Series:
+    """The scores, with those that differ only by rounding made equal."""
+    groups = (scores.sort_values().diff() > TIE).cumsum()
+    return scores.groupby(groups).transform("mean")
+
+
+def correlations(table: pd.DataFrame) -> pd.DataFrame:
+    """Each model's Spearman and Pearson correlations: pooled, and for each training set."""
+    rated, models = table.dropna(subset="rating"), [name for name in MODELS if name in table]
+    parts = {POOLED: rated, **dict(list(rated.groupby("condition", sort=False)))}
+    with np.errstate(invalid="ignore"):
+        columns = {
+            (method, name): part[[*models, "rating"]].corr(method.lower(), 3)["rating"][models]
+            for method in ("Spearman", "Pearson")
+            for name, part in parts.items()
+        }
+    return pd.DataFrame(columns).rename(MODELS)

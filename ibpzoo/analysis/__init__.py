@@ -1,0 +1,1 @@
+"""From draws to results: relabelling, diagnostics and predictions."""

@@ -1,0 +1,105 @@
+"""A fit's draws, in the forms that NumPyro and ArviZ take."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import warnings
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ibpzoo.analysis.findings import predictions_for
+from ibpzoo.analysis.posterior_draws import PosteriorDraws, spread
+from ibpzoo.sampler.run import Sampled
+
+USUAL_DRAWS = 100
+"""From each chain, when something is worked out for every row under each."""
+
+_DERIVED = "n_active", "log_joint", "aligned_features"
+
+
+def arviz() -> ModuleType:
+    """ArviZ, imported only now, as nothing else needs it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces its successor
+        try:
+            import arviz
+        except OSError:  # and fails if it cannot note that in the user's cache folder
+            from unittest.mock import patch
+
+            with tempfile.TemporaryDirectory() as own, patch.dict(os.environ, XDG_CACHE_HOME=own):
+                import arviz
+    return arviz
+
+
+def for_numpyro(run: Sampled, posterior: xr.Dataset, by_chain: bool) -> dict[str, np.ndarray]:
+    """The model's sites, as ``MCMC.get_samples`` gives them."""
+    sites = posterior.drop_vars([*_DERIVED, *["alpha"] * isinstance(run.model.alpha, float)])
+    return {
+        # Z is stored as bytes, in which a user's Z.T @ Z would overflow.
+        str(name): a.values.astype(np.int32 if a.dtype.kind == "i" else np.float32).reshape(
+            a.shape if by_chain else (-1, *a.shape[2:])
+        )
+        for name, a in sites.items()
+    }
+
+
+def for_arviz(
+    run: Sampled,
+    posterior: xr.Dataset,
+    values: np.ndarray | None,
+    log_likelihood: bool,
+    posterior_predictive: bool,
+    draws: int | None,
+) -> Any:
+    """The container of whichever ArviZ is installed. Every group has the same draws."""
+    axes, there, chains = run.axes, posterior.sizes["draw"], np.arange(run.chains)
+    by_row = log_likelihood or posterior_predictive
+    picks = sorted(
+        spread(there, run.chains * (draws or (USUAL_DRAWS if by_row else there)), chains)
+    )
+    if len(picks) < run.chains * there:
+        posterior = posterior.isel(draw=[pick.draw for pick in picks if pick.chain == 0])
+    if not posterior.sizes["feature"]:
+        posterior = posterior.drop_dims("feature")
+    stats = {"lp": posterior["log_joint"], "n_active": posterior["n_active"]}
+    if rates := run.draws.acceptance:
+        each = np.stack(list(rates.values()), -1)[:, posterior["draw"].values]
+        coords = {"chain": chains, "draw": posterior["draw"], "move": list(rates)}
+        stats["acceptance_rate"] = xr.DataArray(each, coords, list(coords))
+    groups = {"posterior": posterior, "sample_stats": xr.Dataset(stats)}
+
+    def over_draws(array: np.ndarray, dims: tuple[str, ...]) -> xr.Dataset:
+        array = array.reshape(run.chains, -1, *axes.shape[: len(dims)])
+        labelled = axes.label(array, ("chain", "draw", *dims), "X")
+        return labelled.assign_coords(chain=chains, draw=posterior["draw"]).to_dataset()
+
+    if values is not None:
+        groups["observed_data"] = axes.label(values.copy(), axes.dims, "X").to_dataset()
+    if by_row and values is not None:
+        each_draw, x = PosteriorDraws(run), values.reshape(len(values), -1)
+    if log_likelihood:
+        if run.model.couples_rows:
+            warnings.warn(
+                "The log-likelihood is of X alone. Triplets tie the rows together, so leaving one "
+                "out by loo is only a rough guide. Prefer score on rows that the fit has not seen.",
+                stacklevel=3,
+            )
+        each = predictions_for(run).log_likelihoods(each_draw, picks, x)
+        groups["log_likelihood"] = over_draws(each, axes.dims[:1])
+    if posterior_predictive:
+        each = predictions_for(run).replicates(each_draw, picks, x)
+        groups["posterior_predictive"] = over_draws(each, axes.dims)
+    # ArviZ expects every dimension to have labels.
+    groups = {
+        name: group.assign_coords(
+            {dim: np.arange(size) for dim, size in group.sizes.items() if dim not in group.coords}
+        )
+        for name, group in groups.items()
+    }
+    if arviz().__version__.startswith("0."):
+        return arviz().InferenceData(**groups)
+    return xr.DataTree.from_dict(groups)

@@ -1,0 +1,211 @@
+"""Whether to trust a run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ibpzoo.analysis import prediction, sampled_prediction
+from ibpzoo.analysis.mixing import bulk_ess, r_hat
+from ibpzoo.analysis.relabelling import Relabelled, aligned_draws, relabel
+from ibpzoo.data.observations import printable
+from ibpzoo.models.common.hyperpriors import Floored
+from ibpzoo.models.likelihoods.linear_gaussian import LEAST_SCALE
+from ibpzoo.sampler.run import Sampled
+
+MOST_RHAT = 1.05
+HOPELESS_RHAT = 1.5
+"""With latent values few more draws are taken, and they could not mend this."""
+LEAST_ESS = 100
+LEAST_DRAWS = 8
+"""R-hat needs four draws in each half of a chain."""
+
+
+class Doubt(NamedTuple):
+    """A reason not to trust a run."""
+
+    finding: str
+    remedy: str
+    gist: str = ""
+    """The finding in plain words, if it is not in them already."""
+
+
+def predictions_for(run: Sampled) -> Any:
+    """The module that predicts for this run's model."""
+    return sampled_prediction if run.model.draws_latent else prediction
+
+
+class Findings:
+    """What a run found, and whether to trust it. ``hashing`` has subclasses for a code's bits."""
+
+    noun = counted = "feature"
+    agreement, claim = "found the same features", "this is the main mode"
+    facts: Any = None
+    """For a hash code, what there is to say of it in place of a list of features."""
+
+    def __init__(self, run: Sampled) -> None:
+        self.run = run
+
+    @functools.cached_property
+    def found(self) -> Relabelled:
+        """The features that are reported."""
+        return relabel(self.run)
+
+    @functools.cached_property
+    def intervals(self) -> np.ndarray:
+        """(2, K, values): the central 90% of each value, in the draws that have its feature."""
+        draws = aligned_draws(self.run, self.found)[self.found.agrees]
+        bounds = np.zeros((2, *draws.shape[2:]))
+        for k, own in enumerate(np.moveaxis(draws, 2, 0)):
+            if (there := own.any(-1)).any():
+                bounds[:, k] = np.quantile(own[there], [0.05, 0.95], axis=0)
+        return bounds
+
+    @functools.cached_property
+    def table(self) -> pd.DataFrame:
+        """The mean, sd, R-hat and ESS of each trace that does not depend on the features' order."""
+        model = self.run.model
+        idle = *model.unjudged, *["alpha"] * isinstance(model.alpha, float)
+        rows = {name: _measure(a) for name, a in self.run.draws.trace.items() if name not in idle}
+        return pd.DataFrame.from_dict(rows, "index", columns=["mean", "sd", "r_hat", "ess"])
+
+    @functools.cached_property
+    def doubts(self) -> list[Doubt]:
+        """Each reason not to trust the run. With none, it has converged."""
+        alone = Doubt(f"One chain cannot show that {self.claim}.", "Fit with chains=4.")
+        return [*[alone] * (self.run.chains == 1), *self.mode_doubts(), *self._mixing_doubts()]
+
+    @property
+    def notes(self) -> list[str]:
+        """Warnings that do not change the verdict."""
+        disputed = self.found.disputed and (
+            f"In {self.found.disputed:,} of {self.run.axes.shape[0]:,} rows the chains keep to "
+            "different explanations. The codes there are an average of those, and only roughly "
+            "probabilities."
+        )
+        notes = self.truncation_note(), _floor_note(self.run), disputed
+        aside = (f"From the data, {printable(a)}." for a in self.run.axes.set_aside.splitlines())
+        advice = self.run.axes.looks_mixed and (
+            "This looks like a table of mixed kinds, such as answers on a scale or categories, and "
+            'all were taken as real numbers. Try IBP(Mixed(), amplitudes="signed"), or in a shell '
+            "--likelihood mixed --amplitudes signed."
+        )
+        return [*(note for note in (*notes, advice) if note), *aside]
+
+    @property
+    def subject(self) -> str:
+        """The model, as the summary's first line names it."""
+        return f"{type(self.run.model).__name__} with {type(self.run.likelihood).__name__}"
+
+    @property
+    def classes(self) -> tuple[np.ndarray, tuple[str, ...]]:
+        """Each training row's class, or -1 if it has none, and the classes' names."""
+        return np.full(self.run.axes.shape[0], -1), ()
+
+    def encode(self, x: np.ndarray) -> np.ndarray:
+        """(rows, K): the probability that each flat row has each feature."""
+        return predictions_for(self.run).encode(self.run, self.found, x)
+
+    def concluded(self, values: np.ndarray | None) -> Sampled:
+        """The run with anything fixed that must not change later. ``values`` is its data."""
+        return self.run
+
+    def wants_more_draws(self) -> bool:
+        """Whether the chains agree, and only their mixing stands between them and the verdict.
+
+        Its limits are stricter than the verdict's, as a run that stops when it first meets them
+        has had luck on its side.
+        """
+        if self.run.chains == 1 or not self.found.agrees.all():
+            return False
+        rhat, ess = self.table[["r_hat", "ess"]].values.T
+        if self.run.model.draws_latent and rhat.max() > HOPELESS_RHAT:
+            return False
+        return not (rhat.max() < 1 + (MOST_RHAT - 1) * 0.7 and ess.min() > 1.5 * LEAST_ESS)
+
+    def truncation_note(self) -> str | None:
+        """A warning if the chains wanted more features than they had room for."""
+        size, ceiling = self.run.states.size, self.run.setup.ceiling
+        if (share := (self.run.draws.trace["n_active"] == size).mean()) <= 0.05:
+            return None
+        if self.run.model.amplitudes and 2 * len(self.found.features) <= size:
+            return None  # the rest are faint and pass, and would fill any truncation
+        limit = f"max_features={size}" if ceiling is None else f"the default limit of {size}"
+        return (
+            f"The truncation binds: {share:.0%} of the draws use every feature that {limit} "
+            "allows. The data may hold more. To look for them, give the model a larger "
+            "max_features."
+        )
+
+    def mode_doubts(self) -> Iterator[Doubt]:
+        """Reasons to think that the chains are not in the main mode."""
+        run, agrees = self.run, self.found.agrees
+        if not agrees.all():
+            longer = "" if run.searched_out else " A longer warmup may bring the chains together."
+            yield Doubt(
+                f"The chains found different features: {agrees.sum()} of {run.chains} have the "
+                "set reported, which is the best chain's. That is usual for real data, which has "
+                "many nearly equal descriptions. The set is one such description.",
+                "Interpret first the features that every chain found. Do not rely on the number "
+                f"of features, or on intervals.{longer}",
+            )
+
+    def _mixing_doubts(self) -> Iterator[Doubt]:
+        table, made = self.table, self.run.made
+        remedy = "More draws may settle it: use sample_more." if self.found.agrees.all() else ""
+        if made < LEAST_DRAWS:
+            yield Doubt(f"{made} draws a chain are too few to judge.", remedy)
+        elif high := ", ".join(table.index[~(table["r_hat"] <= MOST_RHAT)]):
+            gist = "The chains have not settled on the same values."
+            yield Doubt(f"R-hat is above {MOST_RHAT} for {high}.", remedy, gist)
+        elif low := ", ".join(table.index[~(table["ess"] >= LEAST_ESS)]):
+            gist = "The chains move slowly, so their averages are still rough."
+            yield Doubt(f"The effective sample size is below {LEAST_ESS} for {low}.", remedy, gist)
+
+
+def _floor_note(run: Sampled) -> str | None:
+    """A warning if the noise is as low as it may go."""
+    prior = getattr(run.model.likelihood, "noise", None)
+    if prior is None or isinstance(prior, float):
+        return None
+    floor = prior.floor if isinstance(prior, Floored) else LEAST_SCALE * run.units.scale
+    noise = np.median(run.draws.kept()["noise"], axis=(0, 1))
+    low = noise < 1.2 * np.reshape(floor, -1 if noise.ndim else ())
+    if not low.any():
+        return None
+    if low.ndim == 0:
+        return "The noise is at its floor: the features explain the data all but exactly."
+    names = run.axes.coords.get(run.axes.dims[1], np.arange(len(low)))[low]
+    listed = ", ".join(map(printable, names[:10])) + (" and others" if len(names) > 10 else "")
+    return (
+        f"The noise is at its floor in these columns: {listed}. They are constant, or features "
+        "copy them exactly, as they can a column with two values. Consider leaving them out."
+    )
+
+
+def _measure(values: np.ndarray) -> tuple[float, float, float, float]:
+    """The mean, the standard deviation, rank-normalised split R-hat and bulk ESS."""
+    values = values.astype(np.float64)
+    mean, sd = values.mean(), values.std()
+    if values.shape[1] < LEAST_DRAWS:
+        return mean, sd, np.nan, np.nan
+    if not np.ptp(values):
+        return mean, 0.0, 1.0, float(values.size)
+    values = _untied(values)
+    if len(values) == 1:
+        values = values[0, : values.shape[1] // 2 * 2].reshape(2, -1)
+    return mean, sd, r_hat(values), bulk_ess(values)
+
+
+def _untied(values: np.ndarray) -> np.ndarray:
+    """Values with their ties broken at random.
+
+    A count that each chain holds constant has no variance within chains otherwise, and so an
+    R-hat that is not finite.
+    """
+    gap = np.diff(np.unique(values)).min()
+    return values + gap * np.random.default_rng(0).random(values.shape) / 2

@@ -1,0 +1,214 @@
+"""From each chain's running means to the features that a fit reports."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from jax.sharding import Mesh
+from scipy.optimize import linear_sum_assignment
+
+from ibpzoo.analysis.loadings import Shares, shares_of, strong
+from ibpzoo.inference.data.padding import rounded, widened
+from ibpzoo.inference.interfaces.parts import Placement
+from ibpzoo.inference.kernels.align import Flips, Overlap, compare
+from ibpzoo.inference.placements.identity import Identity
+from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.sampler.run import Run, Sampled
+
+AnyRun = TypeVar("AnyRun", bound=Run)
+
+PERSISTS = 0.5
+"""A feature is reported if it is in more than this share of the draws."""
+
+FIRM = 0.9
+"""A chain that has a feature in this share of its draws disagrees with one that never has it."""
+
+SAME = 0.8
+"""The least similarity between two chains' means of one feature."""
+
+
+class Relabelled(NamedTuple):
+    """The reported features, most used first. Values are flat, and in the user's units."""
+
+    features: np.ndarray
+    offset: np.ndarray
+    codes: np.ndarray
+    """(rows, features), of this process's rows."""
+    usage: np.ndarray
+    """The share of all rows that have each feature."""
+    types: np.ndarray
+    """(features, types): the probability of each type."""
+    agrees: np.ndarray
+    """For each chain, whether it found the same features as the best chain."""
+    slots: np.ndarray
+    """(chains, features): the feature's slot in that chain's running means, or -1 for none."""
+    shifts: np.ndarray
+    """(chains, features): how to lay that chain's copy on the best chain's."""
+    signs: np.ndarray
+    centring: np.ndarray
+    disputed: int
+    """How many rows have a code on which two agreeing chains are more than 0.9 apart."""
+    amplitudes: np.ndarray
+    """(rows, features): the mean of z·w, which with no amplitudes is ``codes``."""
+    shares: Shares | None = None
+    """Only a model with amplitudes or latent values has them."""
+
+
+def relabel(run: Sampled) -> Relabelled:
+    """Match every chain to the one with the highest mean log density.
+
+    Only the chains that agree with it are averaged: a mean over different modes is no mode.
+    """
+    run = run.widened(0)
+    n, draws, placement = run.rows, run.draws.made, _placement(run)
+    symmetry = Flips.of(placement, run.likelihood.has_offset, run.model.amplitude_prior)
+    flips = symmetry.complement
+    seen, _, feature_sums, code_sums, offset_sums, type_sums, load_sums = map(
+        np.asarray, run.running_means
+    )
+    share = run.setup.share
+    overlaps = _overlaps(run) if share is None or share.overlaps is None else share.overlaps
+    per_draw, presence, best = np.maximum(seen, 1), seen / draws, run.best_chain
+    means = (feature_sums / per_draw[..., None]).astype(np.float32)
+    users, squares = overlaps[..., -2], overlaps[..., -1]
+    shared = overlaps[..., :-2] / per_draw[..., None] / per_draw[best]
+    sizes = np.array([users / per_draw, squares / per_draw**2], np.float32)
+
+    if isinstance(run.likelihood, Mixed):
+        means = run.likelihood.contrasts(means)
+    if run.model.amplitudes:
+        presence *= [strong(run, means[c], sizes[0, c] / n, c) for c in range(run.chains)]
+
+    compared: Placement = placement
+    if isinstance(placement, Identity):  # so that nearby widths share a program
+        compared = Identity(rounded(max(placement.feature_size, 256), 1))
+        means = widened(means, compared.feature_size - placement.feature_size)
+
+    slots, shifts = np.full(seen.shape, -1), np.zeros(seen.shape, int)
+    flipped, agrees = np.zeros(seen.shape, bool), np.ones(run.chains, bool)
+    slots[best] = np.arange(seen.shape[1])
+    for chain in np.delete(np.arange(run.chains), best):
+        overlap = Overlap(shared[chain].astype(np.float32), *sizes[:, chain], *sizes[:, best])
+        similarity, shift, flip = map(
+            np.asarray, compare(compared, symmetry, n, means[chain], means[best], overlap)
+        )
+        # Between copies of one feature, the pair that lasted longest wins.
+        worth = (similarity > SAME) * (similarity + np.outer(presence[chain], presence[best]))
+        own, other = linear_sum_assignment(worth, maximize=True)
+        own, other = own[worth[own, other] > 0], other[worth[own, other] > 0]
+        slots[chain, other], shifts[chain, other] = own, shift[own, other]
+        flipped[chain, other] = flip[own, other]
+        alone = np.r_[np.delete(presence[chain], own), np.delete(presence[best], other)]
+        agrees[chain] = not (alone >= FIRM).any()
+
+    # Each agreeing chain's sums, in the best chain's slots and orientation.
+    chains, weight = np.arange(run.chains)[:, None], (slots >= 0) & agrees[:, None]
+    weight &= presence[best] > 0
+    count = seen[chains, slots] * weight
+    features = placement.shifted(feature_sums[chains, slots], shifts) * weight[..., None]
+    users = users[chains, slots] * weight
+    types = (type_sums[chains, slots] * weight[..., None]).sum(0)
+    offset = offset_sums[agrees].sum(0) + (features[flipped].sum(0) if flips else 0)
+    features = np.where(flipped[..., None], -features, features).sum(0)
+    users = np.where(flips & flipped, n * count.astype(float) - users, users).sum(0)
+    counts, count, total = count, count.sum(0), draws * int(agrees.sum())
+
+    turn = flips & _upside_down(features, users / n / np.maximum(count, 1), n)
+    turn &= count > PERSISTS * total
+    each_draw, shares = np.maximum(count, 1)[:, None], None
+    if run.model.draws_latent:
+        rates = users / n / total * (count > PERSISTS * total)
+        shares = shares_of(run, features / each_draw, rates, agrees)
+        if symmetry.sign:  # the largest loading is positive
+            turn = shares.loadings.max(1) < -shares.loadings.min(1)
+    offset = (offset + (features[turn].sum(0) if flips else 0)) / total
+    features = np.where(turn[:, None], -features, features) / each_draw
+
+    usage = np.where(flips & turn, count - users / n, users / n) / total
+    order = np.argsort(
+        -(shares.explained if shares and run.model.amplitudes else usage), kind="stable"
+    )
+    order = order[count[order] > PERSISTS * total]
+    rows = run.axes.shape[0]
+    codes, disputed = np.empty((len(order), rows)), np.zeros(rows, bool)
+    for code, k in zip(codes, order, strict=True):  # one at a time, as there may be many rows
+        each = code_sums[chains[:, 0], slots[:, k], :rows] * weight[:, k, None].astype(np.float32)
+        each = np.where(flips & (flipped[:, k] ^ turn[k])[:, None], counts[:, k, None] - each, each)
+        code[:] = each.sum(0) / total
+        disputed |= np.ptp(each[agrees], axis=0) > 0.9 * draws
+    centring, signs = placement.centring(features[order]), np.where(flipped ^ turn, -1, 1)
+    amplitudes = codes.T
+    if run.model.amplitudes:
+        sums = ((signs * weight)[:, k] @ load_sums[chains[:, 0], slots[:, k], :rows] for k in order)
+        amplitudes = np.reshape([*sums], codes.shape).T / total
+    features = placement.shifted(features[order], centring) * run.units.scale
+    offset = offset * run.units.scale + run.units.centre
+    if shares:
+        shares = shares.of(order, np.where(turn, -1, 1))
+        features, offset = (shares.reported(run, a) for a in (features, offset))
+    return Relabelled(
+        features=features,
+        offset=offset,
+        codes=codes.T,
+        usage=usage[order],
+        types=types[order] / count[order, None],
+        agrees=agrees,
+        slots=slots[:, order],
+        shifts=shifts[:, order],
+        signs=signs[:, order],
+        centring=centring,
+        disputed=int(disputed.sum()),
+        amplitudes=amplitudes,
+        shares=shares,
+    )
+
+
+def pooled(run: AnyRun, mesh: Mesh | None) -> AnyRun:
+    """A run whose relabelling is over every process's rows. All of them must call this at once."""
+    if (share := run.setup.share) is None or not isinstance(run, Sampled):
+        return run
+    return run.replace(share=share._replace(overlaps=gathered(mesh, _overlaps(run)).sum(0)))
+
+
+def aligned_draws(run: Sampled, found: Relabelled) -> np.ndarray:
+    """(chain, draw, feature, values): each kept draw of each feature, or 0 where it is absent."""
+    kept, placement, since = run.draws.kept(), _placement(run), np.asarray(run.running_means.since)
+    chains, draws, size = kept["slot"].shape
+    raw = run.model.features_of(kept).reshape(chains, draws, size, -1)
+    aligned = np.zeros((chains, draws, *found.features.shape), np.float32)
+    for chain, k in np.argwhere(found.slots >= 0):
+        slot = found.slots[chain, k]
+        current = run.kept_sweeps >= since[chain, slot]
+        draw, column = np.nonzero((kept["slot"][chain] == slot) & current[:, None])
+        at = chain, draw, column
+        values = placement.shifted(raw[at], kept["shift"][at])
+        for shift in found.shifts[chain, k], found.centring[k]:
+            values = placement.shifted(values, np.full(1, shift))
+        signs = np.where(kept["flip"][at], -1, 1) * found.signs[chain, k]
+        aligned[chain, draw, k] = values * signs[:, None]
+    return found.shares.reported(run, aligned) if found.shares else aligned
+
+
+def _overlaps(run: Sampled) -> np.ndarray:
+    """(chains, slots, slots + 2): the summed codes times the best chain's, 1, and themselves."""
+    codes, best = np.asarray(run.running_means.codes)[..., : run.axes.shape[0]], run.best_chain
+    sums = np.zeros((*codes.shape[:2], codes.shape[1] + 2))
+    for start in range(0, codes.shape[-1], 4096):
+        block = codes[..., start : start + 4096].astype(np.float64)
+        sums += np.dstack([block @ block[best].T, block.sum(-1), (block**2).sum(-1)])
+    return sums
+
+
+def _upside_down(features: np.ndarray, usage: np.ndarray, n: int) -> np.ndarray:
+    """Report the orientation that fewer rows use or, near a half, the one that sums positive.
+
+    Near means within 3.5 standard errors of a fair coin's share, kept between 5 and 25 points.
+    """
+    near_half = np.abs(usage - 0.5) < np.clip(1.75 / np.sqrt(n), 0.05, 0.25)
+    return np.where(near_half, features.sum(1) < 0, usage > 0.5)
+
+
+def _placement(run: Sampled) -> Placement:
+    return run.model.placement(run.axes.shape[1:])

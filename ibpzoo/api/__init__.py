@@ -1,0 +1,1 @@
+"""``fit``, ``Fit``, ``load`` and ``simulate``, which bring the folders below together."""

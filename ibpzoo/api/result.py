@@ -1,0 +1,483 @@
+"""``Fit``: what ``fit`` and ``load`` return."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import xarray as xr
+
+from ibpzoo.analysis import exporting, locating, sampled_prediction, training_means
+from ibpzoo.analysis.findings import Findings, predictions_for
+from ibpzoo.analysis.posterior import posterior_of
+from ibpzoo.analysis.relabelling import Relabelled, aligned_draws
+from ibpzoo.api.progress import follow
+from ibpzoo.data.new_data import Rows, as_trained, check_order, like, matched, unfilled
+from ibpzoo.data.observations import fingerprint, is_large, listed, observe
+from ibpzoo.data.tables import as_given, table_like
+from ibpzoo.hashing.bits import BitFindings
+from ibpzoo.hashing.hash_code import HashCode
+from ibpzoo.inference.runtime.forks import refuse_if_forked
+from ibpzoo.io.storage import Stored, read, write, write_encoder
+from ibpzoo.models.columns.frames import as_frame
+from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.models.model import Model, whole_number
+from ibpzoo.models.supervised import Supervised
+from ibpzoo.reporting.summary import Summary, summarise
+from ibpzoo.sampler.meter import meter_for
+from ibpzoo.sampler.run import Sampled
+from ibpzoo.sampler.sampling import sample
+from ibpzoo.system import memory
+from ibpzoo.system.errors import InputError
+from ibpzoo.system.interrupts import Interrupted, held
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Fit:
+    """The features found in some data, and the chains that found them.
+
+    Get one from ``ibpzoo.fit`` or ``ibpzoo.load``.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = (rng.random((100, 3)) < 0.4) @ rng.normal(size=(3, 36)) + rng.normal(0, 0.3, (100, 36))
+    >>> fit = ibp.fit(ibp.IBP(), X, draws=200, seed=0)
+    >>> fit.codes.shape, fit.encode(X[:5]).shape, fit.score(X[:5]).shape
+    ((100, 3), (5, 3), (5,))
+    >>> fit.save("parts.nc")
+    >>> ibp.load("parts.nc").n_features
+    3
+    """
+
+    def __init__(self, run: Sampled, values: Any, digest: str) -> None:
+        self._run = run.widened(0).replace(draws=run.draws.joined())
+        self._values, self._digest, self._findings = values, digest, findings_of(self._run)
+
+    @property
+    def model(self) -> Model:
+        """The model, with its likelihood, priors and truncation resolved from the data."""
+        return self._run.model
+
+    @property
+    def n_features(self) -> int:
+        """K: how many features are in more than half of the draws. It may be 0."""
+        return len(self._found.features)
+
+    @property
+    def features(self) -> xr.DataArray:
+        """(K, *feature shape): aligned posterior means, most used first, in the data's units.
+
+        With amplitudes, the one that explains most is first. Under ``Mixed`` they are in standard
+        deviations of the latent values, with a column ``name=level`` for each level of a category.
+        """
+        axes = self._run.axes
+        shape = self.model.layout(axes.shape[1:]).feature
+        dims = ("feature", *axes.feature_dims(self.model.transformed))
+        return self._label(self._found.features.reshape(-1, *shape), dims, "features")
+
+    @property
+    def offset(self) -> xr.DataArray:
+        """What the features add to, with an item's shape. It is fixed if the model learns none."""
+        axes = self._run.axes
+        return self._label(self._found.offset.reshape(axes.shape[1:]), axes.dims[1:], "offset")
+
+    @property
+    def codes(self) -> xr.DataArray:
+        """(N, K): the probability that each row has each feature."""
+        return self._label(self._found.codes, (self._run.axes.dims[0], "feature"), "codes")
+
+    @property
+    def amplitudes(self) -> xr.DataArray:
+        """(N, K): the mean of presence times degree. With no amplitudes it equals ``codes``."""
+        return self._label(
+            self._found.amplitudes, (self._run.axes.dims[0], "feature"), "amplitudes"
+        )
+
+    @property
+    def types(self) -> xr.DataArray:
+        """(K,): the name of each feature's likeliest type, with a coordinate ``probability``."""
+        if not self.model.type_names:
+            raise AttributeError("Only a fit of a TypedTransformedIBP has types.")
+        chances = self._found.types
+        names = np.array(self.model.type_names)[chances.argmax(1)]
+        coords = {"feature": np.arange(len(names)), "probability": ("feature", chances.max(1))}
+        return xr.DataArray(names, coords, ("feature",), "types")
+
+    @functools.cached_property
+    def posterior(self) -> xr.Dataset:
+        """Over (chain, draw): the model's sites, and what can be compared across draws.
+
+        Those are ``n_active``, ``log_joint`` and ``aligned_features``. The sites ``features``,
+        ``Z`` and ``R`` are in each draw's own order, so do not average them.
+        """
+        return posterior_of(self._run, aligned_draws(self._run, self._found))
+
+    @property
+    def converged(self) -> bool:
+        """Whether the chains found the same features and mix well. ``summary`` says why not."""
+        return not self._findings.doubts
+
+    def summary(self) -> Summary:
+        """What was found, and whether to trust it."""
+        return summarise(self._findings)
+
+    def score(self, X: Any) -> xr.DataArray:
+        """(n,): the log of each row's mean predictive probability over draws, in nats.
+
+        It is a density in the data's units, with missing values summed out. It allows no new
+        features.
+        """
+        rows = self._matched(X)
+        scores = predictions_for(self._run).score(self._run, rows.flat)
+        return rows.axes.result(scores, rows.axes.dims[:1], "score")
+
+    def encode(self, X: Any, amplitudes: bool = False) -> xr.DataArray:
+        """(n, K): the probability that each row has each feature, or else its ``amplitudes``."""
+        rows, name = self._matched(X), "amplitudes" if amplitudes else "codes"
+        if amplitudes and self.model.amplitudes:
+            codes = sampled_prediction.encode(self._run, self._found, rows.flat, amplitudes=True)
+        else:
+            codes = self._findings.encode(rows.flat)
+        labelled = rows.axes.result(codes, (rows.axes.dims[0], "feature"), name)
+        return labelled.assign_coords(feature=np.arange(self.n_features))
+
+    @property
+    def bit_weights(self) -> xr.DataArray:
+        """Supervised: the weight of each bit of ``hash``, with any base bits first."""
+        weights = self._hashing("bit_weights", AttributeError).code.weights
+        return xr.DataArray(weights.copy(), {"bit": np.arange(len(weights))}, "bit", "bit_weights")
+
+    @property
+    def triplets(self) -> np.ndarray:
+        """Supervised: (triplets, 3), those that were given, or were drawn from the labels."""
+        return self._hashing("triplets", AttributeError).supervision.triplets.copy()
+
+    def hash(self, X: Any, base_codes: Any = None) -> np.ndarray:
+        """Supervised: (n, bits) of booleans. Any base bits come first, as they were given.
+
+        The encoder was fixed when the fit ended, so a row always gets the same bits.
+        """
+        check_order(X, base_codes=base_codes)
+        return self._hashing("hash").hash(self._matched(X).flat, base_codes)
+
+    def nearest(
+        self,
+        X: Any,
+        k: int,
+        *,
+        base_codes: Any = None,
+        database: Any = None,
+        weighted: bool = True,
+        average: bool = False,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Supervised: the distances and positions, each (n, k), of the codes nearest each row's.
+
+        Args:
+            X: the rows to search for.
+            k: how many codes to return for each, nearest first. Ties are broken at random, but
+                always in the same way.
+            base_codes: the rows' base bits, if the fit extends a code.
+            database: codes from ``hash``. By default, those of the training rows.
+            weighted: whether a bit that differs costs its ``bit_weights``, or 1.
+            average: whether to average the distances over draws of the rows' bits and the weights.
+        """
+        check_order(X, base_codes=base_codes)
+        x = self._matched(X).flat
+        return self._hashing("nearest").nearest(x, k, base_codes, database, weighted, average)
+
+    def save_encoder(self, path: str | os.PathLike[str]) -> None:
+        """Supervised: write the arrays from which a few lines of NumPy give ``hash``'s new bits."""
+        write_encoder(path, self._hashing("save_encoder").code.encoder)
+
+    def predictive(self, codes: Any) -> xr.Dataset:
+        """The ``mean`` and ``sd`` of a new row that has each of these codes, noise included.
+
+        It is for a ``SupervisedGaussianIBP``. ``codes`` are from ``hash``, or are its new bits.
+        """
+        moments = self._hashing("predictive").predictive(codes)
+        axes = self._run.axes
+        coords = {dim: labels for dim, labels in axes.coords.items() if dim != axes.dims[0]}
+        shaped = [(axes.dims, a.reshape(-1, *axes.shape[1:])) for a in moments]
+        return xr.Dataset(dict(zip(("mean", "sd"), shaped, strict=True)), coords)
+
+    def impute(self, X: Any = None, draws: int | None = None) -> Any:
+        """X, by default the training data, with its missing values filled by their posterior means.
+
+        With ``draws``, that many completed copies along a new first axis, noise included. The
+        result is of the kind that was given. Under ``Mixed``, every value is one that its column
+        can have: a category's mode, and an ordinal column's median.
+        """
+        draws = draws if draws is None else whole_number("draws", draws, 1)
+        rows = self._rows(X)
+        job = f"{draws or 1:,} completed copies of data of shape {rows.values.shape}"
+        memory.require(3 * (draws or 1) * rows.values.nbytes, job, "Ask for fewer, or fewer rows.")
+        missing = np.isnan(rows.flat)
+        wanting = missing.any(1)
+        for note in self._unfillable(X, missing):
+            warnings.warn(note, stacklevel=2)
+        filled = np.repeat(rows.flat[None], draws or 1, 0)
+        x, prediction, run = rows.flat[wanting], predictions_for(self._run), self._run
+        if X is None and not draws and training_means.are_kept(run):
+            filled[:, missing] = training_means.expected(run, missing)
+        else:
+            new = prediction.copies(run, x, draws) if draws else prediction.expected(run, x)
+            filled[:, missing] = new[..., missing[wanting]]
+        filled = rows.axes.one * filled.reshape(-1, *rows.values.shape)
+        if isinstance(likelihood := self.model.likelihood, Mixed):
+            given = as_given(self._run.axes) if X is None else X
+            return table_like(
+                self._run.axes, given, likelihood.table, filled if draws else filled[0]
+            )
+        if X is None:
+            return as_trained(self._run.axes, filled if draws else filled[0])
+        return like(self._run.axes, X, filled if draws else filled[0])
+
+    def locate(self, X: Any = None) -> xr.Dataset:
+        """Where each of ``features`` lies in each row of X, by default the training data.
+
+        Over (row, feature) it holds the ``probability`` that the feature is there. For the row's
+        likeliest explanation it holds the pixel ``y`` and ``x`` of the feature's centre, and its
+        ``degrees``, ``factor`` and ``flipped``. These are NaN where the feature is absent.
+        """
+        return locating.locate(self._run, self._found, self._rows(X))
+
+    def plot_parts(self, X: Any = None, rows: int | Sequence[int] | None = None) -> Figure:
+        """Draw images of X, by default the training data, each beside its parts where they lie.
+
+        ``rows`` are the images' positions, by default the first four.
+        """
+        from ibpzoo.reporting.plots import plot_parts
+
+        shown = self._rows(X).take(rows)
+        parts = locating.take_apart(self._run, self._found, shown)
+        return plot_parts(self._run, shown, parts)
+
+    def plot_features(self) -> Figure:
+        """Draw the features. The figure is returned, not shown."""
+        from ibpzoo.reporting.plots import plot_features
+
+        return plot_features(self._run, self._found)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML page, which needs no network: the verdict, the features and the checks."""
+        from ibpzoo.reporting.page import write_report
+
+        write_report(path, self._findings, self._shown())
+
+    def get_samples(self, group_by_chain: bool = False) -> dict[str, np.ndarray]:
+        """The draws of the model's sites, as NumPyro's ``MCMC`` gives them, for ``Predictive``."""
+        return exporting.for_numpyro(self._run, self.posterior, group_by_chain)
+
+    def to_arviz(
+        self,
+        *,
+        log_likelihood: bool = False,
+        posterior_predictive: bool = False,
+        draws: int | None = None,
+        X: Any = None,
+    ) -> Any:
+        """The draws and the data: an ``InferenceData`` for ArviZ 0.x, a ``DataTree`` for 1.x.
+
+        Args:
+            log_likelihood: add each row's, with its own z and r summed out, for ``arviz.loo``.
+            posterior_predictive: add the data as each draw would make it again.
+            draws: keep this many from each chain, evenly spaced. By default all, or 100 if
+                either of the above is asked for.
+            X: the training data, if it was too large to be saved with the fit.
+        """
+        draws = draws if draws is None else whole_number("draws", draws, 1)
+        needed = log_likelihood or posterior_predictive or X is not None
+        values = self._dense(X, "to_arviz(..., X=X)") if needed else self._shown()
+        asked = log_likelihood, posterior_predictive, draws
+        return exporting.for_arviz(self._run, self.posterior, values, *asked)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file, from which ``ibpzoo.load`` gives this fit back."""
+        label, arrays = self._run.axes.label, [self.features, self.offset, self.codes]
+        arrays += [self.amplitudes] if self.model.amplitudes else []
+        results = xr.Dataset(
+            {a.name: label(a.values, tuple(map(str, a.dims)), str(a.name)) for a in arrays}
+        )
+        results = results.assign_coords(feature=np.arange(self.n_features))
+        if self.model.type_names:
+            results["types"] = self.types.drop_vars("probability")
+        write(path, Stored(self._run, self._values, self._digest), results)
+
+    def sample_more(self, draws: int, *, X: Any = None, progress: bool | None = None) -> Fit:
+        """A new fit that has this one's draws, and ``draws`` more from each chain.
+
+        ``X`` is the training data. It is needed only after loading a fit of data too large to
+        be saved with it.
+        """
+        draws = whole_number("draws", draws, 1)
+        if self._run.setup.share is not None:
+            raise InputError(
+                "This fit has only one process's rows. For more draws, repeat the fit in every "
+                "process, with its checkpoint and a larger draws."
+            )
+        values = self._training(X, "sample_more(draws, X=X)")
+        refuse_if_forked()
+        problem = self._run.problem(values)
+        run = self._run.padded(problem)
+        with meter_for(run.done, run.done + draws, progress) as meter:
+            course = itertools.chain([run], sample(run, problem, draws))
+            run, interrupted = follow(meter, course)
+        return concluded(run, values, self._digest, interrupted)
+
+    def __repr__(self) -> str:
+        name, shape = type(self.model).__name__, self._run.axes.shape
+        return f"<Fit of {name} to data of shape {shape}: n_features={self.n_features}>"
+
+    def __str__(self) -> str:
+        return str(self.summary())
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from ibpzoo.reporting.page import notebook_card
+
+        return notebook_card(self._findings)
+
+    @property
+    def _found(self) -> Relabelled:
+        return self._findings.found
+
+    def _hashing(self, use: str, error: type[Exception] = InputError) -> HashCode:
+        if not isinstance(self._findings, HashCode):
+            raise error(
+                f"{use} needs a supervised fit, and this one is of {type(self.model).__name__}. "
+                "Fit a SupervisedProbitIBP with labels, or use encode for this model's codes."
+            )
+        return self._findings
+
+    def _training(self, X: Any, usage: str) -> Any:
+        """The training data: the fit's own, or else X, which must be the same."""
+        borrow = not self.model.copies_data
+        if X is not None and isinstance(self.model.likelihood, Mixed):
+            X = self._matched(X).values
+        given = None if X is None else observe(X, self.model.likelihood, borrow=borrow)[0]
+        if given is not None and fingerprint(given) != self._digest:
+            raise InputError(
+                f"X, of shape {given.shape}, is not the data that this fit was made from, of "
+                f"shape {self._run.axes.shape}. Give that data, or start a new fit."
+            )
+        values = self._unchanged() if given is None else given
+        if values is None:
+            cause = "saved with it" if self._values is None else "copied, and has changed since"
+            raise InputError(
+                f"This fit's data was too large to be {cause}. Give it again: {usage}."
+            )
+        return values
+
+    def _unchanged(self) -> Any:
+        """The fit's data, unless it is the user's own array and has been written to."""
+        stale = is_large(self._values) and fingerprint(self._values) != self._digest
+        return None if stale else self._values
+
+    def _shown(self) -> np.ndarray | None:
+        return None if scipy.sparse.issparse(self._values) else self._unchanged()
+
+    def _dense(self, X: Any, usage: str) -> np.ndarray:
+        values = self._training(X, usage)
+        return (
+            observe(values, self.model.likelihood, warn=False)[0]
+            if scipy.sparse.issparse(values)
+            else values
+        )
+
+    def _unfillable(self, X: Any, missing: np.ndarray) -> Iterator[str]:
+        """What ``impute`` leaves as it is, and what it can fill only from the prior."""
+        axes, values = self._run.axes, self._shown()
+        if others := unfilled(axes, self._run.likelihood, X):
+            yield f"Not filled, as the fit was made without them: the columns {listed(others)}."
+        if values is not None and self.model.layout(axes.shape[1:]).by_column:
+            blind = np.flatnonzero(np.isnan(values).all(0) & missing.any(0))
+            names = axes.coords.get(axes.dims[1], np.arange(axes.shape[1]))[blind].tolist()
+            if names:
+                yield (
+                    f"The training data had no value in the columns {listed([*map(repr, names)])}. "
+                    "They are filled from the prior alone, so do not use them."
+                )
+
+    def _matched(self, X: Any) -> Rows:
+        return matched(self._run.axes, self._run.likelihood, X)
+
+    def _rows(self, X: Any) -> Rows:
+        if X is not None:
+            return self._matched(X)
+        return Rows(self._dense(None, "as X"), self._run.axes)
+
+    def _label(self, values: np.ndarray, dims: tuple[str, ...], name: str) -> xr.DataArray:
+        array = self._run.axes.result(values.astype(np.float64), dims, name)
+        if "feature" not in dims:
+            return array
+        return array.assign_coords(feature=np.arange(self.n_features))
+
+
+def with_source(fit: Fit, set_aside: str, reading: dict[str, Any]) -> Fit:
+    """A fit that remembers what the command left out of its file, and how it read the rest."""
+    lines = dict.fromkeys([*set_aside.splitlines(), *fit._run.axes.set_aside.splitlines()])
+    axes = fit._run.axes._replace(set_aside="\n".join(lines), reading=reading)
+    return Fit(fit._run.replace(axes=axes), fit._values, fit._digest)
+
+
+def rows_with(fit: Fit, codes: np.ndarray) -> np.ndarray:
+    """The flat rows that have these codes or amplitudes. A column that was set aside is NaN."""
+    run, found = fit._run, fit._found
+    if run.model.transformed:
+        raise InputError(
+            "Codes do not say where features lie, so rows cannot be made from them. Use locate."
+        )
+    cells = locating.rebuilt(run, found, codes @ found.features)
+    if not isinstance(run.likelihood, Mixed):
+        return cells
+    blank = pd.DataFrame(np.nan, range(len(cells)), as_frame(run.axes.table).columns)
+    return table_like(run.axes, blank, run.likelihood.table, cells).to_numpy()
+
+
+def findings_of(run: Sampled) -> Findings:
+    """What a run found: features, or the bits of a hash code."""
+    model, supervision = run.model, run.setup.supervision
+    if not (isinstance(model, Supervised) and supervision):
+        return Findings(run)
+    if supervision.code is None:
+        return BitFindings(run, model, supervision)
+    return HashCode(run, model, supervision, supervision.code)
+
+
+def concluded(
+    run: Sampled, values: np.ndarray | None, digest: str, interrupted: bool = False
+) -> Fit:
+    """The fit of a run that has stopped."""
+    with held() as pressed:
+        run = findings_of(run).concluded(values)
+    interrupted |= bool(pressed)
+    fit = Fit(run, values, digest)
+    if interrupted:
+        warning = Interrupted(
+            f"Interrupted: the fit has the {run.made:,} draws that each chain had made. "
+            "sample_more carries it on."
+        )
+        warning.fit = fit
+        warnings.warn(warning, stacklevel=3)
+    return fit
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Open a saved fit, or the draws so far in a checkpoint. No code from the file is run."""
+    run, values, digest, _ = read(path)
+    if not isinstance(run, Sampled):
+        raise InputError(
+            f"{path} is the checkpoint of a fit that is still in its warm-up, and has no draws. "
+            "Repeat the call that wrote it, and it will carry on."
+        )
+    return concluded(run, values, digest)

@@ -1,0 +1,76 @@
+"""Data from a model, with the truth behind it."""
+
+from __future__ import annotations
+
+import math
+import secrets
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpyro import handlers
+
+from ibpzoo.analysis.posterior import labelled
+from ibpzoo.data.observations import Axes
+from ibpzoo.inference.runtime.forks import refuse_if_forked
+from ibpzoo.models.columns.column import spans
+from ibpzoo.models.columns.frames import decoded
+from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.models.model import DEFAULT_SIZE, Model, whole_number
+from ibpzoo.system import memory
+from ibpzoo.system.errors import InputError
+
+
+def simulate(
+    model: Model, n: int, shape: int | Sequence[int], *, seed: int | None = None
+) -> xr.Dataset:
+    """Draw ``n`` items of the given shape from a model's prior.
+
+    The result holds ``X`` and every other site: ``Z``, ``features``, ``sticks``, ``R`` for a
+    transformed model, and each learned hyperparameter. Default priors are those for data with
+    mean 0 and standard deviation 1. Columns that no row uses are included. A supervised model
+    gives no triplets, and the probit one, which has no model of X, is given standard normals.
+    Under ``Mixed``, ``shape`` counts the table's columns. If any is a category, X has them along a
+    dimension ``variable``.
+
+    >>> truth = ibp.simulate(ibp.IBP(ibp.NoisyOr()), 50, (4, 4), seed=0)
+    >>> truth["X"].shape, truth["Z"].shape
+    ((50, 4, 4), (50, 16))
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"simulate takes a model first, such as IBP(NoisyOr()), not {model!r}.")
+    refuse_if_forked()
+    sizes = shape if isinstance(shape, Sequence) else [shape]
+    item = tuple(whole_number("Each size in shape", size, 1) for size in sizes)
+    if not 1 <= len(item) <= 3:
+        raise InputError(
+            f"shape must be (columns,), (height, width) or (height, width, channels), not {shape}."
+        )
+    axes = Axes.plain((whole_number("n", n, 1), *item))
+    poses, positions = model.reach(item)
+    cells = n * (math.prod(item) + (model.max_features or DEFAULT_SIZE) * poses * positions)
+    memory.require(8 * cells, f"Simulating data of shape {axes.shape}", "Ask for fewer rows.")
+    seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
+    key = jax.random.wrap_key_data(
+        jax.device_put(np.random.SeedSequence(seed).generate_state(2)), impl="threefry2x32"
+    )
+    given = {}
+    if model.likelihood and not model.likelihood.generative:
+        given["X"] = np.random.default_rng(seed).normal(size=axes.shape)
+    trace = handlers.trace(handlers.seed(model, key)).get_trace(**given, shape=axes.shape)
+    sites = {name: np.array(s["value"]) for name, s in trace.items() if s["type"] != "plate"}
+    likelihood = model.likelihood and model.resolved(None, item).likelihood if model.mixes else None
+    if not isinstance(likelihood, Mixed):
+        return labelled(model, axes, sites | given, ())
+    drawn, table = sites.pop("X").astype(float), likelihood.table
+    names = np.array([name for column in table for name in column.names])
+    axes = Axes.plain(drawn.shape)._replace(coords={"column": names})
+    X = pd.DataFrame(
+        {own.name: decoded(own, drawn[:, span]) for own, span in spans(table)}
+    ).infer_objects()
+    dim = "column" if X.shape == drawn.shape else "variable"
+    return labelled(model, axes, sites, ()).assign(
+        X=xr.DataArray(X.to_numpy(), {dim: np.array([*X])}, ("row", dim))
+    )

@@ -1,0 +1,283 @@
+"""The command ``ibpzoo``: its arguments. ``commands`` does the work."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ibpzoo as ibp
+from ibpzoo.system.errors import InputError
+from ibpzoo.system.interrupts import whole_fits
+
+_DATA = "a table, a file of arrays, an image of many frames, or a folder of images"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command. A user's mistake gives one message and the status 2."""
+    options = _parser().parse_args(argv)
+    status = _run(options)
+    if status and _exit_would_wait(options):
+        sys.stdout.flush()
+        os._exit(status)
+    return status
+
+
+def _exit_would_wait(options: argparse.Namespace) -> bool:
+    """For XLA to finish a program, or for other processes, which are waiting for this one."""
+    jax, compiler = (sys.modules.get(name) for name in ("jax", "ibpzoo.inference.runtime.compiler"))
+    joined = getattr(options, "shard", None) and jax and jax.distributed.is_initialized()
+    return bool(joined or (compiler and compiler.is_busy()))
+
+
+def _run(options: argparse.Namespace) -> int:
+    # Arrow's own allocator reserves a gigabyte, which counts against a limit on address space.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    gc.set_threshold(100_000)  # imports and tracing make millions of objects, and little garbage
+    try:
+        from ibpzoo.cli import commands  # only now, so that --help need not wait for JAX
+
+        with whole_fits():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            getattr(commands, options.command)(options)
+    except (ValueError, OSError, FloatingPointError) as error:
+        if options.traceback:
+            raise
+        _say(f"ibpzoo: {error}")
+        if isinstance(error, ValueError) and not isinstance(error, InputError):
+            _say("That may be a fault in ibpzoo. Add --traceback to see where it arose.")
+        return 2
+    except MemoryError as error:
+        usual = "there is not enough memory. Give fewer rows, chains or features."
+        _say(f"ibpzoo: {error if type(error) is MemoryError and error.args else usual}")
+        return 2
+    except KeyboardInterrupt:
+        _say("ibpzoo: interrupted.")
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ibpzoo",
+        description="Find the hidden parts in data without being told how many there are.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"ibpzoo {ibp.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> Any:
+        sub = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        sub.set_defaults(command=name)
+        sub.add_argument("--traceback", action="store_true", help="show where an error arose")
+        return sub.add_argument
+
+    def prediction(name: str, purpose: str, needs_data: bool = True) -> Any:
+        add = command(name, purpose)
+        add("fit", type=Path, metavar="FIT.nc", help="a saved fit")
+        about = _DATA + "; default: the training data" * (not needs_data)
+        add("data", type=Path, nargs=None if needs_data else "?", metavar="DATA", help=about)
+        add(
+            "--out", type=Path, required=True, metavar="FILE.csv", help="where to write the results"
+        )
+        _reading_options(add)
+        return add
+
+    add = command("demo", "Find six pairs of parts that move about in 144 scenes, and draw them.")
+    add("--out", type=Path, default=Path("ibpzoo-demo"), metavar="DIR", help="default: %(default)s")
+    add("--seed", type=int, default=0, metavar="N", help="for the scenes and the fit; default: 0")
+
+    add = command("fit", "Find the features in a data file, save the fit, and print its summary.")
+    add("data", type=Path, metavar="DATA", help=_DATA)
+    add("--out", type=Path, required=True, metavar="FIT.nc", help="where to save the fit")
+    add(
+        "--checkpoint",
+        type=Path,
+        metavar="FILE.nc",
+        help="save as it goes; the same command carries on from there",
+    )
+    add("--plot", type=Path, metavar="FILE.png", help="also draw the features")
+    add(
+        "--model",
+        type=str.lower,
+        choices=("ibp", "tibp", "typed", "lpm", "lgm"),
+        help="tibp lets features move; typed learns if each turns, grows or flips; lpm and lgm "
+        "learn hash codes; default: lpm with --labels or --triplets, otherwise ibp",
+    )
+    add("--spec", type=Path, metavar="MODEL.toml", help="a file that states the whole model")
+    add("--triplets", type=Path, metavar="FILE", help="lines of: a row, its neighbour, and another")
+    add("--base-codes", type=Path, metavar="FILE", help="each row's bits of a code to extend")
+    add("--kernel", choices=("rbf", "linear"), help="the lpm's features; default: rbf")
+    add("--encoder", type=Path, metavar="FILE.npz", help="also save the hash encoder by itself")
+    add(
+        "--likelihood",
+        type=str.lower,
+        metavar="NAME",
+        help="noisy-or (the default for 0/1 data), linear-gaussian (for any other), or another "
+        "of the library's, such as poisson, or mixed for a table with columns of several kinds",
+    )
+    add(
+        "--amplitudes",
+        choices=("positive", "signed"),
+        help="let a row have each feature to a degree, as it has a trait",
+    )
+    add(
+        "--feature-shape",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="a moving feature's height and width, or its length; default: the item's",
+    )
+    add("--rotations", type=float, nargs="+", metavar="DEGREES", help="such as 0 90 180 270")
+    add("--scalings", type=float, nargs="+", metavar="FACTOR", help="such as 1 2")
+    add("--flips", action="store_true", help="let features be mirrored left to right")
+    add("--still", action="store_true", help="keep features centred as they turn, grow or flip")
+    add("--anchored", action="store_true", help="make some row show each feature in its own pose")
+    add(
+        "--max-features",
+        type=int,
+        metavar="N",
+        help="fix the truncation, or the budget of new bits",
+    )
+    add("--draws", type=int, metavar="N", help="draws from each chain; default: as the data needs")
+    add("--warmup", type=int, metavar="N", help="most steps of warm-up; default: up to 800")
+    add("--chains", type=int, default=4, metavar="N", help="default: 4")
+    add("--seed", type=int, metavar="N", help="to make the fit repeatable")
+    add(
+        "--shard",
+        nargs="*",
+        metavar="ADDRESS COUNT ID",
+        help="spread the rows over all devices; with the first process's HOST:PORT, how many "
+        "processes there are and this one's id from 0, over all of them, each with its own DATA",
+    )
+    _reading_options(add)
+    add(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show the phase and the time left, in a log as plain lines; default: on a terminal",
+    )
+
+    add = command("summary", "Print what a saved fit found, and whether to trust it.")
+    add("fit", type=Path, metavar="FIT.nc", help="a saved fit")
+    add("--plot", type=Path, metavar="FILE.png", help="also draw the features")
+
+    add = command("report", "Write a saved fit's report: one HTML page that needs no network.")
+    add("fit", type=Path, metavar="FIT.nc", help="a saved fit")
+    add("--out", type=Path, metavar="FILE.html", help="default: beside the fit, as FIT.html")
+
+    prediction("score", "Write each row's log predictive probability.")
+    add = prediction("encode", "Write the probability that each row has each feature.")
+    add("--amplitudes", action="store_true", help="write each row's amplitudes instead")
+    add = prediction("hash", "Write each row's hash code.")
+    add(
+        "--base-codes",
+        type=Path,
+        metavar="FILE",
+        help="each row's bits of the code that it extends",
+    )
+    add = prediction("impute", "Fill in the gaps with their posterior means.", needs_data=False)
+    add("--draws", type=int, metavar="N", help="write N completed copies instead, noise included")
+    add = prediction("locate", "Write where each feature lies in each image.", needs_data=False)
+    add(
+        "--plot",
+        type=Path,
+        metavar="FILE.png",
+        help="also draw the first images beside their parts",
+    )
+
+    add = command("experiment", "Run one of the papers' studies.")
+    studies = "base-pairs", "one-or-two", "invariance-type", "hash-extension", "synthetic-hashing"
+    add("name", choices=studies)
+    add("--out", type=Path, required=True, metavar="DIR", help="where to write the results")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add(
+        "--settings",
+        metavar="NAME",
+        help="paper (default) or learned; for one-or-two also counted or counted-apart; for "
+        "invariance-type also one-feature; for hash-extension, default or paper",
+    )
+    add("--draws", type=int, metavar="N", help="default: the paper's 1,000, or fewer for hashing")
+    add(
+        "--data",
+        type=Path,
+        metavar="PATH",
+        help="for hash-extension: an .npz file, or the folder of Animals with Attributes; "
+        "default: scikit-learn's digits",
+    )
+    add("--repeats", type=int, metavar="N", help="for hash-extension: draws of classes; default: 5")
+    add(
+        "--classes",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="for hash-extension: how many are new; default: 5 10, or 3 5 for the digits",
+    )
+    add(
+        "--images",
+        choices=("paper", "drawn"),
+        help="the paper's, with its people's ratings (default), or ours, drawn from its text",
+    )
+    add(
+        "--stimuli",
+        type=Path,
+        metavar="FILE.npz",
+        help="your own images, laid out as in the stimuli.npz that it writes",
+    )
+    add(
+        "--ratings",
+        type=Path,
+        metavar="FILE.csv",
+        help="mean ratings, in columns condition, test and rating",
+    )
+    return parser
+
+
+def _reading_options(add: Any) -> None:
+    add(
+        "--variable",
+        metavar="NAME",
+        help="the array in a .mat or .npz; default: X, or the only one",
+    )
+    add("--sheet", metavar="NAME", help="the workbook's sheet; default: the only one with a table")
+    add(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether a table's first line names its columns; default: if it is text",
+    )
+    add("--skip", type=int, default=0, metavar="N", help="pass over this many lines first")
+    add("--decimal", choices=(".", ","), metavar="MARK", help=". or , if the file leaves it open")
+    add(
+        "--labels",
+        metavar="COLUMN",
+        help="the column or array that holds the classes, and so is not data; for images, folder",
+    )
+    add(
+        "--drop",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="COLUMN",
+        help="columns to leave out, by name or by number from 1",
+    )
+    add("--transpose", action="store_true", help="items are the columns, or the last axis")
+    add("--threshold", type=float, metavar="VALUE", help="make 1 of what is above it, and else 0")
+    add("--invert", action="store_true", help="swap dark and light, or 0 and 1")
+    add("--shape", type=int, nargs="+", metavar="N", help="each flat row's height and width")
+    add("--encoding", metavar="NAME", help="of text that is not Unicode, such as cp1251 or gbk")
+    add(
+        "--missing",
+        nargs="+",
+        action="extend",
+        metavar="MARKER",
+        help="more words or numbers that mean a missing value, such as -99",
+    )
+    add("--categories", action="store_true", help="keep columns of text, as categories")
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)

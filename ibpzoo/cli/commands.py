@@ -1,0 +1,275 @@
+"""What each command does. Results go to standard output, and all else to standard error."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import sys
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import ibpzoo as ibp
+from ibpzoo.api.result import with_source
+from ibpzoo.cli.code_files import read_codes, read_triplets, row_names
+from ibpzoo.cli.model_flags import model_for
+from ibpzoo.data.observations import is_sparse, labels_of, observe, printable
+from ibpzoo.inference.data.tiling import blocks
+from ibpzoo.io.reading.formats import load
+from ibpzoo.io.reading.request import Request, SetAside
+from ibpzoo.io.writing import write_data, write_picture, write_table
+from ibpzoo.models.supervised import Supervised
+from ibpzoo.sampler.footprint import check_size
+from ibpzoo.sampler.sharding import Shard, mesh_for, own_path
+from ibpzoo.system.errors import InputError
+from ibpzoo.system.files import writable
+from ibpzoo.system.interrupts import Interrupted, held
+
+_REMEMBERED = "encoding", "missing", "categories"
+"""The options that a fit applies to new rows too."""
+
+
+def demo(options: Namespace) -> None:
+    from ibpzoo.experiments.demo import run_demo  # only now, as no other command needs it
+
+    print(run_demo(options.out, options.seed))
+
+
+def experiment(options: Namespace) -> None:
+    from ibpzoo.experiments.hash_extension import run_hash_extension
+    from ibpzoo.experiments.running import run_study
+    from ibpzoo.experiments.synthetic_hashing import run_synthetic_hashing
+
+    study: Any = {
+        "hash-extension": run_hash_extension,
+        "synthetic-hashing": run_synthetic_hashing,
+    }.get(options.name, functools.partial(run_study, options.name))
+    names = ["seed", "settings", "draws", "images", "stimuli", "ratings"]
+    names += ["data", "repeats", "classes"]
+    given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+    if unused := given.keys() - inspect.signature(study).parameters.keys():
+        raise InputError(f"{options.name} does not use --{min(unused)}. Leave it out.")
+    print(study(options.out, **given))
+
+
+def fit(options: Namespace) -> None:
+    shard = _shard(options.shard)
+    mesh = mesh_for(shard)  # before anything starts JAX
+    options.out = Path(own_path(options.out, mesh))
+    options.plot = options.plot and own_path(options.plot, mesh)
+    model = model_for(options)
+    encoder = [options.encoder] if options.encoder else []
+    if encoder and options.encoder.suffix.lower() != ".npz":
+        raise InputError(f"Cannot write {options.encoder}: end its name in .npz.")
+    inputs = [options.data, options.spec, options.triplets, options.base_codes]
+    checkpoint = [Path(own_path(options.checkpoint, mesh))] if options.checkpoint else []
+    _check_files(inputs, [options.out, *checkpoint, *encoder, *_picture(options)])
+    options.categories |= isinstance(model.likelihood, ibp.Mixed)
+    ask = _request(options)
+    data, notes, labels = load(ask)
+    source = _set_aside(notes), {name: own for name in _REMEMBERED if (own := getattr(ask, name))}
+    check_size(model, data, options.chains, mesh)
+    values, likelihood = data, ibp.Mixed() if model.takes_as_mixed(data, mesh) else model.likelihood
+    if not isinstance(likelihood, ibp.Mixed):
+        values = observe(data, likelihood, warn=False, borrow=True)[0]
+        likelihood = likelihood or model.resolved(values, values.shape[1:]).likelihood
+    _say(f"{_described(values, notes)} Likelihood: {type(likelihood).__name__}.")
+    del values
+    names = ("draws", "warmup", "chains", "seed", "progress", "checkpoint")
+    settings = {name: getattr(options, name) for name in names}
+    if isinstance(model, Supervised):
+        settings |= {"labels": labels, "base_codes": read_codes(options.base_codes, data)}
+        settings["triplets"] = read_triplets(options.triplets)
+    try:
+        result = with_source(ibp.fit(model, data, shard=shard, **settings), *source)
+    except Interrupted as stop:
+        # What stands at --out is a whole fit, and Ctrl-C may have been meant to spare it.
+        out = options.out.with_suffix(".interrupted.nc") if options.out.exists() else options.out
+        _save(with_source(stop.fit, *source), out)
+        _say(f"Saved the draws so far to {out}.")
+        raise
+    _save(result, options.out)
+    for path in encoder:
+        result.save_encoder(path)
+    _summarise(result, options)
+
+
+def summary(options: Namespace) -> None:
+    _check_files([options.fit], _picture(options))
+    _summarise(ibp.load(options.fit), options)
+
+
+def report(options: Namespace) -> None:
+    out = options.out or Path(options.fit.parent, f"{options.fit.stem}.html")
+    result = ibp.load(options.fit)
+    _check_files([options.fit], [out])
+    result.report(out)
+    print(f"Wrote the report to {out}.")
+
+
+def score(options: Namespace) -> None:
+    result, data = _opened(options)
+    scores = result.score(data).to_pandas().rename_axis("row").to_frame("score")
+    write_table(options.out, scores)
+    mean = scores["score"].mean()
+    print(f"Wrote {len(scores):,} scores to {options.out}. Their mean is {mean:,.2f} nats.")
+
+
+def encode(options: Namespace) -> None:
+    result, data = _opened(options)
+    found = result.encode(data, options.amplitudes)
+    write_table(
+        options.out, pd.DataFrame(found.to_pandas()).rename_axis("row").add_prefix("feature_")
+    )
+    print(f"Wrote the {found.name} of {len(found):,} rows to {options.out}.")
+
+
+def hash(options: Namespace) -> None:
+    result, data = _opened(options)
+    bits = result.hash(data, read_codes(options.base_codes, data))
+    table = pd.DataFrame(bits, row_names(data)).rename_axis("row").add_prefix("bit_")
+    write_table(options.out, table if options.out.suffix.lower() == ".npy" else table.astype(int))
+    print(f"Wrote {len(bits):,} codes of {bits.shape[1]} bits to {options.out}.")
+
+
+def impute(options: Namespace) -> None:
+    notes: list[str] = []
+    result, data = _opened(options, notes=notes)
+    write_data(options.out, result.impute(data, options.draws), options.draws is not None)
+    what = (
+        f"{options.draws:,} completed copies"
+        if options.draws
+        else "the data, with its gaps filled,"
+    )
+    print(f"Wrote {what} to {options.out}.")
+    for line in (result._run.axes.set_aside if data is None else _set_aside(notes)).splitlines():
+        print(f"No gap was filled in what was {printable(line)}.")
+
+
+def locate(options: Namespace) -> None:
+    result, data = _opened(options, (".csv",))
+    places = result.locate(data).to_dataframe().rename_axis(["row", "feature"]).dropna()
+    write_table(options.out, places)
+    for path in _picture(options):
+        write_picture(path, result.plot_parts(data))
+    print(f"Wrote where {len(places):,} parts lie to {options.out}.")
+
+
+def _opened(
+    options: Namespace, suffixes: tuple[str, ...] = (".csv", ".npy"), notes: list[str] | None = None
+) -> tuple[ibp.Fit, Any]:
+    """A saved fit and the rows to give it, once it is sure that the results can be written.
+
+    The notes on how the rows were read are added to ``notes``.
+    """
+    if options.out.suffix.lower() not in suffixes:
+        raise InputError(f"Cannot write {options.out}: end its name in {' or '.join(suffixes)}.")
+    inputs = [options.fit, options.data, getattr(options, "base_codes", None)]
+    _check_files(inputs, [options.out, *_picture(options)])
+    result = ibp.load(options.fit)
+    if options.data is None:
+        return result, None
+    axes = result._run.axes
+    columns = axes.coords.get(axes.dims[1]) if len(axes.dims) == 2 else None
+    if axes.table is not None:
+        columns, options.categories = labels_of(axes.table.columns), True
+    for name, value in axes.reading.items():
+        setattr(options, name, getattr(options, name) or value)
+    known = () if columns is None else tuple(map(str, columns))
+    # A supervised fit is often given the file that it came from, labels and all.
+    only_known = isinstance(result.model, Supervised)
+    data, found, _ = load(_request(options, known=known, only_known=only_known))
+    if notes is not None:
+        notes += found
+    if data.ndim > 1:  # or the fit will refuse it
+        _say(_described(data, found))
+    levels = isinstance(getattr(data, "index", None), pd.MultiIndex)
+    if levels and (
+        options.command != "impute" or options.draws
+    ):  # results have one column of names
+        data.index = labels_of(data.index)
+    return result, data
+
+
+def _shard(words: list[str] | None) -> Shard:
+    if not words:
+        return words is not None
+    if len(words) != 3 or not (words[1] + words[2]).isdecimal():
+        raise InputError("--shard takes nothing, or HOST:PORT COUNT ID, as in 127.0.0.1:7100 2 0.")
+    return words[0], int(words[1]), int(words[2])
+
+
+def _request(options: Namespace, **more: Any) -> Request:
+    names = {field.name for field in dataclasses.fields(Request)} - {"command"}
+    given = {name: value for name, value in vars(options).items() if name in names}
+    given |= {"drop": tuple(options.drop), "shape": options.shape and tuple(options.shape)}
+    given["missing"] = tuple(options.missing or ())
+    return Request(options.data, command=True, **given, **more)
+
+
+def _save(result: ibp.Fit, path: Path) -> None:
+    """Save a fit where it was asked for or, rather than lose it, in the system's scratch folder."""
+    try:
+        with held() as pressed:
+            result.save(path)
+    except OSError as error:
+        try:
+            spare = Path(tempfile.mkdtemp(prefix="ibpzoo-"), path.name)
+            result.save(spare)
+        except OSError:
+            raise error from None
+        raise OSError(f"{error} Meanwhile, the fit is saved as {spare}.") from error
+    if pressed:
+        _say(f"Saved the fit to {path}.")
+        raise KeyboardInterrupt
+
+
+def _set_aside(notes: list[str]) -> str:
+    return "\n".join(note for note in notes if isinstance(note, SetAside))
+
+
+def _described(values: Any, notes: list[str]) -> str:
+    cells = (
+        values.sparse.to_coo() if isinstance(values, pd.DataFrame) and is_sparse(values) else values
+    )
+    cells = cells.data if is_sparse(cells) else np.asarray(cells)
+    missing = sum(np.count_nonzero(pd.isna(block)) for _, block in blocks(cells))
+    return (
+        f"Read {values.shape[0]:,} rows of {' x '.join(map(str, values.shape[1:]))} with "
+        f"{missing:,} gaps{''.join(f'; {note}' for note in notes)}."
+    )
+
+
+def _check_files(inputs: list[Path | None], outputs: list[Path]) -> None:
+    files = [*{path.resolve() for path in inputs if path}, *map(writable, outputs)]
+    if len(set(files)) < len(files):
+        raise InputError(
+            "What is read and each thing written must be different files. Choose other names."
+        )
+    for path in outputs:
+        if path.suffix.lower() == ".png" and path.resolve().parent in files:
+            raise InputError(f"{path} would be read as data next time. Put it in another folder.")
+
+
+def _picture(options: Namespace) -> list[Path]:
+    """The file for --plot, if there is one, checked before any work is done."""
+    if getattr(options, "plot", None) is None:
+        return []
+    if options.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"Cannot draw to {options.plot}: end its name in .png, .pdf or .svg.")
+    return [options.plot]
+
+
+def _summarise(result: ibp.Fit, options: Namespace) -> None:
+    print(result.summary())
+    for path in _picture(options):
+        write_picture(path, result.plot_features())
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)

@@ -1,0 +1,93 @@
+"""The model that the flags of ``ibpzoo fit`` stand for, or point to."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from argparse import Namespace
+from typing import Any
+
+import ibpzoo as ibp
+from ibpzoo.io.spec_files import read_spec
+from ibpzoo.models.likelihoods.catalogue import likelihoods
+from ibpzoo.models.supervised import Supervised
+from ibpzoo.system.errors import InputError
+
+_POSING = "feature_shape", "rotations", "scalings", "flips", "still", "anchored"
+
+
+def model_for(options: Namespace) -> Any:
+    """The model, or an error that names a flag that does not suit it."""
+    if options.spec is not None:
+        stated = "model", "likelihood", "amplitudes", "max_features", "kernel", *_POSING
+        _refuse(options, stated, "cannot be given with --spec. State it in that file instead.")
+        model = read_spec(options.spec)
+        _check_supervision(options, type(model).__name__, isinstance(model, Supervised))
+        return model
+    kinds = {kind.flag: kind for kind in likelihoods().values()}
+    if options.likelihood not in (None, *kinds):
+        raise InputError(
+            f"--likelihood must be one of {', '.join(kinds)}, not {options.likelihood!r}."
+        )
+    common: dict[str, Any] = {
+        "likelihood": options.likelihood and kinds[options.likelihood](),
+        "max_features": options.max_features,
+    }
+    supervised = options.labels is not None or options.triplets is not None
+    name = options.model or ("lpm" if supervised else "ibp")
+    if name not in ("tibp", "typed"):
+        _refuse(options, _POSING, "is for features that move. Add --model tibp.")
+    if name != "ibp":
+        _refuse(options, ("amplitudes",), "is for --model ibp. Leave out one of them.")
+    _check_supervision(options, f"--model {name}", name in ("lpm", "lgm"))
+    if name == "lpm":
+        _refuse(options, ("likelihood",), "is not for the lpm, which has none. Leave it out.")
+        return ibp.SupervisedProbitIBP(
+            kernel=options.kernel or "rbf", max_features=options.max_features
+        )
+    if name == "lgm":
+        _refuse(options, ("kernel",), "is for the lpm. Leave it out.")
+        if options.likelihood not in (None, "linear-gaussian"):
+            raise InputError("--model lgm is linear-Gaussian. Leave out --likelihood.")
+        return ibp.SupervisedGaussianIBP(**common)
+    if name == "ibp":
+        return ibp.IBP(**common, amplitudes=options.amplitudes)
+    common |= {"feature_shape": options.feature_shape, "anchored": options.anchored}
+    given = {
+        "rotation": options.rotations and ibp.Rotations(options.rotations),
+        "size": options.scalings and ibp.Scalings(options.scalings),
+        "flip": options.flips and ibp.Flips(),
+    }
+    poses = {kind: transforms for kind, transforms in given.items() if transforms}
+    moves = [] if options.still else [ibp.Translations()]
+    if name == "typed":
+        if len(poses) < 2:
+            raise InputError(
+                "--model typed needs two or more of --rotations, --scalings and --flips."
+            )
+        return ibp.TypedTransformedIBP(
+            types={n: _product([*moves, t]) for n, t in poses.items()}, **common
+        )
+    if not moves and not poses:
+        raise InputError(
+            "--still leaves nothing to transform. Add --rotations, --scalings or --flips."
+        )
+    return ibp.TransformedIBP(transforms=_product([*moves, *poses.values()]), **common)
+
+
+def _check_supervision(options: Namespace, model: str, supervised: bool) -> None:
+    if not supervised:
+        remedy = "is for hash codes. Give --labels or --triplets, with --model lpm or lgm."
+        _refuse(options, ("triplets", "base_codes", "encoder", "kernel"), remedy)
+    elif (options.labels is None) == (options.triplets is None):
+        raise InputError(f"{model} needs either --labels or --triplets. Give one of them.")
+
+
+def _refuse(options: Namespace, flags: tuple[str, ...], remedy: str) -> None:
+    for flag in flags:
+        if getattr(options, flag):
+            raise InputError(f"--{flag.replace('_', '-')} {remedy}")
+
+
+def _product(parts: list[Any]) -> Any:
+    return functools.reduce(operator.mul, parts)

@@ -1,0 +1,1 @@
+"""Checking users' arrays, and giving results back in the same form."""

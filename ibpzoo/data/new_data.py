@@ -1,0 +1,160 @@
+"""Rows given to a fit: checked against its training data, and handed back as they came."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+import xarray as xr
+
+from ibpzoo.data.observations import Axes, observe
+from ibpzoo.data.tables import observe_table
+from ibpzoo.models.columns.frames import as_frame, columns_in
+from ibpzoo.models.likelihoods.likelihood import Likelihood
+from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.system.errors import InputError
+
+
+class Rows(NamedTuple):
+    """Checked rows, laid out as the training data was."""
+
+    values: np.ndarray
+    axes: Axes
+
+    @property
+    def flat(self) -> np.ndarray:
+        """One line for each row."""
+        return self.values.reshape(len(self.values), -1)
+
+    def take(self, positions: Any) -> Rows:
+        """The rows at these positions, or the first four, named by position if by nothing else."""
+        count, dim = len(self.values), self.axes.dims[0]
+        chosen = np.atleast_1d(np.arange(min(count, 4)) if positions is None else positions)
+        whole = chosen.ndim == 1 and chosen.size and chosen.dtype.kind in "iu"
+        if not whole or chosen.min() < -count or chosen.max() >= count:
+            raise InputError(f"rows must be positions from 0 to {count - 1}, not {positions!r}.")
+        values, names = self.values[chosen], self.axes.coords.get(dim, np.arange(count))[chosen]
+        return Rows(values, Axes(values.shape, self.axes.dims, {**self.axes.coords, dim: names}))
+
+
+def matched(trained: Axes, likelihood: Likelihood, X: Any) -> Rows:
+    """New rows, with their columns matched by name if both they and the fit have names."""
+    if isinstance(likelihood, Mixed):
+        return Rows(*observe_table(as_frame(X, trained.table), likelihood.table))
+    if (columns := _columns(trained, X)) is not None:
+        X = X.iloc[:, columns] if isinstance(X, pd.DataFrame) else X[:, columns]
+    elif isinstance(X, xr.DataArray) and (order := _axis_order(trained, X)):
+        return matched(trained, likelihood, X.transpose(*order))
+    values, axes = observe(X, likelihood, item=trained.shape[1:])
+    row, own = trained.dims[0], axes.dims[0]
+
+    def with_new_rows(old: Any, new: Any) -> dict[str, Any]:
+        return {d: a for d, a in old.items() if d != row} | ({row: new[own]} if own in new else {})
+
+    coords = with_new_rows(trained.coords, axes.coords)
+    indexes = with_new_rows(trained.indexes, axes.indexes)
+    one = axes.one if np.nansum(values) else trained.one
+    return Rows(values, Axes(values.shape, trained.dims, coords, one=one, indexes=indexes))
+
+
+def check_order(X: Any, **others: Any) -> None:
+    """Refuse tables that name the same rows as X in another order. Rows are paired by position."""
+    for name, other in others.items():
+        if isinstance(X, pd.DataFrame) and isinstance(other, pd.Series | pd.DataFrame):
+            ours, theirs = X.index, other.index
+            if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
+                raise InputError(
+                    f"{name} names the same rows as X, but in another order. Pair them by name "
+                    f"with {name}.loc[X.index], or by position with {name}.to_numpy()."
+                )
+
+
+def unfilled(trained: Axes, likelihood: Likelihood, X: Any) -> list[str]:
+    """The columns of X that have missing values, and that the fit does not know."""
+    if isinstance(likelihood, Mixed):
+        X = as_frame(trained.table if X is None else X, trained.table)
+    columns = (
+        columns_in(X, likelihood.table) if isinstance(likelihood, Mixed) else _columns(trained, X)
+    )
+    if columns is None or not isinstance(X, pd.DataFrame):
+        return []
+    return [repr(name) for j, name in enumerate(X) if j not in columns and X.iloc[:, j].hasnans]
+
+
+def like(trained: Axes, X: Any, filled: np.ndarray) -> Any:
+    """X with the values in ``filled``, which may have a first axis of copies.
+
+    Cells keep their order, and columns that the fit does not know are left as they were. Copies of
+    a DataFrame are a DataFrame too, with one more level in its index.
+    """
+    many, columns = filled.ndim > len(trained.shape), _columns(trained, X)
+    if isinstance(X, pd.DataFrame):
+        if many:
+            return pd.concat(dict(enumerate(like(trained, X, a) for a in filled)), names=["draw"])
+        frame = X.copy()
+        for place, values in zip(
+            range(X.shape[1]) if columns is None else columns, filled.T, strict=True
+        ):
+            if frame.iloc[:, place].isna().any():
+                frame.isetitem(place, values)
+        return frame
+    if isinstance(X, xr.DataArray):
+        if many:
+            return xr.concat(
+                [like(trained, X, a) for a in filled], pd.RangeIndex(len(filled), name="draw")
+            )
+        if order := _axis_order(trained, X):
+            return like(trained, X.transpose(*order), filled).transpose(*X.dims)
+        array = X.astype(filled.dtype)
+        array.values[:, slice(None) if columns is None else columns] = filled
+        return array
+    return type(X)(filled) if scipy.sparse.issparse(X) and not many else filled
+
+
+def as_trained(axes: Axes, filled: np.ndarray) -> Any:
+    """The same for the training data, of which the fit keeps only the values, names and kind."""
+    if axes.kind == "array":
+        return filled
+    missing = np.full(axes.shape, np.nan)
+    if axes.kind == "DataFrame":
+        return like(axes, pd.DataFrame(missing, *map(axes.index, axes.dims)), filled)
+    return like(axes, axes.result(missing, axes.dims, "X"), filled)
+
+
+def _as_text(names: Any) -> pd.Index:
+    """Names in a form that is the same whatever their dtype, or the unit of their dates."""
+    index = names if isinstance(names, pd.Index) else pd.Index(names)
+    return pd.Index([str(name).removesuffix(" 00:00:00") for name in index], object)
+
+
+def _axis_order(trained: Axes, X: xr.DataArray) -> tuple[str, ...] | None:
+    """The training data's order of dimensions, if X has them in another."""
+    return trained.dims if set(X.dims) == set(trained.dims) and X.dims != trained.dims else None
+
+
+def _columns(trained: Axes, X: Any) -> np.ndarray | None:
+    """Where each training column is in X, or None if they can only be matched by position."""
+    index = X.columns if isinstance(X, pd.DataFrame) else None
+    if isinstance(X, xr.DataArray) and X.ndim == 2 and not _axis_order(trained, X):
+        index = X.indexes.get(X.dims[1])
+    names = trained.index(trained.dims[1])
+    if index is None or names is None or len(trained.shape) > 2:
+        return None
+    wanted, given = _as_text(names), _as_text(index)
+    numbered = any(a.equals(_as_text(range(len(a)))) for a in (wanted, given))
+    if given.equals(wanted) or (numbered and not given.isin(wanted).any()):
+        return None
+    if missing := [name for name in wanted if name not in given]:
+        listed = ", ".join(map(repr, missing[:5])) + " and others" * (len(missing) > 5)
+        raise InputError(
+            f"The new rows lack {len(missing)} of the fit's columns: {listed}. Add them, with NaN "
+            "if they are unknown, or give a plain array to match columns by position."
+        )
+    if twice := [*wanted[wanted.duplicated()], *given[given.duplicated() & given.isin(wanted)]]:
+        raise InputError(
+            f"Columns cannot be matched by name, as there are two named {twice[0]!r}. Give them "
+            "in the order of the training data, or as a plain array."
+        )
+    return np.array([given.tolist().index(name) for name in wanted])

@@ -1,0 +1,60 @@
+"""A mixed table on its way into a fit, and back out with its missing values filled."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ibpzoo.data.observations import SET_ASIDE, Axes, observe
+from ibpzoo.models.columns import frames
+from ibpzoo.models.columns.column import Column
+from ibpzoo.models.columns.inferring import FEW
+from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
+from ibpzoo.system import memory
+
+
+def observe_table(X: Any, table: tuple[Column, ...], notes: Any = ()) -> tuple[np.ndarray, Axes]:
+    """As ``observe``. ``notes`` are on columns that were set aside."""
+    frame = frames.as_frame(X)
+    width = sum(len(column.names) for column in table)
+    job = f"Taking in {len(frame):,} rows, with {width:,} latent values in each,"
+    memory.require(32 * len(frame) * width, job, "Give fewer rows, columns or levels.")
+    values, axes = observe(frames.encoded(frame, table), LinearGaussian(), item=(width,))
+    aside = [*str(frame.attrs.get(SET_ASIDE, "")).splitlines(), *notes]
+    kind = next((k.__name__ for k in (pd.DataFrame, xr.DataArray) if isinstance(X, k)), "array")
+    return values, axes._replace(kind=kind, set_aside="\n".join(aside), table=frame.copy())
+
+
+def table_like(trained: Axes, X: Any, table: tuple[Column, ...], cells: np.ndarray) -> Any:
+    """As ``new_data.like``."""
+    frame = frames.as_frame(X, trained.table)
+    each = [frames.filled(frame, table, own) for own in cells.reshape(-1, *cells.shape[-2:])]
+    if isinstance(X, pd.DataFrame):
+        return pd.concat(dict(enumerate(each)), names=["draw"]) if cells.ndim > 2 else each[0]
+    arrays = [own.to_numpy() for own in each]
+    if not isinstance(X, xr.DataArray):
+        return np.stack(arrays) if cells.ndim > 2 else arrays[0]
+    copies = [X.copy(data=own) for own in arrays]
+    return (
+        xr.concat(copies, pd.RangeIndex(len(copies), name="draw")) if cells.ndim > 2 else copies[0]
+    )
+
+
+def as_given(axes: Axes) -> Any:
+    """The training table, in the kind of container that it came in."""
+    frame = frames.as_frame(axes.table)
+    return {"array": pd.DataFrame.to_numpy, "DataArray": xr.DataArray}.get(axes.kind, pd.DataFrame)(
+        frame
+    )
+
+
+def looks_mixed(values: Any, axes: Axes) -> bool:
+    """Whether a table had text set aside, or has a column of a few whole numbers."""
+    if values.ndim != 2 or not isinstance(values, np.ndarray):
+        return False
+    sample = (own[~np.isnan(own)] for own in values[:1000, :200].T)
+    few = any(1 < len(np.unique(a)) <= min(FEW, len(a) / 5) and not (a % 1).any() for a in sample)
+    return few or "set aside as text" in axes.set_aside

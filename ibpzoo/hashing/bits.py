@@ -1,0 +1,151 @@
+"""From a supervised run's draws to the bits that it reports, and to its hash code."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.special
+
+from ibpzoo.analysis.findings import Doubt, Findings
+from ibpzoo.analysis.relabelling import PERSISTS, SAME, Relabelled
+from ibpzoo.hashing.encoder import new_bits
+from ibpzoo.inference.supervised.codebook import MOST_ROWS
+from ibpzoo.models.supervised import Supervised
+from ibpzoo.models.supervision.labels import Code, Supervision
+from ibpzoo.sampler.draws import Arrays
+from ibpzoo.sampler.run import Sampled
+from ibpzoo.system.errors import InputError
+
+MOST_AVERAGED = 8192
+"""Of more draws than this, only some are averaged."""
+
+_OFF = -40.0
+"""The bias of a bit in a draw where no row has it."""
+
+
+class BitFindings(Findings):
+    """What a supervised run found, before its code is fixed."""
+
+    noun, counted = "bit", "new bit"
+    agreement, claim = "kept to one code", "the draws have settled"
+
+    def __init__(self, run: Sampled, model: Supervised, supervision: Supervision) -> None:
+        super().__init__(run)
+        self.model, self.supervision, self._kept = model, supervision, run.draws.kept()
+
+    @functools.cached_property
+    def found(self) -> Relabelled:
+        """The bits that are reported. The chains share a start, so their bits correspond."""
+        run, code = self.run, self.supervision.code
+        n, size = run.axes.shape[0], run.states.size
+        codes = (
+            np.asarray(run.running_means.codes)[:, :size, :n].astype(np.float32) / run.draws.made
+        )
+        best = run.best_chain
+        own = codes[best]
+        if code is None:  # a bit counts if it tells some rows from others
+            columns = np.flatnonzero((own.max(1) > PERSISTS) & (own.min(1) < PERSISTS))
+            columns = columns[np.argsort(-own[columns].sum(1), kind="stable")]
+        else:
+            columns = code.columns
+        centred = codes[:, columns] - codes[:, columns].mean(-1, keepdims=True)
+        lengths = np.linalg.norm(centred, axis=-1)
+        same = (centred * centred[best]).sum(-1) >= SAME * lengths * lengths[best]
+        same &= (lengths > 0) == (lengths[best] > 0)
+        agrees, none = same.all(1), np.zeros(same.shape, int)
+        means = self._mean_sites(columns, agrees)
+        pixels = len(run.units.centre)
+        mean_codes = codes[agrees][:, columns].mean(0).T
+        return Relabelled(
+            features=run.model.features_of(means).reshape(len(columns), pixels).astype(np.float64),
+            offset=np.ravel(means.get("offset", run.units.centre)),
+            codes=mean_codes,
+            usage=codes[agrees][:, columns].mean((0, 2), np.float64),
+            types=np.ones((len(columns), 1)),
+            agrees=agrees,
+            slots=np.where(same, columns, -1),
+            shifts=none,
+            signs=none + 1,
+            centring=none[0],
+            disputed=0,
+            amplitudes=mean_codes,
+        )
+
+    @property
+    def subject(self) -> str:
+        return type(self.model).__name__
+
+    @property
+    def classes(self) -> tuple[np.ndarray, tuple[str, ...]]:
+        return self.supervision.classes, self.supervision.names
+
+    def concluded(self, values: np.ndarray | None) -> Sampled:
+        """The run with its hash code, which is then fixed."""
+        if values is None:
+            raise InputError(
+                "This checkpoint's data was too large to be saved with it, and the hash code "
+                "needs it. Repeat the call to fit that wrote it."
+            )
+        found, x = self.found, values.reshape(len(values), -1)
+        columns = found.slots[found.agrees][0]
+        means = self._mean_sites(columns, found.agrees)
+        encoder = self.model.encoder(x, self.supervision, means, found.codes)
+        code = Code(encoder, columns, means["bit_weights"], new_bits(encoder, x))
+        return self.run.replace(supervision=self.supervision._replace(code=code))
+
+    def truncation_note(self) -> None:
+        """A budget of bits is there to be spent."""
+
+    def mode_doubts(self) -> Iterator[Doubt]:
+        agrees, held_out = self.found.agrees, self.supervision.held_out
+        two_errors = min(self.supervision.known.sum(), MOST_ROWS) ** -0.5
+        if held_out is not None and held_out < 0.5 + two_errors:
+            yield Doubt(
+                "This model finds too little in X about which rows are neighbours, so new rows' "
+                "codes may be no better than chance.",
+                "Check that the labels or triplets follow the order of X's rows. Otherwise give "
+                "more rows or better columns, or use the default SupervisedProbitIBP, whose bits "
+                "need not be linear in X.",
+            )
+        if not agrees.all():
+            yield Doubt(
+                f"The chains drifted to different codes: {agrees.sum()} of {len(agrees)} have the "
+                "one reported, which is the best chain's.",
+                "It can be used, but test it on rows that the fit has not seen, and do not rely on "
+                "intervals.",
+            )
+
+    def sites_at(self, columns: np.ndarray, chain: int, draw: int) -> Arrays:
+        """One kept draw of the sites that an encoder needs, with these columns in this order."""
+        kept = {name: values[chain, draw] for name, values in self._kept.items()}
+        matches, base = kept["slot"] == columns[:, None], self.supervision.base.shape[1]
+        used, place = matches.any(1), matches.argmax(1)
+        sites: Arrays = {name: kept[name] for name in ("offset", "noise") if name in kept}
+        for name in {"features", "coefficients"} & set(kept):
+            sites[name] = (kept[name][place].T * used).T
+        log_sticks = np.minimum(-np.cumsum(kept["breaks"], dtype=np.float64), -1e-30)
+        sites["bias"] = np.where(used, scipy.special.ndtri_exp(log_sticks[place]), _OFF)
+        sites["used"] = used
+        if "bit_weights" in kept:
+            weights = kept["bit_weights"]
+            sites["bit_weights"] = np.r_[weights[:base], weights[base + place] * used]
+        else:
+            sites["bit_weights"] = np.full(base + len(columns), self.model.weights)
+        return sites
+
+    def _mean_sites(self, columns: np.ndarray, chains: np.ndarray) -> Arrays:
+        """Their means over the chains that are marked, each bit's over the draws that use it."""
+        sums: Arrays = {}
+        kept = len(self.run.draws.numbers)
+        numbers = range(0, kept, -(-kept * int(chains.sum()) // MOST_AVERAGED))
+        for chain in np.flatnonzero(chains).tolist():
+            for draw in numbers:
+                sites = self.sites_at(columns, chain, draw)
+                sites["bias"] = sites["bias"] * sites["used"]
+                for name, values in sites.items():
+                    sums[name] = sums.get(name, 0.0) + values.astype(np.float64)
+        used, draws = np.maximum(sums.pop("used"), 1), chains.sum() * len(numbers)
+        by_bit = ("features", "coefficients", "bias")
+        return {name: (a.T / (used if name in by_bit else draws)).T for name, a in sums.items()}

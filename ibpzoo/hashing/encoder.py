@@ -1,0 +1,37 @@
+"""A hash encoder: a few named arrays, which ``docs/hashing.md`` shows how to apply in NumPy.
+
+Stored encoders depend on this file. It must never give other bits for the same arrays.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ibpzoo.models.supervision.basis import lift
+
+BATCH = 2048
+
+CLOSE = 1e-6
+"""A matrix product's rounding depends on the batch. Rows decided by less than this are redone
+alone, so that no bit does."""
+
+
+def new_bits(encoder: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
+    """(rows, bits) of booleans, for flat rows."""
+    bits = np.zeros((len(x), len(encoder["bias"])), bool)
+    for start in range(0, len(x) * bool(bits.size), BATCH):
+        bits[start : start + BATCH], close = _decide(encoder, x[start : start + BATCH])
+        for row in start + np.flatnonzero(close):
+            bits[row] = _decide(encoder, x[row : row + 1])[0]
+    return bits
+
+
+def _decide(encoder: dict[str, np.ndarray], x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scores = (
+        lift(encoder, np.array(x, np.float64, order="C")) @ encoder["weights"] + encoder["bias"]
+    )
+    if "codes" not in encoder:
+        return scores > 0, (np.abs(scores) < CLOSE).any(1)
+    fits = scores @ encoder["codes"].T + encoder["code_bias"]
+    best = fits.max(1, keepdims=True)
+    return encoder["codes"][fits.argmax(1)], (best - fits < CLOSE * (1 + abs(best))).sum(1) > 1

@@ -1,0 +1,182 @@
+"""What a supervised fit does with new rows: hash them, and find their neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.special
+
+from ibpzoo.analysis.posterior_draws import spread
+from ibpzoo.analysis.prediction import tickets_of
+from ibpzoo.hashing import neighbours
+from ibpzoo.hashing.bits import BitFindings
+from ibpzoo.hashing.encoder import BATCH, new_bits
+from ibpzoo.inference.supervised.preferences import sides
+from ibpzoo.models.model import whole_number
+from ibpzoo.models.supervised import Supervised
+from ibpzoo.models.supervised_gaussian import SupervisedGaussianIBP
+from ibpzoo.models.supervised_probit import SupervisedProbitIBP
+from ibpzoo.models.supervision.basis import lift
+from ibpzoo.models.supervision.labels import Code, Supervision, as_bits
+from ibpzoo.sampler.run import Sampled
+from ibpzoo.system.errors import InputError
+
+AVERAGED_DRAWS = 128
+PREDICTIVE_DRAWS = 1024
+
+
+class CodeFacts(NamedTuple):
+    """What there is to say of a hash code."""
+
+    size: str
+    triplets: str
+    rows: int
+    """How many are in a triplet."""
+    training: float
+    """The share of the triplets that the training rows' codes order rightly."""
+    held_out: float | None
+
+
+class HashCode(BitFindings):
+    """What a supervised run found, with its fixed code."""
+
+    def __init__(
+        self, run: Sampled, model: Supervised, supervision: Supervision, code: Code
+    ) -> None:
+        super().__init__(run, model, supervision)
+        self.code = code
+
+    @property
+    def training_bits(self) -> np.ndarray:
+        """(rows, bits): the training rows' codes, with any base bits first."""
+        return np.hstack([self.supervision.base, self.code.training])
+
+    @property
+    def facts(self) -> CodeFacts:  # type: ignore[override]
+        given, weights, new = self.supervision, self.code.weights, len(self.code.columns)
+        a, b = (side @ weights for side in sides(*self.training_bits[given.triplets.T]))
+        weighing, alike = "equal weights", weights.sum() ** 2 / (weights @ weights or 1)
+        if len(set(weights)) > 1:
+            weighing = f"weights like those of {alike:.1f} equal bits"
+        size = f"Code: {given.base.shape[1]} base and {new} new bits, with {weighing}."
+        right = (1 + np.sign(a - b).mean()) / 2
+        return CodeFacts(size, f"{len(given.triplets):,}", given.known.sum(), right, given.held_out)
+
+    def concluded(self, values: np.ndarray | None) -> Sampled:
+        return self.run
+
+    def hash(self, x: np.ndarray, base_codes: Any) -> np.ndarray:
+        """The base bits of flat rows, and then their new bits."""
+        return np.hstack([self._base(base_codes, len(x)), new_bits(self.code.encoder, x)])
+
+    def nearest(
+        self,
+        x: np.ndarray,
+        k: int,
+        base_codes: Any,
+        database: Any,
+        weighted: bool,
+        average: bool,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The distances and positions of each flat row's nearest codes.
+
+        With ``average``, distances are means over the draws of the agreeing chains.
+        """
+        code, k = self.code, whole_number("k", k, 1)
+        database = as_bits("database", self.training_bits if database is None else database)
+        if database.shape[1] != len(code.weights):
+            raise InputError(
+                f"database has {database.shape[1]} bits a row, but this fit's codes have "
+                f"{len(code.weights)}. Make it with this fit's hash, and unpack it if it is packed."
+            )
+        if k > len(database):
+            raise InputError(
+                f"k is {k:,}, but there are only {len(database):,} codes. Ask for fewer."
+            )
+        base, tickets = self._base(base_codes, len(x)), tickets_of(x)
+        if average:
+            costs = np.zeros((2, len(x), len(code.weights)))
+            for rows, share, weights, chances in self._by_draw(x):
+                on = np.hstack([base[rows], chances])
+                costs[:, rows] += share * np.stack([on, 1 - on]) * (weights if weighted else 1)
+            return neighbours.by_cost(costs[0], costs[1], database, k, tickets)
+        bits, weights = np.hstack([base, new_bits(code.encoder, x)]), code.weights
+        if weighted and len(set(weights)) > 1:
+            return neighbours.by_cost(bits * weights, ~bits * weights, database, k, tickets)
+        counts, positions = neighbours.by_count(bits, database, k, tickets)
+        return counts * weights.max(initial=0) if weighted else counts, positions
+
+    def encode(self, x: np.ndarray) -> np.ndarray:
+        """With no model of X, it is the mean over draws of Φ(x·g + Φ⁻¹(stick))."""
+        if self.run.likelihood.generative:
+            return super().encode(x)
+        means = np.zeros((len(x), len(self.found.features)))
+        for rows, share, _, chances in self._by_draw(x):
+            means[rows] += share * chances
+        return means
+
+    def predictive(self, codes: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and standard deviation of a flat row with each code, over the draws."""
+        if not isinstance(self.model, SupervisedGaussianIBP):
+            raise InputError(
+                f"predictive needs a fit of SupervisedGaussianIBP, not of {self.subject}."
+            )
+        bits, count, pixels = (
+            as_bits("codes", codes),
+            len(self.found.features),
+            len(self.found.offset),
+        )
+        if bits.shape[1] not in (count, len(self.code.weights)):
+            raise InputError(
+                f"codes has width {bits.shape[1]}. Give all {len(self.code.weights)} bits of hash, "
+                f"or only its {count} new ones."
+            )
+        z = 1.0 * bits[:, bits.shape[1] - count :]
+        mean, variance = self.found.offset + z @ self.found.features, np.zeros((len(z), pixels))
+        picks = spread(
+            len(self.run.draws.numbers), PREDICTIVE_DRAWS, np.flatnonzero(self.found.agrees)
+        )
+        for pick in picks:
+            sites = self.sites_at(self.code.columns, *pick)
+            drawn = np.ravel(sites.get("offset", 0)) + z @ sites["features"].reshape(count, pixels)
+            variance += (drawn - mean) ** 2 + self.model.noise_in(sites) ** 2
+        return mean, np.sqrt(variance / len(picks))
+
+    def _by_draw(self, x: np.ndarray) -> Iterator[tuple[slice, float, np.ndarray, np.ndarray]]:
+        """For a batch of rows and a draw: its share, its bit weights, and each new bit's chance."""
+        picks = spread(
+            len(self.run.draws.numbers), AVERAGED_DRAWS, np.flatnonzero(self.found.agrees)
+        )
+        draws = [self.sites_at(self.code.columns, *pick) for pick in picks]
+        fixed = self.code.encoder
+        encoders = [self.model.under(fixed, sites, self.found.codes) for sites in draws]
+        for start in range(0, len(x), BATCH):
+            rows = slice(start, start + BATCH)
+            probit = isinstance(self.model, SupervisedProbitIBP)
+            lifted = lift(fixed, x[rows].astype(np.float64)) if probit else None
+            for sites, encoder in zip(draws, encoders, strict=True):
+                if lifted is None:
+                    chances = 1.0 * new_bits(encoder, x[rows])
+                else:
+                    chances = scipy.special.ndtr(lifted @ encoder["weights"] + encoder["bias"])
+                yield rows, 1 / len(picks), sites["bit_weights"], chances
+
+    def _base(self, base_codes: Any, n: int) -> np.ndarray:
+        width = self.supervision.base.shape[1]
+        if base_codes is None and width:
+            raise InputError(
+                f"This fit extends a code of width {width}, so it needs each row's {width} base "
+                "bits. Give them as base_codes."
+            )
+        base = (
+            np.zeros((n, 0), bool) if base_codes is None else as_bits("base_codes", base_codes, n)
+        )
+        if base.shape[1] != width:
+            remedy = "Give exactly those bits, and unpack them if they are packed."
+            raise InputError(
+                f"base_codes has width {base.shape[1]}, but this fit extends a code of width "
+                f"{width}. {remedy if width else 'Leave base_codes out.'}"
+            )
+        return base

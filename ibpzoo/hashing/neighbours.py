@@ -1,0 +1,74 @@
+"""The nearest codes, by comparing each query with them all."""
+
+from __future__ import annotations
+
+import importlib.util
+
+import numpy as np
+
+from ibpzoo.hashing.packing import pack
+
+LARGE = 2**16
+"""From this many codes on, faiss counts the bits if it is installed."""
+
+CELLS = 2**22
+"""About how many distances are held at once."""
+
+GRID = 2.0**-24
+"""Costs are multiples of this. Their sums are then exact, so equal codes are equally far."""
+
+
+def by_cost(
+    if_off: np.ndarray, if_on: np.ndarray, database: np.ndarray, k: int, tickets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Distances and positions, given what each bit of a code costs each query.
+
+    Ties are broken by a hash of the query's ticket and the code's position. That is repeatable,
+    and favours no part of a database that is sorted by class.
+    """
+    unit = GRID * 2.0 ** np.ceil(np.log2(max(if_off.max(initial=0), if_on.max(initial=0), GRID)))
+    if_off, if_on = (np.round(costs / unit) * unit for costs in (if_off, if_on))
+    width = max(min(len(database), 2**14), k)
+    height = max(CELLS // width, 1)
+    distances, positions = np.empty((len(tickets), k)), np.empty((len(tickets), k), np.int64)
+    for top in range(0, len(tickets), height):
+        rows = slice(top, top + height)
+        slopes, flat = if_on[rows] - if_off[rows], if_off[rows].sum(1, keepdims=True)
+        best, where = np.empty((len(flat), 0)), np.empty((len(flat), 0), np.int64)
+        for start in range(0, len(database), width):
+            here = flat + slopes @ database[start : start + width].T.astype(np.float64)
+            limit = best[:, -1] if start else np.partition(here, k - 1, axis=1)[:, k - 1]
+            row, column = np.nonzero(here <= limit[:, None])
+            far, place = (
+                np.r_[here[row, column], best.ravel()],
+                np.r_[start + column, where.ravel()],
+            )
+            row = np.r_[row, np.repeat(np.arange(len(best)), best.shape[1])]
+            order = np.lexsort((_scrambled(tickets[rows][row], place), far, row))
+            kept = order[np.searchsorted(row[order], np.arange(len(flat)))[:, None] + np.arange(k)]
+            best, where = far[kept], place[kept]
+        distances[rows], positions[rows] = best, where
+    return distances, positions
+
+
+def by_count(
+    queries: np.ndarray, database: np.ndarray, k: int, tickets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same for Hamming distance."""
+    if len(database) < LARGE or not database.size or importlib.util.find_spec("faiss") is None:
+        distances, positions = by_cost(1.0 * queries, 1.0 - queries, database, k, tickets)
+        return distances.astype(np.int64), positions
+    import faiss
+
+    # faiss breaks ties by position, so it gets the codes in an order that means nothing.
+    order = np.argsort(_scrambled(np.ones(1), np.arange(len(database))))
+    distances, positions = faiss.knn_hamming(pack(queries), pack(database)[order], k)
+    return distances.astype(np.int64), order[positions]
+
+
+def _scrambled(tickets: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """A different, random-looking number for each pair: two rounds of multiply and shift."""
+    mixed = (tickets.astype(np.uint64) << np.uint64(32)) + positions.astype(np.uint64)
+    for odd in 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93:
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(odd)
+    return mixed ^ (mixed >> np.uint64(32))

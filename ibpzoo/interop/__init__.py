@@ -1,0 +1,1 @@
+"""Our models inside NumPyro and scikit-learn."""

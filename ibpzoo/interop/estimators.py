@@ -1,0 +1,248 @@
+"""scikit-learn transformers. Each is a thin cover on ``fit``, whose result it keeps as ``fit_``."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    OneToOneFeatureMixin,
+    TransformerMixin,
+)
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from ibpzoo.api.fitting import fit
+from ibpzoo.api.result import Fit, rows_with
+from ibpzoo.models.common.value import Value
+from ibpzoo.models.ibp import IBP
+from ibpzoo.models.model import Model, whole_number
+from ibpzoo.models.supervised import Supervised
+from ibpzoo.models.supervised_probit import SupervisedProbitIBP
+from ibpzoo.models.transforming import Transforming
+from ibpzoo.system.errors import InputError
+from ibpzoo.system.interrupts import whole_fits
+
+
+class _Transformer(TransformerMixin, BaseEstimator):
+    _usual: Model
+    _takes: tuple[type[Model], ...]
+    fit_: Fit
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        *,
+        item_shape: Sequence[int] | None = None,
+        draws: int | None = None,
+        warmup: int | None = None,
+        chains: int = 4,
+        random_state: Any = None,
+    ) -> None:
+        self.model = model
+        self.item_shape = item_shape
+        self.draws = draws
+        self.warmup = warmup
+        self.chains = chains
+        self.random_state = random_state
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With ``deep``, also the model's arguments, such as ``model__likelihood__noise``."""
+        return super().get_params(deep) | (_arguments(self.model, "model") if deep else {})
+
+    def set_params(self, **params: Any) -> Self:
+        """A model cannot be changed, so setting one of its arguments replaces it with a copy."""
+        nested = sorted((name for name in params if name.startswith("model__")), key=len)
+        super().set_params(**{name: params[name] for name in params if name not in nested})
+        for name in nested:
+            model = self._usual if self.model is None else self.model
+            self.model = _replaced(model, name.split("__")[1:], params[name], name)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _fit(self, X: Any, **supervision: Any) -> Self:
+        model = self._usual if self.model is None else self.model
+        if not isinstance(model, self._takes):
+            raise InputError(
+                f"{type(self).__name__} cannot use {model!r}. Give IBPHasher a supervised model, "
+                "and IBPFeatures or IBPImputer any other."
+            )
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        settings: Any = {"draws": self.draws, "warmup": self.warmup, "chains": self.chains}
+        items = self._items(X, reset=True)
+        with whole_fits():
+            self.fit_ = fit(model, items, **supervision, **settings, seed=int(seed), progress=False)
+        self._n_features_out = self.fit_.n_features
+        if not self.fit_.converged:
+            message = "The fit did not converge. print(transformer.fit_) says why, and what to do."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        if not self.fit_.n_features and isinstance(self, ClassNamePrefixFeaturesOutMixin):
+            warnings.warn("Nothing was found, so transform gives no columns.", stacklevel=3)
+        return self
+
+    def _items(self, X: Any, reset: bool = False) -> Any:
+        """Checked rows, in the shape of an item, or else with the names of their columns."""
+        if not reset:
+            check_is_fitted(self, "fit_")
+        model = (self._usual if self.model is None else self.model) if reset else self.fit_.model
+        if model.takes_as_mixed(X):
+            validate_data(
+                self,
+                X := X if hasattr(X, "shape") else np.array(X, object),
+                reset=reset,
+                skip_check_array=True,
+            )
+            return X
+        X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite="allow-nan")
+        if scipy.sparse.issparse(X):
+            if self.item_shape is None:
+                return X
+            X = X.toarray()
+        if self.item_shape is None:
+            names = getattr(self, "feature_names_in_", None)
+            return X if names is None else pd.DataFrame(X, columns=names)
+        sizes = np.atleast_1d(self.item_shape).tolist()
+        shape = [whole_number("Each size in item_shape", size, 1) for size in sizes]
+        if math.prod(shape) != X.shape[1]:
+            raise InputError(
+                f"item_shape {tuple(shape)} has {math.prod(shape):,} values, but X has "
+                f"{X.shape[1]:,} columns. Give the shape that each row was flattened from."
+            )
+        return X.reshape(-1, *shape)
+
+
+class IBPFeatures(ClassNamePrefixFeaturesOutMixin, _Transformer):
+    """Turns each row into the probability that it has each feature, or else into its amplitudes.
+
+    Args:
+        model: any but a supervised one. None means ``IBP()``.
+        item_shape: the shape of the image that each row is, such as (28, 28).
+        draws, warmup, chains: as for ``ibpzoo.fit``.
+        random_state: its seed, a NumPy ``RandomState``, or None.
+
+    Attributes:
+        fit_: the ``Fit``.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = (rng.random((100, 3)) < 0.4) @ rng.normal(size=(3, 36)) + rng.normal(0, 0.3, (100, 36))
+    >>> ibp.IBPFeatures(draws=200, random_state=0).fit(X).transform(X[:5]).shape
+    (5, 3)
+    """
+
+    _usual, _takes = IBP(), (IBP, Transforming)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the features. It warns if the fit does not converge."""
+        return self._fit(X)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(rows, features), by ``Fit.encode``."""
+        items = self._items(X)
+        return self.fit_.encode(items, amplitudes=True).values
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The rows that have these codes or amplitudes, without noise."""
+        check_is_fitted(self, "fit_")
+        codes = check_array(X, ensure_min_features=0)
+        if codes.shape[1] != self.fit_.n_features:
+            raise InputError(
+                f"X has {codes.shape[1]} columns, but there are {self.fit_.n_features} features. "
+                "Give what transform gives."
+            )
+        return rows_with(self.fit_, codes)
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Each row's log predictive probability, by ``Fit.score``."""
+        items = self._items(X)
+        return self.fit_.score(items).values
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Their mean, so that a search needs no labels."""
+        return float(self.score_samples(X).mean())
+
+
+class IBPImputer(OneToOneFeatureMixin, _Transformer):
+    """Fills missing values, by ``Fit.impute``. Its arguments are those of ``IBPFeatures``.
+
+    Under ``Mixed``, a DataFrame comes back as one, with its dtypes.
+    """
+
+    _usual, _takes = IBP(), (IBP, Transforming)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the features. It warns if the fit does not converge."""
+        return self._fit(X)
+
+    def transform(self, X: Any) -> Any:
+        """(rows, columns), with each known value as it was."""
+        items = self._items(X)
+        filled = self.fit_.impute(items)
+        if scipy.sparse.issparse(filled) or self.fit_.model.takes_as_mixed(items):
+            return filled
+        return np.asarray(filled).reshape(len(filled), -1)
+
+
+class IBPHasher(ClassNamePrefixFeaturesOutMixin, _Transformer):
+    """Turns each row into a hash code that keeps classes together.
+
+    Args:
+        model: a supervised one. None means ``SupervisedProbitIBP()``.
+        item_shape, draws, warmup, chains, random_state: as for ``IBPFeatures``.
+
+    Attributes:
+        fit_: the ``Fit``.
+    """
+
+    _usual, _takes = SupervisedProbitIBP(), (Supervised,)
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn the code from each row's class, which may be None or NaN."""
+        if y is None:
+            raise InputError("IBPHasher requires y to be passed, but the target y is None.")
+        return self._fit(X, labels=column_or_1d(np.asarray(y, object), warn=True))
+
+    def transform(self, X: Any) -> np.ndarray:
+        """(rows, bits) of 0 and 1, by ``Fit.hash``."""
+        items = self._items(X)
+        return self.fit_.hash(items).astype(np.float64)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+def _arguments(value: Any, path: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for field in dataclasses.fields(value) if isinstance(value, Value) else ():
+        if field.repr:
+            name, own = f"{path}__{field.name}", getattr(value, field.name)
+            found |= {name: own, **_arguments(own, name)}
+    return found
+
+
+def _replaced(value: Any, path: list[str], new: Any, name: str) -> Any:
+    if not path:
+        return new
+    if f"__{path[0]}" not in _arguments(value, ""):
+        raise InputError(
+            f"Invalid parameter {name!r}: {value!r} has no argument {path[0]!r}. Give the model "
+            "that part first. get_params() lists what can be set."
+        )
+    own = _replaced(getattr(value, path[0]), path[1:], new, name)
+    return dataclasses.replace(value, **{path[0]: own})

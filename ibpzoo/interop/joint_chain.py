@@ -1,0 +1,154 @@
+"""One chain of a NumPyro model that holds ours: our sweep, and then NUTS for the rest."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpyro.infer import NUTS
+from numpyro.infer.util import constrain_fn, log_density, potential_energy
+
+from ibpzoo.api.fitting import starter_for
+from ibpzoo.data.observations import observe
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.kernels.embedded import sweep_under
+from ibpzoo.inference.kernels.sweep import SWEEP_STREAM, log_joint, sweep_once
+from ibpzoo.inference.numerics.randomness import Key, key_for
+from ibpzoo.inference.runtime.programs import precisely
+from ibpzoo.interop.outer_model import OuterModel, Sites
+from ibpzoo.models.model import DEFAULT_SIZE, Model
+from ibpzoo.sampler.draws import sites_of
+from ibpzoo.sampler.run import Setup, default_effort
+from ibpzoo.sampler.warmup import directions_for, search_at_once
+
+
+class KernelState(NamedTuple):
+    """One chain. ``MCMC`` can collect any of it, as with ``extra_fields=["nuts.num_steps"]``."""
+
+    z: Sites
+    """Every site's value, deterministic ones included."""
+    n_active: Array
+    log_joint: Array
+    diverging: Array
+    nuts: Any
+    ours: State
+    step: Array
+    rng_key: Array
+
+
+class JointChain:
+    """A model with its data, as pure functions of one chain."""
+
+    def __init__(self, around: OuterModel, nuts: functools.partial[NUTS], num_warmup: int) -> None:
+        given, model = around.recorder.arguments, around.recorder.model
+        X = around.recorder.after["X"]["value"] if given["X"] is None else given["X"]
+        if given["X"] is None:
+            model = model.resolved(None, given["shape"][1:])
+        model, X = model.with_cells(X)
+        X = np.asarray(X, float)
+        model = model.resolved(None if given["X"] is None else X, X.shape[1:])
+        self.size = model.max_features or DEFAULT_SIZE
+        model = dataclasses.replace(model, max_features=self.size)
+        values, axes = observe(X, model.likelihood)
+        self.units, self.item = model.units(values), values.shape[1:]
+        self.problem = model.problem(values, self.units)
+        warmup = default_effort(model, self.item, self.problem).warmup if num_warmup else 0
+        self.setup = Setup(model, axes, self.units, 0, warmup)
+        self.first: State | None = None
+        if run := starter_for(model).start_for_kernel(self.setup, self.problem, given):
+            model, self.first = run.model, run.states
+            self.problem = model.with_factors(self.problem, run.setup.supervision)
+        self.directions = directions_for(model, self.problem)
+        self.model: Model = model
+        # NumPy's arrays cannot take traced indices. The counts of rows stay plain numbers.
+        self.problem = jax.tree.map(
+            lambda a: a if isinstance(a, int) else jax.device_put(a), self.problem
+        )
+        self.around, self.factor = around, around.factor(self.problem.data.padded)
+        self.nuts = nuts(around.theirs) if around.variables else None
+        self.num_warmup = num_warmup
+        forward = nuts.keywords.get("forward_mode_differentiation")
+        self.differentiate: Any = jax.jacfwd if forward else jax.grad
+
+    def start(self, key: Array, init_params: Any) -> KernelState:
+        """The state after the search."""
+        key, search_key, nuts_key = jax.random.split(key, 3)
+        seeds, states = _seed(search_key)[None], self.first
+        if states is None:
+            states = search_at_once(self.setup, self.problem, self.directions, seeds, self.size)
+        return jax.jit(self._first)(states, init_params, nuts_key, key)
+
+    def step(self, last: KernelState) -> KernelState:
+        """The next state."""
+        key, sweep_key, nuts_key = jax.random.split(last.rng_key, 3)
+        with precisely():
+            state, variables = self._sweep(key_for(_seed(sweep_key), SWEEP_STREAM, 0), last)
+        nuts = last.nuts
+        if self.nuts is not None:
+            ours = (self._sites(state),)
+            energy = functools.partial(potential_energy, self.around.theirs, ours, {})
+            now, gradient = energy(variables), self.differentiate(energy)(variables)
+            nuts = nuts._replace(
+                z=variables, potential_energy=now, z_grad=gradient, rng_key=nuts_key
+            )
+            nuts = self.nuts.sample(nuts, ours, {})
+        return self._gathered(state, nuts, last.step + 1, key)
+
+    def _first(self, states: State, init_params: Any, nuts_key: Array, key: Array) -> KernelState:
+        state = jax.tree.map(lambda a: a[0], states)
+        if self.factor is not None:
+            state = state.reordered(jnp.argsort(-state.log_sticks))
+        ours = (self._sites(state),)
+        nuts = self.nuts and self.nuts.init(nuts_key, self.num_warmup, init_params, ours, {})
+        return self._gathered(state, nuts, jnp.int32(0), key)
+
+    def _sweep(self, key: Key, last: KernelState) -> tuple[State, Sites]:
+        problem, factor, now = self.problem, self.factor, (last.ours, _variables(last.nuts))
+        if factor is None:
+            return sweep_once(key, self.model.sweep(problem), problem, last.ours)[0], now[1]
+        parts = self.model.embedded(problem)
+        # The user's sites start at random, and would pull Z out of the mode that the search found.
+        ready = last.step >= self.num_warmup // 5
+        return lax.cond(ready, lambda: sweep_under(key, parts, factor, problem, *now), lambda: now)
+
+    def _sites(self, state: State) -> Sites:
+        rows = self.problem.data.n
+        state = state._replace(z=state.z[:, :rows], r=state.r[:, :rows])
+        if state.amplitudes is not None:
+            state = state._replace(amplitudes=state.amplitudes[:, :rows])
+        records = jax.tree.map(lambda a: a[None, None], state)
+        sites = sites_of(self.model, self.item, self.units, records, jnp)
+        sites |= {"alpha": records.alpha, "sticks": jnp.exp(-jnp.cumsum(sites["breaks"], -1))}
+        return {
+            name: a[0, 0].astype(int if jnp.issubdtype(a.dtype, jnp.integer) else float)
+            for name, a in sites.items()
+            if name in self.around.names
+        }
+
+    def _gathered(self, state: State, nuts: Any, step: Array, key: Array) -> KernelState:
+        ours, around = self._sites(state), self.around
+        theirs = constrain_fn(around.theirs, (ours,), {}, _variables(nuts), True)
+        density = log_joint(self.problem, state)
+        return KernelState(
+            z={around.names[own]: values for own, values in ours.items()} | theirs,
+            n_active=(state.counts > 0).sum(),
+            log_joint=density + log_density(around.theirs, (ours,), {}, theirs)[0],
+            diverging=jnp.bool_(False) if nuts is None else nuts.diverging,
+            nuts=nuts,
+            ours=state,
+            step=step,
+            rng_key=key,
+        )
+
+
+def _seed(key: Array) -> Array:
+    return jax.random.bits(key, (2,), jnp.uint32)
+
+
+def _variables(nuts: Any) -> Sites:
+    return {} if nuts is None else nuts.z

@@ -1,0 +1,1 @@
+"""Files: data, saved fits, checkpoints and model files."""

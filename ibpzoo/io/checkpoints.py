@@ -1,0 +1,152 @@
+"""Saving a run as it goes, and taking it up again in the same call."""
+
+from __future__ import annotations
+
+import json
+import time
+import warnings
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+
+from ibpzoo.analysis.relabelling import pooled
+from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.io import storage
+from ibpzoo.io.schema import phase_of
+from ibpzoo.models.model import Model
+from ibpzoo.models.spec import to_spec
+from ibpzoo.sampler.run import Run, Setup
+from ibpzoo.sampler.sharding import own_path, part_of
+from ibpzoo.system.errors import InputError
+from ibpzoo.system.files import PathLike, discard_leftovers, writable
+
+LEAST_SECONDS, MOST_SECONDS = 1.0, 60.0
+"""Between saves there is a tenth of the time so far, within these limits."""
+
+WORK_PER_SAVE = 10
+"""However, the work between two saves takes at least this many times as long as a save."""
+
+_AFRESH = "To start afresh, delete it or name another file."
+
+
+class Checkpoint:
+    """One file that a call to ``fit`` keeps up to date.
+
+    Among several processes each has its own. Any may stop at any time, so each first writes beside
+    its file, and replaces that only when all have written. One moment is then always whole.
+    """
+
+    def __init__(self, path: PathLike, values: Any, digest: str, mesh: Mesh | None = None) -> None:
+        self._name, self._values, self._digest = own_path(path, mesh), values, digest
+        self._path = self._next = writable(self._name)
+        self._mesh, self._began, self._due = mesh, time.monotonic(), 0.0
+        self._call: dict[str, Any] = {}
+        self._saved = self._read(self._path)
+        if part_of(mesh):
+            self._next = self._path.with_name(f"{self._path.name}.next")
+            self._saved = self._common([self._saved, self._read(self._next)])
+        discard_leftovers(self._next)
+
+    @property
+    def seed(self) -> int | None:
+        """That of the run so far, if there is one."""
+        return None if self._saved is None else self._saved.run.setup.seed
+
+    def resume(self, asked: Model, setup: Setup, draws: int | None, **settings: Any) -> Run | None:
+        """The run so far, if there is one. It must have been started by a call like this one."""
+        try:
+            self._call = json.loads(json.dumps({"model": to_spec(asked), **settings}))
+            self._call["part"] = (part := part_of(self._mesh)) and list(part)
+        except ValueError as error:
+            raise InputError(f"This fit cannot have a checkpoint. {error}") from error
+        if self._saved is None:
+            return None
+        run, call, self._saved = self._saved.run, self._saved.call or {}, None
+        for name, value in self._call.items():
+            if call.get(name) != value:
+                others = {"model": "another model", "part": "other processes"}
+                raise self._refusal(others.get(name, f"{name}={call.get(name)}"))
+        for name in "triplets", "base", "classes":
+            now, then = (getattr(own.supervision, name, ()) for own in (setup, run.setup))
+            if not np.array_equal(now, then):
+                raise self._refusal("other labels, triplets or base codes")
+        if draws is not None and run.made > draws:
+            raise InputError(
+                f"The checkpoint {self._name} has {run.made:,} draws, which is more than "
+                f"{draws:,}. Ask for that many or more. {_AFRESH}"
+            )
+        given, saved = setup.supervision, run.setup.supervision  # their names may have changed
+        supervision = given and saved and saved._replace(names=given.names)
+        return run.replace(axes=setup.axes, supervision=supervision)
+
+    def offer(self, run: Run) -> None:
+        """Save, if it is time to."""
+        if gathered(self._mesh, time.monotonic() >= self._due).all():
+            self.save(run)
+
+    def save(self, run: Run) -> None:
+        """Save now. If that fails the run goes on, as stopping would lose more."""
+        began = time.monotonic()
+        stored = storage.Stored(pooled(run, self._mesh), self._values, self._digest, self._call)
+        written = _tried(lambda: storage.write(self._next, stored))
+        if gathered(self._mesh, written).all() and self._next != self._path:
+            _tried(lambda: self._next.replace(self._path))
+        now = time.monotonic()
+        wait = min(max((now - self._began) / 10, LEAST_SECONDS), MOST_SECONDS)
+        self._due = now + max(wait, WORK_PER_SAVE * (now - began))
+
+    def _read(self, path: Path) -> storage.Stored | None:
+        if not (path.exists() and path.stat().st_size):
+            return None
+        try:
+            saved = storage.read(path)
+        except ValueError as error:
+            cause = str(error).partition(". ")[0]
+            raise InputError(f"Cannot carry on: {cause}. {_AFRESH}") from error
+        if saved.call is None:
+            raise InputError(
+                f"{self._name} is a saved fit, and not a checkpoint. Name another file. For more "
+                "draws of that fit, use load(path).sample_more(draws)."
+            )
+        if saved.digest != self._digest:
+            self._name = self._name if path == self._path else path
+            raise self._refusal("other data")
+        return saved
+
+    def _common(self, both: list[storage.Stored | None]) -> storage.Stored | None:
+        """The latest moment that every process has, in its file or beside it."""
+        own = [_moment(saved.run) if saved else [-i] * 5 for i, saved in enumerate(both)]
+        every = gathered(self._mesh, own)
+        for moment in every[0, ::-1].tolist():
+            if moment[0] >= 0 and (every == moment).all(-1).any(1).all():
+                if own[0] != moment:
+                    self._next.replace(self._path)
+                return both[own.index(moment)]
+        raise InputError(
+            f"The checkpoint {self._name} and those of the other processes are not from one "
+            "moment of one fit. Put back any that is missing, or delete them all to start afresh."
+        )
+
+    def _refusal(self, cause: str) -> InputError:
+        return InputError(
+            f"The checkpoint {self._name} is from a fit with {cause}. To carry on, make the same "
+            f"call as then. {_AFRESH}"
+        )
+
+
+def _tried(step: Callable[[], Any]) -> bool:
+    try:
+        step()
+    except OSError as error:
+        warnings.warn(f"Sampling goes on, but the checkpoint lags. {error}", stacklevel=3)
+        return False
+    return True
+
+
+def _moment(run: Run) -> list[int]:
+    phase = zlib.crc32(phase_of(run).encode())
+    return [run.setup.seed % 2**31, run.steps, run.done, run.states.size, phase]

@@ -1,0 +1,145 @@
+"""What the text in a cell is: a number, a truth, a missing value or a word."""
+
+from __future__ import annotations
+
+import enum
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+class Kind(enum.IntEnum):
+    """From ``NUMBER`` on, a cell is a number."""
+
+    EMPTY = 0
+    GAP = 1
+    NONE = 2
+    """That word, which is a missing value to Python but may be 0 to a person."""
+    ERROR = 3
+    """What a spreadsheet shows for a formula that failed, such as #DIV/0!."""
+    TEXT = 4
+    TRUTH = 5
+    NUMBER = 6
+    """It shows no decimal mark, or it was stored as a number."""
+    POINT = 7
+    COMMA = 8
+    POINT_OR_GROUP = 9
+    """As 1.234, which is a thousand times more if the mark is a comma."""
+    COMMA_OR_GROUP = 10
+
+
+_NO_LABEL = "na", "nan", "n/a", "#n/a", "<na>", "null", "?"
+_ERRORS = "#null!", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!", "#error!"
+_WORDS = {
+    "": (Kind.EMPTY, np.nan),
+    **dict.fromkeys((*_NO_LABEL, "-nan", "."), (Kind.GAP, np.nan)),
+    **dict.fromkeys(_ERRORS, (Kind.ERROR, np.nan)),
+    "none": (Kind.NONE, np.nan),
+    **dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero"), (Kind.TRUTH, 1.0)),
+    **dict.fromkeys(("false", "f", "no", "n", "falsch", "faux", "falso"), (Kind.TRUTH, 0.0)),
+}
+
+_HEAD, _POWER, _SPACES = r"[1-9]\d{0,2}", r"(e[+-]?\d+)?", "[ '\u00a0\u2019\u202f]"
+_PLAIN = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
+_FORMS = (  # the first that matches decides
+    (rf"\d+{_POWER}|{_HEAD}({_SPACES}\d{{3}})+", Kind.NUMBER),
+    (rf"{_HEAD}\.\d{{3}}", Kind.POINT_OR_GROUP),
+    (rf"{_HEAD},\d{{3}}", Kind.COMMA_OR_GROUP),
+    (rf"(\d+\.\d*|\.\d+){_POWER}|{_HEAD}({_SPACES}\d{{3}})+\.\d*", Kind.POINT),
+    (rf"\d*,\d+{_POWER}|{_HEAD}({_SPACES}\d{{3}})+,\d+", Kind.COMMA),
+    (rf"{_HEAD}(,\d{{3}})+(\.\d*)?", Kind.POINT),
+    (rf"{_HEAD}(\.\d{{3}})+(,\d+)?", Kind.COMMA),
+)
+
+
+def classify(cells: pa.Array, markers: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
+    """Each trimmed cell's kind and value. A lone comma or point is taken as a decimal mark.
+
+    ``markers`` are more words for a missing value, in lower case.
+    """
+    coded = pc.dictionary_encode(cells)
+    words = pc.utf8_lower(coded.dictionary)
+    kinds, values = np.full(len(words), Kind.TEXT, np.uint8), np.full(len(words), np.nan)
+
+    # Nearly every number is of the plain form, so that is tried first, and alone.
+    plain = _matches(words, _PLAIN)
+    numbers = words.filter(plain)
+    values[plain] = pc.cast(numbers, pa.float64())
+    point = np.asarray(pc.find_substring(numbers, "."))
+    kinds[plain] = np.where(point < 0, Kind.NUMBER, Kind.POINT)
+    three = np.flatnonzero(plain)[
+        (point > 0) & (np.asarray(pc.binary_length(numbers)) == point + 4)
+    ]
+    kinds[three[_matches(words.take(three), rf"^[+-]?{_HEAD}\.\d+$")]] = Kind.POINT_OR_GROUP
+
+    rest = np.flatnonzero(~plain)
+    if len(rest):
+        kinds[rest], values[rest] = _unusual(words.take(rest))
+    if markers:
+        marked = np.asarray(pc.is_in(words, pa.array(markers, words.type)), bool)
+        kinds[marked], values[marked] = Kind.GAP, np.nan
+    which = np.asarray(coded.indices)
+    return kinds[which], values[which]
+
+
+def trimmed(cells: Iterable[str | None]) -> pa.Array:
+    """Cells without the space, seen or unseen, around them."""
+    texts = pc.fill_null(pa.array(cells, pa.large_string()), "")
+    return pc.utf8_trim(texts, " \t\r\n\v\f\x1a\u00a0\u2009\u200b\u202f\u3000\ufeff")
+
+
+def as_labels(cells: Iterable[Any], markers: Sequence[str] = ()) -> np.ndarray:
+    """Labels as they were written, with None for a missing value. 1 and 1.0 are the same."""
+    texts = ("" if pd.isna(cell) else str(cell) for cell in cells)
+    texts = (re.sub(r"^([+-]?\d+)\.0*$", r"\1", text) for text in texts)
+    absent = {"", *_NO_LABEL, *_ERRORS, *markers}
+    labels = [None if text.lower() in absent else text for text in texts]
+    spellings: dict[str, str] = {}
+    for label in filter(None, dict.fromkeys(labels)):
+        if (other := spellings.setdefault(_look(label), label)) != label:
+            warnings.warn(
+                f"The labels {other!r} and {label!r} look alike, but are taken as two classes. "
+                "If they are one, give them one spelling.",
+                stacklevel=2,
+            )
+            break
+    return np.array(labels, object)
+
+
+def _look(label: str) -> str:
+    """A label without what a reader overlooks: case, width, spacing, quotes and a last stop."""
+    words = unicodedata.normalize("NFKC", label).casefold().split()
+    return " ".join(words).strip("'\"").rstrip(".,;")
+
+
+def _unusual(words: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Words, percentages, accountants' negatives, and numbers with commas or grouped digits."""
+    # Only full-width forms are made plain. Elsewhere NFKC would turn 10² into 102.
+    wide = _matches(words, "^[ -~\u2212\u3000\uff01-\uff5e]+$")
+    words = pc.if_else(wide, pc.utf8_normalize(words, "NFKC"), words)
+    kinds, values = np.full(len(words), Kind.TEXT, np.uint8), np.full(len(words), np.nan)
+    which = np.asarray(pc.fill_null(pc.index_in(words, pa.array(_WORDS, words.type)), -1))
+    kinds[which >= 0], values[which >= 0] = np.array(list(_WORDS.values()))[which[which >= 0]].T
+
+    words = pc.replace_substring(words, "\u2212", "-")
+    words = pc.replace_substring_regex(words, r"^\(([\d.,].*)\)$|^([\d.,].*)-$", r"-\1\2")
+    share = np.where(_matches(words, "%$"), 100, 1)
+    words = pc.replace_substring_regex(words, "[ \u00a0\u202f]?%$", "")
+    for form, kind in _FORMS:
+        found = (kinds == Kind.TEXT) & _matches(words, f"^[+-]?({form})$")
+        group = r"\." if kind in (Kind.COMMA, Kind.COMMA_OR_GROUP) else ","
+        digits = pc.replace_substring_regex(words.filter(found), f"{_SPACES}|{group}", "")
+        numbers = pc.cast(pc.replace_substring(digits, ",", "."), pa.float64())
+        kinds[found], values[found] = kind, np.asarray(numbers) / share[found]
+    return kinds, values
+
+
+def _matches(words: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(words, pattern), bool)

@@ -1,0 +1,242 @@
+"""Where the table lies in a grid: its header and its rows, among titles, footnotes and blanks."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from ibpzoo.io.formulas import unguarded
+from ibpzoo.io.reading.cells import Kind
+from ibpzoo.io.reading.grid import Grid
+from ibpzoo.io.reading.headers import is_merged, lines_of_names, lines_of_text, spread_over
+from ibpzoo.io.reading.request import Request, SetAside, Unreadable, Weighty
+from ibpzoo.io.reading.table import NAMING, Table, counts_off
+
+MOST_TITLES = 100
+"""How far down a header is looked for."""
+
+
+def table_in(grid: Grid, ask: Request) -> tuple[Table, list[str]]:
+    """The table, and notes on what was left out. Whatever has two readings is refused."""
+    lines = np.flatnonzero(grid.filled)
+    if not len(lines):
+        raise Unreadable(f"{ask.path} is empty. Give a file with at least one row.")
+    width, noun = _width(grid, lines), grid.noun
+    top, header = _top(grid, lines, width, ask)
+    bottom = _bottom(grid, lines, top + header, width)
+    head, body = lines[top], lines[top + header : bottom]
+    if not len(body):
+        raise Unreadable(
+            f"{ask.path} has one {noun}, read as a header, and no rows. Give some data."
+        )
+    width = int(grid.extents[lines[top:bottom]].clip(max=width).max())
+    if width == 1:  # with one column, a blank is a missing value
+        body = np.arange(body[0] if not header or top else head + 1, body[-1] + 1)
+    unnamed = header and _lacks_a_corner(grid, head, body, width)
+    checked = body if unnamed or not header else np.r_[head, body]
+    if len(odd := checked[~_fits(grid, checked, width)]):
+        _refuse_width(grid, odd[0], checked[_fits(grid, checked, width)], width, ask)
+
+    names = [""] * width
+    if header:
+        names = [""] * unnamed + [unguarded(name) for name in grid.line(head, width - unnamed)]
+        names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes it
+    titled = top > 0 and not grid.separator and lines[top - 1] == head - 1
+    levels = lines_of_names(grid, names, body, titled, ask) if header and width > 1 else 0
+    for cells in (grid.line(line, width) for line in body[:levels] if grid.filled[line] > 1):
+        pairs = zip(spread_over(names, cells), cells, strict=True)
+        names = [f"{name} {unguarded(cell)}".strip() for name, cell in pairs]
+        names[0] *= bool(cells[0] and grid.filled[body[levels - 1]] > 1)
+    more, body = body[:levels], body[levels:]
+    questions, body = np.split(body, [lines_of_text(grid, body, width) if header else 0])
+    kinds, values = (grid.take(flat, body, width) for flat in (grid.kinds, grid.values))
+    text = functools.partial(grid.column, body)
+    table = Table(names, header, kinds, values, text, grid.numbers[body], noun, grid.separator)
+
+    notes = [f"{noun} {grid.numbers[head]} is the header" if header else "no header"]
+    if len(more):
+        notes += [Weighty(f"taken as more lines of the header: {_quoted(grid, more)}")]
+    if len(questions):
+        notes += [SetAside(f"skipped as text under the header: {_quoted(grid, questions)}")]
+    if top:
+        note = f"skipped above the table: {_quoted(grid, lines[:top])}"
+        notes += [note if header else SetAside(note)]
+    if bottom < len(lines):
+        notes += [SetAside(f"skipped below the table: {_quoted(grid, lines[bottom:])}")]
+    if width > 1 and (hollow := _hollow(grid, body, head if header or top else 0)):
+        notes += [Weighty(f"empty {noun}s skipped: {hollow} (write NA in a row that is all gaps)")]
+    return table, notes
+
+
+def _width(grid: Grid, lines: np.ndarray) -> int:
+    """The width that holds the most cells, less any separators that end every such line."""
+    if not grid.separator:
+        return int(grid.extents.max())
+    widths = grid.widths[lines]
+    counts = np.bincount(widths[widths > 1], minlength=2)
+    usual = len(counts) - 1 - int(counts[::-1].argmax())
+    if 4 * counts.sum() < len(lines) - MOST_TITLES or not counts.any():
+        usual = 1
+    return int(grid.extents[lines[widths == usual]].max())
+
+
+def _fits(grid: Grid, lines: np.ndarray, width: int) -> np.ndarray:
+    return (grid.extents[lines] <= width) & ((grid.widths[lines] >= width) | (not grid.separator))
+
+
+def _top(grid: Grid, lines: np.ndarray, width: int, ask: Request) -> tuple[int, bool]:
+    """How many lines are titles, and whether the next is a header."""
+    first = lines[:MOST_TITLES]
+    kinds, fits = grid.take(grid.kinds, first, width), _fits(grid, first, width)
+    later = grid.take(grid.kinds, lines[min(len(lines) // 2, MOST_TITLES) :][:1000], width)
+    # Columns of values are told from those of text by what lies further down.
+    held = (later > Kind.TEXT).sum(0) > (later == Kind.TEXT).sum(0)
+    if not held.any():
+        held = (later != Kind.TEXT).all(0) | (later == Kind.TEXT).any(0).all()
+    words = (kinds == Kind.TEXT) | ((kinds == Kind.TRUTH) & ~(later == Kind.TRUTH).any(0))
+    if not _letters(grid, lines[-20:][len(lines[-20:]) // 2 :], width).any():
+        words[:10] |= _letters(grid, first[:10], width)  # as n,t above True,False
+    for i, line in enumerate(first[:10]):  # (1),(2) numbers the columns, and is not -1,-2
+        cells = [cell for cell in grid.line(line, width) if re.fullmatch(r"\(\d+\)", cell)]
+        if cells == [f"({n + 1})" for n in range(max(held.sum(), 1))]:
+            words[i] |= kinds[i] == Kind.NUMBER
+    named = (words & held).sum(1)
+    valued = ((kinds > Kind.TEXT) & ~words & held).sum(1)
+    remarks = [grid.line(line, 1)[0].startswith("#") for line in first]
+
+    top = 0
+    while top + 1 < len(first) and not (fits[top] and valued[top]):
+        alone = (
+            grid.filled[first[top]] == 1 and words[top].any() and not named[top] * 2 > held.sum()
+        )
+        remark = remarks[top] and (not fits[top] or 2 * named[top + 1] > held.sum())
+        alone &= not (ask.header is False and fits[top] and grid.separator and not held[0])
+        if not (remark or (width > 1 and alone and not _heads(kinds[top], held))):
+            break
+        top += 1
+    for i in range(top, len(first)):
+        whole = fits[i] or _lacks_a_corner(grid, first[i], lines[i + 1 :], width)
+        wordy = 2 * (named[i] + (not fits[i] and words[i, 0])) > held.sum()
+        measured = (kinds[i] > Kind.NUMBER).any()  # names seldom have decimals
+        wordy |= named[i] > 1 and is_merged(grid, lines[i : i + 2], width)
+        if whole and wordy and (ask.header or (ask.header is None and not measured)):
+            return i, True
+        if 2 * valued[i] > held.sum() or (fits[i] and valued[i] and grid.filled[first[i]] > 2):
+            break
+
+    line = lines[top]
+    pairs = width == 2 and grid.separator == "," and held.all() and not named[top]
+    titled = top and lines[top - 1] == line - 1 and grid.widths[line - 1] == 1
+    if pairs and titled and not remarks[top - 1]:
+        _refuse_width(grid, line - 1, lines[top:], width, ask)  # it may head decimal commas
+    if ask.header is not None or not fits[top]:
+        return top, bool(ask.header)
+    return top, _is_header(grid, lines[top:], width, bool(named[top]), ask)
+
+
+def _letters(grid: Grid, lines: np.ndarray, width: int) -> np.ndarray:
+    """Which cells are truths of one letter."""
+    short = np.array([[len(cell) == 1 for cell in grid.line(line, width)] for line in lines])
+    return short & (grid.take(grid.kinds, lines, width) == Kind.TRUTH)
+
+
+def _heads(kinds: np.ndarray, held: np.ndarray) -> bool:
+    """Whether a line with one word is the header of an unnamed index and one column."""
+    return held.sum() <= 2 and kinds[-1] != Kind.EMPTY
+
+
+def _is_header(grid: Grid, lines: np.ndarray, width: int, named: bool, ask: Request) -> bool:
+    """Decide on a first line that is mostly numbers, which may be data or numbered columns."""
+    cells, below = grid.line(lines[0], width), lines[1:200]
+    chosen = [ask.labels, *ask.drop]
+    if any(isinstance(name, str) and not name.isdecimal() and name in cells for name in chosen):
+        return True
+    if ask.known and set(ask.known) <= set(cells) and not "".join(ask.known).isdecimal():
+        return True
+    kinds, values = (grid.take(flat, lines[:200], width) for flat in (grid.kinds, grid.values))
+    corner = kinds[0, 0] <= Kind.TEXT
+    own, others = values[0, int(corner) :], values[1:, int(corner) :]
+    numbered = ask.numbered and counts_off(own) and not (others == own).all(1).any()
+    rising = len(own) >= 10 and (np.diff(own) > 0).all() and not (np.diff(others) > 0).all(1).any()
+    indexed = not cells[0] and (counts_off(values[1:, 0]) or (kinds[1:, 0] == Kind.TEXT).any())
+    if numbered and own[0] == 0 and len(below) and (indexed or (rising and not corner)):
+        return True  # as pandas writes a table that has no names
+    if not ask.numbered:
+        return named or cells[0].lower() in ("", "row")
+    scale = len(own) >= 2 <= len(below) and bool((np.diff(own) > 0).all())  # as of wavelengths
+    if scale:
+        among = (np.fmin.reduce(others, None) <= own) & (own <= np.fmax.reduce(others, None))
+        scale = not among.any() or (not cells[0] and len(own) > 2 and bool(kinds[1:, 0].all()))
+    doubtful = named or numbered or indexed or scale or (rising and len(below))
+    if doubtful or NAMING.fullmatch(cells[0]):
+        raise Unreadable(
+            f"{grid.noun.title()} {grid.numbers[lines[0]]} of {ask.path} could be column names or "
+            f"data. Say which: {ask.flag('header', True)} or {ask.flag('header', False)}. If it is "
+            f"a title, give {ask.flag('skip', int(grid.numbers[lines[0]]))}."
+        )
+    return False
+
+
+def _lacks_a_corner(grid: Grid, head: int, body: np.ndarray, width: int) -> bool:
+    """Whether a header has no name for a first column of row names, as R writes it."""
+    if not grid.separator or not grid.widths[head] == grid.extents[head] == width - 1:
+        return False
+    body = body[:200]
+    if width < 3 or not len(body):  # one word above two columns may as well be a title
+        return False
+    kinds, values = (grid.take(flat, body, 1)[:, 0] for flat in (grid.kinds, grid.values))
+    distinct = len(set(grid.column(body, 0))) == len(body)
+    worded = (kinds == Kind.TEXT).any() and (kinds <= Kind.TRUTH).all()
+    return distinct and bool(worded or counts_off(values))
+
+
+def _bottom(grid: Grid, lines: np.ndarray, start: int, width: int) -> int:
+    """Where the footnotes begin: last lines of one cell of text that cannot be a row's name."""
+    end = len(lines)
+    while width > 1 and end > start + 1 and grid.filled[lines[end - 1]] == 1:
+        if grid.take(grid.kinds, lines[end - 1 : end], width).max() != Kind.TEXT:
+            break
+        end -= 1
+    for i in range(end, len(lines)):
+        text, apart = "".join(grid.line(lines[i])), lines[i] > lines[i - 1] + 1
+        numeric = grid.kinds[grid.starts[lines[start]]] >= Kind.NUMBER
+        prose = re.search(r"^[#*(]|: |(\S+ ){3}", text)
+        if apart or prose or (numeric and " " in text):
+            return i
+    return len(lines)
+
+
+def _hollow(grid: Grid, body: np.ndarray, start: int) -> int:
+    """How many lines from ``start`` on have separators and nothing else."""
+    if not grid.separator:
+        return int(np.ptp(grid.numbers[body]) + 1 - len(body))
+    return int(((grid.filled[start:] == 0) & (grid.widths[start:] > 1)).sum())
+
+
+def _refuse_width(grid: Grid, odd: int, sound: np.ndarray, width: int, ask: Request) -> NoReturn:
+    number = int(grid.numbers[odd])
+    own = grid.extents[odd] if grid.extents[odd] > width else grid.widths[odd]
+    remedy = "Give every line the same number, and put in quotes any value that has a separator."
+    if len(sound) and odd < sound[0]:
+        remedy = (
+            "As a header it cannot be matched with the columns. Mend it, or leave it out with "
+            f"{ask.flag('skip', number)}."
+        )
+    if grid.separator == "," and own * 2 == width:
+        remedy += " If the commas are decimal marks, save it with semicolons between the values"
+        remedy += f", or give {ask.flag('decimal', ',')}." if own == 1 else "."
+    other = f"line {grid.numbers[sound[0]]} has" if len(sound) else "the table has"
+    raise Unreadable(
+        f"Line {number} of {ask.path} has {own:,} value{'s' * int(own != 1)}, but {other} "
+        f"{width:,}. {remedy}"
+    )
+
+
+def _quoted(grid: Grid, lines: Sequence[int] | np.ndarray) -> str:
+    text = " ".join(filter(None, grid.line(lines[0])))
+    more = f" and {len(lines) - 1} more" * (len(lines) > 1)
+    return f"{grid.noun} {grid.numbers[lines[0]]} ({text[:30] + '...' * (len(text) > 30)!r}){more}"

@@ -1,0 +1,142 @@
+"""A fit as one netCDF file. ``schema`` says what goes where."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+import xarray as xr
+
+from ibpzoo.data.observations import is_large
+from ibpzoo.io import hdf, schema
+from ibpzoo.io.schema import VERSION
+from ibpzoo.sampler.run import Run
+from ibpzoo.system import memory
+from ibpzoo.system.errors import InputError
+from ibpzoo.system.files import PathLike, existing, replacing
+from ibpzoo.system.version import __version__
+
+FIT, CHECKPOINT = "ibpzoo-fit", "ibpzoo-checkpoint"
+
+SEAL = b"ibpzoo-sha256:"
+"""A file ends with this, and the hash of all before it. HDF5 ignores what follows its own end."""
+
+
+class Stored(NamedTuple):
+    """What a file holds."""
+
+    run: Run
+    values: np.ndarray | None
+    """The data, unless it is too large."""
+    digest: str
+    call: dict[str, Any] | None = None
+    """For a checkpoint: the arguments that a call must repeat to carry on."""
+
+
+def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> None:
+    """Save a run at any point, with its data and any results."""
+    run, values, digest, call = stored
+    axes, (attributes, arrays) = run.axes, schema.pack(run)
+    header = {
+        "format": FIT if call is None else CHECKPOINT,
+        "format_version": VERSION,
+        "ibpzoo_version": __version__,
+        **attributes,
+        "data_sha256": digest,
+    }
+    if call is not None:
+        header["call"] = json.dumps(call)
+    data = xr.Dataset(coords=axes.coords)
+    if values is not None and not is_large(values):
+        data["X"] = axes.dims, values
+    groups = {"/": xr.Dataset(attrs=header), "data": data, **arrays}
+    if results is not None:
+        groups["results"] = results
+
+    def encoding(group: str, name: Any, array: xr.Variable) -> dict[str, Any]:
+        # A checkpoint is written often, so it is not worth squeezing.
+        worth = call is None and (group == "data" or name == "anchors" or array.dtype.kind in "biu")
+        squeezed = {"zlib": True, "complevel": 1} if worth and array.size > 1000 else {}
+        return {"fletcher32": True} | squeezed
+
+    encodings = {
+        f"/{group}": {
+            name: encoding(group, name, a)
+            for name, a in own.variables.items()
+            if a.ndim and a.size and a.dtype.kind not in "OU"
+        }
+        for group, own in groups.items()
+        if group != "/"
+    }
+    # HDF5 does not survive a full disk, so it writes to memory.
+    image = io.BytesIO()
+    xr.DataTree.from_dict(groups).to_netcdf(image, engine="h5netcdf", encoding=encodings)
+    with replacing(path) as file:
+        file.write(image.getbuffer())
+        file.write(SEAL + hashlib.sha256(image.getbuffer()).digest())
+
+
+def write_encoder(path: PathLike, encoder: dict[str, Any]) -> None:
+    """Save a hash encoder's arrays as an .npz file."""
+    with replacing(path) as file:
+        np.savez_compressed(file, **encoder)
+
+
+def read(path: PathLike) -> Stored:
+    """What ``write`` saved, in this release or an earlier one."""
+    file = existing(path)
+    foreign = (
+        f"{path} is not a fit saved by ibpzoo, or it is damaged or cut short. Give a file that "
+        "Fit.save or `ibpzoo fit` wrote."
+    )
+    try:
+        _check_seal(file)
+        with file.open("rb") as stream, h5py.File(stream) as raw:
+            ours = raw.attrs["format"] in (FIT, CHECKPOINT)
+            version = int(np.asarray(raw.attrs["format_version"]).item()) if ours else 0
+            size = sum(a.nbytes for a in hdf.datasets(raw)) if 1 <= version <= VERSION else 0
+        if size:
+            memory.require(2 * size, f"Opening {path}", "Open it on a machine with more.")
+            options: Any = {"engine": "h5netcdf", "phony_dims": "access"}
+            # Dates before 1677 do not fit in nanoseconds.
+            options["decode_times"] = xr.coders.CFDatetimeCoder(False, time_unit="us")
+            with file.open("rb") as stream, xr.open_datatree(stream, **options) as tree:
+                return _restore(tree.load(), version)
+    except (PermissionError, memory.TooLarge):
+        raise
+    except Exception as error:  # a damaged file can make the libraries raise anything
+        raise InputError(foreign) from error
+    if version > VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this ibpzoo reads up to {VERSION}. "
+            "Upgrade ibpzoo to open it."
+        )
+    raise InputError(foreign)
+
+
+def _check_seal(path: Path) -> None:
+    """Refuse a file that has changed. One that another program has rewritten has no seal."""
+    with path.open("rb") as file:
+        left, digest = file.seek(-len(SEAL) - 32, os.SEEK_END), hashlib.sha256()
+        if not (end := file.read()).startswith(SEAL):
+            return
+        file.seek(0)
+        while block := file.read(min(left, 2**22)):
+            digest.update(block)
+            left -= len(block)
+    if SEAL + digest.digest() != end:
+        raise OSError("Its content does not match its hash.")
+
+
+def _restore(tree: xr.DataTree, version: int) -> Stored:
+    call = json.loads(tree.attrs["call"]) if tree.attrs["format"] == CHECKPOINT else None
+    values = tree["data"].dataset["X"].values if "X" in tree["data"] else None
+    return Stored(
+        schema.unpack(tree, version, finished=not call), values, tree.attrs["data_sha256"], call
+    )

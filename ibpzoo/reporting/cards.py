@@ -1,0 +1,126 @@
+"""What the report shows of the features: what they are, who has them, and how many there are."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ibpzoo.analysis.findings import Findings
+from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.reporting.colours import shaded, signed
+from ibpzoo.reporting.pictures import LONGEST_SIGNAL, curves, picture
+from ibpzoo.reporting.summary import leading_columns, value_names
+from ibpzoo.sampler.run import Sampled
+
+BARS = 8
+FEW_COLUMNS = 40
+"""A table with more, and no names for them, is drawn as curves."""
+STRIP = 600
+LISTED_ROWS = 500
+LISTED_CLASSES = 100
+COUNT_BARS = 16
+LOADINGS = 16, 300
+"""The most features, and columns, in the table of loadings."""
+
+Item = dict[str, Any]
+
+
+def column_names(run: Sampled) -> list[str] | None:
+    """The columns' names or numbers, if the data is shown as a table."""
+    item = run.axes.shape[1:]
+    names = run.axes.coords.get(run.axes.dims[1])
+    if not run.model.layout(item).by_column or (names is None and item[0] > FEW_COLUMNS):
+        return None
+    return [f"column {d}" for d in range(item[0])] if names is None else value_names(run)
+
+
+def row_name(findings: Findings, row: int) -> str:
+    """A training row's name or number, and its class if it has one."""
+    axes, (classes, known) = findings.run.axes, findings.classes
+    names = axes.coords.get(axes.dims[0])
+    name = row if names is None else names[row]
+    text = f"row {name}" if names is None or names.dtype.kind in "iu" else str(name)
+    return text if classes[row] < 0 else f"{text} ({_class_name(known, classes[row])})"
+
+
+def feature_cards(run: Sampled, found: Relabelled, most: int | None = None) -> list[Item]:
+    """A picture, a curve or the main columns of each feature."""
+    shape, binary = run.model.layout(run.axes.shape[1:]).feature, run.likelihood.binary
+    names, cards = column_names(run), []
+    for k, flat in enumerate(found.features[:most]):
+        card = {"share": found.usage[k], "chains": (found.slots[:, k] >= 0).sum()}
+        if run.model.type_names:
+            card["type"] = run.model.type_names[found.types[k].argmax()], found.types[k].max()
+        if len(shape) > 1:
+            image, card["limit"] = flat.reshape(shape), 0 if binary else np.abs(flat).max()
+            card["picture"] = picture(
+                shaded(image) if binary else signed(image, card["limit"] or 1)
+            )
+        elif names is None:
+            card["curves"] = curves(flat[None], LONGEST_SIGNAL)
+        else:
+            top, sizes = leading_columns(run, found, k)
+            if not binary:  # each in its own spread, as the columns' units may differ
+                sizes = (flat / run.units.scale)[top]
+                sizes = sizes / (np.abs(sizes).max() or 1)
+            bars = zip(top[:BARS], sizes, strict=False)
+            card["bars"] = [(names[d], size, size if binary else flat[d]) for d, size in bars]
+            card["others"] = max(len(top) - BARS, 0)
+        cards.append(card)
+    return cards
+
+
+def loadings(findings: Findings) -> Item:
+    """For a table with amplitudes or latent values: each column's loadings, with intervals."""
+    shares, names = findings.found.shares, column_names(findings.run)
+    if shares is None or names is None or not len(shares.sizes):
+        return {}
+    unit = 1 if findings.run.likelihood.latent else shares.spread * findings.run.units.scale
+    bounds = findings.intervals * shares.sizes[:, None] / unit
+    cells = np.stack([shares.loadings, *bounds], -1)[: LOADINGS[0]].swapaxes(0, 1)
+    rows = list(zip(names, cells, (shares.loadings**2).sum(0).clip(max=1), strict=True))
+    return {
+        "rows": rows[: LOADINGS[1]],
+        "explained": shares.explained[: LOADINGS[0]],
+        "total": shares.explained.sum(),
+    }
+
+
+def membership(findings: Findings) -> Item:
+    """Strips of the codes, for each feature or else for each class, and a list of the rows."""
+    codes, (classes, names) = findings.found.codes, findings.classes
+    rows, count = codes.shape
+    if not count:
+        return {}
+    has = codes > 0.5
+    listed = [
+        (row_name(findings, n), np.flatnonzero(has[n])) for n in range(min(rows, LISTED_ROWS))
+    ]
+    if classes.max() >= 0:
+        sizes = np.bincount(classes[classes >= 0])
+        largest = np.argsort(-sizes, kind="stable")[:LISTED_CLASSES].tolist()
+        lines = [
+            (_class_name(names, c), codes[classes == c].mean(0), f"{sizes[c]:,}") for c in largest
+        ]
+    else:
+        order = np.lexsort(~has.T[::-1])
+        bins = np.array_split(codes[order], min(rows, STRIP))
+        means = np.stack([part.mean(0) for part in bins], 1)
+        lines = [(str(k), means[k], f"{codes[:, k].mean():.0%}") for k in range(count)]
+    strips = [(name, picture(shaded(a[None]), STRIP), note) for name, a, note in lines]
+    return {"classes": int(classes.max()) + 1, "strips": strips, "rows": listed}
+
+
+def feature_counts(run: Sampled) -> Item:
+    """How many columns the draws use, as a histogram and for each chain."""
+    counts = run.draws.trace["n_active"]
+    low, step = int(counts.min()), -(-(int(np.ptp(counts)) + 1) // COUNT_BARS)
+    shares = np.bincount((counts.ravel() - low) // step) / counts.size
+    starts = low + step * np.arange(len(shares))
+    names = [str(start) if step == 1 else f"{start} to {start + step - 1}" for start in starts]
+    return {"bars": list(zip(names, shares, strict=True)), "by_chain": list(counts.mean(1))}
+
+
+def _class_name(names: tuple[str, ...], number: int) -> str:
+    return names[number] if names else f"class {number}"

@@ -1,0 +1,110 @@
+"""Putting the report together: the whole page, or the part that a notebook shows."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from ibpzoo.analysis.findings import LEAST_ESS, MOST_RHAT, Findings
+from ibpzoo.data.observations import printable
+from ibpzoo.reporting.cards import feature_cards, feature_counts, loadings, membership
+from ibpzoo.reporting.examples import examples
+from ibpzoo.reporting.pictures import curves
+from ibpzoo.reporting.summary import headline, kinds_of
+from ibpzoo.system.errors import InputError
+from ibpzoo.system.files import replacing, writable
+from ibpzoo.system.version import __version__
+
+NOTEBOOK_FEATURES = 12
+
+_MEANINGS = {
+    "n_active": "features in use",
+    "log_joint": "log density",
+    "alpha": "features expected in a row",
+}
+
+
+def write_report(
+    path: str | os.PathLike[str], findings: Findings, values: np.ndarray | None
+) -> None:
+    """Write the page."""
+    run = findings.run
+    if writable(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"Cannot write a report to {path}: end its name in .html.")
+    traces = [
+        (name, _MEANINGS.get(str(name)), curves(run.draws.trace[str(name)]), row)
+        for name, row in findings.table.iterrows()
+    ]
+    text = _render(
+        "page.html",
+        findings,
+        cards=feature_cards(run, findings.found),
+        loadings=loadings(findings),
+        kinds=kinds_of(run),
+        membership=membership(findings),
+        counts=feature_counts(run),
+        examples=examples(findings, values),
+        traces=traces,
+    )
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def notebook_card(findings: Findings) -> str:
+    """The verdict and the first features. Its style reaches nothing else in the notebook."""
+    cards = feature_cards(findings.run, findings.found, NOTEBOOK_FEATURES)
+    return _render("card.html", findings, cards=cards)
+
+
+def _render(name: str, findings: Findings, **parts: Any) -> str:
+    return (
+        _templates()
+        .get_template(name)
+        .render(
+            run=findings.run,
+            headline=headline(findings),
+            doubts=findings.doubts,
+            notes=findings.notes,
+            code=findings.facts,
+            noun=findings.noun,
+            count=len(findings.found.features),
+            binary=findings.run.likelihood.binary,
+            limits=(MOST_RHAT, LEAST_ESS),
+            version=__version__,
+            **parts,
+        )
+    )
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters.update(number=_number, percent=_percent, printable=printable)
+    return templates
+
+
+def _number(value: float | str, digits: int = 3) -> str:
+    if isinstance(value, str):
+        return printable(value)
+    if math.isnan(value):
+        return "–"
+    text = f"{value:,.0f}" if 10**digits <= abs(value) + 1 < 1e12 else f"{value + 0.0:.{digits}g}"
+    return text.replace("-", "−")
+
+
+def _percent(share: float) -> str:
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return f"{share:.1%}" if 0 < share < 0.095 or 0.995 < share < 1 else f"{share:.0%}"

@@ -1,0 +1,164 @@
+"""A fit in words."""
+
+from __future__ import annotations
+
+import dataclasses
+import textwrap
+
+import numpy as np
+import pandas as pd
+
+from ibpzoo.analysis.findings import Findings
+from ibpzoo.analysis.loadings import Shares
+from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.data.observations import listed, printable
+from ibpzoo.hashing.hash_code import CodeFacts
+from ibpzoo.models.columns.column import KINDS
+from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.sampler.run import Sampled
+
+WIDTH = 96
+TOP_COLUMNS = 8
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """What was found, and whether to trust it. Print it.
+
+    Attributes:
+        converged: the verdict.
+        diagnostics: ``mean``, ``sd``, ``r_hat`` and ``ess`` of each label-free quantity.
+    """
+
+    converged: bool
+    diagnostics: pd.DataFrame
+    _text: str
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def headline(findings: Findings) -> str:
+    """The model, the data, and how much was found."""
+    run, count = findings.run, len(findings.found.features)
+    shape = " x ".join(map(str, run.axes.shape[1:]))
+    if isinstance(run.likelihood, Mixed):
+        shape = str(len(run.likelihood.table))
+    part = f" (this process has {run.axes.shape[0]:,})" if run.setup.share else ""
+    found = f"{count} {findings.counted}{'s' * (count != 1)}"
+    return f"{findings.subject}, on {run.rows:,} rows of {shape}{part}: {found}."
+
+
+def summarise(findings: Findings) -> Summary:
+    """Write the summary."""
+    run, found, table, doubts = findings.run, findings.found, findings.table, findings.doubts
+    converged = f"Converged: all {run.chains} chains {findings.agreement}, and they mix well."
+    lines = [headline(findings), "Not converged." if doubts else converged]
+    lines += [_paragraph("- ", f"{doubt.finding} {doubt.remedy}") for doubt in doubts]
+    if facts := findings.facts:
+        lines += ["", *_code_lines(facts)]
+    elif len(found.features) and found.shares and len(run.axes.shape) == 2:
+        lines += ["", *_loading_lines(findings, found.shares)]
+    elif len(found.features):
+        lines += ["", *_feature_lines(run, found)]
+    if kinds := kinds_of(run):
+        lines += ["", "The columns were taken as below. To change that, give Mixed(columns=...)."]
+        lines += [_paragraph(f"{kind:>11}: ", listed(names, 40)) for kind, names in kinds.items()]
+    indent = max(14, *map(len, table.index))
+    lines += ["", f"{'':{indent}}{'mean':>12}{'sd':>10}{'R-hat':>8}{'ESS':>7}"]
+    for name, (mean, sd, rhat, ess) in zip(table.index, table.values, strict=True):
+        mixing = f"{rhat:8.2f}{ess:7.0f}" if np.isfinite(rhat) else f"{'-':>8}{'-':>7}"
+        shown = f"{mean:12,.0f}" if abs(mean) >= 1e4 else f"{mean:12.4g}"
+        lines.append(f"{name:{indent}}{shown}{sd:10.3g}{mixing}")
+    thinned = f", one in {run.draws.stride} stored" if run.draws.stride > 1 else ""
+    lines += [
+        "",
+        f"Chains: {run.chains}. Draws in each: {run.draws.made:,}{thinned}. "
+        f"Truncation: {run.states.size}. Seed: {run.setup.seed}.",
+        *(_paragraph("Note: ", note) for note in findings.notes),
+    ]
+    return Summary(not doubts, table, "\n".join(lines))
+
+
+def leading_columns(run: Sampled, found: Relabelled, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The columns of a table that matter to a feature, most telling first, and a value for each.
+
+    A real-valued feature's are those that it changes most, each by its own spread. A binary
+    feature has its columns or not, so they are ranked by how much of each it alone accounts for.
+    """
+    values = found.features[k]
+    size = np.abs(values / run.units.scale)
+    matters = size >= size.max() / 2
+    if run.likelihood.binary:
+        covers = found.usage[:, None] * found.features
+        size = values = covers[k] / np.maximum(covers.sum(0), 1e-12)
+    order = np.argsort(-size, kind="stable")
+    return order[matters[order]], values[order[matters[order]]]
+
+
+def kinds_of(run: Sampled) -> dict[str, list[str]]:
+    """A mixed table's columns, by their kinds."""
+    table = run.likelihood.table if isinstance(run.likelihood, Mixed) else ()
+    kinds = {kind: [own.label for own in table if own.kind == kind] for kind in KINDS}
+    return {kind: names for kind, names in kinds.items() if names}
+
+
+def value_names(run: Sampled) -> list[str]:
+    """What rises with each of a table's values: its column, or a level of it."""
+    if isinstance(run.likelihood, Mixed):
+        return [name for column in run.likelihood.table for name in column.rising]
+    return [*map(str, run.axes.coords.get(run.axes.dims[1], range(run.axes.shape[1])))]
+
+
+def _loading_lines(findings: Findings, shares: Shares) -> list[str]:
+    run, found, names = findings.run, findings.found, value_names(findings.run)
+    form = ".2f" if run.likelihood.latent else ".3g"
+    lines = ["feature    rows  chains  variance  main columns, with 90% intervals"]
+    for k, (feature, low, high) in enumerate(zip(found.features, *findings.intervals, strict=True)):
+        sizes = np.abs(shares.loadings[k]) * (low * high > 0)
+        top = [d for d in np.argsort(-sizes, kind="stable") if sizes[d] > sizes.max() / 2]
+        chains = (found.slots[:, k] >= 0).sum()
+        lead = f"{k:7}{found.usage[k]:8.1%}{chains:8}{shares.explained[k]:10.1%}  "
+        words = [
+            f"{feature[d]:+{form}} ({low[d]:{form}} to {high[d]:{form}}) {printable(names[d])}"
+            for d in top
+        ]
+        words = words[:TOP_COLUMNS] + [f"and {len(top) - TOP_COLUMNS} more"] * (
+            len(top) > TOP_COLUMNS
+        )
+        lines.append(lead + f"\n{' ' * len(lead)}".join(words))
+    return lines
+
+
+def _code_lines(facts: CodeFacts) -> list[str]:
+    size, triplets, rows, training, held_out = facts
+    return [
+        size,
+        f"Triplets: {triplets}, among {rows:,} rows. In the right order (chance is 50%):",
+        f"{training:8.1%} by the training rows' hash codes",
+        f"{held_out:8.1%} with the first row left out, as the warm-up estimated it",
+    ]
+
+
+def _feature_lines(run: Sampled, found: Relabelled) -> list[str]:
+    table = run.model.layout(run.axes.shape[1:]).by_column
+    names = run.axes.coords.get(run.axes.dims[1]) if table else None
+    types = run.model.type_names
+    lines = [
+        "feature    rows  chains" + "  type" * bool(types) + "  main columns" * (names is not None)
+    ]
+    for k, feature in enumerate(found.features):
+        line = f"{k:7}{found.usage[k]:8.1%}{(found.slots[:, k] >= 0).sum():8}"
+        if types:
+            line += f"  {types[found.types[k].argmax()]} ({found.types[k].max():.0%})"
+        if names is not None:
+            signs = np.where(feature < 0, "-", "" if run.likelihood.binary else "+")
+            top = leading_columns(run, found, k)[0]
+            words = [f"{signs[d]}{names[d]}" for d in top[:TOP_COLUMNS]]
+            line += "  " + ", ".join(words + ["..."] * (len(top) > TOP_COLUMNS))
+        lines.append(printable(line))
+    return lines
+
+
+def _paragraph(lead: str, text: str) -> str:
+    return textwrap.fill(text, WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead))

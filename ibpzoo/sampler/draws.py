@@ -1,0 +1,135 @@
+"""The draws that a fit keeps, as the model's sites and within a memory budget."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ibpzoo.models.likelihoods.likelihood import Units
+from ibpzoo.models.model import Model
+
+BUDGET = 2**29
+"""Bytes for the posterior. Past that every other draw is dropped, as often as it takes."""
+
+MOST_ASSIGNMENTS = 2**16
+"""Z and R are kept only if they have at most this many entries."""
+
+Arrays = dict[str, np.ndarray]
+"""Arrays over (chain, draw, ...)."""
+
+
+def keeps_rows(rows: int, size: int) -> bool:
+    """Whether draws include Z and R."""
+    return rows * size <= MOST_ASSIGNMENTS
+
+
+def sites_of(
+    model: Model, item: tuple[int, ...], units: Units, records: Any, xp: Any = np
+) -> dict[str, Any]:
+    """The sites but for α, from ``Record``s or ``State``s over (chain, draw), in NumPy or JAX."""
+    order = _by_stick(records, xp)
+    sites = {
+        **{name: a.copy() for name, a in model.learned(records.params, units).items()},
+        "breaks": -xp.diff(records.log_sticks[order], prepend=np.float32(0)),
+        **model.feature_site(records.features[order], item, units),
+    }
+    if model.type_names:
+        sites["types"] = records.types[order]
+    sites |= model.factor_sites(records, order, xp)
+    if model.resolved_likelihood.has_offset:
+        offset = records.offset * units.scale + units.centre
+        sites["offset"] = offset.reshape(*records.alpha.shape, *item)
+    if records.cuts is not None:
+        sites["cuts"] = records.cuts.copy()
+    if records.z is not None:
+        if model.amplitudes:
+            sites["W"] = records.amplitudes[order].swapaxes(2, 3)
+        sites["Z"] = records.z[order].view(np.int8).swapaxes(2, 3)
+        if model.transformed:
+            sites["R"] = records.r[order].swapaxes(2, 3).astype(np.int32)
+    return sites
+
+
+class Draws(NamedTuple):
+    """Which draws are kept depends only on how many have been made, not on how many will be."""
+
+    trace: Arrays
+    """The label-free numbers that diagnostics use, for every draw."""
+    chunks: tuple[Arrays, ...]
+    """Everything else, for each draw whose number is a multiple of ``stride``."""
+    acceptance: Arrays
+    """Each move's acceptance rate, for every draw. It is NaN for draws that were made without."""
+    stride: int = 1
+
+    @classmethod
+    def of(
+        cls, model: Model, item: tuple[int, ...], units: Units, records: Any, moves: list[str]
+    ) -> Draws:
+        """Put a host copy of ``Record``s in the model's terms: by stick, in the user's units."""
+        trace = {name: getattr(records, name).copy() for name in ("n_active", "log_joint", "alpha")}
+        for name, values in model.learned(records.params, units).items():
+            # A table's features are pooled, whatever their units.
+            trace[name] = values.copy() if values.ndim == 2 else np.exp(np.log(values).mean(-1))
+        order = _by_stick(records, np)
+        matches = {name: a[order] for name, a in records.match._asdict().items()}
+        acceptance = {name: records.acceptance[..., i].copy() for i, name in enumerate(moves)}
+        return cls(trace, (sites_of(model, item, units, records) | matches,), acceptance)
+
+    @property
+    def made(self) -> int:
+        """How many draws each chain has made."""
+        return self.trace["log_joint"].shape[1]
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """The numbers of the draws in ``kept``."""
+        return np.arange(0, self.made, self.stride)
+
+    def kept(self) -> Arrays:
+        """The chunks as one."""
+        return self.chunks[0] if len(self.chunks) == 1 else _join(self.chunks)
+
+    def joined(self) -> Draws:
+        """The same draws in one chunk."""
+        return self._replace(chunks=(self.kept(),))
+
+    def then(self, new: Draws, share: float) -> Draws:
+        """These draws, and after them some that have not been thinned."""
+        chunk = _every(new.kept(), self.stride, -self.made % self.stride)
+        unknown = np.full_like(self.trace["log_joint"], np.nan)
+        rates = {name: self.acceptance.get(name, unknown) for name in new.acceptance}
+        trace, rates = _join((self.trace, new.trace)), _join((rates, new.acceptance))
+        return Draws(trace, (*self.chunks, chunk), rates, self.stride).within_budget(share)
+
+    def within_budget(self, share: float) -> Draws:
+        """Thinned to this share of it, with room for the aligned copy of the features."""
+        draws = self
+        while (
+            len(draws.numbers) > 1
+            and sum(
+                4 * _features(chunk).size + sum(a.nbytes for a in chunk.values())
+                for chunk in draws.chunks
+            )
+            > share * BUDGET
+        ):
+            draws = draws._replace(chunks=(_every(draws.kept(), 2, 0),), stride=2 * draws.stride)
+        return draws
+
+
+def _by_stick(records: Any, xp: Any) -> tuple[Any, ...]:
+    """The index that sorts each draw's features."""
+    order = xp.argsort(-records.log_sticks, stable=True)
+    return *np.indices(order.shape, sparse=True)[:2], order
+
+
+def _features(chunk: Arrays) -> np.ndarray:
+    return chunk["features" if "features" in chunk else "coefficients"]
+
+
+def _join(chunks: tuple[Arrays, ...]) -> Arrays:
+    return {name: np.concatenate([chunk[name] for chunk in chunks], 1) for name in chunks[0]}
+
+
+def _every(arrays: Arrays, step: int, first: int) -> Arrays:
+    return {name: np.ascontiguousarray(a[:, first::step]) for name, a in arrays.items()}

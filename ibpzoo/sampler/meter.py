@@ -1,0 +1,133 @@
+"""What a user sees while waiting: the phase, how far the run is, and the time left."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from ibpzoo.inference.runtime.compiler import while_waiting
+from ibpzoo.sampler.run import Run, Searching
+
+LINE_SECONDS = 5.0, 60.0
+"""Between two lines of one phase there is a fifth of the time so far, within these limits."""
+
+SWEEPS_IN_A_STEP = 2
+"""Until a sweep has been timed, a step of the search is taken to cost this many."""
+
+
+class Meter:
+    """It counts steps of the search and sweeps, from ``first`` to ``last``, and shows nothing."""
+
+    def __init__(self, first: int, last: int) -> None:
+        self.first, self.last, self.done = first, last, first
+        self.phase, self.features = "starting", ""
+        self.began = self._since = time.monotonic()
+        self._searched = 0
+        """The step at which the search must end, while it goes on."""
+        self._timed = {True: np.zeros(2), False: np.zeros(2)}
+        """Seconds and steps, of the search and of the sweeps."""
+
+    def start(self, run: Run) -> None:
+        """Note where a run stands, which a checkpoint may have brought far."""
+        searching, warmup = isinstance(run, Searching), run.setup.warmup
+        self.phase = "searching" if searching else "burn-in" if run.done < warmup else "sampling"
+        self.done, self._since = run.done, time.monotonic()
+        self.last = max(self.last, self.done)
+        self._searched = warmup - run.setup.burn_in if searching else 0
+
+    def advance(self, run: Run) -> None:
+        """Note the work since the last call."""
+        searching, steps = self._searched > 0, run.done - self.done
+        if steps > 0 and searching == isinstance(run, Searching):  # a search that ends skips steps
+            self._timed[searching] += time.monotonic() - self._since, steps
+        self.start(run)
+        used = np.asarray(run.states.z).any(-1).sum(-1)
+        self.features = f"features in each chain: {' '.join(map(str, used))}"
+        self.show()
+
+    def compiling(self) -> None:
+        """Note that the time so far went to that, and so says nothing of the pace."""
+        self.phase, self._since = "compiling", time.monotonic()
+        self.show()
+
+    def seconds_left(self) -> float | None:
+        """If the search uses all its steps. None until something has been timed."""
+        step, sweep = (t[0] / t[1] if t[1] else None for t in self._timed.values())
+        if sweep is None and (step is None or not self._searched):
+            return None
+        steps = max(self._searched - self.done, 0)
+        sweeps = self.last - self.done - steps
+        return steps * (step or 0) + sweeps * (sweep or (step or 0) / SWEEPS_IN_A_STEP)
+
+    def details(self) -> str:
+        """The time left and the features, as far as they are known."""
+        left, most = self.seconds_left(), "up to" if self._searched else "about"
+        over = left is None or self.done >= self.last
+        estimate = "" if over else f"{most} {tqdm.format_interval((left or 0) + 0.99)} left"
+        return ", ".join(filter(None, (estimate, self.features)))
+
+    def show(self) -> None:
+        """Bring the display up to date."""
+
+    def close(self) -> None:
+        """End the display."""
+
+
+class _Hidden(Meter):
+    def advance(self, run: Run) -> None:
+        pass
+
+
+class _Bar(Meter):
+    def __init__(self, first: int, last: int) -> None:
+        super().__init__(first, last)
+        layout = "{desc:<9} {percentage:3.0f}%|{bar:16}| {elapsed}{postfix}"
+        self._bar: Any = tqdm(total=last - first, desc=self.phase, bar_format=layout, miniters=0)
+
+    def show(self) -> None:
+        bar, changed = self._bar, self._bar.desc != self.phase
+        bar.total = self.last - self.first
+        bar.set_description_str(self.phase, refresh=False)
+        bar.set_postfix_str(self.details(), refresh=changed)
+        bar.update(self.done - self.first - bar.n)
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+class _Lines(Meter):
+    _said, _due = "", 0.0
+
+    def show(self) -> None:
+        if self.phase != self._said or time.monotonic() >= self._due:
+            self._say()
+
+    def close(self) -> None:
+        self.phase = "done" if self.done >= self.last else "stopped"
+        self._say()
+
+    def _say(self) -> None:
+        now, share = time.monotonic(), (self.done - self.first) / (self.last - self.first)
+        where = f"{self.phase}, {int(100 * share)}% after {tqdm.format_interval(now - self.began)}"
+        print(", ".join(filter(None, (where, self.details()))), file=sys.stderr, flush=True)
+        self._said, self._due = self.phase, now + np.clip((now - self.began) / 5, *LINE_SECONDS)
+
+
+@contextlib.contextmanager
+def meter_for(first: int, last: int, progress: bool | None) -> Iterator[Meter]:
+    """A bar on a terminal or in a notebook. Elsewhere, lines if ``progress`` is true."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    shown = watched if progress is None else progress
+    meter = (_Hidden if not shown else _Bar if watched else _Lines)(first, last)
+    token = while_waiting.set(meter.compiling)
+    try:
+        yield meter
+    finally:
+        while_waiting.reset(token)
+        meter.close()

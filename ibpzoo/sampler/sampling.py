@@ -1,0 +1,99 @@
+"""Exact sweeps, a compiled chunk at a time."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.kernels.align import RunningMeans, empty_means
+from ibpzoo.inference.kernels.sweep import Record, in_turn, run_sweeps
+from ibpzoo.inference.numerics.chains import is_many
+from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.sampler.draws import Draws, keeps_rows
+from ibpzoo.sampler.run import Sampled, Sweeping, with_more_pixels
+from ibpzoo.system import memory
+
+CHUNK_BYTES = 2**24
+"""About how much a chunk's records may take on the device."""
+
+CHUNK_SECONDS = 0.5
+"""About how long a chunk should run, for the progress bar's sake and for Ctrl-C's."""
+
+
+_CHECKED = "features", "offset", "alpha", "log_sticks", "weights", "log_joint"
+_OFF_SCALE = (
+    "Check that fixed hyperparameters and priors are on the scale of the data, or leave them as "
+    "None, and that any likelihood of your own is finite for every sum of features."
+)
+
+
+def check_finite(values: dict[str, Any], step: str, first: int, remedy: str = _OFF_SCALE) -> None:
+    """Stop at the earliest NaN or infinity in arrays over (chain, step, ...), and say where."""
+    faults = {
+        name: ~np.isfinite(a).reshape(*a.shape[:2], -1).all(-1)
+        for name, a in values.items()
+        if a is not None and not np.isfinite(a).all()
+    }
+    if faults:
+        number, chain = np.argwhere(np.any(list(faults.values()), 0).T)[0]
+        names = ", ".join(name for name, bad in faults.items() if bad[chain, number])
+        raise FloatingPointError(
+            f"Sampling stopped: in chain {chain}, at {step} {first + number}, there is NaN or "
+            f"infinity in {names}. {remedy}"
+        )
+
+
+def sweeps(run: Sweeping, problem: Problem, most: int) -> tuple[Sweeping, Record]:
+    """Make one chunk of up to ``most`` sweeps. The records are over (chain, draw)."""
+    states, rows = run.states, keeps_rows(run.rows, run.states.size)
+    draw_bytes = states.features.nbytes + rows * (
+        states.z.nbytes * (5 if problem.amplitudes else 1) + states.r.nbytes
+    )
+    room = min(max(CHUNK_BYTES // draw_bytes, 1), 512)
+    count, sweep = min(most, room), run.model.sweep(problem)
+    given = sweep, room, rows, problem, run.seeds, states, _roomy(run, count), run.sweeps, count
+    states, running_means, records = run_sweeps(*given, threads=in_turn(sweep, problem))
+    if is_many(problem.data.padded):
+        memory.release()
+    records = jax.tree.map(lambda a: np.asarray(a)[:, :count], records)
+    records = with_more_pixels(records, -run.spare)
+    if rows:
+        own = run.axes.shape[0]
+        records = records._replace(z=records.z[..., :own], r=records.r[..., :own])
+        if problem.amplitudes:
+            records = records._replace(amplitudes=records.amplitudes[..., :own])
+    numbers = {name: getattr(records, name) for name in _CHECKED}
+    check_finite({**records.params, **numbers}, "sweep", run.sweeps)
+    return run.replace(
+        states=states, running_means=running_means, sweeps=run.sweeps + count
+    ), records
+
+
+def _roomy(run: Sweeping, count: int) -> RunningMeans:
+    """The running means, in a type that can count this many more draws."""
+    codes, most = run.running_means.codes, int(np.asarray(run.running_means.draws).max()) + count
+    if codes.dtype.kind == "f" or most <= np.iinfo(codes.dtype).max:
+        return run.running_means
+    return run.running_means._replace(codes=codes.astype(np.uint16 if most < 2**16 else np.float32))
+
+
+def sample(run: Sweeping, problem: Problem, draws: int) -> Iterator[Sampled]:
+    """Add draws to a run that is warmed up, and yield it after each chunk."""
+    goal, pace, share = run.sweeps + draws, 2, run.model.draw_share
+    moves = [move.name for move in run.model.sweep(problem).moves]
+    if not isinstance(run, Sampled):  # the burn-in has no part in the means
+        run = run.replace(running_means=empty_means(problem, run.states))
+    while run.sweeps < goal:
+        began, before = time.perf_counter(), run.sweeps
+        run, records = sweeps(run, problem, min(pace, goal - run.sweeps))
+        each = (time.perf_counter() - began) / (run.sweeps - before)
+        pace = max(1, int(CHUNK_SECONDS / gathered(problem.data.mesh, each).max()))
+        new = Draws.of(run.model, run.axes.shape[1:], run.units, records, moves)
+        check_finite(new.kept(), "sweep", before, "Divide the data by a power of ten.")
+        kept = run.draws.then(new, share) if isinstance(run, Sampled) else new.within_budget(share)
+        yield (run := run.with_draws(kept))

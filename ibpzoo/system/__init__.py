@@ -1,0 +1,1 @@
+"""Errors, files, memory and Ctrl-C. Nothing here knows of the models."""

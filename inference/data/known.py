@@ -1,0 +1,22 @@
+"""The known cells of data that is nearly all missing, as a list."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from jax import Array
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+
+class KnownCells(NamedTuple):
+    """Each device's, padded to one length. Padding has a row and a pixel that are out of range."""
+
+    rows: Int[Array, " cells"]
+    pixels: Int[Array, " cells"]
+    x: Float[Array, " cells"]
+
+    def row_axes(self, problem: Any) -> dict[str, int]:
+        """As ``State.row_axes``."""
+        return dict.fromkeys(self._fields, 0)

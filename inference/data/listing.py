@@ -1,0 +1,81 @@
+"""On the host: lists of the few cells that a scan must visit, added to data that is ``tiled``."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from ibpzoo.inference.data.known import KnownCells
+from ibpzoo.inference.data.ones import NO_CELL, Ones, Segments
+from ibpzoo.inference.data.padding import rounded
+from ibpzoo.inference.data.rows import Data
+from ibpzoo.inference.data.tiling import aligned, blocks
+from ibpzoo.inference.runtime.devices import AXIS, enough_memory, gathered
+
+
+def share_of(X: Any, test: Callable[[np.ndarray], np.ndarray], mesh: Mesh | None) -> float:
+    """The share of all processes' values that pass a test which 0 does not."""
+    parts = [X.data] if scipy.sparse.issparse(X) else (block for _, block in blocks(X))
+    own = sum(np.count_nonzero(test(part)) for part in parts), math.prod(X.shape)
+    return float(np.divide(*gathered(mesh, own).sum(0)))
+
+
+@enough_memory()
+def with_ones(data: Data, X: Any) -> Data:
+    """The ``tiled`` form of 0/1 data, with its ``ones``."""
+    if not scipy.sparse.issparse(X):
+        flat = (block.reshape(len(block), -1).astype(np.float32) for _, block in blocks(X))
+        X = scipy.sparse.vstack([scipy.sparse.csr_array(block) for block in flat], "csr")
+    mesh = data.mesh
+    local = 1 if mesh is None else mesh.local_mesh.size
+    height = data.padded // local
+    parts = [
+        scipy.sparse.csr_array(X[i * height : (i + 1) * height], copy=True) for i in range(local)
+    ]
+    for part in parts:
+        part.eliminate_zeros()
+    ones = Ones(_segments(parts, mesh), _segments([part.tocsc() for part in parts], mesh))
+    return dataclasses.replace(data, ones=_placed(ones, mesh))
+
+
+@enough_memory()
+def with_known(data: Data) -> Data:
+    """Dense data that has missing values, with its ``known`` cells."""
+    local = 1 if data.mesh is None else data.mesh.local_mesh.size
+    x, observed = (np.asarray(a).reshape(local, -1, data.pixels) for a in (data.x, data.observed))
+    most = rounded(gathered(data.mesh, observed.sum((1, 2))).max(), 4)
+    places, values = np.full((2, local, most), NO_CELL, np.int32), np.zeros((local, most), "f4")
+    for i, own in enumerate(map(np.nonzero, observed)):
+        places[:, i, : len(own[0])], values[i, : len(own[0])] = own, x[i][own]
+    arrays: Any = *places.reshape(2, -1), values.ravel()
+    return dataclasses.replace(data, known=_placed(KnownCells(*arrays), data.mesh))
+
+
+def _placed(arrays: Any, mesh: Mesh | None) -> Any:
+    where = mesh and NamedSharding(mesh.local_mesh, PartitionSpec(AXIS))
+    return jax.device_put(arrays, where, may_alias=True)
+
+
+def _segments(parts: list[Any], mesh: Mesh | None) -> Segments:
+    """Each device's compressed rows or columns, in segments of at most half their mean length."""
+    lengths = [np.diff(part.indptr) for part in parts]
+    cells, owners = gathered(mesh, [[n.sum(), np.count_nonzero(n)] for n in lengths]).sum((0, 1))
+    length = 2 ** int(np.log2(np.clip(cells / max(owners, 1) / 2, 2, 64)))
+    counts = [-(-n // length) for n in lengths]
+    most = rounded(gathered(mesh, [n.sum() for n in counts]).max(), 4)
+    owner, listed = (aligned((len(parts), most, n), np.int32) for n in (1, length))
+    listed[:] = NO_CELL
+    for i, (part, n, count) in enumerate(zip(parts, lengths, counts, strict=True)):
+        owner[i, : count.sum(), 0] = np.repeat(np.arange(len(n)), count)
+        owner[i, count.sum() :] = NO_CELL
+        at = np.repeat((np.cumsum(count) - count) * length - part.indptr[:-1], n)
+        listed[i].reshape(-1)[at + np.arange(part.nnz)] = 2 * part.indices + np.isnan(part.data)
+    arrays: Any = owner.ravel(), listed.reshape(-1, length)
+    return Segments(*arrays)

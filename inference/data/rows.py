@@ -1,0 +1,246 @@
+"""The data, cut into tiles of rows, and every way in which kernels reach those rows."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh
+
+from ibpzoo.inference.data.known import KnownCells
+from ibpzoo.inference.data.ones import Ones
+from ibpzoo.inference.data.padding import Width, widened
+from ibpzoo.inference.data.sparse import SparseRows
+from ibpzoo.inference.numerics.chains import is_many
+from ibpzoo.inference.numerics.randomness import Key, fold_in
+from ibpzoo.inference.runtime.devices import device, enough_memory, from_owner, sum_over_devices
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+T = TypeVar("T")
+
+TILE_CELLS = 2**17
+"""About this many cells make a tile, so that a tile's temporaries stay in a CPU's cache."""
+
+LEAST_ROWS = 16
+"""Wide rows would leave a tile too few to pay for what is done once in each, as to a feature."""
+
+MOST_ROWS = 2**13
+"""Narrow rows would make a CPU's tile of Z, and not of the data, too large."""
+
+ACCELERATOR_TILE_CELLS = 2**24
+"""An accelerator would rather have few, large kernels."""
+
+
+def tile_height(width: int) -> int:
+    """How many rows make a tile, if each needs temporaries of this many cells."""
+    cpu = jax.default_backend() == "cpu"
+    rows = min(TILE_CELLS // width, MOST_ROWS) if cpu else ACCELERATOR_TILE_CELLS // width
+    return max(1, rows, min(LEAST_ROWS, 2**22 // width))
+
+
+def count(z: Bool[Array, "*features rows"]) -> Float[Array, "*features"]:
+    """How many rows of all devices are True in each column."""
+    if isinstance(z, jax.core.Tracer) and is_many(z.shape[-1]):
+        # XLA would widen all of z first, so slabs of rows are added up as bytes.
+        z = jnp.pad(z, [(0, 0)] * (z.ndim - 1) + [(0, -z.shape[-1] % 32)])
+        z = z.reshape(*z.shape[:-1], 32, -1).sum(-2, dtype=jnp.uint8)
+    return sum_over_devices(z.sum(-1, dtype=jnp.int32)).astype(jnp.float32)
+
+
+class Tile(NamedTuple):
+    """Some rows of the data."""
+
+    x: Float[Array, "rows pixels"]
+    observed: Bool[Array, "rows #pixels"]
+    """False in missing values and in padding, where ``x`` holds 0."""
+    row_mask: Bool[Array, " rows"]
+    """False in padding."""
+    start: Any
+    """The first row's place on this device."""
+    first: Any = None
+    """Its number among the rows of all devices."""
+    sums: Float[Array, "2 pixels"] | None = None
+    """Each pixel's sum and sum of squares, if the data keeps them."""
+
+    def key(self, key: Key) -> Key:
+        """A key of its own. The numbers 0 and those past ``Data.span`` are left for other draws."""
+        return fold_in(key, self.first + 1)
+
+    def of(self, array: Array, axis: int = -1) -> Array:
+        """This tile's rows of an array, which may have one row that stands for all."""
+        if array.shape[axis] == 1:
+            return jnp.repeat(array, len(self.x), axis)
+        return lax.dynamic_slice_in_dim(array, self.start, len(self.x), axis % array.ndim)
+
+    def into(self, array: Array, rows: Array, axis: int = -1) -> Array:
+        """The array with this tile's rows replaced."""
+        if array.shape[axis] < len(self.x):
+            return array
+        rows = rows.astype(array.dtype)
+        return lax.dynamic_update_slice_in_dim(array, rows, self.start, axis % array.ndim)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """Flat rows, each device's padded to the same whole number of tiles.
+
+    Rows are numbered across the devices, padding included.
+    """
+
+    x: Any
+    """(rows, pixels): an array, or ``SparseRows``."""
+    observed: Bool[Array, "rows pixels"] | None
+    """None if there are no missing values, or if ``x`` is sparse and marks its own."""
+    n: Any
+    """How many real rows there are in all. It is traced, so that nearby numbers share a program."""
+    tiles: int = dataclasses.field(metadata={"static": True})
+    missing: bool = dataclasses.field(metadata={"static": True})
+    held: tuple[Any, ...]
+    """How many real rows each device has."""
+    mesh: Mesh | None = dataclasses.field(default=None, metadata={"static": True})
+    sums: Float[Array, "tiles 2 pixels"] | None = None
+    """Those of each tile, which save the Gram scan two passes over dense rows."""
+    width: Width = Width()  # noqa: RUF009
+    speculative: bool = dataclasses.field(default=False, metadata={"static": True})
+    """Whether its tiles are cut for a speculative scan."""
+    ones: Ones | None = None
+    """The same data again, if it is 0/1 and a scan should pass over its zeros."""
+    known: KnownCells | None = None
+    """Or if a scan should pass over its missing values."""
+    row_ones: Int[Array, "rows ones"] | None = None
+    """For new rows that are mostly 0: where each has its ones, and then pixels out of range."""
+
+    def row_axes(self, problem: Any) -> dict[str, int]:
+        """As ``State.row_axes``. Sparse rows declare their own."""
+        return {"observed": 0, "sums": 0} | ({} if self.sparse else {"x": 0})
+
+    @classmethod
+    def whole(cls, x: Any, observed: Any = None, width: Width = Width()) -> Data:  # noqa: B008
+        """A few rows, as one tile."""
+        return cls(x, observed, len(x), 1, observed is not None, (len(x),), width=width)
+
+    @property
+    def sparse(self) -> bool:
+        """Whether nothing may be made that is as large as the dense data."""
+        return isinstance(self.x, SparseRows)
+
+    @property
+    def padded(self) -> int:
+        """The number of rows, padding included: this device's or, on the host, this process's."""
+        return self.x.shape[0]
+
+    @property
+    def span(self) -> int:
+        """The number that is one past the last row's."""
+        return self.padded * len(self.held)
+
+    @property
+    def pixels(self) -> int:
+        """The number of values in a row, padding included."""
+        return self.x.shape[1]
+
+    @property
+    def row_mask(self) -> Bool[Array, " rows"]:
+        """Which of this device's rows are not padding."""
+        return jnp.arange(self.padded) < self._own
+
+    @property
+    def spare(self) -> int:
+        """On the host: how many columns are padding."""
+        return self.pixels - int(self.width.of(self.pixels))
+
+    @property
+    def unpadded(self) -> np.ndarray:
+        """On the host: the real rows and columns of dense data on one device."""
+        return np.asarray(self.x)[: self.n, : self.pixels - self.spare]
+
+    def pad(self, array: Any) -> Array:
+        """On the host: an array over rows, on its last axis, with the padding that this has."""
+        with enough_memory():
+            return jax.device_put(widened(array, self.padded - array.shape[-1]))
+
+    def tile(self, index: Array | int) -> Tile:
+        """One of this device's tiles."""
+        height = self.padded // self.tiles
+        start = index * height if self.tiles > 1 else 0
+        rows, first = start + jnp.arange(height), start + self.padded * device()
+        if self.sparse:
+            return self.own_rows(rows)._replace(start=start, first=first)
+        row_mask, x = rows < self._own, lax.dynamic_slice_in_dim(self.x, start, height)
+        if self.observed is not None:
+            return Tile(
+                x, lax.dynamic_slice_in_dim(self.observed, start, height), row_mask, start, first
+            )
+        sums = None if self.sums is None else self.sums[index]
+        return Tile(x, self._seen(row_mask), row_mask, start, first, sums)
+
+    def own_rows(self, rows: Array) -> Tile:
+        """Any of this device's rows, as a tile that has no place in the data."""
+        x, row_mask = self.x[rows], rows < self._own
+        observed = (
+            self._seen(row_mask)
+            if self.observed is None
+            else self.observed[rows] & row_mask[:, None]
+        )
+        if self.sparse:
+            observed = observed & ~jnp.isnan(x) if self.missing else observed
+            x = jnp.where(observed, x, 0)
+        return Tile(x, observed, row_mask, None)
+
+    def take(self, rows: Array) -> Tile:
+        """The same for rows of any device, by their numbers."""
+        if len(self.held) == 1:
+            return self.own_rows(rows)
+        mine, tile = rows // self.padded == device(), self.own_rows(rows % self.padded)
+        x, observed = (from_owner(mine[:, None], a) for a in (tile.x, tile.observed))
+        return Tile(x, observed, from_owner(mine, tile.row_mask), None)
+
+    def at(self, array: Array, rows: Array) -> Array:
+        """Those rows of an array that has them last."""
+        if len(self.held) == 1:
+            return array[..., rows]
+        return from_owner(rows // self.padded == device(), array[..., rows % self.padded])
+
+    def ranked(self, among: Array, ranks: Array) -> Array:
+        """The numbers of the rows that have these ranks in ``among``, or ``span`` for none."""
+        running, devices = jnp.cumsum(among, dtype=jnp.int32), jnp.arange(len(self.held))
+        counts = sum_over_devices(running[-1] * (devices == device()))
+        own = ranks - (counts * (devices < device())).sum()
+        rows = jnp.searchsorted(running, own, side="right") + self.padded * device()
+        rows = from_owner((own >= 0) & (own < running[-1]), rows)
+        return jnp.where(ranks < counts.sum(), rows, self.span)
+
+    def _seen(self, row_mask: Array) -> Array:
+        columns = 1 if self.width.real is None else self.pixels
+        return row_mask[:, None] & self.width.only(jnp.ones(columns, bool))
+
+    @property
+    def _own(self) -> Any:
+        return self.held[0] if len(self.held) == 1 else jnp.array(self.held, jnp.int32)[device()]
+
+    def fold(self, step: Callable[[Tile, T], T], carry: T) -> T:
+        """Pass a value through each of this device's tiles in turn."""
+        if self.tiles == 1:
+            return step(self.tile(0), carry)
+        return lax.fori_loop(0, self.tiles, lambda i, value: step(self.tile(i), value), carry)
+
+    def sum(self, function: Callable[[Tile], T]) -> T:
+        """Add up a function of each tile."""
+        if self.tiles == 1:
+            return sum_over_devices(function(self.tile(0)))
+        shapes = jax.eval_shape(lambda: function(self.tile(0)))
+        zero = jax.tree.map(jnp.zeros_like, shapes)
+        return sum_over_devices(self.fold(lambda tile, so_far: add(so_far, function(tile)), zero))
+
+
+def add(a: T, b: T) -> T:
+    """Add two pytrees."""
+    return jax.tree.map(jnp.add, a, b)

@@ -1,0 +1,44 @@
+"""A sparse matrix on the device. Only the rows in hand are ever dense."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SparseRows:
+    """Compressed rows, each device's by themselves and padded to one length."""
+
+    values: Array
+    columns: Array
+    spans: Array
+    """(rows, 2): where each row's values start and end."""
+    units: tuple[Array, Array]
+    """The kernels see (value - the first) / the second."""
+    widest: int = dataclasses.field(metadata={"static": True})
+    """The most values that a row has."""
+
+    def row_axes(self, problem: object) -> dict[str, int]:
+        """As ``State.row_axes``."""
+        return {"values": 0, "columns": 0, "spans": 0}
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """As if it were dense."""
+        return len(self.spans), len(self.units[0])
+
+    def __getitem__(self, rows: Array) -> Array:
+        """Some rows, with NaN in their missing values."""
+        (centre, scale), spans = self.units, self.spans[rows]
+        places = spans[:, :1] + jnp.arange(self.widest)
+        columns = jnp.where(places < spans[:, 1:], self.columns[places], len(centre))
+        dense = jnp.zeros((len(rows), len(centre)), jnp.float32)
+        dense = dense.at[jnp.arange(len(rows))[:, None], columns].set(
+            self.values[places], mode="drop"
+        )
+        return (dense - centre) / scale

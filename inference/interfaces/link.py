@@ -1,0 +1,68 @@
+"""What the kernels ask of data whose cells are functions of latent Gaussian values.
+
+Given those values the data is a complete linear-Gaussian table (Albert and Chib, 1993), and every
+other kernel sees only that. Arrays here have the rows last.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from jax import Array
+
+from ibpzoo.inference.data.rows import Tile
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+
+class Latent(NamedTuple):
+    """The distribution of a tile's latent values, before its cells are seen."""
+
+    mean: Float[Array, "pixels rows"]
+    noise: Float[Array, "pixels 1"]
+    cuts: Float[Array, "pixels cuts"] | None
+
+
+class Link(Protocol):
+    """How the cells follow from the latent values, with the cells themselves, as a pytree."""
+
+    @property
+    def first_cuts(self) -> Float[Array, "pixels cuts"] | None:
+        """Where any cut points start."""
+
+    @property
+    def column(self) -> Int[Array, " pixels"]:
+        """The table's column that each latent value belongs to."""
+
+    @property
+    def uniforms(self) -> int:
+        """How many ``draw`` needs for each row."""
+
+    def row_axes(self, problem: Any) -> dict[str, int]:
+        """As ``State.row_axes``."""
+
+    def observed(self, tile: Tile) -> Bool[Array, "pixels rows"]:
+        """Which latent values the cells say anything of."""
+
+    def draw(
+        self, u: Float[Array, "uniforms rows"], tile: Tile, given: Latent, values: Array
+    ) -> Float[Array, "pixels rows"]:
+        """A Gibbs step for a tile's latent values."""
+
+    def log_prob(self, tile: Tile, given: Latent) -> Float[Array, " rows"]:
+        """Of each row's cells in the user's units, with the latent values summed out."""
+
+    def log_prior(self, cuts: Any) -> Array | float:
+        """Of any cut points."""
+
+
+def with_rows(link: Any, change: Callable[[Any], Any]) -> Any:
+    """On the host: a link, or a part of one, with a change to each array that has rows."""
+    parts = {
+        name: with_rows(a, change) for name, a in link._asdict().items() if hasattr(a, "row_axes")
+    }
+    return link._replace(
+        **parts, **{name: change(getattr(link, name)) for name in link.row_axes(None)}
+    )

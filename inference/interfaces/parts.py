@@ -1,0 +1,227 @@
+"""What the kernels ask of a likelihood and of a set of transformations.
+
+Items and features are flat here. A row's *activation* is the offset plus its placed
+features, and a likelihood sees the features only through it.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
+
+import numpy as np
+from jax import Array
+
+from ibpzoo.inference.interfaces.transform_prior import TransformPrior
+from ibpzoo.inference.numerics.randomness import Key
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+AnyArray = TypeVar("AnyArray", Array, np.ndarray)
+
+Params = dict[str, Array]
+"""A likelihood's hyperparameters, fixed and learned alike."""
+
+Pairs = tuple[Array, ...]
+"""One array for each (g, φ) pair of a likelihood: its gains g, or their sums over rows."""
+
+
+class SweptLikelihood(Protocol):
+    """A likelihood and the prior on its features, as a pytree: what a sweep and predictions need.
+
+    Adding y to the activation of pixel d changes the log-likelihood by Σ g_d φ(y), summed
+    over a short list of pairs with φ(0) = 0. ``sums`` are the gains of every pixel that
+    reads a feature pixel, added up: all that the data says about that feature pixel.
+    """
+
+    @property
+    def has_offset(self) -> bool:
+        """Whether the activation includes a learned value for each pixel."""
+
+    def gains(self, params: Params, x: Array, activation: Array) -> Pairs:
+        """Each g. One that is the same in every row may leave out the row axis."""
+
+    def distribution(self, params: Params, activation: Array) -> Any:
+        """The distribution of the data, with NumPyro's ``log_prob``, ``mean`` and ``sample``."""
+
+    def basis(self, feature: Array) -> Pairs:
+        """Each φ(y)."""
+
+    def evidence(self, params: Params, sums: Pairs) -> Array:
+        """log ∫ p(y) exp Σ g φ(y) dy, for each pixel."""
+
+    def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
+        """Draw each pixel given its sums, or take its mode if there is no key."""
+
+    def statistics(self, x: Array, observed: Array, activation: Array, size: int) -> Array:
+        """Sums over rows that fix the log-likelihood. ``size`` is the truncation."""
+
+    def log_likelihood(self, params: Params, statistics: Array) -> Array:
+        """The log-likelihood of the rows behind ``statistics``, in the user's units."""
+
+    def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
+        """The log density of learned hyperparameters, features and offset, in those units."""
+
+    def draw_params(
+        self, key: Key, params: Params, statistics: Array, features: Array, used: Array
+    ) -> Params:
+        """Redraw the learned hyperparameters, with the unused features integrated out."""
+
+
+class Likelihood(SweptLikelihood, Protocol):
+    """The same, with what the warm-up's search also needs."""
+
+    def feature_cost(self, params: Params, sums: Pairs) -> Array:
+        """log p(y | sums) - log p(y) at the mode, for each pixel: the Occam factor."""
+
+    def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
+        """Point estimates of every hyperparameter, fixed or not, for the search."""
+
+    def permitted(self, params: Params) -> Params:
+        """The nearest values that the model allows."""
+
+
+class OffsetLikelihood(Likelihood, Protocol):
+    """What is also needed if ``has_offset`` can be true."""
+
+    def draw_offset(self, key: Key | None, params: Params, sums: Pairs) -> Array:
+        """As ``draw_feature`` does."""
+
+    def complement_odds(self, params: Params, feature: Array, offset: Array) -> Array:
+        """The change in the log prior from negating a feature, and adding it to the offset."""
+
+
+class QuadraticLikelihood(OffsetLikelihood, Protocol):
+    """Gaussian noise around the activation, with zero-mean Gaussian features and offset."""
+
+    @property
+    def held(self) -> Any:
+        """Which pixels' noise is fixed at 1 while the others' is learned, or None."""
+
+    def precisions(self, params: Params) -> tuple[Array, Array, Array]:
+        """Inverse variances of the noise, the features and the offset."""
+
+    def log_values(self, params: Params, features: Array) -> Array:
+        """The log prior of each value of some features, in the kernels' units."""
+
+
+class BinaryLikelihood(Likelihood, Protocol):
+    """Features of 0 and 1, so that the activation counts those that cover a pixel."""
+
+    def last_and_next(self, params: Params, x: Array, activation: Array) -> Pairs:
+        """The gains at one less than the activation, and at the activation."""
+
+    def value_odds(self, params: Params) -> Array:
+        """The prior log odds that a feature includes a pixel."""
+
+
+@runtime_checkable
+class Linked(Protocol):
+    """A likelihood whose data is far from linear in the activation may say so, for the search."""
+
+    def linearised(self, x: Array) -> Array:
+        """Roughly the activation that would give each value."""
+
+
+class SweptPlacement(Protocol):
+    """A finite set of transformations, as a pytree: what a sweep and predictions need.
+
+    ``sources`` defines it. The other methods are fast ways to use that table.
+    """
+
+    @property
+    def r_prior(self) -> TransformPrior:
+        """How likely each is."""
+
+    @property
+    def n_transforms(self) -> int:
+        """How many transformations there are."""
+
+    @property
+    def feature_size(self) -> int:
+        """How many values a feature has."""
+
+    @property
+    def by_row(self) -> bool:
+        """Whether each row has a transformation of its own, and so the model a site ``R``."""
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether a placed feature covers so little of an item that ``spots`` is the fast way."""
+
+    def sources(self, r: Int[Array, "*rows"]) -> Int[Array, "*rows pixels"]:
+        """Rows of the table: the feature pixel that each pixel reads, or ``feature_size``."""
+
+    def place(
+        self, values: Float[Array, " values"], r: Int[Array, " rows"]
+    ) -> Float[Array, "#rows pixels"]:
+        """Transform ``values`` once for each row."""
+
+    def spots(
+        self, values: Float[Array, " values"], r: Int[Array, " rows"]
+    ) -> tuple[Int[Array, "rows spots"], Float[Array, "#rows spots"]]:
+        """The same, as the pixels covered and their values. Any past the last pixel are padding."""
+
+    def render(
+        self,
+        features: Float[Array, "features values"],
+        z: Bool[Array, "features rows"],
+        r: Int[Array, "features rows"],
+    ) -> Float[Array, "rows pixels"]:
+        """Add up each row's placed features."""
+
+    def correlate(
+        self, gain: Float[Array, "rows pixels"], values: Float[Array, " values"]
+    ) -> Float[Array, "rows transforms"]:
+        """Σ_d gain_d · r(values)_d for every row and transformation."""
+
+    def gather(
+        self, gain: Float[Array, "#rows pixels"], z: Bool[Array, " rows"], r: Int[Array, " rows"]
+    ) -> Float[Array, " values"]:
+        """Sum the gains of the rows in ``z`` back onto the feature pixels that they read."""
+
+
+class MatchedPlacement(SweptPlacement, Protocol):
+    """The same, with what is needed to match features across draws and chains."""
+
+    def overlap(
+        self, a: Float[Array, "a values"], b: Float[Array, "b values"]
+    ) -> tuple[Float[Array, "a b"], Int[Array, "a b"]]:
+        """The largest inner product of each a with each b, and the shift of a that gives it.
+
+        A shift here includes any turn or flip that leaves a feature the same to the model.
+        """
+
+    def shifted(self, values: AnyArray, by: AnyArray) -> AnyArray:
+        """Apply to each feature a shift that ``overlap`` returned, in JAX or in NumPy."""
+
+    def centring(self, values: np.ndarray) -> np.ndarray:
+        """For each feature, the shift that shows it best among those the model cannot see."""
+
+
+class Placement(MatchedPlacement, Protocol):
+    """The same, with what the warm-up's search also needs."""
+
+    @property
+    def can_reframe(self) -> bool:
+        """Whether a feature can sit badly in its frame, so that ``reframe`` may help."""
+
+    def around(self, pixel: Array, pose: Array) -> tuple[Array, Float[Array, " values"]]:
+        """That pose centred on a pixel, and each feature pixel's distance from the pixel."""
+
+    def reframe(
+        self,
+        key: Key | None,
+        likelihood: Likelihood,
+        params: Params,
+        gains: Pairs,
+        z: Array,
+        r: Array,
+    ) -> Array:
+        """Choose how to move a feature's frame so that it holds more of what its rows share.
+
+        With a key, the move is never to stay, and ties are broken at random.
+        """
+
+    def reframed(self, r: Int[Array, " rows"], move: Array) -> Int[Array, " rows"]:
+        """Each row's transformation after that move."""

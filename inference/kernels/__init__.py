@@ -1,0 +1,1 @@
+"""The moves and scans of the exact sweep."""

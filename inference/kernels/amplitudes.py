@@ -1,0 +1,174 @@
+"""The scan of a linear-Gaussian model whose rows have features to a degree.
+
+It needs complete data, so missing values are drawn first. All rows then share one Gram matrix.
+"""
+
+from __future__ import annotations
+
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.interfaces.amplitudes import Amplitudes
+from ibpzoo.inference.interfaces.moves import Info, Move
+from ibpzoo.inference.interfaces.parts import QuadraticLikelihood
+from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.kernels.gram import residual_moments
+from ibpzoo.inference.kernels.sticks import log_complement, log_odds
+from ibpzoo.inference.numerics.chains import choose, max_over_chains, when
+from ibpzoo.inference.numerics.randomness import Key, fold_in, normal, split, uniform
+from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
+
+
+def scan_amplitudes(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+    """Redraw each feature's z and w together, and then the features' values and the offset."""
+    rows_key, values_key = split(key)
+    state = _draw_rows(rows_key, problem, state, plan)
+    return _draw_values(values_key, problem, state, plan), jnp.zeros(state.size, jnp.float32)
+
+
+def offer_with_amplitudes(
+    key: Key, problem: Problem, state: State, k: Array, tilt: Array
+) -> tuple[Array, Array]:
+    """As ``embedded.offer_feature``, given the amplitudes, which every row has."""
+    (pulls, gram), w, loads = (
+        _products(problem, state),
+        cast(Array, state.amplitudes)[k],
+        state.loads,
+    )
+    pull = pulls[k] - gram[k] @ loads + gram[k, k] * loads[k]
+    odds = log_odds(state.log_sticks[k]) + tilt + w * (pull - gram[k, k] * w / 2)
+    return (uniform(key, w.shape) < jax.nn.sigmoid(odds)) & problem.data.row_mask, state.r[k]
+
+
+def draw_unused_amplitudes(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Redraw w from its prior where a row lacks the feature, as a scan may pass over those."""
+    new = cast(Amplitudes, problem.amplitudes).draw(uniform(own_key(key), state.z.shape))
+    return state._replace(amplitudes=jnp.where(state.z, cast(Array, state.amplitudes), new)), Info()
+
+
+def _products(problem: Problem, state: State) -> tuple[Array, Array]:
+    """Weighted by the noise: the features times each row less the offset, and times each other."""
+    noise = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)[0]
+    weighted = state.features * noise
+
+    def visit(tile: Tile, pulls: Array) -> Array:
+        return tile.into(pulls, weighted @ tile.x.T - (weighted @ state.offset)[:, None])
+
+    pulls = problem.data.fold(visit, jnp.zeros(state.z.shape, jnp.float32))
+    return pulls, weighted @ state.features.T
+
+
+def _draw_rows(key: Key, problem: Problem, state: State, plan: Plan) -> State:
+    prior, (pulls, gram) = cast(Amplitudes, problem.amplitudes), _products(problem, state)
+
+    # Until the end, a feature that has been stretched keeps its values and stretches its loads.
+    def visit(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        z, _, loads, sticks, factors = carry
+        k, (stick_key, row_key) = plan.order[i], split(fold_in(key, i))
+        pull, precision = pulls[k] - gram[k] @ loads + gram[k, k] * loads[k], gram[k, k]
+        stick, factor, has, u = (
+            sticks[k],
+            factors[k],
+            z[k],
+            uniform(own_key(row_key), (2, len(pull))),
+        )
+        if not plan.hold:
+            own = state._replace(log_sticks=sticks)
+            stick, factor = _stick_and_scale(stick_key, problem, own, k, pull, precision)
+            pull, precision = pull * factor, precision * factor**2
+            odds = log_odds(stick) + prior.evidence(pull, precision)
+            has = (u[0] < jax.nn.sigmoid(odds)) & problem.data.row_mask
+        degree = prior.draw(u[1], pull * has, precision * has)
+        new: tuple[Array, ...] = has, degree, has * degree * factor, stick, factor
+        new = choose(i < plan.length, new, tuple(a[k] for a in carry))
+        return tuple(a.at[k].set(b) for a, b in zip(carry, new, strict=True))
+
+    start = (
+        state.z,
+        state.amplitudes,
+        state.loads,
+        state.log_sticks,
+        jnp.ones_like(state.log_sticks),
+    )
+    z, w, _, sticks, factors = lax.fori_loop(0, max_over_chains(plan.length), visit, start)
+    features = state.features * factors[:, None]
+    return state._replace(z=z, amplitudes=w, log_sticks=sticks, features=features)
+
+
+def _stick_and_scale(
+    key: Key, problem: Problem, state: State, k: Array, pull: Array, precision: Array
+) -> tuple[Array, Array]:
+    """A Metropolis step for a feature's log stick and a factor on its values, with z, w summed out.
+
+    Fewer rows with larger values fit nearly as well, and Gibbs steps cross that ridge in about N
+    sweeps. Only a stick above 1/N moves, and stays there, so that the scan's plan still holds.
+    """
+    likelihood, prior = (
+        cast(QuadraticLikelihood, problem.likelihood),
+        cast(Amplitudes, problem.amplitudes),
+    )
+    sticks, feature, log_n = (
+        state.log_sticks,
+        state.features[k],
+        jnp.log(jnp.float32(problem.data.n)),
+    )
+    u, shocks = uniform(fold_in(key, 0), (3,)), normal(fold_in(key, 1), (2,))
+    shocks *= jnp.exp(-u[0] * log_n / 2)
+    stick, step = sticks[k] + 2 * shocks[0], shocks[1] / 2 - u[1] * shocks[0]
+    factor = jnp.exp(step)
+
+    def marginal(stick: Array, factor: Array | float) -> Array:
+        return jnp.logaddexp(
+            stick + prior.evidence(pull * factor, precision * factor**2), log_complement(stick)
+        )
+
+    def ratio() -> Array:
+        rows = jnp.where(problem.data.row_mask, marginal(stick, factor) - marginal(sticks[k], 1), 0)
+        old, new = (likelihood.log_values(state.params, feature * a) for a in (1, factor))
+        lowest = state.alpha * (sticks.at[k].set(stick).min() - sticks.min())
+        return sum_over_devices(rows.sum()) + (new - old + step).sum() + lowest
+
+    possible = (jnp.minimum(stick, sticks[k]) > -log_n) & (stick < 0)
+    accepted = possible & (jnp.log(u[2]) < when(max_over_chains(possible), ratio, jnp.float32(0)))
+    return choose(accepted, (stick, factor), (sticks[k], jnp.float32(1)))
+
+
+def _draw_values(key: Key, problem: Problem, state: State, plan: Plan) -> State:
+    """One feature after another with the offset integrated out, and then the offset."""
+    likelihood, data, loads = (
+        cast(QuadraticLikelihood, problem.likelihood),
+        problem.data,
+        state.loads,
+    )
+    noise, _, offset_prior = likelihood.precisions(state.params)
+    gram, products, residual, squares = data.sum(lambda t: residual_moments(state, t, t.of(loads)))
+    totals = sum_over_devices(loads.sum(1))
+    variance = likelihood.has_offset / (data.n * noise + offset_prior)
+
+    def offset_mean(step: Array) -> Array:
+        return ((residual - totals @ step) * noise - state.offset * offset_prior) * variance
+
+    def visit(i: Array, step: Array) -> Array:
+        k = plan.order[i]
+        precision = (noise * (gram[k, k] - totals[k] ** 2 * noise * variance)).clip(0)
+        pull = noise * (products[k] - gram[k] @ step - totals[k] * offset_mean(step))
+        sums = pull + precision * state.features[k], -precision / 2
+        new = likelihood.draw_feature(fold_in(key, i + 1), state.params, sums) - state.features[k]
+        return step.at[k].set(jnp.where(i < plan.length, new, 0))
+
+    step = lax.fori_loop(0, max_over_chains(plan.length), visit, jnp.zeros_like(state.features))
+    offset_step = offset_mean(step) + normal(fold_in(key, 0), (data.pixels,)) * jnp.sqrt(variance)
+    squares += (step * (gram @ step - 2 * products)).sum(0)
+    squares += offset_step * (data.n * offset_step + 2 * (totals @ step - residual))
+    return state._replace(
+        features=state.features + step,
+        offset=state.offset + offset_step,
+        statistics=jnp.stack([jnp.zeros_like(squares) + data.n, squares.clip(0)]),
+    )
+
+
+UNUSED_AMPLITUDES = Move("unused_amplitudes", draw_unused_amplitudes, keeps_z=True)

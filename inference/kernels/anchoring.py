@@ -1,0 +1,92 @@
+"""The condition that some row shows each feature in use in its own pose.
+
+Given Z and the type, the poses of a feature's m rows are conditioned on a > 0 of them being the
+identity, which has prior probability q. That divides their density by 1 - (1 - q)^m, and couples
+the rows. Three auxiliary variables make them independent again, by the identities
+
+    1 = Σ over the a rows of 1/a
+    1/a = ∫ exp(-a v) dv
+    1 / (1 - (1 - q)^m) = Σ_j (1 - q)^(j m)
+
+Given the row, v and j, a scan is still a Gibbs step on all rows at once. It neither brings a
+feature into use nor takes one out of use. ``singletons`` does both.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ibpzoo.inference.data.rows import Data, Tile, count
+from ibpzoo.inference.interfaces.transform_prior import TransformPrior
+from ibpzoo.inference.numerics.randomness import Key, uniform
+from ibpzoo.inference.runtime.devices import device, sum_over_devices
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+TIE_BREAK = 0.1
+"""What a greedy scan adds to the identity's score, so that a symmetric shape takes that pose."""
+
+
+class Anchor(NamedTuple):
+    """The auxiliary variables of one feature, as they bear on its rows."""
+
+    row: Bool[Array, " rows"]
+    """True at the one row that must keep the feature in its own pose."""
+    tilt: Float[Array, "types poses"]
+    """What is added to each row's log odds of having the feature in each pose."""
+
+    def of(self, tile: Tile) -> Anchor:
+        """The same for one tile's rows."""
+        return self._replace(row=tile.of(self.row))
+
+
+def in_own_pose(r_prior: TransformPrior, z: Array, r: Array) -> Array:
+    """Where a row has the feature, and has it in the identity pose."""
+    return z & jnp.asarray(r_prior.identity)[r.astype(jnp.int32) // r_prior.n_positions]
+
+
+def log_miss(r_prior: TransformPrior) -> Float[Array, " types"]:
+    """log(1 - q), kept finite for a type that has no other pose."""
+    others = jnp.where(jnp.asarray(r_prior.identity), 0, jnp.exp(r_prior.poses))
+    return jnp.log(others.sum(-1).clip(1e-12))
+
+
+def log_condition(
+    r_prior: TransformPrior, kind: Int[Array, "*features"], z: Array, r: Array, sample: bool = False
+) -> Float[Array, "*features"]:
+    """What the condition adds to the log density of each feature's poses. Rows come last.
+
+    They are every device's rows, unless they are a ``sample`` that all the devices share.
+    """
+    if r_prior.identity is None:
+        return jnp.float32(0)
+    users, anchors = (a.sum(-1) for a in (z, in_own_pose(r_prior, z, r)))
+    users, anchors = (users, anchors) if sample else sum_over_devices((users, anchors))
+    divisor = -jnp.expm1(users.clip(1) * log_miss(r_prior)[kind])
+    return jnp.where(anchors > 0, -jnp.log(divisor), jnp.where(users > 0, -jnp.inf, 0))
+
+
+def draw_anchor(
+    key: Key,
+    data: Data,
+    r_prior: TransformPrior,
+    kind: Array | int,
+    z: Array,
+    r: Array,
+    greedy: bool = False,
+) -> Anchor | None:
+    """A feature's auxiliary variables, or None if the model is not anchored."""
+    if r_prior.identity is None:
+        return None
+    u, own, miss = uniform(key, (3,)), in_own_pose(r_prior, z, r), log_miss(r_prior)
+    users, anchors = count(z), count(own)
+    number = data.ranked(own, jnp.minimum(u[0] * anchors, (anchors - 1).clip(0)).astype(jnp.int32))
+    row = jnp.arange(data.padded) + data.padded * device() == number
+    if greedy:
+        return Anchor(row, jnp.broadcast_to(TIE_BREAK * r_prior.identity, r_prior.poses.shape))
+    v, j = -jnp.log(u[1]) / anchors, jnp.floor(jnp.log(u[2]) / (users * miss[kind]))
+    return Anchor(row, jnp.where(users > 0, j * miss[:, None] - v * r_prior.identity, -1e30))

@@ -1,0 +1,83 @@
+"""The fast scan for small features that move, under a quadratic likelihood with no missing values.
+
+A feature's correlation with the residual is its correlation with the data, less that with each
+other feature where it lies. So the data is transformed once, for every feature and chain, and the
+rest is one inverse FFT and a few small patches.
+"""
+
+from __future__ import annotations
+
+from typing import cast
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.interfaces.parts import QuadraticLikelihood
+from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.kernels.gains import assign, uniforms_needed
+from ibpzoo.inference.kernels.gibbs import scan_features
+from ibpzoo.inference.kernels.sticks import log_odds
+from ibpzoo.inference.numerics.chains import choose, max_over_chains, when
+from ibpzoo.inference.numerics.randomness import Key, split, uniform
+from ibpzoo.inference.placements.shifts import Shifts
+
+
+def scan_convolutional(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+    """Redraw Z and R for each planned feature, and then the features' values as ``gibbs`` does."""
+    rows_key, features_key = split(key)
+    z, r = when(plan.assign, lambda: _reassign(rows_key, problem, state, plan), (state.z, state.r))
+    return scan_features(
+        features_key, problem, state._replace(z=z, r=r), plan._replace(assign=False)
+    )
+
+
+def _reassign(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Array, Array]:
+    shifts, features = cast(Shifts, problem.placement), state.features
+    precision = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)[0]
+    spectra, offset = (
+        shifts.spectrum(features, shifts.frame),
+        shifts.spectrum(state.offset, shifts.item),
+    )
+    alone = shifts.match(offset, spectra) + (features**2).sum(1)[:, None] / 2
+    patches = shifts.slid(features, features).reshape(state.size, state.size, -1)
+    # How far from one feature's position each entry of its patch lies.
+    down, across = (
+        ((steps + own - 1) % room - own + 1).ravel()
+        for steps, own, room in zip(np.indices(shifts.room), shifts.frame, shifts.room, strict=True)
+    )
+    present = (state.counts > 0).at[plan.order].max(jnp.arange(state.size) < plan.length)
+    others, (height, width) = jnp.argsort(~present), shifts.grid
+
+    def visit_tile(tile: Tile, everywhere: tuple[Array, Array]) -> tuple[Array, Array]:
+        data, rows = shifts.spectrum(tile.x, shifts.item), jnp.arange(len(tile.x))[:, None]
+        shape = state.size, uniforms_needed(shifts.r_prior), len(tile.x)
+        u = None if plan.greedy else uniform(tile.key(key), shape)
+
+        def visit(i: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
+            (z, r), k = own, plan.order[i]
+
+            def take_out(n: Array, scores: Array) -> Array:
+                j = others[n]
+                top, left = jnp.divmod(r[j, :, None].astype(jnp.int32), width)
+                top, left = top + down, left + across
+                near = (top >= 0) & (top < height) & (left >= 0) & (left < width)
+                near &= z[j, :, None] & (j != k)
+                at = jnp.where(near, top * width + left, height * width)
+                return scores.at[rows, at].add(-patches[k, j], mode="drop")
+
+            scores = shifts.match(data, spectra[k]) - alone[k]
+            scores = precision * lax.fori_loop(0, max_over_chains(present.sum()), take_out, scores)
+            odds = log_odds(state.log_sticks[k])
+            new = assign(u if u is None else u[k], shifts.r_prior, odds, scores)
+            drawn = new.z[0] & tile.row_mask, new.r[0].astype(r.dtype)
+            has, how = choose(i < plan.length, drawn, (z[k], r[k]))
+            return z.at[k].set(has), r.at[k].set(how)
+
+        z, r = lax.fori_loop(
+            0, max_over_chains(plan.length), visit, (tile.of(state.z), tile.of(state.r))
+        )
+        return tile.into(everywhere[0], z), tile.into(everywhere[1], r)
+
+    return problem.data.fold(visit_tile, (state.z, state.r))

@@ -1,0 +1,56 @@
+"""The scan of a noisy-OR model with no transformations, from a few matrix products.
+
+Given the features the rows are independent, and given Z so are the columns. Both are speculated.
+"""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+import jax.numpy as jnp
+from jax import Array
+
+from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.interfaces.parts import BinaryLikelihood
+from ibpzoo.inference.interfaces.state import Plan, Problem, State, statistics_of
+from ibpzoo.inference.kernels.speculative import draw_rows, speculate, turns_of
+from ibpzoo.inference.numerics.randomness import Key, logistic, split
+
+
+def scan_covers(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+    """Redraw Z and then the features. Also returns the Occam factor of each that was visited."""
+    data, likelihood = problem.data, cast(BinaryLikelihood, problem.likelihood)
+    params, features, (rows_key, values_key) = state.params, state.features, split(key)
+
+    def gains(x: Array, observed: Array, covers: Array) -> list[Array]:
+        """Of a feature that is among the covers, and of one that is not."""
+        return [
+            jnp.where(observed, gain, 0) for gain in likelihood.last_and_next(params, x, covers)
+        ]
+
+    def to_rows(tile: Tile, z: Array) -> Array:
+        last, another = gains(tile.x, tile.observed, z.T.astype(jnp.float32) @ features)
+        return jnp.where(z, features @ last.T, features @ another.T)
+
+    state = draw_rows(rows_key, problem, state, plan, to_rows)
+
+    def to_columns(own: Any, on: Array) -> Array:
+        def sums(tile: Tile) -> Array:
+            z = tile.of(state.z).astype(jnp.float32)
+            observed = tile.observed if tile.observed.shape[1] == 1 else tile.observed[:, own]
+            last, another = gains(tile.x[:, own], observed, z.T @ on.astype(jnp.float32))
+            return jnp.where(on, z @ last, z @ another)
+
+        return data.sum(sums)
+
+    turns, used = turns_of(plan), (state.counts > 0)[:, None]
+    visited = turns < state.size
+    cuts = logistic(None if plan.greedy else values_key, features.shape)
+    cuts = data.width.only(cuts - likelihood.value_odds(params), jnp.inf)
+    # No row has an unused feature, so a change to it need not be waited for.
+    on = jnp.where(used | ~(visited[:, None] & plan.refit), features > 0, cuts < 0)
+    turns = jnp.where(plan.refit, turns, state.size)
+    on, sums = speculate(on, cuts, turns, to_columns, -(-data.pixels // 8))
+    costs = jnp.where(visited, likelihood.feature_cost(params, (sums,)).sum(1), jnp.nan)
+    state = state._replace(features=on.astype(jnp.float32))
+    return state._replace(statistics=statistics_of(problem, state)), costs

@@ -1,0 +1,112 @@
+"""The birth or death of a feature that only one row has, with its values integrated out.
+
+This takes the place of Equations 5 to 7 of Austerweil and Griffiths (2010). A scan cannot do it:
+values drawn from the prior suit no row, and values fitted to a row suit it too well to be dropped.
+"""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ibpzoo.inference.interfaces.moves import Info, Move
+from ibpzoo.inference.interfaces.parts import Pairs, Params
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.kernels.anchoring import log_condition
+from ibpzoo.inference.kernels.gains import activation_of, gains_of, sums_of
+from ibpzoo.inference.kernels.sticks import log_odds
+from ibpzoo.inference.numerics.chains import choose
+from ibpzoo.inference.numerics.randomness import Key, pick, pick_among_many, split, uniform
+from ibpzoo.inference.runtime.devices import device, from_owner
+
+
+def birth_or_death(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Redraw which row, if any, is alone in having one feature, and then that feature's values.
+
+    The feature is chosen by its stick from those with one row at most, a set that the move
+    does not change. Only one tile is considered: the row's own, or for an empty feature a
+    random one. That makes each row's weight as many times larger as there are tiles.
+    """
+    data, likelihood, r_prior = problem.data, problem.likelihood, problem.placement.r_prior
+    choice_key, tile_key, feature_key = split(key, 3)
+    u = uniform(choice_key, (7,))
+    counts = state.counts
+    eligible = jnp.where(counts <= 1, state.log_sticks, -1e30)
+    k = pick(u[0], jnp.exp(eligible - eligible.max()))
+    tiles, before = data.tiles * len(data.held), data.tiles * device()
+    own_tile = before + state.z[k].argmax() // (data.padded // data.tiles)
+    any_tile = (tile_key.high % tiles).astype(jnp.int32)
+    chosen = jnp.where(counts[k] == 1, from_owner(state.z[k].any(), own_tile), any_tile)
+    # Every device goes through the move, but only the tile's own makes it.
+    tile, mine = data.tile(chosen % data.tiles), chosen // data.tiles == device()
+    z, r = tile.of(state.z), tile.of(state.r)
+    others = activation_of(problem, state, z & (jnp.arange(state.size) != k)[:, None], r)
+    gains = gains_of(problem, state.params, tile, others)
+
+    guess, kind = _guess(problem, state.params, gains), state.types[k]
+    prior = r_prior.table(kind)
+    if r_prior.identity is not None:
+        each = jnp.arange(len(prior))[:, None]
+        prior += log_condition(r_prior, kind, each >= 0, each, sample=True)
+    joint = jnp.where(tile.row_mask[:, None], guess + prior, -jnp.inf)
+    best = joint.max()
+    weights = jnp.exp(joint - best)
+    by_row = weights.sum(1)
+    row, weight = (a[0] for a in pick_among_many(u[2:3], by_row[None]))
+    transform = pick_among_many(u[3:4], weights[row][None])[0][0]
+    odds = log_odds(state.log_sticks[k]) + math.log(tiles)
+    born = u[4] < jax.nn.sigmoid(odds + best + jnp.log(weight))
+
+    def weigh(alive: Array, row: Array, transform: Array) -> tuple[Pairs, Array]:
+        own = tuple(gain if len(gain) == 1 else gain[row][None] for gain in gains)
+        sums = sums_of(problem, own, alive[None], transform[None])
+        error = likelihood.evidence(state.params, sums).sum() - guess[row, transform]
+        return sums, jnp.where(alive, error, 0)
+
+    old_row = z[k].argmax()
+    sums, errors = jax.vmap(weigh)(
+        jnp.stack([counts[k] > 0, born]),
+        jnp.stack([old_row, row]),
+        jnp.stack([r[k, old_row], transform]),
+    )
+    feature = likelihood.draw_feature(feature_key, state.params, tuple(s[1] for s in sums))
+    new_z = born & (jnp.arange(len(tile.x)) == row)
+    # A row that loses the feature takes its transformation from the prior again.
+    from_prior = r_prior.draw(kind, u[1], u[5])
+    new_r = jnp.where(new_z, transform, jnp.where(z[k], from_prior, r[k]))
+    accept = mine & (counts[k] <= 1) & (jnp.log(u[6]) < errors[1] - errors[0])
+    old = state.features[k], state.z[k], state.r[k]
+    new = feature, tile.into(old[1], new_z), tile.into(old[2], new_r)
+    feature, has, how = choose(accept, new, old)
+    state = state._replace(
+        features=state.features.at[k].set(from_owner(mine, feature)),
+        z=state.z.at[k].set(has),
+        r=state.r.at[k].set(how),
+    )
+    return state, Info(from_owner(mine, accept))
+
+
+def _guess(problem: Problem, params: Params, gains: Pairs) -> Array:
+    """(rows, transforms): the evidence for a feature that one row alone has.
+
+    Taking pixels one by one is exact unless several read one feature pixel, as when it has
+    grown. The acceptance corrects that. Poses that never move are few enough to weigh exactly.
+    """
+    likelihood, placement = problem.likelihood, problem.placement
+    if placement.r_prior.n_positions > 1 or placement.n_transforms == 1:
+        ones = jnp.ones(placement.feature_size, jnp.float32)
+        return placement.correlate(likelihood.evidence(params, gains), ones)
+
+    def weigh(own: Pairs, r: Array) -> Array:
+        sums = sums_of(problem, tuple(gain[None] for gain in own), jnp.ones(1, bool), r[None])
+        return likelihood.evidence(params, sums).sum()
+
+    by_row = jax.vmap(weigh, (0, None))
+    every = tuple(jnp.broadcast_arrays(*gains))
+    return jax.lax.map(lambda r: by_row(every, r), jnp.arange(placement.n_transforms)).T
+
+
+BIRTH_OR_DEATH = Move("birth_or_death", birth_or_death)

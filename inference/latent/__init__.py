@@ -1,0 +1,1 @@
+"""Data behind which lie latent Gaussian values: the links, and their moves."""

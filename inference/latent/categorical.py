@@ -1,0 +1,84 @@
+"""Columns with a latent value for each level, the largest of which wins. Their noise is 1.
+
+This is the multinomial probit of Albert and Chib (1993).
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.numerics.gaussian_tails import log_cdf, log_pdf, normal_below
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+NEWTON_STEPS = 3
+_NODES, _WEIGHTS = (np.float32(a) for a in np.polynomial.hermite_e.hermegauss(7))
+
+
+class Categorical(NamedTuple):
+    """The cells of those columns."""
+
+    pixels: Int[Array, " levels"]
+    owner: Int[Array, " levels"]
+    """The column of each level, in order."""
+    winner: Int[Array, "columns rows"]
+    """The level that was seen, by its place among all the levels, or -1."""
+
+    def row_axes(self, problem: Any) -> dict[str, int]:
+        """As ``State.row_axes``."""
+        return {"winner": -1}
+
+    def draw(self, u: Array, tile: Tile, mean: Array, values: Array) -> Float[Array, "levels rows"]:
+        """Redraw the winner above the losers, and then the losers below it."""
+        (won, lost), mean, count = self._outcomes(tile), mean[self.pixels], len(self.pixels)
+        others, own = jnp.where(won, -jnp.inf, values[self.pixels]), self._sum(won * mean)
+        floor = jax.ops.segment_max(others, self.owner, len(self.winner), indices_are_sorted=True)
+        best = self._spread(own - normal_below(u[count:], own - floor))
+        drawn = mean + normal_below(u[:count], jnp.where(lost, best - mean, jnp.inf))
+        return jnp.where(won, best, drawn)
+
+    def log_prob(self, tile: Tile, mean: Array) -> Float[Array, "columns rows"]:
+        """log ∫ φ(t) Π Φ(t + the winner's lead) dt, by Gauss–Hermite quadrature about its mode."""
+        (won, lost), mean = self._outcomes(tile), mean[self.pixels]
+        lead = self._spread(self._sum(won * mean)) - mean
+
+        def newton(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            x = self._spread(carry[0]) + lead
+            slope = lost * jnp.exp(log_pdf(x) - log_cdf(x))
+            curvature = 1 + self._sum((slope * (slope + x)).clip(0, 1))
+            return carry[0] + (self._sum(slope) - carry[0]) / curvature, curvature
+
+        zeros = jnp.zeros((len(self.winner), mean.shape[1]), mean.dtype)
+        mode, curvature = lax.fori_loop(0, NEWTON_STEPS, newton, (zeros, zeros))
+
+        def add(total: Array, point: tuple[Any, Any]) -> tuple[Array, None]:
+            t = mode + point[0] * lax.rsqrt(curvature)
+            term = point[1] + log_pdf(t) + self._sum(lost * log_cdf(self._spread(t) + lead))
+            return jnp.logaddexp(total, term), None
+
+        total = lax.scan(add, zeros - jnp.inf, (_NODES, np.log(_WEIGHTS) + _NODES**2 / 2))[0]
+        return jnp.where(tile.of(self.winner) < 0, 0, total - jnp.log(curvature) / 2)
+
+    def _outcomes(self, tile: Tile) -> tuple[Array, Array]:
+        winner = tile.of(self.winner)[self.owner]
+        won = winner == jnp.arange(len(self.owner))[:, None]
+        return won, ~won & (winner >= 0)
+
+    def _sum(self, values: Array) -> Array:
+        """Over each column's levels."""
+        return self._members @ values
+
+    def _spread(self, values: Array) -> Array:
+        """From each column to its levels. After a gather, XLA would not vectorize the rest."""
+        return self._members.T @ values
+
+    @property
+    def _members(self) -> Array:
+        return (jnp.arange(len(self.winner))[:, None] == self.owner).astype(jnp.float32)

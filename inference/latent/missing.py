@@ -1,0 +1,53 @@
+"""The link of Gaussian data with missing values."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import ndtri
+
+from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.interfaces.link import Latent
+from ibpzoo.inference.numerics.gaussian_tails import log_pdf
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+
+class MissingValues(NamedTuple):
+    """A ``Link`` in which a cell is its latent value, or else is NaN."""
+
+    cells: Float[Array, "pixels rows"]
+    log_unit: Float[Array, "pixels 1"]
+
+    @property
+    def first_cuts(self) -> None:
+        return None
+
+    @property
+    def column(self) -> Array:
+        return jnp.arange(len(self.cells))
+
+    @property
+    def uniforms(self) -> int:
+        return len(self.cells)
+
+    def row_axes(self, problem: Any) -> dict[str, int]:
+        return {"cells": -1}
+
+    def observed(self, tile: Tile) -> Array:
+        return ~jnp.isnan(tile.of(self.cells))
+
+    def draw(self, u: Array, tile: Tile, given: Latent, values: Array) -> Array:
+        cells = tile.of(self.cells)
+        return jnp.where(jnp.isnan(cells), given.mean + given.noise * ndtri(u), cells)
+
+    def log_prob(self, tile: Tile, given: Latent) -> Array:
+        cells = tile.of(self.cells)
+        each = log_pdf((cells - given.mean) / given.noise) - jnp.log(given.noise) - self.log_unit
+        return jnp.where(jnp.isnan(cells), 0, each).sum(0)
+
+    def log_prior(self, cuts: Any) -> float:
+        return 0.0

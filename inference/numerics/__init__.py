@@ -1,0 +1,1 @@
+"""Random numbers and samplers that know nothing of the IBP."""

@@ -1,0 +1,1 @@
+"""Fast ways to place a feature in a row under each transformation."""

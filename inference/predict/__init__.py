@@ -1,0 +1,1 @@
+"""Explaining new rows under one posterior draw."""

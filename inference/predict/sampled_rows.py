@@ -1,0 +1,150 @@
+"""Explaining new rows under one draw of a model with latent values or amplitudes.
+
+No sum over a row's explanations is possible there, so each row has a Gibbs chain of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.link import Latent, Link
+from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.kernels.sticks import log_complement, log_odds
+from ibpzoo.inference.numerics.chains import when
+from ibpzoo.inference.numerics.randomness import uniform
+from ibpzoo.inference.predict.new_rows import PosteriorDraw, row_keys
+from ibpzoo.inference.runtime.programs import compiled
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+KEPT = 8
+"""The latent values of this many last sweeps are returned."""
+
+WITH_OLD_VALUES = 2
+"""In this many first sweeps, the features catch up with the latent values that they are given."""
+
+
+class Walk(NamedTuple):
+    """Where each row's chain has been."""
+
+    latent: Float[Array, "kept pixels rows"]
+    loads: Float[Array, "features rows"]
+    """The last z times w."""
+    moments: Float[Array, "3 features rows"]
+    """The means of z, z·w and z·w²."""
+
+
+@compiled(repeated=True)
+def walk(
+    problem: Problem,
+    given: PosteriorDraw,
+    seed: Array,
+    tickets: Array,
+    latent: Float[Array, "pixels rows"],
+    loads: Float[Array, "features rows"],
+    settling: Array,
+    averaged: Array,
+) -> Walk:
+    """Run ``settling`` sweeps from these latent values and loads, and then ``averaged``.
+
+    Both may be from a chain under another draw. Loads of NaN start at their ridge regression.
+    """
+    link, tile, prior = cast(Link, problem.link), problem.data.tile(0), problem.amplitudes
+    size, settling = len(given.features), settling + WITH_OLD_VALUES
+    features = given.features * (jnp.arange(size) < given.in_use)[:, None]
+    weighted = features / given.params["noise"] ** 2
+    # Missing values are summed out. Drawn, they would hold the features where they are.
+    observed = link.observed(tile).astype(jnp.float32)
+    precisions = weighted * features @ observed
+
+    def sweep(i: Array, carry: tuple[Array, Walk]) -> tuple[Array, Walk]:
+        latent, (kept, loads, sums) = carry
+        u = _uniforms(seed, tickets, i, link.uniforms + 2 * size)
+
+        def redrawn() -> Array:
+            return link.draw(u[2 * size :], tile, _latent(given, loads), latent)
+
+        new = when(i >= WITH_OLD_VALUES, redrawn, latent)
+
+        def visit(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            (residual, loads, sums), precision = carry, precisions[k]
+            pull = weighted[k] @ residual + precision * loads[k]
+            evidence = prior.evidence(pull, precision) if prior else pull - precision / 2
+            chance = jax.nn.sigmoid(log_odds(given.log_sticks[k]) + evidence)
+            w = prior.draw(u[size + k], pull, precision) if prior else jnp.ones_like(pull)
+            moments = (i >= settling) * chance * jnp.stack([w**0, w, w**2])
+            now = (u[k] < chance) * w
+            residual -= observed * features[k][:, None] * (now - loads[k])
+            return residual, loads.at[k].set(now), sums.at[:, k].add(moments)
+
+        residual = observed * (new - _latent(given, loads).mean)
+        _, loads, sums = lax.fori_loop(0, given.in_use, visit, (residual, loads, sums))
+        return new, Walk(kept.at[i % KEPT].set(new), loads, sums)
+
+    ridge = weighted @ features.T + jnp.eye(size, dtype=features.dtype)
+    regressed = jnp.linalg.solve(ridge, weighted) @ (latent - given.offset[:, None])
+    loads = jnp.where(jnp.isnan(loads), regressed, loads)
+    kept, sums = jnp.zeros((KEPT, *latent.shape), "f4"), jnp.zeros((3, *loads.shape), "f4")
+    last = lax.fori_loop(0, settling + averaged, sweep, (latent, Walk(kept, loads, sums)))[1]
+    return Walk(
+        jnp.roll(last.latent, -(settling + averaged), 0), last.loads, last.moments / averaged
+    )
+
+
+@compiled(repeated=True)
+def log_probability(
+    problem: Problem,
+    given: PosteriorDraw,
+    seed: Array,
+    tickets: Array,
+    moments: Array,
+    samples: Array,
+) -> Float[Array, " rows"]:
+    """The log of an unbiased estimate of each row's probability, by importance sampling.
+
+    The proposal takes the features one by one, with the ``moments`` of a walk and logistic tails.
+    """
+    link, tile, prior = cast(Link, problem.link), problem.data.tile(0), problem.amplitudes
+    size = len(given.features)
+    used, sticks = (jnp.arange(size) < given.in_use)[:, None], given.log_sticks[:, None]
+    least = 0.2 / (given.in_use + 1)
+    chance, mean = moments[0].clip(least, 1 - least), moments[1] / (moments[0] + 1e-30)
+    variance = (moments[2] / (moments[0] + 1e-30) - mean**2).clip(1e-6 * mean**2 + 1e-12)
+    scale = 1.1 * jnp.sqrt(3 * variance) / math.pi
+
+    def log_proposal(w: Array) -> Array:
+        t = jnp.abs(w - mean) / scale
+        return -t - 2 * jnp.log1p(jnp.exp(-t)) - jnp.log(scale)
+
+    def add(i: Array, total: Array) -> Array:
+        u = _uniforms(seed, tickets, -1 - i, 2 * size)
+        z, w, present = used & (u[:size] < chance), jnp.ones_like(mean), sticks - jnp.log(chance)
+        if prior:
+            w = mean + scale * jnp.log(u[size:] / (1 - u[size:]))
+            w = jnp.abs(w) if prior.positive else w
+            folded = log_proposal(-w) if prior.positive else -jnp.inf
+            present += prior.log_prob(w) - jnp.logaddexp(log_proposal(w), folded)
+        each = jnp.where(z, present, log_complement(sticks) - jnp.log1p(-chance))
+        fit = link.log_prob(tile, _latent(given, (z * w).astype(jnp.float32)))
+        return jnp.logaddexp(total, jnp.where(used, each, 0).sum(0) + fit)
+
+    total = lax.fori_loop(0, samples, add, jnp.full(len(tickets), -jnp.inf, jnp.float32))
+    return total - jnp.log(jnp.float32(samples))
+
+
+def _latent(given: PosteriorDraw, loads: Array) -> Latent:
+    mean = given.offset[:, None] + given.features.T @ (
+        loads * (jnp.arange(len(loads)) < given.in_use)[:, None]
+    )
+    return Latent(mean, jnp.broadcast_to(given.params["noise"], len(mean))[:, None], given.cuts)
+
+
+def _uniforms(seed: Array, tickets: Array, step: Array, count: int) -> Array:
+    """(count, rows)"""
+    return jax.vmap(lambda key: uniform(key, (count,)), out_axes=-1)(row_keys(seed, tickets, step))

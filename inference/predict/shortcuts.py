@@ -1,0 +1,73 @@
+"""What a feature that never moves is worth to a row, without a pass over all the row's cells."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.parts import Params, QuadraticLikelihood
+from ibpzoo.inference.interfaces.state import Problem
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+
+class Shortcut(NamedTuple):
+    """A few sums over a row's features, which stand in for its activation during a sweep."""
+
+    terms: Float[Array, "features #rows sums"]
+    """What each feature adds to them."""
+    rows: int
+    gain: Callable[[Array, Float[Array, "particles rows sums"]], Float[Array, "particles rows"]]
+    """That of feature k, given the sums of the others."""
+
+    def sums(self, z: Bool[Array, "features copies"], in_use: Array) -> Array:
+        """Those of each particle."""
+        blank = jnp.zeros_like(self.term(0, z[0]))
+        return lax.fori_loop(0, in_use, lambda k, sums: sums + self.term(k, z[k]), blank)
+
+    def term(self, k: Array | int, has: Array) -> Float[Array, "particles rows sums"]:
+        """Feature k's part in them."""
+        return has.reshape(-1, self.rows, 1).astype(jnp.float32) * self.terms[k]
+
+
+def shortcut_for(
+    problem: Problem, features: Array, offset: Array, params: Params
+) -> Shortcut | None:
+    """That of one tile, or None if the model has none, or its rows are too short to gain by it."""
+    if problem.data.row_ones is not None:
+        return _by_ones(problem, features, params)
+    quadratic = hasattr(problem.likelihood, "precisions") and not problem.keeps_r
+    if quadratic and features.shape[1] >= 2 * len(features):
+        return _by_grams(problem, features, offset, params)
+    return None
+
+
+def _by_grams(problem: Problem, features: Array, offset: Array, params: Params) -> Shortcut:
+    """The sums are the activation's inner products with the features, over the known cells."""
+    tile = problem.data.tile(0)
+    weighted = features * cast(QuadraticLikelihood, problem.likelihood).precisions(params)[0]
+    pairs, known = weighted[:, None] * features, tile.observed.astype(jnp.float32)
+    if problem.data.missing:
+        grams, sizes = jnp.einsum("kjd,nd->knj", pairs, known), weighted * features @ known.T
+    else:
+        grams, sizes = (weighted @ features.T)[:, None], (weighted * features).sum(1, keepdims=True)
+    alone = weighted @ jnp.where(tile.observed, tile.x - offset, 0).T - sizes / 2
+    terms = jnp.where(jnp.eye(len(features), dtype=bool)[:, None], 0, grams)
+    return Shortcut(terms, len(tile.x), lambda k, sums: alone[k] - sums[..., k])
+
+
+def _by_ones(problem: Problem, features: Array, params: Params) -> Shortcut:
+    """The sums are the covers of the row's ones. Under noisy-OR, those of a zero do not matter."""
+    tile, gains, nothing = problem.data.tile(0), problem.likelihood.gains, jnp.float32(0)
+    terms = features.at[:, problem.data.row_ones].get(mode="fill", fill_value=0)
+    zeros = (tile.observed & (tile.x == 0)).astype(jnp.float32)
+    in_zeros = gains(params, nothing, nothing)[0] * (features @ zeros.T)
+
+    def gain(k: Array, covers: Array) -> Array:
+        return in_zeros[k] + (gains(params, nothing + 1, covers)[0] * terms[k]).sum(-1)
+
+    return Shortcut(terms, len(tile.x), gain)

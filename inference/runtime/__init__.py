@@ -1,0 +1,1 @@
+"""Compiling, caching and running programs, on one device or several."""

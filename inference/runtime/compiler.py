@@ -1,0 +1,128 @@
+"""XLA's work on one program: its options, and a thread of its own so that Ctrl-C is heard."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import contextvars
+import gc
+import io
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any
+
+import jax
+import jaxlib
+
+from ibpzoo.inference.runtime.internals import without_jax_cache
+
+LAST_FAULTY = (0, 10, 2)
+"""The last jaxlib that is known to get some large sums wrong on a CPU."""
+
+GUARD = "xla_cpu_experimental_ynn_fusion_type"
+"""The option that turns off the fusions at fault."""
+
+while_waiting: contextvars.ContextVar[Callable[[], Any]] = contextvars.ContextVar("while_waiting")
+"""What to call now and then while a program is being made."""
+
+_running: set[threading.Thread] = set()
+
+
+def miscompiles() -> bool:
+    """Whether this JAX may get wrong a sum that has not been checked, as a user's has not."""
+    version = tuple(int(part) for part in jaxlib.__version__.split(".")[:3] if part.isdecimal())
+    return jax.default_backend() == "cpu" and version <= LAST_FAULTY
+
+
+def miscompilation_warning() -> str | None:
+    """What to say of a user's code in a program whose options are not ours to choose."""
+    if not miscompiles() or GUARD in os.environ.get("XLA_FLAGS", ""):
+        return None
+    return (
+        f"jaxlib {jaxlib.__version__} gets some sums over thousands of values wrong on a CPU, and "
+        "your own code in this model may hold one. Upgrade JAX, or set the environment variable "
+        f"XLA_FLAGS=--{GUARD}=-reduce before starting Python."
+    )
+
+
+def options_for(platform: str, small: bool, repeated: bool, users_code: bool) -> dict[str, Any]:
+    """On a CPU, LLVM's first level compiles in half the time of its default, and runs as fast.
+
+    No level halves that again and runs up to four times slower, which suits small work that is not
+    repeated. Small work also loses more than it gains by being split among threads.
+    """
+    if platform != "cpu":
+        return {}
+    options: dict[str, Any] = {
+        "xla_backend_optimization_level": int(repeated or not small),
+        "xla_llvm_disable_expensive_passes": True,
+    }
+    if small:
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+        options["xla_cpu_use_fusion_emitters"] = False  # quicker to compile, but slow to scatter
+    return options | ({GUARD: ""} if users_code and miscompiles() else {})
+
+
+def tick() -> None:
+    """Tell whoever is waiting that the work goes on."""
+    while_waiting.get(lambda: None)()
+
+
+def compile_lowered(lowered: Any, options: dict[str, Any]) -> Any:
+    """The executable. XLA cannot be stopped, so Ctrl-C leaves it to finish by itself."""
+    job: Future[Any] = Future()
+
+    def work() -> None:
+        _running.add(thread)
+        try:
+            job.set_result(_compile(lowered, options))
+        except BaseException as error:
+            job.set_exception(error)
+        finally:
+            _running.discard(thread)
+
+    thread = threading.Thread(target=work, name="ibpzoo-compiler", daemon=True)
+    thread.start()
+    while not wait([job], 0.25).done:
+        tick()
+    tick()
+    return job.result()
+
+
+def is_busy() -> bool:
+    """Whether XLA is still at work, so that a usual exit would have to wait for it."""
+    return bool(_running)
+
+
+def _compile(lowered: Any, options: dict[str, Any]) -> Any:
+    try:
+        with without_jax_cache():
+            return lowered.compile(options)
+    except jax.errors.JaxRuntimeError as error:
+        known = {name: value for name, value in options.items() if f"'{name}'" not in str(error)}
+        if known == options:
+            raise
+    return _compile(lowered, known)  # each version of XLA drops some options
+
+
+class _Exit:
+    """Python's teardown would crash a thread that is still in XLA, so it must not be reached."""
+
+    def __del__(self) -> None:
+        if _running and isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            for file in gc.get_objects():
+                with contextlib.suppress(OSError, ValueError):
+                    if issubclass(type(file), io.TextIOWrapper | io.BufferedWriter):
+                        file.flush()
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)  # as Python would, after the teardown
+        for thread in list(_running):
+            thread.join()
+
+
+# Python lets go of this argument when every function that was registered has run.
+atexit.register(id, _Exit())

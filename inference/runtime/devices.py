@@ -1,0 +1,144 @@
+"""Rows on many devices: sums across them, and the running of a kernel on all of them.
+
+Each device runs the same kernel on its own rows. All else is the same on every device, as each
+works it out from the same sums and the same key.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, PartitionSpec
+
+from ibpzoo.inference.numerics.randomness import Key, fold_in
+
+T = TypeVar("T")
+Function = Callable[..., Any]
+
+AXIS = "ibpzoo_rows"
+
+
+def sharded() -> bool:
+    """Whether what is being traced runs on one of several devices."""
+    return AXIS in jax.sharding.get_abstract_mesh().manual_axes
+
+
+def sum_over_devices(partial: T) -> T:
+    """Turn sums over each device's rows into sums over all rows. Devices exchange nothing else."""
+    return lax.psum(partial, AXIS) if sharded() else partial
+
+
+def device() -> Array | int:
+    """This device's number."""
+    return lax.axis_index(AXIS) if sharded() else 0
+
+
+def own_key(key: Key) -> Key:
+    """A key for draws about this device's rows."""
+    return fold_in(key, device()) if sharded() else key
+
+
+def from_owner(mine: Array | bool, values: Array) -> Array:
+    """Values as the one device for which ``mine`` holds has them, or else 0."""
+    if not sharded():
+        return values
+    wide = jnp.promote_types(values.dtype, jnp.int32) if values.itemsize < 4 else values.dtype
+    return sum_over_devices(jnp.where(mine, values.astype(wide), 0)).astype(values.dtype)
+
+
+def gathered(mesh: Mesh | None, values: Any) -> np.ndarray:
+    """On the host: every process's array, along a new first axis."""
+    values = np.asarray(values)
+    if mesh is None or not mesh.is_multi_process:
+        return values[None]
+    raw = np.frombuffer(values.tobytes(), np.uint8)  # as numbers, JAX would round them to 32 bits
+    every = _together(lambda: multihost_utils.process_allgather(raw))
+    return np.frombuffer(every.tobytes(), values.dtype).reshape(len(every), *values.shape)
+
+
+def spread(body: Function, given: dict[str, Any]) -> Any:
+    """While tracing: ``body(**given)``, with each device of the ``problem`` on its own rows."""
+    problem, found = given["problem"], []
+
+    def on_one(given: dict[str, Any]) -> dict[str, list[Array]]:
+        result = body(**given)
+        leaves, tree = jax.tree.flatten(result)
+        ranks = [len(spec) for spec in jax.tree.leaves(_specs(problem, result))]
+        found.append((tree, ranks))
+        # Sorted by where their rows are, they can be given specs before they are known.
+        pairs = list(zip(leaves, ranks, strict=True))
+        return {str(n): [a for a, rank in pairs if rank == n] for n in range(5)}
+
+    groups = jax.shard_map(
+        on_one,
+        mesh=problem.data.mesh,
+        in_specs=(_specs(problem, given),),
+        out_specs={str(n): _rows_at(n) for n in range(5)},
+        check_vma=False,
+    )(given)
+    tree, ranks = found[-1]
+    return jax.tree.unflatten(tree, [groups[str(rank)].pop(0) for rank in ranks])
+
+
+def across(run: Callable[[list[Any]], Any], given: dict[str, Any]) -> Any:
+    """On the host: run such a program on this process's part of its arguments, for its part."""
+    problem, mesh = given["problem"], given["problem"].data.mesh
+    given = jax.tree.map(lambda a: a if isinstance(a, Array) else np.asarray(a), given)
+    whole = multihost_utils.host_local_array_to_global_array(given, mesh, _specs(problem, given))
+    result = _together(lambda: run(jax.tree.leaves(whole)))
+    return multihost_utils.global_array_to_host_local_array(result, mesh, _specs(problem, result))
+
+
+@contextlib.contextmanager
+def enough_memory() -> Iterator[None]:
+    """Turn a device's report that it has run out into a ``MemoryError`` that says what to do."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not any(words in str(error) for words in ("RESOURCE_EXHAUSTED", "Out of memory")):
+            raise
+        raise MemoryError(
+            f"The {jax.default_backend().upper()} ran out of memory. Use fewer rows or chains, or "
+            "a smaller max_features. If other programs hold some of it, stop them. With several "
+            "devices, shard spreads the rows over them."
+        ) from None
+
+
+def _rows_at(rank: int) -> PartitionSpec:
+    return PartitionSpec(*[None] * (rank - 1), AXIS) if rank else PartitionSpec()
+
+
+def _specs(problem: Any, tree: Any) -> Any:
+    """How each array is shared out: along the axis that its owner's ``row_axes`` names, or not."""
+
+    axes = tree.row_axes(problem) if hasattr(tree, "row_axes") else {}
+
+    def is_owner(node: Any) -> bool:
+        return node is not tree and hasattr(node, "row_axes")
+
+    def spec(path: tuple[Any, ...], node: Any) -> Any:
+        if is_owner(node):
+            return _specs(problem, node)
+        axis = axes.get(path[0].name) if axes and len(path) == 1 else None
+        return _rows_at(0 if axis is None else axis % node.ndim + 1)
+
+    return jax.tree.map_with_path(spec, tree, is_leaf=is_owner)
+
+
+def _together(work: Callable[[], T]) -> T:
+    try:
+        return jax.block_until_ready(work())
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if not any(word in str(error).lower() for word in ("gloo", "nccl", "unavailable")):
+            raise
+        raise ConnectionError(
+            "Another process of this fit has stopped, or cannot be reached. Start them all again: "
+            "with a checkpoint, they carry on from it."
+        ) from error

@@ -1,0 +1,60 @@
+"""Every use of JAX's private modules. Each does something for which JAX has no public name.
+
+A new JAX that moves one of them breaks this file alone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import Any
+
+from jax._src import config, distributed, lib, xla_bridge
+from jax._src.interpreters import pxla
+
+
+def without_source_locations() -> contextlib.AbstractContextManager[Any]:
+    """Trace in this thread without recording Python's stack, which is slow to record."""
+    return config.traceback_in_locations_limit(0)
+
+
+def without_jax_cache() -> contextlib.AbstractContextManager[Any]:
+    """Compile in this thread without JAX storing a second copy of the program."""
+    return config.persistent_cache_min_compile_time_secs(math.inf)
+
+
+def forget_stages() -> None:
+    """JAX 0.12 keeps what it has lowered and compiled, even when the function is gone."""
+    for name in "_cached_compilation", "_cached_lowering_to_hlo":
+        with contextlib.suppress(AttributeError):
+            getattr(pxla, name).cache_clear()
+
+
+def start_lapack() -> None:
+    """JAX sets up LAPACK as it lowers a call to it. Loaded code would find null pointers."""
+    lib.lapack._lapack.initialize()
+
+
+def has_started() -> bool:
+    """Whether JAX has made its threads. Asking JAX for its devices would make them."""
+    return bool(xla_bridge._backends)
+
+
+def coordinator() -> Any:
+    """The store of keys and values that the processes of a fit share."""
+    return distributed.global_state.client
+
+
+def has_cuda() -> bool:
+    """Whether JAX has a CUDA plugin. Asking JAX for its devices would take them."""
+    xla_bridge._discover_and_register_pjrt_plugins()
+    return "cuda" in xla_bridge._backend_factories
+
+
+def talk_at(host: str) -> None:
+    """Make CPUs exchange sums at this address, and not at that of the machine's name."""
+
+    def client() -> Any:
+        return xla_bridge.make_cpu_client(lib._jax.make_gloo_tcp_collectives(coordinator(), host))
+
+    xla_bridge.register_backend_factory("cpu", client, priority=0, fail_quietly=False)

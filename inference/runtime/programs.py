@@ -1,0 +1,160 @@
+"""``compiled``: what stands in for ``jax.jit``. It makes a program once, and holds only a few."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import inspect
+import secrets
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from ibpzoo.inference.runtime import cache, compiler, cores, internals
+from ibpzoo.inference.runtime.devices import across, enough_memory, sharded, spread
+from ibpzoo.inference.runtime.forks import refuse_if_forked
+from ibpzoo.inference.runtime.garbage import no_collection
+
+Function = Callable[..., Any]
+
+MOST_HELD = 32
+"""Each takes up to some thousand memory maps, and Linux ends a process that wants over 65,530."""
+
+SMALL = 2**16
+"""A program is compiled as for small data if no argument has this many values."""
+
+_SETTINGS = "jax_enable_x64", "jax_threefry_partitionable", "jax_default_device"
+_NARROW = {bool: np.bool_, int: np.int32, float: np.float32}
+
+_held: collections.OrderedDict[Any, Any] = collections.OrderedDict()
+_lock = threading.Lock()
+
+
+def compiled(
+    *static: str, repeated: bool = False, by_chain: tuple[str, ...] = ()
+) -> Callable[[Function], Function]:
+    """Compile a function, for each value of its ``static`` arguments and each shape of the rest.
+
+    It runs on all the devices that its ``problem`` is on. On the host, an array over rows has only
+    this process's rows. A function, or a call, that is ``repeated`` thousands of times is optimised
+    even for small data. If its result and the arguments ``by_chain`` have the chains first, groups
+    of chains run on different cores. A call that vectorizes its chains must turn ``threads`` off:
+    batched LAPACK calls wait on the pool that they run in, so two such programs can deadlock.
+    """
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        inside = jax.jit(function, static_argnames=static)
+
+        @functools.wraps(function)
+        def call(
+            *arguments: Any, repeated: bool = repeated, threads: bool = True, **named: Any
+        ) -> Any:
+            refuse_if_forked()
+            given = signature.bind(*arguments, **named).arguments
+            fixed = tuple((name, given.pop(name)) for name in static)
+            leaves, tree = jax.tree.flatten(given)
+            if sharded() or any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+                with precisely():
+                    return inside(*arguments, **named)
+            mesh = given["problem"].data.mesh if "problem" in given else None
+            if by_chain and threads and mesh is None:
+                groups = cores.groups_for(len(given[by_chain[0]]), given["problem"].data.padded)
+                if groups > 1:
+                    each = [_leaves(own) for own in cores.divided(given, by_chain, groups)]
+                    with enough_memory():
+                        program = _program(function, fixed, tree, each[0], None, repeated)
+                        return cores.side_by_side(lambda a: jax.block_until_ready(program(a)), each)
+
+            def run(leaves: list[Any]) -> Any:
+                program = _program(function, fixed, tree, leaves, mesh, repeated)
+                return jax.block_until_ready(program(leaves))
+
+            leaves = _leaves(given)
+            with enough_memory():
+                return (
+                    run(leaves) if mesh is None else across(run, jax.tree.unflatten(tree, leaves))
+                )
+
+        return call
+
+    return decorate
+
+
+def _leaves(given: dict[str, Any]) -> list[Any]:
+    return [_NARROW[type(a)](a) if type(a) in _NARROW else a for a in jax.tree.leaves(given)]
+
+
+def precisely() -> contextlib.AbstractContextManager[Any]:
+    """An accelerator's default precision for matrix products is too coarse for log odds."""
+    return jax.default_matmul_precision("highest")
+
+
+def _program(
+    function: Function, fixed: Any, tree: Any, leaves: list[Any], mesh: Any, repeated: bool
+) -> Any:
+    shapes = tuple((a.shape, jax.dtypes.canonicalize_dtype(a.dtype)) for a in leaves)
+    small = max(leaf.size for leaf in leaves) < SMALL
+    settings = tuple(getattr(jax.config, name) for name in _SETTINGS)
+    key = function, fixed, tree, shapes, settings, repeated or not small
+    with _lock:
+        if key in _held:
+            _held.move_to_end(key)
+            return _held[key]
+    with jax.core.eval_context():
+        program = _make(function, fixed, tree, leaves, mesh, small, repeated, f"{shapes}{settings}")
+    with _lock:
+        _held[key] = program
+        while len(_held) > MOST_HELD:
+            _held.popitem(last=False)
+            internals.forget_stages()
+    return program
+
+
+def _make(
+    function: Function,
+    fixed: Any,
+    tree: Any,
+    leaves: list[Any],
+    mesh: Any,
+    small: bool,
+    repeated: bool,
+    form: str,
+) -> Any:
+    """Load the program, or else compile and store it."""
+    devices = list(jax.device_put(0).devices() if mesh is None else mesh.devices.flat)
+    # Processes that compile together would wait without end for one that had loaded instead.
+    alone = mesh is None or not mesh.is_multi_process
+
+    def flat(leaves: list[Any]) -> Any:
+        body, given = functools.partial(function, **dict(fixed)), tree.unflatten(leaves)
+        return body(**given) if mesh is None else spread(body, given)
+
+    # With a new name each time, nothing comes from JAX's own cache, which anyone may have written.
+    token = secrets.token_hex(8) if alone else ""
+    flat.__name__ = f"{function.__name__}_{token}"
+
+    @functools.cache
+    def lowered() -> Any:
+        compiler.tick()
+        with precisely(), no_collection(), internals.without_source_locations():
+            # Keeping every argument lets the text tell which of them a user's code reads.
+            return jax.jit(flat, keep_unused=True).lower(leaves)
+
+    try:
+        skeleton = function, fixed, tree.unflatten(range(tree.num_leaves))
+        described, users_code = cache.description(skeleton), False
+    except cache.UsersCode:  # only tracing can tell what it does
+        described, users_code = lowered().as_text().replace(token, ""), True
+    options = compiler.options_for(devices[0].platform, small, repeated, users_code)
+    name = cache.name_for(f"{described}{form}{options}", devices)
+    program = cache.load(name, devices) if alone else None
+    if program is None:
+        program = compiler.compile_lowered(lowered(), options)
+        if alone:
+            cache.store(name, program)
+    return program

@@ -1,0 +1,137 @@
+"""What a proposal is, and the tools that proposals share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.interfaces.parts import Likelihood, Linked, Pairs
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.kernels.gains import activation_of, gains_of
+from ibpzoo.inference.numerics.randomness import Key, uniform
+from ibpzoo.inference.runtime.devices import sum_over_devices
+
+SAMPLE_CELLS = 2**17
+"""A proposal is designed on a sample of about this many cells. It is judged on all of them."""
+
+
+class Pass(NamedTuple):
+    """One greedy scan of the features, as in ``Plan``."""
+
+    assign: bool
+    refit: bool
+
+
+REFIT, ASSIGN, BOTH = Pass(False, True), Pass(True, False), Pass(True, True)
+
+
+class Directions(NamedTuple):
+    """The data's principal directions, which ``spectral`` finds and uses."""
+
+    mean: Array
+    whiten: Array
+    """(pixels, directions), strongest first. It gives centred rows scores of variance 1."""
+    sample: Array
+    """(directions, rows): the scores of some evenly spaced rows, and then 0 for any padding."""
+    strong: Array
+    """How many directions stand above the noise."""
+
+
+class Target(NamedTuple):
+    """What a proposal may work on."""
+
+    column: Array
+    """The feature in use that this proposal has tried least."""
+    vacant: Array
+    """An empty feature, if there is one."""
+    tries: Array
+    """How often the proposal has failed there since anything changed."""
+    directions: Directions | None
+
+
+class Proposal(NamedTuple):
+    """A change to the features that single Gibbs steps would not make."""
+
+    propose: Callable[[Key, Problem, State, Target], State]
+    passes: tuple[Pass, ...]
+    """The scans that let the other features adjust before the result is scored."""
+    patience: int
+    """How many failures end its use, on a feature if it has one, until something changes."""
+    on_column: bool = False
+    """It changes ``Target.feature``."""
+    adds: bool = False
+    """It fills ``Target.vacant``. With neither, it changes every feature."""
+    by_row: bool = False
+    """Before the last pass, each row goes back to what it had if that was better."""
+    always_kept: bool = False
+    """Its result stands even if it scores no better."""
+
+
+def log_rate(count: Array, n: Array | int) -> Array:
+    """The log stick that the search gives a feature in ``count`` of ``n`` rows."""
+    return jnp.log((count + 0.5) / (n + 1.0)).clip(max=-1e-7)
+
+
+def usage_prior(count: Array, n: Array | int) -> Array:
+    """The log prior of a feature in use, by Stirling's formula."""
+    others = n - count
+    entropy = count * jnp.log(count.clip(1) / n) + others * jnp.log(others.clip(1) / n)
+    return entropy - jnp.log(count.clip(1)) / 2
+
+
+def sample_rows(key: Key, problem: Problem, among: Array, most: int = 1024) -> Array:
+    """Evenly spaced rows from ``among``. If it has too few, the rest are past the last row."""
+    data = problem.data
+    affordable = max(64, SAMPLE_CELLS // data.pixels // problem.placement.r_prior.n_poses)
+    size = min(data.span, most, affordable)
+    ranks = (jnp.arange(size) + uniform(key)) * jnp.maximum(sum_over_devices(among.sum()) / size, 1)
+    return data.ranked(among, ranks.astype(jnp.int32))
+
+
+def sampled(problem: Problem, rows: int) -> Array:
+    """How many of a sample's rows could be real."""
+    return jnp.minimum(rows, problem.data.n).astype(jnp.float32)
+
+
+def linear_values(likelihood: Likelihood, tile: Tile) -> Array:
+    """A tile's values in a form that suits linear regression, with 0 in missing values."""
+    if isinstance(likelihood, Linked):
+        return jnp.where(tile.observed, likelihood.linearised(tile.x), 0)
+    return tile.x
+
+
+def regressed(problem: Problem, state: State) -> State:
+    """The features and offset by least squares, if the likelihood is ``Linked``.
+
+    Scans refit one feature at a time, and from nothing they would take many passes to get as near.
+    """
+    likelihood = problem.likelihood
+    if not isinstance(likelihood, Linked):
+        return state
+
+    def moments(tile: Tile) -> tuple[Array, Array]:
+        z, r = tile.of(state.z), tile.of(state.r)
+        design = jnp.concatenate([z, tile.row_mask[None] & likelihood.has_offset]).astype(
+            jnp.float32
+        )
+        x = linear_values(likelihood, tile)
+        return design @ design.T, design @ jnp.where(
+            tile.observed, x, activation_of(problem, state, z, r)
+        )
+
+    gram, products = problem.data.sum(moments)
+    ridge = jnp.eye(len(gram), dtype=gram.dtype) * (1 + 1e-5 * problem.data.n)
+    solved = jnp.linalg.solve(gram + ridge, products)
+    return state._replace(features=solved[:-1], offset=solved[-1])
+
+
+def gains_at(problem: Problem, state: State, rows: Array, without: Array) -> tuple[Tile, Pairs]:
+    """Some rows, and their gains with one feature taken out."""
+    tile = problem.data.take(rows)
+    z = problem.data.at(state.z, rows) & (jnp.arange(state.size) != without)[:, None]
+    activation = activation_of(problem, state, z, problem.data.at(state.r, rows))
+    return tile, gains_of(problem, state.params, tile, activation)

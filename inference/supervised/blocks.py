@@ -1,0 +1,92 @@
+"""Which rows may be redrawn together under triplets. This is worked out once, on the host."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from ibpzoo.inference.data.padding import rounded
+from ibpzoo.inference.data.rows import tile_height
+
+if TYPE_CHECKING:
+    from jax import Array
+    from jaxtyping import Int
+
+SLOT_CELLS = 16
+"""A slot's temporaries in all the chains, in cells. With it, a block fits where a tile does."""
+
+
+class Blocks(NamedTuple):
+    """Rows that share no triplet, each beside the triplets that it is in.
+
+    A row's triplets fill one line of slots, or several if it has many. So memory follows the
+    number of triplets, however unevenly they are spread.
+    """
+
+    rows: Int[Array, "blocks lines"]
+    """Each line's row. In padding it is out of range."""
+    first: Int[Array, "blocks lines"]
+    """The first line of the same row."""
+    triplets: Int[Array, "blocks 3 slots lines"]
+    """An empty slot names row 0 three times, which is a tie whatever its bits."""
+    filled: Any
+    """How many blocks are not padding."""
+
+
+def independent_sets(triplets: np.ndarray, n: int, guess: np.ndarray | None = None) -> np.ndarray:
+    """A number for each row that differs within every triplet: ``guess``, if that one does."""
+    a, b = triplets.ravel(), np.roll(triplets, 1, 1).ravel()
+    if guess is not None and (guess[a] != guess[b]).all():
+        return guess
+    links = np.ones(2 * len(a), bool), (np.r_[a, b], np.r_[b, a])
+    graph = scipy.sparse.csr_array(links, shape=(n, n))
+    sets = np.full(n, -1, np.int32)
+    for row in np.argsort(-np.diff(graph.indptr), kind="stable"):
+        taken = sets[graph.indices[graph.indptr[row] : graph.indptr[row + 1]]]
+        free = np.ones(len(taken) + 1, bool)
+        free[taken[(taken >= 0) & (taken < len(free))]] = False
+        sets[row] = free.argmax()
+    return sets
+
+
+def blocks_of(triplets: np.ndarray, sets: np.ndarray, padded: int) -> Blocks:
+    """Lay out each set's rows in blocks of one shape, which would suit ``padded`` rows too."""
+    members = triplets.ravel()
+    degree = np.bincount(members, minlength=len(sets))
+    slots = rounded(1.25 * len(members) / len(sets))
+    lines = np.maximum(-(-degree // slots), 1)
+    largest = np.bincount(sets, lines).max() * padded / len(sets) + 1
+    height = rounded(
+        max(largest / math.ceil(largest / tile_height(slots * SLOT_CELLS)), lines.max())
+    )
+
+    start, free, current = np.empty(len(sets), int), 0, sets.min()
+    for row in np.argsort(sets, kind="stable"):
+        if sets[row] != current or free % height + lines[row] > height:
+            free, current = -(-free // height) * height, sets[row]
+        start[row], free = free, free + lines[row]
+    filled = -(-free // height)
+    room = rounded(filled) * height
+
+    owner = np.repeat(np.arange(len(sets)), lines)
+    line = start[owner] + _ranks(lines)
+    rows, first = np.full(room, np.iinfo(np.int32).max), np.arange(room)
+    rows[line], first[line] = owner, start[owner]
+    order, rank = np.argsort(members, kind="stable"), _ranks(degree)
+    table = np.zeros((room, slots, 3), np.int32)
+    table[start[members[order]] + rank // slots, rank % slots] = triplets[order // 3]
+    fields: Any = (
+        rows.reshape(-1, height).astype(np.int32),
+        (first % height).reshape(-1, height).astype(np.int32),
+        np.ascontiguousarray(table.reshape(-1, height, slots, 3).transpose(0, 3, 2, 1)),
+        np.int32(filled),
+    )
+    return Blocks(*fields)
+
+
+def _ranks(counts: np.ndarray) -> np.ndarray:
+    """0, 1, ... up to each count in turn."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)

@@ -1,0 +1,57 @@
+"""The moves that the supervised models share, and the linear-Gaussian one's scan.
+
+The complement and the birth of one-row features do not see the triplets, so neither model has them.
+"""
+
+from __future__ import annotations
+
+from typing import cast
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.moves import Info, Move
+from ibpzoo.inference.interfaces.parts import QuadraticLikelihood
+from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.kernels.gains import activation_of
+from ibpzoo.inference.kernels.gibbs import scan_features
+from ibpzoo.inference.kernels.gram import row_odds, scan_gram
+from ibpzoo.inference.numerics.randomness import Key, normal, split
+from ibpzoo.inference.supervised import preferences
+
+
+def draw_weights(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Redraw the bits' weights."""
+    weights = preferences.draw_weights(key, *_triplets(problem, state))
+    return state._replace(weights=weights), Info()
+
+
+def draw_codes(
+    key: Key, problem: Problem, state: State, odds: Array, coupling: Array | None = None
+) -> State:
+    """Redraw Z, given its log odds but for the triplets."""
+    return state._replace(z=preferences.draw_rows(key, *_triplets(problem, state), odds, coupling))
+
+
+def scan_gaussian(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+    """Redraw Z under the triplets, and then the features and the offset as the plain IBP does."""
+    fill_key, codes_key, refit_key = split(key, 3)
+    data = problem.data
+    precision = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)[0]
+    x = data.x
+    if (
+        data.observed is not None
+    ):  # a draw for each missing value, used once, gives every row the same coupling
+        noise = normal(fill_key, x.shape) * lax.rsqrt(precision)
+        x = jnp.where(data.observed, x, activation_of(problem, state, state.z, state.r) + noise)
+    weighted, bias, coupling = row_odds(state, precision)
+    state = draw_codes(codes_key, problem, state, weighted @ x.T + bias[:, None], coupling)
+    every = Plan(jnp.arange(state.size), jnp.int32(state.size), assign=False)
+    return (scan_gram if data.observed is None else scan_features)(refit_key, problem, state, every)
+
+
+def _triplets(problem: Problem, state: State) -> tuple[preferences.Preferences, Array, Array]:
+    return cast(preferences.Preferences, problem.factors[0]), jnp.asarray(state.weights), state.z
+
+
+BIT_WEIGHTS = Move("bit_weights", draw_weights, keeps_z=True)

@@ -1,0 +1,56 @@
+"""The probit model's warm start: gradient ascent to the likeliest coefficients for a code."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.numerics.gaussian_tails import log_cdf
+from ibpzoo.inference.runtime.programs import compiled
+from ibpzoo.inference.supervised.probit import ProbitPrior
+
+RATE = 0.1
+
+
+def likeliest_coefficients(
+    problem: Problem, z: Any, known: Any, scale: Any, steps: int
+) -> tuple[Array, Array]:
+    """Each column's coefficients and bias, fitted to the rows that are ``known``."""
+    import optax  # only now, as no other model needs it
+
+    return _ascend(optax.__version__, problem, z, known, scale, steps)
+
+
+@compiled("version", repeated=True)
+def _ascend(
+    version: str, problem: Problem, z: Array, known: Array, scale: Array, steps: Array
+) -> tuple[Array, Array]:
+    """``version`` is optax's, which so becomes part of the program's name in the cache."""
+    import optax
+
+    data, squares = problem.data, cast(ProbitPrior, problem.prior).squares
+    sign = jnp.where(z, 1.0, -1.0)
+    # In these units every direction has about the same curvature.
+    share = known.sum() / data.n
+    unit = lax.rsqrt(share * squares + scale**-2) * jnp.sqrt(
+        known.sum() / data.width.of(data.pixels) + 1
+    )
+
+    def loss(values: tuple[Array, Array]) -> Array:
+        coefficients, bias = values[0] * unit, values[1]
+        each = log_cdf(sign * (coefficients @ data.x.T + bias[:, None]))
+        return ((coefficients / scale) ** 2).sum() / 2 - jnp.where(known, each, 0).sum()
+
+    optimiser = optax.adam(lambda i: RATE * (1 + jnp.cos(jnp.pi * i / jnp.maximum(steps, 1))))
+
+    def step(_: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        updates, memory = optimiser.update(jax.grad(loss)(carry[0]), carry[1])
+        return optax.apply_updates(carry[0], updates), memory
+
+    start = jnp.zeros((len(z), data.pixels), jnp.float32), jnp.zeros(len(z), jnp.float32)
+    coefficients, bias = lax.fori_loop(0, steps, step, (start, optimiser.init(start)))[0]
+    return coefficients * unit, bias

@@ -1,0 +1,184 @@
+"""Supervision: a factor on Z from triplets (i, j, l), in which row i prefers j to l.
+
+A is the weight of the bits where i agrees with j and not with l, and B is the same with j and l
+swapped. A triplet has probability η/2 + (1 - η) A/(A + B), or ½ if both are 0. Codes are packed
+into words here, base bits first, so that one gather serves 32 features.
+
+The likelihood is that of Quadrianto and others (2013). The slip η and the strength are ours.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.hyper import Hyper
+from ibpzoo.inference.numerics.randomness import Key, fold_in, logistic
+from ibpzoo.inference.supervised.blocks import Blocks
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int, UInt32
+
+WORD = 32
+
+
+class Preferences(NamedTuple):
+    """A ``Factor``: the triplets, the base codes and the settings of their likelihood."""
+
+    triplets: Int[Array, "3 triplets"]
+    """Padding names row 0 three times, which is a tie whatever its bits."""
+    given: Any
+    """How many of them are not padding."""
+    base: Bool[Array, "base rows"]
+    blocks: Blocks
+    slip: Any
+    """η: the chance that a triplet was ordered by a coin."""
+    strength: Any
+    """The power to which the likelihood is raised."""
+    weight: Hyper
+
+    def log_prob(self, state: State) -> Array:
+        """The log of the tempered likelihood and of the weights' prior."""
+        words, weights = _packed(jnp.concatenate([self.base, state.z])), jnp.asarray(state.weights)
+        a, b = (_weigh(self, side, weights) for side in _sides_of(words, self.triplets))
+        each = log_probability(a, b, self.slip)
+        likelihood = jnp.where(jnp.arange(len(each)) < self.given, each, 0).sum()
+        return self.strength * likelihood + self.weight.log_prior(weights).sum()
+
+
+def log_probability(a: Array, b: Array, slip: Any) -> Array:
+    """Of each triplet, from its A and B."""
+    both = a + b
+    share = jnp.where(both > 0, a / jnp.where(both > 0, both, 1), 0.5)
+    return jnp.log(slip / 2 + (1 - slip) * share)
+
+
+def sides(i: Array, j: Array, other: Array) -> tuple[Array, Array]:
+    """The bits that count towards A, and towards B. They may be booleans or words."""
+    near, far = i ^ j, i ^ other
+    return far & ~near, near & ~far
+
+
+def draw_rows(
+    key: Key,
+    preferences: Preferences,
+    weights: Float[Array, " bits"],
+    z: Bool[Array, "features rows"],
+    odds: Float[Array, "features rows"],
+    coupling: Float[Array, "features features"] | None = None,
+) -> Bool[Array, "features rows"]:
+    """Gibbs over Z, a block of rows that share no triplet at a time.
+
+    Without the triplets, a row's log odds of bit k are ``odds[k] - coupling[k] @ z``.
+    """
+    blocks, base = preferences.blocks, len(preferences.base)
+    margins = odds - logistic(key, odds.shape)
+    # A and B are updated by subtraction, and a tie needs them to be exactly 0. So the weights
+    # are whole numbers here, on a grid finer than float32's.
+    units = jnp.maximum(jnp.round(weights / weights.sum() * 2**30), 1).astype(jnp.int32)
+    if preferences.weight.prior is None:
+        units = jnp.ones_like(units)
+
+    def worth(a: Array, b: Array) -> Array:
+        return log_probability(a.astype(jnp.float32), b.astype(jnp.float32), preferences.slip).sum(
+            0
+        )
+
+    def visit(index: Array, words: Array) -> Array:
+        rows, first, triplets = (a[index] for a in blocks[:3])
+        three = [words[:, members] for members in triplets]
+        now = sides(*three)
+        # No other row of a triplet is in this block, and a feature is visited once. So what each
+        # bit would count for, were it flipped, is known from the start.
+        flipped = sides(
+            *(jnp.where(m == rows, ~w, w) for m, w in zip(triplets, three, strict=True))
+        )
+        own, margin = words.take(rows, 1, mode="clip"), margins.take(rows, 1, mode="clip")
+
+        def column(k: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            a, b, before, has = carry
+            new_a, new_b = (
+                old + units[base + k] * (_bit(then, base + k) - _bit(side, base + k))
+                for old, side, then in zip((a, b), now, flipped, strict=True)
+            )
+            after = worth(new_a, new_b)
+            gain = preferences.strength * jax.ops.segment_sum(
+                after - before, first, len(rows), True
+            )
+            alone = margin[k] if coupling is None else margin[k] - coupling[k] @ has
+            flip = jnp.where(has[k] > 0, -alone, alone) + gain[first] > 0
+            kept = (jnp.where(flip, x, y) for x, y in ((new_a, a), (new_b, b), (after, before)))
+            return *kept, has.at[k].set(jnp.where(flip, 1 - has[k], has[k]))
+
+        a, b = (_weigh(preferences, side, units) for side in now)
+        bits = _unpacked(own, base + len(z))
+        start = a, b, worth(a, b), bits[base:].astype(jnp.float32)
+        has = lax.fori_loop(0, len(z), column, start)[-1]
+        return words.at[:, rows].set(_packed(bits.at[base:].set(has > 0)), mode="drop")
+
+    words = lax.fori_loop(0, blocks.filled, visit, _packed(jnp.concatenate([preferences.base, z])))
+    return _unpacked(words, base + len(z))[base:]
+
+
+def draw_weights(key: Key, preferences: Preferences, weights: Array, z: Array) -> Array:
+    """Slice-sample each bit's weight in turn, if they are learned."""
+    if preferences.weight.prior is None:
+        return weights
+    both = _sides_of(_packed(jnp.concatenate([preferences.base, z])), preferences.triplets)
+    counts = [lax.population_count(side).sum(0, dtype=jnp.int32) for side in both]
+
+    def redraw(k: Array, carry: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+        weights, sums = carry
+        bits = [_bit(side, k) for side in both]
+        rest = [  # exactly 0 where no other bit counts, and otherwise above it, despite rounding
+            jnp.where(count > bit, jnp.maximum(total - weights[k] * bit, weights.min()), 0)
+            for count, bit, total in zip(counts, bits, sums, strict=True)
+        ]
+
+        def at(weight: Array) -> list[Array]:
+            return [others + weight * bit for others, bit in zip(rest, bits, strict=True)]
+
+        def log_each(weight: Array) -> Array:
+            a, b = at(weight)
+            return log_probability(a, b, preferences.slip)
+
+        def log_ratio(step: Array) -> Array:
+            return preferences.strength * (log_each(weights[k] * jnp.exp(step)) - here).sum()
+
+        here = log_each(weights[k])
+        new = preferences.weight.draw(fold_in(key, k), weights[k], log_ratio)
+        return weights.at[k].set(new), at(new)
+
+    start = weights, [_weigh(preferences, side, weights) for side in both]
+    return lax.fori_loop(0, len(weights), redraw, start)[0]
+
+
+def _sides_of(words: Array, triplets: Array) -> tuple[Array, Array]:
+    return sides(*(words[:, members] for members in triplets))
+
+
+def _weigh(preferences: Preferences, words: UInt32[Array, "words *rest"], weights: Array) -> Array:
+    """The sum of the weights of the bits that are set."""
+    if preferences.weight.prior is None:
+        return weights[0] * lax.population_count(words).sum(0, dtype=jnp.int32)
+    zero = jnp.zeros(words.shape[1:], weights.dtype)
+    return lax.fori_loop(0, len(weights), lambda k, sum: sum + weights[k] * _bit(words, k), zero)
+
+
+def _bit(words: UInt32[Array, "words *rest"], k: Array) -> Int[Array, "*rest"]:
+    return ((words[k // WORD] >> (k % WORD).astype(jnp.uint32)) & 1).astype(jnp.int32)
+
+
+def _packed(bits: Bool[Array, "bits rows"]) -> UInt32[Array, "words rows"]:
+    grid = jnp.pad(bits, [(0, -len(bits) % WORD), (0, 0)]).reshape(-1, WORD, bits.shape[1])
+    places = jnp.arange(WORD, dtype=jnp.uint32)[:, None]
+    return (grid.astype(jnp.uint32) << places).sum(1, dtype=jnp.uint32)
+
+
+def _unpacked(words: UInt32[Array, "words rows"], count: int) -> Bool[Array, "bits rows"]:
+    places = jnp.arange(WORD, dtype=jnp.uint32)[:, None]
+    return ((words[:, None] >> places) & 1).reshape(-1, words.shape[1])[:count] > 0

@@ -1,0 +1,238 @@
+"""The linear probit prior over Z: row n has bit k with probability Φ(x_n·g_k + Φ⁻¹(stick_k)).
+
+The coefficients g are the state's ``features``, and Φ⁻¹(stick) is a bit's *bias*. The data's
+columns must be centred and orthogonal, which makes the coefficients' posterior diagonal given
+the utilities. The state's ``statistics`` is log p(Z).
+
+It is the linear probit model of Quadrianto and others (2013).
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple, cast
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ibpzoo.inference.data.rows import Data
+from ibpzoo.inference.interfaces.moves import Info, Move
+from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.kernels import sticks
+from ibpzoo.inference.numerics.chains import choose
+from ibpzoo.inference.numerics.elliptical import elliptical_step
+from ibpzoo.inference.numerics.gaussian_tails import log_cdf, quantile
+from ibpzoo.inference.numerics.hyper import Hyper
+from ibpzoo.inference.numerics.randomness import Key, fold_in, logistic, normal, split, uniform
+from ibpzoo.inference.numerics.slice import slice_step
+from ibpzoo.inference.supervised.codes import draw_codes
+
+SCALE = "coefficient_scale"
+
+UTILITY_STEPS = 3
+"""In each sweep. They set how fast the chains mix, and each costs a third of a scan of Z."""
+
+MOST_BIAS = 10.5
+"""A higher bias has a prior probability of 1e-25, and a log stick that float32 cannot invert."""
+
+
+class ProbitPrior(NamedTuple):
+    """A ``Prior`` over Z that depends on the data."""
+
+    alpha: Hyper
+    coefficient_scale: Hyper
+    squares: Any
+    """The sum of squares of each column of the data."""
+
+    def log_prob(self, problem: Problem, state: State) -> Array:
+        """The log density of α, the sticks, the coefficients and Z, as of the last scan."""
+        scale = state.params[SCALE]
+        normal_terms = (state.features / scale) ** 2 + jnp.log(math.tau * scale**2)
+        return (
+            sticks.log_density(problem, state.alpha, state.log_sticks)
+            + self.coefficient_scale.log_prior(scale)
+            - problem.data.width.only(normal_terms).sum() / 2
+            + state.statistics
+        )
+
+
+def suits(data: Data) -> bool:
+    """Whether the columns are centred and orthogonal, as these kernels need."""
+    design = np.c_[np.ones(data.n), data.unpadded]
+    gram = design.T @ design
+    sizes = np.sqrt(np.diag(gram) + 1e-6 * data.n)
+    return bool((np.abs(np.triu(gram, 1)) <= 1e-3 * np.outer(sizes, sizes)).all())
+
+
+def scan_probit(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+    """Redraw Z, unless it is held."""
+    margins = state.features @ problem.data.x.T + quantile(state.log_sticks)[:, None]
+    on, off = log_cdf(margins), log_cdf(-margins)
+    state = state if plan.hold else draw_codes(key, problem, state, on - off)
+    statistics = jnp.where(problem.data.row_mask, jnp.where(state.z, on, off), 0).sum()
+    return state._replace(statistics=statistics), jnp.full(state.size, jnp.nan)
+
+
+def offer_bit(
+    key: Key, problem: Problem, state: State, k: Array, tilt: Array
+) -> tuple[Array, Array]:
+    """Draw who has bit k, but for the triplets, with a tilt added to each row's log odds."""
+    margins = problem.data.x @ state.features[k] + quantile(state.log_sticks[k])
+    odds = log_cdf(margins) - log_cdf(-margins) + tilt
+    return problem.data.row_mask & (odds > logistic(key, odds.shape)), state.r[k]
+
+
+def probit_ratio(problem: Problem, state: State) -> sticks.Ratio:
+    """How the sticks matter to the bits."""
+    fitted = state.features @ problem.data.x.T
+    return lambda step: _stick_ratio(problem, state, fitted, state.log_sticks + step)
+
+
+def draw_scale(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Redraw the coefficients' prior scale."""
+    scale = state.params[SCALE]
+    squares = (state.features**2).sum() / scale**2
+    count = state.size * problem.data.width.of(problem.data.pixels)
+
+    def log_ratio(step: Array) -> Array:
+        return -count * step - squares * jnp.expm1(-2 * step) / 2
+
+    new = _prior(problem).coefficient_scale.draw(key, scale, log_ratio)
+    return state._replace(params={SCALE: new}), Info()
+
+
+def draw_regression(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Redraw the coefficients, the sticks and α, given Z. The rate is that of the sticks."""
+    ellipse_key, sticks_key, alpha_key, utility_key = split(key, 4)
+    state, fitted = draw_coefficients(ellipse_key, problem, state)
+    state, info = _offer_sticks(sticks_key, problem, state, fitted)
+    state = _draw_alpha(alpha_key, problem, state, fitted)
+
+    def again(i: Array, state: State) -> State:
+        return draw_through_utilities(fold_in(utility_key, i), problem, state)
+
+    return lax.fori_loop(0, UTILITY_STEPS, again, state), info
+
+
+def draw_slopes(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Redraw the coefficients alone, given Z and the sticks."""
+
+    def again(i: Array, state: State) -> State:
+        return draw_through_utilities(fold_in(key, i), problem, state, biases=False)
+
+    state = lax.fori_loop(0, UTILITY_STEPS, again, state)
+    return draw_coefficients(fold_in(key, UTILITY_STEPS), problem, state)[0], Info()
+
+
+def draw_coefficients(key: Key, problem: Problem, state: State) -> tuple[State, Array]:
+    """An elliptical slice step for each bit. Also returns each row's x·g."""
+    bias, scale = quantile(state.log_sticks)[:, None], state.params[SCALE]
+
+    def log_ratio(fitted: Array, change: Array) -> Array:
+        before = _log_each(problem, state, fitted + bias)
+        return (_log_each(problem, state, fitted + bias + change) - before).sum(1)
+
+    # The more rows pin a bit's margins, the less of the ellipse is worth trying.
+    arc = jnp.minimum(16 / (scale * jnp.sqrt(state.counts)), math.tau)
+    scales = problem.data.width.only(jnp.full(problem.data.pixels, scale))
+    coefficients, fitted = elliptical_step(
+        key, state.features, scales, lambda g: g @ problem.data.x.T, log_ratio, arc
+    )
+    return state._replace(features=coefficients), fitted
+
+
+def draw_through_utilities(key: Key, problem: Problem, state: State, biases: bool = True) -> State:
+    """Redraw the coefficients and the biases given u ~ Normal(margin, 1), where z = [u > 0].
+
+    This is Albert and Chib's (1993) sampler, whose steps are far longer than an ellipse's when
+    there are hundreds of coefficients. Its slowest direction is a bit's overall size, so u, g and
+    the bias are first scaled together, which changes no z.
+    """
+    noise_key, floor_key, size_key, bias_key, shock_key = split(key, 5)
+    data, scale, bias = problem.data, state.params[SCALE], quantile(state.log_sticks)
+    sign, margins = (
+        jnp.where(state.z, jnp.float32(1), -1),
+        state.features @ data.x.T + bias[:, None],
+    )
+    below = log_cdf(sign * margins) + jnp.log(uniform(noise_key, margins.shape))
+    noise = jnp.where(data.row_mask, -sign * quantile(below), 0)
+    floor = sticks.draw_floor(floor_key, state)
+
+    def log_prior(bias: Array) -> Array:  # a log stick is uniform above the floor
+        t = log_cdf(bias)
+        return jnp.where((t > floor) & (bias < MOST_BIAS), -(bias**2) / 2 - t, -jnp.inf)
+
+    def slid(key: Key, log_ratio: Any, deviation: Array) -> Array:
+        half = jnp.full(state.size, 3 * deviation, jnp.float32)
+        return slice_step(key, log_ratio, -half, half, slide=True)
+
+    count = jnp.float32(data.n + data.width.of(data.pixels) + 1)
+    energy = (noise**2).sum(1) + (state.features**2).sum(1) / scale**2
+
+    def size_ratio(step: Array) -> Array:
+        prior = log_prior(bias * jnp.exp(step)) - log_prior(bias)
+        return count * step - energy * jnp.expm1(2 * step) / 2 + prior
+
+    size = jnp.exp(slid(size_key, size_ratio, count**-0.5)) if biases else jnp.ones_like(bias)
+    centre, pull = size * bias, size * noise.sum(1)
+
+    def bias_ratio(step: Array) -> Array:
+        return step * (pull - data.n * step / 2) + log_prior(centre + step) - log_prior(centre)
+
+    # The columns are centred, so the bias and the coefficients are independent here.
+    if biases:
+        moved = centre + slid(bias_key, bias_ratio, jnp.float32(data.n) ** -0.5)
+        state = state._replace(log_sticks=log_cdf(moved))
+    squares = _prior(problem).squares
+    precision = squares + scale**-2
+    mean = size[:, None] * (noise @ data.x + state.features * squares) / precision
+    coefficients = mean + normal(shock_key, mean.shape) * lax.rsqrt(precision)
+    return state._replace(features=data.width.only(coefficients))
+
+
+def _offer_sticks(key: Key, problem: Problem, state: State, fitted: Array) -> tuple[State, Info]:
+    """Offer each stick a draw from its prior. Those of unused bits would otherwise barely move."""
+    floor_key, own_key = split(key)
+    where, level = uniform(own_key, (2, state.size))
+    offer = sticks.draw_floor(floor_key, state) * where
+    taken = _stick_ratio(problem, state, fitted, offer) > jnp.log(level)
+    state = state._replace(log_sticks=jnp.where(taken, offer, state.log_sticks))
+    return state, Info(taken.mean(dtype=jnp.float32))
+
+
+def _draw_alpha(key: Key, problem: Problem, state: State, fitted: Array) -> State:
+    """Redraw α, and then offer it a step with the deep sticks stretched as in ``draw_alpha``."""
+    if problem.prior.alpha.prior is None:
+        return state
+    own_key, step_key, level_key = split(key, 3)
+    t, lowest = state.log_sticks, state.alpha * state.log_sticks.min()
+    alpha = problem.prior.alpha.draw(
+        own_key, state.alpha, lambda step: state.size * step + lowest * jnp.expm1(step)
+    )
+    depth = jnp.minimum(t - log_cdf(-fitted.max(1) - 2), 0)  # below where any row is in reach
+    step = normal(step_key, ()) * 2 * lax.rsqrt((depth == 0).sum(dtype=jnp.float32) + 1)
+    offer = alpha * jnp.exp(step), t + depth * jnp.expm1(-step)
+    odds = sticks.log_density(problem, *offer) - sticks.log_density(problem, alpha, t)
+    odds += step * (1 - (depth < 0).sum()) + _stick_ratio(problem, state, fitted, offer[1]).sum()
+    alpha, t = choose(odds > jnp.log(uniform(level_key)), offer, (alpha, t))
+    return state._replace(alpha=alpha, log_sticks=t)
+
+
+def _stick_ratio(problem: Problem, state: State, fitted: Array, log_sticks: Array) -> Array:
+    """How other sticks would change the log probability of each column."""
+    new, old = (fitted + quantile(t)[:, None] for t in (log_sticks, state.log_sticks))
+    return (_log_each(problem, state, new) - _log_each(problem, state, old)).sum(1)
+
+
+def _log_each(problem: Problem, state: State, margins: Array) -> Array:
+    return jnp.where(problem.data.row_mask, log_cdf(jnp.where(state.z, margins, -margins)), 0)
+
+
+def _prior(problem: Problem) -> ProbitPrior:
+    return cast(ProbitPrior, problem.prior)
+
+
+REGRESSION = Move("regression", draw_regression)
+COEFFICIENTS = Move("coefficients", draw_slopes, keeps_z=True)
+COEFFICIENT_SCALE = Move("coefficient_scale", draw_scale, keeps_z=True)

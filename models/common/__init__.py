@@ -1,0 +1,1 @@
+"""What every model and part is built on."""

@@ -1,0 +1,92 @@
+"""What models and their parts have in common: they are immutable values."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro.distributions import Distribution
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Value:
+    """A frozen dataclass that compares by content, although it may hold arrays and priors."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Value) and _content(self) == _content(other)
+
+    def __hash__(self) -> int:
+        return hash(_content(self))
+
+    def __repr__(self) -> str:
+        given = [
+            f"{field.name}={_brief(getattr(self, field.name))}"
+            for field in dataclasses.fields(self)
+            if field.repr and not _is_default(getattr(self, field.name), field.default)
+        ]
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    def _set(self, name: str, value: Any) -> None:
+        """Store an argument in its checked form. For ``__post_init__`` only."""
+        object.__setattr__(self, name, value)
+
+
+class Named(Mapping[str, Any]):
+    """A dictionary that cannot be changed, for a value's arguments."""
+
+    def __init__(self, pairs: Iterable[tuple[str, Any]]) -> None:
+        self._items = dict(pairs)
+
+    @classmethod
+    def checked(cls, argument: str, given: Any, example: str) -> Named:
+        """A copy of a user's dictionary, or an error that explains."""
+        names = list(given) if isinstance(given, Mapping) else []
+        if not names or not all(isinstance(name, str) and name for name in names):
+            raise TypeError(
+                f"{argument} must be a dictionary with names for keys, such as {example}, "
+                f"not {given!r}."
+            )
+        return cls((str(name), value) for name, value in given.items())
+
+    def __getitem__(self, name: str) -> Any:
+        return self._items[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+def _content(value: Any) -> Any:
+    if isinstance(value, Value):
+        return type(value), *(_content(getattr(value, f.name)) for f in dataclasses.fields(value))
+    if isinstance(value, Named):
+        return tuple((name, _content(item)) for name, item in value.items())
+    if isinstance(value, list):
+        return tuple(value)
+    if isinstance(value, np.ndarray):
+        return value.shape, value.tobytes()
+    if isinstance(value, Distribution):
+        leaves = (np.asarray(leaf, np.float64) for leaf in jax.tree.leaves(value))
+        return type(value), *((leaf.shape, leaf.tobytes()) for leaf in leaves)
+    return value
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    plain = isinstance(value, int | float | str) and type(value) is type(default)
+    return value is default or (plain and value == default)
+
+
+def _brief(value: Any) -> str:
+    if not isinstance(value, Distribution):
+        return repr(value)
+    arguments = [getattr(value, name, None) for name in value.arg_constraints]
+    shown = [f"{float(a):.3g}" if a is not None and np.ndim(a) == 0 else "…" for a in arguments]
+    return f"{type(value).__name__}({', '.join(shown)})"

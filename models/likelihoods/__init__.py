@@ -1,0 +1,1 @@
+"""One file for each likelihood, with its NumPyro side and its side for the kernels."""

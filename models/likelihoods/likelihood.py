@@ -1,0 +1,119 @@
+"""What a model asks of a likelihood. The kernels' side is ``interfaces.parts.Likelihood``."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpyro.distributions import Distribution
+
+from ibpzoo.inference.data.padding import Width
+from ibpzoo.inference.interfaces import parts
+from ibpzoo.models.common.value import Value
+
+
+class Layout(NamedTuple):
+    """The shapes that a model gives to some data."""
+
+    item: tuple[int, ...]
+    feature: tuple[int, ...]
+    by_column: bool
+    """Whether the data is a table, whose columns may each have their own units."""
+
+
+class Units(NamedTuple):
+    """The kernels see (activation - centre) / scale. Both are flat and in float64."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+
+
+class GenerativeModel(NamedTuple):
+    """A likelihood's part of the generative model, given its hyperparameters."""
+
+    feature: Distribution
+    """The prior of a feature's pixels."""
+    observe: Any
+    """From the sum of the placed features to the distribution of the data."""
+
+
+class Fault(NamedTuple):
+    """The cells that a likelihood cannot explain, and what to say if there are any."""
+
+    cells: np.ndarray
+    rule: str
+    remedy: str
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Likelihood(Value, abc.ABC):
+    """How placed features become data."""
+
+    flag: ClassVar[str] = ""
+    """Its name for ``--likelihood``. One that has it is ``ibpzoo.NAME``, and can be saved."""
+    legend: ClassVar[str] = ""
+    """What a reader must know of a feature's values, if they are not simply added to the data."""
+    generative: ClassVar[bool] = True
+    """Whether it gives X a probability. It does not if the model conditions on X."""
+    linear: ClassVar[bool] = True
+    """Whether its log density is linear in x, but for a term that the features do not enter."""
+    binary: ClassVar[bool] = False
+    """Whether data and features are 0 or 1."""
+    quadratic: ClassVar[bool] = False
+    """Whether its terms are a ``QuadraticLikelihood``."""
+    latent: ClassVar[bool] = False
+    """Whether even complete data has latent values behind it."""
+    by_pixel: ClassVar[bool] = True
+    """Whether its statistics have the pixels on their last axis."""
+
+    @abc.abstractmethod
+    def resolved(self, X: Any, layout: Layout) -> Self:
+        """A copy with each None replaced by its default prior, scaled to X if that is given."""
+
+    @abc.abstractmethod
+    def generative_model(self, layout: Layout) -> GenerativeModel:
+        """Sample the hyperparameters as NumPyro sites."""
+
+    @abc.abstractmethod
+    def units(self, X: np.ndarray, layout: Layout) -> Units:
+        """The units in which the kernels work."""
+
+    @abc.abstractmethod
+    def terms(self, units: Units, layout: Layout) -> parts.Likelihood:
+        """The same likelihood, in the form that the kernels use."""
+
+    def widened(self, terms: Any, width: Width, more: int) -> parts.Likelihood | None:
+        """Its terms, for data with ``more`` columns of padding, or None if there can be none."""
+        return None
+
+    @abc.abstractmethod
+    def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
+        """The learned hyperparameters among the kernels' ``params``, in the user's units."""
+
+    def latent_item(self, item: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the activation, for a resolved likelihood and items of this shape."""
+        return item
+
+    def data_units(self, units: Units) -> Units:
+        """The units in which the kernels see the data. By default, those of the activation."""
+        return units
+
+    def fault(self, X: np.ndarray) -> Fault | None:
+        """Which values it does not allow. Missing values are forgiven afterwards."""
+        return None
+
+    def nearest(self, features: np.ndarray) -> np.ndarray:
+        """The features that it allows that are most like these means."""
+        return features
+
+    @property
+    def constrained(self) -> bool:
+        """Whether it fixes any hyperparameter."""
+        return any(isinstance(getattr(self, f.name), float) for f in dataclasses.fields(self))
+
+    @property
+    def has_offset(self) -> bool:
+        """Whether it has a site ``offset``."""
+        return False

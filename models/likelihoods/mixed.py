@@ -1,0 +1,227 @@
+"""The likelihood of a table whose columns are of several kinds."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from jax.sharding import Mesh
+from scipy import special
+
+from ibpzoo.inference.latent.table import TableLink
+from ibpzoo.models.columns import frames
+from ibpzoo.models.columns.column import KINDS, Column, Level, spans
+from ibpzoo.models.columns.distributions import (
+    Cells,
+    CutPrior,
+    PartlyHeld,
+    cells_of,
+    cuts_of,
+    link_of,
+    owners,
+)
+from ibpzoo.models.columns.inferring import column_for, kind_of, reason_to_set_aside, usual_column
+from ibpzoo.models.common.hyperpriors import Floored, hyper
+from ibpzoo.models.common.value import Named
+from ibpzoo.models.likelihoods.gaussian import Gaussian
+from ibpzoo.models.likelihoods.likelihood import GenerativeModel, Layout, Units
+from ibpzoo.models.likelihoods.linear_gaussian import FEATURE_FLOOR, OFFSET_SCALE, GaussianTerms
+from ibpzoo.system.errors import InputError
+
+NOISE = 0.1, 0.5
+"""The floor of a learned noise, and the mean of its excess. Latent values mix slowly under less."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Mixed(Gaussian):
+    """For a table of numbers, counts, answers on a scale and categories.
+
+    Each cell follows from a latent value that is linear-Gaussian, or from one for each level of a
+    category (Valera and others, 2020).
+
+    Args:
+        columns: for some columns by name, the kind: "real", "positive", "count", "binary",
+            "ordinal" or "categorical", or else a list of an ordinal column's levels in order. The
+            others are inferred. A fit's ``model.likelihood.columns`` has them all.
+
+    >>> ibp.Mixed({"mood": ["low", "fair", "high"], "postcode": "categorical"}).columns["mood"]
+    ['low', 'fair', 'high']
+    """
+
+    columns: Mapping[Any, str | Sequence[Level]] | None = None
+    _table: tuple[Column, ...] = dataclasses.field(default=(), repr=False, kw_only=True)
+    flag: ClassVar[str] = "mixed"
+    legend: ClassVar[str] = "Values are in standard deviations of each column's latent values."
+    latent: ClassVar[bool] = True
+    linear: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if self.columns is None:
+            return
+        if not isinstance(self.columns, Mapping):
+            raise TypeError(
+                f"columns must be a dictionary, such as {{'age': 'count'}}, not {self.columns!r}."
+            )
+        given = [
+            (frames.name_of(name), _checked(name, kind)) for name, kind in self.columns.items()
+        ]
+        self._set("columns", Named(given))  # type: ignore[arg-type]
+        if [str(name) for name, _ in given] != [str(column.name) for column in self._table]:
+            self._set("_table", ())  # the user has corrected a fit's columns
+
+    @property
+    def table(self) -> tuple[Column, ...]:
+        """The columns, once it has seen data."""
+        return self._table
+
+    def for_table(self, frame: pd.DataFrame, mesh: Mesh | None = None) -> tuple[Mixed, list[str]]:
+        """A copy with every column settled by the data, and a note on each that is set aside."""
+        names = [frames.name_of(label) for label in frame.columns]
+        frames.check_distinct(names)
+        given = {str(name): kind for name, kind in (self.columns or {}).items()}
+        if unknown := [name for name in given if name not in map(str, names)]:
+            raise InputError(
+                f"Mixed(columns=...) names {unknown[0]!r}, but the table has no such column. It "
+                f"has {', '.join(map(repr, names[:12]))}{', ...' * (len(names) > 12)}."
+            )
+        table, notes = [], []
+        own = [frames.census_of(frame.iloc[:, j], name) for j, name in enumerate(names)]
+        for census in frames.pooled(mesh, own):
+            kind = given.get(str(census.name))
+            if kind is None and (reason := reason_to_set_aside(census)):
+                notes.append(f"set aside, as it {reason}: column {census.name!r}")
+            else:
+                table.append(column_for(census, kind or kind_of(census)))
+        if not table or not len(frame):
+            raise InputError(
+                f"X, of shape {frame.shape}, has no column that Mixed() can fit. Give numbers or "
+                "categories, and name the kind of any that looks like free text or ids."
+            )
+        return self.with_table(tuple(table)), notes
+
+    def with_table(self, table: tuple[Column, ...]) -> Mixed:
+        """A copy that has these columns."""
+        given = {str(name): kind for name, kind in (self.columns or {}).items()}
+        return Mixed({own.name: given.get(str(own.name), own.kind) for own in table}, _table=table)
+
+    def resolved(self, X: Any, layout: Layout) -> Mixed:
+        if not layout.by_column:
+            raise InputError(
+                "Mixed() is for the columns of a table. Use it with IBP, and 2-D data."
+            )
+        if self._table:
+            return self
+        if X is not None:
+            raise InputError(
+                "With X traced, or computed in JAX, Mixed() cannot look at its columns. Give a "
+                "DataFrame or a NumPy array, or use the model of a fit."
+            )
+        given, numbers = dict(self.columns or {}), range(layout.item[0])
+        by_number = {str(name): kind for name, kind in given.items()}
+        if len(given) != len(numbers) and not set(by_number) <= set(map(str, numbers)):
+            raise InputError(
+                f"Mixed() names {len(given)} columns, so make that the shape, not {len(numbers)}."
+            )
+        if set(by_number) <= set(map(str, numbers)):
+            given = {j: by_number.get(str(j), "real") for j in numbers}
+        return self.with_table(tuple(usual_column(*pair) for pair in given.items()))
+
+    def latent_item(self, item: tuple[int, ...]) -> tuple[int, ...]:
+        return (len(owners(self._table)),)
+
+    def generative_model(self, layout: Layout) -> GenerativeModel:
+        table, terms = self._table, self.terms(self.units(None, layout), layout)
+
+        def site(name: str, prior: dist.Distribution) -> Any:
+            return numpyro.sample(name, prior.expand(layout.item).to_event(1))
+
+        noise = site("noise", PartlyHeld(*NOISE, terms.held))
+        scale = site("feature_scale", Floored(FEATURE_FLOOR, 1.0))
+        offset = site("offset", dist.Normal(0.0, OFFSET_SCALE))
+        cuts: Any = numpyro.sample("cuts", CutPrior(cuts_of(table)))
+        return GenerativeModel(
+            dist.Normal(0.0, scale), lambda total: Cells(table, offset + total, noise, cuts)
+        )
+
+    def units(self, X: Any, layout: Layout) -> Units:
+        return Units(np.zeros(layout.item), np.ones(layout.item))
+
+    def terms(self, units: Units, layout: Layout) -> GaussianTerms:
+        held = ~np.array([column.has_unit for column in self._table])[owners(self._table)]
+        noise, scale = (hyper(Floored(*own), units.scale) for own in (NOISE, (FEATURE_FLOOR, 1.0)))
+        return GaussianTerms(noise, scale, np.full(layout.item, OFFSET_SCALE, "f4"), held=held)
+
+    def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
+        return dict(params)
+
+    @property
+    def has_offset(self) -> bool:
+        return True
+
+    def link(self, x: np.ndarray, units: Units) -> tuple[TableLink, np.ndarray]:
+        guesses = [_guess(column, x[:, span]) for column, span in spans(self._table)]
+        return link_of(self._table, x), np.hstack(guesses)
+
+    def cells(self, latent: np.ndarray, cuts: Any, units: Units, where: Any = True) -> np.ndarray:
+        cells, where = np.zeros(latent.shape), np.broadcast_to(where, latent.shape[-2:])
+        for column, span in spans(self._table):
+            at = ..., where[:, span.start], span
+            cells[at] = cells_of((column,), latent[at].astype(float), cuts[span])
+        return cells
+
+    def estimates(self, drawn: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        """The mean of numbers, the median of an ordinal column, and the share of each category."""
+        best = drawn.mean(0, float)
+        for column, span in spans(self._table):
+            if column.levels and column.kind != "categorical":
+                own = pixels == span.start
+                counts = np.array([(drawn[:, own] == cell).sum(0) for cell in column.cells])
+                best[own] = column.cells[(2 * counts.cumsum(0) >= len(drawn)).argmax(0)]
+        return best
+
+    def contrasts(self, values: np.ndarray) -> np.ndarray:
+        """Adding one number to all of a category's levels changes nothing, so they are centred."""
+        values = values.copy()
+        for column, span in spans(self._table):
+            if column.kind == "categorical":
+                values[..., span] -= values[..., span].mean(-1, keepdims=True)
+        return values
+
+    def owners(self, pixels: int) -> np.ndarray:
+        return owners(self._table)
+
+
+def _checked(name: Any, kind: Any) -> str | list[Level]:
+    if isinstance(kind, str) and kind in KINDS:
+        return kind
+    listed = isinstance(kind, Sequence | np.ndarray | pd.Index) and not isinstance(kind, str)
+    levels = [frames.level_of(level) for level in kind] if listed else []
+    if len(set(levels)) != len(levels) or len(levels) < 2:
+        raise InputError(
+            f"Column {name!r} must be one of {', '.join(KINDS)}, or a list of two or more "
+            f"different levels in order, not {kind!r}."
+        )
+    return levels
+
+
+def _guess(column: Column, x: np.ndarray) -> np.ndarray:
+    """The mean of a standard normal given each cell, about where the latent values lie."""
+    scores = np.array(column.scores)
+    if not len(scores):
+        return np.zeros(x.shape)
+    if column.has_unit:
+        position, reach, _ = column.positions(x[:, 0])
+        ends = np.nan_to_num([position, position + reach], nan=0, posinf=1e9, neginf=-1e9)
+        shares = np.interp(
+            ends, np.r_[-1e9, np.arange(len(scores)), 1e9], np.r_[0, special.ndtr(scores), 1]
+        )
+        return np.where(np.isnan(x), 0, special.ndtri(shares.mean(0))[:, None])
+    centre, yes = (scores, x) if column.kind == "categorical" else (-scores, x == column.cells[1])
+    share = special.ndtr(centre)
+    lift = np.exp(-(centre**2) / 2) / np.sqrt(2 * np.pi) * (yes - share) / (share * (1 - share))
+    return centre - centre.mean() * (len(centre) > 1) + np.where(np.isnan(x), 0, lift)

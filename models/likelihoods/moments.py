@@ -1,0 +1,67 @@
+"""All that default priors and units need to know of the data, in a form that can be pooled."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+from ibpzoo.inference.data.tiling import blocks
+
+
+class Moments(NamedTuple):
+    """For each pixel, over the rows in which it was seen."""
+
+    counts: Any
+    means: Any
+    squares: Any
+    """Summed about the mean."""
+    binary: Any
+    """Whether every value is 0 or 1."""
+
+    @classmethod
+    def of(cls, X: Any) -> Moments:
+        """Those of an array, traced or not, or of a CSR matrix. Moments stay as they are."""
+        if isinstance(X, Moments):
+            return X
+        if isinstance(X, jax.core.Tracer):
+            return _moments(jnp.asarray(X, jnp.float32), jnp)
+        if scipy.sparse.issparse(X):
+            return _stored_moments(scipy.sparse.csr_array(X))
+        X = np.asarray(X)
+        each = (_moments(block.astype(np.float64), np) for _, block in blocks(X))
+        return functools.reduce(Moments.pooled, each, _moments(np.zeros((0, *X.shape[1:])), np))
+
+    def pooled(self, other: Moments) -> Moments:
+        """Those of both sets of rows."""
+        counts, step = self.counts + other.counts, other.means - self.means
+        share = other.counts / np.maximum(counts, 1)
+        squares = self.squares + other.squares + step**2 * self.counts * share
+        return Moments(counts, self.means + step * share, squares, self.binary & other.binary)
+
+    @property
+    def xp(self) -> Any:
+        """The library that its arrays are from."""
+        return jnp if isinstance(self.means, jax.core.Tracer) else np
+
+
+def _moments(X: Any, xp: Any) -> Moments:
+    observed = ~xp.isnan(X)
+    counts, X = observed.sum(0), xp.where(observed, X, 0)
+    means = X.sum(0) / xp.maximum(counts, 1)
+    return Moments(counts, means, (observed * (X - means) ** 2).sum(0), ((X == 0) | (X == 1)).all())
+
+
+def _stored_moments(X: Any) -> Moments:
+    """The same from the values that a CSR matrix stores, as its others are all 0."""
+    (rows, pixels), known = X.shape, ~np.isnan(X.data)
+    columns, values = X.indices[known], X.data[known].astype(np.float64)
+    zeros = rows - np.bincount(X.indices, minlength=pixels)
+    counts = zeros + np.bincount(columns, minlength=pixels)
+    means = np.bincount(columns, values, pixels) / np.maximum(counts, 1)
+    squares = np.bincount(columns, (values - means[columns]) ** 2, pixels) + zeros * means**2
+    return Moments(counts, means, squares, ((values == 0) | (values == 1)).all())

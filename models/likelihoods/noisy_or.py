@@ -1,0 +1,243 @@
+"""The noisy-OR likelihood: the model's side first, then the kernels'.
+
+It is Equation 2 of Austerweil and Griffiths (2010), after Wood, Griffiths and Ghahramani (2006).
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array, lax
+
+from ibpzoo.inference.data.padding import Width
+from ibpzoo.inference.interfaces.parts import Pairs, Params
+from ibpzoo.inference.numerics.chains import max_over_chains
+from ibpzoo.inference.numerics.hyper import Hyper
+from ibpzoo.inference.numerics.randomness import Key, logistic, split
+from ibpzoo.models.common import hyperpriors
+from ibpzoo.models.common.hyperpriors import Setting
+from ibpzoo.models.likelihoods.likelihood import Fault, GenerativeModel, Layout, Likelihood, Units
+
+_DEFAULTS = {"efficacy": (4.0, 1.0), "leak": (1.0, 19.0), "density": (1.0, 3.0)}
+_FEW_COVERS = 8
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class NoisyOr(Likelihood):
+    """For 0/1 data: a pixel covered by c features is 0 with probability (1 - ε)(1 - λ)^c.
+
+    Each argument is a number (fixed), a NumPyro distribution (learned under that prior), or
+    None (learned under the default prior).
+
+    Args:
+        efficacy: λ, the chance that a feature turns on a pixel it covers. Beta(4, 1).
+        leak: ε, the chance that a pixel turns on with no cause. Beta(1, 19).
+        density: p, the chance that a feature includes a pixel. Beta(1, 3).
+    """
+
+    efficacy: Setting = None
+    leak: Setting = None
+    density: Setting = None
+    flag: ClassVar[str] = "noisy-or"
+    binary: ClassVar[bool] = True
+    by_pixel: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        for name in _DEFAULTS:
+            self._set(name, hyperpriors.checked(name, getattr(self, name), below=1))
+
+    def resolved(self, X: Any, layout: Layout) -> NoisyOr:
+        unset = [name for name in _DEFAULTS if getattr(self, name) is None]
+        return dataclasses.replace(self, **{name: dist.Beta(*_DEFAULTS[name]) for name in unset})
+
+    def generative_model(self, layout: Layout) -> GenerativeModel:
+        efficacy, leak, density = (
+            hyperpriors.sample(name, getattr(self, name)) for name in _DEFAULTS
+        )
+        return GenerativeModel(
+            dist.Bernoulli(probs=density), lambda covers: _pixels(efficacy, leak, covers)
+        )
+
+    def units(self, X: np.ndarray, layout: Layout) -> Units:
+        return Units(np.zeros(1), np.ones(1))
+
+    def terms(self, units: Units, layout: Layout) -> NoisyOrTerms:
+        for name in _DEFAULTS:
+            hyperpriors.shape_of(name, getattr(self, name), ())
+        efficacy, leak, density = (hyperpriors.hyper(getattr(self, name)) for name in _DEFAULTS)
+        return NoisyOrTerms(efficacy, leak, density)
+
+    def widened(self, terms: NoisyOrTerms, width: Width, more: int) -> NoisyOrTerms:
+        return terms._replace(width=width)
+
+    def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
+        names = [name for name in _DEFAULTS if not isinstance(getattr(self, name), float)]
+        return {name: params[name] for name in names}
+
+    def nearest(self, features: np.ndarray) -> np.ndarray:
+        return features > 0.5
+
+    def fault(self, X: np.ndarray) -> Fault:
+        remedy = "Use LinearGaussian(), or threshold the data first."
+        return Fault((X != 0) & (X != 1), "NoisyOr needs 0/1 data", remedy)
+
+
+class NoisyOrTerms(NamedTuple):
+    """An ``interfaces.parts.Likelihood``. The activation is how many features cover a pixel.
+
+    Its statistics count the pixels that are 0 and that are 1, for each activation.
+    """
+
+    efficacy: Hyper
+    leak: Hyper
+    density: Hyper
+    width: Width = Width()
+
+    @property
+    def has_offset(self) -> bool:
+        return False
+
+    def gains(self, params: Params, x: Array, activation: Array) -> Pairs:
+        return _gains(params, x, activation, (0,))
+
+    def last_and_next(self, params: Params, x: Array, activation: Array) -> Pairs:
+        return _gains(params, x, activation, (1, 0))
+
+    def value_odds(self, params: Params) -> Array:
+        return jnp.log(params["density"]) + _rate(params["density"])
+
+    def distribution(self, params: Params, activation: Array) -> dist.Distribution:
+        return _pixels(params["efficacy"], params["leak"], activation)
+
+    def basis(self, feature: Array) -> Pairs:
+        return (feature,)
+
+    def evidence(self, params: Params, sums: Pairs) -> Array:
+        return jax.nn.softplus(self._odds(params, sums)) - _rate(params["density"])
+
+    def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
+        on = self._odds(params, sums) > logistic(key, sums[0].shape)
+        return self.width.only(on.astype(jnp.float32))
+
+    def feature_cost(self, params: Params, sums: Pairs) -> Array:
+        odds, density = self._odds(params, sums), params["density"]
+        prior = jnp.where(odds > 0, jnp.log(density), -_rate(density))
+        return -jax.nn.softplus(-jnp.abs(odds)) - prior
+
+    def statistics(self, x: Array, observed: Array, activation: Array, size: int) -> Array:
+        bins = 2 * size + 3  # the last is for what is not observed
+        cells = jnp.where(observed, x * (size + 1) + activation, bins - 1)
+        if len(x) % 2 or x.size < 16 * bins**2:
+            counts = _histogram(cells, bins)
+        else:  # counting pairs of cells takes half as many steps
+            pairs = _histogram(cells[: len(x) // 2] * bins + cells[len(x) // 2 :], bins**2)
+            counts = pairs.reshape(bins, bins).sum(0) + pairs.reshape(bins, bins).sum(1)
+        return counts[:-1].reshape(2, -1).astype(jnp.float32)
+
+    def log_likelihood(self, params: Params, statistics: Array) -> Array:
+        rates = self._rates(params, statistics)
+        return (statistics[1] * jnp.log(-jnp.expm1(-rates)) - statistics[0] * rates).sum()
+
+    def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
+        on, density = features.sum(), params["density"]
+        off = len(features) * self.width.of(features.shape[1]) - on
+        pixels = on * jnp.log(density) - off * _rate(density)
+        return pixels + sum(getattr(self, name).log_prior(params[name]) for name in _DEFAULTS)
+
+    def draw_params(
+        self, key: Key, params: Params, statistics: Array, features: Array, used: Array
+    ) -> Params:
+        """Each is a chance 1 - exp(-rate) behind some counts, and its rate is what moves."""
+        covers = jnp.arange(statistics.shape[1], dtype=jnp.float32)
+        on = (features * used[:, None]).sum()
+        pixels = jnp.stack([used.sum() * self.width.of(features.shape[1]) - on, on])
+        params = dict(params)
+        for name, own_key in zip(_DEFAULTS, split(key, 3), strict=True):
+            rate = _rate(params[name])
+            counts, rates, share = {
+                "efficacy": (statistics, self._rates(params, statistics), covers * rate),
+                "leak": (statistics, self._rates(params, statistics), rate),
+                "density": (pixels, rate, rate),
+            }[name]
+
+            def log_ratio(step: Array, known: Any = (counts, rates, share)) -> Array:
+                counts, rates, share = known
+                rise = share * jnp.expm1(step)
+                ones = jnp.log1p(-jnp.expm1(-rise) * jnp.exp(-rates) / -jnp.expm1(-rates))
+                return (jnp.where(counts[1] > 0, counts[1] * ones, 0) - counts[0] * rise).sum()
+
+            params[name] = getattr(self, name).draw(own_key, params[name], log_ratio, _scale_rate)
+        return params
+
+    def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
+        zeros, ones = statistics.clip(0)
+        leak = (ones[0] + 1) / (zeros[0] + ones[0] + 2)
+        missed = (zeros[1] + 1) / (zeros[1] + ones[1] + 5) / (1 - leak)
+        on = (features * used[:, None]).sum()
+        pixels = self.width.of(features.shape[1])
+        density = (on + leak * pixels) / ((used.sum() + 1) * pixels)
+        return {
+            "efficacy": jnp.clip(1 - missed, 0.05, 1 - 1e-6),
+            "leak": jnp.minimum(leak, 0.5),
+            "density": jnp.clip(density, 1e-6, 0.49),
+        }
+
+    def permitted(self, params: Params) -> Params:
+        return {name: getattr(self, name).permitted(params[name]) for name in _DEFAULTS}
+
+    def _odds(self, params: Params, sums: Pairs) -> Array:
+        return sums[0] + jnp.log(params["density"]) + _rate(params["density"])
+
+    def _rates(self, params: Params, statistics: Array) -> Array:
+        """-log P(x = 0) for each activation."""
+        return _rate(params["leak"]) + jnp.arange(statistics.shape[1]) * _rate(params["efficacy"])
+
+
+def _gains(params: Params, x: Array, activation: Array, fewer: tuple[int, ...]) -> Pairs:
+    """The gains at each of these numbers below the activation."""
+    efficacy, leak = params["efficacy"], params["leak"]
+
+    def for_a_one(covers: Array, less: int) -> Array:
+        others = (covers - less).clip(0) if less else covers
+        return jnp.log1p(efficacy / jnp.expm1(_rate(leak) + others * _rate(efficacy)))
+
+    # Each branch reads this one array, and not x too, as its inputs are copied out for it.
+    covers = jnp.where(x > 0, activation.clip(0), -1)
+
+    def by_selection(less: int) -> Array:
+        # A CPU does these comparisons three times as fast as the logarithm or a gather.
+        gain = -_rate(efficacy)
+        for least, value in enumerate(for_a_one(jnp.arange(_FEW_COVERS + 1, dtype="f4"), less)):
+            gain = jnp.where(covers >= least, value, gain)
+        return gain
+
+    def by_formula(less: int) -> Array:
+        return jnp.where(covers >= 0, for_a_one(covers, less), -_rate(efficacy))
+
+    ways = (lambda way=way: tuple(map(way, fewer)) for way in (by_selection, by_formula))
+    return lax.cond(max_over_chains(covers.max()) <= _FEW_COVERS, *ways)
+
+
+def _histogram(values: Array, bins: int) -> Array:
+    return jnp.zeros(bins, jnp.int32).at[values.astype(jnp.int32).ravel()].add(1, mode="drop")
+
+
+def _pixels(efficacy: Array, leak: Array, covers: Array) -> dist.Distribution:
+    rate = _rate(leak) + covers * _rate(efficacy)
+    return dist.Bernoulli(logits=jnp.log(-jnp.expm1(-rate)) + rate)
+
+
+def _rate(chance: Array) -> Array:
+    return -jnp.log1p(-chance)
+
+
+def _scale_rate(chance: Array, step: Array) -> tuple[Array, Array]:
+    """A step along the logarithm of a chance's rate. One that rounds to 0 or 1 is refused."""
+    rise = _rate(chance) * jnp.expm1(step)
+    new = -jnp.expm1(-_rate(chance) - rise)
+    return new, jnp.where((new > 0) & (new < 1), step - rise, -jnp.inf)

@@ -1,0 +1,289 @@
+"""The Poisson likelihood, for counts: the model's side first, then the kernels'.
+
+Features add to the log rate. So they multiply the rate, and a Gamma prior on each multiplier is
+conjugate.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array, lax
+from numpyro.distributions import constraints
+
+from ibpzoo.inference.data.padding import Width, widened
+from ibpzoo.inference.interfaces.parts import Pairs, Params
+from ibpzoo.inference.numerics.hyper import Hyper
+from ibpzoo.inference.numerics.randomness import Key, uniform
+from ibpzoo.models.common import hyperpriors
+from ibpzoo.models.common.hyperpriors import Floored, Setting
+from ibpzoo.models.likelihoods.likelihood import Fault, GenerativeModel, Layout, Likelihood, Units
+from ibpzoo.models.likelihoods.moments import Moments
+
+FEATURE_FLOOR = 0.2
+"""Without it, any number of features too faint to matter would come for free."""
+
+VAGUE = 0.1, 0.001
+"""The default shape and rate for a base rate over its column's mean count.
+
+It must allow far more than that mean. The multipliers' prior prefers a feature's complement, which
+lowers the rates of the other rows, and a column that every row has would make up what it forbade.
+"""
+
+MOST_COUNT = 2**24
+"""Beyond it, float32 cannot tell one count from the next."""
+
+_SCALE = "feature_scale"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Poisson(Likelihood):
+    """For counts: a cell's rate is a base rate, times exp(value) for each feature that covers it.
+
+    ``features`` and ``offset`` are logarithms: of those multipliers, and of the base rates.
+
+    Args:
+        feature_scale: the standard deviation of a multiplier, which is Gamma with mean 1. A
+            number, a NumPyro distribution, or None for 0.2 plus an exponential with mean 0.5.
+        rate: the base rate. A number fixes it. A NumPyro ``Gamma`` is the prior of one for each
+            column or pixel, and None is Gamma(0.1, 0.001 / that column's mean count).
+    """
+
+    feature_scale: Setting = None
+    rate: float | dist.Gamma | None = None
+    flag: ClassVar[str] = "poisson"
+    legend: ClassVar[str] = "Values are the logarithms of what a feature multiplies a rate by."
+
+    def __post_init__(self) -> None:
+        for name in _SCALE, "rate":
+            self._set(name, hyperpriors.checked(name, getattr(self, name)))
+        hyperpriors.shape_of(_SCALE, self.feature_scale, ())
+        if not isinstance(self.rate, float | dist.Gamma | None):
+            raise TypeError(
+                f"rate must be a number, a NumPyro Gamma or None, not {type(self.rate).__name__}."
+            )
+
+    def resolved(self, X: Any, layout: Layout) -> Poisson:
+        scale = Floored(FEATURE_FLOOR, 0.5) if self.feature_scale is None else self.feature_scale
+        if self.rate is not None:
+            return Poisson(scale, self.rate)
+        prior = (1.0, 1.0) if X is None else (VAGUE[0], VAGUE[1] / _means(X))
+        return Poisson(scale, dist.Gamma(*prior))
+
+    def generative_model(self, layout: Layout) -> GenerativeModel:
+        shape = hyperpriors.sample(_SCALE, self.feature_scale) ** -2
+        if isinstance(self.rate, dist.Gamma):
+            prior = _LogGamma(self.rate.concentration, self.rate.rate)
+            offset = hyperpriors.sample("offset", prior, layout.item)
+        else:
+            offset = math.log(self.rate or 1)
+        return GenerativeModel(
+            _LogGamma(shape, shape), lambda total: dist.Poisson(jnp.exp(offset + total))
+        )
+
+    def units(self, X: np.ndarray, layout: Layout) -> Units:
+        """The kernels' offset counts from the log of the mean count, or of the fixed rate."""
+        hyperpriors.shape_of("rate", self.rate, layout.item)
+        rate = np.full(layout.item, self.rate) if isinstance(self.rate, float) else _means(X)
+        return Units(np.log(rate).ravel(), np.ones(1))
+
+    def data_units(self, units: Units) -> Units:
+        return Units(np.zeros(1), np.ones(1))
+
+    def terms(self, units: Units, layout: Layout) -> PoissonTerms:
+        prior = None
+        if isinstance(self.rate, dist.Gamma):
+            both = self.rate.concentration, self.rate.rate
+            shape, rate = (np.broadcast_to(a, layout.item).ravel() for a in both)
+            prior = np.array([shape, rate * np.exp(units.centre)], np.float32)
+        return PoissonTerms(hyperpriors.hyper(self.feature_scale), units.centre.astype("f4"), prior)
+
+    def widened(self, terms: PoissonTerms, width: Width, more: int) -> PoissonTerms:
+        prior = widened(terms.offset_prior, more, "edge") if terms.has_offset else None
+        return PoissonTerms(terms.feature_scale, widened(terms.log_rate, more), prior, width)
+
+    def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
+        return {} if isinstance(self.feature_scale, float) else {_SCALE: params[_SCALE]}
+
+    def fault(self, X: np.ndarray) -> Fault:
+        return Fault(
+            (X < 0) | (X > MOST_COUNT) | (np.round(X) != X),
+            f"Poisson needs whole numbers from 0 to {MOST_COUNT:,}",
+            "Give the raw counts, or use LinearGaussian().",
+        )
+
+    @property
+    def has_offset(self) -> bool:
+        return not isinstance(self.rate, float)
+
+
+class _LogGamma(dist.Distribution):
+    """The logarithm of a Gamma variable, which itself underflows when the shape is small."""
+
+    pytree_data_fields = ("concentration", "rate")
+    support: ClassVar = constraints.real  # type: ignore[misc]
+
+    def __init__(self, concentration: Any, rate: Any) -> None:
+        self.concentration, self.rate = concentration, rate
+        super().__init__(jnp.broadcast_shapes(jnp.shape(concentration), jnp.shape(rate)))
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        drawn = jax.random.loggamma(key, self.concentration, self.shape(sample_shape))
+        return drawn - jnp.log(self.rate)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        return _log_density(self.concentration, value + jnp.log(self.rate / self.concentration))
+
+
+class PoissonTerms(NamedTuple):
+    """An ``interfaces.parts.OffsetLikelihood``. Its statistics are each pixel's log-likelihood.
+
+    A pixel's sums are the counts that read it, and minus the rates that they have without it.
+    """
+
+    feature_scale: Hyper
+    log_rate: Any
+    """What the activation is added to."""
+    offset_prior: Any
+    """The shape and rate of the offset's exponential, or None."""
+    width: Width = Width()
+
+    @property
+    def has_offset(self) -> bool:
+        return self.offset_prior is not None
+
+    def gains(self, params: Params, x: Array, activation: Array) -> Pairs:
+        return x, -jnp.exp(self.log_rate + activation)
+
+    def distribution(self, params: Params, activation: Array) -> dist.Distribution:
+        return _Counts(self.log_rate + activation)
+
+    def linearised(self, x: Array) -> Array:
+        return jnp.log(x + 0.5) - self.log_rate
+
+    def basis(self, feature: Array) -> Pairs:
+        return feature, jnp.expm1(feature)
+
+    def evidence(self, params: Params, sums: Pairs) -> Array:
+        prior = _shape(params)
+        shape, rate = prior + sums[0], prior - sums[1]
+        return shape * _excess(jnp.log(rate / shape)) + _peak(prior) - _peak(shape)
+
+    def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
+        return self.width.only(_draw(key, (_shape(params),) * 2, sums))
+
+    def draw_offset(self, key: Key | None, params: Params, sums: Pairs) -> Array:
+        return self.width.only(_draw(key, self.offset_prior, sums))
+
+    def complement_odds(self, params: Params, feature: Array, offset: Array) -> Array:
+        # Not as two excesses: in a large sum, jaxlib 0.10.2 takes expm1(-y) for expm1(y).
+        own = 2 * _shape(params) * (jnp.sinh(feature) - feature)
+        shape, rate = self.offset_prior
+        return (own + shape * feature - rate * jnp.exp(offset) * jnp.expm1(feature)).sum()
+
+    def feature_cost(self, params: Params, sums: Pairs) -> Array:
+        prior = _shape(params)
+        return _peak(prior + sums[0]) - _log_density(prior, _draw(None, (prior, prior), sums))
+
+    def statistics(self, x: Array, observed: Array, activation: Array, size: int) -> Array:
+        return jnp.where(observed, self.distribution({}, activation).log_prob(x), 0).sum(0)
+
+    def log_likelihood(self, params: Params, statistics: Array) -> Array:
+        return statistics.sum()
+
+    def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
+        density = self.width.only(_log_density(_shape(params), features)).sum()
+        if self.has_offset:
+            density += self.width.only(_LogGamma(*self.offset_prior).log_prob(offset)).sum()
+        return density + self.feature_scale.log_prior(params[_SCALE])
+
+    def draw_params(
+        self, key: Key, params: Params, statistics: Array, features: Array, used: Array
+    ) -> Params:
+        shape, count = _shape(params), used.sum() * self.width.of(features.shape[1])
+        excess = jnp.where(used[:, None], _excess(features), 0).sum()
+
+        def log_ratio(step: Array) -> Array:
+            peaks = _remainder(shape) - _remainder(shape * jnp.exp(-2 * step)) - step
+            return count * peaks - shape * jnp.expm1(-2 * step) * excess
+
+        return {_SCALE: self.feature_scale.draw(key, params[_SCALE], log_ratio)}
+
+    def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
+        each = self.width.mean(_excess(features))
+        excess = (jnp.where(used, each, 0).sum() + 0.25) / (used.sum() + 1)
+        return {_SCALE: jnp.sqrt(2 * excess).clip(FEATURE_FLOOR, 2)}
+
+    def permitted(self, params: Params) -> Params:
+        return {_SCALE: self.feature_scale.permitted(params[_SCALE])}
+
+
+class _Counts(dist.Poisson):
+    """NumPyro's log density is a difference of terms that are huge when counts are."""
+
+    def __init__(self, log_rate: Array) -> None:
+        self.log_rate = log_rate
+        super().__init__(jnp.exp(log_rate), validate_args=False)
+
+    def log_prob(self, value: Any) -> Array:
+        count = jnp.maximum(value, 1)
+        log_count = jnp.log(count)
+        positive = _log_density(count, self.log_rate - log_count) - log_count
+        return jnp.where(value > 0, positive, -self.rate)
+
+
+def _means(X: Any) -> Any:
+    """Each pixel's mean count. One more row of ones keeps an empty column above 0."""
+    counts, means = Moments.of(X)[:2]
+    return (counts * means + 1) / (counts + 1)
+
+
+def _shape(params: Params) -> Array:
+    return params[_SCALE] ** -2
+
+
+def _draw(key: Key | None, prior: Any, sums: Pairs) -> Array:
+    shape, rate = prior[0] + sums[0], prior[1] - sums[1]
+    if key is None:
+        return jnp.log(shape / rate)
+    return _log_gamma(key, shape) - jnp.log(rate)
+
+
+def _log_gamma(key: Key, shape: Array) -> Array:
+    """By Marsaglia and Tsang's method, with every try at once. JAX's loops over the pixels.
+
+    It draws for shape + 1, where a try fails less than once in 20, and then scales that down.
+    """
+    u = uniform(key, (17, *shape.shape))
+    normals, third = math.sqrt(2) * lax.erf_inv(2 * u[:8] - 1), shape + 2 / 3
+    tries = 3 * jnp.log1p(normals * lax.rsqrt(9 * third))
+    good = jnp.log(u[8:16]) < normals**2 / 2 - third * _excess(tries)
+    first = jnp.where(good & (jnp.cumsum(good, 0) == 1), tries, 0).sum(0)
+    return jnp.log(third) + first + jnp.log(u[16]) / shape
+
+
+def _log_density(shape: Any, y: Array) -> Array:
+    """Of the logarithm of a Gamma variable with mean 1."""
+    return _peak(shape) - shape * _excess(y)
+
+
+def _excess(y: Array) -> Array:
+    return jnp.expm1(y) - y
+
+
+def _peak(shape: Array) -> Array:
+    """That density at its mode."""
+    return jnp.log(shape / math.tau) / 2 - _remainder(shape)
+
+
+def _remainder(x: Array) -> Array:
+    """What Stirling's formula leaves out of log Γ(x). Far terms then cancel on paper."""
+    y = x + 3  # the series is good to float32 from here, and Γ(x + 3) = x (x + 1) (x + 2) Γ(x)
+    series = (1 / 12 - (1 / 360 - 1 / 1260 / y**2) / y**2) / y
+    return series + (x + 2.5) * jnp.log1p(3 / x) - 3 - jnp.log1p((3 + 2 / x) / x)

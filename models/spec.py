@@ -1,0 +1,183 @@
+"""A model as plain data, for JSON and TOML. Only the classes listed here are ever built from it."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import inspect
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import numpyro.distributions as dist
+
+from ibpzoo.models.common.hyperpriors import Floored
+from ibpzoo.models.common.value import Named
+from ibpzoo.models.ibp import IBP
+from ibpzoo.models.likelihoods.catalogue import likelihoods
+from ibpzoo.models.supervised_gaussian import SupervisedGaussianIBP
+from ibpzoo.models.supervised_probit import SupervisedProbitIBP
+from ibpzoo.models.transformed_ibp import TransformedIBP
+from ibpzoo.models.transforms.sets import Flips, Product, Rotations, Scalings, Translations, Warps
+from ibpzoo.models.typed_ibp import TypedTransformedIBP
+from ibpzoo.system.errors import InputError
+
+MODELS = IBP, TransformedIBP, TypedTransformedIBP, SupervisedGaussianIBP, SupervisedProbitIBP
+
+DEEPEST = 12
+"""No model needs parts within parts to half this depth."""
+
+_TRANSFORMS = Translations, Rotations, Scalings, Flips, Warps, Product
+_PARTS: tuple[Any, ...] = *MODELS, *likelihoods().values(), *_TRANSFORMS
+
+_NEWER = "anchored", "amplitudes"
+"""Arguments that are written only if they are set, as in files from before there were any."""
+
+_NAMED = ("types", "tables", "type_prior", "columns")
+"""Arguments that are dictionaries, in which a user's name may itself be "type"."""
+
+_PRIORS: dict[Any, tuple[str, ...]] = {
+    dist.Beta: ("concentration1", "concentration0"),
+    dist.Chi2: ("df",),
+    dist.Exponential: ("rate",),
+    dist.Gamma: ("concentration", "rate"),
+    dist.HalfCauchy: ("scale",),
+    dist.HalfNormal: ("scale",),
+    dist.InverseGamma: ("concentration", "rate"),
+    dist.Kumaraswamy: ("concentration1", "concentration0"),
+    dist.LogNormal: ("loc", "scale"),
+    dist.LogUniform: ("low", "high"),
+    dist.Pareto: ("scale", "alpha"),
+    dist.Uniform: ("low", "high"),
+    dist.Weibull: ("scale", "concentration"),
+    dist.TruncatedNormal: ("loc", "scale", "low", "high"),
+    dist.TruncatedCauchy: ("loc", "scale", "low", "high"),
+    Floored: ("floor", "scale"),
+    # For the offset, and for what TruncatedNormal and TruncatedCauchy return.
+    dist.Normal: ("loc", "scale"),
+    dist.Cauchy: ("loc", "scale"),
+    dist.LeftTruncatedDistribution: ("base_dist", "low"),
+    dist.TwoSidedTruncatedDistribution: ("base_dist", "low", "high"),
+}
+_LISTED = [kind.__name__ for kind in _PRIORS][:-5]
+
+# A field that a model does not show is worked out from the others, or from the data.
+_ARGUMENTS = {p: tuple(f.name for f in dataclasses.fields(p) if f.repr) for p in _PARTS} | _PRIORS
+_BY_NAME = {kind.__name__: kind for kind in _ARGUMENTS}
+
+
+def to_spec(value: Any) -> Any:
+    """A model, a part or a prior as nested dictionaries: its ``type`` and its arguments."""
+    if type(value) in _ARGUMENTS:
+        arguments = {name: to_spec(getattr(value, name)) for name in _ARGUMENTS[type(value)]}
+        for name in _NEWER:
+            if not arguments.get(name, True):
+                del arguments[name]
+        return {"type": type(value).__name__, **arguments}
+    if isinstance(value, Named):
+        return {name: to_spec(item) for name, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [to_spec(item) for item in value]
+    if value is None or isinstance(value, int | float | str) or hasattr(value, "dtype"):
+        return np.asarray(value).tolist()
+    reason = "It holds no code, and so no function of yours."
+    if isinstance(value, dist.Distribution):
+        reason = f"The priors that it can hold are {', '.join(_LISTED)}."
+    raise InputError(f"A file cannot hold a {type(value).__name__}. {reason}")
+
+
+def from_spec(spec: Any) -> Any:
+    """The inverse of ``to_spec``. An argument that is left out takes its default."""
+    return _build(spec, ())
+
+
+def _build(spec: Any, path: tuple[str, ...]) -> Any:
+    if len(path) > DEEPEST:
+        raise InputError(f"{'.'.join(path[:4])}... is nested too deeply. No model needs that.")
+    if isinstance(spec, list):
+        return [_build(item, (*path, str(i))) for i, item in enumerate(spec)]
+    if isinstance(spec, str) and path[-1:] in (("likelihood",), ("transforms",)):
+        name = _nearest(spec, _expected(path)) or _expected(path)[0]
+        raise InputError(f'{path[-1]} must be a table. Write {{type = "{name}"}}, for one.')
+    if not isinstance(spec, dict):
+        return spec
+    where = f"In {'.'.join(path)}" if path else "At the top"
+    kind = _kind(spec, where, _expected(path))
+    name, allowed = kind.__name__, _ARGUMENTS[kind]
+    for key in spec:
+        if key not in ("type", *allowed):
+            raise InputError(
+                f"{where}, {name} has no key {key!r}. {_advice(key, kind, bool(path))}"
+            )
+    for key, parameter in inspect.signature(kind).parameters.items():
+        if parameter.default is parameter.empty and key not in spec:
+            raise InputError(f"{where}, {name} needs the key {key!r}. Add it.")
+    arguments = {
+        key: {own: _build(item, (*path, key, own)) for own, item in value.items()}
+        if key in _NAMED and isinstance(value, dict)
+        else _build(value, (*path, key))
+        for key, value in spec.items()
+        if key != "type"
+    }
+    try:
+        return _prior(kind, arguments) if kind in _PRIORS else kind(**arguments)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{where}: {error}") from error
+
+
+def _expected(path: tuple[str, ...]) -> list[str]:
+    """The types to suggest at a place."""
+    if not path:
+        return [kind.__name__ for kind in MODELS]
+    if path[0] in ("transforms", "types"):
+        return [kind.__name__ for kind in _TRANSFORMS]
+    return list(likelihoods()) if path == ("likelihood",) else [*_LISTED, "Normal"]
+
+
+def _kind(spec: dict[str, Any], where: str, expected: list[str]) -> Any:
+    name, choices = spec.get("type"), f"It must be one of {', '.join(expected)}."
+    if name is None:
+        if near := next((key for key in spec if _nearest(key, ["type"]) and key != "types"), None):
+            raise InputError(f"{where}, there is no key {near!r}. Did you mean 'type'?")
+        raise InputError(f"{where}, the key 'type' is missing. {choices}")
+    if not isinstance(name, str) or name not in _BY_NAME:
+        near = _nearest(str(name), expected)
+        advice = f"Did you mean {near!r}?" if near else choices
+        raise InputError(f"{where}, there is a part of unknown type {name!r}. {advice}")
+    return _BY_NAME[name]
+
+
+def _advice(key: str, kind: Any, nested: bool) -> str:
+    allowed = _ARGUMENTS[kind]
+    if nested and any(key in _ARGUMENTS[model] for model in MODELS):
+        # In TOML, a key belongs to the last [table] above it.
+        return "It is a model's key, so put it at the top, above the first [table]."
+    keys = f"Its keys are {', '.join(allowed)}." if allowed else "It takes none."
+    if near := _nearest(key, allowed):
+        return f"Did you mean {near!r}?"
+    owners = [part.__name__ for part in _PARTS if key in _ARGUMENTS[part]]
+    return f"That is a key of {' and '.join(owners)}. {keys}" if owners else keys
+
+
+def _nearest(word: str, choices: Collection[str]) -> str | None:
+    plain = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.strip().lower(), plain, 1)
+    return plain[matches[0]] if matches else None
+
+
+def _prior(kind: Any, arguments: dict[str, Any]) -> Any:
+    for key, value in arguments.items():
+        if key == "base_dist" and type(value) in (dist.Normal, dist.Cauchy):
+            continue
+        array = np.array(value, object)
+        if key == "base_dist" or not all(type(cell) in (int, float) for cell in array.flat):
+            what = "a Normal or a Cauchy" if key == "base_dist" else "a number, or a list of them"
+            raise InputError(f"{key} must be {what}, not {value!r}.")
+        arguments[key] = array.astype(float) if array.ndim else float(value)
+        open_ended = key == "high" and "Truncated" in kind.__name__ and np.all(array == np.inf)
+        if not (open_ended or np.isfinite(arguments[key]).all()):
+            raise InputError(f"{key} must be finite.")
+    prior = kind(**arguments, validate_args=True)
+    if np.any(np.greater_equal(getattr(prior, "low", -np.inf), getattr(prior, "high", np.inf))):
+        raise InputError("low must be below high. Give both.")
+    return prior

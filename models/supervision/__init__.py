@@ -1,0 +1,1 @@
+"""What the supervised models are given: labels, triplets, base codes and a basis."""

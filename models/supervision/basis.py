@@ -1,0 +1,164 @@
+"""The features of X that the probit model's bits are linear in.
+
+A basis is a dictionary of float64 arrays. ``lift`` uses its first part, which a hash encoder
+shares. ``mean`` and ``projection`` then make the training rows' columns centred and orthogonal,
+with a mean square length of 1, so that one prior scale suits any data.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ibpzoo.inference.supervised.codebook import evened, leave_one_out, sample_rows, structure
+from ibpzoo.models.common.value import Named
+from ibpzoo.models.supervision.labels import Supervision
+
+LIFT = ("fill", "low", "gain", "power", "normalise", "axes", "anchors", "sharpness")
+
+LEAST_EIGENVALUE = 1e-7
+"""Directions below this share of the largest are rounding, and are dropped."""
+
+WORTHWHILE = 0.15
+"""The kernel is changed only if its held-out correlation gains this many standard errors."""
+
+
+class _Kernel(NamedTuple):
+    """How two rows are compared, once their values lie between 0 and 1."""
+
+    power: float = 1.0
+    """Square roots suit counts and histograms."""
+    normalise: int = 0
+    """1 gives each row a length of 1, which suits images that differ in brightness."""
+    variance: float = 1.0
+    """The share that is kept, along the principal axes. The rest is often noise."""
+    sharpness: float = 2.0
+    """In units of one over the mean squared distance between two rows."""
+
+    def around(self, unit: np.ndarray) -> dict[str, Any]:
+        """Its arrays, with these rows as the anchors."""
+        arrays: dict[str, Any] = {"power": self.power, "normalise": self.normalise}
+        points = _points(arrays, unit)
+        if self.variance < 1:
+            values, axes = _principal_axes(points - points.mean(0))
+            count = np.searchsorted(np.cumsum(values), self.variance * values.sum()) + 1
+            arrays["axes"] = axes[:, :count]
+            points = points @ arrays["axes"]
+        sharpness = self.sharpness / max(2 * points.var(0).sum(), 1e-12)
+        return {**arrays, "anchors": points, "sharpness": sharpness}
+
+
+def lift(basis: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
+    """Flat rows with their missing values filled and their units removed, or their kernel values.
+
+    Stored encoders depend on this. It must never give other values for the same arrays.
+    """
+    x = (xp.where(xp.isnan(x), basis["fill"], x) - basis["low"]) * basis["gain"]
+    if "anchors" not in basis:
+        return x
+    return xp.exp(-basis["sharpness"] * _squares(_points(basis, x.clip(0, 1)), basis["anchors"]))
+
+
+def project(basis: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
+    """The features of flat rows."""
+    return (lift(basis, x, xp) - basis["mean"]) @ basis["projection"]
+
+
+def basis_for(
+    x: np.ndarray, by_column: bool, anchors: int | None, supervision: Supervision | None
+) -> Named:
+    """A linear basis for flat rows, or Nyström's for a Gaussian kernel with this many anchors."""
+    x, rng = x.astype(np.float64), np.random.default_rng(0)
+    observed = ~np.isnan(x)
+    fill = np.where(observed, x, 0).sum(0) / np.maximum(observed.sum(0), 1)
+    x = np.where(observed, x, fill)
+    # A table's columns are scaled by their ranges. By their standard deviations, a column that
+    # is nearly always 0 would swamp the rest whenever it is not.
+    low, high = (x.min(0), x.max(0)) if by_column else (0 * fill + x.min(), 0 * fill + x.max())
+    varies = (np.ptp(x, axis=0) > 1e-12 * np.abs(fill)) & (high > low)
+    basis: dict[str, Any] = {"fill": fill, "low": low}
+    basis["gain"] = varies / np.where(varies, high - low, 1)
+    whiten = None
+    if anchors is not None:
+        unit = lift(basis, x).clip(0, 1)
+        kernel = _Kernel() if supervision is None else _best_kernel(unit, supervision, rng)
+        basis |= kernel.around(unit[np.sort(rng.permutation(len(x))[:anchors])])
+        values, vectors = _leading(_gram(basis))
+        whiten = vectors / np.sqrt(values)
+
+    lifted = lift(basis, x)
+    basis["mean"] = lifted.mean(0)
+    features = lifted - basis["mean"] if whiten is None else (lifted - basis["mean"]) @ whiten
+    values, turn = _principal_axes(features)
+    turn = turn * np.sqrt(len(x) / values.sum())
+    # Zero columns round the width up, so that other data of this shape compiles nothing new.
+    turn = np.pad(turn, [(0, 0), (0, min(lifted.shape) - turn.shape[1])])
+    basis["projection"] = turn if whiten is None else whiten @ turn
+    features = features @ turn
+    basis["variances"], basis["covariances"] = features.var(0), features.T @ (x - fill) / len(x)
+    return Named((name, np.asarray(array, np.float64)) for name, array in basis.items())
+
+
+def _best_kernel(unit: np.ndarray, supervision: Supervision, rng: np.random.Generator) -> _Kernel:
+    """Change one setting at a time while that better predicts the classes of rows left out."""
+    rows = sample_rows(evened(supervision.triplets, supervision.classes, rng), rng)
+    targets = structure(supervision.triplets, supervision.classes, rng)[rows]
+
+    @functools.cache
+    def fit(kernel: _Kernel) -> float:
+        return leave_one_out(_gram(kernel.around(unit[rows])), targets)[1]
+
+    best = _Kernel()
+    for change in (
+        "sharper",
+        {"power": 0.5},
+        {"normalise": 1},
+        {"variance": 0.85},
+        "sharper",
+        "wider",
+    ):
+        while True:
+            if isinstance(change, str):
+                sharpness = best.sharpness * (2 if change == "sharper" else 0.5)
+                other = best._replace(sharpness=float(np.clip(sharpness, 1, 256)))
+            else:
+                other = best._replace(**change)
+            if fit(other) <= fit(best) + WORTHWHILE * max(1 - fit(best) ** 2, 0) / len(rows) ** 0.5:
+                break
+            best = other
+    return best
+
+
+def _points(basis: Mapping[str, Any], unit: Any) -> Any:
+    x = unit ** basis["power"]
+    x = x / ((x**2).sum(1, keepdims=True) + 1e-12) ** (basis["normalise"] / 2)
+    return x @ basis["axes"] if "axes" in basis else x
+
+
+def _gram(basis: Mapping[str, Any]) -> np.ndarray:
+    return np.exp(-basis["sharpness"] * _squares(basis["anchors"], basis["anchors"]))
+
+
+def _squares(a: Any, b: Any) -> Any:
+    return (a**2).sum(1)[:, None] - 2 * a @ b.T + (b**2).sum(1)
+
+
+def _principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sums of squares along them, and the axes."""
+    if len(centred) >= centred.shape[1]:
+        return _leading(centred.T @ centred)
+    values, vectors = _leading(centred @ centred.T)
+    return values, centred.T @ (vectors / np.sqrt(values))
+
+
+def _leading(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues, largest first, and eigenvectors. There is one at least."""
+    values, vectors = np.linalg.eigh(gram)
+    values, vectors = np.maximum(values[::-1], 1e-12), vectors[:, ::-1]
+    keep = values > LEAST_EIGENVALUE * values[0]
+    # An eigenvector's sign is arbitrary. Fixing it lets data in other units give the same draws.
+    signs = np.where(np.cos(np.arange(len(gram))) @ vectors < 0, -1, 1)
+    return values[keep], (vectors * signs)[:, keep]

@@ -1,0 +1,1 @@
+"""Sets of transformations, and their tables for the kernels."""

@@ -1,0 +1,191 @@
+"""Every model under NumPyro's handlers, and under its ``MCMC`` with our kernel."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import numpyro
+import pandas as pd
+import pytest
+from numpyro import handlers
+from numpyro.infer import MCMC, Predictive
+from numpyro.infer.util import log_density
+
+import ibpzoo as ibp
+from benchmarks import planted
+from ibpzoo.analysis.exporting import arviz
+from tests import enumeration as exact
+from tests import tiny
+from tests.inference.test_enumeration import BINARY, POISSON, REAL
+from tests.inference.test_supervised_enumeration import BASE, TRIPLETS, X
+from tests.marks import cases
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*values are 1")
+
+TYPED, SCALED = (
+    tiny.CASES[name]
+    for name in ("three types of noisy-or", "scaled gaussian that moves, with a gap")
+)
+MODELS = {
+    "ibp": (ibp.IBP(max_features=4), 10 * REAL + 30, {}),
+    "poisson": (ibp.IBP(ibp.Poisson(), max_features=4), POISSON[2], {}),
+    "transformed": (SCALED.model, SCALED.X, {}),
+    "typed": (TYPED.model, TYPED.X, {}),
+    "gaussian": (
+        ibp.SupervisedGaussianIBP(weights=None, max_features=3),
+        X,
+        {"triplets": TRIPLETS, "base_codes": BASE},
+    ),
+    "probit": (ibp.SupervisedProbitIBP(max_features=3), X, {"triplets": TRIPLETS}),
+}
+
+
+def sampler(model, chains=2, method="vectorized", draws=30, warmup=0, **more):
+    settings = {"num_chains": chains, "chain_method": method, "progress_bar": False, **more}
+    return MCMC(ibp.Kernel(model), num_warmup=warmup, num_samples=draws, **settings)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_works_under_numpyros_handlers(name):
+    model, data, given = MODELS[name]
+    prior = Predictive(model, num_samples=20)(jax.random.key(0), data, **given)
+    sites = {site: values[0] for site, values in prior.items() if site not in ("X", "triplets")}
+    del sites["sticks"]
+    assert prior["Z"].shape == (20, len(data), model.max_features)
+    assert prior["Z"].std() > 0
+
+    @jax.jit
+    def densities(sites):
+        scoped = handlers.scope(model, "parts"), {f"parts/{k}": a for k, a in sites.items()}
+        ways = (model, sites), (handlers.condition(model, sites), {}), scoped
+        return [log_density(form, (data,), given, values)[0] for form, values in ways]
+
+    plain, *others = densities(sites)
+    assert np.isfinite(plain)
+    np.testing.assert_allclose(others, plain, rtol=1e-5)
+    graph = numpyro.render_model(model, (data,), given, render_distributions=True).source
+    assert "breaks -> Z" in graph
+    assert ("coefficients -> Z" if name == "probit" else "Z -> X") in graph
+
+
+@pytest.mark.parametrize(
+    "name", cases(MODELS, "poisson", "transformed", "typed", "gaussian", "probit")
+)
+def test_a_models_draws_have_its_sites_and_its_density_and_reach_arviz(name):
+    model, data, given = MODELS[name]
+    mcmc = sampler(model)
+    mcmc.run(jax.random.key(0), data, **given)
+    draws, density = mcmc.get_samples(), jax.jit(lambda s: log_density(model, (data,), given, s)[0])
+    for i in 0, 29, 59:
+        found = float(mcmc.get_extra_fields()["log_joint"][i])
+        assert density({site: a[i] for site, a in draws.items()}) == pytest.approx(found, abs=0.01)
+    assert not np.array_equal(draws["breaks"][:30], draws["breaks"][30:])
+
+    result = arviz().from_numpyro(mcmc, log_likelihood=True)
+    assert set(result.posterior.data_vars) == set(draws)
+    assert result.posterior["Z"].dims == ("chain", "draw", "rows", "columns")
+    assert np.isfinite(arviz().rhat(result, var_names=["breaks"])["breaks"]).all()
+    assert result.sample_stats["n_active"].shape == (2, 30)
+
+
+def test_the_kernel_matches_enumeration():
+    mcmc = sampler(ibp.IBP(tiny.NOISY_OR, alpha=1.3, max_features=3), 64, draws=2000)
+    mcmc.run(jax.random.key(0), BINARY)
+    truth = exact.posterior(BINARY, 3, np.eye(3)[None], 1.3, tiny.EXACT_OR).z
+    exact.assert_mean(mcmc.get_samples(True)["Z"][:, 100:], exact.every_z(3, 3).T.dot(truth).T)
+
+
+@pytest.mark.slow
+def test_sequential_chains_find_the_blocks_and_then_follow_new_data(blocks):
+    mcmc = sampler(ibp.IBP(), method="sequential", warmup=50)
+    for scale in 1, 100:
+        mcmc.run(jax.random.PRNGKey(0), scale * blocks.X)
+        draws = mcmc.get_samples(True)
+        assert draws["noise"].mean() == pytest.approx(0.5 * scale, rel=0.05)
+        for features, Z in zip(draws["features"][:, -1], draws["Z"][:, -1], strict=True):
+            assert planted.found(blocks, features[:4], Z.mean(0)[:4], complements=True)
+    kept = pickle.loads(pickle.dumps(mcmc))
+    kept.post_warmup_state = kept.last_state
+    kept.run(kept.post_warmup_state.rng_key, 100 * blocks.X)
+    assert (kept.last_state.step == 110).all()
+
+
+PARALLEL = """
+import jax, numpy as np, numpyro, numpyro.distributions as dist
+import ibpzoo as ibp
+from tests.interop.test_kernel import MODELS, sampler
+
+def larger(parts, data, **given):
+    Z = parts.sites(data, **given)["Z"]
+    beta = numpyro.sample("beta", dist.Normal(0.0, 1.0).expand(Z.shape[1:]))
+    numpyro.sample("y", dist.Normal(Z @ beta, 1.0), obs=np.arange(len(Z)) / 2)
+
+numpyro.enable_x64()
+assert jax.local_device_count() == 2
+for name, warmup in ("transformed", 20), ("probit", 0):
+    parts, data, given = MODELS[name]
+    mcmc = sampler(larger, method="parallel", warmup=warmup)
+    results = []
+    for _ in range(1 if warmup else 2):
+        mcmc.run(jax.random.key(0), parts, data, **given)
+        results.append(mcmc.get_samples(True)["breaks"])
+    assert np.array_equal(results[0], results[-1]) and np.isfinite(results).all()
+    assert not np.array_equal(*results[0]) and results[0].std(1).all()
+"""
+
+
+@pytest.mark.slow
+def test_parallel_chains_run_twice_and_differ_even_in_double_precision(request):
+    flags = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    command, root = [sys.executable, "-c", PARALLEL], request.config.rootpath
+    done = subprocess.run(command, env=os.environ | flags, cwd=root, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_mistakes_are_explained():
+    model, data, _ = MODELS["ibp"]
+    with pytest.raises(TypeError, match=r"Kernel\(IBP\(\)\)"):
+        ibp.Kernel(ibp.IBP)
+    with pytest.raises(ValueError, match="Leave jit_model_args as False"):
+        sampler(model, jit_model_args=True).run(jax.random.key(0), data)
+    with pytest.raises(ValueError, match="'alpha' is not one"):
+        sampler(model, 1).run(jax.random.key(0), data, init_params={"alpha": 1.0})
+    with pytest.raises(ValueError, match="row 1, column 0 holds inf"):
+        sampler(model).run(jax.random.key(0), np.array([[0.5, 1], [np.inf, 2]]))
+    with pytest.raises(ValueError, match=r"row 0, column 0 holds 0\.5"):
+        sampler(ibp.IBP(ibp.NoisyOr())).run(jax.random.key(0), np.array([[0.5, 1]]))
+
+
+@pytest.mark.slow
+def test_a_probit_fits_model_is_refused_on_other_rows(classes, probit_fit):
+    kernel, given = ibp.Kernel(probit_fit.model), {"triplets": probit_fit.triplets}
+    assert np.isfinite(kernel.init(jax.random.key(0), 0, None, (classes.X,), given).log_joint)
+    with pytest.raises(ValueError, match="suit only the rows of that fit"):
+        kernel.init(jax.random.key(0), 0, None, (classes.queries,), given)
+
+
+def test_every_way_of_marking_gaps_gives_the_same_start():
+    def density(data):
+        kernel = ibp.Kernel(MODELS["ibp"][0])
+        return float(kernel.init(jax.random.key(0), 0, None, (data,), {}).log_joint)
+
+    gaps = np.where(np.eye(3), np.nan, REAL)
+    masked = np.ma.masked_equal(np.nan_to_num(gaps, nan=-999), -999)
+    assert density(gaps) == density(masked) == density(pd.DataFrame(gaps).convert_dtypes())
+
+
+def test_predictive_takes_the_draws_of_any_fit(scenes, scenes_fit, classes, probit_fit):
+    key, draws = jax.random.key(0), {k: a[::200] for k, a in scenes_fit.get_samples().items()}
+    again = Predictive(scenes_fit.model, draws)(key, shape=scenes.X.shape)["X"]
+    assert np.mean(again == scenes.X) > 0.99
+    del draws["Z"], draws["R"]
+    new = Predictive(scenes_fit.model, draws)(key, shape=(50, *scenes.X.shape[1:]))["X"]
+    assert new.mean() == pytest.approx(scenes.X.mean(), rel=0.2)
+
+    draws = {name: a[:, -5:] for name, a in probit_fit.get_samples(group_by_chain=True).items()}
+    trained = draws.pop("Z")
+    predicted = Predictive(probit_fit.model, draws, batch_ndims=2)(key, classes.X)["Z"]
+    assert np.mean(predicted == trained) > 0.8

@@ -1,0 +1,118 @@
+"""Files that releases wrote. Add to ``tests/stored``, but never write one of its files again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import ibpzoo as ibp
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.mark.filterwarnings("ignore:The truncation binds")
+def test_a_file_of_format_version_1_opens_whole_and_carries_on():
+    fit = ibp.load(STORED / "version-1.nc")
+    np.testing.assert_array_equal(fit.features, [[1, 0, 1]])
+    assert fit.posterior["log_joint"].mean() == pytest.approx(-92.14, abs=0.01)
+    assert fit.codes.mean() == pytest.approx(0.988, abs=0.001)
+    more = fit.sample_more(2).posterior
+    xr.testing.assert_identical(more["Z"].isel(draw=slice(10)), fit.posterior["Z"])
+    assert more.sizes["draw"] == 12
+
+
+def test_a_file_of_format_version_2_opens_whole_and_carries_on():
+    fit = ibp.load(STORED / "version-2.nc")
+    assert fit.features.to_pandas().to_dict("list") == {"a": [1], "b": [0], "c": [1]}
+    assert fit.posterior["log_joint"].mean() == pytest.approx(-16.08, abs=0.01)
+    assert list(fit.impute().columns) == ["a", "b", "c"]
+    more = fit.sample_more(2).posterior
+    xr.testing.assert_identical(more["Z"].isel(draw=slice(10)), fit.posterior["Z"])
+    assert more.sizes["draw"] == 12
+
+
+@pytest.mark.parametrize("name", ["lpm", "lgm"])
+def test_a_stored_hash_code_gives_the_bits_that_it_gave(name):
+    fit = ibp.load(STORED / f"version-3-{name}.nc")
+    expected = np.load(STORED / "version-3-bits.npz")
+    np.testing.assert_array_equal(fit.hash(expected["X"], expected["base"]), expected[name])
+    assert len(np.unique(expected[name][:, 2:], axis=0)) > 2
+
+
+@pytest.mark.parametrize(
+    "stem", ["3-ibp", "3-tibp", "3-typed", "3-lpm", "3-lgm", "4-bytes", "4-share"]
+)
+def test_a_stored_fit_of_each_model_gives_the_results_that_it_gave(stem):
+    version, name = stem.split("-")
+    fit = ibp.load(STORED / f"version-{stem}.nc")
+    expected = np.load(STORED / f"version-{version}-results.npz")
+    found = {"features": fit.features, "offset": fit.offset, "codes": fit.codes}
+    found |= {site: fit.posterior[site] for site in ("Z", "alpha", "log_joint")}
+    for part, values in found.items():
+        np.testing.assert_allclose(values, expected[f"{name}_{part}"], 1e-5, 1e-5)
+    assert fit.n_features > 0
+    assert name != "typed" or fit.types.values.tolist() == expected["typed_types"].tolist()
+
+
+def test_a_stored_anchored_fit_keeps_its_condition_as_it_carries_on():
+    fit = ibp.load(STORED / "version-4-anchored.nc")
+    assert fit.model.anchored
+    draws = fit.sample_more(20).posterior
+    assert (draws["Z"] & (draws["R"] == 0)).any("row").equals(draws["Z"].any("row"))
+    assert draws["Z"].any()
+
+
+def test_a_stored_checkpoint_is_carried_on(tmp_path):
+    path = shutil.copy(STORED / "version-3-checkpoint.nc", tmp_path)
+    before = ibp.load(path)
+    after = ibp.fit(ibp.IBP(), before.impute(), seed=0, warmup=40, draws=6, checkpoint=path)
+    xr.testing.assert_identical(after.posterior["Z"].isel(draw=slice(3)), before.posterior["Z"])
+    assert after.posterior.sizes["draw"] == 6
+
+
+@pytest.mark.parametrize("stem", ["3-typed", "3-lpm", "3-lgm", "4-bytes", "4-share"])
+def test_a_stored_fit_is_saved_again_under_the_same_names(stem, tmp_path):
+    def contents(path):
+        with xr.open_datatree(path, engine="h5netcdf") as tree:
+            names = {
+                f"{group}/{name}" for group, own in tree.children.items() for name in own.data_vars
+            }
+            return names | set(tree.attrs) | set(json.loads(tree.attrs["run"]))
+
+    ibp.load(STORED / f"version-{stem}.nc").save(tmp_path / "again.nc")
+    optional = {"share", "class_names"}
+    assert (
+        contents(tmp_path / "again.nc") - optional
+        == contents(STORED / f"version-{stem}.nc") - optional
+    )
+
+
+@pytest.mark.filterwarnings("ignore:The truncation binds")
+def test_draws_that_were_stored_without_acceptance_rates_have_none():
+    fit = ibp.load(STORED / "version-2.nc")
+    assert "acceptance_rate" not in fit.to_arviz().sample_stats
+    rates = fit.sample_more(2).to_arviz().sample_stats["acceptance_rate"]
+    assert rates.isnull().all(("chain", "move")).values.tolist() == [True] * 10 + [False] * 2
+
+
+def test_a_stored_fit_keeps_its_indexes_and_what_was_set_aside():
+    fit = ibp.load(STORED / "version-4-indexes.nc")
+    table = fit.impute()
+    assert table.index.equals(pd.period_range("2020-01", periods=8, freq="M"))
+    assert table.columns.tolist() == [("a", 2019), ("a", 2020), ("b", 2019), ("b", 2020)]
+    assert "set aside as text: column 'remark'" in str(fit.summary())
+
+
+@pytest.mark.filterwarnings("ignore:The truncation binds")
+def test_a_stored_mixed_table_keeps_its_columns_and_its_results():
+    fit = ibp.load(STORED / "version-4-mixed.nc")
+    with xr.open_dataset(STORED / "version-4-mixed.nc", group="results", engine="h5netcdf") as then:
+        for name in "features", "offset", "amplitudes":
+            np.testing.assert_allclose(getattr(fit, name), then[name], atol=1e-5)
+    assert fit.n_features == 1
+    assert fit.model.likelihood.columns["ordinal0"] == list("vwxyz")
+    assert fit._run.axes.table["category0"].dtype == "category"
