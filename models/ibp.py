@@ -19,6 +19,7 @@ from ibpzoo.inference.kernels.dense_noisy_or import scan_covers
 from ibpzoo.inference.kernels.gaps import scan_gaps
 from ibpzoo.inference.kernels.gibbs import scan_features
 from ibpzoo.inference.kernels.gram import scan_gram
+from ibpzoo.inference.kernels.heavy_tails import TAILS, scan_reweighted
 from ibpzoo.inference.kernels.known_cells import scan_known
 from ibpzoo.inference.kernels.singletons import BIRTH_OR_DEATH
 from ibpzoo.inference.kernels.sparse_noisy_or import scan_ones
@@ -27,6 +28,7 @@ from ibpzoo.inference.kernels.sweep import HYPERPARAMETERS
 from ibpzoo.inference.latent.moves import LATENT_VALUES, RESCALE
 from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.inference.search.births import BIRTH, SPLIT
+from ibpzoo.inference.search.covers import EXTRACT, MERGE
 from ibpzoo.inference.search.ica import ICA_START
 from ibpzoo.inference.search.local_search import Strategy
 from ibpzoo.inference.search.matching_pursuit import MATCHING_PURSUIT
@@ -86,7 +88,7 @@ class IBP(Model):
         )  # they count faint, passing features
 
     def sweep(self, problem: Problem) -> Sweep:
-        first = [HYPERPARAMETERS]
+        first = [HYPERPARAMETERS, *[TAILS] * self.heavy_tails]
         first += [RESCALE] * (getattr(problem.likelihood, "held", None) is not None)
         first += [LATENT_VALUES] * (problem.link is not None)
         passes = PASSES if self.draws_latent else 1
@@ -101,13 +103,16 @@ class IBP(Model):
         if self.amplitudes:
             return Strategy(scan_amplitudes, (), 0, self.sweep(problem))
         scan, sweep = self._scan(problem), self.sweep(problem) if problem.link else None
+        scan = scan_reweighted if self.heavy_tails else scan
         half = (BIRTH, RESCAN, DELETE, RECOMBINE, BIRTH, SPLIT, DELETE, RECOMBINE)
         # A pursuit passes over every cell, which for a large sparse matrix would be all the cost.
-        plain = scan in (scan_features, scan_covers) or (
+        plain = scan in (scan_features, scan_reweighted, scan_covers) or (
             scan is scan_ones and not problem.data.sparse
         )
         pursuit = (MATCHING_PURSUIT,) if plain else ()
-        return Strategy(scan, (ICA_START, RESCAN, *half, SPLIT, RESCAN, *half, *pursuit), 12, sweep)
+        shared = (EXTRACT, MERGE) if self.resolved_likelihood.binary else ()
+        cycle = ICA_START, RESCAN, *half, SPLIT, RESCAN, *half, *pursuit, *shared
+        return Strategy(scan, cycle, 12, sweep)
 
     def problem(self, X: Any, units: Units, mesh: Mesh | None = None, pad: bool = False) -> Problem:
         scan = self._quickest(X, mesh)
@@ -120,7 +125,8 @@ class IBP(Model):
     def _quickest(self, X: Any, mesh: Mesh | None) -> Scan | None:
         """Any scan that would beat the usual one on this data. All are exact."""
         likelihood = self.resolved_likelihood
-        if self.draws_latent or gathered(mesh, math.prod(X.shape)).sum() <= FEW_CELLS:
+        few = gathered(mesh, math.prod(X.shape)).sum() <= FEW_CELLS
+        if few or self.draws_latent or self.heavy_tails:
             return None
         if likelihood.binary:
             return scan_ones if share_of(X, lambda a: a != 0, mesh) <= FEW_ONES else scan_covers

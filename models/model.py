@@ -41,8 +41,9 @@ from ibpzoo.models.common.hyperpriors import Setting
 from ibpzoo.models.common.site_recorder import SiteRecorder
 from ibpzoo.models.common.value import Value
 from ibpzoo.models.likelihoods.gaussian import Gaussian
+from ibpzoo.models.likelihoods.gaussian_terms import GaussianTerms
 from ibpzoo.models.likelihoods.likelihood import Layout, Likelihood, Units
-from ibpzoo.models.likelihoods.linear_gaussian import GaussianTerms, LinearGaussian
+from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
 from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.models.likelihoods.moments import Moments
 from ibpzoo.models.likelihoods.noisy_or import NoisyOr
@@ -164,7 +165,7 @@ class Model(Value, abc.ABC):
 
         data = generative_model.observe(total)
         if X is not None:
-            observed = ~jnp.isnan(X)
+            observed = ~jnp.isnan(model.resolved_likelihood.screened(X))
             data, X = data.mask(observed), jnp.where(observed, X, 0)
             X = X.astype(int) if model.resolved_likelihood.binary else X
         with numpyro.plate("items", rows):
@@ -227,6 +228,11 @@ class Model(Value, abc.ABC):
         return Amplitudes(self.amplitudes == "positive") if self.amplitudes else None
 
     @property
+    def heavy_tails(self) -> bool:
+        """Whether its noise has them."""
+        return self.likelihood is not None and self.likelihood.heavy_tails
+
+    @property
     def draws_latent(self) -> bool:
         """Whether it draws latent values behind the cells, or at least behind any missing ones."""
         return bool(self.amplitudes or (self.likelihood and self.likelihood.latent))
@@ -273,7 +279,9 @@ class Model(Value, abc.ABC):
 
     def by_gram(self, missing: bool) -> bool:
         """Whether all rows share one Gram matrix, so that matrix products can do a scan's work."""
-        quadratic = self.likelihood is not None and self.likelihood.quadratic
+        quadratic = (
+            self.likelihood is not None and self.likelihood.quadratic and not self.heavy_tails
+        )
         return quadratic and (self.draws_latent or not missing) and not self.transformed
 
     @abc.abstractmethod
@@ -340,7 +348,7 @@ class Model(Value, abc.ABC):
         r_prior = self.placement(item).r_prior
         if r_prior.n_positions > 1:  # nearly all is FFTs: one for the row, and one for each pose
             return 10 * (1 + r_prior.n_poses)
-        return 10 if self.draws_latent else 1 if by_gram else 5
+        return 20 if self.heavy_tails else 10 if self.draws_latent else 1 if by_gram else 5
 
     def parts(
         self, item: tuple[int, ...], units: Units, columns: int | None = None
@@ -368,7 +376,7 @@ class Model(Value, abc.ABC):
     def _tiled_problem(
         self, X: Any, units: Units, mesh: Mesh | None, pad: bool, by_products: bool = False
     ) -> Problem:
-        item, rows, columns = X.shape[1:], 0, None
+        X, item, rows, columns = self.resolved_likelihood.screened(X), X.shape[1:], 0, None
         missing = bool(gathered(mesh, has_missing(X)).any())
         by_gram, likelihood = self.by_gram(missing), self.resolved_likelihood
         if pad and mesh is None:

@@ -18,6 +18,7 @@ from ibpzoo.inference.supervised.codes import BIT_WEIGHTS, scan_gaussian
 from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
 from ibpzoo.models.supervised import Arrays, Supervised, one_of
 from ibpzoo.models.supervision.labels import Supervision
+from ibpzoo.system.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +49,11 @@ class SupervisedGaussianIBP(Supervised):
                 f"likelihood must be a LinearGaussian or None, not {self.likelihood!r}."
             )
         super().__post_init__()
+        if self.heavy_tails:
+            raise InputError(
+                "SupervisedGaussianIBP hashes new rows by least squares, so it cannot have "
+                "heavy_tails. Leave that out, and clip any wild values first."
+            )
         if self.likelihood is None:
             self._set("likelihood", LinearGaussian())
         one_of("decoder", self.decoder, "likeliest", "least-squares")

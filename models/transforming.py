@@ -15,6 +15,7 @@ from ibpzoo.inference.interfaces.parts import Placement
 from ibpzoo.inference.interfaces.state import Problem
 from ibpzoo.inference.kernels.convolutional import scan_convolutional
 from ibpzoo.inference.kernels.gibbs import scan_features
+from ibpzoo.inference.kernels.heavy_tails import TAILS, scan_reweighted
 from ibpzoo.inference.kernels.reposing import CHANGE_OF_POSE
 from ibpzoo.inference.kernels.singletons import BIRTH_OR_DEATH
 from ibpzoo.inference.kernels.sticks import ALPHA, STICKS
@@ -90,7 +91,7 @@ class Transforming(Model):
         return self.pose_table(item).placement
 
     def sweep(self, problem: Problem) -> Sweep:
-        moves = [HYPERPARAMETERS, STICKS, ALPHA, BIRTH_OR_DEATH]
+        moves = [HYPERPARAMETERS, *[TAILS] * self.heavy_tails, STICKS, ALPHA, BIRTH_OR_DEATH]
         if isinstance(problem.placement, Posed):
             moves += [UNUSED_POSES, CHANGE_OF_POSE] if _can_repose(problem) else [UNUSED_POSES]
         return Sweep(tuple(moves), self._scan(problem))
@@ -106,12 +107,12 @@ class Transforming(Model):
         hard = not self.resolved_likelihood.binary or problem.placement.r_prior.n_poses > 1
         anneal = (ANNEAL,) if hard and problem.placement.r_prior.n_positions > 1 else ()
         cycle = (RESCAN, *half, *anneal, SPLIT, *half, MATCHING_PURSUIT, *anneal)
-        return Strategy(self._scan(problem), cycle, 5)
+        return Strategy(scan_reweighted if self.heavy_tails else self._scan(problem), cycle, 5)
 
     def _scan(self, problem: Problem) -> Scan:
         small = isinstance(problem.placement, Shifts) and problem.placement.is_sparse
         quick = small and self.resolved_likelihood.quadratic and not problem.data.missing
-        return scan_convolutional if quick else scan_features
+        return scan_convolutional if quick and not self.heavy_tails else scan_features
 
 
 def _can_repose(problem: Problem) -> bool:

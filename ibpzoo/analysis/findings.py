@@ -1,9 +1,8 @@
-"""Whether to trust a run."""
+"""What a run found, and whether its chains converged."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +11,10 @@ import pandas as pd
 from ibpzoo.analysis import prediction, sampled_prediction
 from ibpzoo.analysis.mixing import bulk_ess, r_hat
 from ibpzoo.analysis.relabelling import Relabelled, aligned_draws, relabel
+from ibpzoo.analysis.splits import splits
 from ibpzoo.data.observations import printable
 from ibpzoo.models.common.hyperpriors import Floored
-from ibpzoo.models.likelihoods.linear_gaussian import LEAST_SCALE
+from ibpzoo.models.likelihoods.gaussian_terms import LEAST_SCALE
 from ibpzoo.sampler.run import Sampled
 
 MOST_RHAT = 1.05
@@ -29,7 +29,7 @@ class Doubt(NamedTuple):
     """A reason not to trust a run."""
 
     finding: str
-    remedy: str
+    remedy: str = ""
     gist: str = ""
     """The finding in plain words, if it is not in them already."""
 
@@ -76,8 +76,7 @@ class Findings:
     @functools.cached_property
     def doubts(self) -> list[Doubt]:
         """Each reason not to trust the run. With none, it has converged."""
-        alone = Doubt(f"One chain cannot show that {self.claim}.", "Fit with chains=4.")
-        return [*[alone] * (self.run.chains == 1), *self.mode_doubts(), *self._mixing_doubts()]
+        return [*self.model_doubts, *self.mode_doubts, *self.mixing_doubts]
 
     @property
     def notes(self) -> list[str]:
@@ -87,7 +86,7 @@ class Findings:
             "different explanations. The codes there are an average of those, and only roughly "
             "probabilities."
         )
-        notes = self.truncation_note(), _floor_note(self.run), disputed
+        notes = self._split_note(), self.truncation_note(), _floor_note(self.run), disputed
         aside = (f"From the data, {printable(a)}." for a in self.run.axes.set_aside.splitlines())
         advice = self.run.axes.looks_mixed and (
             "This looks like a table of mixed kinds, such as answers on a scale or categories, and "
@@ -141,30 +140,48 @@ class Findings:
             "max_features."
         )
 
-    def mode_doubts(self) -> Iterator[Doubt]:
+    @property
+    def mode_doubts(self) -> list[Doubt]:
         """Reasons to think that the chains are not in the main mode."""
-        run, agrees = self.run, self.found.agrees
-        if not agrees.all():
-            longer = "" if run.searched_out else " A longer warmup may bring the chains together."
-            yield Doubt(
-                f"The chains found different features: {agrees.sum()} of {run.chains} have the "
-                "set reported, which is the best chain's. That is usual for real data, which has "
-                "many nearly equal descriptions. The set is one such description.",
-                "Interpret first the features that every chain found. Do not rely on the number "
-                f"of features, or on intervals.{longer}",
-            )
+        if self.run.chains == 1:
+            return [Doubt(f"One chain cannot show that {self.claim}.", "Fit with chains=4.")]
+        return [] if self.found.agrees.all() else [self._disagreement()]
 
-    def _mixing_doubts(self) -> Iterator[Doubt]:
+    @property
+    def model_doubts(self) -> list[Doubt]:
+        """Any reasons to doubt the model that count against convergence too."""
+        return []
+
+    @property
+    def mixing_doubts(self) -> list[Doubt]:
+        """Reasons to think that the draws are too few."""
         table, made = self.table, self.run.made
-        remedy = "More draws may settle it: use sample_more." if self.found.agrees.all() else ""
         if made < LEAST_DRAWS:
-            yield Doubt(f"{made} draws a chain are too few to judge.", remedy)
-        elif high := ", ".join(table.index[~(table["r_hat"] <= MOST_RHAT)]):
+            return [Doubt(f"{made} draws a chain are too few to judge.")]
+        if high := ", ".join(table.index[~(table["r_hat"] <= MOST_RHAT)]):
             gist = "The chains have not settled on the same values."
-            yield Doubt(f"R-hat is above {MOST_RHAT} for {high}.", remedy, gist)
-        elif low := ", ".join(table.index[~(table["ess"] >= LEAST_ESS)]):
+            return [Doubt(f"R-hat is above {MOST_RHAT} for {high}.", gist=gist)]
+        if low := ", ".join(table.index[~(table["ess"] >= LEAST_ESS)]):
             gist = "The chains move slowly, so their averages are still rough."
-            yield Doubt(f"The effective sample size is below {LEAST_ESS} for {low}.", remedy, gist)
+            return [Doubt(f"The effective sample size is below {LEAST_ESS} for {low}.", gist=gist)]
+        return []
+
+    def _disagreement(self) -> Doubt:
+        use = "Interpret the stable features, which every chain found."
+        if not (self.found.stability == 1).any():
+            use = "No feature is stable, so do not interpret any one of them."
+        return Doubt(
+            f"The chains found different features: {self.found.agrees.sum()} of {self.run.chains} "
+            "have the set reported, which is the best chain's.",
+            f"{use} Do not rely on the number of features, or on intervals.",
+        )
+
+    def _split_note(self) -> str:
+        sets = [" + ".join(map(str, own)) for own in splits(self.run, self.found)]
+        return (
+            f"Another chain has the same part as each of these features or sums, but split in "
+            f"another way: {'; '.join(sets)}. Interpret each as one whole."
+        ) * bool(sets)
 
 
 def _floor_note(run: Sampled) -> str | None:

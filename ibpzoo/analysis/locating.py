@@ -64,7 +64,9 @@ def take_apart(run: Sampled, found: Relabelled, rows: Rows) -> Parts:
         np.zeros((*z.shape, rows.flat.shape[1])),
     )
     for k, feature in enumerate(found.features):
-        sources = _sources(placement, r[:, k]) if run.model.transformed else np.arange(len(feature))
+        sources = (
+            sources_of(placement, r[:, k]) if run.model.transformed else np.arange(len(feature))
+        )
         images[:, k] = np.r_[feature, 0][np.asarray(sources)]
     places = _places(run.model, rows, codes, z, r) if isinstance(run.model, Transforming) else None
     images, shape = images * z[..., None], run.axes.shape[1:]
@@ -84,7 +86,8 @@ def rebuilt(run: Sampled, found: Relabelled, total: np.ndarray) -> np.ndarray:
 
 
 @compiled()
-def _sources(placement: Placement, r: Array) -> Array:
+def sources_of(placement: Placement, r: Array) -> Array:
+    """``Placement.sources``, for the host."""
     return placement.sources(r)
 
 

@@ -49,7 +49,7 @@ class PosteriorDraws:
         item = run.axes.shape[1:]
         self.terms: Any = run.likelihood.terms(run.units, run.model.layout(item))
         self.centre, self.scale = run.likelihood.data_units(run.units)
-        self.linear = run.likelihood.linear
+        self.linear = run.likelihood.linear and not run.likelihood.heavy_tails
         self.pixels = math.prod(item)
         columns = padded_shape(run.rows, self.pixels, run.model.cell_cost(item))[1]
         self.padded_terms, self.placement, columns = run.model.parts(item, run.units, columns)

@@ -107,10 +107,10 @@ def encode(run: Sampled, found: Relabelled, x: np.ndarray) -> np.ndarray:
     return codes / len(picks)
 
 
-def expected(run: Sampled, x: np.ndarray) -> np.ndarray:
-    """The posterior mean of every cell of each flat row, over all the chains."""
+def expected(run: Sampled, x: np.ndarray, picks: list[Pick] | None = None) -> np.ndarray:
+    """The posterior mean of every cell of each flat row, by default over all the chains."""
     posterior, sums = PosteriorDraws(run), np.zeros(x.shape)
-    picks = posterior.spread(_affordable(posterior))
+    picks = picks or posterior.spread(_affordable(posterior))
     for rows in _batches(posterior, x):
         for pick in picks:
             sums[rows.rows] += posterior.cells(

@@ -55,6 +55,16 @@ class Relabelled(NamedTuple):
     shares: Shares | None = None
     """Only a model with amplitudes or latent values has them."""
 
+    @property
+    def stability(self) -> np.ndarray:
+        """The share of the chains that found each feature."""
+        return (self.slots >= 0).mean(0)
+
+    @property
+    def stable_first(self) -> np.ndarray:
+        """The features' numbers, in the order in which to show them."""
+        return np.argsort(-self.stability, kind="stable")
+
 
 def relabel(run: Sampled) -> Relabelled:
     """Match every chain to the one with the highest mean log density.

@@ -17,6 +17,7 @@ from ibpzoo.analysis.prediction import LEAST_STICK, tickets_of
 from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.inference.data.rows import Data, tile_height
 from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.interfaces.tails import DEGREES
 from ibpzoo.inference.kernels.sticks import StickPrior
 from ibpzoo.inference.predict.new_rows import PosteriorDraw
 from ibpzoo.inference.predict.sampled_rows import KEPT, Walk, log_probability, walk
@@ -66,7 +67,11 @@ def replicates(posterior: PosteriorDraws, picks: list[Pick], x: np.ndarray) -> n
                 + np.asarray(own.loads).T[: len(rows.x), : given.in_use]
                 @ given.features[: given.in_use]
             )
-            noise = np.random.default_rng([*picks[i], rows.rows.start]).normal(size=mean.shape)
+            rng = np.random.default_rng([*picks[i], rows.rows.start])
+            noise = rng.normal(size=mean.shape)
+            if tails := rows.problem.tails:
+                heavy = rng.standard_t(given.params[DEGREES], mean.shape)
+                noise = np.where(tails.pixels, heavy, noise)
             latent = mean + given.params["noise"] * noise
             drawn[i, rows.rows] = _likelihood(run).cells(latent, given.cuts, run.units)
     return drawn
@@ -85,10 +90,10 @@ def encode(run: Sampled, found: Relabelled, x: np.ndarray, amplitudes: bool = Fa
     return sums / len(picks)
 
 
-def expected(run: Sampled, x: np.ndarray) -> np.ndarray:
-    """The best guess at each missing cell of each flat row, over all the chains."""
+def expected(run: Sampled, x: np.ndarray, picks: list[Pick] | None = None) -> np.ndarray:
+    """The best guess at each missing cell of each flat row, by default over all the chains."""
     posterior, best = PosteriorDraws(run), np.empty(x.shape)
-    picks, likelihood = posterior.spread(_scaled(run, DRAWS)), _likelihood(run)
+    picks, likelihood = picks or posterior.spread(_scaled(run, DRAWS)), _likelihood(run)
     for rows in _batches(posterior, x):
         missing = np.isnan(rows.x)
         drawn = [

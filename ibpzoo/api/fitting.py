@@ -9,7 +9,7 @@ from typing import Any
 
 from ibpzoo.analysis.relabelling import pooled
 from ibpzoo.api.progress import follow
-from ibpzoo.api.result import Fit, concluded, findings_of
+from ibpzoo.api.result import Fit, concluded, findings_of, warnings_of
 from ibpzoo.data.new_data import check_order
 from ibpzoo.data.observations import fingerprint, observe
 from ibpzoo.data.tables import looks_mixed, observe_table
@@ -146,9 +146,10 @@ def fit(
         course = _course(run, problem, directions, batch, batches, meter)
         del run  # or its first state would stay in memory to the end
         last, interrupted = follow(meter, course, keeper)
-    if note := findings_of(last).truncation_note():
+    result = concluded(last, values, digest, interrupted)
+    for note in warnings_of(result, interrupted):
         warnings.warn(note, stacklevel=2)
-    return concluded(last, values, digest, interrupted)
+    return result
 
 
 def starter_for(model: Model) -> Any:

@@ -18,6 +18,7 @@ from ibpzoo.analysis import exporting, locating, sampled_prediction, training_me
 from ibpzoo.analysis.findings import Findings, predictions_for
 from ibpzoo.analysis.posterior import posterior_of
 from ibpzoo.analysis.relabelling import Relabelled, aligned_draws
+from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.api.progress import follow
 from ibpzoo.data.new_data import Rows, as_trained, check_order, like, matched, unfilled
 from ibpzoo.data.observations import fingerprint, is_large, listed, observe
@@ -57,9 +58,10 @@ class Fit:
     3
     """
 
-    def __init__(self, run: Sampled, values: Any, digest: str) -> None:
+    def __init__(self, run: Sampled, values: Any, digest: str, checks: Any = None) -> None:
         self._run = run.widened(0).replace(draws=run.draws.joined())
         self._values, self._digest, self._findings = values, digest, findings_of(self._run)
+        self._verdict = Verdict(self._findings, values, checks)
 
     @property
     def model(self) -> Model:
@@ -125,9 +127,23 @@ class Fit:
         """Whether the chains found the same features and mix well. ``summary`` says why not."""
         return not self._findings.doubts
 
+    @property
+    def checks(self) -> pd.DataFrame:
+        """Whether each of four checks ``passed``, and the ``detail``.
+
+        They ask whether the chains have mixed (``mixing``), found the same ``features`` and make
+        like ``predictions``, and whether the ``model`` fits the data.
+        """
+        return self._verdict.checks
+
+    @property
+    def stability(self) -> xr.DataArray:
+        """(K,): the share of the chains that found each feature. One with 1 is *stable*."""
+        return self._label(self._found.stability, ("feature",), "stability")
+
     def summary(self) -> Summary:
         """What was found, and whether to trust it."""
-        return summarise(self._findings)
+        return summarise(self._verdict)
 
     def score(self, X: Any) -> xr.DataArray:
         """(n,): the log of each row's mean predictive probability over draws, in nats.
@@ -270,7 +286,7 @@ class Fit:
         """Write one HTML page, which needs no network: the verdict, the features and the checks."""
         from ibpzoo.reporting.page import write_report
 
-        write_report(path, self._findings, self._shown())
+        write_report(path, self._verdict, self._shown())
 
     def get_samples(self, group_by_chain: bool = False) -> dict[str, np.ndarray]:
         """The draws of the model's sites, as NumPyro's ``MCMC`` gives them, for ``Predictive``."""
@@ -309,7 +325,8 @@ class Fit:
         results = results.assign_coords(feature=np.arange(self.n_features))
         if self.model.type_names:
             results["types"] = self.types.drop_vars("probability")
-        write(path, Stored(self._run, self._values, self._digest), results)
+        checks = self._verdict.saved if self._values is None or is_large(self._values) else None
+        write(path, Stored(self._run, self._values, self._digest, checks=checks), results)
 
     def sample_more(self, draws: int, *, X: Any = None, progress: bool | None = None) -> Fit:
         """A new fit that has this one's draws, and ``draws`` more from each chain.
@@ -345,7 +362,7 @@ class Fit:
     def _repr_html_(self) -> str:
         from ibpzoo.reporting.page import notebook_card
 
-        return notebook_card(self._findings)
+        return notebook_card(self._verdict)
 
     @property
     def _found(self) -> Relabelled:
@@ -430,6 +447,12 @@ def with_source(fit: Fit, set_aside: str, reading: dict[str, Any]) -> Fit:
     return Fit(fit._run.replace(axes=axes), fit._values, fit._digest)
 
 
+def warnings_of(fit: Fit, interrupted: bool) -> list[str]:
+    """What a new fit must say unasked. One that was interrupted does not wait for any check."""
+    notes = fit._findings.truncation_note(), not interrupted and fit._verdict.warning
+    return [note for note in notes if note]
+
+
 def rows_with(fit: Fit, codes: np.ndarray) -> np.ndarray:
     """The flat rows that have these codes or amplitudes. A column that was set aside is NaN."""
     run, found = fit._run, fit._found
@@ -455,13 +478,17 @@ def findings_of(run: Sampled) -> Findings:
 
 
 def concluded(
-    run: Sampled, values: np.ndarray | None, digest: str, interrupted: bool = False
+    run: Sampled,
+    values: np.ndarray | None,
+    digest: str,
+    interrupted: bool = False,
+    checks: Any = None,
 ) -> Fit:
     """The fit of a run that has stopped."""
     with held() as pressed:
         run = findings_of(run).concluded(values)
     interrupted |= bool(pressed)
-    fit = Fit(run, values, digest)
+    fit = Fit(run, values, digest, checks)
     if interrupted:
         warning = Interrupted(
             f"Interrupted: the fit has the {run.made:,} draws that each chain had made. "
@@ -474,10 +501,10 @@ def concluded(
 
 def load(path: str | os.PathLike[str]) -> Fit:
     """Open a saved fit, or the draws so far in a checkpoint. No code from the file is run."""
-    run, values, digest, _ = read(path)
+    run, values, digest, _, checks = read(path)
     if not isinstance(run, Sampled):
         raise InputError(
             f"{path} is the checkpoint of a fit that is still in its warm-up, and has no draws. "
             "Repeat the call that wrote it, and it will carry on."
         )
-    return concluded(run, values, digest)
+    return concluded(run, values, digest, checks=checks)

@@ -126,6 +126,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=("positive", "signed"),
         help="let a row have each feature to a degree, as it has a trait",
     )
+    add("--heavy-tails", action="store_true", help="Student-t noise, which resists wild values")
     add(
         "--feature-shape",
         type=int,

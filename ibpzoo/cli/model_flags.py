@@ -19,7 +19,15 @@ _POSING = "feature_shape", "rotations", "scalings", "flips", "still", "anchored"
 def model_for(options: Namespace) -> Any:
     """The model, or an error that names a flag that does not suit it."""
     if options.spec is not None:
-        stated = "model", "likelihood", "amplitudes", "max_features", "kernel", *_POSING
+        stated = (
+            "model",
+            "likelihood",
+            "amplitudes",
+            "heavy_tails",
+            "max_features",
+            "kernel",
+            *_POSING,
+        )
         _refuse(options, stated, "cannot be given with --spec. State it in that file instead.")
         model = read_spec(options.spec)
         _check_supervision(options, type(model).__name__, isinstance(model, Supervised))
@@ -33,6 +41,11 @@ def model_for(options: Namespace) -> Any:
         "likelihood": options.likelihood and kinds[options.likelihood](),
         "max_features": options.max_features,
     }
+    if options.heavy_tails:
+        kind: Any = kinds[options.likelihood or "linear-gaussian"]
+        if kind not in (ibp.LinearGaussian, ibp.Mixed):
+            _refuse(options, ("heavy_tails",), "is for --likelihood linear-gaussian or mixed.")
+        common["likelihood"] = kind(heavy_tails=True)
     supervised = options.labels is not None or options.triplets is not None
     name = options.model or ("lpm" if supervised else "ibp")
     if name not in ("tibp", "typed"):
@@ -41,7 +54,11 @@ def model_for(options: Namespace) -> Any:
         _refuse(options, ("amplitudes",), "is for --model ibp. Leave out one of them.")
     _check_supervision(options, f"--model {name}", name in ("lpm", "lgm"))
     if name == "lpm":
-        _refuse(options, ("likelihood",), "is not for the lpm, which has none. Leave it out.")
+        _refuse(
+            options,
+            ("likelihood", "heavy_tails"),
+            "is not for the lpm, which has none. Leave it out.",
+        )
         return ibp.SupervisedProbitIBP(
             kernel=options.kernel or "rbf", max_features=options.max_features
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
 
 import numpy as np
 import scipy.special
@@ -98,24 +97,33 @@ class BitFindings(Findings):
     def truncation_note(self) -> None:
         """A budget of bits is there to be spent."""
 
-    def mode_doubts(self) -> Iterator[Doubt]:
-        agrees, held_out = self.found.agrees, self.supervision.held_out
+    @property
+    def model_doubts(self) -> list[Doubt]:
+        held_out = self.supervision.held_out
         two_errors = min(self.supervision.known.sum(), MOST_ROWS) ** -0.5
-        if held_out is not None and held_out < 0.5 + two_errors:
-            yield Doubt(
+        if held_out is None or held_out >= 0.5 + two_errors:
+            return []
+        return [
+            Doubt(
                 "This model finds too little in X about which rows are neighbours, so new rows' "
                 "codes may be no better than chance.",
                 "Check that the labels or triplets follow the order of X's rows. Otherwise give "
                 "more rows or better columns, or use the default SupervisedProbitIBP, whose bits "
                 "need not be linear in X.",
             )
-        if not agrees.all():
-            yield Doubt(
-                f"The chains drifted to different codes: {agrees.sum()} of {len(agrees)} have the "
-                "one reported, which is the best chain's.",
-                "It can be used, but test it on rows that the fit has not seen, and do not rely on "
-                "intervals.",
-            )
+        ]
+
+    def _split_note(self) -> str:
+        return ""
+
+    def _disagreement(self) -> Doubt:
+        agrees = self.found.agrees
+        return Doubt(
+            f"The chains drifted to different codes: {agrees.sum()} of {len(agrees)} have the "
+            "one reported, which is the best chain's.",
+            "It can be used, but test it on rows that the fit has not seen, and do not rely on "
+            "intervals.",
+        )
 
     def sites_at(self, columns: np.ndarray, chain: int, draw: int) -> Arrays:
         """One kept draw of the sites that an encoder needs, with these columns in this order."""

@@ -37,11 +37,13 @@ class Stored(NamedTuple):
     digest: str
     call: dict[str, Any] | None = None
     """For a checkpoint: the arguments that a call must repeat to carry on."""
+    checks: dict[str, Any] | None = None
+    """For a fit whose data is too large: the results of the checks that need it."""
 
 
 def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> None:
     """Save a run at any point, with its data and any results."""
-    run, values, digest, call = stored
+    run, values, digest, call, checks = stored
     axes, (attributes, arrays) = run.axes, schema.pack(run)
     header = {
         "format": FIT if call is None else CHECKPOINT,
@@ -52,6 +54,8 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
     }
     if call is not None:
         header["call"] = json.dumps(call)
+    if checks:
+        header["checks"] = json.dumps(checks)
     data = xr.Dataset(coords=axes.coords)
     if values is not None and not is_large(values):
         data["X"] = axes.dims, values
@@ -137,6 +141,5 @@ def _check_seal(path: Path) -> None:
 def _restore(tree: xr.DataTree, version: int) -> Stored:
     call = json.loads(tree.attrs["call"]) if tree.attrs["format"] == CHECKPOINT else None
     values = tree["data"].dataset["X"].values if "X" in tree["data"] else None
-    return Stored(
-        schema.unpack(tree, version, finished=not call), values, tree.attrs["data_sha256"], call
-    )
+    run, checks = schema.unpack(tree, version, finished=not call), tree.attrs.get("checks")
+    return Stored(run, values, tree.attrs["data_sha256"], call, checks and json.loads(checks))

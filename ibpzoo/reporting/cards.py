@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.relabelling import Relabelled
@@ -16,6 +17,8 @@ from ibpzoo.sampler.run import Sampled
 BARS = 8
 FEW_COLUMNS = 40
 """A table with more, and no names for them, is drawn as curves."""
+SHORTEST_SIGNAL, SMOOTH = 16, 0.7
+"""So is one of this many, if its features' neighbouring values have this correlation."""
 STRIP = 600
 LISTED_ROWS = 500
 LISTED_CLASSES = 100
@@ -32,7 +35,23 @@ def column_names(run: Sampled) -> list[str] | None:
     names = run.axes.coords.get(run.axes.dims[1])
     if not run.model.layout(item).by_column or (names is None and item[0] > FEW_COLUMNS):
         return None
+    if _is_signal(run, names):
+        return None
     return [f"column {d}" for d in range(item[0])] if names is None else value_names(run)
+
+
+def _is_signal(run: Sampled, names: np.ndarray | None) -> bool:
+    """Whether columns are the samples of a curve: numbered in order, and like their neighbours."""
+    if run.likelihood.latent or run.axes.shape[1] < (
+        SHORTEST_SIGNAL if names is None else FEW_COLUMNS
+    ):
+        return False
+    if names is not None:
+        numbers = pd.Series(names).astype(str).str.extract(r"(-?\d+(?:\.\d+)?)")[0].astype(float)
+        if not (numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing):
+            return False
+    values = np.asarray(run.running_means.features)[run.best_chain] * run.units.scale
+    return bool((values[:, 1:] * values[:, :-1]).sum() > SMOOTH * (values**2).sum())
 
 
 def row_name(findings: Findings, row: int) -> str:
@@ -48,8 +67,9 @@ def feature_cards(run: Sampled, found: Relabelled, most: int | None = None) -> l
     """A picture, a curve or the main columns of each feature."""
     shape, binary = run.model.layout(run.axes.shape[1:]).feature, run.likelihood.binary
     names, cards = column_names(run), []
-    for k, flat in enumerate(found.features[:most]):
-        card = {"share": found.usage[k], "chains": (found.slots[:, k] >= 0).sum()}
+    for k in found.stable_first[:most]:
+        flat = found.features[k]
+        card = {"number": k, "share": found.usage[k], "chains": (found.slots[:, k] >= 0).sum()}
         if run.model.type_names:
             card["type"] = run.model.type_names[found.types[k].argmax()], found.types[k].max()
         if len(shape) > 1:
@@ -71,18 +91,38 @@ def feature_cards(run: Sampled, found: Relabelled, most: int | None = None) -> l
     return cards
 
 
+def baseline_card(run: Sampled, found: Relabelled) -> Item:
+    """The offset, if the model has one: a picture, a curve or its first columns."""
+    if not run.likelihood.has_offset or run.likelihood.latent:
+        return {}
+    offset, names = found.offset.reshape(run.axes.shape[1:]), column_names(run)
+    if offset.ndim > 1:
+        shades = (offset - offset.min()) / (np.ptp(offset) or 1)
+        return {"picture": picture(shaded(shades, "gray")), "ends": (offset.min(), offset.max())}
+    if names is None:
+        return {"curves": curves(offset[None], LONGEST_SIGNAL)}
+    return {
+        "cells": [*zip(names[:BARS], offset, strict=False)],
+        "others": max(len(names) - BARS, 0),
+    }
+
+
 def loadings(findings: Findings) -> Item:
     """For a table with amplitudes or latent values: each column's loadings, with intervals."""
     shares, names = findings.found.shares, column_names(findings.run)
     if shares is None or names is None or not len(shares.sizes):
         return {}
     unit = 1 if findings.run.likelihood.latent else shares.spread * findings.run.units.scale
-    bounds = findings.intervals * shares.sizes[:, None] / unit
-    cells = np.stack([shares.loadings, *bounds], -1)[: LOADINGS[0]].swapaxes(0, 1)
+    bounds, shown = (
+        findings.intervals * shares.sizes[:, None] / unit,
+        findings.found.stable_first[: LOADINGS[0]],
+    )
+    cells = np.stack([shares.loadings, *bounds], -1)[shown].swapaxes(0, 1)
     rows = list(zip(names, cells, (shares.loadings**2).sum(0).clip(max=1), strict=True))
     return {
         "rows": rows[: LOADINGS[1]],
-        "explained": shares.explained[: LOADINGS[0]],
+        "explained": shares.explained[shown],
+        "numbers": shown,
         "total": shares.explained.sum(),
     }
 
@@ -118,7 +158,8 @@ def feature_counts(run: Sampled) -> Item:
     low, step = int(counts.min()), -(-(int(np.ptp(counts)) + 1) // COUNT_BARS)
     shares = np.bincount((counts.ravel() - low) // step) / counts.size
     starts = low + step * np.arange(len(shares))
-    names = [str(start) if step == 1 else f"{start} to {start + step - 1}" for start in starts]
+    ends = np.minimum(starts + step - 1, counts.max())
+    names = [str(a) if a == b else f"{a} to {b}" for a, b in zip(starts, ends, strict=True)]
     return {"bars": list(zip(names, shares, strict=True)), "by_chain": list(counts.mean(1))}
 
 

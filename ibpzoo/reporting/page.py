@@ -11,9 +11,16 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from ibpzoo.analysis.findings import LEAST_ESS, MOST_RHAT, Findings
+from ibpzoo.analysis.findings import LEAST_ESS, MOST_RHAT
+from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.data.observations import printable
-from ibpzoo.reporting.cards import feature_cards, feature_counts, loadings, membership
+from ibpzoo.reporting.cards import (
+    baseline_card,
+    feature_cards,
+    feature_counts,
+    loadings,
+    membership,
+)
 from ibpzoo.reporting.examples import examples
 from ibpzoo.reporting.pictures import curves
 from ibpzoo.reporting.summary import headline, kinds_of
@@ -30,11 +37,9 @@ _MEANINGS = {
 }
 
 
-def write_report(
-    path: str | os.PathLike[str], findings: Findings, values: np.ndarray | None
-) -> None:
+def write_report(path: str | os.PathLike[str], verdict: Verdict, values: np.ndarray | None) -> None:
     """Write the page."""
-    run = findings.run
+    findings, run = verdict.findings, verdict.findings.run
     if writable(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write a report to {path}: end its name in .html.")
     traces = [
@@ -43,7 +48,8 @@ def write_report(
     ]
     text = _render(
         "page.html",
-        findings,
+        verdict,
+        baseline=baseline_card(run, findings.found),
         cards=feature_cards(run, findings.found),
         loadings=loadings(findings),
         kinds=kinds_of(run),
@@ -56,19 +62,23 @@ def write_report(
         file.write(text.encode())
 
 
-def notebook_card(findings: Findings) -> str:
+def notebook_card(verdict: Verdict) -> str:
     """The verdict and the first features. Its style reaches nothing else in the notebook."""
-    cards = feature_cards(findings.run, findings.found, NOTEBOOK_FEATURES)
-    return _render("card.html", findings, cards=cards)
+    cards = feature_cards(verdict.findings.run, verdict.findings.found, NOTEBOOK_FEATURES)
+    return _render("card.html", verdict, cards=cards)
 
 
-def _render(name: str, findings: Findings, **parts: Any) -> str:
+def _render(name: str, verdict: Verdict, **parts: Any) -> str:
+    findings = verdict.findings
     return (
         _templates()
         .get_template(name)
         .render(
             run=findings.run,
             headline=headline(findings),
+            sentence=verdict.sentence,
+            checks=verdict.checks,
+            advice=verdict.advice,
             doubts=findings.doubts,
             notes=findings.notes,
             code=findings.facts,

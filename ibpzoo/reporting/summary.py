@@ -11,6 +11,7 @@ import pandas as pd
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.loadings import Shares
 from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.data.observations import listed, printable
 from ibpzoo.hashing.hash_code import CodeFacts
 from ibpzoo.models.columns.column import KINDS
@@ -49,12 +50,30 @@ def headline(findings: Findings) -> str:
     return f"{findings.subject}, on {run.rows:,} rows of {shape}{part}: {found}."
 
 
-def summarise(findings: Findings) -> Summary:
+def remarks(verdict: Verdict) -> list[str]:
+    """What the checks add to the doubts about convergence."""
+    if verdict.findings.run.model.couples_rows:
+        return []
+    compared = verdict.findings.doubts and verdict.findings.run.chains > 1
+    said = [verdict.predictions.detail] * bool(compared)
+    return [
+        *dict.fromkeys(
+            said + [verdict.model.detail] * (not verdict.model.passed or bool(verdict.misfits))
+        )
+    ]
+
+
+def summarise(verdict: Verdict) -> Summary:
     """Write the summary."""
+    findings = verdict.findings
     run, found, table, doubts = findings.run, findings.found, findings.table, findings.doubts
     converged = f"Converged: all {run.chains} chains {findings.agreement}, and they mix well."
-    lines = [headline(findings), "Not converged." if doubts else converged]
+    lines = [verdict.sentence, headline(findings), "Not converged." if doubts else converged]
     lines += [_paragraph("- ", f"{doubt.finding} {doubt.remedy}") for doubt in doubts]
+    lines += [_paragraph("", remark) for remark in remarks(verdict)]
+    if advice := verdict.advice:
+        reason, *rest = str(advice).splitlines()
+        lines += [_paragraph("", reason), *map(printable, rest)]
     if facts := findings.facts:
         lines += ["", *_code_lines(facts)]
     elif len(found.features) and found.shares and len(run.axes.shape) == 2:
@@ -114,7 +133,8 @@ def _loading_lines(findings: Findings, shares: Shares) -> list[str]:
     run, found, names = findings.run, findings.found, value_names(findings.run)
     form = ".2f" if run.likelihood.latent else ".3g"
     lines = ["feature    rows  chains  variance  main columns, with 90% intervals"]
-    for k, (feature, low, high) in enumerate(zip(found.features, *findings.intervals, strict=True)):
+    for k in found.stable_first:
+        feature, (low, high) = found.features[k], findings.intervals[:, k]
         sizes = np.abs(shares.loadings[k]) * (low * high > 0)
         top = [d for d in np.argsort(-sizes, kind="stable") if sizes[d] > sizes.max() / 2]
         chains = (found.slots[:, k] >= 0).sum()
@@ -147,7 +167,8 @@ def _feature_lines(run: Sampled, found: Relabelled) -> list[str]:
     lines = [
         "feature    rows  chains" + "  type" * bool(types) + "  main columns" * (names is not None)
     ]
-    for k, feature in enumerate(found.features):
+    for k in found.stable_first:
+        feature = found.features[k]
         line = f"{k:7}{found.usage[k]:8.1%}{(found.slots[:, k] >= 0).sum():8}"
         if types:
             line += f"  {types[found.types[k].argmax()]} ({found.types[k].max():.0%})"

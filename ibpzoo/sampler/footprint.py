@@ -134,6 +134,8 @@ def estimate(
     if model.draws_latent and (missing or getattr(model.likelihood, "latent", False)):
         parts["data"] += rows * pixels * 64.0
         parts["chains"] += rows * pixels * (chains * 8 + at_once * 16)
+    if model.heavy_tails:  # each cell's weight, old and new, and its residual
+        parts["chains"] += rows * pixels * (chains * 8 + at_once * 24)
     if stored is None and model.by_gram(missing):  # each tile's sums, at most
         parts["data"] += 8 * pixels * rows / tile_height(pixels)
     if positions > 1:  # every feature is slid over every other, to match them

@@ -167,6 +167,10 @@ class Run:
             for name in ("amplitudes", "latent")
             if (a := getattr(states, name)) is not None
         }
+        if problem.tails:
+            others["cell_weights"] = jax.device_put(
+                np.ones((run.chains, *problem.data.x.shape), "f4")
+            )
         return run.replace(states=states._replace(z=pad(states.z), r=r, **others))
 
     def widened(self, spare: int) -> Self:

@@ -86,9 +86,10 @@ def agree(mesh: Mesh | None, model: Model, axes: Axes, *asked: Any) -> None:
         )
 
 
-def pooled_moments(mesh: Mesh | None, values: Any, axes: Axes) -> Moments:
+def pooled_moments(mesh: Mesh | None, values: Any, axes: Axes, robust: bool = False) -> Moments:
     """The moments of every process's rows."""
-    every = zip(*(gathered(mesh, a) for a in Moments.of(values)), strict=True)
+    own = Moments.winsorised(values) if robust else Moments.of(values)
+    every = zip(*(gathered(mesh, a) for a in own), strict=True)
     moments = functools.reduce(Moments.pooled, (Moments(*own) for own in every))
     if gathered(mesh, axes.one).max() > 1 and not moments.binary:
         raise InputError(

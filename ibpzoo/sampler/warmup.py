@@ -14,6 +14,7 @@ import scipy.sparse
 from jax.sharding import Mesh
 
 from ibpzoo.data.observations import Axes
+from ibpzoo.inference.data.padding import widened
 from ibpzoo.inference.data.tiling import has_missing
 from ibpzoo.inference.interfaces.state import Problem, State, resized
 from ibpzoo.inference.kernels.align import empty_means
@@ -55,7 +56,7 @@ def prepare(
             f"{type(model).__name__} takes no labels, triplets or base_codes. Use "
             "SupervisedProbitIBP or SupervisedGaussianIBP, or leave them out."
         )
-    moments = pooled_moments(mesh, values, axes)
+    moments = pooled_moments(mesh, values, axes, model.heavy_tails)
     stored = values.nnz if scipy.sparse.issparse(values) else None
     model = model.resolved(moments, axes.shape[1:])
     largest = affordable(model, axes.shape, has_missing(values), chains, draws, 0, stored, mesh)
@@ -117,8 +118,10 @@ def _search(run: Searching, problem: Problem, directions: Directions | None) -> 
     search, count = Search(run.states, run.costs, run.failures), min(STRIDE, end - run.steps)
     if count > 0:
         strategy, strict = run.model.strategy(problem), np.bool_(run.strict)
-        # A checkpoint from an earlier release may count the failures of one more proposal.
-        search = search._replace(failures=run.failures[:, : len(strategy.proposals) or 1])
+        # A checkpoint from an earlier release may count the failures of other proposals.
+        if (more := (len(strategy.proposals) or 1) - run.failures.shape[1]) != 0:
+            failures = widened(np.asarray(run.failures).swapaxes(1, 2), more).swapaxes(1, 2)
+            search = search._replace(failures=failures)
         given = strategy, problem, directions, run.seeds, search, strict, run.steps, count
         search, done = _searcher(problem)(
             *given, repeated=_is_long(strategy, problem, size, run.steps)

@@ -68,6 +68,8 @@ class Tile(NamedTuple):
     """Its number among the rows of all devices."""
     sums: Float[Array, "2 pixels"] | None = None
     """Each pixel's sum and sum of squares, if the data keeps them."""
+    weights: Float[Array, "rows pixels"] | None = None
+    """Under heavy tails, a factor on each cell's precision."""
 
     def key(self, key: Key) -> Key:
         """A key of its own. The numbers 0 and those past ``Data.span`` are left for other draws."""
@@ -117,6 +119,8 @@ class Data:
     """Or if a scan should pass over its missing values."""
     row_ones: Int[Array, "rows ones"] | None = None
     """For new rows that are mostly 0: where each has its ones, and then pixels out of range."""
+    weights: Float[Array, "rows pixels"] | None = None
+    """As a tile's. They are one chain's, so only ``Problem.completed`` has any."""
 
     def row_axes(self, problem: Any) -> dict[str, int]:
         """As ``State.row_axes``. Sparse rows declare their own."""
@@ -175,12 +179,14 @@ class Data:
         if self.sparse:
             return self.own_rows(rows)._replace(start=start, first=first)
         row_mask, x = rows < self._own, lax.dynamic_slice_in_dim(self.x, start, height)
-        if self.observed is not None:
-            return Tile(
-                x, lax.dynamic_slice_in_dim(self.observed, start, height), row_mask, start, first
-            )
+        observed, weights = (
+            None if a is None else lax.dynamic_slice_in_dim(a, start, height)
+            for a in (self.observed, self.weights)
+        )
+        if observed is not None:
+            return Tile(x, observed, row_mask, start, first, None, weights)
         sums = None if self.sums is None else self.sums[index]
-        return Tile(x, self._seen(row_mask), row_mask, start, first, sums)
+        return Tile(x, self._seen(row_mask), row_mask, start, first, sums, weights)
 
     def own_rows(self, rows: Array) -> Tile:
         """Any of this device's rows, as a tile that has no place in the data."""
@@ -193,7 +199,8 @@ class Data:
         if self.sparse:
             observed = observed & ~jnp.isnan(x) if self.missing else observed
             x = jnp.where(observed, x, 0)
-        return Tile(x, observed, row_mask, None)
+        weights = None if self.weights is None else self.weights[rows]
+        return Tile(x, observed, row_mask, None, weights=weights)
 
     def take(self, rows: Array) -> Tile:
         """The same for rows of any device, by their numbers."""
@@ -201,7 +208,8 @@ class Data:
             return self.own_rows(rows)
         mine, tile = rows // self.padded == device(), self.own_rows(rows % self.padded)
         x, observed = (from_owner(mine[:, None], a) for a in (tile.x, tile.observed))
-        return Tile(x, observed, from_owner(mine, tile.row_mask), None)
+        weights = None if tile.weights is None else from_owner(mine[:, None], tile.weights)
+        return Tile(x, observed, from_owner(mine, tile.row_mask), None, weights=weights)
 
     def at(self, array: Array, rows: Array) -> Array:
         """Those rows of an array that has them last."""

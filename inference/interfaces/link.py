@@ -9,9 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
 from jax import Array
 
 from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.interfaces.parts import Params
+from ibpzoo.inference.interfaces.tails import DEGREES, Tails
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -21,8 +24,23 @@ class Latent(NamedTuple):
     """The distribution of a tile's latent values, before its cells are seen."""
 
     mean: Float[Array, "pixels rows"]
-    noise: Float[Array, "pixels 1"]
+    noise: Float[Array, "pixels #rows"]
     cuts: Float[Array, "pixels cuts"] | None
+    degrees: Array | None = None
+    """The noise's degrees of freedom, if it has heavy tails. Only ``Link.log_prob`` heeds them."""
+    heavy: Bool[Array, "pixels 1"] | None = None
+    """Which pixels have them."""
+
+    @classmethod
+    def of(
+        cls, mean: Array, params: Params, cuts: Any, weights: Any = None, tails: Tails | None = None
+    ) -> Latent:
+        """Given any (rows, pixels) of weights, or else with those of ``tails`` summed out."""
+        noise = jnp.broadcast_to(params["noise"], len(mean))[:, None]
+        if tails:
+            heavy = jnp.broadcast_to(tails.pixels, len(mean))[:, None]
+            return cls(mean, noise, cuts, params[DEGREES], heavy)
+        return cls(mean, noise if weights is None else noise / jnp.sqrt(weights.T + 1e-30), cuts)
 
 
 class Link(Protocol):

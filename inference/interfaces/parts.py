@@ -104,6 +104,12 @@ class QuadraticLikelihood(OffsetLikelihood, Protocol):
     def log_values(self, params: Params, features: Array) -> Array:
         """The log prior of each value of some features, in the kernels' units."""
 
+    def holding(self, params: Params) -> Params:
+        """The same, with the noise that is ``held`` back at 1."""
+
+    def too_low(self, scale: Array, step: Array) -> Array:
+        """Whether a step along a scale's logarithm would take it below what any prior allows."""
+
 
 class BinaryLikelihood(Likelihood, Protocol):
     """Features of 0 and 1, so that the activation counts those that cover a pixel."""

@@ -13,6 +13,7 @@ from ibpzoo.inference.data.rows import Data, Tile, count
 from ibpzoo.inference.interfaces.amplitudes import Amplitudes
 from ibpzoo.inference.interfaces.link import Latent, Link
 from ibpzoo.inference.interfaces.parts import Likelihood, Params, Placement
+from ibpzoo.inference.interfaces.tails import WILD, Tails, tails_of
 from ibpzoo.inference.numerics.chains import each_chain
 from ibpzoo.inference.numerics.hyper import Hyper
 from ibpzoo.inference.runtime.programs import compiled
@@ -55,10 +56,18 @@ class Problem(NamedTuple):
     """If there is one it holds the cells, and ``data`` holds a first guess at the latent values."""
 
     def completed(self, state: State) -> Problem:
-        """The problem that a chain's latent values make, if it has any."""
-        if state.latent is None:
-            return self
-        return self._replace(data=dataclasses.replace(self.data, x=state.latent.T, sums=None))
+        """The problem that a chain's latent values and cell weights make, if it has any."""
+        data = self.data
+        if state.latent is not None:
+            data = dataclasses.replace(data, x=state.latent.T, sums=None)
+        if state.cell_weights is not None:
+            data = dataclasses.replace(data, weights=state.cell_weights)
+        return self._replace(data=data)
+
+    @property
+    def tails(self) -> Tails | None:
+        """The likelihood's heavy tails, if it has any."""
+        return tails_of(self.likelihood)
 
     @property
     def keeps_r(self) -> bool:
@@ -93,6 +102,8 @@ class State(NamedTuple):
     """Where a row lacks the feature, its amplitude follows the prior."""
     latent: Float[Array, "pixels rows"] | None = None
     cuts: Float[Array, "pixels cuts"] | None = None
+    cell_weights: Float[Array, "rows pixels"] | None = None
+    """Those of heavy tails. Each sweep draws them before it uses them, so no file holds them."""
 
     @property
     def size(self) -> int:
@@ -106,17 +117,21 @@ class State(NamedTuple):
 
     def row_axes(self, problem: Problem) -> dict[str, int]:
         """The axis of each field that has one for the rows, along which devices share it."""
-        return dict.fromkeys(["z", "amplitudes", "latent", *["r"] * problem.keeps_r], -1)
+        last = "z", "amplitudes", "latent", *["r"] * problem.keeps_r
+        return dict.fromkeys(last, -1) | {"cell_weights": -2}
 
     @property
     def loads(self) -> Float[Array, "features rows"]:
         """Z times any amplitudes."""
         return self.z.astype(jnp.float32) * (1 if self.amplitudes is None else self.amplitudes)
 
-    def latent_in(self, tile: Tile) -> Latent:
-        """What the features say of a tile's latent values."""
+    def latent_in(self, tile: Tile, tails: Tails | None = None) -> Latent:
+        """What the features say of a tile's latent values, given any weights that it has.
+
+        With ``tails``, those are summed out.
+        """
         mean = self.offset[:, None] + self.features.T @ tile.of(self.loads)
-        return Latent(mean, jnp.broadcast_to(self.params["noise"], len(mean))[:, None], self.cuts)
+        return Latent.of(mean, self.params, self.cuts, tile.weights, tails)
 
     def reordered(self, order: Array) -> State:
         """The features in another order, each with all that is its own."""
@@ -151,7 +166,8 @@ def empty_state(problem: Problem, size: int) -> State:
     features = jnp.zeros((size, problem.placement.feature_size), jnp.float32)
     offset, link = jnp.zeros(data.pixels, jnp.float32), problem.link
     if link and likelihood.has_offset:
-        offset = data.sum(lambda tile: tile.x.sum(0)) / data.n
+        limit = WILD if problem.tails else None
+        offset = data.sum(lambda tile: tile.x.clip(limit and -limit, limit).sum(0)) / data.n
     z = jnp.zeros((size, data.padded), bool)
     statistics = _statistics(problem, z, features, lambda t: jnp.broadcast_to(offset, t.x.shape))
     index = jnp.int8 if problem.placement.n_transforms <= 127 else jnp.int32
@@ -168,6 +184,7 @@ def empty_state(problem: Problem, size: int) -> State:
         amplitudes=jnp.ones((size, data.padded), jnp.float32) if problem.amplitudes else None,
         latent=data.x.T if link else None,
         cuts=link.first_cuts if link else None,
+        cell_weights=jnp.ones(data.x.shape, jnp.float32) if problem.tails else None,
     )
 
 
@@ -203,13 +220,14 @@ def settled(problem: Problem, state: State, size: int) -> State:
 
 def statistics_of(problem: Problem, state: State) -> Array:
     """The likelihood's statistics, from the rest of the state."""
-    loads = state.z if state.amplitudes is None else state.loads
+    return _statistics(problem, state.z, state.features, lambda t: activation_in(problem, state, t))
 
-    def activation(tile: Tile) -> Array:
-        own = tile.of(loads), tile.of(state.r)
-        return state.offset + problem.placement.render(state.features, *own)
 
-    return _statistics(problem, state.z, state.features, activation)
+def activation_in(problem: Problem, state: State, tile: Tile) -> Array:
+    """That of a tile's rows."""
+    loads = tile.of(state.z)
+    loads = loads if state.amplitudes is None else loads * tile.of(state.amplitudes)
+    return state.offset + problem.placement.render(state.features, loads, tile.of(state.r))
 
 
 def _statistics(

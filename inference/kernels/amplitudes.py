@@ -1,10 +1,12 @@
 """The scan of a linear-Gaussian model whose rows have features to a degree.
 
-It needs complete data, so missing values are drawn first. All rows then share one Gram matrix.
+It needs complete data, so missing values are drawn first. All rows then share one Gram matrix,
+unless their cells have weights.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import cast
 
 import jax
@@ -15,7 +17,7 @@ from ibpzoo.inference.data.rows import Tile
 from ibpzoo.inference.interfaces.amplitudes import Amplitudes
 from ibpzoo.inference.interfaces.moves import Info, Move
 from ibpzoo.inference.interfaces.parts import QuadraticLikelihood
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.interfaces.state import Plan, Problem, State, statistics_of
 from ibpzoo.inference.kernels.gram import residual_moments
 from ibpzoo.inference.kernels.sticks import log_complement, log_odds
 from ibpzoo.inference.numerics.chains import choose, max_over_chains, when
@@ -34,13 +36,9 @@ def offer_with_amplitudes(
     key: Key, problem: Problem, state: State, k: Array, tilt: Array
 ) -> tuple[Array, Array]:
     """As ``embedded.offer_feature``, given the amplitudes, which every row has."""
-    (pulls, gram), w, loads = (
-        _products(problem, state),
-        cast(Array, state.amplitudes)[k],
-        state.loads,
-    )
-    pull = pulls[k] - gram[k] @ loads + gram[k, k] * loads[k]
-    odds = log_odds(state.log_sticks[k]) + tilt + w * (pull - gram[k, k] * w / 2)
+    pull, precision = _row_sums(problem, state)(k, state.loads)
+    w = cast(Array, state.amplitudes)[k]
+    odds = log_odds(state.log_sticks[k]) + tilt + w * (pull - precision * w / 2)
     return (uniform(key, w.shape) < jax.nn.sigmoid(odds)) & problem.data.row_mask, state.r[k]
 
 
@@ -50,26 +48,36 @@ def draw_unused_amplitudes(key: Key, problem: Problem, state: State) -> tuple[St
     return state._replace(amplitudes=jnp.where(state.z, cast(Array, state.amplitudes), new)), Info()
 
 
-def _products(problem: Problem, state: State) -> tuple[Array, Array]:
-    """Weighted by the noise: the features times each row less the offset, and times each other."""
+def _row_sums(problem: Problem, state: State) -> Callable[[Array, Array], tuple[Array, Array]]:
+    """From a feature and all the loads to each row's pull on that feature's load, and precision."""
     noise = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)[0]
     weighted = state.features * noise
 
     def visit(tile: Tile, pulls: Array) -> Array:
+        if tile.weights is not None:
+            return tile.into(pulls, weighted @ ((tile.x - state.offset) * tile.weights).T)
         return tile.into(pulls, weighted @ tile.x.T - (weighted @ state.offset)[:, None])
 
     pulls = problem.data.fold(visit, jnp.zeros(state.z.shape, jnp.float32))
-    return pulls, weighted @ state.features.T
+    gram, weights = weighted @ state.features.T, problem.data.weights
+
+    def sums(k: Array, loads: Array) -> tuple[Array, Array]:
+        if weights is None:
+            return pulls[k] - gram[k] @ loads + gram[k, k] * loads[k], gram[k, k]
+        own = weighted[k] * state.features @ weights.T
+        return pulls[k] - (own * loads).sum(0) + own[k] * loads[k], own[k]
+
+    return sums
 
 
 def _draw_rows(key: Key, problem: Problem, state: State, plan: Plan) -> State:
-    prior, (pulls, gram) = cast(Amplitudes, problem.amplitudes), _products(problem, state)
+    prior, row_sums = cast(Amplitudes, problem.amplitudes), _row_sums(problem, state)
 
     # Until the end, a feature that has been stretched keeps its values and stretches its loads.
     def visit(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         z, _, loads, sticks, factors = carry
         k, (stick_key, row_key) = plan.order[i], split(fold_in(key, i))
-        pull, precision = pulls[k] - gram[k] @ loads + gram[k, k] * loads[k], gram[k, k]
+        pull, precision = row_sums(k, loads)
         stick, factor, has, u = (
             sticks[k],
             factors[k],
@@ -145,30 +153,44 @@ def _draw_values(key: Key, problem: Problem, state: State, plan: Plan) -> State:
         state.loads,
     )
     noise, _, offset_prior = likelihood.precisions(state.params)
-    gram, products, residual, squares = data.sum(lambda t: residual_moments(state, t, t.of(loads)))
-    totals = sum_over_devices(loads.sum(1))
-    variance = likelihood.has_offset / (data.n * noise + offset_prior)
+    if data.weights is None:
+        gram, products, residual, squares = data.sum(
+            lambda tile: residual_moments(state, tile, tile.of(loads))
+        )
+        rows, totals = data.n, sum_over_devices(loads.sum(1, keepdims=True))
+    else:
+        weights = data.weights * data.row_mask[:, None]
+        left = weights * (data.x - state.offset - loads.T @ state.features)
+        sums = weights.sum(0), loads @ weights, loads @ left, left.sum(0)
+        rows, totals, products, residual = sum_over_devices(sums)
+    variance = likelihood.has_offset / (rows * noise + offset_prior)
 
     def offset_mean(step: Array) -> Array:
-        return ((residual - totals @ step) * noise - state.offset * offset_prior) * variance
+        return (
+            (residual - (totals * step).sum(0)) * noise - state.offset * offset_prior
+        ) * variance
 
     def visit(i: Array, step: Array) -> Array:
         k = plan.order[i]
-        precision = (noise * (gram[k, k] - totals[k] ** 2 * noise * variance)).clip(0)
-        pull = noise * (products[k] - gram[k] @ step - totals[k] * offset_mean(step))
+        if data.weights is None:
+            own, others = gram[k, k], gram[k] @ step
+        else:  # each pixel has a Gram matrix of its own
+            line = sum_over_devices(loads[k] * loads @ weights)
+            own, others = line[k], (line * step).sum(0)
+        precision = (noise * (own - totals[k] ** 2 * noise * variance)).clip(0)
+        pull = noise * (products[k] - others - totals[k] * offset_mean(step))
         sums = pull + precision * state.features[k], -precision / 2
         new = likelihood.draw_feature(fold_in(key, i + 1), state.params, sums) - state.features[k]
         return step.at[k].set(jnp.where(i < plan.length, new, 0))
 
     step = lax.fori_loop(0, max_over_chains(plan.length), visit, jnp.zeros_like(state.features))
     offset_step = offset_mean(step) + normal(fold_in(key, 0), (data.pixels,)) * jnp.sqrt(variance)
+    state = state._replace(features=state.features + step, offset=state.offset + offset_step)
+    if data.weights is not None:
+        return state._replace(statistics=statistics_of(problem, state))
     squares += (step * (gram @ step - 2 * products)).sum(0)
-    squares += offset_step * (data.n * offset_step + 2 * (totals @ step - residual))
-    return state._replace(
-        features=state.features + step,
-        offset=state.offset + offset_step,
-        statistics=jnp.stack([jnp.zeros_like(squares) + data.n, squares.clip(0)]),
-    )
+    squares += offset_step * (data.n * offset_step + 2 * (totals[:, 0] @ step - residual))
+    return state._replace(statistics=jnp.stack([jnp.zeros_like(squares) + data.n, squares.clip(0)]))
 
 
 UNUSED_AMPLITUDES = Move("unused_amplitudes", draw_unused_amplitudes, keeps_z=True)

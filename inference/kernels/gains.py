@@ -30,6 +30,8 @@ def gains_of(problem: Problem, params: Params, tile: Tile, activation: Array) ->
     A gain that all the rows share has shape (1, pixels).
     """
     gains = problem.likelihood.gains(params, tile.x, activation)
+    if tile.weights is not None:
+        return tuple(jnp.where(tile.observed, gain * tile.weights, 0) for gain in gains)
     if problem.data.missing:
         return tuple(jnp.where(tile.observed, gain, 0) for gain in gains)
     rows = (g if g.ndim == 2 else jnp.broadcast_to(g, (1, tile.x.shape[1])) for g in gains)

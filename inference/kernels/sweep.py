@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ibpzoo.inference.data.rows import Tile
 from ibpzoo.inference.interfaces.moves import Info, Move, Sweep
 from ibpzoo.inference.interfaces.parts import Params
 from ibpzoo.inference.interfaces.state import Plan, Problem, State
 from ibpzoo.inference.kernels.align import Flips, Match, RunningMeans, track, track_in_place
+from ibpzoo.inference.kernels.heavy_tails import marginal_fit
 from ibpzoo.inference.numerics.chains import each_step, take_turns
 from ibpzoo.inference.numerics.randomness import Key, fold_in, key_for, pick, split, uniform
 from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
@@ -24,10 +26,15 @@ SWEEP_STREAM = 0
 def log_likelihood(problem: Problem, state: State) -> Array:
     """In the user's units, with any latent values summed out. The statistics must be up to date."""
     if (link := problem.link) is None:
+        if problem.tails:
+            return marginal_fit(problem, state, state.params)
         return problem.likelihood.log_likelihood(state.params, state.statistics)
-    return problem.data.sum(
-        lambda tile: jnp.where(tile.row_mask, link.log_prob(tile, state.latent_in(tile)), 0).sum()
-    )
+
+    def each(tile: Tile) -> Array:
+        rows = link.log_prob(tile, state.latent_in(tile, problem.tails))
+        return jnp.where(tile.row_mask, rows, 0).sum()
+
+    return problem.data.sum(each)
 
 
 def log_joint(problem: Problem, state: State, fit: Array | None = None) -> Array:

@@ -10,6 +10,7 @@ from jax.scipy.special import ndtri
 
 from ibpzoo.inference.data.rows import Tile
 from ibpzoo.inference.interfaces.link import Latent
+from ibpzoo.inference.numerics import student
 from ibpzoo.inference.numerics.gaussian_tails import log_pdf
 
 if TYPE_CHECKING:
@@ -46,8 +47,9 @@ class MissingValues(NamedTuple):
 
     def log_prob(self, tile: Tile, given: Latent) -> Array:
         cells = tile.of(self.cells)
-        each = log_pdf((cells - given.mean) / given.noise) - jnp.log(given.noise) - self.log_unit
-        return jnp.where(jnp.isnan(cells), 0, each).sum(0)
+        t = (cells - given.mean) / given.noise
+        each = log_pdf(t) if given.degrees is None else student.log_pdf(t, given.degrees)
+        return jnp.where(jnp.isnan(cells), 0, each - jnp.log(given.noise) - self.log_unit).sum(0)
 
     def log_prior(self, cuts: Any) -> float:
         return 0.0

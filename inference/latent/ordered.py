@@ -16,6 +16,8 @@ from jax.scipy.special import ndtr
 
 from ibpzoo.inference.data.rows import Tile
 from ibpzoo.inference.interfaces.link import Latent
+from ibpzoo.inference.numerics import student
+from ibpzoo.inference.numerics.chains import max_over_chains, when
 from ibpzoo.inference.numerics.gaussian_tails import log_mass, log_pdf, truncated_normal
 from ibpzoo.inference.numerics.randomness import Key, normal, split, uniform
 
@@ -92,8 +94,16 @@ class Ordered(NamedTuple):
     def log_prob(self, tile: Tile, given: Latent) -> Float[Array, "columns rows"]:
         """Each interval's log probability, or the log density of a position."""
         start, width, slope = self._intervals(tile, given)
-        mass = log_mass(jnp.where(width < 0, -start, start), jnp.abs(width).clip(max=1e3))
-        each = jnp.where(width == 0, log_pdf(start) + jnp.log(slope), mass)
+        low, point = jnp.where(width < 0, -start, start), width == 0
+        mass, density = log_mass(low, jnp.abs(width).clip(max=1e3)), log_pdf(start)
+        if (df := given.degrees) is not None:
+            heavy = jnp.asarray(given.heavy)[self.pixels]
+            wanted = heavy & ~point & ~jnp.isnan(start)
+            ends = jnp.where(wanted, low, 0), jnp.where(wanted, jnp.abs(width), 0)
+            own = when(max_over_chains(wanted.any()), lambda: student.log_mass(*ends, df), mass)
+            mass = jnp.where(heavy, own, mass)
+            density = jnp.where(heavy, student.log_pdf(start, df), density)
+        each = jnp.where(point, density + jnp.log(slope), mass)
         return jnp.where(jnp.isnan(start), 0, each)
 
     def _intervals(self, tile: Tile, given: Latent) -> tuple[Array, Array, Array]:

@@ -7,6 +7,7 @@ each particle a weight, and the row an unbiased estimate of its probability.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -104,14 +105,15 @@ def explain(
         start = _start(problem, given, *(_roll(a, turn * shape[1]) for a in (modes.z, modes.r)))
         heat = jnp.exp(coldest * (1 - (i + phase) / (ANNEALING - 2)).clip(0))
         u = _uniforms(problem, given, seed, tickets, i + 1)
-        walk = _sweep(problem, given, start, u, heat, shortcut, (turn > 0, drawn))
+        own = _weighted(problem, given, start)
+        walk = _sweep(own, given, start, u, heat, shortcut, (turn > 0, drawn))
         log_proposal = jnp.logaddexp(jnp.where(turn > 0, log_proposal, -jnp.inf), walk.log_step)
         return choose(i < ANNEALING, walk, modes), walk, log_proposal
 
     empty = _start(problem, given, blank > 0, blank)
     # Features first appear when their gain outweighs their prior, the best fit first. Each
     # particle passes that point at its own phase, in case two features pass it together.
-    coldest = jnp.log(2 / _best_gain(problem, given, empty).clip(8))
+    coldest = jnp.log(2 / _best_gain(_weighted(problem, given, empty), given, empty).clip(8))
     phase = jnp.repeat(jnp.arange(particles, dtype=jnp.float32) / particles, shape[1])
     start = empty, empty, empty.log_step
     _, walk, log_proposal = lax.fori_loop(0, ANNEALING + particles, step, start)
@@ -139,7 +141,8 @@ def average(
     def step(i: Array, carry: tuple[_Walk, Array, Array]) -> tuple[_Walk, Array, Array]:
         walk, codes, x = carry
         u = _uniforms(problem, given, seed, tickets, ANNEALING + particles + i + 1)
-        walk = _sweep(problem, given, walk, u, jnp.float32(1), shortcut)
+        own = _weighted(problem, given, walk, row_keys(seed, tickets, -1 - i))
+        walk = _sweep(own, given, walk, u, jnp.float32(1), shortcut)
         mean = problem.likelihood.distribution(given.params, walk.activation).mean
         return walk, codes + jax.nn.sigmoid(walk.odds), x + mean
 
@@ -165,9 +168,11 @@ def likeliest(problem: Problem, given: PosteriorDraw, found: Particles) -> tuple
     particles, rows = found.log_weights.shape
     problem = _copied(problem, particles)
     walk = _start(problem, given, *(a.reshape(len(a), -1) for a in (found.z, found.r)))
-    walk = lax.fori_loop(
-        0, 2, lambda _, w: _sweep(problem, given, w, None, jnp.ones(1, jnp.float32)), walk
-    )
+
+    def climb(_: int, walk: _Walk) -> _Walk:
+        return _sweep(_weighted(problem, given, walk), given, walk, None, jnp.ones(1, jnp.float32))
+
+    walk = lax.fori_loop(0, 2, climb, walk)
     best = _log_joint(problem, given, walk).reshape(particles, rows).argmax(0)
     chosen = best * rows + jnp.arange(rows)
     return walk.z[:, chosen], walk.r[:, chosen]
@@ -233,6 +238,23 @@ def _sweep(
     walk = walk._replace(activation=shortcut.sums(walk.z, given.in_use)) if shortcut else walk
     walk = lax.fori_loop(0, given.in_use, visit, walk)
     return walk._replace(activation=given.activation(problem, walk.z, walk.r)) if shortcut else walk
+
+
+def _weighted(
+    problem: Problem, given: PosteriorDraw, walk: _Walk, keys: Key | None = None
+) -> Problem:
+    """Under heavy tails, the problem with weights for its cells: drawn by each row's key, or else
+    their means, which make a sweep a proposal and not a Gibbs step."""
+    if (tails := problem.tails) is None:
+        return problem
+    residual = problem.data.x - walk.activation
+    if keys is None:
+        weights = tails.weights(None, given.params, residual)
+    else:
+        by_row = residual.reshape(-1, len(keys.high), residual.shape[1])
+        draw = jax.vmap(lambda key, own: tails.weights(key, given.params, own), (0, 1), 1)
+        weights = draw(keys, by_row).reshape(residual.shape)
+    return problem._replace(data=dataclasses.replace(problem.data, weights=weights))
 
 
 def _start(problem: Problem, given: PosteriorDraw, z: Array, r: Array) -> _Walk:

@@ -14,9 +14,10 @@ from jax import Array, lax
 
 from ibpzoo.inference.interfaces.link import Latent, Link
 from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.interfaces.tails import WILD
 from ibpzoo.inference.kernels.sticks import log_complement, log_odds
 from ibpzoo.inference.numerics.chains import when
-from ibpzoo.inference.numerics.randomness import uniform
+from ibpzoo.inference.numerics.randomness import fold_in, uniform
 from ibpzoo.inference.predict.new_rows import PosteriorDraw, row_keys
 from ibpzoo.inference.runtime.programs import compiled
 
@@ -60,15 +61,23 @@ def walk(
     features = given.features * (jnp.arange(size) < given.in_use)[:, None]
     weighted = features / given.params["noise"] ** 2
     # Missing values are summed out. Drawn, they would hold the features where they are.
-    observed = link.observed(tile).astype(jnp.float32)
-    precisions = weighted * features @ observed
+    seen, tails = link.observed(tile), problem.tails
+    unweighted = seen.astype(jnp.float32), weighted * features @ seen.astype(jnp.float32)
 
     def sweep(i: Array, carry: tuple[Array, Walk]) -> tuple[Array, Walk]:
         latent, (kept, loads, sums) = carry
         u = _uniforms(seed, tickets, i, link.uniforms + 2 * size)
+        (observed, precisions), weights = unweighted, None
+        if tails:
+            draw = jax.vmap(tails.weights, (0, None, 1, 1))
+            keys = jax.vmap(lambda key: fold_in(key, 0))(row_keys(seed, tickets, i))
+            weights = draw(keys, given.params, latent - _mean(given, loads), seen)
+            observed = seen * weights.T
+            precisions = weighted * features @ observed
 
         def redrawn() -> Array:
-            return link.draw(u[2 * size :], tile, _latent(given, loads), latent)
+            own = Latent.of(_mean(given, loads), given.params, given.cuts, weights)
+            return link.draw(u[2 * size :], tile, own, latent)
 
         new = when(i >= WITH_OLD_VALUES, redrawn, latent)
 
@@ -83,12 +92,15 @@ def walk(
             residual -= observed * features[k][:, None] * (now - loads[k])
             return residual, loads.at[k].set(now), sums.at[:, k].add(moments)
 
-        residual = observed * (new - _latent(given, loads).mean)
+        residual = observed * (new - _mean(given, loads))
         _, loads, sums = lax.fori_loop(0, given.in_use, visit, (residual, loads, sums))
         return new, Walk(kept.at[i % KEPT].set(new), loads, sums)
 
     ridge = weighted @ features.T + jnp.eye(size, dtype=features.dtype)
-    regressed = jnp.linalg.solve(ridge, weighted) @ (latent - given.offset[:, None])
+    centred = latent - given.offset[:, None]
+    regressed = jnp.linalg.solve(ridge, weighted) @ (
+        centred.clip(-WILD, WILD) if tails else centred
+    )
     loads = jnp.where(jnp.isnan(loads), regressed, loads)
     kept, sums = jnp.zeros((KEPT, *latent.shape), "f4"), jnp.zeros((3, *loads.shape), "f4")
     last = lax.fori_loop(0, settling + averaged, sweep, (latent, Walk(kept, loads, sums)))[1]
@@ -131,18 +143,17 @@ def log_probability(
             folded = log_proposal(-w) if prior.positive else -jnp.inf
             present += prior.log_prob(w) - jnp.logaddexp(log_proposal(w), folded)
         each = jnp.where(z, present, log_complement(sticks) - jnp.log1p(-chance))
-        fit = link.log_prob(tile, _latent(given, (z * w).astype(jnp.float32)))
+        made = _mean(given, (z * w).astype(jnp.float32))
+        fit = link.log_prob(tile, Latent.of(made, given.params, given.cuts, tails=problem.tails))
         return jnp.logaddexp(total, jnp.where(used, each, 0).sum(0) + fit)
 
     total = lax.fori_loop(0, samples, add, jnp.full(len(tickets), -jnp.inf, jnp.float32))
     return total - jnp.log(jnp.float32(samples))
 
 
-def _latent(given: PosteriorDraw, loads: Array) -> Latent:
-    mean = given.offset[:, None] + given.features.T @ (
-        loads * (jnp.arange(len(loads)) < given.in_use)[:, None]
-    )
-    return Latent(mean, jnp.broadcast_to(given.params["noise"], len(mean))[:, None], given.cuts)
+def _mean(given: PosteriorDraw, loads: Array) -> Array:
+    used = jnp.arange(len(loads)) < given.in_use
+    return given.offset[:, None] + given.features.T @ (loads * used[:, None])
 
 
 def _uniforms(seed: Array, tickets: Array, step: Array, count: int) -> Array:

@@ -40,7 +40,7 @@ def shortcut_for(
     """That of one tile, or None if the model has none, or its rows are too short to gain by it."""
     if problem.data.row_ones is not None:
         return _by_ones(problem, features, params)
-    quadratic = hasattr(problem.likelihood, "precisions") and not problem.keeps_r
+    quadratic = hasattr(problem.likelihood, "precisions") and not (problem.keeps_r or problem.tails)
     if quadratic and features.shape[1] >= 2 * len(features):
         return _by_grams(problem, features, offset, params)
     return None

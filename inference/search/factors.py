@@ -6,13 +6,14 @@ residual, and rotates them all. Sweeps alone would take thousands of steps to do
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any, cast
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.data.rows import Data, Tile
 from ibpzoo.inference.interfaces.amplitudes import Amplitudes
 from ibpzoo.inference.interfaces.moves import Sweep
 from ibpzoo.inference.interfaces.state import Problem, State, settled
@@ -105,9 +106,9 @@ def _ties(problem: Problem, loadings: Array) -> Array:
 
 def _grown(key: Key, problem: Problem, state: State, loadings: Array, noise: Array) -> State:
     """The state with more features, all rotated. ``loadings`` are in units of the noise."""
-    data, prior = problem.completed(state).data, cast(Amplitudes, problem.amplitudes)
+    data, prior = _with_normal_noise(problem, state), cast(Amplitudes, problem.amplitudes)
     used = loadings.any(1)
-    new = jnp.pad(_births(key, problem, state, noise), [(0, state.size), (0, 0)])
+    new = jnp.pad(_births(key, data, state, noise), [(0, state.size), (0, 0)])
     loadings = jnp.where(used[:, None], loadings, new[jnp.cumsum(~used) - 1])
     centre = data.sum(lambda tile: tile.x.sum(0)) / data.n * problem.likelihood.has_offset
     weights = (
@@ -143,13 +144,22 @@ def _grown(key: Key, problem: Problem, state: State, loadings: Array, noise: Arr
     )
 
 
-def _births(key: Key, problem: Problem, state: State, noise: Array) -> Array:
+def _with_normal_noise(problem: Problem, state: State) -> Data:
+    """The completed data, with each residual of heavy tails shrunk by its weight to a normal."""
+    data = problem.completed(state).data
+    if data.weights is None:
+        return data
+    mean = (state.offset + state.loads.T @ state.features) * data.row_mask[:, None]
+    return dataclasses.replace(data, x=mean + (data.x - mean) * jnp.sqrt(data.weights))
+
+
+def _births(key: Key, data: Data, state: State, noise: Array) -> Array:
     """The residual's strongest directions as loadings, or 0 for any that noise could have made.
 
     Under a model that lacks nothing, the residual of a draw is pure noise, whose variance in any
     direction ends at the Marchenko–Pastur edge.
     """
-    data, loads = problem.completed(state).data, state.loads
+    loads = state.loads
 
     def power_step(_: int, pair: tuple[Array, Array]) -> tuple[Array, Array]:
         basis = jnp.linalg.qr(pair[1] - pair[0] / 2)[0]  # the shift sets the strong further apart

@@ -20,6 +20,7 @@ from ibpzoo.inference.interfaces.moves import Scan, Sweep
 from ibpzoo.inference.interfaces.parts import Params
 from ibpzoo.inference.interfaces.state import Plan, Problem, State, empty_state, resized, settled
 from ibpzoo.inference.kernels.anchoring import log_condition
+from ibpzoo.inference.kernels.heavy_tails import best_noise, marginal_fit, reweighted
 from ibpzoo.inference.kernels.sweep import sweep_once
 from ibpzoo.inference.numerics.chains import choose, each_chain, max_over_chains, when
 from ibpzoo.inference.numerics.randomness import Key, fold_in, key_for, split, uniform
@@ -103,6 +104,7 @@ def local_search(
             if strategy.sweep:
                 due = i % REFRESH_STEPS == 0
                 search = when(due, lambda: _refreshed(key, strategy, problem, search, i), search)
+            search = search._replace(state=reweighted(problem, search.state))
             own = problem.completed(search.state)
             wanted = max_over_chains(_untried(strategy, search)[kind].any())
             return when(
@@ -130,7 +132,11 @@ def score(problem: Problem, strict: Array, state: State, costs: Array) -> Array:
         columns += r_prior.log_type(state.types)
         columns += sum_over_devices(r_prior.log_poses(state.types, state.z, state.r))
         columns += log_condition(r_prior, state.types, state.z, state.r)
-    fit = problem.likelihood.log_likelihood(_estimate(problem, strict, state), state.statistics)
+    params = _estimate(problem, strict, state)
+    if problem.tails:
+        fit = marginal_fit(problem, state, params)
+    else:
+        fit = problem.likelihood.log_likelihood(params, state.statistics)
     return fit + jnp.where(counts > 0, columns, 0).sum()
 
 
@@ -153,6 +159,8 @@ def _refreshed(
 
 def _estimate(problem: Problem, strict: Array, state: State) -> Params:
     params = problem.likelihood.estimate(state.statistics, state.features, state.counts > 0)
+    if problem.tails:
+        params["noise"] = best_noise(problem, state, params)
     return choose(strict, problem.likelihood.permitted(params), params)
 
 

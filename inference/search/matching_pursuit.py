@@ -68,6 +68,8 @@ def better_rows(problem: Problem, a: State, b: State) -> State:
     likelihood, odds = problem.likelihood, log_odds(a.log_sticks)[:, None]
 
     def row_fit(x: Array, observed: Array, activation: Array) -> Array:
+        if tails := problem.tails:
+            return jnp.where(observed, tails.log_prob(a.params, x - activation), 0).sum()
         statistics = likelihood.statistics(x[None], observed[None], activation[None], a.size)
         return likelihood.log_likelihood(a.params, statistics)
 

@@ -82,6 +82,11 @@ def owners(table: Table) -> np.ndarray:
     return np.repeat(np.arange(len(table), dtype="i4"), [len(own.names) for own in table])
 
 
+def continuous(table: Table) -> np.ndarray:
+    """Which latent values are those of real or positive columns."""
+    return np.array([own.kind in ("real", "positive") for own in table])[owners(table)]
+
+
 def cells_of(table: Table, latent: Any, cuts: Any, xp: Any = np) -> Any:
     """The cells that latent values give. Both have the columns last."""
     parts = []
@@ -140,22 +145,28 @@ class Cells(Distribution):
     """The cells, with their latent values summed out. A category's probability is that of its 1."""
 
     support = constraints.real
-    pytree_data_fields = "loc", "noise", "cuts"
+    pytree_data_fields = "loc", "noise", "cuts", "df"
     pytree_aux_fields = ("table",)
 
-    def __init__(self, table: Table, loc: Array, noise: Array, cuts: Array) -> None:
-        self.table, self.loc, self.noise, self.cuts = table, loc, noise, cuts
+    def __init__(
+        self, table: Table, loc: Array, noise: Array, cuts: Array, df: Array | None = None
+    ) -> None:
+        self.table, self.loc, self.noise, self.cuts, self.df = table, loc, noise, cuts, df
         super().__init__(batch_shape=loc.shape)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        latent = self.loc + self.noise * jax.random.normal(key, self.shape(sample_shape))
-        return cells_of(self.table, latent, self.cuts, jnp)
+        noise = jax.random.normal(key, self.shape(sample_shape))
+        if self.df is not None:
+            heavy = jax.random.t(jax.random.fold_in(key, 1), self.df, noise.shape)
+            noise = jnp.where(continuous(self.table), heavy, noise)
+        return cells_of(self.table, self.loc + self.noise * noise, self.cuts, jnp)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         value, mean = jnp.broadcast_arrays(jnp.asarray(value, float), self.loc)
         x = value.reshape(math.prod(value.shape[:-1]), -1)
         link = jax.tree.map(jnp.asarray, link_of(self.table, x, jnp))
-        given = Latent(mean.reshape(x.shape).T, self.noise[:, None], self.cuts)
+        heavy: Any = continuous(self.table)[:, None]
+        given = Latent(mean.reshape(x.shape).T, self.noise[:, None], self.cuts, self.df, heavy)
         tile, each = Data.whole(x).tile(0), jnp.zeros(x.T.shape)
         if link.ordered:
             pairs = [

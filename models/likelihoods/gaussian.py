@@ -7,8 +7,12 @@ import dataclasses
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.random import Generator
+from scipy import special
 
 from ibpzoo.inference.interfaces.link import Link
+from ibpzoo.inference.interfaces.parts import Params
+from ibpzoo.inference.interfaces.tails import DEGREES
 from ibpzoo.models.likelihoods.likelihood import Likelihood, Units
 
 
@@ -17,6 +21,11 @@ class Gaussian(Likelihood):
     """A latent value is the activation plus Gaussian noise. Only these can have amplitudes."""
 
     quadratic: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.heavy_tails, bool | np.bool_):
+            raise TypeError(f"heavy_tails must be True or False, not {self.heavy_tails!r}.")
+        self._set("heavy_tails", bool(self.heavy_tails))
 
     @abc.abstractmethod
     def link(self, x: np.ndarray, units: Units) -> tuple[Link, np.ndarray]:
@@ -27,13 +36,22 @@ class Gaussian(Likelihood):
         """The cells that (..., rows, pixels) of latent values give. Only ``where`` is needed."""
 
     def estimates(self, drawn: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-        """From (draws, cells), which lie in these pixels, the best guess at each cell."""
-        return drawn.mean(0, float)
+        """From (draws, cells), which lie in these pixels, the best guess at each cell.
+
+        Under heavy tails it is the median, as the mean of a few hundred draws is still rough.
+        """
+        return np.median(drawn, 0).astype(float) if self.heavy_tails else drawn.mean(0, float)
 
     def contrasts(self, values: np.ndarray) -> np.ndarray:
         """Values over the pixels, less any part that no data could show."""
         return values
 
-    def owners(self, pixels: int) -> np.ndarray:
-        """The table's column that each pixel belongs to."""
-        return np.arange(pixels)
+    def residuals(
+        self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray, rng: Generator
+    ) -> np.ndarray:
+        """For a likelihood with latent values, x holds those."""
+        t = (x - activation) / params["noise"]
+        if not self.heavy_tails:
+            return t
+        tail = special.stdtr(float(params[DEGREES]), -np.abs(t, dtype=float)).clip(1e-300)
+        return np.where(terms.heavy, -np.sign(t) * special.ndtri(tail), t)

@@ -6,8 +6,11 @@ import abc
 import dataclasses
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 import numpy as np
+from numpy.random import Generator
 from numpyro.distributions import Distribution
+from scipy import special
 
 from ibpzoo.inference.data.padding import Width
 from ibpzoo.inference.interfaces import parts
@@ -67,6 +70,8 @@ class Likelihood(Value, abc.ABC):
     """Whether even complete data has latent values behind it."""
     by_pixel: ClassVar[bool] = True
     """Whether its statistics have the pixels on their last axis."""
+    heavy_tails: bool = dataclasses.field(default=False, init=False, repr=False)
+    """A likelihood that can have them makes this an argument."""
 
     @abc.abstractmethod
     def resolved(self, X: Any, layout: Layout) -> Self:
@@ -100,9 +105,39 @@ class Likelihood(Value, abc.ABC):
         """The units in which the kernels see the data. By default, those of the activation."""
         return units
 
+    def screened(self, X: Any) -> Any:
+        """The training data as it is fitted: with NaN for any value that is left out."""
+        return X
+
     def fault(self, X: np.ndarray) -> Fault | None:
         """Which values it does not allow. Missing values are forgiven afterwards."""
         return None
+
+    def owners(self, pixels: int) -> np.ndarray:
+        """The table's column that each pixel belongs to."""
+        return np.arange(pixels)
+
+    def can_be_wild(self, pixels: int) -> np.ndarray:
+        """The pixels in which a value far beyond all the others would spoil a fit."""
+        return np.full(pixels, not self.binary)
+
+    def residuals(
+        self,
+        terms: Any,
+        params: parts.Params,
+        x: np.ndarray,
+        activation: np.ndarray,
+        rng: Generator,
+    ) -> np.ndarray:
+        """The normal score of each value under its distribution, all in the kernels' units.
+
+        By default it is from the value's rank among some replicates, so it cannot be far out.
+        """
+        made, keys = terms.distribution(params, activation), jax.random.split(jax.random.key(0), 63)
+        below, through = np.zeros((2, *x.shape))
+        for drawn in (np.asarray(made.sample(key)) for key in keys):
+            below, through = below + (drawn < x), through + (drawn <= x)
+        return normal_scores(below / (len(keys) + 1), (through + 1) / (len(keys) + 1), rng)
 
     def nearest(self, features: np.ndarray) -> np.ndarray:
         """The features that it allows that are most like these means."""
@@ -117,3 +152,9 @@ class Likelihood(Value, abc.ABC):
     def has_offset(self) -> bool:
         """Whether it has a site ``offset``."""
         return False
+
+
+def normal_scores(below: np.ndarray, through: np.ndarray, rng: Generator) -> np.ndarray:
+    """Those of random points between these cumulative probabilities."""
+    shares = below + rng.random(np.shape(below)) * (through - below)
+    return special.ndtri(shares.clip(1e-15, 1 - 1e-15))

@@ -13,6 +13,7 @@ import pandas as pd
 from jax.sharding import Mesh
 from scipy import special
 
+from ibpzoo.inference.interfaces.tails import DEGREES
 from ibpzoo.inference.latent.table import TableLink
 from ibpzoo.models.columns import frames
 from ibpzoo.models.columns.column import KINDS, Column, Level, spans
@@ -21,6 +22,7 @@ from ibpzoo.models.columns.distributions import (
     CutPrior,
     PartlyHeld,
     cells_of,
+    continuous,
     cuts_of,
     link_of,
     owners,
@@ -29,8 +31,14 @@ from ibpzoo.models.columns.inferring import column_for, kind_of, reason_to_set_a
 from ibpzoo.models.common.hyperpriors import Floored, hyper
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.gaussian import Gaussian
+from ibpzoo.models.likelihoods.gaussian_terms import (
+    FEATURE_FLOOR,
+    GaussianTerms,
+    StudentTerms,
+    degrees_prior,
+)
 from ibpzoo.models.likelihoods.likelihood import GenerativeModel, Layout, Units
-from ibpzoo.models.likelihoods.linear_gaussian import FEATURE_FLOOR, OFFSET_SCALE, GaussianTerms
+from ibpzoo.models.likelihoods.linear_gaussian import OFFSET_SCALE
 from ibpzoo.system.errors import InputError
 
 NOISE = 0.1, 0.5
@@ -48,12 +56,15 @@ class Mixed(Gaussian):
         columns: for some columns by name, the kind: "real", "positive", "count", "binary",
             "ordinal" or "categorical", or else a list of an ordinal column's levels in order. The
             others are inferred. A fit's ``model.likelihood.columns`` has them all.
+        heavy_tails: whether the latent noise of the real and positive columns is Student's t, with
+            its degrees of freedom learned.
 
     >>> ibp.Mixed({"mood": ["low", "fair", "high"], "postcode": "categorical"}).columns["mood"]
     ['low', 'fair', 'high']
     """
 
     columns: Mapping[Any, str | Sequence[Level]] | None = None
+    heavy_tails: bool = dataclasses.field(default=False, kw_only=True)
     _table: tuple[Column, ...] = dataclasses.field(default=(), repr=False, kw_only=True)
     flag: ClassVar[str] = "mixed"
     legend: ClassVar[str] = "Values are in standard deviations of each column's latent values."
@@ -61,6 +72,7 @@ class Mixed(Gaussian):
     linear: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.columns is None:
             return
         if not isinstance(self.columns, Mapping):
@@ -107,7 +119,13 @@ class Mixed(Gaussian):
     def with_table(self, table: tuple[Column, ...]) -> Mixed:
         """A copy that has these columns."""
         given = {str(name): kind for name, kind in (self.columns or {}).items()}
-        return Mixed({own.name: given.get(str(own.name), own.kind) for own in table}, _table=table)
+        if self.heavy_tails and not continuous(table).any():
+            raise InputError(
+                "heavy_tails is for real and positive columns, and this table has none. Leave it "
+                "out, or give a column one of those kinds in Mixed(columns=...)."
+            )
+        kinds = {own.name: given.get(str(own.name), own.kind) for own in table}
+        return Mixed(kinds, heavy_tails=self.heavy_tails, _table=table)
 
     def resolved(self, X: Any, layout: Layout) -> Mixed:
         if not layout.by_column:
@@ -144,8 +162,9 @@ class Mixed(Gaussian):
         scale = site("feature_scale", Floored(FEATURE_FLOOR, 1.0))
         offset = site("offset", dist.Normal(0.0, OFFSET_SCALE))
         cuts: Any = numpyro.sample("cuts", CutPrior(cuts_of(table)))
+        df: Any = numpyro.sample(DEGREES, degrees_prior()) if self.heavy_tails else None
         return GenerativeModel(
-            dist.Normal(0.0, scale), lambda total: Cells(table, offset + total, noise, cuts)
+            dist.Normal(0.0, scale), lambda total: Cells(table, offset + total, noise, cuts, df)
         )
 
     def units(self, X: Any, layout: Layout) -> Units:
@@ -154,7 +173,8 @@ class Mixed(Gaussian):
     def terms(self, units: Units, layout: Layout) -> GaussianTerms:
         held = ~np.array([column.has_unit for column in self._table])[owners(self._table)]
         noise, scale = (hyper(Floored(*own), units.scale) for own in (NOISE, (FEATURE_FLOOR, 1.0)))
-        return GaussianTerms(noise, scale, np.full(layout.item, OFFSET_SCALE, "f4"), held=held)
+        terms = GaussianTerms(noise, scale, np.full(layout.item, OFFSET_SCALE, "f4"), held=held)
+        return StudentTerms.of(terms, continuous(self._table)) if self.heavy_tails else terms
 
     def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
         return dict(params)
@@ -177,6 +197,8 @@ class Mixed(Gaussian):
     def estimates(self, drawn: np.ndarray, pixels: np.ndarray) -> np.ndarray:
         """The mean of numbers, the median of an ordinal column, and the share of each category."""
         best = drawn.mean(0, float)
+        if self.heavy_tails:
+            best = np.where(continuous(self._table)[pixels], super().estimates(drawn, pixels), best)
         for column, span in spans(self._table):
             if column.levels and column.kind != "categorical":
                 own = pixels == span.start
@@ -194,6 +216,10 @@ class Mixed(Gaussian):
 
     def owners(self, pixels: int) -> np.ndarray:
         return owners(self._table)
+
+    def can_be_wild(self, pixels: int) -> np.ndarray:
+        """The other kinds are bounded, or are taken on a logarithmic scale."""
+        return np.array([own.kind == "real" for own in self._table])[owners(self._table)]
 
 
 def _checked(name: Any, kind: Any) -> str | list[Level]:

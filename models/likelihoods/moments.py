@@ -12,6 +12,9 @@ import scipy.sparse
 
 from ibpzoo.inference.data.tiling import blocks
 
+FENCE_ROWS = 4096
+"""Fences are set by about this many rows."""
+
 
 class Moments(NamedTuple):
     """For each pixel, over the rows in which it was seen."""
@@ -36,6 +39,17 @@ class Moments(NamedTuple):
         each = (_moments(block.astype(np.float64), np) for _, block in blocks(X))
         return functools.reduce(Moments.pooled, each, _moments(np.zeros((0, *X.shape[1:])), np))
 
+    @classmethod
+    def winsorised(cls, X: Any) -> Moments:
+        """The same, with each pixel's wild values first brought in to its ``fences``."""
+        if isinstance(X, Moments):
+            return X
+        X = X.toarray() if scipy.sparse.issparse(X) else X
+        if isinstance(X, jax.core.Tracer):
+            return _moments(jnp.clip(X, *fences(X, jnp)), jnp)
+        X = np.asarray(X)
+        return cls.of(X.clip(*fences(X)))
+
     def pooled(self, other: Moments) -> Moments:
         """Those of both sets of rows."""
         counts, step = self.counts + other.counts, other.means - self.means
@@ -47,6 +61,27 @@ class Moments(NamedTuple):
     def xp(self) -> Any:
         """The library that its arrays are from."""
         return jnp if isinstance(self.means, jax.core.Tracer) else np
+
+
+def fences(X: Any, xp: Any = np) -> tuple[Any, Any]:
+    """For each pixel: as far beyond its central values as those are wide, or infinity if they are
+    all one. The central ones leave out a fiftieth at each end, and at least one."""
+    ordered = xp.sort(X[:: -(-len(X) // FENCE_ROWS)], 0).astype(float if xp is np else "f4")
+    count = (~xp.isnan(ordered)).sum(0, keepdims=True)
+    outer = xp.where(count > 4, 1 + count // 50, 0)
+    low, high = (xp.take_along_axis(ordered, i, 0)[0] for i in (outer, count - 1 - outer))
+    width = high - low
+    return xp.where(width > 0, low - width, -np.inf), xp.where(width > 0, high + width, np.inf)
+
+
+def wild_rows(X: Any, xp: Any = np) -> Any:
+    """Which rows are beyond the ``fences`` in over a third of their values, and in at least 3."""
+    low, high = fences(X, xp)
+    beyond, judged = (
+        a.reshape(len(X), -1).sum(1)
+        for a in ((low > X) | (high < X), ~xp.isnan(X) & (high < np.inf))
+    )
+    return (beyond >= 3) & (3 * beyond > judged)
 
 
 def _moments(X: Any, xp: Any) -> Moments:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
+from numpy.random import Generator
 
 from ibpzoo.inference.data.padding import Width
 from ibpzoo.inference.interfaces.parts import Pairs, Params
@@ -21,7 +22,14 @@ from ibpzoo.inference.numerics.hyper import Hyper
 from ibpzoo.inference.numerics.randomness import Key, logistic, split
 from ibpzoo.models.common import hyperpriors
 from ibpzoo.models.common.hyperpriors import Setting
-from ibpzoo.models.likelihoods.likelihood import Fault, GenerativeModel, Layout, Likelihood, Units
+from ibpzoo.models.likelihoods.likelihood import (
+    Fault,
+    GenerativeModel,
+    Layout,
+    Likelihood,
+    Units,
+    normal_scores,
+)
 
 _DEFAULTS = {"efficacy": (4.0, 1.0), "leak": (1.0, 19.0), "density": (1.0, 3.0)}
 _FEW_COVERS = 8
@@ -81,6 +89,14 @@ class NoisyOr(Likelihood):
 
     def nearest(self, features: np.ndarray) -> np.ndarray:
         return features > 0.5
+
+    def residuals(
+        self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray, rng: Generator
+    ) -> np.ndarray:
+        zero = (1 - float(params["leak"])) * (1 - float(params["efficacy"])) ** activation.astype(
+            float
+        )
+        return normal_scores(x * zero, np.where(x > 0, 1, zero), rng)
 
     def fault(self, X: np.ndarray) -> Fault:
         remedy = "Use LinearGaussian(), or threshold the data first."

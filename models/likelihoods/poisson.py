@@ -15,7 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
+from numpy.random import Generator
 from numpyro.distributions import constraints
+from scipy import special
 
 from ibpzoo.inference.data.padding import Width, widened
 from ibpzoo.inference.interfaces.parts import Pairs, Params
@@ -23,7 +25,14 @@ from ibpzoo.inference.numerics.hyper import Hyper
 from ibpzoo.inference.numerics.randomness import Key, uniform
 from ibpzoo.models.common import hyperpriors
 from ibpzoo.models.common.hyperpriors import Floored, Setting
-from ibpzoo.models.likelihoods.likelihood import Fault, GenerativeModel, Layout, Likelihood, Units
+from ibpzoo.models.likelihoods.likelihood import (
+    Fault,
+    GenerativeModel,
+    Layout,
+    Likelihood,
+    Units,
+    normal_scores,
+)
 from ibpzoo.models.likelihoods.moments import Moments
 
 FEATURE_FLOOR = 0.2
@@ -110,6 +119,13 @@ class Poisson(Likelihood):
 
     def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
         return {} if isinstance(self.feature_scale, float) else {_SCALE: params[_SCALE]}
+
+    def residuals(
+        self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray, rng: Generator
+    ) -> np.ndarray:
+        rates = np.exp(terms.log_rate + activation, dtype=float)
+        below = np.where(x > 0, special.pdtr(np.maximum(x - 1, 0), rates), 0)
+        return normal_scores(below, special.pdtr(x, rates), rng)
 
     def fault(self, X: np.ndarray) -> Fault:
         return Fault(

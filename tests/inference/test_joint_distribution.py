@@ -4,6 +4,8 @@ Variables and data are drawn from the NumPyro model. Sweeps then alternate with 
 that model, which must leave their joint distribution as it was.
 """
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +19,7 @@ from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.sweep import sweep_once
 from ibpzoo.inference.numerics.hyper import Hyper
 from ibpzoo.inference.numerics.randomness import jax_key, key_for, split, uniform
+from ibpzoo.models.common.hyperpriors import Floored
 from ibpzoo.models.likelihoods.likelihood import Units
 from tests.marks import cases
 
@@ -26,7 +29,10 @@ NOISY_OR = ibp.NoisyOr(dist.Uniform(0.3, 0.98), dist.Uniform(0.02, 0.4), dist.Ku
 GAUSSIAN = ibp.LinearGaussian(
     dist.LogNormal(-0.5, 0.4), dist.LogNormal(0.2, 0.4), offset=dist.Normal(0.0, 1.5)
 )
+HEAVY = dataclasses.replace(GAUSSIAN, heavy_tails=True)
 MODELS = {
+    "heavy tails": ibp.IBP(HEAVY, **COMMON),
+    "framed heavy tails": ibp.TransformedIBP(HEAVY, feature_shape=2, **COMMON),
     "noisy-or": ibp.IBP(NOISY_OR, **COMMON),
     "gaussian": ibp.IBP(GAUSSIAN, **COMMON),
     "framed noisy-or": ibp.TransformedIBP(NOISY_OR, feature_shape=2, **COMMON),
@@ -35,9 +41,15 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", cases(MODELS, "framed noisy-or", "wrapped gaussian"))
-def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
+@pytest.mark.parametrize(
+    "name", cases(MODELS, "framed noisy-or", "wrapped gaussian", "framed heavy tails")
+)
+def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatch):
     model = MODELS[name]
+    for module in "linear_gaussian", "gaussian_terms":  # or most draws would be all but Gaussian
+        monkeypatch.setattr(
+            f"ibpzoo.models.likelihoods.{module}.degrees_prior", lambda: Floored(2.0, 1.0)
+        )
     blank = model.problem(
         np.zeros(SHAPE), Units(np.zeros(3), np.ones(model.units(np.eye(3)).scale.shape))
     )

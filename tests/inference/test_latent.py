@@ -1,5 +1,7 @@
 """Latent values and amplitudes, against SciPy and against the NumPyro model."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +19,7 @@ from ibpzoo.inference.numerics.gaussian_tails import log_mass, truncated_normal
 from ibpzoo.inference.numerics.randomness import jax_key, key_for, normal, split, uniform
 from ibpzoo.models.columns.column import Column
 from ibpzoo.models.columns.distributions import Cells, cells_of, cuts_of, link_of
+from ibpzoo.models.common.hyperpriors import Floored
 from ibpzoo.models.likelihoods.likelihood import Units
 from tests.marks import cases
 
@@ -48,12 +51,13 @@ def test_a_truncated_normal_and_its_mass_are_scipys(low, high):
         assert log_mass(low, min(high - low, 1e3)) == pytest.approx(mass, abs=1e-3)
 
 
-def test_the_density_of_each_kind_of_cell_is_that_of_its_draws():
+@pytest.mark.parametrize("df", [None, jnp.float32(2.5)])
+def test_the_density_of_each_kind_of_cell_is_that_of_its_draws(df):
     mean, noise = (
         jnp.array([0.1, -1.5, -0.3, 0.4, 0.5, 0.8, -1.0, 0.0]),
         jnp.array([0.9, 1.2, 1.4, 1, 0.7, 1, 1, 1]),
     )
-    cells = Cells(TABLE, mean, noise, jnp.asarray(cuts_of(TABLE).first))
+    cells = Cells(TABLE, mean, noise, jnp.asarray(cuts_of(TABLE).first), df)
     drawn = np.asarray(cells.sample(jax.random.key(0), (200_000,)))
 
     def density(column, values):
@@ -99,13 +103,21 @@ MODELS = {
     "mixed, signed": ibp.IBP(MIXED, amplitudes="signed", **COMMON),
     "gaussian, positive": ibp.IBP(GAUSSIAN, amplitudes="positive", **COMMON),
     "mixed": ibp.IBP(MIXED, **COMMON),
+    "mixed, heavy tails": ibp.IBP(replace(MIXED, heavy_tails=True), **COMMON),
+    "positive, heavy tails": ibp.IBP(
+        replace(GAUSSIAN, heavy_tails=True), amplitudes="positive", **COMMON
+    ),
 }
 
 
-@pytest.mark.parametrize("name", cases(MODELS, "mixed"))
-def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
+@pytest.mark.parametrize("name", cases(MODELS, "mixed", "mixed, heavy tails"))
+def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatch):
     """Geweke's test, as in ``test_joint_distribution``. The first row has missing values."""
     model, mixed = MODELS[name], "mixed" in name
+    for module in "linear_gaussian", "mixed", "gaussian_terms":
+        monkeypatch.setattr(
+            f"ibpzoo.models.likelihoods.{module}.degrees_prior", lambda: Floored(2.0, 1.0)
+        )
     shape = ROWS, 8 if mixed else 3
     missing = (np.arange(ROWS) == 0)[:, None] & (np.arange(shape[1]) != 1)
     blank = model.problem(
@@ -118,7 +130,11 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
         ).get_trace(shape=shape)
         sites = {name: s["value"] * 1.0 for name, s in trace.items() if s["type"] == "sample"}
         mean = trace["X"]["fn"].base_dist.loc
-        return sites | {"X": mean + sites["noise"] * normal(key, shape)}  # the latent values
+        noise = normal(key, shape)
+        if model.heavy_tails:
+            heavy = jax.random.t(jax_key(split(key)[0]), sites["degrees_of_freedom"], shape)
+            noise = jnp.where(np.arange(shape[1]) < (2 if mixed else 3), heavy, noise)
+        return sites | {"X": mean + sites["noise"] * noise}  # the latent values
 
     def one_sweep(key, sites):
         z, w, latent = sites["Z"].T > 0, sites.get("W"), sites["X"]
@@ -133,7 +149,11 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name):
         state = State(
             *(sites["alpha"], -jnp.cumsum(sites["breaks"]), sites["features"], sites["offset"], z),
             r=jnp.zeros((SIZE, 1), int),
-            params={name: sites[name] for name in ("noise", "feature_scale")},
+            params={
+                name: sites[name]
+                for name in ("noise", "feature_scale", "degrees_of_freedom")
+                if name in sites
+            },
             statistics=blank.likelihood.statistics(latent, jnp.ones(shape, bool), activation, SIZE),
             types=jnp.zeros(SIZE, int),
             amplitudes=None if w is None else w.T,

@@ -1,0 +1,116 @@
+"""Some of the training rows, and their residuals under one posterior draw.
+
+They are randomised quantile residuals (Dunn and Smyth, 1996). If the model is right, those at a
+posterior draw are independent standard normals (Johnson, 2007), as those of replicated data are.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from ibpzoo.analysis.locating import sources_of
+from ibpzoo.inference.data.tiling import blocks
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.models.likelihoods.moments import fences, wild_rows
+from ibpzoo.sampler.run import Sampled
+
+MOST_CELLS, LEAST_ROWS, EXTREME_ROWS = 2**20, 32, 16
+
+ROWS_AT_ONCE = 64
+
+RARE = 2
+"""A feature in no more rows than this may only be copying their wild values."""
+
+SPIKE = 15
+"""And so it is if its largest square is this many times the mean of its others."""
+
+FAR = 1
+"""A wild value is this many times the fences' own distance beyond them."""
+
+
+class Sample(NamedTuple):
+    """The rows that the checks look at."""
+
+    rows: np.ndarray
+    x: np.ndarray
+    """Flat, and in the user's units."""
+
+
+class Residuals(NamedTuple):
+    """Each is (rows, pixels), but for the last."""
+
+    scores: np.ndarray
+    """Where a value is missing, a fresh standard normal."""
+    activation: np.ndarray
+    """In the kernels' units."""
+    wild: np.ndarray
+    """Whether a value lies far beyond nearly all the others of its column."""
+    left_out: np.ndarray
+    """Whether the fit took the whole row as missing."""
+    params: dict[str, np.ndarray]
+
+
+def sample_of(run: Sampled, values: Any) -> Sample:
+    """All of small data. Otherwise evenly spaced rows, and those with the most extreme values."""
+    n, pixels = values.shape[0], math.prod(values.shape[1:])
+    rows = np.linspace(0, n - 1, min(n, max(MOST_CELLS // pixels, LEAST_ROWS))).astype(int)
+    if len(rows) < n and not run.likelihood.binary:
+        rows = np.union1d(rows, np.argsort(-_extremes(run, values))[:EXTREME_ROWS])
+    x = values[rows].toarray() if scipy.sparse.issparse(values) else values[rows]
+    return Sample(rows, x.reshape(len(rows), -1).astype(np.float64))
+
+
+def residuals_of(run: Sampled, sample: Sample) -> Residuals:
+    """Under the best chain's last draw. No rare feature may explain an outlier away."""
+    state: State = jax.tree.map(lambda a: np.asarray(a)[run.best_chain], run.states)
+    likelihood, (rows, x), rng = run.likelihood, sample, np.random.default_rng(0)
+    low, high = fences(x)
+    with np.errstate(invalid="ignore"):
+        wild = np.maximum(low - x, x - high) > FAR * (high - low)
+    wild &= likelihood.can_be_wild(x.shape[1])
+    copies = wild.any(1) | (_spikes(state.features) & (not likelihood.binary))[:, None]
+    z = state.z[:, rows] & ~((state.z.sum(1) <= RARE)[:, None] & copies)
+    activation = state.offset + _rendered(run, state, z, rows)
+    centre, scale = likelihood.data_units(run.units)
+    own = state.latent[:, rows].T if likelihood.latent else (x - centre) / scale  # type: ignore[index]
+    terms = likelihood.terms(run.units, run.model.layout(run.axes.shape[1:]))
+    scores = likelihood.residuals(terms, state.params, np.nan_to_num(own), activation, rng)
+    left_out = wild_rows(x) & (likelihood.heavy_tails and not likelihood.latent)
+    unseen = np.isnan(x) | left_out[:, None]
+    scores[unseen] = rng.normal(size=unseen.sum())
+    return Residuals(scores, activation, wild, left_out, state.params)
+
+
+def _spikes(features: np.ndarray) -> np.ndarray:
+    """Which features are little but one value."""
+    squares = np.sort(features.astype(float) ** 2)
+    others = np.count_nonzero(squares[:, :-1], axis=1)  # padding is 0
+    return (others >= 7) & (squares[:, -1] * others > SPIKE * squares[:, :-1].sum(1))
+
+
+def _extremes(run: Sampled, values: Any) -> np.ndarray:
+    """How far each row's furthest value is from the usual."""
+    if scipy.sparse.issparse(values):
+        return np.nan_to_num(abs(values).max(1).toarray().ravel())
+    centre, scale = run.likelihood.data_units(run.units)
+    each = (np.abs(block.reshape(len(block), -1) - centre) / scale for _, block in blocks(values))
+    return np.concatenate([np.fmax.reduce(own, 1, initial=0) for own in each])
+
+
+def _rendered(run: Sampled, state: State, z: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    loads = z * (np.float32(1) if state.amplitudes is None else state.amplitudes[:, rows])
+    if not run.model.transformed:
+        return loads.T @ state.features
+    placement = run.model.placement(run.axes.shape[1:])
+    total = np.zeros((len(rows), len(state.offset)), np.float32)
+    for k in np.flatnonzero(z.any(1)):
+        values, users = np.r_[state.features[k], np.float32(0)], np.flatnonzero(z[k])
+        for own in np.split(users, range(ROWS_AT_ONCE, len(users), ROWS_AT_ONCE)):
+            r = np.resize(state.r[k, rows[own] % state.r.shape[1]], ROWS_AT_ONCE).astype(np.int32)
+            total[own] += values[np.asarray(sources_of(placement, r))[: len(own)]]
+    return total

@@ -1,0 +1,55 @@
+"""Student-t noise, as the kernels see it: Gaussian, with a weight on each cell's precision."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ibpzoo.inference.interfaces.parts import Params
+from ibpzoo.inference.numerics import student
+from ibpzoo.inference.numerics.hyper import Hyper
+from ibpzoo.inference.numerics.randomness import Key
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+DEGREES = "degrees_of_freedom"
+"""Their name as a site and among the ``Params``."""
+
+WILD = 6.0
+"""Where the search needs least squares, it cuts the data off at this many standard deviations."""
+
+
+class Tails(NamedTuple):
+    """The part of a likelihood that has heavy tails."""
+
+    degrees: Hyper
+    noise: Hyper
+    """The scale."""
+    pixels: Any = True
+    """Which have heavy tails. The others are Gaussian."""
+
+    def weights(
+        self,
+        key: Key | None,
+        params: Params,
+        residual: Float[Array, "rows pixels"],
+        seen: Array | bool = True,
+    ) -> Float[Array, "rows pixels"]:
+        """A draw of each cell's weight, or its mean if there is no key."""
+        each = student.weights(key, residual / params["noise"], params[DEGREES], seen)
+        return jnp.where(self.pixels, each, 1)
+
+    def log_prob(self, params: Params, residual: Array) -> Array:
+        """Of each cell, with its weight summed out, in the user's units."""
+        t, log_scale = residual / params["noise"], jnp.log(params["noise"] * self.noise.unit)
+        normal = student.log_constant(jnp.float32(jnp.inf)) - student.squared(t) / 2
+        return jnp.where(self.pixels, student.log_pdf(t, params[DEGREES]), normal) - log_scale
+
+
+def tails_of(likelihood: Any) -> Tails | None:
+    """Those of a likelihood's terms, if it has any."""
+    degrees = getattr(likelihood, DEGREES, None)
+    return None if degrees is None else Tails(degrees, likelihood.noise, likelihood.heavy)

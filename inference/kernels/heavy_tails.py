@@ -1,0 +1,129 @@
+"""The kernels of Student-t noise (Lange, Little and Taylor, 1989).
+
+Given a weight for each cell the noise is Gaussian, and every other kernel sees only that. The scale
+and the degrees of freedom are redrawn with the weights summed out, as given those they hardly move.
+"""
+
+from __future__ import annotations
+
+from typing import cast
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.interfaces.moves import Info, Move
+from ibpzoo.inference.interfaces.parts import Params, QuadraticLikelihood
+from ibpzoo.inference.interfaces.state import Plan, Problem, State, activation_in
+from ibpzoo.inference.interfaces.tails import DEGREES, Tails
+from ibpzoo.inference.kernels.gibbs import scan_features
+from ibpzoo.inference.numerics import student
+from ibpzoo.inference.numerics.randomness import Key, split
+
+EM_STEPS = 3
+
+
+def draw_tails(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Redraw the scale, the degrees of freedom, and then the weights."""
+    tails, data = cast(Tails, problem.tails), problem.data
+    likelihood = cast(QuadraticLikelihood, problem.likelihood)
+    (scale_key, degrees_key, weights_key), residuals = split(key, 3), _residuals(problem, state)
+
+    old, start = state.params, tails.log_prob(state.params, residuals)
+
+    def since_start(new: Params) -> Array:
+        def each(tile: Tile) -> Array:
+            change = tails.log_prob(new, tile.of(residuals, 0)) - tile.of(start, 0)
+            return jnp.where(tile.observed, change, 0).sum(0)
+
+        return data.sum(each)
+
+    def of_scale(step: Array) -> Array:
+        change = since_start(old | {"noise": old["noise"] * jnp.exp(step)})
+        change = change if step.ndim else change.sum()
+        return jnp.where(likelihood.too_low(old["noise"], step), -jnp.inf, change)
+
+    noise = tails.noise.draw(scale_key, old["noise"], of_scale)
+    params = likelihood.holding(old | {"noise": noise})
+
+    so_far = since_start(params)
+
+    # The data fixes σ(ν + 1)/ν far better than σ, so a learned scale moves with ν to keep that.
+    def moved(step: Array) -> tuple[Params, Array]:
+        df = params[DEGREES]
+        lift = jnp.log1p(1 / df) - jnp.log1p(jnp.exp(-step) / df)
+        lift = jnp.where(tails.pixels, lift, 0) * (tails.noise.prior is not None)
+        new = {"noise": params["noise"] * jnp.exp(lift), DEGREES: df * jnp.exp(step)}
+        return params | new, jnp.broadcast_to(lift, noise.shape)
+
+    def of_degrees(step: Array) -> Array:
+        new, lift = moved(step)
+        prior = tails.noise.log_prior(new["noise"]) - tails.noise.log_prior(params["noise"])
+        low = likelihood.too_low(params["noise"], lift)
+        return (since_start(new) - so_far).sum() + jnp.where(low, -jnp.inf, prior + lift).sum()
+
+    df = tails.degrees.draw(degrees_key, params[DEGREES], of_degrees)
+    new = moved(jnp.log(df / params[DEGREES]))[0]["noise"]
+    noise = jnp.where(tails.noise.log_prior(new) > -jnp.inf, new, params["noise"])  # by rounding
+    state = state._replace(params=params | {"noise": noise, DEGREES: df})
+    return _weighted(weights_key, problem, state, residuals), Info()
+
+
+def reweighted(problem: Problem, state: State) -> State:
+    """The state with each weight at its mean, if it has any."""
+    if problem.tails is None:
+        return state
+    return _weighted(None, problem, state, _residuals(problem.completed(state), state))
+
+
+def scan_reweighted(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+    """The search's scan: a step of iteratively reweighted least squares."""
+    state = reweighted(problem, state)
+    return scan_features(key, problem.completed(state), state, plan)
+
+
+def best_noise(problem: Problem, state: State, params: Params) -> Array:
+    """The scale after some steps of EM from the state's own, under the rest of ``params``."""
+    tails, residuals = cast(Tails, problem.tails), _residuals(problem, state)
+
+    def step(_: int, noise: Array) -> Array:
+        def sums(tile: Tile) -> Array:
+            residual = tile.of(residuals, 0)
+            weights = tails.weights(None, params | {"noise": noise}, residual) * tile.observed
+            return jnp.stack([weights.sum(0), (weights * student.squared(residual)).sum(0)])
+
+        return problem.likelihood.estimate(problem.data.sum(sums), state.features, used)["noise"]
+
+    used = state.counts > 0
+    return lax.fori_loop(0, EM_STEPS, step, state.params["noise"])
+
+
+def marginal_fit(problem: Problem, state: State, params: Params) -> Array:
+    """The log-likelihood of the problem's data, with the weights summed out."""
+    tails = cast(Tails, problem.tails)
+
+    def each(tile: Tile) -> Array:
+        cells = tails.log_prob(params, tile.x - activation_in(problem, state, tile))
+        return jnp.where(tile.observed, cells, 0).sum()
+
+    return problem.data.sum(each)
+
+
+def _residuals(problem: Problem, state: State) -> Array:
+    def visit(tile: Tile, residuals: Array) -> Array:
+        own = jnp.where(tile.observed, tile.x - activation_in(problem, state, tile), 0)
+        return tile.into(residuals, own, 0)
+
+    return problem.data.fold(visit, jnp.zeros(problem.data.x.shape, jnp.float32))
+
+
+def _weighted(key: Key | None, problem: Problem, state: State, residuals: Array) -> State:
+    def visit(tile: Tile, weights: Array) -> Array:
+        new = tails.weights(key and tile.key(key), state.params, tile.of(residuals, 0))
+        return tile.into(weights, new, 0)
+
+    tails = cast(Tails, problem.tails)
+    return state._replace(cell_weights=problem.data.fold(visit, residuals))
+
+
+TAILS = Move("tails", draw_tails, keeps_z=True)

@@ -1,0 +1,70 @@
+"""Student's t, as a normal whose precision is scaled by a gamma variable: its *weight*.
+
+The degrees of freedom must be at least 2.
+"""
+
+from __future__ import annotations
+
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import betainc
+
+from ibpzoo.inference.numerics.randomness import Key, fold_in, normal, uniform
+
+MOST_TRIES = 16
+"""Each try of a gamma variable fails less than one time in twenty."""
+
+
+def log_constant(df: Array) -> Array:
+    """The log density at 0. Log-gamma functions would differ by less than float32 holds."""
+    steps = df[..., None] + jnp.array([0, 2, 4], jnp.float32)
+    down, far = (jnp.log1p(2 / steps) / 2 - jnp.log1p(1 / steps)).sum(-1), df + 6
+    return down - 1 / (4 * far) + 1 / (24 * far**3) - 1 / (20 * far**5) - math.log(math.tau) / 2
+
+
+def squared(t: Array) -> Array:
+    """The square, short of where it or a sum of them would overflow."""
+    return jnp.minimum(t**2, 1e28)
+
+
+def log_pdf(t: Array, df: Array) -> Array:
+    """Of the standard distribution."""
+    return log_constant(df) - (df + 1) / 2 * jnp.log1p(squared(t) / df)
+
+
+def log_mass(start: Array, width: Array, df: Array) -> Array:
+    """The log probability from ``start`` to ``start + width``, which may be infinite."""
+    ends = jnp.stack([start, start + width])
+    ends = jnp.where(ends.sum(0) > 0, -ends[::-1], ends)  # the lower tail keeps its digits
+    tails = betainc(df / 2, 0.5, df / (df + squared(ends))) / 2
+    low, high = jnp.where(ends < 0, tails, 1 - tails)
+    narrow = log_pdf(start + width / 2, df) + jnp.log(width)
+    return jnp.where(width < 0.05, narrow, jnp.log((high - low).clip(1e-37)))
+
+
+def weights(key: Key | None, t: Array, df: Array, seen: Array | bool = True) -> Array:
+    """Draw the weights behind these values, or take their means if there is no key.
+
+    Where a value is not ``seen``, its weight follows the prior.
+    """
+    shape, rate = (df + seen) / 2, (df + jnp.where(seen, t**2, 0)) / 2
+    return (shape if key is None else _gamma(key, jnp.broadcast_to(shape, t.shape))) / rate
+
+
+def _gamma(key: Key, shape: Array) -> Array:
+    """By the method of Marsaglia and Tsang (2000), for shapes of 1 or more."""
+    d = shape - 1 / 3
+
+    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        i, drawn = carry
+        x = normal(fold_in(key, 2 * i), d.shape)
+        v = (1 + x * lax.rsqrt(9 * d)) ** 3
+        level = jnp.log(uniform(fold_in(key, 2 * i + 1), d.shape))
+        accepted = (v > 0) & (level < x**2 / 2 + d * (1 - v + jnp.log(v)))
+        return i + 1, jnp.where((drawn == 0) & accepted, d * v, drawn)
+
+    start = jnp.int32(0), jnp.zeros(d.shape, jnp.float32)
+    drawn = lax.while_loop(lambda c: (c[0] < MOST_TRIES) & (c[1] == 0).any(), attempt, start)[1]
+    return jnp.where(drawn == 0, d, drawn)

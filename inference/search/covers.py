@@ -1,0 +1,59 @@
+"""Proposals for untransformed features of 0 and 1, which regroup the same covers of pixels.
+
+A scan changes a feature given the others, and each of them then holds it where it is.
+"""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jax import Array
+
+from ibpzoo.inference.data.rows import Tile, count
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.numerics.chains import choose
+from ibpzoo.inference.numerics.randomness import Key, uniform
+from ibpzoo.inference.search.proposal import BOTH, Proposal, Target, log_rate
+
+
+def _extract(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """Of the parts that a feature shares with another, take the one that is copied most."""
+    features, j = state.features * (state.counts > 0)[:, None], target.vacant
+    overlaps = features @ features.T
+    k = ((overlaps.sum(1) - jnp.diag(overlaps)) * uniform(key, (state.size,))).argmax()
+    parts = (features * features[k]).at[k].set(0)
+    sizes = parts.sum(1)
+    holders = (parts @ features.T >= 0.9 * sizes[:, None]) & (sizes[:, None] > 0)
+    best = (sizes * (holders.sum(1) - 1)).argmax()
+    part, own = parts[best], holders[best][:, None]
+    new = (features * (1 - own * part)).at[j].set(part), state.z.at[j].set((state.z & own).any(0))
+    return _with(problem, state, *choose(state.counts[j] == 0, new, (features, state.z)))
+
+
+def _merge(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """Join the two features whose rows are most nearly the same, give or take some chance."""
+
+    def together(tile: Tile) -> Array:
+        z = tile.of(state.z).astype(jnp.float32)
+        return z @ z.T
+
+    both, counts = problem.data.sum(together), state.counts
+    alike = jnp.triu(both / (counts + counts[:, None] - both).clip(1), 1)
+    k, j = jnp.divmod((alike * (3 + uniform(key, alike.shape))).argmax(), state.size)
+    features = (
+        state.features.at[j].set(0).at[k].set(jnp.maximum(*state.features[jnp.array([k, j])]))
+    )
+    return _with(problem, state, features, state.z.at[k].set(state.z[k] | state.z[j]))
+
+
+def _with(problem: Problem, state: State, features: Array, z: Array) -> State:
+    """No row keeps a feature that has no pixel left."""
+    z &= features.any(1)[:, None]
+    return state._replace(features=features, z=z, log_sticks=log_rate(count(z), problem.data.n))
+
+
+EXTRACT = Proposal(_extract, (BOTH, BOTH), patience=2)
+"""Makes a feature of a part that several features each have a copy of. With no offset, that is
+what becomes of a part that every row has."""
+
+MERGE = Proposal(_merge, (BOTH, BOTH), patience=2)
+"""Deleting one of two halves would hand its pixels to whichever features were refitted first."""
