@@ -32,7 +32,8 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="print each fit's summary")
     options = parser.parse_args()
-    print(f"{'task':20}{'found':>8}{'converged':>11}{'first fit':>11}{'later fits':>12}")
+    print(f"{'task':20}{'found':>8}{'converged':>11}{'all checks':>12}", end="")
+    print(f"{'first fit':>11}{'later fits':>12}")
     for task in options.tasks:
         results = []
         for seed in range(options.first_seed, options.first_seed + options.fits):
@@ -42,12 +43,14 @@ def main():
             right = found(
                 planted, fit.features, fit.codes.mean("row"), types=getattr(fit, "types", None)
             )
-            results.append((right, fit.converged, time.perf_counter() - began))
-            if options.verbose or not (right and fit.converged):
+            seconds, passed = time.perf_counter() - began, fit.checks["passed"].all()
+            results.append((right, fit.converged, passed, seconds))
+            if options.verbose or not (right and passed):
                 print(f"\n{task}, seed {seed}, found: {right}\n{fit.summary()}\n", flush=True)
-        right, converged, seconds = np.transpose(results)
+        right, converged, passed, seconds = np.transpose(results)
         print(
             f"{task:20}{f'{right.sum():.0f}/{len(right)}':>8}{converged.sum():11.0f}"
+            f"{passed.sum():12.0f}"
             f"{seconds[0]:10.1f}s{np.median(seconds[1:] if len(right) > 1 else seconds):11.1f}s",
             flush=True,
         )

@@ -110,7 +110,7 @@ class IBP(Model):
             scan is scan_ones and not problem.data.sparse
         )
         pursuit = (MATCHING_PURSUIT,) if plain else ()
-        shared = (EXTRACT, MERGE) if self.resolved_likelihood.binary else ()
+        shared = (EXTRACT, SPLIT, MERGE, SPLIT) if self.resolved_likelihood.binary else ()
         cycle = ICA_START, RESCAN, *half, SPLIT, RESCAN, *half, *pursuit, *shared
         return Strategy(scan, cycle, 12, sweep)
 

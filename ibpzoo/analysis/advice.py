@@ -93,10 +93,16 @@ def _of_likelihood(run: Sampled, kinds: set[str]) -> list[_Change]:
     if not isinstance(likelihood, LinearGaussian | Mixed):
         return []
     if "spread" in kinds and isinstance(getattr(likelihood, "noise", None), float):
-        free = dataclasses.replace(likelihood, noise=None)  # type: ignore[call-arg]
+        free = dataclasses.replace(likelihood, noise=None)  # type: ignore[arg-type]
         return [_Change("learning the noise", "--likelihood linear-gaussian", {"likelihood": free})]
     able = not isinstance(run.likelihood, Mixed) or continuous(run.likelihood.table).any()
-    if kinds & {"wild", "outliers", "tails"} and able and not likelihood.heavy_tails:
+    # A pattern that the features lack looks like heavy tails too, so it is mended first.
+    if (
+        kinds & {"wild", "outliers", "tails"}
+        and "structure" not in kinds
+        and able
+        and not likelihood.heavy_tails
+    ):
         reason = "heavy tails, which resist outliers" + " (or mend those values)" * (
             "wild" in kinds
         )
@@ -112,7 +118,8 @@ def _of_features(findings: Findings, kinds: set[str], earlier: list[_Change]) ->
     unsettled = 2 * (stability == 1).sum() < len(stability) and len(stability) > FEW_FEATURES
     unsettled &= run.draws.trace["n_active"].max() > CROWDED * run.states.size
     can_grade = isinstance(run.model, IBP) and likelihood.quadratic and not run.model.amplitudes
-    if can_grade and (unsettled or "structure" in kinds):
+    # A truncation that binds leaves structure too.
+    if can_grade and (unsettled or ("structure" in kinds and not findings.truncation_note())):
         reason = "amplitudes, for features that a row has to a degree"
         changes.append(_Change(reason, "--amplitudes signed", {"amplitudes": "signed"}))
     if (frame := _larger_frame(findings)) is not None:

@@ -139,22 +139,26 @@ def _structure(run: Sampled, scores: np.ndarray) -> Iterator[Misfit]:
 
 
 def _range(run: Sampled, sample: Sample, found: Residuals) -> Iterator[Misfit]:
-    """Whether real-valued replicates often fall outside the bounds that the data keeps to."""
+    """Whether real-valued replicates often fall outside the bounds that the data keeps to.
+
+    A tenth of the data's spread beyond them does not count.
+    """
     if not run.likelihood.quadratic or run.likelihood.latent:
         return
     x, seen = (sample.x - run.units.centre) / run.units.scale, ~np.isnan(sample.x)
-    made = found.activation + found.params["noise"] * np.random.default_rng(1).normal(size=x.shape)
+    made, noise = found.activation, found.params["noise"]
     by_column = run.model.layout(run.axes.shape[1:]).by_column
     if not by_column:  # the pixels share their bounds
         x, made = ((a + run.units.centre / run.units.scale).reshape(-1, 1) for a in (x, made))
         seen = seen.reshape(-1, 1)
     low, high = np.fmin.reduce(x), np.fmax.reduce(x)
     counts = seen.sum(0).clip(1)
-    shares = (seen & (np.maximum(low - made, made - high) > 0.1)).sum(0) / counts
-    odd = np.flatnonzero(shares > OUT_OF_RANGE + 4 / counts + 1 / np.sqrt(counts))
+    chances = (special.ndtr((gap - 0.1) / noise) for gap in (low - made, made - high))
+    shares = np.where(seen, sum(chances), 0).sum(0) / counts
+    odd = np.flatnonzero(shares > OUT_OF_RANGE + 4 / counts + 0.5 / np.sqrt(counts))
     if len(odd):
         odd = odd[np.argsort(-shares[odd], kind="stable")]
-        names = [_column(run, d).removeprefix("column ") for d in odd]
+        names = [_column(run, d).removeprefix("column ") for d in odd.tolist()]
         where = f" in the column{'s' * (len(odd) > 1)} {listed(names[:5])}" * by_column
         where += f" and {len(odd) - 5} more" * (len(odd) > 5)
         yield Misfit(

@@ -67,7 +67,7 @@ def sample_of(run: Sampled, values: Any) -> Sample:
 
 def residuals_of(run: Sampled, sample: Sample) -> Residuals:
     """Under the best chain's last draw. No rare feature may explain an outlier away."""
-    state: State = jax.tree.map(lambda a: np.asarray(a)[run.best_chain], run.states)
+    state: Any = jax.tree.map(lambda a: np.asarray(a)[run.best_chain], run.states)
     likelihood, (rows, x), rng = run.likelihood, sample, np.random.default_rng(0)
     low, high = fences(x)
     with np.errstate(invalid="ignore"):
@@ -77,7 +77,7 @@ def residuals_of(run: Sampled, sample: Sample) -> Residuals:
     z = state.z[:, rows] & ~((state.z.sum(1) <= RARE)[:, None] & copies)
     activation = state.offset + _rendered(run, state, z, rows)
     centre, scale = likelihood.data_units(run.units)
-    own = state.latent[:, rows].T if likelihood.latent else (x - centre) / scale  # type: ignore[index]
+    own = state.latent[:, rows].T if likelihood.latent else (x - centre) / scale
     terms = likelihood.terms(run.units, run.model.layout(run.axes.shape[1:]))
     scores = likelihood.residuals(terms, state.params, np.nan_to_num(own), activation, rng)
     left_out = wild_rows(x) & (likelihood.heavy_tails and not likelihood.latent)

@@ -45,8 +45,9 @@ def default_effort(model: Model, item: tuple[int, ...], problem: Problem) -> Eff
     roomy = quick or data.speculative or data.ones is not None or data.known is not None
     cells, cost = data.n * (data.pixels - data.spare), model.cell_cost(item, quick)
     # Poses make each step of the search dearer, but it needs more of them, not fewer.
+    step_cost = 1 if roomy and model.resolved_likelihood.binary and cells <= 5e5 else min(cost, 20)
     (warmup, _), (_, draws) = (
-        next(steps for most, steps in _STEPS if cells * c <= most) for c in (min(cost, 20), cost)
+        next(steps for most, steps in _STEPS if cells * c <= most) for c in (step_cost, cost)
     )
     return Effort(warmup, draws, LADDER[-1] if roomy or cells <= 800_000 else LADDER[-2])
 

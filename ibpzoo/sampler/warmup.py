@@ -120,7 +120,7 @@ def _search(run: Searching, problem: Problem, directions: Directions | None) -> 
         strategy, strict = run.model.strategy(problem), np.bool_(run.strict)
         # A checkpoint from an earlier release may count the failures of other proposals.
         if (more := (len(strategy.proposals) or 1) - run.failures.shape[1]) != 0:
-            failures = widened(np.asarray(run.failures).swapaxes(1, 2), more).swapaxes(1, 2)
+            failures: Any = widened(np.asarray(run.failures).swapaxes(1, 2), more).swapaxes(1, 2)
             search = search._replace(failures=failures)
         given = strategy, problem, directions, run.seeds, search, strict, run.steps, count
         search, done = _searcher(problem)(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import ibpzoo as ibp
-from benchmarks import planted, tables
+from benchmarks import planted, tables, verdict
 from ibpzoo.inference.data import rows
 from ibpzoo.io import checkpoints
 from ibpzoo.models import ibp as plain
@@ -59,6 +59,9 @@ def main(job, folder, *place):
     elif job == "mixed":
         model = ibp.IBP(ibp.Mixed(), amplitudes="signed", max_features=8)
         fit(model, mixed()[0], draws=40, warmup=120, chains=2, seed=0)
+    elif job == "heavy":
+        model = ibp.IBP(ibp.LinearGaussian(heavy_tails=True), max_features=8)
+        fit(model, verdict.spoiled("t(3) noise", 0, 203)[0].X, draws=40, chains=2, seed=0)
     elif job == "shapes":
         fit(ibp.TransformedIBP(feature_shape=(5, 5)), shapes().X, draws=40, chains=2, seed=0)
     else:

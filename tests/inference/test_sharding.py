@@ -16,7 +16,7 @@ import pytest
 import xarray as xr
 
 import ibpzoo as ibp
-from benchmarks import planted, tables
+from benchmarks import planted, tables, verdict
 from ibpzoo.cli import main
 from ibpzoo.io import storage
 from ibpzoo.sampler.sharding import own_gpus
@@ -155,3 +155,11 @@ def test_processes_pool_the_columns_of_a_mixed_table(tmp_path):
     assert tables.found(first, sharded.mixed()[1])
     np.testing.assert_allclose(first.features, second.features, atol=1e-5)
     assert (len(first.amplitudes), len(second.amplitudes)) == (334, 167)
+
+
+@pytest.mark.slow
+def test_processes_share_heavy_tails(tmp_path):
+    first, second = fitted("heavy", tmp_path, 2)
+    assert verdict.is_right(verdict.spoiled("t(3) noise", 0, 203)[0], first)
+    assert 2.5 < first.posterior["degrees_of_freedom"].mean() < 3.6
+    np.testing.assert_allclose(first.features, second.features, atol=1e-5)
