@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from ibpzoo.sampler.run import Sampled
 from ibpzoo.system.errors import InputError
 
 FEW_FEATURES = 8
-"""The truncation to advise when there are more features than the data can tell apart."""
+"""The largest truncation to advise when there are more features than the data can tell apart."""
 
 CROWDED = 0.7
 """It is only if they fill this share of the truncation. Otherwise a chain may just be stuck."""
@@ -51,14 +52,19 @@ class _Change(NamedTuple):
     """Of the model, or else ``warmup``."""
 
 
-def advise(findings: Findings, misfits: list[Misfit], predict_alike: bool) -> Advice | None:
-    """One fit that makes every change that the findings call for, if they call for any."""
+def advise(
+    findings: Findings, misfits: list[Misfit], predict_alike: bool, directions: Callable[[], int]
+) -> Advice | None:
+    """One fit that makes every change that the findings call for, if they call for any.
+
+    ``directions`` counts the data's strong ones.
+    """
     run, kinds = findings.run, {own.kind for own in misfits}
     if run.model.couples_rows:
         return _more_draws(findings)
     changes = _of_likelihood(run, kinds)
     if "wild" not in kinds:  # or the rest may be only what those did
-        changes += _of_features(findings, kinds, changes)
+        changes += _of_features(findings, kinds, changes, directions)
     stuck = not findings.found.agrees.all() and (not predict_alike or not run.searched_out)
     if stuck and not changes:
         warmup = 4 * max(run.setup.warmup, 200)
@@ -111,7 +117,9 @@ def _of_likelihood(run: Sampled, kinds: set[str]) -> list[_Change]:
     return []
 
 
-def _of_features(findings: Findings, kinds: set[str], earlier: list[_Change]) -> list[_Change]:
+def _of_features(
+    findings: Findings, kinds: set[str], earlier: list[_Change], directions: Callable[[], int]
+) -> list[_Change]:
     run, stability, changes = findings.run, findings.found.stability, []
     likelihood = next((own.arguments["likelihood"] for own in earlier), run.likelihood)
     # Outliers leave a few odd features. Graded traits leave many, in every chain's own way.
@@ -129,10 +137,11 @@ def _of_features(findings: Findings, kinds: set[str], earlier: list[_Change]) ->
         )
     elif unsettled and not run.model.transformed:
         reason = "a small truncation, which predicts less well but gives steadier features"
-        changes.append(
-            _Change(reason, f"--max-features {FEW_FEATURES}", {"max_features": FEW_FEATURES})
-        )
-    elif findings.truncation_note() and not unsettled:
+        size = int(np.clip(directions(), 2, FEW_FEATURES))
+        changes.append(_Change(reason, f"--max-features {size}", {"max_features": size}))
+    elif (
+        findings.truncation_note() and not unsettled and (run.setup.ceiling or "structure" in kinds)
+    ):
         size = 2 * run.states.size
         changes.append(
             _Change("a larger truncation", f"--max-features {size}", {"max_features": size})

@@ -86,6 +86,15 @@ def residuals_of(run: Sampled, sample: Sample) -> Residuals:
     return Residuals(scores, activation, wild, left_out, state.params)
 
 
+def strong_directions(sample: Sample) -> int:
+    """How many principal components of the columns' correlations exceed any of noise (Horn, 1965)."""
+    x = np.ma.masked_invalid(sample.x.clip(*fences(sample.x)))
+    x = ((x - x.mean(0)) / x.std(0)).filled(0)
+    x = x[:, x.any(0)]
+    gram = x.T @ x if len(x) > x.shape[1] else x @ x.T
+    return int((np.linalg.eigvalsh(gram) > np.sqrt(x.shape).sum() ** 2).sum())
+
+
 def _spikes(features: np.ndarray) -> np.ndarray:
     """Which features are little but one value."""
     squares = np.sort(features.astype(float) ** 2)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ibpzoo.analysis.advice import Advice, advise
+from ibpzoo.analysis.advice import FEW_FEATURES, Advice, advise
 from ibpzoo.analysis.findings import LEAST_ESS, MOST_RHAT, Doubt, Findings, predictions_for
 from ibpzoo.analysis.hidden_cells import predict_alike
 from ibpzoo.analysis.misfits import Misfit, misfits
-from ibpzoo.analysis.residuals import Sample, sample_of
+from ibpzoo.analysis.residuals import Sample, sample_of, strong_directions
 
 NO_DATA = "This cannot be checked, as the data was too large to be saved with the fit."
 
@@ -104,18 +104,15 @@ class Verdict:
     @functools.cached_property
     def advice(self) -> Advice | None:
         """What to fit next."""
-        return advise(
-            self.findings,
-            self.misfits,
-            self.predictions.passed or self.predictions.detail == NO_DATA,
-        )
+        alike = self.predictions.passed or self.predictions.detail == NO_DATA
+        return advise(self.findings, self.misfits, alike, self._directions)
 
     @property
     def warning(self) -> str | None:
         """What ``fit`` says if the model does not fit. It does not wait for any predictions."""
         if self._sample is None or self.model.passed:
             return None
-        advice = advise(self.findings, self.misfits, True)
+        advice = advise(self.findings, self.misfits, True, self._directions)
         return f"The model does not fit the data. {self.model.detail} {advice or ''}".strip()
 
     @property
@@ -123,7 +120,16 @@ class Verdict:
         """What needs the data, as plain values."""
         if self._sample is None:
             return self._saved
-        return {"misfits": self.misfits, "predictions": self.predictions}
+        return {
+            "misfits": self.misfits,
+            "predictions": self.predictions,
+            "directions": self._directions(),
+        }
+
+    def _directions(self) -> int:
+        if self._sample is None:
+            return int(self._saved.get("directions", FEW_FEATURES))
+        return strong_directions(self._sample)
 
 
 def _check(doubts: list[Doubt], good: str) -> Check:
