@@ -49,7 +49,7 @@ def predict_alike(run: Sampled, sample: Sample, predictions: Any) -> tuple[bool,
     least, most = np.sqrt(totals[[best, worst]] / baseline)
     figures = (
         f"On {judged.sum():,} hidden values, the chains' errors are from {least:.1%} to {most:.1%} "
-        "of the baseline's, which guesses each column's mean."
+        "of those from guessing each column's mean."
     )
     lead = (
         "The chains predict alike."

@@ -87,7 +87,7 @@ def residuals_of(run: Sampled, sample: Sample) -> Residuals:
 
 
 def strong_directions(sample: Sample) -> int:
-    """How many principal components of the columns' correlations exceed any of noise (Horn, 1965)."""
+    """How many principal components of standardised data exceed any of noise (Horn, 1965)."""
     x = np.ma.masked_invalid(sample.x.clip(*fences(sample.x)))
     x = ((x - x.mean(0)) / x.std(0)).filled(0)
     x = x[:, x.any(0)]

@@ -42,6 +42,12 @@ class Verdict:
         return misfits(self._run, self._sample)
 
     @property
+    def doubts(self) -> list[Doubt]:
+        """Those of convergence. Wild values leave nothing of use, so then they have no remedies."""
+        spoiled = any(own.kind == "wild" for own in self.misfits)
+        return [own._replace(remedy="") if spoiled else own for own in self.findings.doubts]
+
+    @property
     def mixing(self) -> Check:
         """Have the chains mixed?"""
         good = f"R-hat is at most {MOST_RHAT}, and the effective sample size at least {LEAST_ESS}."

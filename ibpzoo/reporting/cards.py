@@ -50,8 +50,10 @@ def _is_signal(run: Sampled, names: np.ndarray | None) -> bool:
         numbers = pd.Series(names).astype(str).str.extract(r"(-?\d+(?:\.\d+)?)")[0].astype(float)
         if not (numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing):
             return False
-    values = np.asarray(run.running_means.features)[run.best_chain] * run.units.scale
-    return bool((values[:, 1:] * values[:, :-1]).sum() > SMOOTH * (values**2).sum())
+    values = np.asarray(run.running_means.features)[run.best_chain] * run.units.scale.astype(float)
+    each = (values[:, 1:] * values[:, :-1]).sum(1) / ((values**2).sum(1) + 1e-300)
+    usage = np.asarray(run.running_means.codes)[run.best_chain].sum(1, float)
+    return bool(each @ usage > SMOOTH * usage.sum())
 
 
 def row_name(findings: Findings, row: int) -> str:

@@ -79,7 +79,7 @@ def _render(name: str, verdict: Verdict, **parts: Any) -> str:
             sentence=verdict.sentence,
             checks=verdict.checks,
             advice=verdict.advice,
-            doubts=findings.doubts,
+            doubts=verdict.doubts,
             notes=findings.notes,
             code=findings.facts,
             noun=findings.noun,

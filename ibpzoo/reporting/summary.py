@@ -66,7 +66,7 @@ def remarks(verdict: Verdict) -> list[str]:
 def summarise(verdict: Verdict) -> Summary:
     """Write the summary."""
     findings = verdict.findings
-    run, found, table, doubts = findings.run, findings.found, findings.table, findings.doubts
+    run, found, table, doubts = findings.run, findings.found, findings.table, verdict.doubts
     converged = f"Converged: all {run.chains} chains {findings.agreement}, and they mix well."
     lines = [verdict.sentence, headline(findings), "Not converged." if doubts else converged]
     lines += [_paragraph("- ", f"{doubt.finding} {doubt.remedy}") for doubt in doubts]

@@ -116,3 +116,13 @@ def test_a_stored_mixed_table_keeps_its_columns_and_its_results():
     assert fit.n_features == 1
     assert fit.model.likelihood.columns["ordinal0"] == list("vwxyz")
     assert fit._run.axes.table["category0"].dtype == "category"
+
+
+def test_a_stored_fit_with_heavy_tails_keeps_them_and_its_results():
+    path = STORED / "version-4-heavy.nc"
+    fit = ibp.load(path)
+    with xr.open_dataset(path, group="results", engine="h5netcdf") as then:
+        np.testing.assert_allclose(fit.features, then["features"], atol=1e-5)
+    assert fit.model.likelihood.heavy_tails
+    assert fit.posterior["degrees_of_freedom"].shape == (2, 10)
+    assert "discount 1e+09 in row 3, column 2" in fit.checks.loc["model", "detail"]

@@ -11,6 +11,7 @@ import pytest
 
 import ibpzoo as ibp
 from ibpzoo.cli import main
+from ibpzoo.reporting.cards import feature_counts
 
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
 
@@ -118,3 +119,20 @@ def test_a_report_never_replaces_a_fit(blocks_fit, tmp_path, capsys):
     assert main(["report", path, "--out", path]) == 2
     assert "different files" in capsys.readouterr().err
     assert ibp.load(path).n_features == 4
+
+
+def test_a_signal_is_drawn_as_curves_over_its_baseline(report):
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, 36)
+    X = np.outer(rng.random(100) < 0.4, np.sin(3 * t)) + t + 0.1 * rng.normal(size=(100, 36))
+    fit = ibp.fit(ibp.IBP(), X, draws=20, chains=1, seed=0)
+    page = report(fit)
+    assert "column" not in page.text["features"]
+    assert "The baseline This is fit.offset" in page.text["features"]
+    assert "<polyline" in fit._repr_html_()
+
+
+def test_the_counts_histogram_ends_at_the_largest_count(blocks_fit):
+    draws = blocks_fit._run.draws
+    counts = np.resize(np.arange(17), draws.trace["n_active"].shape)
+    run = blocks_fit._run.replace(draws=draws._replace(trace={"n_active": counts}))
+    assert [name for name, _ in feature_counts(run)["bars"]][-2:] == ["14 to 15", "16"]
