@@ -44,6 +44,7 @@ def misfits(run: Sampled, sample: Sample) -> list[Misfit]:
     if any(own.kind == "wild" for own in outliers):
         return outliers
     scores = found.scores.clip(-LEAST_CELL, LEAST_CELL).astype(np.float32)
+    scores[found.wild & run.likelihood.heavy_tails] = 0
     return [*_range(run, sample, found), *outliers, *_shape(scores), *_structure(run, scores)]
 
 
