@@ -8,12 +8,20 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ibpzoo.analysis.advice import FEW_FEATURES, Advice, advise
-from ibpzoo.analysis.findings import LEAST_ESS, MOST_RHAT, Doubt, Findings, predictions_for
+from ibpzoo.analysis.findings import (
+    LEAST_DRAWS,
+    LEAST_ESS,
+    MOST_RHAT,
+    Doubt,
+    Findings,
+    predictions_for,
+)
 from ibpzoo.analysis.hidden_cells import predict_alike
 from ibpzoo.analysis.misfits import Misfit, misfits
 from ibpzoo.analysis.residuals import Sample, sample_of, strong_directions
 
 NO_DATA = "This cannot be checked, as the data was too large to be saved with the fit."
+TOO_FEW = "There are too few draws to compare the chains' predictions."
 
 
 class Check(NamedTuple):
@@ -64,8 +72,13 @@ class Verdict:
         """Do they predict alike?"""
         if self._run.chains == 1:
             return Check(False, "One chain cannot show that another would predict alike.")
-        if self.features.passed and self.mixing.passed:
-            return Check(True, "The chains have converged, so they predict alike.")
+        if self._run.made < LEAST_DRAWS:
+            return Check(False, TOO_FEW)
+        if self.features.passed and self.findings.table["r_hat"]["log_joint"] <= MOST_RHAT:
+            return Check(
+                True,
+                "The chains agree on the features and their fit, so they predict alike.",
+            )
         if self._run.model.couples_rows:  # its predictions are its code
             return self.features
         if self._sample is None:
@@ -110,7 +123,7 @@ class Verdict:
     @functools.cached_property
     def advice(self) -> Advice | None:
         """What to fit next."""
-        alike = self.predictions.passed or self.predictions.detail == NO_DATA
+        alike = self.predictions.passed or self.predictions.detail in (NO_DATA, TOO_FEW)
         return advise(self.findings, self.misfits, alike, self._directions)
 
     @property

@@ -10,6 +10,8 @@ from scipy import stats
 
 import ibpzoo as ibp
 from benchmarks import planted, verdict
+from ibpzoo.analysis import prediction
+from ibpzoo.analysis.hidden_cells import predict_alike
 from ibpzoo.analysis.residuals import residuals_of, sample_of
 from ibpzoo.data import observations
 from tests.analysis.test_verdict import carried_on
@@ -99,6 +101,7 @@ def test_a_chain_in_a_poor_mode_fails_the_predictions_and_one_that_is_slow_does_
     slow = carried_on(blocks_fit, lambda chain, state: None, 10)
     assert slow.checks["passed"].tolist() == [False, True, True, True]
     assert "fit.sample_more(" in str(slow)
+    assert predict_alike(slow._run, sample_of(slow._run, slow._values), prediction)[0]
 
     def lose_two(chain, state):
         lost = np.argsort(-state.log_sticks)[: 2 * (chain == 2)]

@@ -22,7 +22,7 @@ def test_fit_hash_and_extend(classes, capsys):
     arguments = ["pets.csv", "--labels", "kind", *QUICK]
     assert main(["fit", *arguments, "--out", "first.nc", "--encoder", "first.npz"]) == 0
     out, err = capsys.readouterr()
-    assert out.startswith("SupervisedProbitIBP, on 60 rows of 16:")
+    assert out.splitlines()[1].startswith("SupervisedProbitIBP, on 60 rows of 16:")
     assert "labels from column 'kind'" in err
     assert main(["hash", "first.nc", "pets.csv", "--out", "first.csv"]) == 0
     first = pd.read_csv("first.csv", dtype={"row": str}, index_col="row")
