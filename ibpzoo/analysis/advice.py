@@ -27,8 +27,9 @@ FEW_FEATURES = 8
 CROWDED = 0.7
 """It is only if they fill this share of the truncation. Otherwise a chain may just be stuck."""
 
-TOGETHER = 0.8
-"""Two features whose codes have this correlation may be pieces of one."""
+TOGETHER, SUSPECT = 0.8, 0.45
+"""Two features whose codes have this correlation may be pieces of one. If the chains differ, the
+second is enough."""
 
 
 class Advice(NamedTuple):
@@ -156,7 +157,8 @@ def _larger_frame(findings: Findings) -> tuple[int, ...] | None:
         return None
     centred = codes - codes.mean(0)
     sizes = np.linalg.norm(centred, axis=0)
-    together = np.triu(centred.T @ centred > TOGETHER * np.outer(sizes, sizes) + 1, 1).any()
+    least = TOGETHER if findings.found.agrees.all() else SUSPECT
+    together = np.triu(centred.T @ centred > least * np.outer(sizes, sizes) + 1, 1).any()
     item = findings.run.axes.shape[1:]
     larger = tuple(min(a + -(-a // 2), b) for a, b in zip(frame[:2], item, strict=False))
     return larger if together and larger != frame[:2] else None

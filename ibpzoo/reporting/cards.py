@@ -46,6 +46,8 @@ def _is_signal(run: Sampled, names: np.ndarray | None) -> bool:
         SHORTEST_SIGNAL if names is None else FEW_COLUMNS
     ):
         return False
+    if run.model.couples_rows:  # it keeps no running means of its features
+        return False
     if names is not None:
         numbers = pd.Series(names).astype(str).str.extract(r"(-?\d+(?:\.\d+)?)")[0].astype(float)
         if not (numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing):
