@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import dataclasses
 import math
 import operator
@@ -18,6 +19,7 @@ import pandas as pd
 import scipy.sparse
 from jax import Array
 from jax.sharding import Mesh
+from numpyro import handlers
 
 from ibpzoo.inference.data.padding import Width, padded_shape
 from ibpzoo.inference.data.tiling import has_missing, tiled
@@ -71,6 +73,10 @@ class Model(Value, abc.ABC):
     max_features: int | None = None
     amplitudes: str | None = dataclasses.field(default=None, init=False, repr=False)
     """A model that can have them makes this an argument."""
+    repeats: bool = dataclasses.field(default=False, init=False, repr=False)
+    """And so is this."""
+    _temperature: float = dataclasses.field(default=1.0, init=False, repr=False)
+    """What the log-likelihood is divided by. Only a fit of a model with lists sets it."""
     transformed: ClassVar[bool] = False
     """Whether features have positions, and so a site ``R`` and axes of their own."""
     couples_rows: ClassVar[bool] = False
@@ -135,41 +141,68 @@ class Model(Value, abc.ABC):
         rows, *rest = shape if X is None else X.shape  # type: ignore[misc]
         model = model.resolved(X, tuple(rest))
         item = model.resolved_likelihood.latent_item(tuple(rest))
-        layout, placement = model.layout(item), model.placement(item)
-        size, r_prior = model.max_features or DEFAULT_SIZE, placement.r_prior
+        layout, size = model.layout(item), model.max_features or DEFAULT_SIZE
 
         alpha = hyperpriors.sample("alpha", model.alpha)
         generative_model = model.resolved_likelihood.generative_model(layout)
         values = generative_model.feature
         with numpyro.plate_stack("feature_axis", (size, *layout.feature)):
-            values = _two_scales(values) if model.amplitudes else values
+            values = _two_scales(values) if model.amplitudes and not model.lists else values
             features = jnp.asarray(numpyro.sample("features", values), float)
-        with numpyro.plate("columns", size):
-            log_sticks = sample_sticks(alpha)
-            kinds = jnp.zeros(1, int)
-            if model.type_names:
-                kinds = jnp.asarray(numpyro.sample("types", dist.Categorical(logits=r_prior.types)))
-            with numpyro.plate("rows", rows):
-                z = jnp.asarray(numpyro.sample("Z", dist.Bernoulli(logits=log_odds(log_sticks))))
-                r = jnp.zeros(z.shape, int)
-                if r_prior.identity is not None:
-                    r = jnp.asarray(numpyro.sample("R", AnchoredPoses(r_prior, kinds, z)))
-                elif model.transformed:
-                    choice = dist.CategoricalLogits(r_prior.table(kinds), validate_args=False)
-                    r = jnp.asarray(numpyro.sample("R", choice))
-                loads = z > 0
-                if model.amplitudes:
-                    degree = dist.HalfNormal() if model.amplitudes == "positive" else dist.Normal()
-                    loads = z * numpyro.sample("W", degree)
-        total = placement.render(features.reshape(size, -1), loads.T, r.T).reshape(rows, *item)
+        z, total = model.sample_rows(alpha, features.reshape(size, -1), rows, item)
 
         data = generative_model.observe(total)
         if X is not None:
             observed = ~jnp.isnan(model.resolved_likelihood.screened(X))
             data, X = data.mask(observed), jnp.where(observed, X, 0)
             X = X.astype(int) if model.resolved_likelihood.binary else X
-        with numpyro.plate("items", rows):
+        with numpyro.plate("items", rows), model.tempered():
             return jnp.asarray(numpyro.sample("X", data.to_event(len(item)), obs=X)), z
+
+    def sample_rows(
+        self, alpha: Any, features: Array, rows: int, item: tuple[int, ...]
+    ) -> tuple[Array, Array]:
+        """The sites that say which rows have each feature, and how. Gives Z, and the features' sum."""
+        placement = self.placement(item)
+        with numpyro.plate("columns", len(features)):
+            log_sticks, kinds = sample_sticks(alpha), self.sample_types(placement)
+            with numpyro.plate("rows", rows):
+                z = jnp.asarray(numpyro.sample("Z", dist.Bernoulli(logits=log_odds(log_sticks))))
+                r, r_prior = jnp.zeros(z.shape, int), placement.r_prior
+                if r_prior.identity is not None:
+                    r = jnp.asarray(numpyro.sample("R", AnchoredPoses(r_prior, kinds, z)))
+                elif self.transformed:
+                    choice = dist.CategoricalLogits(r_prior.table(kinds), validate_args=False)
+                    r = jnp.asarray(numpyro.sample("R", choice))
+                loads = z > 0
+                if self.amplitudes:
+                    degree = dist.HalfNormal() if self.amplitudes == "positive" else dist.Normal()
+                    loads = z * numpyro.sample("W", degree)
+        return z, placement.render(features, loads.T, r.T).reshape(rows, *item)
+
+    def tempered(self) -> Any:
+        """The context in which the data is observed."""
+        if self._temperature == 1:
+            return contextlib.nullcontext()
+        return handlers.scale(scale=1 / self._temperature)
+
+    def sample_types(self, placement: Placement) -> Array:
+        """Inside the plate of columns: the site ``types``, if there is one."""
+        if not self.type_names:
+            return jnp.zeros(1, int)
+        return jnp.asarray(
+            numpyro.sample("types", dist.Categorical(logits=placement.r_prior.types))
+        )
+
+    def row_sites(self, item: tuple[int, ...], records: Any, order: Any, xp: Any) -> dict[str, Any]:
+        """Draws of those of ``sample_rows``' sites that are over the rows, if they were kept."""
+        if records.z is None:
+            return {}
+        sites = {"W": records.amplitudes[order].swapaxes(2, 3)} if self.amplitudes else {}
+        sites["Z"] = records.z[order].view(np.int8).swapaxes(2, 3)
+        if self.transformed:
+            sites["R"] = records.r[order].swapaxes(2, 3).astype(np.int32)
+        return sites
 
     def takes_as_mixed(self, X: Any, mesh: Mesh | None = None) -> bool:
         """Whether its likelihood is ``Mixed``, or is left open and X is a DataFrame with text."""
@@ -235,7 +268,13 @@ class Model(Value, abc.ABC):
     @property
     def draws_latent(self) -> bool:
         """Whether it draws latent values behind the cells, or at least behind any missing ones."""
-        return bool(self.amplitudes or (self.likelihood and self.likelihood.latent))
+        latent = self.likelihood and self.likelihood.latent
+        return bool((self.amplitudes and not self.lists) or latent)
+
+    @property
+    def lists(self) -> bool:
+        """Whether its kernels hold a list of occurrences for each row."""
+        return False
 
     def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
         """The learned hyperparameters among the kernels' ``params``, in the user's units."""
@@ -327,11 +366,11 @@ class Model(Value, abc.ABC):
             if X is None or isinstance(X, jax.core.Tracer):
                 cause = "no data to look at" if X is None else "X traced, or computed in JAX"
                 raise InputError(f"With {cause}, {_CHOOSE}")
-            X = Moments.of(X)
+            X = Moments.of(self.pooled(X))
             likelihood = NoisyOr() if X.binary and not self.amplitudes else LinearGaussian()
         return dataclasses.replace(
             self,
-            likelihood=likelihood.resolved(X, self.layout(item)),
+            likelihood=likelihood.resolved(self.pooled(X), self.layout(item)),
             alpha=self._alpha_prior(),
         )
 
@@ -342,6 +381,14 @@ class Model(Value, abc.ABC):
         """The units in which the kernels of a resolved model work on this data."""
         item = X.means.shape if isinstance(X, Moments) else X.shape[1:]
         return self.resolved_likelihood.units(X, self.layout(item))
+
+    def pooled(self, X: Any) -> Any:
+        """The data with a row for each set of values that share an offset, to take moments of."""
+        return X
+
+    def data_units(self, units: Units, item: tuple[int, ...]) -> Units:
+        """Those in which the kernels see flat items of this shape."""
+        return self.resolved_likelihood.data_units(units)
 
     def cell_cost(self, item: tuple[int, ...], by_gram: bool = False) -> int:
         """Roughly what a column's visit costs for each cell, with the Gram scan's cost as 1."""
@@ -358,7 +405,7 @@ class Model(Value, abc.ABC):
         The last value is ``columns`` if they were, and otherwise None.
         """
         terms, pixels = self.resolved_likelihood.terms(units, self.layout(item)), math.prod(item)
-        if self.amplitudes:
+        if self.amplitudes and not self.lists:
             terms = cast(GaussianTerms, terms)._replace(sparse=TwoScales())
         elif columns is not None and not self.transformed:
             wider = self.resolved_likelihood.widened(terms, Width(pixels), columns - pixels)

@@ -26,6 +26,9 @@ class TransformedIBP(Transforming):
             feature is as large as an item.
         anchored: whether some row must show each feature in use in its own pose, at any position.
             Use it with few rows, where a feature that is only seen turned or resized would win.
+        amplitudes: "positive" or "signed", for each occurrence to have a strength of its own.
+        repeats: whether a feature may occur any number of times in a row. It then occurs at each
+            place with odds in proportion to its stick, and all pixels share one offset.
         alpha, max_features: as for ``IBP``.
 
     >>> turns = ibp.Translations() * ibp.Rotations([0, 90, 180, 270])
@@ -40,6 +43,7 @@ class TransformedIBP(Transforming):
     def __post_init__(self) -> None:
         super().__post_init__()
         checked("transforms", self.transforms)
+        self._check_sets()
 
     def sets(self) -> tuple[tuple[Transforms, ...], tuple[float, ...]]:
         return (self.transforms,), (1.0,)

@@ -6,20 +6,34 @@ import abc
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import scipy.sparse
+from jax import Array
+from jax.sharding import Mesh
 
+from ibpzoo.inference.data.padding import rounded
+from ibpzoo.inference.data.rows import Data
+from ibpzoo.inference.data.tiling import tiled
 from ibpzoo.inference.interfaces.moves import Scan, Sweep
 from ibpzoo.inference.interfaces.parts import Placement
 from ibpzoo.inference.interfaces.state import Problem
 from ibpzoo.inference.kernels.convolutional import scan_convolutional
+from ibpzoo.inference.kernels.embedded import Embedded
 from ibpzoo.inference.kernels.gibbs import scan_features
 from ibpzoo.inference.kernels.heavy_tails import TAILS, scan_reweighted
 from ibpzoo.inference.kernels.reposing import CHANGE_OF_POSE
 from ibpzoo.inference.kernels.singletons import BIRTH_OR_DEATH
 from ibpzoo.inference.kernels.sticks import ALPHA, STICKS
 from ibpzoo.inference.kernels.sweep import HYPERPARAMETERS, UNUSED_POSES
+from ibpzoo.inference.occurrences.prior import OccurrencePrior
+from ibpzoo.inference.occurrences.proposals import strategy_for
+from ibpzoo.inference.occurrences.rates import REPEATING, TYPES
+from ibpzoo.inference.occurrences.scans import scan_occurrences
+from ibpzoo.inference.occurrences.spreads import SPREADS
 from ibpzoo.inference.placements.posed import Posed
 from ibpzoo.inference.placements.shifts import Shifts
 from ibpzoo.inference.search.annealing import ANNEAL
@@ -29,11 +43,20 @@ from ibpzoo.inference.search.matching_pursuit import MATCHING_PURSUIT
 from ibpzoo.inference.search.poses import REPOSE
 from ibpzoo.inference.search.proposal import Proposal
 from ibpzoo.inference.search.repairs import DELETE, REFRAME, RESCAN
-from ibpzoo.models.likelihoods.likelihood import Layout
-from ibpzoo.models.model import Model, whole_number
+from ibpzoo.models.common.hyperpriors import hyper
+from ibpzoo.models.likelihoods.likelihood import Layout, Units
+from ibpzoo.models.likelihoods.moments import Moments
+from ibpzoo.models.model import Model, sample_sticks, whole_number
+from ibpzoo.models.occurring import COUNT, OCCURS, RATE, SPREAD, convolved, sample_loads, sites_from
 from ibpzoo.models.transforms.placements import PoseTable, lay_out
+from ibpzoo.models.transforms.places import places_for
 from ibpzoo.models.transforms.sets import Transforms
 from ibpzoo.system.errors import InputError
+
+_AS_ROWS = (
+    " A recording must lie along a row, so if it runs down a column, transpose it. Give one of "
+    "several channels as (1, 1, samples, channels), with a feature_shape of (1, length)."
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +64,9 @@ class Transforming(Model):
     """A model with one set of transformations, or several, and an argument ``feature_shape``."""
 
     anchored: bool = dataclasses.field(default=False, kw_only=True)
+    amplitudes: str | None = dataclasses.field(default=None, kw_only=True)
+    repeats: bool = dataclasses.field(default=False, kw_only=True)
+    _temperature: float = dataclasses.field(default=1.0, kw_only=True, repr=False)
     transformed: ClassVar[bool] = True
 
     if TYPE_CHECKING:
@@ -50,9 +76,10 @@ class Transforming(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.anchored, bool | np.bool_):
-            raise TypeError(f"anchored must be True or False, not {self.anchored!r}.")
-        self._set("anchored", bool(self.anchored))
+        for name in "anchored", "repeats":
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+            self._set(name, bool(getattr(self, name)))
         shape = self.feature_shape
         if shape is not None:
             sizes = shape if isinstance(shape, Sequence) else [shape]
@@ -63,10 +90,36 @@ class Transforming(Model):
     def sets(self) -> tuple[tuple[Transforms, ...], tuple[float, ...]]:
         """Each type's transformations, and each type's prior weight."""
 
+    def _check_sets(self) -> None:
+        """For the end of ``__post_init__``, when the transformations are known to be such."""
+        if self.anchored and self.lists:
+            raise InputError(
+                "anchored does not go with repeats, amplitudes or edges='clip'. Leave it out."
+            )
+        if self.repeats and not any(own.moving((1, 1)) for own in self.sets()[0]):
+            raise InputError(
+                "repeats needs features that move. Add Translations(), or leave it out."
+            )
+
+    @property
+    def lists(self) -> bool:
+        return bool(self.repeats or self.amplitudes or any(own.clips for own in self.sets()[0]))
+
+    @property
+    def reserved_names(self) -> tuple[str, ...]:
+        return *super().reserved_names, *(
+            RATE,
+            SPREAD,
+            COUNT,
+            OCCURS,
+            "place",
+            "occurrences",
+        ) * self.lists
+
     def layout(self, item: tuple[int, ...]) -> Layout:
-        shape = self.feature_shape
+        shape, offset = self.feature_shape, item[2:] if self.repeats else item
         if not isinstance(shape, tuple):
-            return Layout(item, item, by_column=False)
+            return Layout(offset, item, by_column=False, by_cell=self.lists)
         full = shape + item[2:] if len(shape) == 2 else shape
         fits = len(full) == len(item) and all(a <= b for a, b in zip(full, item, strict=True))
         if not fits or full[2:] != item[2:]:
@@ -74,8 +127,10 @@ class Transforming(Model):
                 f"feature_shape {shape} does not fit in items of shape {item}. Give "
                 f"{'a length' if len(item) == 1 else 'a height and a width'} no larger than the "
                 "item's, or None for features as large as the item."
+                + _AS_ROWS
+                * (len(item) == len(shape) == 1)
             )
-        return Layout(item, full, by_column=False)
+        return Layout(offset, full, by_column=False, by_cell=self.lists)
 
     def reach(self, item: tuple[int, ...]) -> tuple[int, int]:
         sets = self.sets()[0]
@@ -85,18 +140,85 @@ class Transforming(Model):
     def pose_table(self, item: tuple[int, ...]) -> PoseTable:
         """The placement, with a description of each pose."""
         feature = None if self.feature_shape is None else self.layout(item).feature
+        if self.lists:
+            signed = self.amplitudes == "signed"
+            return PoseTable(*places_for(*self.sets(), item, feature, self.repeats, signed))
         return lay_out(*self.sets(), item, feature, self.anchored)
 
     def placement(self, item: tuple[int, ...]) -> Placement:
         return self.pose_table(item).placement
 
+    def pooled(self, X: Any) -> Any:
+        if X is None or isinstance(X, Moments) or not self.repeats:
+            return X
+        return (X.toarray() if scipy.sparse.issparse(X) else X).reshape(-1, *X.shape[3:])
+
+    def units(self, X: Any) -> Units:
+        if not self.repeats:
+            return super().units(X)
+        X = self.pooled(X)
+        shape = X.means.shape if isinstance(X, Moments) else X.shape[1:]
+        return self.resolved_likelihood.units(X, Layout(shape, (), by_column=False, by_cell=True))
+
+    def data_units(self, units: Units, item: tuple[int, ...]) -> Units:
+        centre, scale = super().data_units(units, item)
+        return Units(np.resize(centre, math.prod(item)) if centre.size > 1 else centre, scale)
+
+    def sample_rows(
+        self, alpha: Any, features: Array, rows: int, item: tuple[int, ...]
+    ) -> tuple[Array, Array]:
+        if not self.lists:
+            return super().sample_rows(alpha, features, rows, item)
+        places: Any = self.placement(item)
+        rate = numpyro.sample(RATE, dist.Exponential(float(places.area))) if self.repeats else None
+        with numpyro.plate("columns", len(features)):
+            log_sticks, kinds = sample_sticks(alpha), self.sample_types(places)
+            z, loads = sample_loads(places, bool(self.amplitudes), log_sticks, kinds, rate, rows)
+        return z, convolved(places, features, loads).reshape(rows, *item)
+
+    def row_sites(self, item: tuple[int, ...], records: Any, order: Any, xp: Any) -> dict[str, Any]:
+        if not self.lists:
+            return super().row_sites(item, records, order, xp)
+        return sites_from(self.repeats, records, order, xp)
+
+    def problem(self, X: Any, units: Units, mesh: Mesh | None = None, pad: bool = False) -> Problem:
+        if not self.lists:
+            return super().problem(X, units, mesh, pad)
+        likelihood, item = self.resolved_likelihood, X.shape[1:]
+        X = likelihood.screened(X.toarray() if scipy.sparse.issparse(X) else X)
+        rows = rounded(len(X), 4) if pad and mesh is None else 0
+        return self.problem_of(
+            tiled(X, self.data_units(units, item), 1, mesh, rows=rows), units, item
+        )
+
+    def problem_of(self, data: Data, units: Units, item: tuple[int, ...]) -> Problem:
+        """That of a model with lists, for any data with items of this shape."""
+        terms = self.resolved_likelihood.terms(units, self.layout(item))
+        prior = OccurrencePrior(hyper(self.alpha), np.float32(self._temperature))
+        return Problem(data, terms, self.placement(item), prior, (), self.amplitude_prior)
+
+    def embedded(self, problem: Problem) -> Embedded:
+        if self.lists:
+            raise InputError(
+                "Your sites depend on Z, and Kernel cannot take that into account with repeats, "
+                "amplitudes or edges='clip'. Leave those out, or fit first and model fit.codes."
+            )
+        return super().embedded(problem)
+
     def sweep(self, problem: Problem) -> Sweep:
+        if self.lists:
+            moves = [HYPERPARAMETERS, *[TAILS] * self.heavy_tails]
+            moves += REPEATING if self.repeats else (STICKS, ALPHA)
+            moves += [TYPES] * (len(self.type_names) > 1) + [SPREADS] * bool(self.amplitudes)
+            return Sweep(tuple(moves), scan_occurrences)
         moves = [HYPERPARAMETERS, *[TAILS] * self.heavy_tails, STICKS, ALPHA, BIRTH_OR_DEATH]
         if isinstance(problem.placement, Posed):
             moves += [UNUSED_POSES, CHANGE_OF_POSE] if _can_repose(problem) else [UNUSED_POSES]
         return Sweep(tuple(moves), self._scan(problem))
 
     def strategy(self, problem: Problem) -> Strategy:
+        if self.lists:
+            return strategy_for(problem.placement.r_prior.n_poses > 1)
         mend = (REFRAME,) if problem.placement.can_reframe else ()
         poses: list[Proposal] = []
         if _can_repose(problem):  # a birth is cheap only if there are no positions to try

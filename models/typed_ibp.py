@@ -32,7 +32,7 @@ class TypedTransformedIBP(Transforming):
         types: a dictionary from each type's name to its transformations.
         type_prior: each type's prior weight, by name or in the order of ``types``. By default
             they are equal.
-        feature_shape, anchored, alpha, max_features: as for ``TransformedIBP``.
+        feature_shape, anchored, amplitudes, repeats, alpha, max_features: as for ``TransformedIBP``.
     """
 
     types: Mapping[str, Transforms] = None  # type: ignore[assignment]
@@ -47,6 +47,7 @@ class TypedTransformedIBP(Transforming):
             checked(f"The type {name!r}", transforms)
         if self.type_prior is not None:
             self._set("type_prior", _weights(self.type_prior, self.type_names))
+        self._check_sets()
 
     @property
     def type_names(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ import xarray as xr
 
 from ibpzoo.analysis.findings import predictions_for
 from ibpzoo.analysis.posterior_draws import PosteriorDraws, spread
+from ibpzoo.models.occurring import COUNT
 from ibpzoo.sampler.run import Sampled
 
 USUAL_DRAWS = 100
@@ -37,7 +38,8 @@ def arviz() -> ModuleType:
 
 def for_numpyro(run: Sampled, posterior: xr.Dataset, by_chain: bool) -> dict[str, np.ndarray]:
     """The model's sites, as ``MCMC.get_samples`` gives them."""
-    sites = posterior.drop_vars([*_DERIVED, *["alpha"] * isinstance(run.model.alpha, float)])
+    derived = *_DERIVED, *("occurrences", COUNT) * run.model.repeats
+    sites = posterior.drop_vars([*derived, *["alpha"] * isinstance(run.model.alpha, float)])
     return {
         # Z is stored as bytes, in which a user's Z.T @ Z would overflow.
         str(name): a.values.astype(np.int32 if a.dtype.kind == "i" else np.float32).reshape(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ibpzoo.analysis import prediction, sampled_prediction
+from ibpzoo.analysis import listed_prediction, prediction, sampled_prediction
 from ibpzoo.analysis.mixing import bulk_ess, r_hat
 from ibpzoo.analysis.relabelling import Relabelled, aligned_draws, relabel
 from ibpzoo.analysis.splits import splits
@@ -36,6 +36,8 @@ class Doubt(NamedTuple):
 
 def predictions_for(run: Sampled) -> Any:
     """The module that predicts for this run's model."""
+    if run.model.lists:
+        return listed_prediction
     return sampled_prediction if run.model.draws_latent else prediction
 
 
@@ -86,7 +88,13 @@ class Findings:
             "different explanations. The codes there are an average of those, and only roughly "
             "probabilities."
         )
-        notes = self._split_note(), self.truncation_note(), _floor_note(self.run), disputed
+        notes: tuple[Any, ...] = (
+            self._split_note(),
+            self.truncation_note(),
+            _floor_note(self.run),
+            disputed,
+        )
+        notes += _crowding_note(self.run), _temperature_note(self.run)
         aside = (f"From the data, {printable(a)}." for a in self.run.axes.set_aside.splitlines())
         advice = self.run.axes.looks_mixed and (
             "This looks like a table of mixed kinds, such as answers on a scale or categories, and "
@@ -131,7 +139,11 @@ class Findings:
         size, ceiling = self.run.states.size, self.run.setup.ceiling
         if (share := (self.run.draws.trace["n_active"] == size).mean()) <= 0.05:
             return None
-        if self.run.model.amplitudes and 2 * len(self.found.features) <= size:
+        if (
+            self.run.model.amplitudes
+            and not self.run.model.lists
+            and 2 * len(self.found.features) <= size
+        ):
             return None  # the rest are faint and pass, and would fill any truncation
         limit = f"max_features={size}" if ceiling is None else f"the default limit of {size}"
         return (
@@ -182,6 +194,29 @@ class Findings:
             f"Another chain has the same part as each of these features or sums, but split in "
             f"another way: {'; '.join(sets)}. Interpret each as one whole."
         ) * bool(sets)
+
+
+def _crowding_note(run: Sampled) -> str | None:
+    """A warning if some row's list of occurrences is all but full."""
+    if not run.model.repeats:
+        return None
+    owners = np.asarray(run.states.owners)
+    if (owners > 0).mean(1).max() < 0.95:
+        return None
+    return (
+        f"Some rows hold nearly the {owners.shape[1]:,} occurrences that there is room for, and may "
+        "have more. A smaller feature_shape makes more room."
+    )
+
+
+def _temperature_note(run: Sampled) -> str | None:
+    """What was done about noise that is not white."""
+    if run.temperature == 1:
+        return None
+    return (
+        f"Neighbouring residuals are alike, so every {run.temperature:g} values were counted as one. "
+        "That keeps slow waves in the noise from being taken for occurrences."
+    )
 
 
 def _floor_note(run: Sampled) -> str | None:

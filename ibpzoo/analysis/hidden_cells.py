@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from ibpzoo.analysis.posterior_draws import spread
-from ibpzoo.analysis.residuals import Sample
-from ibpzoo.models.likelihoods.moments import fences
+from ibpzoo.analysis.residuals import Sample, corner, fences_of
 from ibpzoo.sampler.run import Sampled
 
 MOST_CELLS, MOST_ROWS, LEAST_ROWS = 2**17, 1024, 16
@@ -22,7 +21,11 @@ of what that chain gains over the column means. This share of their error never 
 def predict_alike(run: Sampled, sample: Sample, predictions: Any) -> tuple[bool, str]:
     """Whether they do, and the figures in words. ``predictions`` is the model's module of them."""
     count = int(np.clip(MOST_CELLS // sample.x.shape[1], LEAST_ROWS, MOST_ROWS))
-    x, (low, high) = sample.x[:: -(-len(sample.x) // count)], fences(sample.x)
+    x, (low, high) = sample.x[:: -(-len(sample.x) // count)], fences_of(run, sample.x)
+    shape = x.shape
+    if run.model.repeats:
+        shape = (x := corner(run, x, MOST_CELLS // len(x))).shape
+        x = x.reshape(len(x), -1)
     by_column = run.model.layout(run.axes.shape[1:]).by_column
     owners = run.likelihood.owners(x.shape[1])  # a category is hidden whole
     hidden = np.random.default_rng(0).random(x.shape)[:, owners] < HIDDEN
@@ -30,21 +33,23 @@ def predict_alike(run: Sampled, sample: Sample, predictions: Any) -> tuple[bool,
     if not judged.any():
         return False, "There are too few values to hide some, and compare the chains on those."
     tame = np.ma.masked_invalid(sample.x.clip(low, high))
-    means, variances = tame.mean(0).filled(0), tame.var(0).filled(0)
+    if run.model.repeats:  # a column is then no more than any other
+        tame = tame.reshape(-1, *shape[3:] or [1])
+    means, variances = (np.resize(a.filled(0), x.shape[1]) for a in (tame.mean(0), tame.var(0)))
     unit = variances if by_column and not run.likelihood.binary else variances.mean()
 
     def errors(guess: np.ndarray) -> np.ndarray:
-        """Each row's share of the mean squared error."""
+        """Each row's share of the mean squared error, or with repeats each cell's."""
         each = np.where(judged & (unit > 0), guess - x, 0) ** 2 / np.where(unit > 0, unit, 1)
-        return each.sum(1) / judged.sum()
+        return (each.ravel() if run.model.repeats else each.sum(1)) / judged.sum()
 
-    given = np.where(hidden, np.nan, x)
+    given = np.where(hidden, np.nan, x).reshape(shape)
     picks = (spread(len(run.draws.numbers), DRAWS, own) for own in np.c_[: run.chains])
     each = [errors(predictions.expected(run, given, own)) for own in picks]
     totals, baseline = np.sum(each, 1), errors(means).sum() + 1e-12
     best, worst = totals.argmin(), totals.argmax()
     allowed = min(WORSE * totals[best], GAIN_LOST * (baseline - totals[best]))
-    chance = 3 * np.sqrt(len(x) * np.var(each[worst] - each[best]))
+    chance = 3 * np.sqrt(len(each[0]) * np.var(each[worst] - each[best]))
     passed = totals[worst] - totals[best] <= max(allowed, TRIFLE * baseline) + chance
     least, most = np.sqrt(totals[[best, worst]] / baseline)
     figures = (

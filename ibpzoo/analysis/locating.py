@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 from jax import Array
 
-from ibpzoo.analysis import sampled_prediction
+from ibpzoo.analysis import listed_prediction, sampled_prediction
+from ibpzoo.analysis.occurring import explained, transforming, whereabouts
 from ibpzoo.analysis.posterior_draws import PosteriorDraws
 from ibpzoo.analysis.prediction import best_explanations
 from ibpzoo.analysis.relabelling import Relabelled
@@ -37,12 +38,18 @@ class Parts(NamedTuple):
 
 def locate(run: Sampled, found: Relabelled, rows: Rows) -> xr.Dataset:
     """Each feature's probability in each row, and its place in the row's likeliest explanation."""
-    if not isinstance(run.model, Transforming):
-        raise InputError(
-            "The features of an IBP are always in the same place. Use encode for which rows have "
-            "them, or fit a TransformedIBP."
-        )
-    return _places(run.model, rows, *best_explanations(run, found, rows.flat))
+    model = transforming(run)
+    if model.repeats:
+        raise InputError("With repeats, a feature has no one place in a row. Use occurrences.")
+    if not model.lists:
+        return _places(model, rows, *best_explanations(run, found, rows.flat))
+    codes, lines = (
+        listed_prediction.encode(run, found, rows.flat),
+        explained(run, found, rows.flat, 0)[0],
+    )
+    z, r = np.zeros(codes.shape, bool), np.zeros(codes.shape, int)
+    z[lines.row, lines.feature], r[lines.row, lines.feature] = True, lines.r
+    return _places(model, rows, codes, z, r)
 
 
 def take_apart(run: Sampled, found: Relabelled, rows: Rows) -> Parts:
@@ -99,17 +106,9 @@ def _mean(likelihood: Likelihood, params: Params, activation: Array) -> Array:
 def _places(
     model: Transforming, rows: Rows, codes: np.ndarray, z: np.ndarray, r: np.ndarray
 ) -> xr.Dataset:
-    placement, poses = model.pose_table(rows.axes.shape[1:])
-    centres, pose = placement.centres(r), r // placement.r_prior.n_positions
-    numbers = {"y": centres[..., 0], "x": centres[..., 1]}
-    for name in ("degrees", "factor", "flipped"):
-        numbers[name] = np.array([getattr(step, name) for step in poses], float)[pose]
-    if len(rows.axes.shape) == 2:
-        del numbers["y"], numbers["degrees"]
     values = {"probability": codes.astype(float)}
-    values |= {name: np.where(z, a, np.nan) for name, a in numbers.items()}
-    if any(step.warp for step in poses):
-        values["warp"] = np.where(z, np.array([step.warp for step in poses])[pose], "")
+    for name, own in whereabouts(model, rows.axes.shape[1:], r).items():
+        values[name] = np.where(z, own, "" if name == "warp" else np.nan)
     dims = rows.axes.dims[0], "feature"
     places = xr.Dataset({name: rows.axes.result(a, dims, name) for name, a in values.items()})
     return places.assign_coords(feature=np.arange(z.shape[1]))

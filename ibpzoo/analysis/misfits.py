@@ -129,8 +129,8 @@ def _structure(run: Sampled, scores: np.ndarray) -> Iterator[Misfit]:
         yield Misfit(
             "structure", f"{lead} one pattern has {ratio:.2g} times the variance of any in noise."
         )
-    elif not run.model.layout(item := run.axes.shape[1:]).by_column and item[0] > 1:
-        images = scores.reshape(-1, *item)
+    elif not run.model.layout(item := run.axes.shape[1:]).by_column and max(item[:2]) > 1:
+        images = scores.reshape(-1, *item[item[0] == 1 :])
         if (
             tie := float((images[:, 1:] * images[:, :-1]).mean())
         ) > NEIGHBOURS + 5 / scores.size**0.5:
@@ -146,11 +146,12 @@ def _range(run: Sampled, sample: Sample, found: Residuals) -> Iterator[Misfit]:
     """
     if not run.likelihood.quadratic or run.likelihood.latent:
         return
-    x, seen = (sample.x - run.units.centre) / run.units.scale, ~np.isnan(sample.x)
+    centre, scale = run.model.data_units(run.units, run.axes.shape[1:])
+    x, seen = (sample.x - centre) / scale, ~np.isnan(sample.x)
     made, noise = found.activation, found.params["noise"]
     by_column = run.model.layout(run.axes.shape[1:]).by_column
     if not by_column:  # the pixels share their bounds
-        x, made = ((a + run.units.centre / run.units.scale).reshape(-1, 1) for a in (x, made))
+        x, made = ((a + centre / scale).reshape(-1, 1) for a in (x, made))
         seen = seen.reshape(-1, 1)
     low, high = np.fmin.reduce(x), np.fmax.reduce(x)
     counts = seen.sum(0).clip(1)

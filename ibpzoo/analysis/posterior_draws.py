@@ -50,8 +50,9 @@ class PosteriorDraws:
         self.terms: Any = run.likelihood.terms(run.units, run.model.layout(item))
         self.centre, self.scale = run.likelihood.data_units(run.units)
         self.linear = run.likelihood.linear and not run.likelihood.heavy_tails
-        self.pixels = math.prod(item)
+        self.pixels, self._offset = math.prod(item), run.model.layout(item).item
         columns = padded_shape(run.rows, self.pixels, run.model.cell_cost(item))[1]
+        self.placement: Any
         self.padded_terms, self.placement, columns = run.model.parts(item, run.units, columns)
         self._width = Width(columns and self.pixels)
         self.padded = columns or self.pixels
@@ -113,7 +114,7 @@ class PosteriorDraws:
         names = [name for name in self.terms._fields if name in self.kept]
         sites = {name: self.kept[name][found.agrees].mean((0, 1)) for name in names}
         if self.run.likelihood.has_offset:
-            sites["offset"] = found.offset
+            sites["offset"] = found.offset[: math.prod(self._offset)]
         log_sticks = np.log(found.usage * self.run.rows / (self.run.rows + 1))
         spare = (0, max(self.run.states.size - len(features), 0))
         columns = (
@@ -140,7 +141,7 @@ class PosteriorDraws:
         count: int,
     ) -> PosteriorDraw:
         centre, scale = self.run.units
-        offset = np.zeros(np.prod(self.run.axes.shape[1:]))
+        offset = np.zeros(math.prod(self._offset))
         if "offset" in sites:
             offset = (sites["offset"].ravel() - centre) / scale
         params = {

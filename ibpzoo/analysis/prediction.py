@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from scipy.special import softmax
 
 from ibpzoo.analysis.posterior_draws import Pick, PosteriorDraws
 from ibpzoo.analysis.relabelling import Relabelled
@@ -134,15 +135,29 @@ def copies(run: Sampled, x: np.ndarray, count: int) -> np.ndarray:
     return drawn
 
 
-def best_explanations(run: Sampled, found: Relabelled, x: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Given the reported features, each (rows, K): the codes, and the likeliest z and r."""
+def best_explanations(
+    run: Sampled, found: Relabelled, x: np.ndarray, reach: np.ndarray | None = None
+) -> tuple[np.ndarray, ...]:
+    """Given the reported features, each (rows, K): the codes, and the likeliest z and r.
+
+    With a ``reach`` down and across, also the probability of the feature being that near its r.
+    """
     posterior, size, pick = PosteriorDraws(run), len(found.features), Pick(0, 0)
     given, parts = posterior.reported(found), []
     for rows in _batches(posterior, x, particles=2 * PARTICLES):
         particles = explain(rows.problem, given, _seed(pick), rows.tickets, 2 * PARTICLES)
         codes = average(rows.problem, given, _seed(pick), rows.tickets, particles).codes
-        all_three = codes, *likeliest(rows.problem, given, particles)
-        parts.append([np.asarray(a)[:size, : rows.real].T for a in all_three])
+        each = [np.asarray(a) for a in (codes, *likeliest(rows.problem, given, particles))]
+        if reach is not None:
+            (z, r, log_weights), placement = (
+                map(np.asarray, particles),
+                cast(Any, posterior.placement),
+            )
+            gaps = np.abs(placement.centres(r) - placement.centres(each[2])[:, None])
+            weights = z * (softmax(log_weights.astype(float), 0) + 1e-12)
+            far = (weights * (gaps > reach).any(-1)).sum(1) / weights.sum(1).clip(1e-12)
+            each.append(each[0] * (1 - far))
+        parts.append([a[:size, : rows.real].T for a in each])
     return tuple(np.concatenate(arrays) for arrays in zip(*parts, strict=True))
 
 

@@ -15,6 +15,7 @@ from ibpzoo.inference.kernels.align import Flips, Overlap, compare
 from ibpzoo.inference.placements.identity import Identity
 from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.models.occurring import COUNT
 from ibpzoo.sampler.run import Run, Sampled
 
 AnyRun = TypeVar("AnyRun", bound=Run)
@@ -52,6 +53,8 @@ class Relabelled(NamedTuple):
     """How many rows have a code on which two agreeing chains are more than 0.9 apart."""
     amplitudes: np.ndarray
     """(rows, features): the mean of z·w, which with no amplitudes is ``codes``."""
+    occurrences: np.ndarray
+    """How many each feature has, in all the rows."""
     shares: Shares | None = None
     """Only a model with amplitudes or latent values has them."""
 
@@ -88,7 +91,7 @@ def relabel(run: Sampled) -> Relabelled:
 
     if isinstance(run.likelihood, Mixed):
         means = run.likelihood.contrasts(means)
-    if run.model.amplitudes:
+    if run.model.amplitudes and not run.model.lists:
         presence *= [strong(run, means[c], sizes[0, c] / n, c) for c in range(run.chains)]
 
     compared: Placement = placement
@@ -133,12 +136,19 @@ def relabel(run: Sampled) -> Relabelled:
         shares = shares_of(run, features / each_draw, rates, agrees)
         if symmetry.sign:  # the largest loading is positive
             turn = shares.loadings.max(1) < -shares.loadings.min(1)
+    elif symmetry.sign:  # the mean amplitude is positive
+        turn = (load_sums[chains, slots].sum(-1) * np.where(flipped, -1, 1) * weight).sum(0) < 0
     offset = (offset + (features[turn].sum(0) if flips else 0)) / total
     features = np.where(turn[:, None], -features, features) / each_draw
 
     usage = np.where(flips & turn, count - users / n, users / n) / total
+    occurrences = usage * n
+    if run.model.repeats:
+        occurrences = (slot_means(run, run.draws.kept()[COUNT])[chains, slots] * counts).sum(
+            0
+        ) / total
     order = np.argsort(
-        -(shares.explained if shares and run.model.amplitudes else usage), kind="stable"
+        -(shares.explained if shares and run.model.amplitudes else occurrences), kind="stable"
     )
     order = order[count[order] > PERSISTS * total]
     rows = run.axes.shape[0]
@@ -155,6 +165,7 @@ def relabel(run: Sampled) -> Relabelled:
         amplitudes = np.reshape([*sums], codes.shape).T / total
     features = placement.shifted(features[order], centring) * run.units.scale
     offset = offset * run.units.scale + run.units.centre
+    offset = np.resize(offset, np.prod(run.axes.shape[1:])) if run.model.repeats else offset
     if shares:
         shares = shares.of(order, np.where(turn, -1, 1))
         features, offset = (shares.reported(run, a) for a in (features, offset))
@@ -171,6 +182,7 @@ def relabel(run: Sampled) -> Relabelled:
         centring=centring,
         disputed=int(disputed.sum()),
         amplitudes=amplitudes,
+        occurrences=occurrences[order],
         shares=shares,
     )
 
@@ -199,6 +211,16 @@ def aligned_draws(run: Sampled, found: Relabelled) -> np.ndarray:
         signs = np.where(kept["flip"][at], -1, 1) * found.signs[chain, k]
         aligned[chain, draw, k] = values * signs[:, None]
     return found.shares.reported(run, aligned) if found.shares else aligned
+
+
+def slot_means(run: Sampled, values: np.ndarray) -> np.ndarray:
+    """(chains, slots): the mean of a site over (chain, draw, stick), for each slot's feature."""
+    slots, since = run.draws.kept()["slot"], np.asarray(run.running_means.since)
+    chains = np.arange(run.chains)[:, None, None]
+    current = (slots >= 0) & (since[chains, slots] <= run.kept_sweeps[:, None])
+    at = (chains * since.shape[1] + slots)[current]
+    sums, counts = (np.bincount(at, own, since.size) for own in (values[current], None))
+    return (sums / counts.clip(1)).reshape(since.shape)
 
 
 def _overlaps(run: Sampled) -> np.ndarray:

@@ -16,6 +16,8 @@ import scipy.sparse
 from ibpzoo.analysis.locating import sources_of
 from ibpzoo.inference.data.tiling import blocks
 from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.occurrences.lists import Occurrences, rendered
+from ibpzoo.inference.runtime.programs import compiled
 from ibpzoo.models.likelihoods.moments import fences, wild_rows
 from ibpzoo.sampler.run import Sampled
 
@@ -31,6 +33,8 @@ SPIKE = 15
 
 FAR = 1
 """A wild value is this many times the fences' own distance beyond them."""
+
+_summed = compiled()(rendered)
 
 
 class Sample(NamedTuple):
@@ -69,21 +73,37 @@ def residuals_of(run: Sampled, sample: Sample) -> Residuals:
     """Under the best chain's last draw. No rare feature may explain an outlier away."""
     state: Any = jax.tree.map(lambda a: np.asarray(a)[run.best_chain], run.states)
     likelihood, (rows, x), rng = run.likelihood, sample, np.random.default_rng(0)
-    low, high = fences(x)
+    low, high = fences_of(run, x)
     with np.errstate(invalid="ignore"):
         wild = np.maximum(low - x, x - high) > FAR * (high - low)
     wild &= likelihood.can_be_wild(x.shape[1])
     copies = wild.any(1) | (_spikes(state.features) & (not likelihood.binary))[:, None]
-    z = state.z[:, rows] & ~((state.z.sum(1) <= RARE)[:, None] & copies)
-    activation = state.offset + _rendered(run, state, z, rows)
-    centre, scale = likelihood.data_units(run.units)
+    counts = (state.z if state.totals is None else state.totals).sum(1)
+    z = state.z[:, rows] & ~((counts <= RARE)[:, None] & copies)
+    activation = np.resize(state.offset, x.shape[1]) + _rendered(run, state, z, rows)
+    centre, scale = run.model.data_units(run.units, run.axes.shape[1:])
     own = state.latent[:, rows].T if likelihood.latent else (x - centre) / scale
     terms = likelihood.terms(run.units, run.model.layout(run.axes.shape[1:]))
     scores = likelihood.residuals(terms, state.params, np.nan_to_num(own), activation, rng)
-    left_out = wild_rows(x) & (likelihood.heavy_tails and not likelihood.latent)
+    screens = likelihood.heavy_tails and not likelihood.latent
+    left_out = wild_rows(x) if screens else np.zeros(len(x), bool)
     unseen = np.isnan(x) | left_out[:, None]
     scores[unseen] = rng.normal(size=unseen.sum())
     return Residuals(scores, activation, wild, left_out, state.params)
+
+
+def corner(run: Sampled, x: np.ndarray, cells: int) -> np.ndarray:
+    """About this many cells from the start of each item, but at least two frames on each axis."""
+    item = run.axes.shape[1:]
+    x, frame = x.reshape(len(x), *item), run.model.layout(item).feature[:2]
+    share = (cells / math.prod(item)) ** (1 / max(np.greater(item[:2], frame).sum(), 1))
+    sizes = (max(round(n * share), 2 * own) for n, own in zip(item, frame, strict=False))
+    return x[:, *map(slice, sizes)]
+
+
+def fences_of(run: Sampled, x: np.ndarray) -> tuple[Any, Any]:
+    """Those of flat rows. Features that repeat may be rare and tall, so they have none."""
+    return (np.array(-np.inf), np.array(np.inf)) if run.model.repeats else fences(x)
 
 
 def strong_directions(sample: Sample) -> int:
@@ -106,12 +126,17 @@ def _extremes(run: Sampled, values: Any) -> np.ndarray:
     """How far each row's furthest value is from the usual."""
     if scipy.sparse.issparse(values):
         return np.nan_to_num(abs(values).max(1).toarray().ravel())
-    centre, scale = run.likelihood.data_units(run.units)
+    centre, scale = run.model.data_units(run.units, run.axes.shape[1:])
     each = (np.abs(block.reshape(len(block), -1) - centre) / scale for _, block in blocks(values))
     return np.concatenate([np.fmax.reduce(own, 1, initial=0) for own in each])
 
 
 def _rendered(run: Sampled, state: State, z: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    if run.model.lists:
+        every = Occurrences.of(state).map(lambda a: a[:, rows])
+        every = every.only(z[every.owners - 1, np.arange(len(rows))])
+        total = _summed(run.model.placement(run.axes.shape[1:]), state.features, every)
+        return np.asarray(total).reshape(len(rows), -1)
     loads = z * (np.float32(1) if state.amplitudes is None else state.amplitudes[:, rows])
     if not run.model.transformed:
         return loads.T @ state.features

@@ -40,6 +40,7 @@ class Verdict:
         """``saved`` is an earlier verdict's, for a fit that no longer has its ``values``."""
         self.findings, self._run, self._saved = findings, findings.run, saved or {}
         looks = values is not None and not self._run.model.couples_rows
+        # Taken now, as large data is not copied and its owner may change it.
         self._sample: Sample | None = sample_of(self._run, values) if looks else None
 
     @functools.cached_property
@@ -146,7 +147,7 @@ class Verdict:
         }
 
     def _directions(self) -> int:
-        if self._sample is None:
+        if self._sample is None or self._run.model.lists:
             return int(self._saved.get("directions", FEW_FEATURES))
         return strong_directions(self._sample)
 

@@ -14,7 +14,7 @@ import pandas as pd
 import scipy.sparse
 import xarray as xr
 
-from ibpzoo.analysis import exporting, locating, sampled_prediction, training_means
+from ibpzoo.analysis import exporting, locating, occurring, training_means
 from ibpzoo.analysis.findings import Findings, predictions_for
 from ibpzoo.analysis.posterior import posterior_of
 from ibpzoo.analysis.relabelling import Relabelled, aligned_draws
@@ -152,16 +152,17 @@ class Fit:
         features.
         """
         rows = self._matched(X)
-        scores = predictions_for(self._run).score(self._run, rows.flat)
+        scores = predictions_for(self._run).score(self._run, self._given(rows))
         return rows.axes.result(scores, rows.axes.dims[:1], "score")
 
     def encode(self, X: Any, amplitudes: bool = False) -> xr.DataArray:
         """(n, K): the probability that each row has each feature, or else its ``amplitudes``."""
         rows, name = self._matched(X), "amplitudes" if amplitudes else "codes"
         if amplitudes and self.model.amplitudes:
-            codes = sampled_prediction.encode(self._run, self._found, rows.flat, amplitudes=True)
+            prediction = predictions_for(self._run)
+            codes = prediction.encode(self._run, self._found, self._given(rows), amplitudes=True)
         else:
-            codes = self._findings.encode(rows.flat)
+            codes = self._findings.encode(self._given(rows))
         labelled = rows.axes.result(codes, (rows.axes.dims[0], "feature"), name)
         return labelled.assign_coords(feature=np.arange(self.n_features))
 
@@ -240,10 +241,10 @@ class Fit:
         for note in self._unfillable(X, missing):
             warnings.warn(note, stacklevel=2)
         filled = np.repeat(rows.flat[None], draws or 1, 0)
-        x, prediction, run = rows.flat[wanting], predictions_for(self._run), self._run
+        x, prediction, run = self._given(rows)[wanting], predictions_for(self._run), self._run
         if X is None and not draws and training_means.are_kept(run):
             filled[:, missing] = training_means.expected(run, missing)
-        else:
+        elif wanting.any():
             new = prediction.copies(run, x, draws) if draws else prediction.expected(run, x)
             filled[:, missing] = new[..., missing[wanting]]
         filled = rows.axes.one * filled.reshape(-1, *rows.values.shape)
@@ -254,7 +255,8 @@ class Fit:
             )
         if X is None:
             return as_trained(self._run.axes, filled if draws else filled[0])
-        return like(self._run.axes, X, filled if draws else filled[0])
+        own_size = rows.axes.shape[1:] != self._run.axes.shape[1:]
+        return like(rows.axes if own_size else self._run.axes, X, filled if draws else filled[0])
 
     def locate(self, X: Any = None) -> xr.Dataset:
         """Where each of ``features`` lies in each row of X, by default the training data.
@@ -265,14 +267,27 @@ class Fit:
         """
         return locating.locate(self._run, self._found, self._rows(X))
 
+    def occurrences(self, X: Any = None) -> pd.DataFrame:
+        """A line for each occurrence in the likeliest explanation of each row of X.
+
+        X is by default the training data. The columns are the ``row``, the ``feature``, the place
+        and pose as in ``locate``, any ``amplitude``, and the ``probability`` that the feature occurs
+        within a tenth of its frame of that place, or within one pixel.
+        """
+        return occurring.occurrences(self._run, self._found, self._rows(X))
+
     def plot_parts(self, X: Any = None, rows: int | Sequence[int] | None = None) -> Figure:
         """Draw images of X, by default the training data, each beside its parts where they lie.
 
-        ``rows`` are the images' positions, by default the first four.
+        ``rows`` are the images' positions, by default the first four. With repeats, amplitudes or
+        clipped edges, the occurrences are marked on each image or signal.
         """
+        from ibpzoo.reporting.marks import plot_occurrences
         from ibpzoo.reporting.plots import plot_parts
 
         shown = self._rows(X).take(rows)
+        if self.model.lists:
+            return plot_occurrences(self._run, self._found, shown)
         parts = locating.take_apart(self._run, self._found, shown)
         return plot_parts(self._run, shown, parts)
 
@@ -280,7 +295,7 @@ class Fit:
         """Draw the features. The figure is returned, not shown."""
         from ibpzoo.reporting.plots import plot_features
 
-        return plot_features(self._run, self._found)
+        return plot_features(self._findings)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page, which needs no network: the verdict, the features and the checks."""
@@ -414,7 +429,7 @@ class Fit:
     def _unfillable(self, X: Any, missing: np.ndarray) -> Iterator[str]:
         """What ``impute`` leaves as it is, and what it can fill only from the prior."""
         axes, values = self._run.axes, self._shown()
-        if others := unfilled(axes, self._run.likelihood, X):
+        if not self.model.repeats and (others := unfilled(axes, self._run.likelihood, X)):
             yield f"Not filled, as the fit was made without them: the columns {listed(others)}."
         if values is not None and self.model.layout(axes.shape[1:]).by_column:
             blind = np.flatnonzero(np.isnan(values).all(0) & missing.any(0))
@@ -426,7 +441,11 @@ class Fit:
                 )
 
     def _matched(self, X: Any) -> Rows:
-        return matched(self._run.axes, self._run.likelihood, X)
+        return matched(self._run.axes, self._run.likelihood, X, self.model.repeats)
+
+    def _given(self, rows: Rows) -> np.ndarray:
+        """Rows as the predictions take them: flat, unless they may have a size of their own."""
+        return rows.values if self.model.repeats else rows.flat
 
     def _rows(self, X: Any) -> Rows:
         if X is not None:

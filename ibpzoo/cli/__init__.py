@@ -107,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
         type=str.lower,
         choices=("ibp", "tibp", "typed", "lpm", "lgm"),
         help="tibp lets features move; typed learns if each turns, grows or flips; lpm and lgm "
-        "learn hash codes; default: lpm with --labels or --triplets, otherwise ibp",
+        "learn hash codes; default: lpm with --labels or --triplets, tibp with --repeats, otherwise ibp",
     )
     add("--spec", type=Path, metavar="MODEL.toml", help="a file that states the whole model")
     add("--triplets", type=Path, metavar="FILE", help="lines of: a row, its neighbour, and another")
@@ -126,6 +126,8 @@ def _parser() -> argparse.ArgumentParser:
         choices=("positive", "signed"),
         help="let a row have each feature to a degree, as it has a trait",
     )
+    add("--repeats", action="store_true", help="let a moving feature occur many times in a row")
+    add("--edges", choices=("clip",), help="let a moving feature hang over the edge")
     add("--heavy-tails", action="store_true", help="Student-t noise, which resists wild values")
     add(
         "--feature-shape",
@@ -190,6 +192,10 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE.png",
         help="also draw the first images beside their parts",
     )
+    add = prediction(
+        "occurrences", "Write a line for each occurrence of a feature.", needs_data=False
+    )
+    add("--plot", type=Path, metavar="FILE.png", help="also mark them on the first rows")
 
     add = command("experiment", "Run one of the papers' studies.")
     studies = "base-pairs", "one-or-two", "invariance-type", "hash-extension", "synthetic-hashing"

@@ -160,6 +160,15 @@ def locate(options: Namespace) -> None:
     print(f"Wrote where {len(places):,} parts lie to {options.out}.")
 
 
+def occurrences(options: Namespace) -> None:
+    result, data = _opened(options, (".csv",))
+    table = result.occurrences(data)
+    write_table(options.out, table.set_index("row"))
+    for path in _picture(options):
+        write_picture(path, result.plot_parts(data))
+    print(f"Wrote {len(table):,} occurrences to {options.out}.")
+
+
 def _opened(
     options: Namespace, suffixes: tuple[str, ...] = (".csv", ".npy"), notes: list[str] | None = None
 ) -> tuple[ibp.Fit, Any]:

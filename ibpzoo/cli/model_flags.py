@@ -13,7 +13,7 @@ from ibpzoo.models.likelihoods.catalogue import likelihoods
 from ibpzoo.models.supervised import Supervised
 from ibpzoo.system.errors import InputError
 
-_POSING = "feature_shape", "rotations", "scalings", "flips", "still", "anchored"
+_POSING = "feature_shape", "rotations", "scalings", "flips", "still", "anchored", "repeats", "edges"
 
 
 def model_for(options: Namespace) -> Any:
@@ -47,11 +47,13 @@ def model_for(options: Namespace) -> Any:
             _refuse(options, ("heavy_tails",), "is for --likelihood linear-gaussian or mixed.")
         common["likelihood"] = kind(heavy_tails=True)
     supervised = options.labels is not None or options.triplets is not None
-    name = options.model or ("lpm" if supervised else "ibp")
+    name = options.model or ("lpm" if supervised else "tibp" if options.repeats else "ibp")
     if name not in ("tibp", "typed"):
         _refuse(options, _POSING, "is for features that move. Add --model tibp.")
-    if name != "ibp":
-        _refuse(options, ("amplitudes",), "is for --model ibp. Leave out one of them.")
+    if name in ("lpm", "lgm"):
+        _refuse(options, ("amplitudes",), "is not for hash codes. Leave it out.")
+    if options.still:
+        _refuse(options, ("repeats", "edges"), "is for features that move. Leave out --still.")
     _check_supervision(options, f"--model {name}", name in ("lpm", "lgm"))
     if name == "lpm":
         _refuse(
@@ -69,14 +71,15 @@ def model_for(options: Namespace) -> Any:
         return ibp.SupervisedGaussianIBP(**common)
     if name == "ibp":
         return ibp.IBP(**common, amplitudes=options.amplitudes)
-    common |= {"feature_shape": options.feature_shape, "anchored": options.anchored}
+    names = "feature_shape", "anchored", "amplitudes", "repeats"
+    common |= {name: getattr(options, name) for name in names}
     given = {
         "rotation": options.rotations and ibp.Rotations(options.rotations),
         "size": options.scalings and ibp.Scalings(options.scalings),
         "flip": options.flips and ibp.Flips(),
     }
     poses = {kind: transforms for kind, transforms in given.items() if transforms}
-    moves = [] if options.still else [ibp.Translations()]
+    moves = [] if options.still else [ibp.Translations(edges=options.edges)]
     if name == "typed":
         if len(poses) < 2:
             raise InputError(

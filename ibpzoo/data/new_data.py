@@ -39,8 +39,14 @@ class Rows(NamedTuple):
         return Rows(values, Axes(values.shape, self.axes.dims, {**self.axes.coords, dim: names}))
 
 
-def matched(trained: Axes, likelihood: Likelihood, X: Any) -> Rows:
-    """New rows, with their columns matched by name if both they and the fit have names."""
+def matched(trained: Axes, likelihood: Likelihood, X: Any, any_size: bool = False) -> Rows:
+    """New rows, with their columns matched by name if both they and the fit have names.
+
+    With ``any_size``, their length, or height and width, may be their own.
+    """
+    shape, old = tuple(getattr(X, "shape", ())), trained.shape
+    if any_size and len(shape) == len(old) and shape[1:3] != old[1:3] and shape[3:] == old[3:]:
+        return Rows(*observe(X, likelihood, item=shape[1:]))
     if isinstance(likelihood, Mixed):
         return Rows(*observe_table(as_frame(X, trained.table), likelihood.table))
     if (columns := _columns(trained, X)) is not None:

@@ -143,7 +143,11 @@ def observe(
             f"({', '.join(map(str, ('rows', *item)))}). {remedy}"
         )
     if not 2 <= values.ndim <= 4:
-        hint = "X[:, None] makes one column, and X[None] one row. " if values.ndim == 1 else ""
+        hint = (
+            "X[:, None] makes one column, and X[None] one row, such as a recording. "
+            if values.ndim == 1
+            else ""
+        )
         raise InputError(
             f"X has shape {values.shape}. {hint}It needs rows on axis 0, and two axes (a table "
             "or signals), three (images) or four (colour images)."

@@ -118,9 +118,11 @@ class JointChain:
 
     def _sites(self, state: State) -> Sites:
         rows = self.problem.data.n
-        state = state._replace(z=state.z[:, :rows], r=state.r[:, :rows])
+        if self.problem.lists:
+            state = self.problem.lists.as_sites(self.problem, state)
+        state = state._replace(z=state.z[:, :rows], r=state.r[..., :rows])
         if state.amplitudes is not None:
-            state = state._replace(amplitudes=state.amplitudes[:, :rows])
+            state = state._replace(amplitudes=state.amplitudes[..., :rows])
         records = jax.tree.map(lambda a: a[None, None], state)
         sites = sites_of(self.model, self.item, self.units, records, jnp)
         sites |= {"alpha": records.alpha, "sticks": jnp.exp(-jnp.cumsum(sites["breaks"], -1))}

@@ -65,6 +65,11 @@ _STATE = _Names(
     amplitudes="amplitudes",
     latent="latent",
     cuts="cuts",
+    owners="owners",
+    totals="totals",
+    rate="rate",
+    spreads="spreads",
+    temperature="temperature",
 )
 _SEARCH = _Names(costs="costs", failures="failures")
 _MEANS = _Names(
@@ -100,7 +105,7 @@ def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
     """A run as attributes and groups, without its padding, which depends on the device."""
     run, rows = run.widened(0), run.axes.shape[0]
     supervision, share, states = run.setup.supervision, run.setup.share, run.states
-    states = _first(rows, states, "z", "r", "amplitudes", "latent")
+    states = _first(rows, states, "z", "r", "amplitudes", "latent", "owners")
     details = _SETUP.pack(run.setup) | {
         "phase": phase_of(run),
         "steps": run.steps,
@@ -197,7 +202,8 @@ def unpack(tree: xr.DataTree, version: int, finished: bool) -> Run:
 
     states = State(**_STATE.unpack(state), params=arrays("params"))
     expected = len(states.alpha), model.max_features, axes.shape[0]
-    if states.z.shape != expected or states.r.shape not in (expected, (*expected[:2], 1)):
+    shapes = [expected, (*expected[:2], 1)] if states.owners is None else [states.owners.shape]
+    if states.z.shape != expected or states.r.shape not in shapes:
         raise InputError("The state is not that of this model and data.")
     common = setup, states, details["steps"], 0
     if details["phase"] in ("loose", "strict"):

@@ -76,7 +76,11 @@ def feature_cards(run: Sampled, found: Relabelled, most: int | None = None) -> l
         card = {"number": k, "share": found.usage[k], "chains": (found.slots[:, k] >= 0).sum()}
         if run.model.type_names:
             card["type"] = run.model.type_names[found.types[k].argmax()], found.types[k].max()
-        if len(shape) > 1:
+        if run.model.repeats:
+            card["occurrences"] = f"{found.occurrences[k]:,.0f}"
+        if len(shape) == 3 and shape[0] == 1:
+            card["curves"] = curves(flat.reshape(shape[1:]).T, LONGEST_SIGNAL)
+        elif len(shape) > 1:
             image, card["limit"] = flat.reshape(shape), 0 if binary else np.abs(flat).max()
             card["picture"] = picture(
                 shaded(image) if binary else signed(image, card["limit"] or 1)
@@ -100,6 +104,13 @@ def baseline_card(run: Sampled, found: Relabelled) -> Item:
     if not run.likelihood.has_offset or run.likelihood.latent:
         return {}
     offset, names = found.offset.reshape(run.axes.shape[1:]), column_names(run)
+    if run.model.repeats:
+        levels = offset.reshape(-1, *offset.shape[2:] or [1])[0]
+        label = "channel {}" if len(levels) > 1 else "everywhere"
+        return {
+            "cells": [(label.format(c), a) for c, a in enumerate(levels[:BARS])],
+            "others": max(len(levels) - BARS, 0),
+        }
     if offset.ndim > 1:
         shades = (offset - offset.min()) / (np.ptp(offset) or 1)
         return {"picture": picture(shaded(shades, "gray")), "ends": (offset.min(), offset.max())}

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 import numpy as np
 
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.locating import rebuilt, take_apart
+from ibpzoo.analysis.occurring import explained
+from ibpzoo.analysis.residuals import corner
 from ibpzoo.data.new_data import Rows
 from ibpzoo.hashing.hash_code import HashCode
 from ibpzoo.models.columns.column import spans
@@ -19,6 +23,8 @@ from ibpzoo.sampler.run import Sampled
 ROWS = 6
 COLUMNS = 10
 NEIGHBOURS = 3
+FRAMES = 12
+"""About how many frames of a long signal are shown. A large image has more."""
 
 
 def examples(findings: Findings, values: np.ndarray | None) -> Item:
@@ -33,13 +39,13 @@ def examples(findings: Findings, values: np.ndarray | None) -> Item:
     if isinstance(run.likelihood, Mixed):
         return {"rows": [_table_row(findings, run.likelihood, values, row) for row in chosen]}
     rows = Rows(values, run.axes).take(chosen)
-    parts = take_apart(run, found, rows)
+    x, present, made = _rebuilt(findings, rows)
     names, items = column_names(run), []
-    for i, pair in enumerate(np.stack([rows.values, parts.rebuilt], 1)):
-        item: Item = {
-            "name": row_name(findings, chosen[i]),
-            "features": np.flatnonzero(parts.present[i]),
-        }
+    for i, pair in enumerate(np.stack([x, made], 1)):
+        name = "The start of " * (x.shape != rows.values.shape) + row_name(findings, chosen[i])
+        item: Item = {"name": name, "features": np.flatnonzero(present[i])}
+        if pair.ndim == 4 and pair.shape[1] == 1:  # the first of a signal's channels
+            pair = pair[:, 0, :, 0]
         if names is not None:
             item["cells"] = [(names[d], *pair[:, d]) for d in _telling_columns(run, values, pair)]
         elif pair.ndim == 2:
@@ -48,6 +54,23 @@ def examples(findings: Findings, values: np.ndarray | None) -> Item:
             item["pictures"] = _pictures(run, pair)
         items.append(item)
     return {"rows": items}
+
+
+def _rebuilt(findings: Findings, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows, or the start of long ones, with which features they have and what those make."""
+    run, found, x = findings.run, findings.found, rows.values
+    if not run.model.lists:
+        parts = take_apart(run, found, rows)
+        return x, parts.present, parts.rebuilt
+    if run.model.repeats:
+        start = corner(run, x, FRAMES * found.features.shape[1] * (x.ndim - 1) ** 2)
+        x = x if np.isnan(start).all() else start
+    (lines, made), present = (
+        explained(run, found, x, 0),
+        np.zeros((len(x), len(found.features)), bool),
+    )
+    present[lines.row, lines.feature] = True
+    return x, present, cast(np.ndarray, made)
 
 
 def _table_row(findings: Findings, likelihood: Mixed, values: np.ndarray, row: int) -> Item:

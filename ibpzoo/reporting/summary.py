@@ -47,7 +47,9 @@ def headline(findings: Findings) -> str:
         shape = str(len(run.likelihood.table))
     part = f" (this process has {run.axes.shape[0]:,})" if run.setup.share else ""
     found = f"{count} {findings.counted}{'s' * (count != 1)}"
-    return f"{findings.subject}, on {run.rows:,} rows of {shape}{part}: {found}."
+    return (
+        f"{findings.subject}, on {run.rows:,} row{'s' * (run.rows != 1)} of {shape}{part}: {found}."
+    )
 
 
 def remarks(verdict: Verdict) -> list[str]:
@@ -165,11 +167,16 @@ def _feature_lines(run: Sampled, found: Relabelled) -> list[str]:
     names = run.axes.coords.get(run.axes.dims[1]) if table else None
     types = run.model.type_names
     lines = [
-        "feature    rows  chains" + "  type" * bool(types) + "  main columns" * (names is not None)
+        "feature    rows  chains"
+        + "  occurrences" * run.model.repeats
+        + "  type" * bool(types)
+        + "  main columns" * (names is not None)
     ]
     for k in found.stable_first:
         feature = found.features[k]
         line = f"{k:7}{found.usage[k]:8.1%}{(found.slots[:, k] >= 0).sum():8}"
+        if run.model.repeats:
+            line += f"{found.occurrences[k]:13,.0f}"
         if types:
             line += f"  {types[found.types[k].argmax()]} ({found.types[k].max():.0%})"
         if names is not None:

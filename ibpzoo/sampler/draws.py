@@ -39,16 +39,10 @@ def sites_of(
     sites |= model.factor_sites(records, order, xp)
     if model.resolved_likelihood.has_offset:
         offset = records.offset * units.scale + units.centre
-        sites["offset"] = offset.reshape(*records.alpha.shape, *item)
+        sites["offset"] = offset.reshape((*records.alpha.shape, *model.layout(item).item))
     if records.cuts is not None:
         sites["cuts"] = records.cuts.copy()
-    if records.z is not None:
-        if model.amplitudes:
-            sites["W"] = records.amplitudes[order].swapaxes(2, 3)
-        sites["Z"] = records.z[order].view(np.int8).swapaxes(2, 3)
-        if model.transformed:
-            sites["R"] = records.r[order].swapaxes(2, 3).astype(np.int32)
-    return sites
+    return sites | model.row_sites(item, records, order, xp)
 
 
 class Draws(NamedTuple):
@@ -71,6 +65,8 @@ class Draws(NamedTuple):
         for name, values in model.learned(records.params, units).items():
             # A table's features are pooled, whatever their units.
             trace[name] = values.copy() if values.ndim == 2 else np.exp(np.log(values).mean(-1))
+        if model.repeats:
+            trace["occurrences"] = records.totals.sum((2, 3)).astype(np.int32)
         order = _by_stick(records, np)
         matches = {name: a[order] for name, a in records.match._asdict().items()}
         acceptance = {name: records.acceptance[..., i].copy() for i, name in enumerate(moves)}

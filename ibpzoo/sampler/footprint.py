@@ -127,9 +127,16 @@ def estimate(
         "draws": 3 * min(draws * draw, max(BUDGET, 2 * draw)) + 200 * chains * draws,
         "triplets": triplets * (200 + 12 * chains * size) + model.own_bytes(rows, pixels),
     }
+    if model.lists:  # whole images of gains and activations, and each feature ready to correlate
+        slots = rows * (8 * pixels // feature + 16 if model.repeats else size)
+        block = min(pixels, 16 * feature) if model.repeats else pixels
+        parts["data"] = rows * pixels * (4.0 + missing)
+        parts["chains"] = chains * slots * 40 + at_once * (rows * pixels * 48 + slots * 100)
+        parts["transformations"] = at_once * poses * (size * max(24 * block, 2**22) + 2**24)
+        parts["draws"] += 12 * min(chains * draws * pixels * (not model.repeats), BUDGET / 4)
     if stored is not None and getattr(model.likelihood, "binary", False):  # its ones, twice more
         parts["data"] += 36.0 * stored
-    if model.amplitudes:
+    if model.amplitudes and not model.lists:
         parts["chains"] += rows * size * (chains * 24 + at_once * 32)
     if model.draws_latent and (missing or getattr(model.likelihood, "latent", False)):
         parts["data"] += rows * pixels * 64.0
@@ -140,6 +147,6 @@ def estimate(
         parts["data"] += 8 * pixels * rows / tile_height(pixels)
     if positions > 1:  # every feature is slid over every other, to match them
         parts["features"] += chains * size * (size + 4) * feature * 12 * min(poses, 8)
-    if poses > 1:
+    if poses > 1 and not model.lists:
         parts["transformations"] += poses * (64 * pixels + 200 * poses) + 600 * pixels
     return parts

@@ -28,6 +28,7 @@ LADDER = (16, 32, 64)
 # Up to each load: steps of warm-up, and draws. Small data needs the most draws, as the number
 # of features is least certain there.
 _STEPS = ((5e4, (800, 2000)), (5e5, (800, 500)), (6.4e6, (400, 250)), (math.inf, (240, 100)))
+_LIST_STEPS = ((2**12, (400, 500)), (2**15, (400, 250)), (math.inf, (240, 100)))
 
 
 class Effort(NamedTuple):
@@ -49,6 +50,8 @@ def default_effort(model: Model, item: tuple[int, ...], problem: Problem) -> Eff
     (warmup, _), (_, draws) = (
         next(steps for most, steps in _STEPS if cells * c <= most) for c in (step_cost, cost)
     )
+    if model.lists:  # each step and sweep passes over the data several times
+        return Effort(*next(steps for most, steps in _LIST_STEPS if cells <= most), LADDER[-1])
     return Effort(warmup, draws, LADDER[-1] if roomy or cells <= 800_000 else LADDER[-2])
 
 
@@ -113,8 +116,15 @@ class Run:
 
     @functools.cached_property
     def model(self) -> Model:
-        """The model, with the truncation reached so far."""
-        return dataclasses.replace(self.setup.model, max_features=self.states.size)
+        """The model, with the truncation and any temperature reached so far."""
+        reached: Any = {"_temperature": self.temperature} if self.setup.model.lists else {}
+        return dataclasses.replace(self.setup.model, max_features=self.states.size, **reached)
+
+    @property
+    def temperature(self) -> float:
+        """The middle one of the chains'. After the search they all have it."""
+        each = [1.0] if self.states.temperature is None else np.sort(self.states.temperature)
+        return float(each[len(each) // 2])
 
     @property
     def likelihood(self) -> Likelihood:
@@ -165,7 +175,7 @@ class Run:
         r = pad(states.r) if problem.keeps_r else states.r[..., :1]
         others = {
             name: pad(a)
-            for name in ("amplitudes", "latent")
+            for name in ("amplitudes", "latent", "owners")
             if (a := getattr(states, name)) is not None
         }
         if problem.tails:

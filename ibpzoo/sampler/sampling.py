@@ -11,7 +11,7 @@ import numpy as np
 
 from ibpzoo.inference.interfaces.state import Problem
 from ibpzoo.inference.kernels.align import RunningMeans, empty_means
-from ibpzoo.inference.kernels.sweep import Record, in_turn, run_sweeps
+from ibpzoo.inference.kernels.sweep import Keep, Record, in_turn, run_sweeps
 from ibpzoo.inference.numerics.chains import is_many
 from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.sampler.draws import Draws, keeps_rows
@@ -50,23 +50,23 @@ def check_finite(values: dict[str, Any], step: str, first: int, remedy: str = _O
 
 def sweeps(run: Sweeping, problem: Problem, most: int) -> tuple[Sweeping, Record]:
     """Make one chunk of up to ``most`` sweeps. The records are over (chain, draw)."""
-    states, rows = run.states, keeps_rows(run.rows, run.states.size)
-    draw_bytes = states.features.nbytes + rows * (
-        states.z.nbytes * (5 if problem.amplitudes else 1) + states.r.nbytes
-    )
+    states, size = run.states, run.states.size
+    places = problem.placement.n_transforms if run.model.repeats else 1
+    keep = Keep(keeps_rows(run.rows, size), keeps_rows(run.rows, size * places))
+    draw_bytes = states.features.nbytes + states.offset.nbytes * run.model.lists
+    draw_bytes += states.z.nbytes * (keep.z + keep.r * places * (8 if problem.amplitudes else 4))
     room = min(max(CHUNK_BYTES // draw_bytes, 1), 512)
     count, sweep = min(most, room), run.model.sweep(problem)
-    given = sweep, room, rows, problem, run.seeds, states, _roomy(run, count), run.sweeps, count
+    given = sweep, room, keep, problem, run.seeds, states, _roomy(run, count), run.sweeps, count
     states, running_means, records = run_sweeps(*given, threads=in_turn(sweep, problem))
     if is_many(problem.data.padded):
         memory.release()
     records = jax.tree.map(lambda a: np.asarray(a)[:, :count], records)
     records = with_more_pixels(records, -run.spare)
-    if rows:
-        own = run.axes.shape[0]
-        records = records._replace(z=records.z[..., :own], r=records.r[..., :own])
-        if problem.amplitudes:
-            records = records._replace(amplitudes=records.amplitudes[..., :own])
+    own = {name: getattr(records, name) for name in ("z", "r", "amplitudes")}
+    records = records._replace(
+        **{name: a[..., : run.axes.shape[0]] for name, a in own.items() if a is not None}
+    )
     numbers = {name: getattr(records, name) for name in _CHECKED}
     check_finite({**records.params, **numbers}, "sweep", run.sweeps)
     return run.replace(

@@ -56,7 +56,7 @@ def prepare(
             f"{type(model).__name__} takes no labels, triplets or base_codes. Use "
             "SupervisedProbitIBP or SupervisedGaussianIBP, or leave them out."
         )
-    moments = pooled_moments(mesh, values, axes, model.heavy_tails)
+    moments = pooled_moments(mesh, model.pooled(values), axes, model.heavy_tails)
     stored = values.nnz if scipy.sparse.issparse(values) else None
     model = model.resolved(moments, axes.shape[1:])
     largest = affordable(model, axes.shape, has_missing(values), chains, draws, 0, stored, mesh)
@@ -108,7 +108,15 @@ def search_at_once(
             given = strategy, problem, directions, seeds, search, np.bool_(strict), done, end - done
             long = _is_long(strategy, problem, size, setup.warmup // 4)
             search, done = _searcher(problem)(*given, repeated=long)[0], end
-    return resized(problem, search.state, size)
+    return resized(problem, _at(setup.model._temperature, search.state), size)
+
+
+def _at(temperature: float, states: State) -> State:
+    """Every chain at one temperature, so that they share a posterior."""
+    if states.temperature is None:
+        return states
+    every: Any = np.full(states.temperature.shape, temperature, np.float32)
+    return states._replace(temperature=every)
 
 
 def _search(run: Searching, problem: Problem, directions: Directions | None) -> Run:
@@ -145,17 +153,17 @@ def _search(run: Searching, problem: Problem, directions: Directions | None) -> 
         return run
     if again:
         return run.replace(strict=True, failures=np.zeros_like(search.failures))
-    states = resized(problem, search.state, size)
+    states = resized(problem, _at(run.temperature, search.state), size)
     return Sweeping(run.setup, states, steps, run.spare, 0, finished, empty_means(problem, states))
 
 
 def _searcher(problem: Problem) -> Any:
-    return factor_search if problem.amplitudes else local_search
+    return factor_search if problem.amplitudes and not problem.lists else local_search
 
 
 def _is_long(strategy: Strategy, problem: Problem, size: int, steps: int) -> bool:
     """Whether a search has come so far, or has such dear steps, that it is worth optimising."""
-    if strategy.sweep:
+    if strategy.sweep or problem.lists:
         return True
     cells = problem.data.padded * problem.data.pixels * size
     return cells * (1 if strategy.scan is scan_gram else 5) * max(steps, 300) >= LONG_SEARCH

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import jax.numpy as jnp
 from jax import Array
@@ -33,6 +33,26 @@ class Prior(Protocol):
         """The log density of Z, the transformations, and the variables of this prior."""
 
 
+@runtime_checkable
+class ListPrior(Prior, Protocol):
+    """That of a model whose rows hold lists of occurrences. It knows how a state holds them."""
+
+    def empty(self, problem: Problem, size: int) -> State:
+        """As ``empty_state``."""
+
+    def settled(self, problem: Problem, state: State, size: int) -> State:
+        """As ``settled``."""
+
+    def activation(self, problem: Problem, state: State, tile: Tile) -> Array:
+        """As ``activation_in``."""
+
+    def usage(self, problem: Problem, state: State) -> Array:
+        """For the search: the log prior of each feature's occurrences, at the best rates."""
+
+    def as_sites(self, problem: Problem, state: State) -> State:
+        """The state with ``r`` and any amplitudes laid out by feature, as the model's sites are."""
+
+
 class Factor(Protocol):
     """A further term of the density that depends on Z, as a pytree. Supervision is one."""
 
@@ -54,6 +74,8 @@ class Problem(NamedTuple):
     amplitudes: Amplitudes | None = None
     link: Link | None = None
     """If there is one it holds the cells, and ``data`` holds a first guess at the latent values."""
+    temperature: Array | None = None
+    """One chain's, so only a ``completed`` problem has any."""
 
     def completed(self, state: State) -> Problem:
         """The problem that a chain's latent values and cell weights make, if it has any."""
@@ -62,12 +84,17 @@ class Problem(NamedTuple):
             data = dataclasses.replace(data, x=state.latent.T, sums=None)
         if state.cell_weights is not None:
             data = dataclasses.replace(data, weights=state.cell_weights)
-        return self._replace(data=data)
+        return self._replace(data=data, temperature=state.temperature)
 
     @property
     def tails(self) -> Tails | None:
         """The likelihood's heavy tails, if it has any."""
         return tails_of(self.likelihood)
+
+    @property
+    def lists(self) -> ListPrior | None:
+        """The prior, if rows hold lists of occurrences."""
+        return self.prior if isinstance(self.prior, ListPrior) else None
 
     @property
     def keeps_r(self) -> bool:
@@ -104,6 +131,17 @@ class State(NamedTuple):
     cuts: Float[Array, "pixels cuts"] | None = None
     cell_weights: Float[Array, "rows pixels"] | None = None
     """Those of heavy tails. Each sweep draws them before it uses them, so no file holds them."""
+    owners: Int[Array, "slots rows"] | None = None
+    """With lists of occurrences, the feature in each slot, counted from 1, or 0 for none. Then ``r``
+    and the amplitudes are by slot too, and ``z`` says which features occur at all."""
+    totals: Float[Array, "features poses"] | None = None
+    """How many occurrences there are, in the rows of all devices."""
+    rate: Array | None = None
+    """With repeats, the odds of an occurrence at one place under a stick of 1."""
+    spreads: Float[Array, " features"] | None = None
+    """Those of the occurrences' amplitudes."""
+    temperature: Array | None = None
+    """With lists, what the log-likelihood is divided by. The search sets it, and no sweep does."""
 
     @property
     def size(self) -> int:
@@ -117,12 +155,16 @@ class State(NamedTuple):
 
     def row_axes(self, problem: Problem) -> dict[str, int]:
         """The axis of each field that has one for the rows, along which devices share it."""
-        last = "z", "amplitudes", "latent", *["r"] * problem.keeps_r
+        last = "z", "amplitudes", "latent", "owners", *["r"] * problem.keeps_r
         return dict.fromkeys(last, -1) | {"cell_weights": -2}
 
     @property
     def loads(self) -> Float[Array, "features rows"]:
-        """Z times any amplitudes."""
+        """Z times any amplitudes, or times their mean over a row's occurrences."""
+        if self.owners is not None and self.amplitudes is not None:
+            sums = jnp.zeros((self.size + 1, self.z.shape[1]), jnp.float32)
+            sums = sums.at[self.owners, jnp.arange(self.z.shape[1])]
+            return (sums.add(self.amplitudes) / sums.add(1).clip(1))[1:]
         return self.z.astype(jnp.float32) * (1 if self.amplitudes is None else self.amplitudes)
 
     def latent_in(self, tile: Tile, tails: Tails | None = None) -> Latent:
@@ -162,6 +204,8 @@ class Plan(NamedTuple):
 
 def empty_state(problem: Problem, size: int) -> State:
     """A state in which no row has any feature."""
+    if problem.lists:
+        return problem.lists.empty(problem, size)
     data, likelihood = problem.data, problem.likelihood
     features = jnp.zeros((size, problem.placement.feature_size), jnp.float32)
     offset, link = jnp.zeros(data.pixels, jnp.float32), problem.link
@@ -196,6 +240,8 @@ def resized(problem: Problem, states: State, size: int) -> State:
 
 def settled(problem: Problem, state: State, size: int) -> State:
     """A state with ``size`` features, and with values that an exact sweep can start from."""
+    if problem.lists:
+        return problem.lists.settled(problem, state, size)
     n, likelihood = jnp.float32(problem.data.n), problem.likelihood
     room = [(0, size - state.size), (0, 0)]
     features, z, r = (jnp.pad(a, room) for a in (state.features, state.z, state.r))
@@ -225,6 +271,8 @@ def statistics_of(problem: Problem, state: State) -> Array:
 
 def activation_in(problem: Problem, state: State, tile: Tile) -> Array:
     """That of a tile's rows."""
+    if problem.lists:
+        return problem.lists.activation(problem, state, tile)
     loads = tile.of(state.z)
     loads = loads if state.amplitudes is None else loads * tile.of(state.amplitudes)
     return state.offset + problem.placement.render(state.features, loads, tile.of(state.r))

@@ -98,18 +98,18 @@ def draw_in_order(key: Key, state: State, ratio: Ratio) -> State:
 
 
 def draw_alpha(
-    key: Key, problem: Problem, state: State, ratio: Ratio | None = None
+    key: Key, problem: Problem, state: State, ratio: Ratio | None = None, most: Array | None = None
 ) -> tuple[State, Info]:
     """Redraw α, stretching the sticks below 1/N to match, which keeps their order.
 
     The data says little about those sticks, so they follow α, and α given all of them barely
     moves. Holding α·(t + log N) fixed for them instead leaves α nearly as free as it is with
-    the sticks integrated out.
+    the sticks integrated out. ``most`` stands in for N if a row can have a feature many times.
     """
     if problem.prior.alpha.prior is None:
         return state, Info()
     t, alpha, columns = state.log_sticks, state.alpha, ratio or plain_ratio(problem, state)
-    depth = jnp.minimum(t + jnp.log(jnp.float32(problem.data.n + 1)), 0)
+    depth = jnp.minimum(t + jnp.log(jnp.float32((problem.data.n if most is None else most) + 1)), 0)
     above = (depth == 0).sum()  # the Jacobian cancels the factor α of every other stick
 
     def log_ratio(step: Array) -> Array:

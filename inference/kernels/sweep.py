@@ -46,7 +46,7 @@ def log_joint(problem: Problem, state: State, fit: Array | None = None) -> Array
     )
     if problem.link:
         density += problem.link.log_prior(state.cuts)
-    if problem.amplitudes and state.amplitudes is not None:
+    if problem.amplitudes and state.amplitudes is not None and not problem.lists:
         each = jnp.where(problem.data.row_mask, problem.amplitudes.log_prob(state.amplitudes), 0)
         density += sum_over_devices(each.sum())
     return sum((factor.log_prob(state) for factor in problem.factors), density)
@@ -69,6 +69,9 @@ class Record(NamedTuple):
     weights: Array | None
     amplitudes: Array | None
     cuts: Array | None
+    totals: Array | None
+    rate: Array | None
+    spreads: Array | None
     match: Match
     acceptance: Array
     """The acceptance rate of each of the sweep's moves."""
@@ -76,6 +79,14 @@ class Record(NamedTuple):
     def row_axes(self, problem: Problem) -> dict[str, int]:
         """As ``State.row_axes``."""
         return dict.fromkeys(["z", "amplitudes", *["r"] * problem.keeps_r], -1)
+
+
+class Keep(NamedTuple):
+    """What a record holds of the rows."""
+
+    z: bool
+    r: bool
+    """And any amplitudes."""
 
 
 _Carry = tuple[State, RunningMeans, Record]
@@ -141,13 +152,11 @@ def plan_for(key: Key, problem: Problem, state: State) -> Plan:
     return Plan(order=jnp.argsort(~visited), length=visited.sum())
 
 
-@compiled(
-    "sweep", "room", "keep_rows", repeated=True, by_chain=("seeds", "states", "running_means")
-)
+@compiled("sweep", "room", "keep", repeated=True, by_chain=("seeds", "states", "running_means"))
 def run_sweeps(
     sweep: Sweep,
     room: int,
-    keep_rows: bool,
+    keep: Keep,
     problem: Problem,
     seeds: Array,
     states: State,
@@ -157,8 +166,8 @@ def run_sweeps(
 ) -> tuple[State, RunningMeans, Record]:
     """Run sweeps ``first`` to ``first + count`` of every chain.
 
-    Each chain's records have ``room`` entries, of which the first ``count`` are filled. They hold
-    Z and the transformations, padding included, only if ``keep_rows`` is set.
+    Each chain's records have ``room`` entries, of which the first ``count`` are filled. What they
+    ``keep`` of the rows includes the padding.
     """
     flips = Flips.of(problem.placement, problem.likelihood.has_offset, problem.amplitudes)
 
@@ -174,15 +183,21 @@ def run_sweeps(
             log_sticks=state.log_sticks,
             features=state.features,
             offset=state.offset,
-            z=state.z if keep_rows else None,
-            r=state.r if keep_rows else None,
+            z=state.z if keep.z else None,
+            r=state.r if keep.r else None,
             types=state.types,
             weights=state.weights,
-            amplitudes=state.amplitudes if keep_rows else None,
+            amplitudes=state.amplitudes if keep.r else None,
             cuts=state.cuts,
+            totals=state.totals,
+            rate=state.rate,
+            spreads=state.spreads,
             match=match,
             acceptance=rates,
         )
+
+    def shown(state: State) -> State:
+        return problem.lists.as_sites(problem, state) if problem.lists and keep.r else state
 
     def step(i: Array, seed: Array, carry: _Carry) -> _Carry:
         state, running, records = carry
@@ -192,7 +207,7 @@ def run_sweeps(
         else:
             running, match = track_in_place(state, running)
         fit, active = log_likelihood(problem, state), (state.counts > 0).sum()
-        new = record(state, match, log_joint(problem, state, fit), fit, active, rates)
+        new = record(shown(state), match, log_joint(problem, state, fit), fit, active, rates)
         return (
             state,
             running,
@@ -202,6 +217,7 @@ def run_sweeps(
     index: Any = np.zeros(states.size, np.int32)
     one = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), states)
     numbers = np.float32(0), np.float32(0), np.int32(0), np.zeros(len(sweep.moves), np.float32)
+    one = jax.eval_shape(shown, one) if problem.lists else one
     shapes = record(one, Match(index, index, index > 0), *numbers)
     blank = jax.tree.map(lambda a: jnp.zeros((len(seeds), room, *a.shape), a.dtype), shapes)
     return each_step(in_turn(sweep, problem), step, count, seeds, (states, running_means, blank))
@@ -210,4 +226,5 @@ def run_sweeps(
 def in_turn(sweep: Sweep, problem: Problem) -> bool:
     """Whether the chains sweep one after another, and are not vectorized."""
     data, positions = problem.data, problem.placement.r_prior.n_positions
+    positions = problem.placement.n_transforms + 1 if problem.lists else positions
     return take_turns(data.padded, data.pixels, positions, sweep.passes)

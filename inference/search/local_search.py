@@ -35,6 +35,9 @@ REFRESH_STEPS, REFRESH_SWEEPS, OPEN_STEPS = 10, 5, 100
 """Every so many steps, so many exact sweeps let any latent values follow the features. Within the
 last number of steps, that also reopens every proposal."""
 
+NEWS = 100
+"""With lists, a gain of fewer nats reopens the proposals only if a feature has come or gone."""
+
 
 class Strategy(NamedTuple):
     """How a model is searched: its scan, and its proposals in the order of their turns."""
@@ -128,7 +131,9 @@ def score(problem: Problem, strict: Array, state: State, costs: Array) -> Array:
     """
     counts, r_prior = state.counts, problem.placement.r_prior
     columns = usage_prior(counts, problem.data.n) - costs
-    if problem.placement.n_transforms > 1:
+    if problem.lists:
+        columns = problem.lists.usage(problem, state) - costs
+    elif problem.placement.n_transforms > 1:
         columns += r_prior.log_type(state.types)
         columns += sum_over_devices(r_prior.log_poses(state.types, state.z, state.r))
         columns += log_condition(r_prior, state.types, state.z, state.r)
@@ -212,14 +217,16 @@ def _attempt(
 
     before = score(problem, strict, old, search.costs)
     # The margin covers float32's rounding, which would otherwise pass for progress.
-    better = score(problem, strict, new, costs) > before + 0.5 + 1e-6 * jnp.abs(before)
-    better &= untried.any()
+    gain = score(problem, strict, new, costs) - before - 1e-6 * jnp.abs(before)
+    better = (gain > 0.5) & untried.any()
     scanned = jnp.zeros(old.size, bool).at[order].set(columns < length)
     changed = jnp.where(local, edited | scanned, rows.count(new.z != old.z) > 0.02 * old.counts)
     reopened = jnp.where(_trait(strategy, "on_column")[:, None], changed, True)
     failed = untried.any() & (jnp.arange(len(strategy.proposals)) == kind)[:, None]
     failures = search.failures + (failed & (edited & (columns == column) | ~on_column))
     keep = better | (untried.any() & _trait(strategy, "always_kept")[kind])
+    if problem.lists:  # its scans go on gaining a little, whatever was proposed
+        better &= ((new.counts > 0) != (old.counts > 0)).any() | (gain > NEWS)
     state, costs = choose(keep, (new, costs), (old, search.costs))
     return Search(state, costs, jnp.where(better, search.failures * ~reopened, failures))
 

@@ -21,9 +21,12 @@ class Layout(NamedTuple):
     """The shapes that a model gives to some data."""
 
     item: tuple[int, ...]
+    """That of the offset. With repeats, all the pixels share one, so only any channels are left."""
     feature: tuple[int, ...]
     by_column: bool
     """Whether the data is a table, whose columns may each have their own units."""
+    by_cell: bool = False
+    """Whether the kernels take cells out of their places, so that gains may not depend on those."""
 
 
 class Units(NamedTuple):

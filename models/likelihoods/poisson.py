@@ -100,7 +100,8 @@ class Poisson(Likelihood):
         """The kernels' offset counts from the log of the mean count, or of the fixed rate."""
         hyperpriors.shape_of("rate", self.rate, layout.item)
         rate = np.full(layout.item, self.rate) if isinstance(self.rate, float) else _means(X)
-        return Units(np.log(rate).ravel(), np.ones(1))
+        centre = np.log(rate).ravel()
+        return Units(centre.mean(keepdims=True) if layout.by_cell else centre, np.ones(1))
 
     def data_units(self, units: Units) -> Units:
         return Units(np.zeros(1), np.ones(1))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.spatial
@@ -24,7 +24,8 @@ MOST_POSES = 4096
 class PoseTable(NamedTuple):
     """A placement, and what each of its poses is."""
 
-    placement: Shifts | Posed
+    placement: Any
+    """``Shifts``, ``Posed``, or the ``Places`` of a model with lists."""
     poses: tuple[Step, ...]
 
 

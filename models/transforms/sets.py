@@ -27,6 +27,11 @@ class Transforms(Value):
         """How many poses it has, without listing them."""
         return 1
 
+    @property
+    def clips(self) -> bool:
+        """Whether a feature may hang over the item's edge."""
+        return False
+
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
         """The poses of a feature with this height and width, or length."""
         return [()]
@@ -61,6 +66,10 @@ class Product(Transforms):
     def n_poses(self) -> int:
         return math.prod(part.n_poses for part in self.parts)
 
+    @property
+    def clips(self) -> bool:
+        return any(part.clips for part in self.parts)
+
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
         each = (part.poses(item, frame) for part in self.parts)
         return [tuple(itertools.chain(*poses)) for poses in itertools.product(*each)]
@@ -85,11 +94,20 @@ class Translations(Transforms):
     Args:
         axes: the item's axes along which features move: 0 is down an image or along a signal,
             and 1 is across an image. By default, all. A small feature is centred on the others.
+        edges: "clip" lets the centre of a feature's frame lie anywhere in the item. What hangs
+            over the edge is not seen.
     """
 
     axes: int | Sequence[int] | None = None
+    edges: str | None = None
+
+    @property
+    def clips(self) -> bool:
+        return self.edges == "clip"
 
     def __post_init__(self) -> None:
+        if self.edges not in (None, "clip"):
+            raise InputError(f"edges must be 'clip' or None, not {self.edges!r}.")
         if self.axes is None:
             return
         try:

@@ -1,0 +1,83 @@
+"""Signals and images with their occurrences marked."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from ibpzoo.analysis.occurring import explained, table_of
+from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.data.new_data import Rows
+from ibpzoo.reporting.plots import NotebookFigure, is_signal, show_image
+from ibpzoo.sampler.run import Sampled
+
+FRAMES = 25
+"""A signal longer than this many frames is shown whole as marks, and in part as a curve."""
+
+_SHAPES = "os^DvP"
+
+
+def plot_occurrences(run: Sampled, found: Relabelled, rows: Rows) -> Figure:
+    """A line for each row: the data with a mark at each occurrence, and what those add up to."""
+    (lines, made), item = explained(run, found, rows.values, 0), rows.values.shape[1:]
+    table, names = table_of(run, rows, lines), rows.axes.coords[rows.axes.dims[0]]
+    length = item[len(item) > 1]
+    shown = FRAMES * run.model.layout(item).feature[len(item) > 1]
+    long, side = is_signal(item) and length > shown, 3 if max(item) < 100 else 6
+    size = (
+        (10, (2.2 + 1.3 * long) * len(names)) if is_signal(item) else (2 * side, side * len(names))
+    )
+    figure = NotebookFigure(figsize=(size[0], size[1] + 0.5), layout="constrained")
+    grid = (len(names) * (1 + long), 1) if is_signal(item) else (len(names), 2)
+    axes = figure.subplots(*grid, squeeze=False).reshape(len(names), -1)
+    for i, (own, x, mean) in enumerate(zip(axes, rows.values, cast(np.ndarray, made), strict=True)):
+        marks = table[lines.row == i]
+        title = f"row {names[i]}: {len(marks):,} occurrence{'s' * (len(marks) != 1)}"
+        own[0].set_title(title, fontsize=9, parse_math=False)
+        if is_signal(item):
+            _signal(own, x.reshape(length, -1), mean.reshape(length, -1), marks, shown)
+        else:
+            _images(own, x, mean, marks)
+    keys = [
+        Line2D([], [], linestyle="", label=f"feature {k}", **_style(k))
+        for k in np.unique(lines.feature)
+    ]
+    if keys:
+        figure.legend(handles=keys, loc="outside lower center", ncols=6, fontsize=8, frameon=False)
+    return figure
+
+
+def _signal(axes: Any, x: np.ndarray, mean: np.ndarray, marks: pd.DataFrame, shown: int) -> None:
+    first = max(min(marks["x"].min() - shown // FRAMES, len(x) - shown), 0) if len(marks) else 0
+    at = np.arange(int(first), min(int(first) + shown, len(x)))
+    axes[-1].plot(at, x[at], color="0.65", linewidth=0.8)
+    axes[-1].plot(at, mean[at], color="0.1", linewidth=0.8)
+    top = np.nanmax([x[at], mean[at]]) + 0.1 * np.ptp(mean[at])
+    for k, own in marks.groupby("feature")["x"]:
+        near = own[own.between(at[0] - 1, at[-1] + 1)]
+        axes[-1].plot(near, 0 * near + top, linestyle="", **_style(cast(int, k)))
+        if len(axes) > 1:
+            axes[0].plot(own, 0 * own + k, "|", color=_style(cast(int, k))["color"], alpha=0.5)
+    if len(axes) > 1:
+        axes[0].axvspan(at[0], at[-1], color="0.85", zorder=0)
+        axes[0].set(xlim=(0, len(x)), ylabel="feature", yticks=np.unique(marks["feature"]))
+        axes[0].margins(y=0.2)
+    axes[-1].set_xlabel("The data is grey, and the sum of its occurrences is black", fontsize=8)
+
+
+def _images(axes: Any, x: np.ndarray, mean: np.ndarray, marks: pd.DataFrame) -> None:
+    low, high = np.nanmin([x, mean]), np.nanmax([x, mean])
+    for axis, values in zip(axes, (x, mean), strict=True):
+        show_image(axis, (values - low) / (high - low or 1), True, 1, "gray")
+    axes[1].set_title("their sum", fontsize=9)
+    for k, own in marks.groupby("feature"):
+        style = _style(cast(int, k)) | {"markersize": 8 if max(x.shape) < 100 else 3}
+        axes[0].plot(own["x"], own["y"], linestyle="", scalex=False, scaley=False, **style)
+
+
+def _style(k: int) -> dict[str, Any]:
+    return {"color": f"C{k % 10}", "marker": _SHAPES[k % len(_SHAPES)], "markersize": 5}

@@ -1,0 +1,92 @@
+"""Each block's gains against a feature, in every pose and at every centre.
+
+A small block takes one product with a Toeplitz matrix, which is faster there than an FFT.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.fft
+from jax import Array
+
+from ibpzoo.inference.interfaces.parts import Pairs
+from ibpzoo.inference.occurrences.blocks import Cut
+from ibpzoo.inference.occurrences.places import Places
+
+MOST_VALUES, MOST_ENTRIES = 640, 2**19
+"""A block with more values, or whose matrix would have more entries, takes FFTs."""
+
+
+def filter_of(places: Places, values: Array) -> Array:
+    """A feature, in the form that ``correlated`` takes."""
+    cut, posed = Cut.of(places), places.posed(values)
+    if _is_small(places, values.size // places.area):
+        matrices = posed.at[:, _toeplitz(places)].get(mode="fill", fill_value=0)
+        return matrices.transpose(1, 3, 0, 2).reshape(-1, len(posed) * math.prod(cut.centres))
+    down, across = (
+        (np.arange(box) - middle + lead) % period
+        for box, middle, lead, period in zip(
+            places.box, places.middle, cut.lead, _period(places), strict=True
+        )
+    )
+    boxes = jnp.moveaxis(posed, -1, 1).reshape(len(posed), -1, *places.box)
+    images = jnp.zeros((*boxes.shape[:2], *_period(places)), jnp.float32)
+    return jnp.fft.rfft2(images.at[..., down[:, None], across].add(boxes)).conj()
+
+
+def transformed(places: Places, gain: Array) -> Array:
+    """(blocks, pixels, channels) of gains, in that form."""
+    if _is_small(places, gain.shape[-1]):
+        return gain.reshape(len(gain), -1)
+    images = jnp.moveaxis(gain, -1, 1).reshape(len(gain), -1, *Cut.of(places).shape)
+    return jnp.fft.rfft2(images, s=_period(places))
+
+
+def correlated(places: Places, gains: Pairs, filters: Pairs) -> Array:
+    """(blocks, poses, centres): Σ g·φ over these pairs."""
+    cut, pairs = Cut.of(places), list(zip(gains, filters, strict=True))
+    total: Any
+    if gains[0].ndim == 2:
+        total = sum(gain @ own for gain, own in pairs)
+    else:
+        total = sum(g[:, None, c] * own[:, c] for g, own in pairs for c in range(g.shape[1]))
+        total = jnp.fft.irfft2(total, s=_period(places))[..., : cut.centres[0], : cut.centres[1]]
+    return total.reshape(len(total), len(places.reads), -1)
+
+
+def _is_small(places: Places, channels: int) -> bool:
+    cut = Cut.of(places)
+    values = math.prod(cut.shape) * channels
+    entries = values * math.prod(cut.centres) * len(places.reads)
+    return (values <= MOST_VALUES and entries <= MOST_ENTRIES) or math.prod(cut.centres) == 1
+
+
+def _toeplitz(places: Places) -> Array:
+    """(pixels, centres): the pixel of the box that lies on each of the block's."""
+    cut = Cut.of(places)
+    down, across = (
+        jnp.arange(cut.shape[axis], dtype="i4")[:, None]
+        - jnp.arange(cut.centres[axis], dtype="i4")
+        + (places.middle[axis] - cut.lead[axis])
+        for axis in range(2)
+    )
+    pixels = places.pixel(down[:, None, :, None], across[None, :, None], places.box)
+    return pixels.reshape(math.prod(cut.shape), -1)
+
+
+def _period(places: Places) -> tuple[int, int]:
+    """The size of the FFTs, which leaves room for what hangs over the edge."""
+    cut = Cut.of(places)
+    if places.wraps:
+        return cut.shape
+
+    def along(axis: int) -> int:
+        before = places.middle[axis] - cut.lead[axis]
+        after = cut.centres[axis] + places.box[axis] - 1 - before - cut.shape[axis]
+        return scipy.fft.next_fast_len(cut.shape[axis] + max(before, after, 0), real=True)
+
+    return along(0), along(1)

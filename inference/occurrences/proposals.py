@@ -1,0 +1,166 @@
+"""The search's proposals for a model with lists."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.numerics.randomness import Key, normal, pick, split, uniform
+from ibpzoo.inference.occurrences.cells import Cells, under
+from ibpzoo.inference.occurrences.lists import (
+    Occurrences,
+    activation_of,
+    chunk_at,
+    holding,
+    places_of,
+    rendered,
+)
+from ibpzoo.inference.occurrences.scans import scan_for_mode
+from ibpzoo.inference.runtime.devices import device, from_owner, own_key, sum_over_devices
+from ibpzoo.inference.search.local_search import Strategy
+from ibpzoo.inference.search.proposal import ASSIGN, BOTH, REFIT, Proposal, Target
+
+TRUST = 8
+"""A new feature is fitted to one place as if it had been seen there this many times."""
+
+SAMPLE, POWER_STEPS = 256, 4
+
+
+def birth(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """A new feature, from a place that is badly explained."""
+    return _born(key, problem, state, target.vacant)
+
+
+def delete(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """Without a feature."""
+    every, k = Occurrences.of(state), target.column
+    state = state._replace(features=state.features.at[k].set(0))
+    return holding(places_of(problem), state, every.only(every.owners != k + 1))
+
+
+def rebirth(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """A feature begun again, perhaps in another pose."""
+    return _born(key, problem, delete(key, problem, state, target), target.column)
+
+
+def combine(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """Without the other features' occurrences that have their centres under one feature's."""
+    places, every = places_of(problem), Occurrences.of(state)
+    own = every.owners == target.column + 1
+    covers = rendered(
+        places, jnp.ones_like(state.features), every.only(own)._replace(amplitudes=None)
+    )
+    below = covers[jnp.arange(own.shape[1]), every.r % places.pixels, 0] > 0
+    return holding(places, state, every.only(own | ~below))
+
+
+def split_in_two(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """A copy of a feature, for those of its occurrences that differ most from it in one way."""
+    places, every, k = places_of(problem), Occurrences.of(state), target.column
+    running = jnp.cumsum((every.owners == k + 1).ravel(), dtype=jnp.int32)
+    steps = jnp.arange(min(SAMPLE, running.size), dtype=jnp.float32)
+    ranks = (steps * jnp.maximum(running[-1] / len(steps), 1)).astype(jnp.int32)
+    found, rows, at = chunk_at(every, running, ranks)
+    (pose, centre), real = places.split(found.r), found.owners > 0
+    pixels = places.covered(centre)
+    x, weights = Cells.at(problem, rows, pixels)
+    made = under(activation_of(places, state), rows, pixels)
+    errors = jnp.where(weights > 0, x - problem.likelihood.distribution(state.params, made).mean, 0)
+    errors *= (
+        weights * (real * (1 if found.amplitudes is None else found.amplitudes))[:, None, None]
+    )
+
+    def scores(direction: Array) -> Array:
+        return (errors * places.posed(direction)[pose]).sum((1, 2))
+
+    def power(_: int, direction: Array) -> Array:
+        new = sum_over_devices(places.unposed(pose, errors * scores(direction)[:, None, None]))
+        return (new * lax.rsqrt(new @ new + 1e-20)).astype(jnp.float32)
+
+    side = scores(lax.fori_loop(0, POWER_STEPS, power, normal(key, (places.feature_size,))))
+    moved = real & (side * sum_over_devices((side**3).sum()) > 0)
+    owners = every.owners.ravel().at[jnp.where(moved, at, running.size)]
+    owners = owners.set((target.vacant + 1).astype(jnp.int32), mode="drop").reshape(every.r.shape)
+    state = state._replace(
+        features=state.features.at[target.vacant].set(state.features[k]),
+        types=state.types.at[target.vacant].set(state.types[k]),
+    )
+    return holding(places, state, every._replace(owners=owners))
+
+
+def _born(key: Key, problem: Problem, state: State, k: Array) -> State:
+    places, likelihood, r_prior = places_of(problem), problem.likelihood, problem.placement.r_prior
+    place_key, pose_key = split(key)
+    gains = Cells.whole(problem).gains(problem, state.params, activation_of(places, state))
+    row, centre, mine = _worst(place_key, problem, likelihood.evidence(state.params, gains))
+    u = uniform(pose_key, (2,))
+    kind = pick(u[0], jnp.exp(r_prior.types))
+    pose = pick(u[1], jnp.exp(jnp.asarray(r_prior.poses)[kind]))
+    pixels = places.covered(centre.clip(*jnp.asarray(places.limits)[pose])[None])
+    there = (under(gain, row[None], pixels) * (pixels < places.pixels)[..., None] for gain in gains)
+    sums = tuple(TRUST * from_owner(mine, places.unposed(pose[None], own)) for own in there)
+    values = likelihood.draw_feature(None, state.params, sums)
+    return state._replace(
+        features=state.features.at[k].set(values), types=state.types.at[k].set(kind)
+    )
+
+
+def _worst(key: Key, problem: Problem, evidence: Array) -> tuple[Array, Array, Array]:
+    """A row and a centre near which there is much evidence, and whether this device has them."""
+    places, data = places_of(problem), problem.data
+    size = tuple(max(own // 3, 1) for own in places.frame)
+    images = evidence.sum(-1).clip(0).reshape(-1, *places.item)
+    images = jnp.pad(
+        images, [(0, 0), *((0, -a % b) for a, b in zip(places.item, size, strict=True))]
+    )
+    pooled = images.reshape(len(images), -1, size[0], images.shape[2] // size[1], size[1]).sum(
+        (2, 4)
+    )
+    usual = sum_over_devices(pooled.mean((1, 2)) @ data.row_mask.astype("f4")) / data.n
+    weights = ((pooled - usual).clip(0) ** 2 + 1e-20) * data.row_mask[:, None, None]
+    lots = weights / -jnp.log(uniform(own_key(key), pooled.shape))
+    best = sum_over_devices(lots.max() * (jnp.arange(len(data.held)) == device()))
+    row, *cell = jnp.unravel_index(lots.argmax(), lots.shape)
+    centre = (jnp.stack(cell) * np.array(size) + np.array(size) // 2).astype(jnp.int32)
+    return row, centre, best.argmax() == device()
+
+
+def rescan(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """The same state, at the temperature that suits its residuals (Miller and Dunson, 2019).
+
+    Real noise is seldom white, and the model would take every slow wave in it for an occurrence. If
+    neighbours have the correlation ρ, then (1 + ρ)/(1 - ρ) of them are worth one. Parts that are not
+    yet found are correlated too, so the temperature is no more than the number of features.
+    """
+    noise = getattr(problem.likelihood, "noise", None)
+    if noise is None or noise.prior is None or problem.tails:
+        return state
+    places, (x, weights) = places_of(problem), Cells.whole(problem)
+    errors = ((x - activation_of(places, state)) * weights).reshape(len(x), *places.item, -1)
+    errors = errors if places.item[1] > 1 else errors.swapaxes(1, 2)
+    pairs = errors[:, :, 1:].ravel() @ errors[:, :, :-1].ravel(), errors.ravel() @ errors.ravel()
+    shared, squares = sum_over_devices(pairs)
+    chance = 4 / jnp.sqrt(jnp.float32(problem.data.n) * x[0].size)
+    tie = (shared / (squares + 1e-20) - chance).clip(max=0.99)
+    worth = jnp.round((1 + tie) / (1 - tie))
+    return state._replace(temperature=worth.clip(max=(state.counts > 0).sum()).clip(1))
+
+
+BIRTH = Proposal(birth, (BOTH, BOTH, BOTH), 4, adds=True)
+SPLIT = Proposal(split_in_two, (REFIT, BOTH, BOTH), 1, on_column=True, adds=True)
+REBIRTH = Proposal(rebirth, (BOTH, BOTH, BOTH), 1, on_column=True)
+DELETE = Proposal(delete, (BOTH, BOTH), 1, on_column=True)
+"""The other features take its place, as they can that of a shifted copy."""
+ABSORB = Proposal(delete, (REFIT, REFIT, BOTH), 1, on_column=True)
+"""The other features take in its values, as they can those of their other half."""
+COMBINE = Proposal(combine, (REFIT, BOTH, BOTH), 1, on_column=True)
+"""A feature that only corrects another becomes the whole of their sum."""
+RESCAN = Proposal(rescan, (ASSIGN, REFIT, REFIT), 2, always_kept=True)
+
+
+def strategy_for(poses: bool) -> Strategy:
+    """The search. Every feature in use takes part in every scan."""
+    mend = COMBINE, DELETE, SPLIT, COMBINE, ABSORB, DELETE, *[REBIRTH] * poses
+    return Strategy(scan_for_mode, (BIRTH, BIRTH, RESCAN, BIRTH, *mend), 2**16)

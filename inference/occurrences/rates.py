@@ -1,0 +1,114 @@
+"""How often each feature occurs, and the moves of the variables behind that.
+
+With repeats, feature k occurs in each pose at each centre with the odds c·π·q, where π is its stick,
+q the pose's probability, and c a rate that all features share. Without them, a row has it with
+probability π, and then at one place.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ibpzoo.inference.interfaces.moves import Info, Move
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.kernels import sticks
+from ibpzoo.inference.numerics.randomness import Key, pick, split, uniform
+from ibpzoo.inference.numerics.slice import slice_step
+from ibpzoo.inference.occurrences.lists import places_of
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+
+def log_odds_of(problem: Problem, state: State) -> Float[Array, "features poses"]:
+    """The prior log odds of an occurrence at any one centre."""
+    places, t = places_of(problem), state.log_sticks[:, None]
+    poses = jnp.asarray(places.r_prior.poses)[state.types]
+    if state.rate is None:
+        return poses + sticks.log_odds(t) - jnp.log(places.positions)
+    return poses + t + jnp.log(state.rate)
+
+
+def log_none(problem: Problem, state: State) -> Float[Array, " features"]:
+    """The log probability that a row has no occurrence of each feature."""
+    if state.rate is None:
+        return sticks.log_complement(state.log_sticks)
+    return -jax.nn.softplus(log_odds_of(problem, state)) @ places_of(problem).positions
+
+
+def expected(problem: Problem, state: State) -> Float[Array, " features"]:
+    """How many occurrences of each feature a row is expected to have."""
+    if state.rate is None:
+        return jnp.exp(state.log_sticks)
+    return jax.nn.sigmoid(log_odds_of(problem, state)) @ places_of(problem).positions
+
+
+def log_lists(problem: Problem, state: State) -> Float[Array, " features"]:
+    """The log probability of where each feature occurs, and of its type."""
+    totals, none = cast(Array, state.totals), problem.data.n * log_none(problem, state)
+    there = jnp.where(totals > 0, totals * log_odds_of(problem, state), 0).sum(1)
+    return there + none + places_of(problem).r_prior.log_type(state.types)
+
+
+def draw_sticks(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Slice-sample all the log sticks at once."""
+    next_key, slice_key = split(key)
+    t, floor = state.log_sticks, sticks.draw_floor(next_key, state)
+    step = slice_step(slice_key, _ratio(problem, state), floor - t, -t)
+    return state._replace(log_sticks=t + step), Info()
+
+
+def draw_alpha(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """As ``sticks.draw_alpha``, for which a stick of 1 gives this many occurrences."""
+    most = problem.data.n * places_of(problem).positions.max() * cast(Array, state.rate)
+    return sticks.draw_alpha(key, problem, state, _ratio(problem, state), most)
+
+
+def draw_rate(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Redraw the rate, with the sticks scaled the other way. The data fixes only their products."""
+    t, rate = state.log_sticks, cast(Array, state.rate)
+
+    def log_ratio(step: Array) -> Array:
+        prior = step - rate * places_of(problem).area * jnp.expm1(step)
+        return jnp.where(t.max() < step, prior - state.alpha * step, -jnp.inf)
+
+    step = slice_step(key, log_ratio, jnp.float32(-3), jnp.float32(3), slide=True)
+    return state._replace(rate=rate * jnp.exp(step), log_sticks=t - step), Info()
+
+
+def type_weights(problem: Problem, state: State) -> Float[Array, "features types"]:
+    """The log probability of each feature's occurrences under each type."""
+    kinds = jnp.arange(places_of(problem).r_prior.n_types)[:, None] + 0 * state.types
+    each = jax.vmap(lambda own: log_lists(problem, state._replace(types=own)))(kinds)
+    return each.T
+
+
+def draw_types(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Redraw each feature's type, given the poses of its occurrences."""
+    weights = jax.nn.softmax(type_weights(problem, state))
+    return state._replace(types=pick(uniform(key, (state.size,)), weights)), Info()
+
+
+def _ratio(problem: Problem, state: State) -> sticks.Ratio:
+    chances = jax.nn.sigmoid(log_odds_of(problem, state))
+    count, tries = cast(Array, state.totals).sum(1), problem.data.n * places_of(problem).positions
+
+    def ratio(step: Array) -> Array:
+        # A stick can be so small that it underflows, while the step overflows.
+        gained = jnp.where(
+            step[:, None] > 20,
+            jnp.exp(log_odds_of(problem, state) + step[:, None]),
+            chances * jnp.expm1(step)[:, None],
+        )
+        change = count * step - jnp.log1p(gained) @ tries
+        return jnp.where(state.log_sticks + step < 0, change, -jnp.inf)
+
+    return ratio
+
+
+REPEATING = (Move("sticks", draw_sticks), Move("rate", draw_rate), Move("alpha", draw_alpha))
+TYPES = Move("types", draw_types)

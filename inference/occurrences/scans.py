@@ -1,0 +1,79 @@
+"""The scan of a model with lists, and the one that its search uses."""
+
+from __future__ import annotations
+
+from typing import cast
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.state import ListPrior, Plan, Problem, State
+from ibpzoo.inference.kernels.heavy_tails import reweighted
+from ibpzoo.inference.numerics.chains import when
+from ibpzoo.inference.numerics.randomness import Key, fold_in, split, uniform
+from ibpzoo.inference.occurrences.centring import recentred
+from ibpzoo.inference.occurrences.lists import Occurrences, activation_of, holding, places_of
+from ibpzoo.inference.occurrences.passes import improved, redrawn
+from ibpzoo.inference.occurrences.prior import estimated, lenient
+from ibpzoo.inference.occurrences.rates import expected
+from ibpzoo.inference.occurrences.values import refitted, with_offset
+
+
+def scan_occurrences(key: Key, problem: Problem, state: State, _: Plan) -> tuple[State, Array]:
+    """Redraw the occurrences, the values of the features in use, and the offset.
+
+    It makes its own plan: a feature is visited with the probability of its expected occurrences.
+    """
+    plan_key, rows_key, values_key, offset_key = split(key, 4)
+    visited = problem.data.n * expected(problem, state) > uniform(plan_key)
+    state = redrawn(rows_key, problem, state, plan_of(visited))
+    used = plan_of(state.counts > 0)
+
+    def refit(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        (state, activation), k = carry, used.order[i]
+        values, activation, _ = refitted(fold_in(values_key, k), problem, state, k, activation)
+        return state._replace(features=state.features.at[k].set(values)), activation
+
+    start = state, activation_of(places_of(problem), state)
+    state, activation = lax.fori_loop(0, used.length, refit, start)
+    return with_offset(offset_key, problem, state, activation), jnp.zeros(state.size, jnp.float32)
+
+
+def scan_for_mode(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+    """The search's scan. It centres each feature too, and if it only assigns, it also tries afresh."""
+    places, state = places_of(problem), reweighted(problem, state)
+    problem = lenient(problem.completed(state))
+    state, afresh = estimated(problem, state), ~jnp.asarray(plan.refit)
+    likelihood = problem.likelihood
+    state = when(plan.assign, lambda: improved(key, problem, state, plan, afresh), state)
+    used = plan_of((state.counts > 0) & ~afresh)
+
+    def centre(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        return recentred(problem, carry[0], used.order[i], carry[1]), carry[1]
+
+    if any(places.moves) and not places.wraps:
+        state = lax.fori_loop(0, used.length, centre, (state, activation_of(places, state)))[0]
+        state = holding(places, state, Occurrences.of(state))
+
+    def refit(i: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
+        (state, activation, both), k = carry, used.order[i]
+        values, activation, sums = refitted(None, problem, state, k, activation)
+        each = (
+            own(state.params, sums).sum() for own in (likelihood.feature_cost, likelihood.evidence)
+        )
+        state = state._replace(features=state.features.at[k].set(values))
+        return state, activation, both.at[:, k].set(jnp.stack([*each]))
+
+    start = state, activation_of(places, state), jnp.full((2, state.size), jnp.nan, jnp.float32)
+    state, _, (costs, evidence) = lax.fori_loop(0, used.length, refit, start)
+    # Two features may each be worthless only given the other, so just one goes at a time.
+    worth = jnp.nan_to_num(evidence + cast(ListPrior, problem.lists).usage(problem, state))
+    every, worst = Occurrences.of(state), jnp.where(worth.min() < 0, worth.argmin() + 1, 0)
+    state = holding(places, state, every.only(every.owners != worst))
+    state = with_offset(None, problem, state, activation_of(places, state))
+    return state._replace(features=state.features * (state.counts > 0)[:, None]), costs
+
+
+def plan_of(chosen: Array) -> Plan:
+    """One that visits these features."""
+    return Plan(jnp.argsort(~chosen).astype(jnp.int32), chosen.sum())

@@ -1,0 +1,92 @@
+"""From sets of transformations to the places of a model with lists of occurrences."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from ibpzoo.inference.interfaces.transform_prior import TransformPrior
+from ibpzoo.inference.occurrences.places import Places
+from ibpzoo.models.transforms import geometry
+from ibpzoo.models.transforms.geometry import Pose, Step
+from ibpzoo.models.transforms.placements import lay_out
+from ibpzoo.models.transforms.sets import Shape, Transforms
+from ibpzoo.system.errors import InputError
+
+
+@functools.lru_cache(maxsize=16)
+def places_for(
+    types: tuple[Transforms, ...],
+    weights: tuple[float, ...],
+    item: Shape,
+    feature: Shape | None,
+    repeats: bool,
+    signed: bool,
+) -> tuple[Places, tuple[Step, ...]]:
+    """The places, and what each pose is. A pose that types share is listed once."""
+    own, clips = feature or item, any(transforms.clips for transforms in types)
+    wraps, signal = not (feature or clips), len(item) == 1
+    small = item if wraps else (*(2 * n for n in own[:2]), *item[2:])
+    matching = lay_out(types, weights, small, None if wraps else own, False).placement
+    space, frame = (np.array((1, *a)[-2:] if signal else a[:2]) for a in (item, own))
+
+    laid: dict[tuple[object, ...], tuple[Pose, np.ndarray, np.ndarray, np.ndarray]] = {}
+    members: list[list[int]] = [[] for _ in types]
+    for transforms, listed in zip(types, members, strict=True):
+        moves = np.isin([0, 1], [axis + signal for axis in transforms.moving(item)])
+        for pose in transforms.poses(item, own[:2]):
+            points, reads = _covered(pose, frame, wraps, signal)
+            low, high = -points.min(0), space - 1 - points.max(0)
+            if wraps or transforms.clips:
+                low, high = 0 * space, space - 1
+            limits = np.where(moves & (low <= high), [low, high], (space - frame) // 2 + frame // 2)
+            key = geometry.overall(pose), points.tobytes(), reads.tobytes(), limits.tobytes()
+            laid.setdefault(key, (pose, points, reads, limits.clip(0, space - 1)))
+            listed.append(list(laid).index(key))
+    poses, points, reads, limits = zip(*laid.values(), strict=True)
+    if len(poses) * int(space.prod()) >= 2**31:
+        raise InputError("Items this large have too many places to number. Use fewer poses.")
+    every = np.concatenate([*points, [[0, 0]]])
+    middle, box = (frame // 2, frame) if wraps else (-every.min(0), np.ptp(every, axis=0) + 1)
+    table = np.full((len(poses), *box), frame.prod(), np.int32)
+    for own_table, at, sources in zip(table, points, reads, strict=True):
+        own_table[tuple((at + middle).T)] = sources
+    matrices = np.stack([geometry.linear_part(pose, _pair(frame)) for pose in poses])
+    shares = np.stack([np.bincount(listed, minlength=len(laid)) for listed in members])
+    moving = {axis + signal for transforms in types for axis in transforms.moving(item)}
+    places = Places(
+        reads=table.reshape(len(poses), -1),
+        limits=np.stack(limits).astype(np.int32),
+        matrices=(matrices * [[0, 0], [0, 1]] if signal else matrices).astype(np.float32),
+        r_prior=TransformPrior.of(np.array(weights), shares, np.ones((len(poses), 1), bool)),
+        matching=matching,
+        item=_pair(space),
+        frame=_pair(frame),
+        box=_pair(box),
+        middle=_pair(middle),
+        moves=(0 in moving, 1 in moving),
+        channels=item[2] if len(item) == 3 else 1,
+        wraps=wraps,
+        clips=clips,
+        repeats=repeats,
+        signed=signed,
+    )
+    return places, tuple(map(geometry.overall, poses))
+
+
+def _covered(pose: Pose, frame: np.ndarray, wraps: bool, signal: bool) -> tuple[np.ndarray, ...]:
+    """The pixels that a pose covers, from that of its centre, and the feature pixel of each."""
+    shape = frame
+    if not wraps and pose:
+        sizes = [np.max(np.shape(step.table) or 0) for step in pose]
+        growth = np.prod([max(step.factor, 1) for step in pose])
+        reach = int(0.75 * growth * max(*frame, *sizes)) + 2
+        shape = np.array([1 if signal else 2 * reach + 1, 2 * reach + 1])
+    points = np.indices(tuple(shape)).reshape(2, -1).T - shape // 2
+    reads = geometry.read(pose, _pair(frame), points + (1 - frame % 2) / 2)
+    return points[reads >= 0], reads[reads >= 0]
+
+
+def _pair(values: np.ndarray) -> tuple[int, int]:
+    return int(values[0]), int(values[1])
