@@ -141,7 +141,8 @@ def _search(run: Searching, problem: Problem, directions: Directions | None) -> 
         found = {name: np.asarray(values)[:, None] for name, values in found.items()}
         check_finite(found, "or before search step", run.steps + count - 1)
     steps = run.steps + count
-    over = finished or steps >= end
+    # Where the noise is not white no set of features is final, so that search stops half way.
+    over = finished or steps >= end or (run.temperature > 1 and 2 * steps >= end)
     used = gathered(problem.data.mesh, np.asarray(search.state.z).any(-1)).any(0).sum(-1)
     # A search passes through surplus features, so until it is over every chain must be full.
     if (_crowded(used.max(), size) if over else used.min() == size) and _larger(run) > size:

@@ -37,14 +37,23 @@ def log_peak(signed: bool, spread: Array) -> Array:
 
 def rough_evidence(signed: bool, pull: Array, precision: Array, spread: Array) -> Array:
     """Nearly the log of the mean of exp(gain) under the prior, at a fraction of the cost."""
+    return peak(signed, pull, precision, spread) + log_narrowing(precision, spread)
+
+
+def peak(signed: bool, pull: Array, precision: Array, spread: Array) -> Array:
+    """The most that the gain can be, less what the prior takes off."""
     own, pull = spread**-2, jnp.abs(pull) if signed else pull
     w = jnp.maximum((pull + own) / (precision + own), floor(spread))
-    best = w * (pull - precision * w / 2) - own * (w - 1) ** 2 / 2
-    return best - jnp.log(1 + precision / own) / 2
+    return w * (pull - precision * w / 2) - own * (w - 1) ** 2 / 2
+
+
+def log_narrowing(precision: Array, spread: Array) -> Array:
+    """The log of the conditional's width over the prior's."""
+    return -jnp.log(1 + precision * spread**2) / 2
 
 
 def shortfall(signed: bool, pull: Array, precision: Array, spread: Array) -> Array:
-    """What must be added to that to make it exact."""
+    """What must be added to the rough evidence to make it exact."""
     pull = jnp.abs(pull) if signed else pull
     rest = _beyond_rough(pull, precision, spread) - log_cdf(jnp.minimum(REACH, 1 / spread))
     if signed:

@@ -80,7 +80,7 @@ class Blocks(NamedTuple):
 
     found: Occurrences
     """(blocks, slots)"""
-    activation: Float[Array, "blocks pixels channels"]
+    activation: Float[Array, "blocks cells"]
     cells: Cells
     first: Int[Array, "blocks 2"]
     """The pixel of the item that has the first centre."""
@@ -134,11 +134,11 @@ def each_block(
             first[:, axis, None] - cut.lead[axis] + np.arange(cut.shape[axis], dtype="i4")
             for axis in range(2)
         )
-        pixels = places.pixel(down[..., None], across[:, None]).reshape(height, -1)
+        cells = places.cells(places.pixel(down[..., None], across[:, None]).reshape(height, -1))
         blocks = Blocks(
             found.map(lambda a: a[numbers]),
-            under(activation, row, pixels),
-            Cells.at(problem, row, pixels),
+            under(activation, row, cells),
+            Cells.at(problem, row, cells),
             first,
             real & whole[numbers] & problem.data.row_mask[row],
             fold_in(fold_in(key, tickets[row]), own),

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import jax.numpy as jnp
 from jax import Array
 
 from ibpzoo.inference.interfaces.parts import Pairs, Params
 from ibpzoo.inference.interfaces.state import Problem
-from ibpzoo.inference.occurrences.lists import places_of
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -18,31 +17,28 @@ if TYPE_CHECKING:
 class Cells(NamedTuple):
     """Some values of the data."""
 
-    x: Float[Array, "groups pixels channels"]
-    weights: Float[Array, "groups pixels channels"]
+    x: Float[Array, "groups cells"]
+    weights: Float[Array, "groups cells"]
     """0 where a value is missing or over the edge. Otherwise that of heavy tails, or 1 over the temperature."""
 
     @classmethod
-    def at(cls, problem: Problem, rows: Array, pixels: Int[Array, "groups pixels"]) -> Cells:
+    def at(cls, problem: Problem, rows: Array, cells: Int[Array, "groups cells"]) -> Cells:
         """Those of one row for each group."""
-        data, places = problem.data, places_of(problem)
-        real = (pixels < places.pixels) & data.row_mask[rows, None]
-        x = under(data.x.reshape(data.padded, places.pixels, -1), rows, pixels)
-        weights = jnp.broadcast_to(real[..., None], x.shape).astype(jnp.float32)
+        data = problem.data
+        weights = ((cells < data.pixels) & data.row_mask[rows, None]).astype(jnp.float32)
         for own in data.observed, data.weights:
-            if own is not None:
-                weights *= under(own.reshape(data.padded, places.pixels, -1), rows, pixels)
+            weights = weights if own is None else weights * under(own, rows, cells)
+        x = under(data.x, rows, cells)
         return cls(x, weights / _temperature(problem))
 
     @classmethod
     def whole(cls, problem: Problem) -> Cells:
         """Every row's."""
-        data, places = problem.data, places_of(problem)
+        data = problem.data
         weights = jnp.broadcast_to(data.row_mask[:, None], data.x.shape).astype(jnp.float32)
         for own in data.observed, data.weights:
             weights = weights if own is None else weights * own
-        weights /= _temperature(problem)
-        return cls(*(a.reshape(data.padded, places.pixels, -1) for a in (data.x, weights)))
+        return cls(data.x, weights / _temperature(problem))
 
     def gains(self, problem: Problem, params: Params, activation: Array) -> Pairs:
         """The likelihood's, with a value for every cell."""
@@ -54,7 +50,7 @@ class Cells(NamedTuple):
     ) -> Float[Array, " groups"]:
         """What the log-likelihood gains by any step in the activation. Each cell counts ``share``."""
         likelihood = problem.likelihood
-        if hasattr(likelihood, "precisions"):  # the pairs hold for any step, and under weights too
+        if is_quadratic(problem):  # the pairs hold for any step, and under weights too
             pairs = likelihood.gains(params, self.x, activation), likelihood.basis(step)
             each = sum(gain * value for gain, value in zip(*pairs, strict=True))
         else:
@@ -63,13 +59,22 @@ class Cells(NamedTuple):
                 for own in (activation, activation + step)
             )
             each = jnp.where((self.weights > 0) & (step != 0), new - old, 0)
-        # As a product, since jaxlib 0.10.2 gets some sums of such differences wrong.
-        return jnp.einsum("gpc,gpc->g", each, self.weights * share).astype(jnp.float32)
+        return inner(cast(Array, each), self.weights * share)
 
 
-def under(images: Array, rows: Array, pixels: Array) -> Array:
-    """Some pixels of one of these images for each group. One over the edge gives any value."""
-    return images.at[rows[:, None], pixels].get(mode="clip")
+def is_quadratic(problem: Problem) -> bool:
+    """Whether its likelihood is a ``QuadraticLikelihood``."""
+    return hasattr(problem.likelihood, "precisions")
+
+
+def inner(a: Array, b: Array) -> Float[Array, " groups"]:
+    """Σ a·b in each group."""
+    return (a * b).sum(1, dtype=jnp.float32)
+
+
+def under(images: Array, rows: Array, cells: Array) -> Array:
+    """Some cells of one of these images for each group. One over the edge gives any value."""
+    return images.at[rows[:, None], cells].get(mode="clip")
 
 
 def _temperature(problem: Problem) -> Any:

@@ -35,15 +35,21 @@ def recentred(problem: Problem, state: State, k: Array, activation: Array) -> St
     def gather(chunk: Chunk, sums: tuple[Pairs, Pairs]) -> tuple[Pairs, Pairs]:
         pose, centre = places.split(chunk.found.r)
         at = centre[:, None] + offsets[pose]
-        pixels, own = places.pixel(at[..., 0], at[..., 1]), image.reshape(len(points), -1)
-        gains = gains_under(problem, state, chunk, pixels, own, activation)
+        cells = places.cells(places.pixel(at[..., 0], at[..., 1]))
+        gains = gains_under(problem, state, chunk, cells, image.ravel(), activation)
         low, high = (jnp.asarray(places.limits)[pose, end] - centre for end in range(2))
         fits = (
             (low[:, axis, None] <= steps[axis]) & (steps[axis] <= high[:, axis, None])
             for axis in range(2)
         )
         kept = tuple((chunk.found.owners > 0).astype("f4") @ own.astype("f4") for own in fits)
-        return add(sums, (tuple(gain.sum(0).ravel() for gain in gains), kept))
+        return add(
+            sums,
+            (
+                tuple(gain.sum(0) for gain in gains),
+                kept,
+            ),
+        )
 
     zero = tuple(jnp.zeros_like(own) for own in problem.likelihood.basis(image.ravel()))
     start = zero, tuple(jnp.zeros(len(own), jnp.float32) for own in steps)

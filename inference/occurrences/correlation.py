@@ -23,8 +23,11 @@ MOST_VALUES, MOST_ENTRIES = 640, 2**19
 
 def filter_of(places: Places, values: Array) -> Array:
     """A feature, in the form that ``correlated`` takes."""
-    cut, posed = Cut.of(places), places.posed(values)
-    if _is_small(places, values.size // places.area):
+    cut, posed = (
+        Cut.of(places),
+        places.posed(values).reshape(len(places.reads), -1, places.channels),
+    )
+    if _is_small(places):
         matrices = posed.at[:, _toeplitz(places)].get(mode="fill", fill_value=0)
         return matrices.transpose(1, 3, 0, 2).reshape(-1, len(posed) * math.prod(cut.centres))
     down, across = (
@@ -39,15 +42,15 @@ def filter_of(places: Places, values: Array) -> Array:
 
 
 def transformed(places: Places, gain: Array) -> Array:
-    """(blocks, pixels, channels) of gains, in that form."""
-    if _is_small(places, gain.shape[-1]):
-        return gain.reshape(len(gain), -1)
-    images = jnp.moveaxis(gain, -1, 1).reshape(len(gain), -1, *Cut.of(places).shape)
+    """(blocks, cells) of gains, in that form."""
+    if _is_small(places):
+        return gain
+    images = jnp.moveaxis(gain.reshape(len(gain), *Cut.of(places).shape, -1), -1, 1)
     return jnp.fft.rfft2(images, s=_period(places))
 
 
 def correlated(places: Places, gains: Pairs, filters: Pairs) -> Array:
-    """(blocks, poses, centres): Σ g·φ over these pairs."""
+    """(blocks, poses × centres): Σ g·φ over these pairs."""
     cut, pairs = Cut.of(places), list(zip(gains, filters, strict=True))
     total: Any
     if gains[0].ndim == 2:
@@ -55,12 +58,12 @@ def correlated(places: Places, gains: Pairs, filters: Pairs) -> Array:
     else:
         total = sum(g[:, None, c] * own[:, c] for g, own in pairs for c in range(g.shape[1]))
         total = jnp.fft.irfft2(total, s=_period(places))[..., : cut.centres[0], : cut.centres[1]]
-    return total.reshape(len(total), len(places.reads), -1)
+    return total.reshape(len(total), -1)
 
 
-def _is_small(places: Places, channels: int) -> bool:
+def _is_small(places: Places) -> bool:
     cut = Cut.of(places)
-    values = math.prod(cut.shape) * channels
+    values = math.prod(cut.shape) * places.channels
     entries = values * math.prod(cut.centres) * len(places.reads)
     return (values <= MOST_VALUES and entries <= MOST_ENTRIES) or math.prod(cut.centres) == 1
 

@@ -43,10 +43,10 @@ class Occurrences(NamedTuple):
         """With the other slots emptied."""
         return self._replace(owners=self.owners * kept)
 
-    def drawn(self, places: Places, posed: Array) -> Float[Array, "*slots box channels"]:
+    def drawn(self, places: Places, posed: Array) -> Float[Array, "*slots box"]:
         """What each adds to its box, given every feature in every pose."""
         size = (self.owners > 0) * (1 if self.amplitudes is None else self.amplitudes)
-        return posed[self.owners - 1, self.r // places.pixels] * size[..., None, None]
+        return posed[self.owners - 1, self.r // places.pixels] * size[..., None]
 
 
 class Chunk(NamedTuple):
@@ -87,21 +87,26 @@ def through(
 
 
 def rendered(places: Places, features: Array, every: Occurrences) -> Array:
-    """(rows, pixels, channels): the sum of each row's occurrences."""
+    """(rows, cells): the sum of each row's occurrences."""
     posed = places.posed(features)
 
     def add(chunk: Chunk, total: Array) -> Array:
         cells = total.at[chunk.row[:, None], places.covered(places.split(chunk.found.r)[1])]
         return cells.add(chunk.found.drawn(places, posed), mode="drop")
 
-    blank = jnp.zeros((every.owners.shape[1], places.pixels, places.channels), jnp.float32)
+    blank = jnp.zeros((every.owners.shape[1], places.pixels * places.channels), jnp.float32)
     return through(places, every, every.owners > 0)(add, blank)
 
 
 def activation_of(places: Places, state: State, every: Occurrences | None = None) -> Array:
     """The same with the offset, by default of all the state's occurrences."""
     total = rendered(places, state.features, every or Occurrences.of(state))
-    return total + state.offset.reshape(-1, places.channels)
+    return total + offset_of(places, state)
+
+
+def offset_of(places: Places, state: State) -> Array:
+    """The offset of each cell. With repeats, the state has one for each channel."""
+    return jnp.tile(state.offset, places.pixels) if places.repeats else state.offset
 
 
 def by_feature(state: State, values: Any) -> Float[Array, " features"]:

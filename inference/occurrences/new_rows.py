@@ -122,7 +122,7 @@ def log_probability(problem: Problem, given: Shared, found: Occurrences) -> Floa
     known = Dictionary.of(own, state, given.plan)
 
     def visit(blocks: Blocks) -> tuple[Occurrences, Array]:
-        there = blocks.found.owners > 0
+        there, ready = blocks.found.owners > 0, known.within(blocks)
 
         def add(i: Array, total: Array) -> Array:
             slot = jnp.full(len(there), jnp.maximum(i - 1, 0))
@@ -131,7 +131,7 @@ def log_probability(problem: Problem, given: Shared, found: Occurrences) -> Floa
             gains = rest.cells.gains(own, given.params, rest.activation)
             step = blocks.activation - rest.activation
             gained = rest.cells.change(own, given.params, rest.activation, step)
-            others = jax.nn.softplus(offer(known, rest, gains, blocks.keys, exact=True).total)
+            others = jax.nn.softplus(offer(ready, rest, gains, blocks.keys, exact=True).total)
             return total + jnp.where(taken | (i == 0), others - gained, 0)
 
         total = lax.fori_loop(0, there.sum(1).max() + 1, add, jnp.zeros(len(there), jnp.float32))
@@ -139,11 +139,11 @@ def log_probability(problem: Problem, given: Shared, found: Occurrences) -> Floa
 
     chosen, key = chosen_by(given.plan), Key(jnp.uint32(0), jnp.uint32(0))
     around = each_block(key, own, state, chosen, None, visit)[1]
-    x, weights = (a.reshape(problem.data.x.shape) for a in Cells.whole(problem))
+    x, weights = Cells.whole(problem)
     cells = problem.likelihood.distribution(given.params, _flat(problem, state)).log_prob(x)
     fit = jnp.einsum("np,np->n", jnp.where(weights > 0, cells, 0), weights)
     return fit + around + jnp.where(chosen, log_none(own, state), 0).sum()
 
 
 def _flat(problem: Problem, state: State) -> Array:
-    return activation_of(places_of(problem), state).reshape(problem.data.x.shape)
+    return activation_of(places_of(problem), state)

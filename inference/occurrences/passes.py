@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -30,7 +31,7 @@ def redrawn(
     share = math.prod(Cut.of(places).centres) / places.positions.max()
     count = jnp.ceil(1 + expected(problem, state).sum() * jnp.minimum(share, 1)).astype(jnp.int32)
 
-    def one_step(i: Array, blocks: Blocks) -> Blocks:
+    def one_step(known: Dictionary, i: Array, blocks: Blocks) -> Blocks:
         there, keys = blocks.found.owners > 0, fold_in(blocks.keys, i)
         held = there.sum(1)
         rank = (uniform(fold_in(keys, 1)) * (held + 1)).astype(jnp.int32)
@@ -42,7 +43,9 @@ def redrawn(
 
     def visit(blocks: Blocks) -> tuple[Occurrences, Array]:
         most = jnp.minimum(count, blocks.found.owners.shape[1] + 1)
-        return lax.fori_loop(0, most, one_step, blocks).found, blocks.live
+        return lax.fori_loop(
+            0, most, functools.partial(one_step, known.within(blocks)), blocks
+        ).found, blocks.live
 
     return _each_cut(key, known, visit, tickets)
 
@@ -58,10 +61,12 @@ def improved(
     known = Dictionary.of(problem, state, plan)
 
     def visit(blocks: Blocks) -> tuple[Occurrences, Array]:
+        ready = known.within(blocks)
+
         def one_round(i: Array, both: tuple[Blocks, Blocks]) -> tuple[Blocks, Blocks]:
             kept, trial = both
             trial = _cleared(known, trial, i == 1)
-            trial = _greedy(known, trial, i == 1)
+            trial = _greedy(ready, trial, i == 1)
             return lax.cond(i == 0, lambda: trial, lambda: kept), trial
 
         kept, trial = lax.fori_loop(0, 1 + 2 * afresh, one_round, (blocks, blocks))

@@ -105,13 +105,18 @@ class Places:
         return self.split(r)[1] - (1 - np.array(self.frame) % 2) / 2
 
     def covered(self, centre: Array, shape: Pair | None = None) -> Int[Array, "*places box"]:
-        """The pixels under the box, in an item or in an image of this shape."""
+        """The cells under the box, in an item or in an image of this shape."""
         down, across = (
             centre[..., axis, None] + (np.arange(self.box[axis], dtype="i4") - self.middle[axis])
             for axis in range(2)
         )
         pixels = self.pixel(down[..., None], across[..., None, :], shape)
-        return pixels.reshape(*centre.shape[:-1], -1)
+        return self.cells(pixels.reshape(*centre.shape[:-1], -1))
+
+    def cells(self, pixels: Array) -> Array:
+        """Each pixel's channels in turn. Values are flat, as a CPU is slow over a short last axis."""
+        channels = np.arange(self.channels, dtype=np.int32)
+        return (pixels[..., None] * self.channels + channels).reshape(*pixels.shape[:-1], -1)
 
     def pixel(self, down: Array, across: Array, shape: Pair | None = None) -> Array:
         """Each point's number, or one past the last if it is over the edge."""
@@ -122,16 +127,15 @@ class Places:
         return jnp.where(inside, down * width + across, height * width)
 
     def posed(self, values: Float[Array, "*features values"]) -> Array:
-        """(*features, poses, box, channels): features in every pose."""
-        images = values.reshape(*values.shape[:-1], self.area, -1)
-        return jnp.pad(images, [(0, 0)] * (images.ndim - 2) + [(0, 1), (0, 0)])[..., self.reads, :]
+        """(*features, poses, box): features in every pose."""
+        sources = self.cells(jnp.asarray(self.reads))
+        return values.at[..., sources].get(mode="fill", fill_value=0)
 
-    def unposed(self, pose: Array, values: Float[Array, "places box channels"]) -> Array:
+    def unposed(self, pose: Array, values: Float[Array, "places box"]) -> Array:
         """Sum values in the box back onto the feature's values that they read."""
         by_pose = (pose == jnp.arange(len(self.reads))[:, None]).astype(values.dtype)
-        sums = (by_pose @ values.reshape(len(values), -1)).reshape(-1, values.shape[-1])
-        blank = jnp.zeros((self.area, values.shape[-1]), values.dtype)
-        return blank.at[self.reads.ravel()].add(sums, mode="drop").ravel()
+        blank = jnp.zeros(self.feature_size, values.dtype)
+        return blank.at[self.cells(jnp.asarray(self.reads))].add(by_pose @ values, mode="drop")
 
     def overlap(self, a: Array, b: Array) -> tuple[Array, Array]:
         inner, shift = self.matching.overlap(a, b)

@@ -91,7 +91,7 @@ class OccurrencePrior(NamedTuple):
 
     def activation(self, problem: Problem, state: State, tile: Tile) -> Array:
         every = Occurrences.of(state).map(tile.of)
-        return activation_of(places_of(problem), state, every).reshape(tile.x.shape)
+        return activation_of(places_of(problem), state, every)
 
     def usage(self, problem: Problem, state: State) -> Array:
         problem = lenient(problem)

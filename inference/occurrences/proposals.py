@@ -52,7 +52,7 @@ def combine(key: Key, problem: Problem, state: State, target: Target) -> State:
     covers = rendered(
         places, jnp.ones_like(state.features), every.only(own)._replace(amplitudes=None)
     )
-    below = covers[jnp.arange(own.shape[1]), every.r % places.pixels, 0] > 0
+    below = covers[jnp.arange(own.shape[1]), every.r % places.pixels * places.channels] > 0
     return holding(places, state, every.only(own | ~below))
 
 
@@ -64,19 +64,17 @@ def split_in_two(key: Key, problem: Problem, state: State, target: Target) -> St
     ranks = (steps * jnp.maximum(running[-1] / len(steps), 1)).astype(jnp.int32)
     found, rows, at = chunk_at(every, running, ranks)
     (pose, centre), real = places.split(found.r), found.owners > 0
-    pixels = places.covered(centre)
-    x, weights = Cells.at(problem, rows, pixels)
-    made = under(activation_of(places, state), rows, pixels)
+    cells = places.covered(centre)
+    x, weights = Cells.at(problem, rows, cells)
+    made = under(activation_of(places, state), rows, cells)
     errors = jnp.where(weights > 0, x - problem.likelihood.distribution(state.params, made).mean, 0)
-    errors *= (
-        weights * (real * (1 if found.amplitudes is None else found.amplitudes))[:, None, None]
-    )
+    errors *= weights * (real * (1 if found.amplitudes is None else found.amplitudes))[:, None]
 
     def scores(direction: Array) -> Array:
-        return (errors * places.posed(direction)[pose]).sum((1, 2))
+        return (errors * places.posed(direction)[pose]).sum(1)
 
     def power(_: int, direction: Array) -> Array:
-        new = sum_over_devices(places.unposed(pose, errors * scores(direction)[:, None, None]))
+        new = sum_over_devices(places.unposed(pose, errors * scores(direction)[:, None]))
         return (new * lax.rsqrt(new @ new + 1e-20)).astype(jnp.float32)
 
     side = scores(lax.fori_loop(0, POWER_STEPS, power, normal(key, (places.feature_size,))))
@@ -98,8 +96,8 @@ def _born(key: Key, problem: Problem, state: State, k: Array) -> State:
     u = uniform(pose_key, (2,))
     kind = pick(u[0], jnp.exp(r_prior.types))
     pose = pick(u[1], jnp.exp(jnp.asarray(r_prior.poses)[kind]))
-    pixels = places.covered(centre.clip(*jnp.asarray(places.limits)[pose])[None])
-    there = (under(gain, row[None], pixels) * (pixels < places.pixels)[..., None] for gain in gains)
+    cells = places.covered(centre.clip(*jnp.asarray(places.limits)[pose])[None])
+    there = (under(gain, row[None], cells) * (cells < gain.shape[1]) for gain in gains)
     sums = tuple(TRUST * from_owner(mine, places.unposed(pose[None], own)) for own in there)
     values = likelihood.draw_feature(None, state.params, sums)
     return state._replace(
@@ -111,7 +109,7 @@ def _worst(key: Key, problem: Problem, evidence: Array) -> tuple[Array, Array, A
     """A row and a centre near which there is much evidence, and whether this device has them."""
     places, data = places_of(problem), problem.data
     size = tuple(max(own // 3, 1) for own in places.frame)
-    images = evidence.sum(-1).clip(0).reshape(-1, *places.item)
+    images = evidence.reshape(len(evidence), *places.item, -1).sum(-1).clip(0)
     images = jnp.pad(
         images, [(0, 0), *((0, -a % b) for a, b in zip(places.item, size, strict=True))]
     )

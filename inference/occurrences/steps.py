@@ -18,7 +18,7 @@ from ibpzoo.inference.kernels.gains import best_transform
 from ibpzoo.inference.numerics.randomness import Key, fold_in, pick_among_many, uniform
 from ibpzoo.inference.occurrences import amplitudes
 from ibpzoo.inference.occurrences.blocks import Blocks, Cut
-from ibpzoo.inference.occurrences.cells import under
+from ibpzoo.inference.occurrences.cells import inner, is_quadratic, under
 from ibpzoo.inference.occurrences.correlation import correlated, filter_of, transformed
 from ibpzoo.inference.occurrences.lists import Occurrences, places_of
 from ibpzoo.inference.occurrences.rates import log_odds_of
@@ -36,10 +36,14 @@ class Dictionary(NamedTuple):
     problem: Problem
     state: State
     plan: Plan
-    posed: Float[Array, "features poses box channels"]
+    posed: Float[Array, "features poses box"]
     filters: Pairs
     odds: Float[Array, "features poses"]
     """The prior log odds of an occurrence at any one centre."""
+    steady: Any = None
+    """(features in the plan's order, blocks, transforms): the part of a score that no step changes."""
+    precisions: Any = None
+    """The same for those of amplitudes."""
 
     @classmethod
     def of(cls, problem: Problem, state: State, plan: Plan) -> Dictionary:
@@ -58,6 +62,32 @@ class Dictionary(NamedTuple):
         )
         every, odds = lax.fori_loop(0, plan.length, add, blank), log_odds_of(problem, state)
         return cls(problem, state, plan, places.posed(state.features), every, odds.clip(NEVER))
+
+    def within(self, blocks: Blocks) -> Dictionary:
+        """The same, for steps in these blocks."""
+        places, state, count = places_of(self.problem), self.state, len(blocks.live)
+        allowed, gains = (
+            _allowed(self, blocks),
+            blocks.cells.gains(self.problem, state.params, blocks.activation),
+        )
+        last = (transformed(places, gains[-1]),)
+
+        def add(i: Array, both: tuple[Array, Any]) -> tuple[Array, Any]:
+            (steady, precisions), k = both, self.plan.order[i]
+            own = jnp.where(allowed, self.odds[k, :, None], NEVER).reshape(count, -1)
+            if is_quadratic(self.problem):  # its second gain does not depend on the activation
+                term = correlated(places, last, (self.filters[-1][k],))
+                if state.spreads is not None:
+                    precisions = precisions.at[i].set((-2 * term).clip(0))
+                    term = amplitudes.log_narrowing((-2 * term).clip(0), state.spreads[k])
+                own += term
+            return steady.at[i].set(own), precisions
+
+        blank = jnp.zeros((state.size, count, allowed[0].size), jnp.float32)
+        both = lax.fori_loop(
+            0, self.plan.length, add, (blank, None if state.spreads is None else blank)
+        )
+        return self._replace(steady=both[0], precisions=both[1])
 
     def spread(self, owners: Array) -> Array:
         """That of these features' amplitudes."""
@@ -132,20 +162,18 @@ def offer(
 ) -> Offer:
     """Choose a feature to add to each block, by its summed odds, or with no keys by its best."""
     places, state, count = places_of(known.problem), known.state, len(blocks.live)
-    spectra, allowed = tuple(transformed(places, gain) for gain in gains), _allowed(known, blocks)
+    steady, precisions = known.steady, known.precisions
+    spectra = tuple(
+        transformed(places, gain) for gain in gains[: 1 if is_quadratic(known.problem) else None]
+    )
 
     def visit(i: Array, so_far: Offer) -> Offer:
         k = known.plan.order[i]
-        filters = tuple(own[k] for own in known.filters)
-        if state.spreads is None:
-            scores = correlated(places, spectra, filters)
-        else:
-            pull, half = (correlated(places, spectra[j:][:1], filters[j:][:1]) for j in range(2))
-            precision = (-2 * half).clip(0)
-            scores = amplitudes.rough_evidence(places.signed, pull, precision, state.spreads[k])
-            if exact:
-                scores += amplitudes.shortfall(places.signed, pull, precision, state.spreads[k])
-        scores = jnp.where(allowed, scores + known.odds[k, :, None], NEVER).reshape(count, -1)
+        scores = correlated(places, spectra, tuple(own[k] for own in known.filters[: len(spectra)]))
+        if state.spreads is not None:
+            sums = places.signed, scores, precisions[i], state.spreads[k]
+            scores = amplitudes.peak(*sums) + (amplitudes.shortfall(*sums) if exact else 0)
+        scores += steady[i]
         own = scores.max(1)
         if keys is not None:
             own += jnp.log(jnp.exp(scores - own[:, None]).sum(1))
@@ -159,7 +187,7 @@ def offer(
         owner = jnp.where(taken, k + 1, so_far.owner).astype(jnp.int32)
         return Offer(owner, jnp.where(taken[:, None], scores, so_far.scores), total)
 
-    scores = jnp.zeros((count, allowed[0].size), jnp.float32)
+    scores = jnp.zeros((count, steady.shape[-1]), jnp.float32)
     none = Offer(jnp.zeros(count, jnp.int32), scores, jnp.full(count, NEVER, jnp.float32))
     return lax.fori_loop(0, known.plan.length, visit, none)
 
@@ -191,8 +219,8 @@ def _added(known: Dictionary, blocks: Blocks, one: Occurrences, sign: int) -> Ar
 
 def _pull(known: Dictionary, blocks: Blocks, gains: Pairs, one: Occurrences) -> tuple[Array, ...]:
     """The pull on an occurrence's amplitude, its precision, and the spread of its prior."""
-    pixels, each = _covered(known, blocks, one), jnp.arange(len(one.r))
+    at, each = _covered(known, blocks, one), jnp.arange(len(one.r))
     values = one._replace(amplitudes=None).drawn(places_of(known.problem), known.posed)
-    values *= (pixels < gains[0].shape[1])[..., None]
-    pull, half = ((under(g, each, pixels) * values**n).sum((1, 2)) for n, g in enumerate(gains, 1))
+    values *= at < gains[0].shape[1]
+    pull, half = (inner(under(g, each, at), values**n) for n, g in enumerate(gains, 1))
     return pull, -2 * half, known.spread(one.owners)

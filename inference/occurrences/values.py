@@ -19,7 +19,7 @@ from ibpzoo.inference.interfaces.parts import OffsetLikelihood, Pairs
 from ibpzoo.inference.interfaces.state import Problem, State
 from ibpzoo.inference.numerics.randomness import Key, split, uniform
 from ibpzoo.inference.occurrences.cells import Cells, under
-from ibpzoo.inference.occurrences.lists import Chunk, Occurrences, places_of, through
+from ibpzoo.inference.occurrences.lists import Chunk, Occurrences, offset_of, places_of, through
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
 MOST_COVERS = 32
@@ -62,14 +62,14 @@ def refitted(
 def with_offset(key: Key | None, problem: Problem, state: State, activation: Array) -> State:
     """The state with a new offset if it has one, and with its statistics up to date."""
     likelihood, cells, offset = problem.likelihood, Cells.whole(problem), state.offset
-    total = activation - offset.reshape(-1, activation.shape[-1])
+    total = activation - offset_of(places_of(problem), state)
     if likelihood.has_offset:
         # From the old offset the sums would be small, but a conjugate draw needs them from none.
         gains = cells.gains(problem, state.params, total)
         sums = sum_over_devices(tuple(gain.reshape(-1, offset.size).sum(0) for gain in gains))
         offset = cast(OffsetLikelihood, likelihood).draw_offset(key, state.params, sums)
     state = state._replace(offset=offset)
-    return with_statistics(problem, state, total + offset.reshape(-1, total.shape[-1]))
+    return with_statistics(problem, state, total + offset_of(places_of(problem), state))
 
 
 def with_statistics(problem: Problem, state: State, activation: Array) -> State:
@@ -82,18 +82,18 @@ def with_statistics(problem: Problem, state: State, activation: Array) -> State:
 
 
 def gains_under(
-    problem: Problem, state: State, chunk: Chunk, pixels: Array, own: Array, activation: Array
+    problem: Problem, state: State, chunk: Chunk, at: Array, own: Array, activation: Array
 ) -> Pairs:
-    """Each occurrence's gains at some pixels, where it has the values ``own`` and is taken out.
+    """Each occurrence's gains in some cells, where it has the values ``own`` and is taken out.
 
     They are gains for the feature's values, so they take in its amplitude.
     """
-    found, cells = chunk.found, Cells.at(problem, chunk.row, pixels)
-    cells = cells._replace(weights=cells.weights * (found.owners > 0)[:, None, None])
+    found, cells = chunk.found, Cells.at(problem, chunk.row, at)
+    cells = cells._replace(weights=cells.weights * (found.owners > 0)[:, None])
     if found.amplitudes is None:
-        return cells.gains(problem, state.params, under(activation, chunk.row, pixels) - own)
-    w = found.amplitudes[:, None, None]
-    gains = cells.gains(problem, state.params, under(activation, chunk.row, pixels) - w * own)
+        return cells.gains(problem, state.params, under(activation, chunk.row, at) - own)
+    w = found.amplitudes[:, None]
+    gains = cells.gains(problem, state.params, under(activation, chunk.row, at) - w * own)
     return gains[0] * w, gains[1] * w**2
 
 
@@ -133,10 +133,10 @@ def _change(problem: Problem, state: State, fold: Fold, activation: Array, step:
 
     def gather(chunk: Chunk, total: Array) -> Array:
         pose, centre = places.split(chunk.found.r)
-        pixels = places.covered(centre)
-        here, own, count = (under(a, chunk.row, pixels) for a in (activation, step, covers))
+        at = places.covered(centre)
+        here, own, count = (under(a, chunk.row, at) for a in (activation, step, covers))
         share = places.posed(ones)[pose] / count.clip(1)
-        each = Cells.at(problem, chunk.row, pixels).change(problem, state.params, here, own, share)
+        each = Cells.at(problem, chunk.row, at).change(problem, state.params, here, own, share)
         return total + jnp.where(chunk.found.owners > 0, each, 0).sum()
 
     return sum_over_devices(fold(gather, jnp.float32(0)))
