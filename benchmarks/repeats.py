@@ -21,8 +21,8 @@ import pandas as pd
 import ibpzoo as ibp
 from benchmarks import recordings
 
-BEAT_SAMPLES, WITHIN = 60, 6
-"""Half a second, and 50 ms, at 120 Hz."""
+BEAT_SAMPLES, REFRACTORY, WITHIN = 60, 24, 6
+"""Half a second, a fifth, and 50 ms, at 120 Hz."""
 
 
 def found_in(X, shape, seed, amplitudes=None, **settings):
@@ -68,16 +68,23 @@ def shapes(options):
 
 
 def beats_among(features, table):
-    """The features that count as beats: those at least 0.4 times as tall as the usual beat.
+    """The features that count as beats. The rule does not see the labels.
 
-    Height is from trough to peak. The usual beat is the feature with the greatest count times
-    squared height.
+    A beat is at least a third as tall, from trough to peak, as the feature with the greatest count
+    times squared height. And as a heart cannot beat twice in 0.2 s, most of its occurrences must peak
+    further than that from those of the taller beats.
     """
     heights, counts = (
         np.ptp(features, axis=1),
         np.bincount(table["feature"], minlength=len(features)),
     )
-    return np.flatnonzero(heights >= 0.4 * heights[(counts * heights**2).argmax()])
+    peaks = table["x"].values + np.abs(features).argmax(1)[table["feature"]]
+    least, chosen = heights[(counts * heights**2).argmax()] / 3, []
+    for k in np.argsort(-heights):
+        own, taken = peaks[table["feature"] == k], peaks[table["feature"].isin(chosen)]
+        close = (np.abs(own[:, None] - taken) < REFRACTORY).any(1)
+        chosen += [k] * bool(heights[k] >= least and 2 * close.sum() < len(own))
+    return chosen
 
 
 def beats(options):
@@ -85,7 +92,7 @@ def beats(options):
     for i, record in enumerate(data["records"]):
         if options.records and record not in options.records:
             continue
-        own = np.isin(data["beat_record"], [record if data["beat_record"].max() > 99 else i])
+        own = data["beat_record"] == record
         times, kinds = data["beat_time"][own], data["beat_kind"][own]
         fit, table, seconds = found_in(data["X"][[i]], BEAT_SAMPLES, options.seeds[0], "positive")
         table = table[table["feature"].isin(beats_among(fit.features.values, table))]

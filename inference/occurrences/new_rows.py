@@ -6,19 +6,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ibpzoo.inference.interfaces.parts import Params
 from ibpzoo.inference.interfaces.state import Plan, Problem, State
 from ibpzoo.inference.kernels.heavy_tails import reweighted
 from ibpzoo.inference.numerics.randomness import Key, fold_in, jax_key, key_for
-from ibpzoo.inference.occurrences.blocks import Blocks, each_block
-from ibpzoo.inference.occurrences.cells import Cells
+from ibpzoo.inference.occurrences.blocks import Blocks, Cut, each_block
+from ibpzoo.inference.occurrences.cells import Cells, inner
 from ibpzoo.inference.occurrences.lists import Occurrences, activation_of, places_of
 from ibpzoo.inference.occurrences.passes import chosen_by, improved, redrawn
 from ibpzoo.inference.occurrences.prior import blank
 from ibpzoo.inference.occurrences.rates import log_none
-from ibpzoo.inference.occurrences.steps import Dictionary, offer, without
+from ibpzoo.inference.occurrences.steps import NEVER, Dictionary, offer, without
 from ibpzoo.inference.predict.new_rows import row_keys
 from ibpzoo.inference.runtime.programs import compiled
 
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 
 ROUNDS = 4
 """In the search for a row's likeliest explanation, how often each block is explained afresh."""
+
+TOLLS = 1 / 2, 1 / 4, 1 / 8, 1 / 24, 1 / 72
+"""Before that, an occurrence must gain these shares of what the strongest feature can."""
 
 _STREAM = 3
 
@@ -57,15 +61,24 @@ class Shared(NamedTuple):
 
 @compiled(repeated=True)
 def likeliest(problem: Problem, given: Shared, seed: Array, tickets: Array) -> Occurrences:
-    """Each row's best explanation, as far as a local search can find it."""
+    """Each row's best explanation, as far as a local search can find it.
+
+    A block may hold only the edge of a strong occurrence, and weak features would rush in to explain
+    that. So where items are cut, the strongest come first.
+    """
+    tolls = np.zeros(ROUNDS + 2, np.float32)
+    if any(Cut.of(places_of(problem)).split):
+        tolls = np.r_[TOLLS, tolls].astype(np.float32)
+    first, strengths = len(tolls) - ROUNDS - 1, _strengths(problem, given)
 
     def one_round(i: Array, found: Occurrences) -> Occurrences:
         state, key = reweighted(problem, given.state(problem, found)), key_for(seed, _STREAM, i)
-        afresh = (i > 0) & (i <= ROUNDS)
-        own = problem.completed(state)
-        return Occurrences.of(improved(key, own, state, given.plan, afresh, tickets))
+        afresh = (i >= first) & (i < first + ROUNDS)
+        own, toll = problem.completed(state), jnp.asarray(tolls)[i] * strengths.max()
+        toll = jnp.where(strengths >= toll, toll, -NEVER)[:, None]  # or a large amplitude would do
+        return Occurrences.of(improved(key, own, state, given.plan, afresh, tickets, toll))
 
-    return lax.fori_loop(0, ROUNDS + 2, one_round, Occurrences.of(given.state(problem)))
+    return lax.fori_loop(0, len(tolls), one_round, Occurrences.of(given.state(problem)))
 
 
 @compiled(repeated=True)
@@ -80,7 +93,7 @@ def swept(
         seen = jnp.broadcast_to(problem.data.tile(0).observed, residuals.shape)
         weights = draw(row_keys(seed, tickets, -1 - step), given.params, residuals, seen)
         state = state._replace(cell_weights=weights)
-    key = key_for(seed, _STREAM, ROUNDS + 2 + step)
+    key = key_for(seed, _STREAM, -1 - step)
     return Occurrences.of(redrawn(key, problem.completed(state), state, given.plan, tickets))
 
 
@@ -143,6 +156,18 @@ def log_probability(problem: Problem, given: Shared, found: Occurrences) -> Floa
     cells = problem.likelihood.distribution(given.params, _flat(problem, state)).log_prob(x)
     fit = jnp.einsum("np,np->n", jnp.where(weights > 0, cells, 0), weights)
     return fit + around + jnp.where(chosen, log_none(own, state), 0).sum()
+
+
+def _strengths(problem: Problem, given: Shared) -> Array:
+    """What one occurrence of each feature would gain, alone and with no noise."""
+    likelihood, state = problem.likelihood, given.state(problem)
+    level = jnp.resize(given.offset, given.features.shape[1]) + 0 * given.features
+    x = likelihood.distribution(given.params, level + given.features).mean
+    pairs = zip(
+        likelihood.gains(given.params, x, level), likelihood.basis(given.features), strict=True
+    )
+    each = sum(inner(gain + 0 * level, own) for gain, own in pairs) / state.temperature
+    return jnp.where(chosen_by(given.plan), each, 0).clip(0)
 
 
 def _flat(problem: Problem, state: State) -> Array:

@@ -51,14 +51,22 @@ def redrawn(
 
 
 def improved(
-    key: Key, problem: Problem, state: State, plan: Plan, afresh: Any, tickets: Array | None = None
+    key: Key,
+    problem: Problem,
+    state: State,
+    plan: Plan,
+    afresh: Any,
+    tickets: Array | None = None,
+    toll: Any = 0.0,
 ) -> State:
     """Give each occurrence its best place and feature, and add any that are worth it.
 
     Steps cannot mend two wrong choices that overlap. So with ``afresh``, each block is also
-    explained anew around one of its occurrences, and keeps the better of the two.
+    explained anew around one of its occurrences, and keeps the better of the two. Each occurrence
+    must gain ``toll`` more nats than it costs.
     """
     known = Dictionary.of(problem, state, plan)
+    known = known._replace(odds=known.odds - toll)
 
     def visit(blocks: Blocks) -> tuple[Occurrences, Array]:
         ready = known.within(blocks)

@@ -14,7 +14,6 @@ from ibpzoo.inference.numerics.randomness import Key, split
 from ibpzoo.inference.numerics.slice import slice_step
 from ibpzoo.inference.occurrences.amplitudes import (
     LEAST_SPREAD,
-    REACH,
     USUAL_SPREAD,
     floor,
     log_peak,
@@ -60,12 +59,18 @@ def draw_spreads(key: Key, problem: Problem, state: State) -> tuple[State, Info]
 
 
 def with_best_spreads(problem: Problem, state: State) -> State:
-    """For the search: amplitudes with a mean size of 1, and spreads that allow them all."""
+    """For the search: amplitudes about 1, and none of them below its floor.
+
+    Each counts by its square. Otherwise faint ones would widen the spread, and let in more.
+    """
     count, sizes = cast(Array, state.totals).sum(1), jnp.abs(cast(Array, state.amplitudes))
-    state = _rescaled(state, jnp.where(count > 0, by_feature(state, sizes) / count, 1))
-    squares = by_feature(state, (jnp.abs(cast(Array, state.amplitudes)) - 1) ** 2)
+    total, first, second = (by_feature(state, sizes**n) for n in (2, 3, 4))
+    means = jnp.where(count > 0, first / total, 1)
+    squares = jnp.where(count > 0, count * (second / total / means**2 - 1), 0)
     spreads = jnp.sqrt((squares + NEW_SPREAD**2) / (count + 1)).clip(1.01 * LEAST_SPREAD)
-    return state._replace(spreads=jnp.maximum(spreads, (1.001 - _least(problem, state)) / REACH))
+    state = _rescaled(state._replace(spreads=spreads), means)
+    w, least = cast(Array, state.amplitudes), jnp.append(0, floor(spreads))[state.owners] + 1e-4
+    return state._replace(amplitudes=jnp.sign(w) * jnp.maximum(jnp.abs(w), least))
 
 
 def _least(problem: Problem, state: State) -> Float[Array, " features"]:
