@@ -71,8 +71,8 @@ def beats_among(features, table):
     """The features that count as beats. The rule does not see the labels.
 
     A beat is at least a third as tall, from trough to peak, as the feature with the greatest count
-    times squared height. And as a heart cannot beat twice in 0.2 s, most of its occurrences must peak
-    further than that from those of the taller beats.
+    times squared height. And as a heart cannot beat twice in 0.2 s, most of its occurrences must
+    peak further than that from those of the taller beats.
     """
     heights, counts = (
         np.ptp(features, axis=1),

@@ -1,7 +1,7 @@
 """Convolutional dictionary learning by SPORCO (Wohlberg, 2017), on a planted recording.
 
-It is told the number of atoms, and gets its penalty, its threshold and its best start from the truth.
-Its time is that of the one fit that won.
+It is told the number of atoms, and gets its penalty, its threshold and its best start from the
+truth. Its time is that of the one fit that won.
 """
 
 import time
@@ -15,7 +15,7 @@ PENALTIES, ITERATIONS = (0.3, 0.6, 1.0), 200
 
 
 def events(codes, least):
-    """Each peak of an atom's code, summed over five samples, that is above this share of the usual."""
+    """Each peak of an atom's code, summed over five samples, above this share of the usual."""
     found = []
     for k, code in enumerate(codes):
         times, peaks = find_peaks(

@@ -162,7 +162,7 @@ class Model(Value, abc.ABC):
     def sample_rows(
         self, alpha: Any, features: Array, rows: int, item: tuple[int, ...]
     ) -> tuple[Array, Array]:
-        """The sites that say which rows have each feature, and how. Gives Z, and the features' sum."""
+        """The sites that say which rows have each feature, and how. Gives Z and their sum."""
         placement = self.placement(item)
         with numpyro.plate("columns", len(features)):
             log_sticks, kinds = sample_sticks(alpha), self.sample_types(placement)

@@ -30,7 +30,7 @@ from ibpzoo.inference.kernels.singletons import BIRTH_OR_DEATH
 from ibpzoo.inference.kernels.sticks import ALPHA, STICKS
 from ibpzoo.inference.kernels.sweep import HYPERPARAMETERS, UNUSED_POSES
 from ibpzoo.inference.occurrences.prior import OccurrencePrior
-from ibpzoo.inference.occurrences.proposals import strategy_for
+from ibpzoo.inference.occurrences.proposals import SEARCH
 from ibpzoo.inference.occurrences.rates import REPEATING, TYPES
 from ibpzoo.inference.occurrences.scans import scan_occurrences
 from ibpzoo.inference.occurrences.spreads import SPREADS
@@ -218,7 +218,7 @@ class Transforming(Model):
 
     def strategy(self, problem: Problem) -> Strategy:
         if self.lists:
-            return strategy_for(problem.placement.r_prior.n_poses > 1)
+            return SEARCH
         mend = (REFRAME,) if problem.placement.can_reframe else ()
         poses: list[Proposal] = []
         if _can_repose(problem):  # a birth is cheap only if there are no positions to try

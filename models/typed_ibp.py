@@ -32,7 +32,8 @@ class TypedTransformedIBP(Transforming):
         types: a dictionary from each type's name to its transformations.
         type_prior: each type's prior weight, by name or in the order of ``types``. By default
             they are equal.
-        feature_shape, anchored, amplitudes, repeats, alpha, max_features: as for ``TransformedIBP``.
+        feature_shape, anchored, amplitudes, repeats, alpha, max_features: as for
+            ``TransformedIBP``.
     """
 
     types: Mapping[str, Transforms] = None  # type: ignore[assignment]

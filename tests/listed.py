@@ -86,6 +86,12 @@ CASES = {
         NORMAL[1],
         clipped((11,), (2,)),
     ),
+    "two rows": Repeats(
+        repeating(NORMAL[0], CLIP, 2, 2),
+        np.array([[1.6, 2.7, 1.5], [0.1, 1.9, 1.2]]),
+        NORMAL[1],
+        clipped((3,), (2,)),
+    ),
     "flipped": Repeats(
         repeating(T[0], CLIP * ibp.Flips(), 3, 1),
         np.array([[2.1, 0.8, 2.2], [-0.9, 1.7, 0.1]]),

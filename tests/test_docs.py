@@ -32,6 +32,13 @@ def test_the_survey_tutorial_finds_its_two_traits(run_examples):
 
 
 @pytest.mark.slow
+def test_the_recording_tutorial_finds_its_two_shapes(run_examples):
+    names = run_examples("recording.md")
+    assert names["fit"].n_features == 2
+    assert names["counts"].sum() == pytest.approx(200, abs=8)
+
+
+@pytest.mark.slow
 def test_the_readmes_example_runs(run_examples, scenes, tmp_path):
     (tmp_path / "ibpzoo-demo").mkdir()
     np.save(tmp_path / "ibpzoo-demo" / "scenes.npy", scenes.X)
@@ -55,7 +62,7 @@ def test_the_reference_has_every_public_name_with_its_arguments():
     public |= {name: own for name, own in vars(ibp.Fit).items() if not name.startswith("_")}
     for name, own in public.items():
         if callable(own):
-            shared = "self", "alpha", "max_features", "_basis", "_table"
+            shared = "self", "alpha", "max_features", "_basis", "_table", "_temperature"
             given = inspect.signature(own).parameters.items()
             kept = [p.replace(annotation=p.empty) for key, p in given if key not in shared]
             name += str(inspect.Signature(kept))

@@ -19,7 +19,7 @@ from ibpzoo.sampler.run import Sampled
 
 MOST_RHAT = 1.05
 HOPELESS_RHAT = 1.5
-"""With latent values few more draws are taken, and they could not mend this."""
+"""With latent values or lists, more draws are dear, and they could not mend this."""
 LEAST_ESS = 100
 LEAST_DRAWS = 8
 """R-hat needs four draws in each half of a chain."""
@@ -130,7 +130,7 @@ class Findings:
         if self.run.chains == 1 or not self.found.agrees.all():
             return False
         rhat, ess = self.table[["r_hat", "ess"]].values.T
-        if self.run.model.draws_latent and rhat.max() > HOPELESS_RHAT:
+        if (self.run.model.draws_latent or self.run.model.lists) and rhat.max() > HOPELESS_RHAT:
             return False
         return not (rhat.max() < 1 + (MOST_RHAT - 1) * 0.7 and ess.min() > 1.5 * LEAST_ESS)
 
@@ -204,8 +204,8 @@ def _crowding_note(run: Sampled) -> str | None:
     if (owners > 0).mean(1).max() < 0.95:
         return None
     return (
-        f"Some rows hold nearly the {owners.shape[1]:,} occurrences that there is room for, and may "
-        "have more. A smaller feature_shape makes more room."
+        f"Some rows hold nearly the {owners.shape[1]:,} occurrences that there is room for, "
+        "and may have more. A smaller feature_shape makes more room."
     )
 
 
@@ -214,8 +214,8 @@ def _temperature_note(run: Sampled) -> str | None:
     if run.temperature == 1:
         return None
     return (
-        f"Neighbouring residuals are alike, so every {run.temperature:g} values were counted as one. "
-        "That keeps slow waves in the noise from being taken for occurrences."
+        f"Neighbouring residuals are alike, so every {run.temperature:g} values were "
+        "counted as one. That keeps slow waves in the noise from being taken for occurrences."
     )
 
 

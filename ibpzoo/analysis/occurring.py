@@ -78,7 +78,7 @@ def whereabouts(model: Transforming, item: tuple[int, ...], r: np.ndarray) -> di
 def explained(
     run: Sampled, found: Relabelled, x: np.ndarray, sweeps: int = SWEEPS
 ) -> tuple[Explained, np.ndarray | None]:
-    """The occurrences in these rows, and for a model with lists, the mean of the data given them."""
+    """The occurrences in these rows, and with lists, the mean of the data given them."""
     model, item = transforming(run), listed_prediction.item_of(run, x)
     placement, frame = model.placement(item), model.layout(item).feature[:2]
     reach = np.maximum(NEAR * np.array((1, *frame)[-2:]), 1) + 1e-6

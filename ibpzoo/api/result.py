@@ -271,8 +271,8 @@ class Fit:
         """A line for each occurrence in the likeliest explanation of each row of X.
 
         X is by default the training data. The columns are the ``row``, the ``feature``, the place
-        and pose as in ``locate``, any ``amplitude``, and the ``probability`` that the feature occurs
-        within a tenth of its frame of that place, or within one pixel.
+        and pose as in ``locate``, any ``amplitude``, and the ``probability`` that the feature
+        occurs within a tenth of its frame of that place, or within one pixel.
         """
         return occurring.occurrences(self._run, self._found, self._rows(X))
 

@@ -107,7 +107,8 @@ def _parser() -> argparse.ArgumentParser:
         type=str.lower,
         choices=("ibp", "tibp", "typed", "lpm", "lgm"),
         help="tibp lets features move; typed learns if each turns, grows or flips; lpm and lgm "
-        "learn hash codes; default: lpm with --labels or --triplets, tibp with --repeats, otherwise ibp",
+        "learn hash codes; default: lpm with --labels or --triplets, tibp with --repeats, "
+        "otherwise ibp",
     )
     add("--spec", type=Path, metavar="MODEL.toml", help="a file that states the whole model")
     add("--triplets", type=Path, metavar="FILE", help="lines of: a row, its neighbour, and another")

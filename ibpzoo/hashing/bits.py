@@ -70,6 +70,7 @@ class BitFindings(Findings):
             centring=none[0],
             disputed=0,
             amplitudes=mean_codes,
+            occurrences=mean_codes.sum(0),
         )
 
     @property

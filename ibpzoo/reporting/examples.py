@@ -31,7 +31,7 @@ def examples(findings: Findings, values: np.ndarray | None) -> Item:
     """Rows at even steps through the data, so that nothing chose them for fitting well."""
     if values is None:
         return {}
-    run, found = findings.run, findings.found
+    run = findings.run
     there = np.flatnonzero(~np.isnan(values.reshape(len(values), -1)).all(1))
     chosen = there[np.unique(np.linspace(0, len(there) - 1, ROWS).astype(int))]
     if isinstance(findings, HashCode) and not run.likelihood.generative:

@@ -132,8 +132,8 @@ class State(NamedTuple):
     cell_weights: Float[Array, "rows pixels"] | None = None
     """Those of heavy tails. Each sweep draws them before it uses them, so no file holds them."""
     owners: Int[Array, "slots rows"] | None = None
-    """With lists of occurrences, the feature in each slot, counted from 1, or 0 for none. Then ``r``
-    and the amplitudes are by slot too, and ``z`` says which features occur at all."""
+    """With lists of occurrences, the feature in each slot, counted from 1, or 0 for none. Then
+    ``r`` and the amplitudes are by slot too, and ``z`` says which features occur at all."""
     totals: Float[Array, "features poses"] | None = None
     """How many occurrences there are, in the rows of all devices."""
     rate: Array | None = None
@@ -162,8 +162,8 @@ class State(NamedTuple):
     def loads(self) -> Float[Array, "features rows"]:
         """Z times any amplitudes, or times their mean over a row's occurrences."""
         if self.owners is not None and self.amplitudes is not None:
-            sums = jnp.zeros((self.size + 1, self.z.shape[1]), jnp.float32)
-            sums = sums.at[self.owners, jnp.arange(self.z.shape[1])]
+            blank = jnp.zeros((self.size + 1, self.z.shape[1]), jnp.float32)
+            sums = blank.at[self.owners, jnp.arange(self.z.shape[1])]
             return (sums.add(self.amplitudes) / sums.add(1).clip(1))[1:]
         return self.z.astype(jnp.float32) * (1 if self.amplitudes is None else self.amplitudes)
 

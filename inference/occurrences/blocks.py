@@ -70,7 +70,10 @@ class Cut(NamedTuple):
 
     def shifts(self, u: Array) -> Int[Array, "cuts 2"]:
         """Shifts, from two uniforms, whose blocks between them hold every centre."""
-        shape, halves = np.array(self.shape), np.indices(np.add(self.split, 1)).reshape(2, -1).T
+        shape, halves = (
+            np.array(self.shape),
+            np.indices([n + 1 for n in self.split]).reshape(2, -1).T,
+        )
         shifts = ((u * shape).astype(jnp.int32) + halves * (shape // 2)) % shape
         return (shifts * np.array(self.split)).astype(jnp.int32)
 

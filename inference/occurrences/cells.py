@@ -19,7 +19,7 @@ class Cells(NamedTuple):
 
     x: Float[Array, "groups cells"]
     weights: Float[Array, "groups cells"]
-    """0 where a value is missing or over the edge. Otherwise that of heavy tails, or 1 over the temperature."""
+    """0 where a value is missing or over the edge. Otherwise 1, but for tails or tempering."""
 
     @classmethod
     def at(cls, problem: Problem, rows: Array, cells: Int[Array, "groups cells"]) -> Cells:
@@ -48,7 +48,7 @@ class Cells(NamedTuple):
     def change(
         self, problem: Problem, params: Params, activation: Array, step: Array, share: Any = 1.0
     ) -> Float[Array, " groups"]:
-        """What the log-likelihood gains by any step in the activation. Each cell counts ``share``."""
+        """What the log-likelihood gains by a step in the activation. A cell counts ``share``."""
         likelihood = problem.likelihood
         if is_quadratic(problem):  # the pairs hold for any step, and under weights too
             pairs = likelihood.gains(params, self.x, activation), likelihood.basis(step)

@@ -56,7 +56,7 @@ def recentred(problem: Problem, state: State, k: Array, activation: Array) -> St
     sums, kept = sum_over_devices(through(places, every, every.owners == k + 1)(gather, start))
     evidence = problem.likelihood.evidence(state.params, sums).reshape(image.shape).sum(-1).clip(0)
     down, across = (_windows(*own) for own in zip(frame, margin, strict=True))
-    worth = down @ evidence @ across.T * (1 if places.clips else jnp.outer(*kept))
+    worth = down @ evidence @ across.T * (1 if places.clips else jnp.outer(kept[0], kept[1]))
     worth = worth.at[tuple(margin)].multiply(1 + 1e-5).at[tuple(margin)].add(1)
     corner = jnp.stack(jnp.divmod(worth.argmax(), worth.shape[1])).astype(jnp.int32)
 

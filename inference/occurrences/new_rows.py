@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -63,8 +63,8 @@ class Shared(NamedTuple):
 def likeliest(problem: Problem, given: Shared, seed: Array, tickets: Array) -> Occurrences:
     """Each row's best explanation, as far as a local search can find it.
 
-    A block may hold only the edge of a strong occurrence, and weak features would rush in to explain
-    that. So where items are cut, the strongest come first.
+    A block may hold only the edge of a strong occurrence, and weak features would rush in to
+    explain that. So where items are cut, the strongest come first.
     """
     tolls = np.zeros(ROUNDS + 2, np.float32)
     if any(Cut.of(places_of(problem)).split):
@@ -166,7 +166,7 @@ def _strengths(problem: Problem, given: Shared) -> Array:
     pairs = zip(
         likelihood.gains(given.params, x, level), likelihood.basis(given.features), strict=True
     )
-    each = sum(inner(gain + 0 * level, own) for gain, own in pairs) / state.temperature
+    each = sum(inner(gain + 0 * level, own) for gain, own in pairs) / cast(Array, state.temperature)
     return jnp.where(chosen_by(given.plan), each, 0).clip(0)
 
 

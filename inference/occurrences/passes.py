@@ -29,7 +29,9 @@ def redrawn(
     """
     places, known = places_of(problem), Dictionary.of(problem, state, plan)
     share = math.prod(Cut.of(places).centres) / places.positions.max()
-    count = jnp.ceil(1 + expected(problem, state).sum() * jnp.minimum(share, 1)).astype(jnp.int32)
+    count = jnp.ceil(1 + expected(problem, state).sum() * jnp.minimum(share, 1) / 2).astype(
+        jnp.int32
+    )
 
     def one_step(known: Dictionary, i: Array, blocks: Blocks) -> Blocks:
         there, keys = blocks.found.owners > 0, fold_in(blocks.keys, i)

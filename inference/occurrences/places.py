@@ -114,7 +114,7 @@ class Places:
         return self.cells(pixels.reshape(*centre.shape[:-1], -1))
 
     def cells(self, pixels: Array) -> Array:
-        """Each pixel's channels in turn. Values are flat, as a CPU is slow over a short last axis."""
+        """Each pixel's channels in turn. A CPU is slow over a short last axis, so there is none."""
         channels = np.arange(self.channels, dtype=np.int32)
         return (pixels[..., None] * self.channels + channels).reshape(*pixels.shape[:-1], -1)
 

@@ -32,7 +32,7 @@ STRAY_POSE = -12.0
 """In the search, the log probability of a pose that a feature's type lacks. So types can change."""
 
 NEW_RATE = 0.05
-"""The search takes a new feature to be in this share of the rows, or to cover this share of them."""
+"""The search takes a new feature to be in this share of the rows, or to cover as much."""
 
 
 class OccurrencePrior(NamedTuple):
@@ -150,8 +150,8 @@ def estimated(problem: Problem, state: State) -> State:
     else:
         tries = problem.data.n * places.positions.max()
         rates = jnp.where(count > 0, count / tries, NEW_RATE / places.area)
-        state = state._replace(rate=jnp.maximum(1.5 * rates.max(), 0.2 / places.area))
-        shares = rates / state.rate
+        rate = jnp.maximum(1.5 * rates.max(), 0.2 / places.area)
+        state, shares = state._replace(rate=rate), rates / rate
     state = state._replace(log_sticks=jnp.log(shares).clip(max=-1e-7))
     if places.r_prior.n_types > 1:
         best = type_weights(problem, state).argmax(1).astype(jnp.int32)

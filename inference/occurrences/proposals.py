@@ -46,14 +46,20 @@ def rebirth(key: Key, problem: Problem, state: State, target: Target) -> State:
 
 
 def combine(key: Key, problem: Problem, state: State, target: Target) -> State:
-    """Without the other features' occurrences that have their centres under one feature's."""
+    """Without the occurrences that have their centres under a feature's.
+
+    Of two of its own that overlap, the first stays.
+    """
     places, every = places_of(problem), Occurrences.of(state)
-    own = every.owners == target.column + 1
-    covers = rendered(
-        places, jnp.ones_like(state.features), every.only(own)._replace(amplitudes=None)
-    )
-    below = covers[jnp.arange(own.shape[1]), every.r % places.pixels * places.channels] > 0
-    return holding(places, state, every.only(own | ~below))
+    own, (height, width) = every.owners == target.column + 1, places.frame
+    later = np.arange(places.feature_size) // places.channels > height // 2 * width + width // 2
+    at = jnp.arange(own.shape[1]), every.r % places.pixels * places.channels
+
+    def below(frame: np.ndarray) -> Array:
+        frames = jnp.broadcast_to(frame.astype(np.float32), state.features.shape)
+        return rendered(places, frames, every.only(own)._replace(amplitudes=None))[at] > 0
+
+    return holding(places, state, every.only(~jnp.where(own, below(later), below(later | True))))
 
 
 def split_in_two(key: Key, problem: Problem, state: State, target: Target) -> State:
@@ -79,8 +85,8 @@ def split_in_two(key: Key, problem: Problem, state: State, target: Target) -> St
 
     side = scores(lax.fori_loop(0, POWER_STEPS, power, normal(key, (places.feature_size,))))
     moved = real & (side * sum_over_devices((side**3).sum()) > 0)
-    owners = every.owners.ravel().at[jnp.where(moved, at, running.size)]
-    owners = owners.set((target.vacant + 1).astype(jnp.int32), mode="drop").reshape(every.r.shape)
+    given = every.owners.ravel().at[jnp.where(moved, at, running.size)]
+    owners = given.set((target.vacant + 1).astype(jnp.int32), mode="drop").reshape(every.r.shape)
     state = state._replace(
         features=state.features.at[target.vacant].set(state.features[k]),
         types=state.types.at[target.vacant].set(state.types[k]),
@@ -129,8 +135,8 @@ def rescan(key: Key, problem: Problem, state: State, target: Target) -> State:
     """The same state, at the temperature that suits its residuals (Miller and Dunson, 2019).
 
     Real noise is seldom white, and the model would take every slow wave in it for an occurrence. If
-    neighbours have the correlation ρ, then (1 + ρ)/(1 - ρ) of them are worth one. Parts that are not
-    yet found are correlated too, so the temperature is no more than the number of features.
+    neighbours have the correlation ρ, then (1 + ρ)/(1 - ρ) of them are worth one. Parts that are
+    not yet found are correlated too, so the temperature is no more than the number of features.
     """
     noise = getattr(problem.likelihood, "noise", None)
     if noise is None or noise.prior is None or problem.tails:
@@ -154,11 +160,10 @@ DELETE = Proposal(delete, (BOTH, BOTH), 1, on_column=True)
 ABSORB = Proposal(delete, (REFIT, REFIT, BOTH), 1, on_column=True)
 """The other features take in its values, as they can those of their other half."""
 COMBINE = Proposal(combine, (REFIT, BOTH, BOTH), 1, on_column=True)
-"""A feature that only corrects another becomes the whole of their sum."""
+"""A feature that only corrects another, or itself, becomes the whole of their sum."""
 RESCAN = Proposal(rescan, (ASSIGN, REFIT, REFIT), 2, always_kept=True)
 
 
-def strategy_for(poses: bool) -> Strategy:
-    """The search. Every feature in use takes part in every scan."""
-    mend = COMBINE, DELETE, SPLIT, COMBINE, ABSORB, DELETE, *[REBIRTH] * poses
-    return Strategy(scan_for_mode, (BIRTH, BIRTH, RESCAN, BIRTH, *mend), 2**16)
+_CYCLE = BIRTH, BIRTH, RESCAN, BIRTH, COMBINE, DELETE, SPLIT, COMBINE, ABSORB, DELETE, REBIRTH
+SEARCH = Strategy(scan_for_mode, _CYCLE, 2**16)
+"""Every feature in use takes part in every scan."""

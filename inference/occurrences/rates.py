@@ -1,8 +1,8 @@
 """How often each feature occurs, and the moves of the variables behind that.
 
-With repeats, feature k occurs in each pose at each centre with the odds c·π·q, where π is its stick,
-q the pose's probability, and c a rate that all features share. Without them, a row has it with
-probability π, and then at one place.
+With repeats, feature k occurs in each pose at each centre with the odds c·π·q, where π is its
+stick, q the pose's probability, and c a rate that all features share. Without them, a row has it
+with probability π, and then at one place.
 """
 
 from __future__ import annotations

@@ -40,7 +40,7 @@ def scan_occurrences(key: Key, problem: Problem, state: State, _: Plan) -> tuple
 
 
 def scan_for_mode(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """The search's scan. It centres each feature too, and if it only assigns, it also tries afresh."""
+    """The search's scan. A refit centres each feature, and a pass with none tries afresh."""
     places, state = places_of(problem), reweighted(problem, state)
     problem = lenient(problem.completed(state))
     state, afresh = estimated(problem, state), ~jnp.asarray(plan.refit)

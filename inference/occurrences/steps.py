@@ -41,7 +41,7 @@ class Dictionary(NamedTuple):
     odds: Float[Array, "features poses"]
     """The prior log odds of an occurrence at any one centre."""
     steady: Any = None
-    """(features in the plan's order, blocks, transforms): the part of a score that no step changes."""
+    """(planned features, blocks, transforms): the part of a score that no step changes."""
     precisions: Any = None
     """The same for those of amplitudes."""
 

@@ -1,9 +1,9 @@
 """The features' values and the offset, given the occurrences.
 
 Where occurrences of one feature overlap, its pixels are coupled. Each is proposed from its own
-conditional, all at once, and a Metropolis test makes that exact. The test has one more draw in place
-of the ratio of two normalising constants (Murray, Ghahramani and MacKay, 2006), so it holds only
-differences. With no overlap it always accepts.
+conditional, all at once, and a Metropolis test makes that exact. The test has one more draw in
+place of the ratio of two normalising constants (Murray, Ghahramani and MacKay, 2006), so it holds
+only differences. With no overlap it always accepts.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def refitted(
     With no key, each value goes to the mode of its conditional.
     """
     likelihood, places, old = problem.likelihood, places_of(problem), state.features[k]
-    fold = through(places, Occurrences.of(state), state.owners == k + 1)
+    fold = through(places, Occurrences.of(state), cast(Array, state.owners) == k + 1)
     sums = _sums(problem, state, fold, old, activation)
     if key is None:
         new = likelihood.draw_feature(None, state.params, sums)

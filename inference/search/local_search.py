@@ -248,7 +248,7 @@ def _rescan(
     for row, proposal in zip(table, proposals, strict=True):
         row[: len(proposal.passes)] = proposal.passes
     passes, length = jnp.asarray(table)[kind], jnp.array(lengths)[kind]
-    whole = ~(_trait(strategy, "on_column") | _trait(strategy, "adds"))[kind]
+    whole = ~(_trait(strategy, "on_column") | _trait(strategy, "adds"))[kind] | bool(problem.lists)
 
     def one_pass(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, costs = carry

@@ -79,7 +79,7 @@ def _covered(pose: Pose, frame: np.ndarray, wraps: bool, signal: bool) -> tuple[
     """The pixels that a pose covers, from that of its centre, and the feature pixel of each."""
     shape = frame
     if not wraps and pose:
-        sizes = [np.max(np.shape(step.table) or 0) for step in pose]
+        sizes = [max(len(step.table), len(step.table[0])) for step in pose if step.table]
         growth = np.prod([max(step.factor, 1) for step in pose])
         reach = int(0.75 * growth * max(*frame, *sizes)) + 2
         shape = np.array([1 if signal else 2 * reach + 1, 2 * reach + 1])

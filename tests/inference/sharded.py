@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 import ibpzoo as ibp
-from benchmarks import planted, tables, verdict
+from benchmarks import planted, recordings, tables, verdict
 from ibpzoo.inference.data import rows
 from ibpzoo.io import checkpoints
 from ibpzoo.models import ibp as plain
 from ibpzoo.sampler import sampling
-from tests import tiny
+from tests import listed, tiny
 
 REAL = np.array([[1.9, -0.8, 0.1], [0.4, 2.1, -1.2], [1.6, -0.3, 0.5]])
 BINARY, GAP = np.array([[1.0, 1, 0], [0, 1, 1], [0, 0, 1]]), np.diag([0, np.nan, 0])
@@ -22,6 +22,7 @@ TINY = {
     "covers": (ibp.IBP(ibp.NoisyOr(0.85, 0.1, 0.4), alpha=1.3, max_features=3), BINARY + GAP),
     "ones": (ibp.IBP(ibp.NoisyOr(0.85, 0.1, 0.4), alpha=1.3, max_features=3), BINARY + GAP),
     "posed": tiny.CASES["rotated noisy-or"][:2],
+    "repeats": listed.CASES["two rows"][:2],
     "anchored": tiny.ANCHORED["anchored rotations"][:2],
 }
 
@@ -32,6 +33,10 @@ def blocks():
 
 def shapes():
     return planted.sprites(np.random.default_rng(3), n=101, k=2, size=10)
+
+
+def recording():
+    return recordings.planted(np.random.default_rng(1), 15_000, 20, noise=0.1)
 
 
 def mixed():
@@ -62,6 +67,9 @@ def main(job, folder, *place):
     elif job == "heavy":
         model = ibp.IBP(ibp.LinearGaussian(heavy_tails=True), max_features=8)
         fit(model, verdict.spoiled("t(3) noise", 0, 203)[0].X, draws=40, chains=2, seed=0)
+    elif job == "recordings":
+        model = ibp.TransformedIBP(None, listed.CLIP, 24, repeats=True, amplitudes="positive")
+        fit(model, recording().X.reshape(5, -1), draws=10, chains=1, seed=0)
     elif job == "shapes":
         fit(ibp.TransformedIBP(feature_shape=(5, 5)), shapes().X, draws=40, chains=2, seed=0)
     else:

@@ -16,12 +16,12 @@ import pytest
 import xarray as xr
 
 import ibpzoo as ibp
-from benchmarks import planted, tables, verdict
+from benchmarks import planted, recordings, tables, verdict
 from ibpzoo.cli import main
 from ibpzoo.io import storage
 from ibpzoo.sampler.sharding import own_gpus
 from tests import enumeration as exact
-from tests import tiny
+from tests import listed, tiny
 from tests.inference import sharded
 
 LARGE_DATA = ("gaps", 1), ("known", 1), ("covers", 1), ("ones", 1), ("ones", 2)
@@ -86,6 +86,21 @@ def test_a_long_run_matches_enumeration(job, processes, tmp_path):
     if moves:
         R = fits[0].posterior["R"].values[:, 100:, ..., None]
         exact.assert_mean(Z[..., None] * (np.arange(3) == R), truth.transforms)
+
+
+@pytest.mark.slow
+def test_repeats_on_four_devices_match_enumeration(tmp_path):
+    draws = fitted("repeats", tmp_path, 1)[0].posterior.isel(draw=slice(100, None))
+    sites = (draws[name].values for name in ("occurs", "features", "offset"))
+    listed.assert_exact(listed.CASES["two rows"], *sites)
+
+
+@pytest.mark.slow
+def test_four_devices_find_the_templates_of_five_recordings(tmp_path):
+    fit, truth = fitted("recordings", tmp_path, 1)[0], sharded.recording()
+    table = fit.occurrences(truth.X)
+    assert fit.n_features == 3
+    assert recordings.f1_of_events(table["feature"].values, table["x"].values, truth) > 0.97
 
 
 def assert_recovered(truth, fits):
