@@ -53,7 +53,7 @@ def shapes(options):
     true = pd.DataFrame({"row": np.arange(len(X)).repeat(kind.shape[1]), "kind": kind.ravel()})
     true = true.assign(top=top.ravel(), left=left.ravel())
     for seed in options.seeds:
-        fit, table, seconds = found_in(X, tuple(options.shape), seed)
+        fit, table, seconds = found_in(X, tuple(options.shape), seed, draws=options.draws)
         # Each true shape is paired with one feature, at its commonest offset.
         pairs = true.reset_index().merge(table, on="row")
         pairs = pairs.assign(down=pairs["y"] - pairs["top"], across=pairs["x"] - pairs["left"])
@@ -143,6 +143,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--samples", type=int, default=200_000)
     parser.add_argument("--shape", type=int, nargs=2, default=[9, 15])
+    parser.add_argument("--draws", type=int, help="for shapes")
     parser.add_argument("--records", type=int, nargs="+")
     parser.add_argument("--sides", type=int, nargs="+", default=[500, 1000])
     parser.add_argument("--images", action="store_true")

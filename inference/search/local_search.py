@@ -265,7 +265,14 @@ def _rescan(
         sticks = jnp.where(refit, log_rate(state.counts, problem.data.n), state.log_sticks)
         return state._replace(log_sticks=sticks), jnp.where(jnp.isnan(new), costs, new)
 
-    return lax.fori_loop(0, length, one_pass, (edited, search.costs))
+    def unless_dropped(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        """The scan of a model with lists drops a new feature that does not pay."""
+        added = (carry[0].counts > 0).sum() > (search.state.counts > 0).sum()
+        wanted = (i == 0) | added | ~_trait(strategy, "adds")[kind]
+        return when(max_over_chains(wanted), lambda: one_pass(i, carry), carry)
+
+    each = unless_dropped if problem.lists else one_pass
+    return lax.fori_loop(0, length, each, (edited, search.costs))
 
 
 def _kinship(problem: Problem, state: State, feature: Array, z: Array) -> Array:
