@@ -3,8 +3,10 @@
 python -m benchmarks.hashing rivals mnist.npz      30 rows a class, beside other hashes
 python -m benchmarks.hashing images mnist.npz      the LGM on the same rows, as square images
 python -m benchmarks.hashing weights mnist.npz     learned weights, used and ignored
-python -m benchmarks.hashing batches mnist.npz     three extensions in a row
-python -m benchmarks.hashing growth mnist.npz      ten times the rows
+python -m benchmarks.hashing unseen mnist.npz      retrieval among classes never trained on
+python -m benchmarks.hashing batches mnist.npz     three updates, beside one fresh fit
+python -m benchmarks.hashing growth mnist.npz      10,000 rows, beside kernel SDH
+python -m benchmarks.hashing memory mnist.npz      100,000 rows
 python -m benchmarks.hashing search mnist.npz      a million codes, with and without faiss
 
 The file holds X and y.
@@ -13,6 +15,7 @@ The file holds X and y.
 import argparse
 import functools
 import math
+import resource
 import time
 from unittest import mock
 
@@ -21,7 +24,7 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 import ibpzoo as ibp
-from benchmarks.rival_hashes import itq, lsh, sdh
+from benchmarks.rival_hashes import classifier, itq, lsh, sdh
 from ibpzoo.experiments.retrieval import accuracies, hamming, mean_average_precision, ranked
 
 RIVALS = {
@@ -30,6 +33,9 @@ RIVALS = {
     "SDH, linear": functools.partial(sdh, kernel=False),
     "SDH, kernel": functools.partial(sdh, kernel=True),
 }
+
+QUICK = {"draws": 50, "chains": 2}
+"""The code rests on posterior means, which need few draws."""
 
 
 def split(y, rng, train=30, test=200):
@@ -48,18 +54,17 @@ def measures(distances, known, truth, rng):
 def rivals(X, y, seed):
     rng = np.random.default_rng(seed)
     train, test = split(y, rng)
-    fit = ibp.fit(ibp.SupervisedProbitIBP(), X[train], labels=y[train], seed=seed)
+    fit = ibp.fit(ibp.SupervisedProbitIBP(), X[train], labels=y[train], seed=seed, **QUICK)
     bits = fit.n_features
-    lgm = ibp.SupervisedGaussianIBP(max_features=bits)
     encoders = {name: rival(X[train], y[train], bits, rng) for name, rival in RIVALS.items()}
-    encoders["LGM"] = ibp.fit(lgm, X[train], labels=y[train], draws=50, chains=1, seed=seed).hash
-    encoders["LPM"] = fit.hash
+    encoders |= {"classifier": classifier(X[train], y[train], fit.model.basis), "LPM": fit.hash}
     yield {"method": "raw", **measures(cdist(X[test], X[train]), y[train], y[test], rng)}
     for name, encode in encoders.items():
         codes = encode(X[train])
         found = measures(hamming(encode(X[test]), codes), y[train], y[test], rng)
-        verdict = {"converged": fit.converged} if name == "LPM" else {}
-        yield {"method": name, "bits": codes.shape[1], **found, **verdict}
+        yield {"method": name, "bits": codes.shape[1], **found}
+    labelled = encoders["classifier"](X[test]).argmax(1) == y[test]
+    yield {"method": "classifier, with true labels stored", "1-NN": 100 * labelled.mean()}
 
 
 def images(X, y, seed):
@@ -84,54 +89,82 @@ def weights(X, y, seed):
         yield {"method": name, "bits": fit.n_features, **found}
 
 
-def batches(X, y, seed):
-    """Two fifths of the classes come first, and a fifth in each batch, with 10 rows of each old."""
+def unseen(X, y, seed):
+    """Three tenths of the classes are never trained on, and are searched among themselves."""
     rng = np.random.default_rng(seed)
-    train, test = split(y, rng)
-    order = rng.permutation(np.unique(y))
-    ends = np.round(len(order) * np.array([0, 2, 3, 4, 5]) / 5).astype(int)
-    rows, fits, codes = np.r_[train, test], [], None
-    for step in range(4):
-        old, new = order[: ends[step]], order[ends[step] : ends[step + 1]]
-        chosen = np.flatnonzero(np.isin(y[train], new))
-        for c in old:
-            chosen = np.r_[chosen, rng.choice(np.flatnonzero(y[train] == c), 10, replace=False)]
-        base = None if codes is None else codes[chosen]
-        given = {"labels": y[rows[chosen]], "base_codes": base, "seed": seed}
-        fits.append(ibp.fit(ibp.SupervisedProbitIBP(), X[rows[chosen]], **given))
-        before, codes = codes, None
-        for fit in fits:  # from X alone, as for an item that was never hashed
-            codes = fit.hash(X[rows], codes)
-        result = {"method": f"step {step}", "bits": codes.shape[1]}
-        held = np.isin(y[train], np.r_[old, new])
-        compared = {"": (hamming, codes), " before": (hamming, before), " raw": (cdist, X[rows])}
-        for age, classes in {"old": old, "new": new}.items():
-            asked = np.isin(y[test], classes)
-            for suffix, (distance, points) in compared.items():
-                if asked.any() and points is not None:
-                    far = distance(points[len(train) :][asked], points[: len(train)][held])
-                    result[age + suffix] = measures(far, y[train][held], y[test][asked], rng)[
-                        "1-NN"
-                    ]
-        if before is not None:
-            result["bits changed"] = (codes[:, : before.shape[1]] != before).sum()
+    (train, test), order = split(y, rng), rng.permutation(y.max() + 1)
+    seen = np.isin(y, order[: round(0.7 * len(order))])
+    rows, model = train[seen[train]], ibp.SupervisedProbitIBP(neighbourhood=0.5)
+    fit = ibp.fit(model, X[rows], labels=y[rows], seed=seed, **QUICK)
+    encoders = {"LPM, neighbourhood=0.5": fit.hash, "ITQ": itq(X[rows], None, fit.n_features, rng)}
+    encoders |= {"classifier": classifier(X[rows], y[rows], fit.model.basis), "raw": None}
+    for name, encode in encoders.items():
+        result = {"method": name, "bits": encode(X[:1]).shape[1] if encode else np.nan}
+        for kind, chosen in {"seen": seen, "unseen": ~seen}.items():
+            held, asked = train[chosen[train]], test[chosen[test]]
+            far = hamming(encode(X[asked]), encode(X[held])) if encode else cdist(X[asked], X[held])
+            result[f"{kind} mAP"] = measures(far, y[held], y[asked], rng)["mAP"]
         yield result
 
 
-def growth(X, y, seed):
-    """The time of a default fit, and of 20 more draws once they are compiled."""
-    order = np.random.default_rng(seed).permutation(len(X))
-    for n in len(X) // 10, len(X):
-        began = time.perf_counter()
-        fit = ibp.fit(ibp.SupervisedProbitIBP(), X[order[:n]], labels=y[order[:n]], seed=seed)
-        result = {"method": f"{n:,} rows", "bits": fit.n_features, "converged": fit.converged}
-        result |= {"fit, s": time.perf_counter() - began, "triplets": len(fit.triplets)}
-        result["draws"], times = fit._run.draws.made, []
-        for draws in 1, 21:
-            began = time.perf_counter()
-            fit.sample_more(draws)
-            times.append(time.perf_counter() - began)
-        yield {**result, "sweep of 4 chains, ms": 1000 * (times[1] - times[0]) / 20}
+def batches(X, y, seed):
+    """Two fifths of the classes come first, and then a fifth in each of three updates."""
+    rng = np.random.default_rng(seed)
+    (train, test), order = split(y, rng), rng.permutation(y.max() + 1)
+    parts = np.split(order, np.round(len(order) * np.array([2, 3, 4]) / 5).astype(int))
+    first, *later = arrivals = [train[np.isin(y[train], own)] for own in parts]
+    fits = [ibp.fit(ibp.SupervisedProbitIBP(), X[first], labels=y[first], seed=seed, **QUICK)]
+    for rows in later:
+        fits.append(fits[-1].update(X[rows], y[rows], seed=seed))
+    held, fit, bits = np.concatenate(arrivals), fits[-1], [own.hash(X[test]) for own in fits]
+    changed = sum((bits[-1][:, : own.shape[1]] != own).sum() for own in bits)
+    fresh = ibp.fit(ibp.SupervisedProbitIBP(), X[held], labels=y[held], seed=seed, **QUICK)
+    for name, (own, options) in {
+        "one fresh fit": (fresh, {}),
+        "updated, all hashed again": (fit, {"database": fit.hash(X[held])}),
+        "updated, with the stored codes": (fit, {}),
+        "hashed again, with no weights": (fit, {"database": fit.hash(X[held]), "weighted": False}),
+    }.items():
+        right = y[held][own.nearest(X[test], 1, **options)[1][:, 0]] == y[test]
+        ages = {"first": parts[0], "added": np.concatenate(parts[1:]), "last": parts[-1]}
+        found = {age: 100 * right[np.isin(y[test], own)].mean() for age, own in ages.items()}
+        yield {"method": name, "bits": len(own.bit_weights), **found, "bits changed": changed}
+
+
+def growth(X, y, seed, rows=10_000):
+    """A default fit, once compiled, beside kernel SDH. At least 1,000 rows are left as queries."""
+    rng = np.random.default_rng(seed)
+    test, train = np.split(rng.permutation(len(X))[: rows + 1000], [1000])
+    model, began = ibp.SupervisedProbitIBP(), time.perf_counter()
+    fit = ibp.fit(model, X[train], labels=y[train], seed=seed)
+    middle = time.perf_counter()
+    rival = sdh(X[train], y[train], fit.n_features, rng, kernel=True)
+    seconds = {"LPM": middle - began, "SDH, kernel": time.perf_counter() - middle}
+    encoders = {"LPM": fit.hash, "SDH, kernel": rival}
+    encoders["classifier"] = classifier(X[train], y[train], fit.model.basis)
+    for name, encode in encoders.items():
+        codes = encode(X[train])
+        found = measures(hamming(encode(X[test]), codes), y[train], y[test], rng)
+        own = {"draws": fit._run.made, "converged": fit.converged} if name == "LPM" else {}
+        yield {
+            "method": name,
+            "rows": len(train),
+            "bits": codes.shape[1],
+            "s": seconds.get(name),
+            **found,
+            **own,
+        }
+
+
+def memory(X, y, seed):
+    """The peak for 100,000 rows, which are the file's with a little noise, in a short run."""
+    rng = np.random.default_rng(seed)
+    rows, began = rng.integers(len(X), size=100_000), time.perf_counter()
+    many = X.astype(np.float32)[rows]
+    many *= rng.uniform(0.9, 1.1, (len(rows), 1)).astype(np.float32)
+    fit = ibp.fit(ibp.SupervisedProbitIBP(), many, labels=y[rows], warmup=8, draws=2, seed=seed)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    yield {"method": "LPM", "bits": fit.n_features, "GB": peak, "s": time.perf_counter() - began}
 
 
 def search(X, y, seed):
@@ -151,7 +184,10 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    tasks = {task.__name__: task for task in (rivals, images, weights, batches, growth, search)}
+    tasks = {
+        task.__name__: task
+        for task in (rivals, images, weights, unseen, batches, growth, memory, search)
+    }
     parser.add_argument("task", choices=tasks)
     parser.add_argument("file")
     parser.add_argument("--first", type=int, default=100, help="the first seed")

@@ -30,7 +30,7 @@ DEEPEST = 12
 _TRANSFORMS = Translations, Rotations, Scalings, Flips, Warps, Product
 _PARTS: tuple[Any, ...] = *MODELS, *likelihoods().values(), *_TRANSFORMS
 
-_NEWER = "anchored", "amplitudes", "heavy_tails", "repeats", "edges"
+_NEWER = "anchored", "amplitudes", "heavy_tails", "repeats", "edges", "neighbourhood"
 """Arguments that are written only if they are set, as in files from before there were any."""
 
 _NAMED = ("types", "tables", "type_prior", "columns")

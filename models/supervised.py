@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import contextlib
 import dataclasses
+import numbers
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -23,10 +24,13 @@ from ibpzoo.models.common import hyperpriors
 from ibpzoo.models.common.hyperpriors import Setting
 from ibpzoo.models.common.site_recorder import SiteRecorder
 from ibpzoo.models.model import Model, whole_number
+from ibpzoo.models.supervision.basis import lift, scaling_for
 from ibpzoo.models.supervision.labels import Supervision, as_bits, as_triplets
 from ibpzoo.system.errors import InputError
 
 Arrays = Mapping[str, np.ndarray]
+
+MOST_NEIGHBOURHOOD = 0.9
 
 GRIP = 12.0
 """The default strength is this many times the bits in the code, over the triplets for each row.
@@ -52,6 +56,7 @@ class Supervised(Model):
     strength: float | None = None
     slip: float = 0.02
     triplets_per_row: int = 10
+    neighbourhood: float = 0.0
     couples_rows: ClassVar[bool] = True
     copies_data: ClassVar[bool] = True
     burn_in_share: ClassVar[float] = 1 / 4
@@ -67,6 +72,13 @@ class Supervised(Model):
         if self.strength is not None:
             self._set("strength", hyperpriors.checked("strength", self.strength, learned=False))
         self._set("triplets_per_row", whole_number("triplets_per_row", self.triplets_per_row, 1))
+        share = self.neighbourhood
+        if not isinstance(share, numbers.Real) or not 0 <= float(share) <= MOST_NEIGHBOURHOOD:
+            raise InputError(
+                f"neighbourhood must be a share from 0 to {MOST_NEIGHBOURHOOD}, not {share!r}. "
+                "Try 0.5."
+            )
+        self._set("neighbourhood", float(share))
 
     def __call__(
         self,
@@ -114,6 +126,15 @@ class Supervised(Model):
         """``resolved``, for a fit of this data under this supervision."""
         return self.resolved(X, X.shape[1:]).weighted()
 
+    def points(self, X: np.ndarray) -> np.ndarray:
+        """The rows as points, whose distances a prepared model's ``neighbourhood`` follows."""
+        x = X.reshape(len(X), -1)
+        return lift(scaling_for(x, X.ndim == 2), x).astype(np.float32)
+
+    def near_bits(self, size: int) -> int:
+        """How many of so many bits, the last ones, begin by following those distances."""
+        return min(round(self.neighbourhood * size), size - 1)
+
     def weighted(self) -> Self:
         """A copy with the default prior of the weights, if None stands for it."""
         return dataclasses.replace(self, weights=self._weight_prior())
@@ -154,11 +175,17 @@ class Supervised(Model):
 
     @abc.abstractmethod
     def encoder(
-        self, x: np.ndarray, supervision: Supervision, sites: Arrays, codes: np.ndarray
+        self,
+        x: np.ndarray,
+        supervision: Supervision,
+        sites: Arrays,
+        codes: np.ndarray,
+        near: np.ndarray,
     ) -> dict[str, np.ndarray]:
         """The arrays that hash a row, from the flat training rows and the posterior means.
 
-        Each site's columns are the reported bits. ``codes`` is the mean of Z.
+        Each site's columns are the reported bits. ``codes`` is the mean of Z, and ``near`` marks
+        the bits that began by following distances.
         """
 
     @abc.abstractmethod

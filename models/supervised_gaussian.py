@@ -36,6 +36,8 @@ class SupervisedGaussianIBP(Supervised):
             length, and means 1 anywhere else.
         slip: η, the chance that a triplet was ordered by a coin.
         triplets_per_row: how many are drawn for each row that has a label.
+        neighbourhood: the share of the triplets, and of the bits, that follow distances in X and
+            not the labels. With 0.5, rows are ranked within a class, and in classes never seen.
         alpha: α: a number, a NumPyro distribution, or None for Exponential(1).
         max_features: the budget of new bits. With None, ``fit`` allows 64.
     """
@@ -79,7 +81,12 @@ class SupervisedGaussianIBP(Supervised):
         return jax.tree.map(lambda a: np.asarray(a)[0], one_chain)
 
     def encoder(
-        self, x: np.ndarray, supervision: Supervision, sites: Arrays, codes: np.ndarray
+        self,
+        x: np.ndarray,
+        supervision: Supervision,
+        sites: Arrays,
+        codes: np.ndarray,
+        near: np.ndarray,
     ) -> dict[str, np.ndarray]:
         seen, noise = np.ma.masked_invalid(x), self.noise_in(sites)
         fill, spans = seen.mean(0, float).filled(0), seen.ptp(0).astype(float).filled(0)

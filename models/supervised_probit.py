@@ -22,7 +22,7 @@ from ibpzoo.inference.kernels.embedded import Embedded
 from ibpzoo.inference.numerics.gaussian_tails import log_cdf, quantile
 from ibpzoo.inference.placements.identity import Identity
 from ibpzoo.inference.supervised import probit
-from ibpzoo.inference.supervised.codes import BIT_WEIGHTS
+from ibpzoo.inference.supervised.codes import BIT_WEIGHTS, MANY
 from ibpzoo.inference.supervised.gradient import likeliest_coefficients
 from ibpzoo.inference.supervised.probit import SCALE, ProbitPrior
 from ibpzoo.models.common import hyperpriors
@@ -32,7 +32,8 @@ from ibpzoo.models.likelihoods.covariates import Covariates
 from ibpzoo.models.likelihoods.likelihood import Likelihood, Units
 from ibpzoo.models.model import DEFAULT_SIZE, as_floats, sample_sticks, whole_number
 from ibpzoo.models.supervised import Arrays, Supervised, one_of
-from ibpzoo.models.supervision.basis import LIFT, basis_for, project
+from ibpzoo.models.supervision.basis import LIFT, ROWS_AT_ONCE, basis_for, points_of, project
+from ibpzoo.models.supervision.decoding import Ridge, by_class, linear_part, steadied
 from ibpzoo.models.supervision.labels import Supervision
 from ibpzoo.system.errors import InputError
 
@@ -53,16 +54,17 @@ class SupervisedProbitIBP(Supervised):
         kernel: "rbf" for Gaussian-kernel features, whose settings ``fit`` chooses, or "linear".
         anchors: the most training rows that the kernel compares a row with.
         decoder: how a row is hashed. "probit" takes the sign of the mean margin, as the poster
-            does. "steadied" first averages it with a ridge regression on the rows' mean codes.
-        coefficient_scale: σg, for features with a mean square length of 1: a number, a NumPyro
-            distribution, or None for LogNormal(log 4, 1).
-        weights: each bit's weight: a number, a NumPyro distribution, or None for Gamma(1, 1).
-        strength: the power of the triplets' likelihood. None lets ``fit`` match it to the code's
-            length, and means 1 anywhere else.
-        slip: η, the chance that a triplet was ordered by a coin.
-        triplets_per_row: how many are drawn for each row that has a label.
-        alpha: α: a number, a NumPyro distribution, or None for Exponential(1).
-        max_features: the budget of new bits. With None, ``fit`` allows 64.
+            does. "steadied" averages it with a ridge regression on the rows' mean codes, and takes
+            the likeliest class's code where that retrieves better. coefficient_scale: σg, for
+            features with a mean square length of 1: a number, a NumPyro distribution, or None for
+            LogNormal(log 4, 1). weights: each bit's weight: a number, a NumPyro distribution, or
+            None for Gamma(1, 1). strength: the power of the triplets' likelihood. None lets ``fit``
+            match it to the code's length, and means 1 anywhere else. slip: η, the chance that a
+            triplet was ordered by a coin. triplets_per_row: how many are drawn for each row that
+            has a label. neighbourhood: the share of the triplets, and of the bits, that follow
+            distances in X and not the labels. With 0.5, rows are ranked within a class, and in
+            classes never seen. alpha: α: a number, a NumPyro distribution, or None for
+            Exponential(1). max_features: the budget of new bits. With None, ``fit`` allows 64.
     """
 
     likelihood: Likelihood | None = dataclasses.field(default=None, init=False, repr=False)
@@ -108,8 +110,10 @@ class SupervisedProbitIBP(Supervised):
         return z, z
 
     def sweep(self, problem: Problem) -> Sweep:
-        moves = probit.REGRESSION, probit.COEFFICIENT_SCALE, BIT_WEIGHTS
-        return Sweep(moves, probit.scan_probit, matched=False)
+        regression = probit.UTILITIES if problem.data.n >= MANY else probit.REGRESSION
+        return Sweep(
+            (regression, probit.COEFFICIENT_SCALE, BIT_WEIGHTS), probit.scan_probit, matched=False
+        )
 
     def embedded(self, problem: Problem) -> Embedded:
         moves = probit.COEFFICIENTS, probit.COEFFICIENT_SCALE, BIT_WEIGHTS
@@ -135,12 +139,16 @@ class SupervisedProbitIBP(Supervised):
 
     def own_bytes(self, rows: int, pixels: int) -> float:
         width = min(rows, self.anchors) if self.kernel == "rbf" else pixels
-        return 40 * width * (rows + min(rows, width))
+        return width * (9 * rows + 40 * min(rows, ROWS_AT_ONCE) + 40 * min(rows, width))
 
     def problem(self, X: np.ndarray, units: Units, mesh: Any = None, pad: bool = False) -> Problem:
-        features = self._features(X)
+        features = self.features_for(X)
         rows, columns = padded_shape(len(X), features.shape[1], self.cell_cost(X.shape[1:]))
-        data = tiled(features, rows=rows, columns=columns) if pad else tiled(features)
+        data = (
+            tiled(features, rows=rows, columns=columns)
+            if pad and mesh is None
+            else tiled(features, mesh=mesh)
+        )
         squares = np.einsum("ij,ij->j", features, features, dtype=np.float64).astype(np.float32)
         alpha, scale = hyperpriors.hyper(self.alpha), hyperpriors.hyper(self.coefficient_scale)
         prior = ProbitPrior(alpha, scale, widened(squares, data.spare))
@@ -186,21 +194,67 @@ class SupervisedProbitIBP(Supervised):
         return State(**fields)
 
     def encoder(
-        self, x: np.ndarray, supervision: Supervision, sites: Arrays, codes: np.ndarray
+        self,
+        x: np.ndarray,
+        supervision: Supervision,
+        sites: Arrays,
+        codes: np.ndarray,
+        near: np.ndarray,
     ) -> dict[str, np.ndarray]:
-        if self.decoder == "steadied":
-            known = supervision.known
-            classes = supervision.classes[known]
-            sites = _steadied(self._features(x[known]), codes[known], classes, sites)
-        return self.under({k: a for k, a in self.basis.items() if k in LIFT}, sites, codes)
+        first, known = {k: a for k, a in self.basis.items() if k in LIFT}, supervision.known
+        if self.decoder != "steadied" or not len(near):
+            return self.under(first, sites, codes)
+        x, codes, classes = x if known.all() else x[known], codes[known], supervision.classes[known]
+        earlier = supervision.earlier
+        ridge = Ridge(self.features_for(x), None if earlier is None else earlier.shares[known])
+        margins = steadied(ridge, codes, classes, sites)
+        if near.any():
+            return self._with_linear(first, margins, ridge, x, codes, near)
+        if classes.min() >= 0:
+            decoded = by_class(
+                ridge, codes, classes, margins, supervision.base[known], earlier is not None
+            )
+            if decoded is not None:
+                return self.under(first, decoded[0], codes) | decoded[1]
+        return self.under(first, margins, codes)
+
+    def points(self, X: np.ndarray) -> np.ndarray:
+        pieces = np.array_split(X.reshape(len(X), -1), -(-len(X) // ROWS_AT_ONCE))
+        return np.concatenate([points_of(self.basis, rows).astype(np.float32) for rows in pieces])
+
+    def _with_linear(
+        self,
+        first: Arrays,
+        margins: Arrays,
+        ridge: Ridge,
+        x: np.ndarray,
+        codes: np.ndarray,
+        near: np.ndarray,
+    ) -> dict[str, np.ndarray]:
+        """Far from every anchor a kernel says nothing. So the bits that follow distances also have
+        a part that is linear in the points."""
+        weights, bias = linear_part(
+            self.points(x), codes[:, near], ridge.sizes(margins["coefficients"][near])
+        )
+        encoder = self.under(first, margins, codes)
+        linear = np.zeros((len(weights), len(near)))
+        linear[:, near] = weights
+        encoder["bias"][near] += bias
+        if "anchors" not in encoder:
+            return encoder | {"weights": encoder["weights"] + linear}
+        return encoder | {"linear": linear}
 
     def under(self, encoder: Arrays, sites: Arrays, codes: np.ndarray) -> dict[str, np.ndarray]:
         weights = self.basis["projection"] @ sites["coefficients"].T.astype(np.float64)
         return {**encoder, "weights": weights, "bias": sites["bias"] - self.basis["mean"] @ weights}
 
-    def _features(self, x: np.ndarray) -> np.ndarray:
-        pieces = np.array_split(x.reshape(len(x), -1), -(-len(x) // 4096))
-        return np.concatenate([project(self.basis, rows).astype(np.float32) for rows in pieces])
+    def features_for(self, x: np.ndarray) -> np.ndarray:
+        """φ of some rows."""
+        features = np.empty((len(x), self.basis["projection"].shape[1]), np.float32)
+        for start in range(0, len(x), ROWS_AT_ONCE):
+            rows = x[start : start + ROWS_AT_ONCE]
+            features[start : start + len(rows)] = project(self.basis, rows.reshape(len(rows), -1))
+        return features
 
     def _with_basis(self, X: Any, supervision: Supervision | None) -> Self:
         if X is None or isinstance(X, jax.core.Tracer):
@@ -211,25 +265,3 @@ class SupervisedProbitIBP(Supervised):
         x, anchors = np.asarray(X), self.anchors if self.kernel == "rbf" else None
         basis = basis_for(x.reshape(len(x), -1), x.ndim == 2, anchors, supervision)
         return dataclasses.replace(self, _basis=basis)
-
-
-def _steadied(
-    features: np.ndarray, codes: np.ndarray, classes: np.ndarray, sites: Arrays
-) -> Arrays:
-    """The mean of each bit's probit margin and of a ridge regression on its code, equally scaled.
-
-    A probit fit rests on the few rows near its boundary, and a ridge regression on them all. The
-    first retrieves better when classes overlap, and the second when a few rows make clean ones.
-    Both would give a small class's new rows a large one's bits, so the margins are then moved
-    halfway to the mean that they would have if the classes were of one size.
-    """
-    middle, targets = features.mean(0, float), 2 * codes - 1
-    centred = features - middle
-    gram = centred.T @ centred + np.eye(len(middle)) / USUAL_SCALE**2
-    ridge = np.linalg.solve(gram, centred.T @ targets).T
-    own, other = ((centred @ g.T).std(0) for g in (sites["coefficients"], ridge))
-    ratio = own / np.maximum(other, 1e-12)
-    coefficients = (sites["coefficients"] + ratio[:, None] * ridge) / 2
-    bias = (sites["bias"] + ratio * (targets.mean(0) - ridge @ middle)) / 2
-    even = np.average(centred, 0, 1 / np.bincount(classes + 1)[classes + 1])
-    return {"coefficients": coefficients, "bias": bias + coefficients @ even / 2}

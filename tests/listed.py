@@ -69,8 +69,8 @@ OR = ibp.NoisyOr(0.7, 0.1, 0.5), exact.noisy_or(0.7, 0.1, 0.5)
 NORMAL = ibp.LinearGaussian(0.5, 1.2, dist.Normal(0.3, 0.4)), exact.gaussian(0.5, 1.2, 0.3, 0.4)
 COUNTS = ibp.Poisson(0.7, dist.Gamma(6.0, 3.0)), exact.poisson(0.7, 6, 3)
 T = (
-    ibp.CustomLikelihood(lambda total: dist.StudentT(3.0, total, 0.5), [-1, 2], 0.6),
-    exact.few_values(lambda x, total: stats.t.logpdf(x, 3, total, 0.5), [-1, 2], 0.6),
+    ibp.CustomLikelihood(lambda total: dist.StudentT(3.0, total, 1.0), [-1, 2], 0.6),
+    exact.few_values(lambda x, total: stats.t.logpdf(x, 3, total), [-1, 2], 0.6),
 )
 
 CASES = {

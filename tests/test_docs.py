@@ -113,14 +113,13 @@ def test_the_manuals_own_poses_run_and_its_own_likelihood_finds_the_blocks(run_e
 
 
 @pytest.mark.slow
-def test_the_manuals_monthly_job_runs_and_its_numpy_gives_the_same_bits(
+def test_the_manuals_update_runs_and_its_numpy_gives_the_same_bits(
     run_examples, classes, gaussian_fit, probit_fit
 ):
     names = run_examples("hashing.md")
     assert names["accuracy"] > 0.85
-    queries, width = names["X"][names["queries"]], names["first"].n_features
-    codes = names["second"].hash(queries, names["bits"])
-    np.testing.assert_array_equal(names["exported"], codes[:, width:])
+    codes = names["second"].hash(names["X"][names["queries"]])
+    np.testing.assert_array_equal(names["exported"], codes)
     assert names["exported"].any()
     np.testing.assert_array_equal(
         names["counts"], (codes[:, None] != names["database"][names["places"]]).sum(-1)

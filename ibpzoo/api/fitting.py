@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from ibpzoo.analysis.relabelling import pooled
 from ibpzoo.api.progress import follow
 from ibpzoo.api.result import Fit, concluded, findings_of, warnings_of
@@ -57,7 +59,8 @@ def fit(
         X: an array, DataFrame, DataArray or SciPy sparse matrix, with rows on axis 0 and NaN
             for what is missing. Two axes are a table or signals, three are images, and four
             are colour images.
-        labels: for a supervised model, each row's class, or None or NaN if that is unknown.
+        labels: for a supervised model, each row's class, or None or NaN if that is unknown. A 0/1
+            table of two or more columns gives tags, and rows that share more of them are nearer.
         triplets: in place of labels, lines of three positions: a row, its neighbour, and a row
             that is not its neighbour.
         base_codes: for a supervised model, (rows, bits) of 0/1 or ±1: a code to extend.
@@ -89,8 +92,11 @@ def fit(
     draws = draws if draws is None else whole_number("draws", draws, 1)
     warmup = warmup if warmup is None else whole_number("warmup", warmup, 0)
     seed = seed if seed is None else whole_number("seed", seed, 0)
-    if shard and model.couples_rows:
-        raise InputError("Triplets tie rows together, so they cannot be sharded. Leave out shard.")
+    if not isinstance(shard, bool | np.bool_ | None) and model.couples_rows:
+        raise InputError(
+            "Triplets tie rows together, so they cannot be sharded among processes. Give all the "
+            "rows to one, with shard=True."
+        )
     mesh = mesh_for(shard)
     check_size(model, X, chains, mesh)
     model, notes = model.for_table(X, mesh)

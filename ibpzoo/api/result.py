@@ -169,7 +169,7 @@ class Fit:
     @property
     def bit_weights(self) -> xr.DataArray:
         """Supervised: the weight of each bit of ``hash``, with any base bits first."""
-        weights = self._hashing("bit_weights", AttributeError).code.weights
+        weights = self._hashing("bit_weights", AttributeError).weights
         return xr.DataArray(weights.copy(), {"bit": np.arange(len(weights))}, "bit", "bit_weights")
 
     @property
@@ -202,7 +202,9 @@ class Fit:
             k: how many codes to return for each, nearest first. Ties are broken at random, but
                 always in the same way.
             base_codes: the rows' base bits, if the fit extends a code.
-            database: codes from ``hash``. By default, those of the training rows.
+            database: codes from ``hash``. By default, those of the training rows, and then of
+                each update's. It may be a list of arrays, whose older codes have fewer bits.
+                Positions then count through them in order.
             weighted: whether a bit that differs costs its ``bit_weights``, or 1.
             average: whether to average the distances over draws of the rows' bits and the weights.
         """
@@ -210,9 +212,29 @@ class Fit:
         x = self._matched(X).flat
         return self._hashing("nearest").nearest(x, k, base_codes, database, weighted, average)
 
+    def update(
+        self,
+        X: Any,
+        labels: Any,
+        *,
+        base_codes: Any = None,
+        seed: int | None = None,
+        progress: bool | None = None,
+    ) -> Fit:
+        """Supervised: a new fit that also knows these rows, which may be of new classes.
+
+        Its ``hash`` starts with this fit's bits, unchanged. It keeps the few old rows that it
+        needs. ``base_codes`` are the new rows' base bits, if the first fit had any.
+        """
+        from ibpzoo.api.updating import update
+
+        check_order(X, labels=labels, base_codes=base_codes)
+        given = self._hashing("update"), self._values, self._matched(X), labels, base_codes
+        return update(*given, seed=seed, progress=progress)
+
     def save_encoder(self, path: str | os.PathLike[str]) -> None:
-        """Supervised: write the arrays from which a few lines of NumPy give ``hash``'s new bits."""
-        write_encoder(path, self._hashing("save_encoder").code.encoder)
+        """Supervised: write the arrays from which a few lines of NumPy give ``hash``'s own bits."""
+        write_encoder(path, self._hashing("save_encoder").exported)
 
     def predictive(self, codes: Any) -> xr.Dataset:
         """The ``mean`` and ``sd`` of a new row that has each of these codes, noise included.

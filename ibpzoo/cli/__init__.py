@@ -116,6 +116,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--kernel", choices=("rbf", "linear"), help="the lpm's features; default: rbf")
     add("--encoder", type=Path, metavar="FILE.npz", help="also save the hash encoder by itself")
     add(
+        "--neighbourhood",
+        type=float,
+        metavar="SHARE",
+        help="how much of a hash code follows distances and not labels, such as 0.5; default: 0",
+    )
+    add(
         "--likelihood",
         type=str.lower,
         metavar="NAME",
@@ -165,6 +171,15 @@ def _parser() -> argparse.ArgumentParser:
         action=argparse.BooleanOptionalAction,
         help="show the phase and the time left, in a log as plain lines; default: on a terminal",
     )
+
+    add = command("update", "Teach a saved hash code more rows or classes, and keep its old bits.")
+    add("fit", type=Path, metavar="FIT.nc", help="a saved supervised fit")
+    add("data", type=Path, metavar="DATA", help=_DATA)
+    add("--out", type=Path, required=True, metavar="NEW.nc", help="where to save the whole code")
+    add("--base-codes", type=Path, metavar="FILE", help="the new rows', if the first fit had any")
+    add("--encoder", type=Path, metavar="FILE.npz", help="also save the whole encoder by itself")
+    add("--seed", type=int, metavar="N", help="to make the update repeatable")
+    _reading_options(add)
 
     add = command("summary", "Print what a saved fit found, and whether to trust it.")
     add("fit", type=Path, metavar="FIT.nc", help="a saved fit")

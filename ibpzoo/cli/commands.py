@@ -63,9 +63,7 @@ def fit(options: Namespace) -> None:
     options.out = Path(own_path(options.out, mesh))
     options.plot = options.plot and own_path(options.plot, mesh)
     model = model_for(options)
-    encoder = [options.encoder] if options.encoder else []
-    if encoder and options.encoder.suffix.lower() != ".npz":
-        raise InputError(f"Cannot write {options.encoder}: end its name in .npz.")
+    encoder = _encoder(options)
     inputs = [options.data, options.spec, options.triplets, options.base_codes]
     checkpoint = [Path(own_path(options.checkpoint, mesh))] if options.checkpoint else []
     _check_files(inputs, [options.out, *checkpoint, *encoder, *_picture(options)])
@@ -97,6 +95,21 @@ def fit(options: Namespace) -> None:
     for path in encoder:
         result.save_encoder(path)
     _summarise(result, options)
+
+
+def update(options: Namespace) -> None:
+    if options.labels is None:
+        raise InputError("update needs the new rows' classes. Name their column with --labels.")
+    encoder = _encoder(options)
+    _check_files([options.fit, options.data, options.base_codes], [options.out, *encoder])
+    old = ibp.load(options.fit)
+    data, _, labels = _read_for(old, options)
+    base = read_codes(options.base_codes, data)
+    result = old.update(data, labels, base_codes=base, seed=options.seed)
+    _save(result, options.out)
+    for path in encoder:
+        result.save_encoder(path)
+    print(result.summary())
 
 
 def summary(options: Namespace) -> None:
@@ -183,6 +196,17 @@ def _opened(
     result = ibp.load(options.fit)
     if options.data is None:
         return result, None
+    data, found, _ = _read_for(result, options)
+    if notes is not None:
+        notes += found
+    levels = isinstance(getattr(data, "index", None), pd.MultiIndex)
+    if levels and (options.command != "impute" or options.draws):
+        data.index = labels_of(data.index)  # results have one column of names
+    return result, data
+
+
+def _read_for(result: ibp.Fit, options: Namespace) -> tuple[Any, list[str], Any]:
+    """New rows, read as the fit's own were, with the notes on that and any labels."""
     axes = result._run.axes
     columns = axes.coords.get(axes.dims[1]) if len(axes.dims) == 2 else None
     if axes.table is not None:
@@ -192,17 +216,17 @@ def _opened(
     known = () if columns is None else tuple(map(str, columns))
     # A supervised fit is often given the file that it came from, labels and all.
     only_known = isinstance(result.model, Supervised)
-    data, found, _ = load(_request(options, known=known, only_known=only_known))
-    if notes is not None:
-        notes += found
+    data, found, labels = load(_request(options, known=known, only_known=only_known))
     if data.ndim > 1:  # or the fit will refuse it
         _say(_described(data, found))
-    levels = isinstance(getattr(data, "index", None), pd.MultiIndex)
-    if levels and (
-        options.command != "impute" or options.draws
-    ):  # results have one column of names
-        data.index = labels_of(data.index)
-    return result, data
+    return data, found, labels
+
+
+def _encoder(options: Namespace) -> list[Path]:
+    """The file for --encoder, if there is one."""
+    if options.encoder and options.encoder.suffix.lower() != ".npz":
+        raise InputError(f"Cannot write {options.encoder}: end its name in .npz.")
+    return [options.encoder] if options.encoder else []
 
 
 def _shard(words: list[str] | None) -> Shard:

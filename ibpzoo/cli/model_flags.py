@@ -26,6 +26,7 @@ def model_for(options: Namespace) -> Any:
             "heavy_tails",
             "max_features",
             "kernel",
+            "neighbourhood",
             *_POSING,
         )
         _refuse(options, stated, "cannot be given with --spec. State it in that file instead.")
@@ -62,13 +63,15 @@ def model_for(options: Namespace) -> Any:
             "is not for the lpm, which has none. Leave it out.",
         )
         return ibp.SupervisedProbitIBP(
-            kernel=options.kernel or "rbf", max_features=options.max_features
+            kernel=options.kernel or "rbf",
+            max_features=options.max_features,
+            neighbourhood=options.neighbourhood or 0,
         )
     if name == "lgm":
         _refuse(options, ("kernel",), "is for the lpm. Leave it out.")
         if options.likelihood not in (None, "linear-gaussian"):
             raise InputError("--model lgm is linear-Gaussian. Leave out --likelihood.")
-        return ibp.SupervisedGaussianIBP(**common)
+        return ibp.SupervisedGaussianIBP(**common, neighbourhood=options.neighbourhood or 0)
     if name == "ibp":
         return ibp.IBP(**common, amplitudes=options.amplitudes)
     names = "feature_shape", "anchored", "amplitudes", "repeats"
@@ -98,7 +101,7 @@ def model_for(options: Namespace) -> Any:
 def _check_supervision(options: Namespace, model: str, supervised: bool) -> None:
     if not supervised:
         remedy = "is for hash codes. Give --labels or --triplets, with --model lpm or lgm."
-        _refuse(options, ("triplets", "base_codes", "encoder", "kernel"), remedy)
+        _refuse(options, ("triplets", "base_codes", "encoder", "kernel", "neighbourhood"), remedy)
     elif (options.labels is None) == (options.triplets is None):
         raise InputError(f"{model} needs either --labels or --triplets. Give one of them.")
 

@@ -9,10 +9,12 @@ import scipy.special
 
 from ibpzoo.analysis.findings import Doubt, Findings
 from ibpzoo.analysis.relabelling import PERSISTS, SAME, Relabelled
+from ibpzoo.data.observations import is_large
 from ibpzoo.hashing.encoder import new_bits
+from ibpzoo.hashing.keeping import rows_to_keep
 from ibpzoo.inference.supervised.codebook import MOST_ROWS
 from ibpzoo.models.supervised import Supervised
-from ibpzoo.models.supervision.labels import Code, Supervision
+from ibpzoo.models.supervision.labels import Code, Kept, Supervision
 from ibpzoo.sampler.draws import Arrays
 from ibpzoo.sampler.run import Sampled
 from ibpzoo.system.errors import InputError
@@ -91,9 +93,14 @@ class BitFindings(Findings):
         found, x = self.found, values.reshape(len(values), -1)
         columns = found.slots[found.agrees][0]
         means = self._mean_sites(columns, found.agrees)
-        encoder = self.model.encoder(x, self.supervision, means, found.codes)
+        given, size = self.supervision, self.run.states.size
+        near = columns >= size - self.model.near_bits(size) * bool(given.by_distance)
+        encoder = self.model.encoder(x, given, means, found.codes, near)
         code = Code(encoder, columns, means["bit_weights"], new_bits(encoder, x))
-        return self.run.replace(supervision=self.supervision._replace(code=code))
+        if is_large(values):  # it will not be saved, and an update needs some of it
+            rows = rows_to_keep(given, 0)
+            given = given._replace(kept=Kept(rows, values[rows]))
+        return self.run.replace(supervision=given._replace(code=code))
 
     def truncation_note(self) -> None:
         """A budget of bits is there to be spent."""

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ibpzoo.models.supervision.basis import lift
+from ibpzoo.models.supervision.basis import lift, points_of
+from ibpzoo.models.supervision.labels import width_of
 
 BATCH = 2048
 
@@ -18,7 +19,7 @@ alone, so that no bit does."""
 
 def new_bits(encoder: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
     """(rows, bits) of booleans, for flat rows."""
-    bits = np.zeros((len(x), len(encoder["bias"])), bool)
+    bits = np.zeros((len(x), width_of(encoder)), bool)
     for start in range(0, len(x) * bool(bits.size), BATCH):
         bits[start : start + BATCH], close = _decide(encoder, x[start : start + BATCH])
         for row in start + np.flatnonzero(close):
@@ -27,11 +28,12 @@ def new_bits(encoder: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
 
 
 def _decide(encoder: dict[str, np.ndarray], x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    scores = (
-        lift(encoder, np.array(x, np.float64, order="C")) @ encoder["weights"] + encoder["bias"]
-    )
-    if "codes" not in encoder:
+    x = np.array(x, np.float64, order="C")
+    scores = lift(encoder, x) @ encoder["weights"] + encoder["bias"]
+    if "linear" in encoder:
+        scores += points_of(encoder, x) @ encoder["linear"]
+    if (codes := encoder.get("codes", encoder.get("class_codes"))) is None:
         return scores > 0, (np.abs(scores) < CLOSE).any(1)
-    fits = scores @ encoder["codes"].T + encoder["code_bias"]
+    fits = scores @ codes.T + encoder["code_bias"] if "codes" in encoder else scores
     best = fits.max(1, keepdims=True)
-    return encoder["codes"][fits.argmax(1)], (best - fits < CLOSE * (1 + abs(best))).sum(1) > 1
+    return codes[fits.argmax(1)], (best - fits < CLOSE * (1 + abs(best))).sum(1) > 1

@@ -46,21 +46,49 @@ class HashCode(BitFindings):
         self, run: Sampled, model: Supervised, supervision: Supervision, code: Code
     ) -> None:
         super().__init__(run, model, supervision)
-        self.code = code
+        self.code, self._earlier = code, supervision.earlier
+
+    @property
+    def encoders(self) -> tuple[dict[str, np.ndarray], ...]:
+        """Those of the first fit and of each update, in order."""
+        return *(self._earlier.encoders if self._earlier else ()), self.code.encoder
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Of every bit."""
+        return np.r_[self._earlier.weights if self._earlier else [], self.code.weights]
+
+    @property
+    def stored(self) -> tuple[np.ndarray, ...]:
+        """For the first fit and each update, the codes that it gave to its new rows."""
+        if self._earlier is None:
+            return (self.training_bits,)
+        return *self._earlier.stored, self.training_bits[len(self._earlier.widths) :]
+
+    @property
+    def exported(self) -> dict[str, np.ndarray]:
+        """The arrays of ``save_encoder``. After an update, each name has its encoder's number."""
+        if self._earlier is None:
+            return self.code.encoder
+        each = {f"{i}.{name}": a for i, own in enumerate(self.encoders) for name, a in own.items()}
+        return each | {"encoders": np.array(len(self.encoders)), "bit_weights": self.weights}
 
     @property
     def training_bits(self) -> np.ndarray:
-        """(rows, bits): the training rows' codes, with any base bits first."""
-        return np.hstack([self.supervision.base, self.code.training])
+        """(rows, bits): the training rows' codes, with any base bits and older bits first."""
+        old = self._earlier.bits if self._earlier else self.supervision.base
+        return np.hstack([old, self.code.training])
 
     @property
     def facts(self) -> CodeFacts:  # type: ignore[override]
-        given, weights, new = self.supervision, self.code.weights, len(self.code.columns)
+        given, weights, new = self.supervision, self.weights, len(self.code.columns)
         a, b = (side @ weights for side in sides(*self.training_bits[given.triplets.T]))
         weighing, alike = "equal weights", weights.sum() ** 2 / (weights @ weights or 1)
         if len(set(weights)) > 1:
             weighing = f"weights like those of {alike:.1f} equal bits"
         size = f"Code: {given.base.shape[1]} base and {new} new bits, with {weighing}."
+        if self._earlier:
+            size = f"Code: {len(weights) - new} old and {new} new bits. The newer weigh more."
         right = (1 + np.sign(a - b).mean()) / 2
         return CodeFacts(size, f"{len(given.triplets):,}", given.known.sum(), right, given.held_out)
 
@@ -68,8 +96,9 @@ class HashCode(BitFindings):
         return self.run
 
     def hash(self, x: np.ndarray, base_codes: Any) -> np.ndarray:
-        """The base bits of flat rows, and then their new bits."""
-        return np.hstack([self._base(base_codes, len(x)), new_bits(self.code.encoder, x)])
+        """The base bits of flat rows, and then each encoder's."""
+        each = (new_bits(encoder, x) for encoder in self.encoders)
+        return np.hstack([self._base(base_codes, len(x)), *each])
 
     def nearest(
         self,
@@ -84,25 +113,20 @@ class HashCode(BitFindings):
 
         With ``average``, distances are means over the draws of the agreeing chains.
         """
-        code, k = self.code, whole_number("k", k, 1)
-        database = as_bits("database", self.training_bits if database is None else database)
-        if database.shape[1] != len(code.weights):
-            raise InputError(
-                f"database has {database.shape[1]} bits a row, but this fit's codes have "
-                f"{len(code.weights)}. Make it with this fit's hash, and unpack it if it is packed."
-            )
+        weights, k = self.weights, whole_number("k", k, 1)
+        database = self._database(self.stored if database is None else database)
         if k > len(database):
             raise InputError(
                 f"k is {k:,}, but there are only {len(database):,} codes. Ask for fewer."
             )
-        base, tickets = self._base(base_codes, len(x)), tickets_of(x)
+        bits, tickets = self.hash(x, base_codes), tickets_of(x)
         if average:
-            costs = np.zeros((2, len(x), len(code.weights)))
-            for rows, share, weights, chances in self._by_draw(x):
-                on = np.hstack([base[rows], chances])
-                costs[:, rows] += share * np.stack([on, 1 - on]) * (weights if weighted else 1)
+            costs = np.zeros((2, *bits.shape))
+            for rows, share, drawn, chances in self._by_draw(x):
+                on = np.hstack([bits[rows, : len(weights) - chances.shape[1]], chances])
+                own = weights if self._earlier else drawn
+                costs[:, rows] += share * np.stack([on, 1 - on]) * (own if weighted else 1)
             return neighbours.by_cost(costs[0], costs[1], database, k, tickets)
-        bits, weights = np.hstack([base, new_bits(code.encoder, x)]), code.weights
         if weighted and len(set(weights)) > 1:
             return neighbours.by_cost(bits * weights, ~bits * weights, database, k, tickets)
         counts, positions = neighbours.by_count(bits, database, k, tickets)
@@ -128,9 +152,9 @@ class HashCode(BitFindings):
             len(self.found.features),
             len(self.found.offset),
         )
-        if bits.shape[1] not in (count, len(self.code.weights)):
+        if bits.shape[1] not in (count, len(self.weights)):
             raise InputError(
-                f"codes has width {bits.shape[1]}. Give all {len(self.code.weights)} bits of hash, "
+                f"codes has width {bits.shape[1]}. Give all {len(self.weights)} bits of hash, "
                 f"or only its {count} new ones."
             )
         z = 1.0 * bits[:, bits.shape[1] - count :]
@@ -163,8 +187,37 @@ class HashCode(BitFindings):
                     chances = scipy.special.ndtr(lifted @ encoder["weights"] + encoder["bias"])
                 yield rows, 1 / len(picks), sites["bit_weights"], chances
 
+    def _database(self, given: Any) -> np.ndarray:
+        """One array of whole codes, from that or from a list of older and newer ones."""
+        several = isinstance(given, list | tuple) and len(given) > 0 and np.ndim(given[0]) == 2
+        parts, width = (
+            [as_bits("database", own) for own in (given if several else [given])],
+            len(self.weights),
+        )
+        for own in parts:
+            if own.shape[1] > width or (own.shape[1] < width and not several):
+                raise InputError(
+                    f"database has {own.shape[1]} bits a row, but this fit's codes have {width}. "
+                    "Make it with this fit's hash, and unpack it if it is packed. Give codes from "
+                    "before an update in a list, as in database=[older, newer]."
+                )
+        return (
+            np.concatenate([*map(self._completed, parts)])
+            if len(parts) > 1
+            else self._completed(parts[0])
+        )
+
+    def _completed(self, codes: np.ndarray) -> np.ndarray:
+        """Older codes, with the later bits of the nearest rows that were known in their day."""
+        width, known = codes.shape[1], self.training_bits
+        if width == known.shape[1]:
+            return codes
+        if self._earlier and (then := np.flatnonzero(self._earlier.widths <= width)).size:
+            known = known[then]
+        return np.c_[codes, neighbours.continued(codes, known, self.weights[:width])]
+
     def _base(self, base_codes: Any, n: int) -> np.ndarray:
-        width = self.supervision.base.shape[1]
+        width = self._earlier.base_width if self._earlier else self.supervision.base.shape[1]
         if base_codes is None and width:
             raise InputError(
                 f"This fit extends a code of width {width}, so it needs each row's {width} base "

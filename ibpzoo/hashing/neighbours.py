@@ -66,6 +66,19 @@ def by_count(
     return distances.astype(np.int64), order[positions]
 
 
+def continued(codes: np.ndarray, known: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The bits that follow these codes in most of the longer ``known`` ones that are nearest."""
+    width = codes.shape[1]
+    known, counts = np.unique(known, axis=0, return_counts=True)
+    _, first, which = np.unique(pack(codes), axis=0, return_index=True, return_inverse=True)
+    signs, parts = (2.0 * known[:, :width] - 1) * weights, []
+    for rows in np.array_split(first, len(first) * len(known) // CELLS + 1):
+        likeness = codes[rows] @ signs.T
+        votes = (likeness >= likeness.max(1, keepdims=True) - 1e-9) * counts
+        parts.append(votes @ (2.0 * known[:, width:] - 1) > 0)
+    return np.concatenate(parts)[which.ravel()]
+
+
 def _scrambled(tickets: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """A different, random-looking number for each pair: two rounds of multiply and shift."""
     mixed = (tickets.astype(np.uint64) << np.uint64(32)) + positions.astype(np.uint64)

@@ -80,13 +80,12 @@ class _Transformer(TransformerMixin, BaseEstimator):
                 f"{type(self).__name__} cannot use {model!r}. Give IBPHasher a supervised model, "
                 "and IBPFeatures or IBPImputer any other."
             )
-        seed = self.random_state
-        if not isinstance(seed, int | np.integer):
-            seed = check_random_state(seed).randint(2**31)
         settings: Any = {"draws": self.draws, "warmup": self.warmup, "chains": self.chains}
         items = self._items(X, reset=True)
         with whole_fits():
-            self.fit_ = fit(model, items, **supervision, **settings, seed=int(seed), progress=False)
+            self.fit_ = fit(
+                model, items, **supervision, **settings, seed=self._seed(), progress=False
+            )
         self._n_features_out = self.fit_.n_features
         if not self.fit_.converged:
             message = "The fit did not converge. print(transformer.fit_) says why, and what to do."
@@ -94,6 +93,12 @@ class _Transformer(TransformerMixin, BaseEstimator):
         if not self.fit_.n_features and isinstance(self, ClassNamePrefixFeaturesOutMixin):
             warnings.warn("Nothing was found, so transform gives no columns.", stacklevel=3)
         return self
+
+    def _seed(self) -> int:
+        seed = self.random_state
+        return int(
+            seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31)
+        )
 
     def _items(self, X: Any, reset: bool = False) -> Any:
         """Checked rows, in the shape of an item, or else with the names of their columns."""
@@ -211,10 +216,22 @@ class IBPHasher(ClassNamePrefixFeaturesOutMixin, _Transformer):
     _usual, _takes = SupervisedProbitIBP(), (Supervised,)
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn the code from each row's class, which may be None or NaN."""
+        """Learn the code from each row's class, which may be None or NaN, or from its tags."""
         if y is None:
             raise InputError("IBPHasher requires y to be passed, but the target y is None.")
-        return self._fit(X, labels=column_or_1d(np.asarray(y, object), warn=True))
+        return self._fit(X, labels=_labels(y))
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Learn the code, or else add the bits that these rows need, by ``Fit.update``.
+
+        ``transform`` then gives more columns, and the earlier ones are unchanged.
+        """
+        if not hasattr(self, "fit_") or y is None:
+            return self.fit(X, y)
+        items = self._items(X)
+        self.fit_ = self.fit_.update(items, _labels(y), seed=self._seed(), progress=False)
+        self._n_features_out = len(self.fit_.bit_weights)
+        return self
 
     def transform(self, X: Any) -> np.ndarray:
         """(rows, bits) of 0 and 1, by ``Fit.hash``."""
@@ -225,6 +242,12 @@ class IBPHasher(ClassNamePrefixFeaturesOutMixin, _Transformer):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
+
+
+def _labels(y: Any) -> Any:
+    """One for each row, or a table of tags."""
+    y = y if scipy.sparse.issparse(y) else np.asarray(y, object)
+    return y if y.ndim == 2 and y.shape[1] > 1 else column_or_1d(y, warn=True)
 
 
 def _arguments(value: Any, path: str) -> dict[str, Any]:

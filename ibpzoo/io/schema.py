@@ -24,12 +24,17 @@ from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.likelihood import Units
 from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.models.spec import from_spec, to_spec
-from ibpzoo.models.supervision.labels import Code, Supervision
+from ibpzoo.models.supervision.labels import Code, Earlier, Kept, Supervision
 from ibpzoo.sampler.draws import Arrays, Draws
 from ibpzoo.sampler.run import Run, Sampled, Searching, Setup, Share, Sweeping
 from ibpzoo.system.errors import InputError
 
-VERSION = 4
+VERSION = 5
+
+
+def version_of(run: Run) -> int:
+    """The oldest version that holds a run. Version 4 cannot hold an update's old bits."""
+    return VERSION if run.setup.supervision and run.setup.supervision.earlier else 4
 
 
 class _Names:
@@ -91,6 +96,8 @@ _COLUMN = _Names(
     shift="shift",
     whole="whole",
 )
+_EARLIER = _Names(weights="weights", bits="bits", widths="widths", shares="shares", groups="groups")
+_KEPT = _Names(rows="rows", x="x")
 _CODE = _Names(columns="columns", weights="weights", training="training")
 
 
@@ -138,6 +145,14 @@ def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
         plain["supervision"] = _SUPERVISION.pack(supervision)
         if supervision.code:
             plain |= {"code": _CODE.pack(supervision.code), "encoder": supervision.code.encoder}
+        if supervision.by_distance:
+            details["by_distance"] = supervision.by_distance
+        if supervision.kept:
+            plain["kept"] = _KEPT.pack(supervision.kept)
+        if earlier := supervision.earlier:
+            plain["earlier"], details["updates"] = _EARLIER.pack(earlier), len(earlier.encoders)
+            plain |= {f"encoder_{i}": own for i, own in enumerate(earlier.encoders)}
+            plain["stored"] = {f"codes_{i}": own for i, own in enumerate(earlier.stored)}
     if basis := getattr(run.model, "basis", None):
         plain["basis"] = dict(basis)
     groups = {name: _group(arrays) for name, arrays in plain.items()}
@@ -192,6 +207,15 @@ def unpack(tree: xr.DataTree, version: int, finished: bool) -> Run:
         if finished or has("code"):
             code = Code(arrays("encoder"), **_CODE.unpack(arrays("code")))
         given = _SUPERVISION.unpack(arrays("supervision"))
+        given["by_distance"] = details.get("by_distance", 0)
+        if has("kept"):
+            given["kept"] = Kept(**_KEPT.unpack(arrays("kept")))
+        if each := range(details.get("updates", 0)):
+            given["earlier"] = Earlier(
+                encoders=tuple(arrays(f"encoder_{i}") for i in each),
+                stored=tuple(arrays("stored")[f"codes_{i}"] for i in each),
+                **_EARLIER.unpack(arrays("earlier")),
+            )
         names, held_out = tuple(details.get("class_names", ())), details["held_out"]
         setup = setup._replace(
             supervision=Supervision(**given, names=names, held_out=held_out, code=code)

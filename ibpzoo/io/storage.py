@@ -47,7 +47,7 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
     axes, (attributes, arrays) = run.axes, schema.pack(run)
     header = {
         "format": FIT if call is None else CHECKPOINT,
-        "format_version": VERSION,
+        "format_version": schema.version_of(run),
         "ibpzoo_version": __version__,
         **attributes,
         "data_sha256": digest,

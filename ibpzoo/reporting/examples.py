@@ -108,9 +108,7 @@ def _neighbours(hashed: HashCode, values: np.ndarray, row: int) -> list[Item]:
     bits = hashed.training_bits
     differs = bits != bits[row]
     # Ties are broken at random, or rows that are sorted by class would flatter the code.
-    order = np.lexsort(
-        (np.random.default_rng(row).random(len(bits)), differs @ hashed.code.weights)
-    )
+    order = np.lexsort((np.random.default_rng(row).random(len(bits)), differs @ hashed.weights))
     shown = [row, *order[order != row][:NEIGHBOURS]]
     items: list[Item] = [{"name": row_name(hashed, n), "bits": differs[n].sum()} for n in shown]
     if values.ndim > 2:

@@ -17,6 +17,7 @@ from ibpzoo.inference.interfaces.state import Problem, State
 from ibpzoo.inference.kernels.align import RunningMeans
 from ibpzoo.inference.kernels.amplitudes import scan_amplitudes
 from ibpzoo.inference.kernels.gram import scan_gram
+from ibpzoo.inference.supervised.codes import MANY
 from ibpzoo.models.likelihoods.likelihood import Likelihood, Units
 from ibpzoo.models.model import Model
 from ibpzoo.models.supervision.labels import Supervision
@@ -50,6 +51,8 @@ def default_effort(model: Model, item: tuple[int, ...], problem: Problem) -> Eff
     (warmup, _), (_, draws) = (
         next(steps for most, steps in _STEPS if cells * c <= most) for c in (step_cost, cost)
     )
+    if model.couples_rows and data.n >= MANY:  # it starts near its typical draws
+        warmup = min(warmup, 120)
     if model.lists:  # each step and sweep passes over the data several times
         return Effort(*next(steps for most, steps in _LIST_STEPS if cells <= most), LADDER[-1])
     return Effort(warmup, draws, LADDER[-1] if roomy or cells <= 800_000 else LADDER[-2])

@@ -166,6 +166,15 @@ class Data:
         """On the host: the real rows and columns of dense data on one device."""
         return np.asarray(self.x)[: self.n, : self.pixels - self.spare]
 
+    @property
+    def unsharded(self) -> Data:
+        """On the host: the dense data of one process, on one device and with the same padding."""
+        if self.mesh is None:
+            return self
+        own = {name: jax.device_get(getattr(self, name)) for name in ("x", "observed", "sums")}
+        tiles = self.tiles * len(self.held)
+        return dataclasses.replace(self, **own, tiles=tiles, held=(self.n,), mesh=None)
+
     def pad(self, array: Any) -> Array:
         """On the host: an array over rows, on its last axis, with the padding that this has."""
         with enough_memory():

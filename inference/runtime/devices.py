@@ -31,7 +31,7 @@ def sharded() -> bool:
 
 
 def sum_over_devices(partial: T) -> T:
-    """Turn sums over each device's rows into sums over all rows. Devices exchange nothing else."""
+    """Turn sums over each device's rows into sums over all rows."""
     return lax.psum(partial, AXIS) if sharded() else partial
 
 
@@ -51,6 +51,11 @@ def from_owner(mine: Array | bool, values: Array) -> Array:
         return values
     wide = jnp.promote_types(values.dtype, jnp.int32) if values.itemsize < 4 else values.dtype
     return sum_over_devices(jnp.where(mine, values.astype(wide), 0)).astype(values.dtype)
+
+
+def all_rows(values: Array) -> Array:
+    """An array that has this device's rows last, with those of every device."""
+    return lax.all_gather(values, AXIS, axis=values.ndim - 1, tiled=True) if sharded() else values
 
 
 def gathered(mesh: Mesh | None, values: Any) -> np.ndarray:

@@ -7,6 +7,8 @@ rows that are left out, one at a time, of a ridge regression from X. All this ru
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ MOST_ROWS = 1000
 MOST_TRIPLETS = 20_000
 DIMENSIONS = 64
 CANDIDATES = 512
+TURNS = 30
 
 UNEVEN = 1.5
 """Classes count as uneven if one has more than this many times the rows of another."""
@@ -87,22 +90,42 @@ def sample_rows(triplets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.sort(members[first[:MOST_ROWS]])
 
 
-def leave_one_out(gram: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, float]:
-    """The matrix that predicts each row's targets from the other rows', under the best ridge.
+def leave_one_out(
+    gram: np.ndarray, targets: np.ndarray
+) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
+    """What predicts any values of each row from the other rows', under the targets' best ridge.
 
-    Also returns the correlation of those predictions with the targets.
+    Also returns the correlation of the targets with their predictions.
     """
     n, targets = len(gram), targets - targets.mean(0)
     gram = gram - gram.mean(0) - gram.mean(1)[:, None] + gram.mean()
     values, vectors = np.linalg.eigh(gram / max(np.trace(gram) / n, 1e-300))
-    values, best = np.maximum(values, 0), (np.zeros((n, n)), -np.inf)
-    for ridge in RIDGES:
-        hat = (vectors * (values / (values + ridge))) @ vectors.T + 1 / n
-        others = (hat - np.diag(np.diag(hat))) / (1 - np.diag(hat))[:, None]
-        guess = others @ targets
-        fit = (guess * targets).sum() / np.sqrt((guess**2).sum() * (targets**2).sum() + 1e-300)
-        best = (others, fit) if fit > best[1] else best
-    return best
+    values, squares = np.maximum(values, 0), vectors**2
+
+    def predicted(ridge: float, given: np.ndarray) -> np.ndarray:
+        shrunk = values / (values + ridge)
+        own = (squares @ shrunk + 1 / n)[:, None]
+        whole = vectors @ (shrunk[:, None] * (vectors.T @ given)) + given.mean(0)
+        return (whole - own * given) / (1 - own)
+
+    def fit(ridge: float) -> float:
+        guess = predicted(ridge, targets)
+        return (guess * targets).sum() / np.sqrt((guess**2).sum() * (targets**2).sum() + 1e-300)
+
+    best = max(RIDGES, key=fit)
+    return functools.partial(predicted, best), fit(best)
+
+
+def quantised(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """(rows, bits) that keep distances, by iterative quantisation (Gong and Lazebnik, 2011)."""
+    middle = points.mean(0)
+    sample = (points[rng.permutation(len(points))[: 4 * MOST_ROWS]] - middle).astype(np.float64)
+    axes = np.linalg.svd(sample, full_matrices=False)[2][:count].T
+    scores, turn = sample @ axes, np.linalg.qr(rng.normal(size=(count, count)))[0][: axes.shape[1]]
+    for _ in range(TURNS):
+        left, _, right = np.linalg.svd(scores.T @ np.sign(scores @ turn), full_matrices=False)
+        turn = left @ right
+    return points @ (axes @ turn).astype(points.dtype) > middle @ axes @ turn
 
 
 def choose_code(
@@ -112,8 +135,12 @@ def choose_code(
     base: np.ndarray,
     budget: int,
     rng: np.random.Generator,
+    whole: bool = False,
 ) -> Codebook:
-    """Add the bit that most helps the hardest triplets, again and again, and then cut back."""
+    """Add the bit that most helps the hardest triplets, again and again, and then cut back.
+
+    With ``whole``, the budget is all spent.
+    """
     points, triplets = structure(triplets, classes, rng), evened(triplets, classes, rng)
     rows = sample_rows(triplets, rng)
     directions = rng.normal(size=(points.shape[1], CANDIDATES))
@@ -121,7 +148,7 @@ def choose_code(
     # Even splits tell the most rows apart, but X may be able to make only uneven ones.
     cuts = _cuts(heights, np.minimum(rng.uniform(0.05, 1, CANDIDATES), 0.5))
     sample, wanted = x[rows].astype(np.float64), heights > cuts
-    guessed = leave_one_out(sample @ sample.T, points[rows])[0] @ wanted > 0.5
+    guessed = leave_one_out(sample @ sample.T, points[rows])[0](1.0 * wanted) > 0.5
     on, off = (((guessed == wanted) & s).sum(0) / s.sum(0).clip(1) for s in (wanted, ~wanted))
 
     judged = rng.permutation(triplets[np.isin(triplets[:, 0], rows)])[:MOST_TRIPLETS]
@@ -135,11 +162,14 @@ def choose_code(
     blind = _greedy(start, votes.astype(np.float32), budget)
     held = _lead(guessed[np.searchsorted(rows, judged[:, 0])][:, blind], *splits[1:][..., blind])
     errors = _errors(start, held)
-    # A triplet is easier than finding the nearest row of many, so the number is trebled.
-    needed = 3 * _enough(errors)
+    # A triplet is easier than finding the nearest row of many, so the number is trebled. Many rows
+    # make fewer mistakes than those that were judged on, and need fewer spare bits.
+    needed = max(3 * min((MOST_ROWS / len(x)) ** 0.5, 1), 1.5) * _enough(errors)
     if not base.shape[1]:  # however little X says, there must be a code
         needed = max(needed, _enough(_errors(start, votes[:, chosen])))
-    size = min([budget, *(n for n in LENGTHS if n >= needed)])
+    if needed and classes.max() < budget:  # with a bit for each class, a row's class can be decoded
+        needed = max(needed, classes.max() + 1)
+    size = min([budget, *(n for n in LENGTHS if n >= needed and not whole)])
     kept = chosen[:size]
     return Codebook(points @ directions[:, kept] > cuts[kept], float(1 - errors[size]))
 

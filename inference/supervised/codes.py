@@ -16,8 +16,12 @@ from ibpzoo.inference.interfaces.state import Plan, Problem, State
 from ibpzoo.inference.kernels.gains import activation_of
 from ibpzoo.inference.kernels.gibbs import scan_features
 from ibpzoo.inference.kernels.gram import row_odds, scan_gram
-from ibpzoo.inference.numerics.randomness import Key, normal, split
+from ibpzoo.inference.numerics.randomness import Key, fold_in, normal, split
+from ibpzoo.inference.runtime.devices import all_rows, device, own_key
 from ibpzoo.inference.supervised import preferences
+
+MANY, TURNS = 4096, 8
+"""With this many rows few bits ever change, so the bits take so many turns to be redrawn."""
 
 
 def draw_weights(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
@@ -29,8 +33,15 @@ def draw_weights(key: Key, problem: Problem, state: State) -> tuple[State, Info]
 def draw_codes(
     key: Key, problem: Problem, state: State, odds: Array, coupling: Array | None = None
 ) -> State:
-    """Redraw Z, given its log odds but for the triplets."""
-    return state._replace(z=preferences.draw_rows(key, *_triplets(problem, state), odds, coupling))
+    """Redraw Z, given its log odds but for the triplets.
+
+    Triplets tie together rows of different devices, so each device redraws all of Z.
+    """
+    (factor, weights, z), visited = _triplets(problem, state), None
+    if problem.data.span >= MANY:
+        visited = (fold_in(key, 0).high % state.size).astype(jnp.int32), -(-state.size // TURNS)
+    z = preferences.draw_rows(key, factor, weights, z, all_rows(odds), coupling, visited)
+    return state._replace(z=lax.dynamic_slice_in_dim(z, device() * odds.shape[1], odds.shape[1], 1))
 
 
 def scan_gaussian(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
@@ -42,7 +53,7 @@ def scan_gaussian(key: Key, problem: Problem, state: State, plan: Plan) -> tuple
     if (
         data.observed is not None
     ):  # a draw for each missing value, used once, gives every row the same coupling
-        noise = normal(fill_key, x.shape) * lax.rsqrt(precision)
+        noise = normal(own_key(fill_key), x.shape) * lax.rsqrt(precision)
         x = jnp.where(data.observed, x, activation_of(problem, state, state.z, state.r) + noise)
     weighted, bias, coupling = row_odds(state, precision)
     state = draw_codes(codes_key, problem, state, weighted @ x.T + bias[:, None], coupling)
@@ -51,7 +62,11 @@ def scan_gaussian(key: Key, problem: Problem, state: State, plan: Plan) -> tuple
 
 
 def _triplets(problem: Problem, state: State) -> tuple[preferences.Preferences, Array, Array]:
-    return cast(preferences.Preferences, problem.factors[0]), jnp.asarray(state.weights), state.z
+    return (
+        cast(preferences.Preferences, problem.factors[0]),
+        jnp.asarray(state.weights),
+        all_rows(state.z),
+    )
 
 
 BIT_WEIGHTS = Move("bit_weights", draw_weights, keeps_z=True)

@@ -18,6 +18,7 @@ from jax import Array, lax
 from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.numerics.hyper import Hyper
 from ibpzoo.inference.numerics.randomness import Key, fold_in, logistic
+from ibpzoo.inference.runtime.devices import all_rows
 from ibpzoo.inference.supervised.blocks import Blocks
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ class Preferences(NamedTuple):
 
     def log_prob(self, state: State) -> Array:
         """The log of the tempered likelihood and of the weights' prior."""
-        words, weights = _packed(jnp.concatenate([self.base, state.z])), jnp.asarray(state.weights)
+        words = _packed(jnp.concatenate([self.base, all_rows(state.z)]))
+        weights = jnp.asarray(state.weights)
         a, b = (_weigh(self, side, weights) for side in _sides_of(words, self.triplets))
         each = log_probability(a, b, self.slip)
         likelihood = jnp.where(jnp.arange(len(each)) < self.given, each, 0).sum()
@@ -70,13 +72,15 @@ def draw_rows(
     z: Bool[Array, "features rows"],
     odds: Float[Array, "features rows"],
     coupling: Float[Array, "features features"] | None = None,
+    visited: tuple[Any, int] | None = None,
 ) -> Bool[Array, "features rows"]:
     """Gibbs over Z, a block of rows that share no triplet at a time.
 
     Without the triplets, a row's log odds of bit k are ``odds[k] - coupling[k] @ z``.
+    ``visited`` is the first bit to redraw and how many, counting round. By default it is all.
     """
     blocks, base = preferences.blocks, len(preferences.base)
-    margins = odds - logistic(key, odds.shape)
+    margins, (offset, count) = odds - logistic(key, odds.shape), visited or (0, len(z))
     # A and B are updated by subtraction, and a tie needs them to be exactly 0. So the weights
     # are whole numbers here, on a grid finer than float32's.
     units = jnp.maximum(jnp.round(weights / weights.sum() * 2**30), 1).astype(jnp.int32)
@@ -99,8 +103,8 @@ def draw_rows(
         )
         own, margin = words.take(rows, 1, mode="clip"), margins.take(rows, 1, mode="clip")
 
-        def column(k: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            a, b, before, has = carry
+        def column(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            (a, b, before, has), k = carry, (offset + i) % len(z)
             new_a, new_b = (
                 old + units[base + k] * (_bit(then, base + k) - _bit(side, base + k))
                 for old, side, then in zip((a, b), now, flipped, strict=True)
@@ -117,7 +121,7 @@ def draw_rows(
         a, b = (_weigh(preferences, side, units) for side in now)
         bits = _unpacked(own, base + len(z))
         start = a, b, worth(a, b), bits[base:].astype(jnp.float32)
-        has = lax.fori_loop(0, len(z), column, start)[-1]
+        has = lax.fori_loop(0, count, column, start)[-1]
         return words.at[:, rows].set(_packed(bits.at[base:].set(has > 0)), mode="drop")
 
     words = lax.fori_loop(0, blocks.filled, visit, _packed(jnp.concatenate([preferences.base, z])))

@@ -16,16 +16,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ibpzoo.inference.data.rows import Data
+from ibpzoo.inference.data.rows import Data, Tile
 from ibpzoo.inference.interfaces.moves import Info, Move
 from ibpzoo.inference.interfaces.state import Plan, Problem, State
 from ibpzoo.inference.kernels import sticks
 from ibpzoo.inference.numerics.chains import choose
 from ibpzoo.inference.numerics.elliptical import elliptical_step
-from ibpzoo.inference.numerics.gaussian_tails import log_cdf, quantile
+from ibpzoo.inference.numerics.gaussian_tails import log_cdf, normal_below, quantile
 from ibpzoo.inference.numerics.hyper import Hyper
 from ibpzoo.inference.numerics.randomness import Key, fold_in, logistic, normal, split, uniform
 from ibpzoo.inference.numerics.slice import slice_step
+from ibpzoo.inference.runtime.devices import all_rows, sum_over_devices
 from ibpzoo.inference.supervised.codes import draw_codes
 
 SCALE = "coefficient_scale"
@@ -67,10 +68,11 @@ def suits(data: Data) -> bool:
 
 def scan_probit(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw Z, unless it is held."""
-    margins = state.features @ problem.data.x.T + quantile(state.log_sticks)[:, None]
+    margins = (problem.data.x @ state.features.T + quantile(state.log_sticks)).T
     on, off = log_cdf(margins), log_cdf(-margins)
     state = state if plan.hold else draw_codes(key, problem, state, on - off)
-    statistics = jnp.where(problem.data.row_mask, jnp.where(state.z, on, off), 0).sum()
+    each = jnp.where(problem.data.row_mask, jnp.where(state.z, on, off), 0)
+    statistics = sum_over_devices(each.sum())
     return state._replace(statistics=statistics), jnp.full(state.size, jnp.nan)
 
 
@@ -115,6 +117,16 @@ def draw_regression(key: Key, problem: Problem, state: State) -> tuple[State, In
     return lax.fori_loop(0, UTILITY_STEPS, again, state), info
 
 
+def draw_by_utilities(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """The same for many rows, where the ellipse and the offers to the sticks gain nothing."""
+
+    def again(i: Array, state: State) -> State:
+        return draw_through_utilities(fold_in(key, i), problem, state)
+
+    state = state._replace(alpha=_alpha_given_sticks(fold_in(key, UTILITY_STEPS), problem, state))
+    return lax.fori_loop(0, UTILITY_STEPS, again, state), Info()
+
+
 def draw_slopes(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Redraw the coefficients alone, given Z and the sticks."""
 
@@ -131,7 +143,7 @@ def draw_coefficients(key: Key, problem: Problem, state: State) -> tuple[State, 
 
     def log_ratio(fitted: Array, change: Array) -> Array:
         before = _log_each(problem, state, fitted + bias)
-        return (_log_each(problem, state, fitted + bias + change) - before).sum(1)
+        return sum_over_devices((_log_each(problem, state, fitted + bias + change) - before).sum(1))
 
     # The more rows pin a bit's margins, the less of the ellipse is worth trying.
     arc = jnp.minimum(16 / (scale * jnp.sqrt(state.counts)), math.tau)
@@ -151,12 +163,17 @@ def draw_through_utilities(key: Key, problem: Problem, state: State, biases: boo
     """
     noise_key, floor_key, size_key, bias_key, shock_key = split(key, 5)
     data, scale, bias = problem.data, state.params[SCALE], quantile(state.log_sticks)
-    sign, margins = (
-        jnp.where(state.z, jnp.float32(1), -1),
-        state.features @ data.x.T + bias[:, None],
-    )
-    below = log_cdf(sign * margins) + jnp.log(uniform(noise_key, margins.shape))
-    noise = jnp.where(data.row_mask, -sign * quantile(below), 0)
+
+    def sums(tile: Tile) -> tuple[Array, Array, Array]:
+        """Both products are of one tile, while it is in the cache."""
+        sign = jnp.where(tile.of(state.z).T, jnp.float32(1), -1)
+        margins = tile.x @ slopes + bias
+        below = normal_below(uniform(tile.key(noise_key), margins.shape), sign * margins)
+        noise = jnp.where(tile.row_mask[:, None], -sign * below, 0)
+        return noise.sum(0), (noise**2).sum(0), noise.T @ tile.x
+
+    slopes = state.features.T
+    totals, energy, products = data.sum(sums)
     floor = sticks.draw_floor(floor_key, state)
 
     def log_prior(bias: Array) -> Array:  # a log stick is uniform above the floor
@@ -168,14 +185,14 @@ def draw_through_utilities(key: Key, problem: Problem, state: State, biases: boo
         return slice_step(key, log_ratio, -half, half, slide=True)
 
     count = jnp.float32(data.n + data.width.of(data.pixels) + 1)
-    energy = (noise**2).sum(1) + (state.features**2).sum(1) / scale**2
+    energy += (state.features**2).sum(1) / scale**2
 
     def size_ratio(step: Array) -> Array:
         prior = log_prior(bias * jnp.exp(step)) - log_prior(bias)
         return count * step - energy * jnp.expm1(2 * step) / 2 + prior
 
     size = jnp.exp(slid(size_key, size_ratio, count**-0.5)) if biases else jnp.ones_like(bias)
-    centre, pull = size * bias, size * noise.sum(1)
+    centre, pull = size * bias, size * totals
 
     def bias_ratio(step: Array) -> Array:
         return step * (pull - data.n * step / 2) + log_prior(centre + step) - log_prior(centre)
@@ -186,15 +203,15 @@ def draw_through_utilities(key: Key, problem: Problem, state: State, biases: boo
         state = state._replace(log_sticks=log_cdf(moved))
     squares = _prior(problem).squares
     precision = squares + scale**-2
-    mean = size[:, None] * (noise @ data.x + state.features * squares) / precision
+    mean = size[:, None] * (products + state.features * squares) / precision
     coefficients = mean + normal(shock_key, mean.shape) * lax.rsqrt(precision)
     return state._replace(features=data.width.only(coefficients))
 
 
 def _offer_sticks(key: Key, problem: Problem, state: State, fitted: Array) -> tuple[State, Info]:
     """Offer each stick a draw from its prior. Those of unused bits would otherwise barely move."""
-    floor_key, own_key = split(key)
-    where, level = uniform(own_key, (2, state.size))
+    floor_key, offer_key = split(key)
+    where, level = uniform(offer_key, (2, state.size))
     offer = sticks.draw_floor(floor_key, state) * where
     taken = _stick_ratio(problem, state, fitted, offer) > jnp.log(level)
     state = state._replace(log_sticks=jnp.where(taken, offer, state.log_sticks))
@@ -205,12 +222,11 @@ def _draw_alpha(key: Key, problem: Problem, state: State, fitted: Array) -> Stat
     """Redraw α, and then offer it a step with the deep sticks stretched as in ``draw_alpha``."""
     if problem.prior.alpha.prior is None:
         return state
-    own_key, step_key, level_key = split(key, 3)
-    t, lowest = state.log_sticks, state.alpha * state.log_sticks.min()
-    alpha = problem.prior.alpha.draw(
-        own_key, state.alpha, lambda step: state.size * step + lowest * jnp.expm1(step)
-    )
-    depth = jnp.minimum(t - log_cdf(-fitted.max(1) - 2), 0)  # below where any row is in reach
+    plain_key, step_key, level_key = split(key, 3)
+    t, alpha = state.log_sticks, _alpha_given_sticks(plain_key, problem, state)
+    depth = jnp.minimum(
+        t - log_cdf(-all_rows(fitted.max(1, keepdims=True)).max(1) - 2), 0
+    )  # below where any row is in reach
     step = normal(step_key, ()) * 2 * lax.rsqrt((depth == 0).sum(dtype=jnp.float32) + 1)
     offer = alpha * jnp.exp(step), t + depth * jnp.expm1(-step)
     odds = sticks.log_density(problem, *offer) - sticks.log_density(problem, alpha, t)
@@ -219,10 +235,19 @@ def _draw_alpha(key: Key, problem: Problem, state: State, fitted: Array) -> Stat
     return state._replace(alpha=alpha, log_sticks=t)
 
 
+def _alpha_given_sticks(key: Key, problem: Problem, state: State) -> Array:
+    lowest = state.alpha * state.log_sticks.min()
+    return problem.prior.alpha.draw(
+        key, state.alpha, lambda step: state.size * step + lowest * jnp.expm1(step)
+    )
+
+
 def _stick_ratio(problem: Problem, state: State, fitted: Array, log_sticks: Array) -> Array:
     """How other sticks would change the log probability of each column."""
     new, old = (fitted + quantile(t)[:, None] for t in (log_sticks, state.log_sticks))
-    return (_log_each(problem, state, new) - _log_each(problem, state, old)).sum(1)
+    return sum_over_devices(
+        (_log_each(problem, state, new) - _log_each(problem, state, old)).sum(1)
+    )
 
 
 def _log_each(problem: Problem, state: State, margins: Array) -> Array:
@@ -234,5 +259,6 @@ def _prior(problem: Problem) -> ProbitPrior:
 
 
 REGRESSION = Move("regression", draw_regression)
+UTILITIES = Move("regression", draw_by_utilities)
 COEFFICIENTS = Move("coefficients", draw_slopes, keeps_z=True)
 COEFFICIENT_SCALE = Move("coefficient_scale", draw_scale, keeps_z=True)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 import numpy as np
 
 from ibpzoo.models.likelihoods.likelihood import Layout, Likelihood, Units
+from ibpzoo.models.likelihoods.moments import Moments
 from ibpzoo.system.errors import InputError
 
 
@@ -27,9 +28,9 @@ class Covariates(Likelihood):
 
     def units(self, X: np.ndarray, layout: Layout) -> Units:
         """The basis removes the units. These serve only to show the bits in the data's terms."""
-        x = np.ma.masked_invalid(X.reshape(len(X), -1).astype(np.float64))
-        spread = x.std(0).filled(0)
-        return Units(x.mean(0).filled(0), np.where(spread > 0, spread, 1))
+        counts, means, squares, _ = Moments.of(X.reshape(len(X), -1))
+        spread = np.sqrt(squares / counts.clip(1))
+        return Units(means, np.where(spread > 0, spread, 1))
 
     def terms(self, units: Units, layout: Layout) -> Any:
         return _NoTerms()

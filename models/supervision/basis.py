@@ -8,16 +8,19 @@ with a mean square length of 1, so that one prior scale suits any data.
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ibpzoo.inference.supervised.codebook import evened, leave_one_out, sample_rows, structure
 from ibpzoo.models.common.value import Named
+from ibpzoo.models.likelihoods.moments import Moments
 from ibpzoo.models.supervision.labels import Supervision
 
 LIFT = ("fill", "low", "gain", "power", "normalise", "axes", "anchors", "sharpness")
+
+ROWS_AT_ONCE = 4096
 
 LEAST_EIGENVALUE = 1e-7
 """Directions below this share of the largest are rounding, and are dropped."""
@@ -67,49 +70,77 @@ def project(basis: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
     return (lift(basis, x, xp) - basis["mean"]) @ basis["projection"]
 
 
+def points_of(basis: Mapping[str, Any], x: Any) -> np.ndarray:
+    """Flat rows as the kernel compares them, or with no kernel, as they are lifted."""
+    unit = lift({name: basis[name] for name in LIFT[:3]}, x)
+    return _points(basis, unit.clip(0, 1)) if "anchors" in basis else unit
+
+
+def scaling_for(x: np.ndarray, by_column: bool) -> dict[str, Any]:
+    """The arrays that fill flat rows' missing values, and remove their units.
+
+    A table's columns are scaled by their ranges. By their standard deviations, a column that is
+    nearly always 0 would swamp the rest whenever it is not.
+    """
+    fill = Moments.of(x).means
+    low, high = np.fmin(np.fmin.reduce(x), fill), np.fmax(np.fmax.reduce(x), fill)
+    varies = high - low > 1e-12 * np.abs(fill)
+    low, high = (low, high) if by_column else (0 * fill + low.min(), 0 * fill + high.max())
+    return {"fill": fill, "low": low, "gain": varies / np.where(varies, high - low, 1)}
+
+
 def basis_for(
     x: np.ndarray, by_column: bool, anchors: int | None, supervision: Supervision | None
 ) -> Named:
     """A linear basis for flat rows, or Nyström's for a Gaussian kernel with this many anchors."""
-    x, rng = x.astype(np.float64), np.random.default_rng(0)
-    observed = ~np.isnan(x)
-    fill = np.where(observed, x, 0).sum(0) / np.maximum(observed.sum(0), 1)
-    x = np.where(observed, x, fill)
-    # A table's columns are scaled by their ranges. By their standard deviations, a column that
-    # is nearly always 0 would swamp the rest whenever it is not.
-    low, high = (x.min(0), x.max(0)) if by_column else (0 * fill + x.min(), 0 * fill + x.max())
-    varies = (np.ptp(x, axis=0) > 1e-12 * np.abs(fill)) & (high > low)
-    basis: dict[str, Any] = {"fill": fill, "low": low}
-    basis["gain"] = varies / np.where(varies, high - low, 1)
-    whiten = None
+    rng, basis, whiten = np.random.default_rng(0), scaling_for(x, by_column), None
+    scaling, fill = dict(basis), basis["fill"]
+
+    def unit(rows: np.ndarray) -> np.ndarray:
+        return lift(scaling, x[rows]).clip(0, 1)
+
     if anchors is not None:
-        unit = lift(basis, x).clip(0, 1)
         kernel = _Kernel() if supervision is None else _best_kernel(unit, supervision, rng)
-        basis |= kernel.around(unit[np.sort(rng.permutation(len(x))[:anchors])])
+        basis |= kernel.around(unit(np.sort(rng.permutation(len(x))[:anchors])))
         values, vectors = _leading(_gram(basis))
         whiten = vectors / np.sqrt(values)
 
-    lifted = lift(basis, x)
-    basis["mean"] = lifted.mean(0)
-    features = lifted - basis["mean"] if whiten is None else (lifted - basis["mean"]) @ whiten
-    values, turn = _principal_axes(features)
-    turn = turn * np.sqrt(len(x) / values.sum())
+    first = lift(basis, x[:ROWS_AT_ONCE])
+    if whiten is None and len(x) <= min(first.shape[1], ROWS_AT_ONCE):
+        basis["mean"] = first.mean(0)
+        values, turn = _principal_axes(first - basis["mean"])
+        products = (first - basis["mean"]).T @ np.nan_to_num(x - fill)
+    else:
+        # The sums are about a rough mean, and of a few rows at a time.
+        rough, sums, gram, products = first.mean(0), 0.0, 0.0, 0.0
+        for start in range(0, len(x), ROWS_AT_ONCE):
+            rows = x[start : start + ROWS_AT_ONCE]
+            lifted = (lift(basis, rows) if start else first) - rough
+            sums, gram = sums + lifted.sum(0), gram + lifted.T @ lifted
+            products = products + lifted.T @ np.nan_to_num(rows - fill)
+        basis["mean"], gram = rough + sums / len(x), gram - np.outer(sums, sums) / len(x)
+        values, turn = _leading(gram if whiten is None else whiten.T @ gram @ whiten)
     # Zero columns round the width up, so that other data of this shape compiles nothing new.
-    turn = np.pad(turn, [(0, 0), (0, min(lifted.shape) - turn.shape[1])])
+    width = min(len(x), first.shape[1])
+    turn = np.pad(
+        turn[:, :width] * np.sqrt(len(x) / values.sum()), [(0, 0), (0, max(width - len(values), 0))]
+    )
     basis["projection"] = turn if whiten is None else whiten @ turn
-    features = features @ turn
-    basis["variances"], basis["covariances"] = features.var(0), features.T @ (x - fill) / len(x)
+    basis["variances"] = np.pad(values / values.sum(), (0, width))[:width]
+    basis["covariances"] = basis["projection"].T @ products / len(x)
     return Named((name, np.asarray(array, np.float64)) for name, array in basis.items())
 
 
-def _best_kernel(unit: np.ndarray, supervision: Supervision, rng: np.random.Generator) -> _Kernel:
+def _best_kernel(
+    unit: Callable[[np.ndarray], np.ndarray], supervision: Supervision, rng: np.random.Generator
+) -> _Kernel:
     """Change one setting at a time while that better predicts the classes of rows left out."""
-    rows = sample_rows(evened(supervision.triplets, supervision.classes, rng), rng)
-    targets = structure(supervision.triplets, supervision.classes, rng)[rows]
+    rows = sample_rows(evened(supervision.given, supervision.classes, rng), rng)
+    targets, sample = structure(supervision.given, supervision.classes, rng)[rows], unit(rows)
 
     @functools.cache
     def fit(kernel: _Kernel) -> float:
-        return leave_one_out(_gram(kernel.around(unit[rows])), targets)[1]
+        return leave_one_out(_gram(kernel.around(sample)), targets)[1]
 
     best = _Kernel()
     for change in (

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from ibpzoo.inference.supervised.blocks import independent_sets
+from ibpzoo.models.supervision.triplets import from_classes, from_distances, from_tags
 from ibpzoo.system.errors import InputError
 
 
@@ -22,6 +24,36 @@ class Code(NamedTuple):
     """Of the base bits, and then of the new ones."""
     training: np.ndarray
     """The training rows' new bits, by the encoder."""
+
+
+class Earlier(NamedTuple):
+    """What an update keeps of the fits before it. Its own rows begin with some of theirs."""
+
+    encoders: tuple[dict[str, np.ndarray], ...]
+    weights: np.ndarray
+    """Of any base bits, and then of those encoders' bits."""
+    bits: np.ndarray
+    """Those bits, for each of the update's rows."""
+    stored: tuple[np.ndarray, ...]
+    """For each earlier fit, the codes that it gave to its new rows."""
+    widths: np.ndarray
+    """For each old row that was kept, the width of its stored code."""
+    shares: np.ndarray
+    """For each of the update's rows, how many rows it stands for."""
+    groups: np.ndarray
+    """For each class, a number. The new bits are the same for classes that share one."""
+
+    @property
+    def base_width(self) -> int:
+        """How many base bits the first fit was given."""
+        return len(self.weights) - sum(map(width_of, self.encoders))
+
+
+class Kept(NamedTuple):
+    """Some training rows, for an update of a fit whose data is too large to be saved."""
+
+    rows: np.ndarray
+    x: np.ndarray
 
 
 class Supervision(NamedTuple):
@@ -40,6 +72,24 @@ class Supervision(NamedTuple):
     held_out: float | None = None
     """The share of the triplets that the initial code got right, on rows that were left out."""
     code: Code | None = None
+    by_distance: int = 0
+    """How many of the triplets, the last ones, follow distances in X."""
+    points: np.ndarray | None = None
+    """Those whose distances they follow, until the run has started."""
+    earlier: Earlier | None = None
+    kept: Kept | None = None
+
+    @property
+    def given(self) -> np.ndarray:
+        """The triplets that were given, or that follow the labels."""
+        return self.triplets[: len(self.triplets) - self.by_distance]
+
+    @property
+    def groups(self) -> np.ndarray:
+        """For each row, the class or the set of classes that the triplets follow, or -1."""
+        return (
+            self.classes if self.earlier is None else np.r_[self.earlier.groups, -1][self.classes]
+        )
 
     @property
     def known(self) -> np.ndarray:
@@ -47,10 +97,18 @@ class Supervision(NamedTuple):
         return np.bincount(self.triplets.ravel(), minlength=len(self.sets)) > 0
 
 
+def width_of(encoder: dict[str, np.ndarray]) -> int:
+    """How many bits an encoder gives."""
+    return encoder["class_codes"].shape[1] if "class_codes" in encoder else len(encoder["bias"])
+
+
 def supervision_of(
     n: int, labels: Any, triplets: Any, base_codes: Any, per_row: int, seed: int
 ) -> Supervision:
     """Check a fit's arguments for ``n`` rows, and draw the triplets if there are labels."""
+    if isinstance(labels, Supervision):  # an update's, which lacks only its triplets
+        drawn, guess = from_classes(labels.groups, per_row, np.random.default_rng(seed))
+        return labels._replace(triplets=drawn, sets=independent_sets(drawn, n, guess))
     if (labels is None) == (triplets is None):
         fault = "needs" if labels is None else "takes only one of"
         raise InputError(
@@ -61,9 +119,42 @@ def supervision_of(
     if labels is None:
         triplets = as_triplets(triplets, n)
         return Supervision(triplets, independent_sets(triplets, n), base, np.full(n, -1))
-    classes, names = _classes(labels, n)
-    triplets, guess = _draw_triplets(classes, per_row, np.random.default_rng(seed))
+    rng, tags = np.random.default_rng(seed), as_tags(labels, n)
+    if tags is not None:
+        triplets, guess = from_tags(tags, per_row, rng)
+        if not len(triplets):
+            raise InputError(
+                "No row shares more tags with one row than with another. Give more rows, or tags "
+                "that some rows have and others lack."
+            )
+        return Supervision(triplets, independent_sets(triplets, n, guess), base, np.full(n, -1))
+    classes, names = classes_of(labels, n)
+    _check_classes(classes, names)
+    triplets, guess = from_classes(classes, per_row, rng)
     return Supervision(triplets, independent_sets(triplets, n, guess), base, classes, names)
+
+
+def with_neighbourhoods(given: Supervision, x: np.ndarray, share: float, seed: int) -> Supervision:
+    """With more triplets, so that this share of them all follows distances between these points."""
+    count, rng = round(len(given.triplets) * share / (1 - share)), np.random.default_rng([seed, 2])
+    more = from_distances(x, np.flatnonzero(given.known), given.sets, count, rng)
+    triplets = np.concatenate([given.triplets, more])
+    sets = independent_sets(triplets, len(x), given.sets)
+    return given._replace(triplets=triplets, sets=sets, by_distance=len(more), points=x)
+
+
+def as_tags(labels: Any, n: int) -> np.ndarray | None:
+    """(rows, tags) of booleans, if the labels are a table of two or more columns."""
+    shape = getattr(labels, "shape", None) or np.array(labels, object).shape
+    if len(shape) != 2 or shape[1] < 2:
+        return None
+    table = pd.DataFrame(labels.toarray() if scipy.sparse.issparse(labels) else labels)
+    if len(table) != n or not (table.isin([0, 1]) | table.isna()).all(axis=None):
+        raise InputError(
+            f"labels has shape {shape}, so it is taken as tags. Those need a line for each of the "
+            f"{n:,} rows of X, of only 0 and 1. Otherwise give one label for each row."
+        )
+    return table.isin([1]).to_numpy()
 
 
 def as_bits(name: str, codes: Any, n: int | None = None) -> np.ndarray:
@@ -123,7 +214,8 @@ def as_triplets(triplets: Any, n: int) -> np.ndarray:
     return values.astype(np.int32)
 
 
-def _classes(labels: Any, n: int) -> tuple[np.ndarray, tuple[str, ...]]:
+def classes_of(labels: Any, n: int) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each row's class or -1, and the classes' names."""
     if isinstance(labels, str):
         raise TypeError(f"labels must hold a label for each row, as table[{labels!r}] does.")
     values = np.array(labels, object)
@@ -132,11 +224,19 @@ def _classes(labels: Any, n: int) -> tuple[np.ndarray, tuple[str, ...]]:
     if values.shape not in ((n,), (n, 1)):
         raise InputError(
             f"labels has shape {values.shape}, but X has {n:,} rows. Give one label for each row, "
-            "with None or NaN where it is unknown. For several labels a row, give triplets."
+            "with None or NaN where it is unknown. For several labels a row, give a 0/1 table."
         )
     values = values.ravel()
     values[[isinstance(label, str) and not label.strip() for label in values]] = None
     classes, names = pd.factorize(values)
+    if len(names) > 2 and -1 in list(names):
+        warnings.warn(
+            "The label -1 is taken as a class. If it means unknown, use None or NaN.", stacklevel=4
+        )
+    return classes, tuple(map(str, names))
+
+
+def _check_classes(classes: np.ndarray, names: tuple[str, ...]) -> None:
     if len(names) < 2:
         held = f"only one class, {names[0]!r}" if len(names) else "no label that is not missing"
         raise InputError(f"labels has {held}. Give rows of two classes or more.")
@@ -145,44 +245,3 @@ def _classes(labels: Any, n: int) -> tuple[np.ndarray, tuple[str, ...]]:
             "No two rows have the same label, so no row has a neighbour. Group the labels into "
             "classes, or give triplets."
         )
-    if len(names) > 2 and -1 in list(names):
-        warnings.warn(
-            "The label -1 is taken as a class. If it means unknown, use None or NaN.", stacklevel=4
-        )
-    return classes, tuple(map(str, names))
-
-
-def _draw_triplets(
-    classes: np.ndarray, per_row: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each row that has a classmate, some of those and some rows of other classes.
-
-    The rows are dealt into three hands, class by class, and a triplet takes a row from each where
-    it can. A sweep can then redraw a whole hand at once. Also returns each row's hand.
-    """
-    order = rng.permutation(np.flatnonzero(classes >= 0))
-    order = order[np.argsort(classes[order], kind="stable")]
-    sizes, total = np.bincount(classes[order]), len(order)
-    # From here on a row is its place in that order, and its hand is that modulo 3.
-    own = np.repeat(np.flatnonzero(sizes[classes[order]] > 1), per_row)
-    end = np.cumsum(sizes)[classes[order[own]]]
-    start = end - sizes[classes[order[own]]]
-
-    def before(place: Any, hand: np.ndarray) -> np.ndarray:
-        return (place - hand + 2) // 3
-
-    near = (own + rng.integers(1, 3, len(own))) % 3
-    near = np.where(before(end, near) > before(start, near), near, -(own + near) % 3)
-    neighbour = near + 3 * rng.integers(before(start, near), before(end, near))
-    far = -(own + near) % 3
-    inside = before(end, far) - before(start, far)
-    choices = before(total, far) - inside
-    pick = rng.integers(np.where(choices > 0, choices, total - (end - start)))
-    other = np.where(
-        choices > 0,
-        far + 3 * (pick + inside * (pick >= before(start, far))),
-        pick + (end - start) * (pick >= start),
-    )
-    hands = np.zeros(len(classes), np.int32)
-    hands[order] = np.arange(total) % 3
-    return order[np.stack([own, neighbour, other], 1)].astype(np.int32), hands

@@ -91,8 +91,8 @@ def test_the_command_fits_it_a_checkpoint_carries_it_on_and_there_is_a_report(tr
 
 
 @pytest.mark.filterwarnings("ignore:The model does not fit")
-def test_slow_noise_is_not_taken_for_occurrences(truth):
-    slow = lfilter([0.06], [1, -0.9], np.random.default_rng(0).normal(size=truth.X.shape))
+def test_correlated_noise_is_not_taken_for_occurrences(truth):
+    slow = lfilter([0.08] * 3, 1, np.random.default_rng(0).normal(size=truth.X.shape))
     fit = ibp.fit(MODEL, truth.X + slow, **SHORT)
     table = fit.occurrences()
     assert recordings.f1_of_events(table["feature"].values, table["x"].values, truth) > 0.9
@@ -170,7 +170,7 @@ def test_the_score_is_near_the_sum_over_every_explanation():
 def test_numpyros_mcmc_samples_it_exactly_and_refuses_a_site_that_depends_on_z():
     case = listed.CASES["image"]
     settings = {"num_chains": 32, "chain_method": "vectorized", "progress_bar": False}
-    mcmc = MCMC(ibp.Kernel(case.model), num_warmup=0, num_samples=2100, **settings)
+    mcmc = MCMC(ibp.Kernel(case.model), num_warmup=0, num_samples=4100, **settings)
     mcmc.run(jax.random.key(0), case.X)
     draws = {name: np.asarray(a)[:, 100:] for name, a in mcmc.get_samples(True).items()}
     listed.assert_exact(case, draws["occurs"], draws["features"], 0)

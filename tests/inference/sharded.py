@@ -12,6 +12,7 @@ from ibpzoo.io import checkpoints
 from ibpzoo.models import ibp as plain
 from ibpzoo.sampler import sampling
 from tests import listed, tiny
+from tests.inference import test_supervised_enumeration as supervised
 
 REAL = np.array([[1.9, -0.8, 0.1], [0.4, 2.1, -1.2], [1.6, -0.3, 0.5]])
 BINARY, GAP = np.array([[1.0, 1, 0], [0, 1, 1], [0, 0, 1]]), np.diag([0, np.nan, 0])
@@ -25,6 +26,9 @@ TINY = {
     "repeats": listed.CASES["two rows"][:2],
     "anchored": tiny.ANCHORED["anchored rotations"][:2],
 }
+GAUSSIAN_HASH = ibp.SupervisedGaussianIBP(
+    ibp.LinearGaussian(0.8, 1.2, False), alpha=1.3, **supervised.COMMON
+)
 
 
 def blocks():
@@ -61,6 +65,11 @@ def main(job, folder, *place):
         rows.TILE_CELLS = rows.LEAST_ROWS = 1
         plain.FEW_CELLS, plain.FEW_ONES, plain.FEW_KNOWN = 0, job == "ones", job == "known"
         fit(*TINY[job], warmup=0, draws=1100, chains=64, seed=0)
+    elif job in ("probit", "supervised"):
+        own = supervised.probit_model(True) if job == "probit" else GAUSSIAN_HASH
+        given = {"base_codes": supervised.BASE} if job == "probit" else {}
+        settings = {"warmup": 0, "draws": 3100, "chains": 64, "seed": 0}
+        fit(own, supervised.X, triplets=supervised.TRIPLETS, **given, **settings)
     elif job == "mixed":
         model = ibp.IBP(ibp.Mixed(), amplitudes="signed", max_features=8)
         fit(model, mixed()[0], draws=40, warmup=120, chains=2, seed=0)

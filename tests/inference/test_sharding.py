@@ -103,6 +103,18 @@ def test_four_devices_find_the_templates_of_five_recordings(tmp_path):
     assert recordings.f1_of_events(table["feature"].values, table["x"].values, truth) > 0.97
 
 
+@pytest.mark.slow
+def test_the_probit_model_on_four_devices_matches_quadrature(tmp_path):
+    sharded.supervised.check_probit(True, fitted("probit", tmp_path, 1)[0])
+
+
+@pytest.mark.slow
+def test_the_supervised_gaussian_model_on_four_devices_matches_enumeration(tmp_path):
+    X, fit = sharded.supervised.X, fitted("supervised", tmp_path, 1)[0]
+    alone = exact.posterior(X, 2, np.eye(2)[None], 1.3, exact.gaussian(0.8, 1.2)).z
+    sharded.supervised.check(fit.model, X, False, alone, fit)
+
+
 def assert_recovered(truth, fits):
     codes = np.concatenate([fit.codes for fit in fits])
     assert planted.found(truth, fits[0].features, codes.mean(0)), fits[0]
@@ -150,7 +162,7 @@ def test_mistakes_are_named_before_anything_is_joined(capsys):
         with pytest.raises(ValueError, match=message):
             ibp.fit(ibp.IBP(), np.eye(3), shard=shard)
     with pytest.raises(ValueError, match="cannot be sharded"):
-        ibp.fit(ibp.SupervisedProbitIBP(), np.eye(3), shard=True)
+        ibp.fit(ibp.SupervisedProbitIBP(), np.eye(3), shard=("127.0.0.1:7100", 2, 0))
     assert main(["fit", "a.npy", "--out", "a.nc", "--shard", "127.0.0.1:7100", "2"]) == 2
     assert "HOST:PORT COUNT ID" in capsys.readouterr().err
 

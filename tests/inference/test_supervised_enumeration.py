@@ -37,14 +37,14 @@ def quantiles(count, power):
     return scipy.stats.qmc.Sobol(count, seed=0).random_base2(power).T
 
 
-def check(model, data, learned, unsupervised):
+def check(model, data, learned, unsupervised, fit=None, draws=3100):
     """Hold Z and the weights to ``unsupervised`` times the factor. Returns that, and the draws."""
     base = BASE if learned else BASE[:, :0]
     weights = scipy.stats.expon.ppf(quantiles(3, 12)).T if learned else np.ones((1, 2))
     joint = unsupervised[:, None] * factor(base, weights)
     joint /= joint.sum()
-    fit = ibp.fit(
-        model, data, triplets=TRIPLETS, base_codes=base, warmup=0, draws=3100, chains=64, seed=0
+    fit = fit or ibp.fit(
+        model, data, triplets=TRIPLETS, base_codes=base, warmup=0, draws=draws, chains=64, seed=0
     )
     draws = {name: a.values[:, 100:] for name, a in fit.posterior.items()}
     Z, truth = draws["Z"], joint.sum(1)
@@ -99,20 +99,35 @@ def probit_prior(learned):
     return SimpleNamespace(integral=integral, features=features, **names)
 
 
-@pytest.mark.parametrize("learned", [False, True], ids=["plain", "base and everything learned"])
-def test_the_probit_model_matches_quadrature(learned, tile_rows):
-    if learned:
-        tile_rows(3)
-    prior = probit_prior(learned)
-    integral, features = prior.integral, prior.features
-    model = ibp.SupervisedProbitIBP(
+def probit_model(learned):
+    return ibp.SupervisedProbitIBP(
         kernel="linear",
         alpha=dist.Gamma(3.0, 2.0) if learned else 1.3,
         coefficient_scale=dist.LogNormal(0.0, 0.4) if learned else 1.5,
         weights=None if learned else 1.0,
         **COMMON,
     )
-    truth, draws = check(model, X, learned, integral(1))
+
+
+@pytest.mark.parametrize("learned", [False, True], ids=["plain", "base and everything learned"])
+def test_the_probit_model_matches_quadrature(learned, tile_rows):
+    if learned:
+        tile_rows(3)
+    check_probit(learned)
+
+
+@pytest.mark.slow
+def test_so_do_its_kernels_for_many_rows(tile_rows, own_programs, monkeypatch):
+    tile_rows(3)
+    for module in "inference.supervised.codes", "models.supervised_probit":
+        monkeypatch.setattr(f"ibpzoo.{module}.MANY", 0)
+    check_probit(False, draws=8100)
+
+
+def check_probit(learned, fit=None, draws=3100):
+    prior = probit_prior(learned)
+    integral, features = prior.integral, prior.features
+    truth, draws = check(probit_model(learned), X, learned, integral(1), fit, draws)
 
     def mean(values):
         return truth @ (integral(values) / integral(1))
