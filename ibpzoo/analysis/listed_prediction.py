@@ -62,7 +62,7 @@ def log_likelihoods(posterior: PosteriorDraws, picks: list[Pick], x: np.ndarray)
 
 def replicates(posterior: PosteriorDraws, picks: list[Pick], x: np.ndarray) -> np.ndarray:
     """(picks, rows, cells): the rows drawn again, with their occurrences drawn given each."""
-    drawn = np.empty((len(picks), len(x), x[0].size))
+    drawn = np.empty((len(picks), len(x), math.prod(x.shape[1:])))
     for rows in batches(posterior.run, x):
         for i, pick in enumerate(picks):
             # Equal rows must get different values here, so their tickets are their places.
@@ -101,7 +101,7 @@ def encode(run: Sampled, found: Relabelled, x: np.ndarray, amplitudes: bool = Fa
 
 def expected(run: Sampled, x: np.ndarray, picks: list[Pick] | None = None) -> np.ndarray:
     """The posterior mean of every cell of each row, by default over all the chains."""
-    posterior, sums = PosteriorDraws(run), np.zeros((len(x), x[0].size))
+    posterior, sums = PosteriorDraws(run), np.zeros((len(x), math.prod(x.shape[1:])))
     picks = picks or posterior.spread(_draws(run))
     for rows in batches(run, x):
         for pick in picks:
@@ -150,7 +150,7 @@ def shared_by(run: Sampled, found: Relabelled) -> Shared:
 def batches(run: Sampled, x: np.ndarray) -> Iterator[Batch]:
     """Rows, flat or not, as the kernels take them."""
     model, item = cast(Transforming, run.model), item_of(run, x)
-    x, units = x.reshape(len(x), -1), model.data_units(run.units, item)
+    x, units = x.reshape(len(x), math.prod(item)), model.data_units(run.units, item)
     height = min(max(CELLS_AT_ONCE // x.shape[1], 1), 4 ** math.ceil(math.log(max(len(x), 1), 4)))
     missing = bool(np.isnan(x).any())
     for start in range(0, len(x), height):

@@ -266,7 +266,7 @@ class Fit:
         x, prediction, run = self._given(rows)[wanting], predictions_for(self._run), self._run
         if X is None and not draws and training_means.are_kept(run):
             filled[:, missing] = training_means.expected(run, missing)
-        elif wanting.any():
+        else:
             new = prediction.copies(run, x, draws) if draws else prediction.expected(run, x)
             filled[:, missing] = new[..., missing[wanting]]
         filled = rows.axes.one * filled.reshape(-1, *rows.values.shape)

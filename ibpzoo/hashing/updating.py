@@ -23,8 +23,8 @@ from ibpzoo.models.supervision.labels import Earlier, Supervision, as_tags, clas
 from ibpzoo.sampler.run import Sampled
 from ibpzoo.system.errors import InputError
 
-BUDGET = 16
-"""An update adds at most this many bits, unless it has very many classes."""
+BUDGET = 8
+"""An update adds at most this many bits, or three times the fewest that could number its classes."""
 
 HEAVIEST = 2.0**14
 """No bit weighs more than this many times the lightest, or that one would be lost in the sum."""

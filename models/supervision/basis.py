@@ -112,7 +112,12 @@ def basis_for(
         products = (first - basis["mean"]).T @ np.nan_to_num(x - fill)
     else:
         # The sums are about a rough mean, and of a few rows at a time.
-        rough, sums, gram, products = first.mean(0), 0.0, 0.0, 0.0
+        rough, width = first.mean(0), first.shape[1]
+        sums, gram, products = (
+            np.zeros(width),
+            np.zeros((width, width)),
+            np.zeros((width, len(fill))),
+        )
         for start in range(0, len(x), ROWS_AT_ONCE):
             rows = x[start : start + ROWS_AT_ONCE]
             lifted = (lift(basis, rows) if start else first) - rough

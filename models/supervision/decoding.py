@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Ridge:
     def __init__(self, features: np.ndarray, weights: np.ndarray | None = None) -> None:
         self.features, n = features, len(features)
         self.weights = np.ones(n) if weights is None else weights / weights.mean()
-        self.middle = sum(self.weights[at] @ features[at] for at in _slices(n)) / n
+        self.middle: Any = sum(self.weights[at] @ features[at] for at in _slices(n)) / n
         gram = sum(own.T @ own for own in (self._weighted(at) for at in _slices(n)))
         values, self._axes = np.linalg.eigh(np.asarray(gram, float))
         self._values = values.clip(0)

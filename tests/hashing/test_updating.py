@@ -1,5 +1,7 @@
 """Updating a code, searching stored ones, and codes that keep more than the class."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,8 +40,8 @@ def accuracy(fit, data, **options):
 
 def test_updates_change_no_bit_and_find_every_class_with_or_without_hashing_again(fits, data):
     codes = [fit.hash(data.queries) for fit in fits]
-    for old, new in zip(codes, codes[1:], strict=False):
-        assert 0 < new.shape[1] - old.shape[1] <= 16
+    for old, new in itertools.pairwise(codes):
+        assert 0 < new.shape[1] - old.shape[1] <= 8
         np.testing.assert_array_equal(new[:, : old.shape[1]], old)
     fit, batches = fits[-1], np.split(data.X, [60, 100])
     stored = [own.hash(rows) for own, rows in zip(fits, batches, strict=True)]
