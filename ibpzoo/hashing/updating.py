@@ -24,7 +24,7 @@ from ibpzoo.sampler.run import Sampled
 from ibpzoo.system.errors import InputError
 
 BUDGET = 8
-"""An update adds at most this many bits, or three times the fewest that could number its classes."""
+"""An update adds at most this many bits, or three times the fewest that number its classes."""
 
 HEAVIEST = 2.0**14
 """No bit weighs more than this many times the lightest, or that one would be lost in the sum."""

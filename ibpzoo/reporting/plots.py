@@ -41,7 +41,7 @@ def plot_features(findings: Findings) -> Figure:
     unsure = images and run.model.lists and not binary
     columns = min(count, max(6, math.ceil(count**0.5)) if images else 4 if count <= 16 else 6)
     rows = math.ceil(count / columns)
-    width, height = (1.5, 1.9 + 1.3 * unsure) if images else (2.5, 1.9)
+    width, height = (1.5, 1.9 + 1.7 * unsure) if images else (2.5, 1.9)
     figure = NotebookFigure(
         figsize=(max(width * columns, 3.5), height * rows + 0.3), layout="constrained"
     )

@@ -72,9 +72,12 @@ def likeliest(problem: Problem, given: Shared, seed: Array, tickets: Array) -> O
     first, strengths = len(tolls) - ROUNDS - 1, _strengths(problem, given)
 
     def one_round(i: Array, found: Occurrences) -> Occurrences:
-        state, key = reweighted(problem, given.state(problem, found)), key_for(seed, _STREAM, i)
-        afresh = (i >= first) & (i < first + ROUNDS)
-        own, toll = problem.completed(state), jnp.asarray(tolls)[i] * strengths.max()
+        state, key = given.state(problem, found), key_for(seed, _STREAM, i)
+        afresh, toll = (i >= first) & (i < first + ROUNDS), jnp.asarray(tolls)[i] * strengths.max()
+        if problem.tails:  # an occurrence that is not yet found must not pass for wild values
+            wide = given.params | {"noise": given.params["noise"] * jnp.sqrt(1 + toll)}
+            state = reweighted(problem, state._replace(params=wide))._replace(params=given.params)
+        own = problem.completed(state)
         toll = jnp.where(strengths >= toll, toll, -NEVER)[:, None]  # or a large amplitude would do
         return Occurrences.of(improved(key, own, state, given.plan, afresh, tickets, toll))
 
