@@ -1,7 +1,7 @@
 """Convolutional dictionary learning by SPORCO (Wohlberg, 2017), on a planted recording.
 
-It is told the number of atoms, and gets its penalty, its threshold and its best start from the
-truth. Its time is that of the one fit that won.
+It needs ``pip install sporco``. It is told the number of atoms, and gets its threshold from the
+truth. There is a line for each penalty.
 """
 
 import time
@@ -11,7 +11,7 @@ from scipy.signal import find_peaks
 
 from benchmarks import recordings
 
-PENALTIES, ITERATIONS = (0.3, 0.6, 1.0), 200
+PENALTIES, ITERATIONS = (0.3, 0.6), 200
 
 
 def events(codes, least):

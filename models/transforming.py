@@ -106,6 +106,10 @@ class Transforming(Model):
         return bool(self.repeats or self.amplitudes or any(own.clips for own in self.sets()[0]))
 
     @property
+    def unjudged(self) -> tuple[str, ...]:
+        return ("occurrences",)  # a few overlaps set it, and the log density shows any more
+
+    @property
     def reserved_names(self) -> tuple[str, ...]:
         return *super().reserved_names, *(
             RATE,

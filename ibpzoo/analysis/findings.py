@@ -94,7 +94,7 @@ class Findings:
             _floor_note(self.run),
             disputed,
         )
-        notes += _crowding_note(self.run), _temperature_note(self.run)
+        notes += _overlap_note(self.run), _crowding_note(self.run), _temperature_note(self.run)
         aside = (f"From the data, {printable(a)}." for a in self.run.axes.set_aside.splitlines())
         advice = self.run.axes.looks_mixed and (
             "This looks like a table of mixed kinds, such as answers on a scale or categories, and "
@@ -194,6 +194,18 @@ class Findings:
             f"Another chain has the same part as each of these features or sums, but split in "
             f"another way: {'; '.join(sets)}. Interpret each as one whole."
         ) * bool(sets)
+
+
+def _overlap_note(run: Sampled) -> str | None:
+    """A warning if the chains keep to different numbers of occurrences."""
+    counts = run.draws.trace.get("occurrences")
+    if counts is None or run.chains == 1 or not _measure(counts)[2] > MOST_RHAT:
+        return None
+    means = counts.mean(1)
+    return (
+        f"The chains have from {means.min():,.0f} to {means.max():,.0f} occurrences. They keep to "
+        "different explanations of some, most often where parts overlap."
+    )
 
 
 def _crowding_note(run: Sampled) -> str | None:

@@ -31,7 +31,7 @@ CELLS_AT_ONCE = 2**18
 WORK, LEAST_DRAWS, MOST_DRAWS = 2**19, 4, 32
 """A fit of this many cells, or more, has draws so alike that the fewest will do."""
 
-SETTLING, SWEEPS = 2, 8
+ROUNDS, SETTLING, SWEEPS = 3, 2, 8
 
 
 class Batch(NamedTuple):
@@ -111,10 +111,12 @@ def expected(run: Sampled, x: np.ndarray, picks: list[Pick] | None = None) -> np
     return sums / len(picks) / SWEEPS
 
 
-def walk(rows: Batch, given: Shared, pick: Pick, sweeps: int = SWEEPS) -> Iterator[Occurrences]:
+def walk(
+    rows: Batch, given: Shared, pick: Pick, sweeps: int = SWEEPS, rounds: int = ROUNDS
+) -> Iterator[Occurrences]:
     """The likeliest explanation, and then so many draws."""
     common = rows.problem, given, _seed(pick), rows.tickets
-    found = new_rows.likeliest(*common)
+    found = new_rows.likeliest(*common, rounds)
     yield jax.device_get(found)
     for step in range(SETTLING + sweeps):
         found = new_rows.swept(*common, found, step)

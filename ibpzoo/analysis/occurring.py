@@ -22,7 +22,8 @@ from ibpzoo.system.errors import InputError
 NEAR = 0.1
 """An occurrence's probability is of one within this share of the frame on each axis, or a pixel."""
 
-SWEEPS = 24
+ROUNDS, SWEEPS = 16, 24
+"""One explanation is reported, so it is searched for with more care than the predictions take."""
 
 
 class Explained(NamedTuple):
@@ -90,7 +91,7 @@ def explained(
     if model.lists:
         given, parts, made = listed_prediction.shared_by(run, found), [], np.empty(x.shape)
         for rows in listed_prediction.batches(run, x):
-            draws = listed_prediction.walk(rows, given, Pick(0, 0), sweeps)
+            draws = listed_prediction.walk(rows, given, Pick(0, 0), sweeps, ROUNDS)
             lines = _lines(best := next(draws), rows)
             for draw in draws if sweeps else ():
                 gaps = scipy.spatial.KDTree(points(_lines(draw, rows))).query(

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from ibpzoo.inference.interfaces.parts import Params
@@ -26,11 +25,8 @@ from ibpzoo.inference.runtime.programs import compiled
 if TYPE_CHECKING:
     from jaxtyping import Float
 
-ROUNDS = 4
-"""In the search for a row's likeliest explanation, how often each block is explained afresh."""
-
 TOLLS = 1 / 2, 1 / 4, 1 / 8, 1 / 24, 1 / 72
-"""Before that, an occurrence must gain these shares of what the strongest feature can."""
+"""In the first passes, an occurrence must gain these shares of what the strongest feature can."""
 
 _STREAM = 3
 
@@ -60,20 +56,23 @@ class Shared(NamedTuple):
 
 
 @compiled(repeated=True)
-def likeliest(problem: Problem, given: Shared, seed: Array, tickets: Array) -> Occurrences:
-    """Each row's best explanation, as far as a local search can find it.
+def likeliest(
+    problem: Problem, given: Shared, seed: Array, tickets: Array, rounds: Array
+) -> Occurrences:
+    """Each row's best explanation, after so many ``rounds`` of explaining each block afresh.
 
     A block may hold only the edge of a strong occurrence, and weak features would rush in to
     explain that. So where items are cut, the strongest come first.
     """
-    tolls = np.zeros(ROUNDS + 2, np.float32)
-    if any(Cut.of(places_of(problem)).split):
-        tolls = np.r_[TOLLS, tolls].astype(np.float32)
-    first, strengths = len(tolls) - ROUNDS - 1, _strengths(problem, given)
+    tolls = jnp.array((*TOLLS * any(Cut.of(places_of(problem)).split), 0), jnp.float32)
+    first, strengths = len(tolls), _strengths(problem, given)
 
     def one_round(i: Array, found: Occurrences) -> Occurrences:
         state, key = given.state(problem, found), key_for(seed, _STREAM, i)
-        afresh, toll = (i >= first) & (i < first + ROUNDS), jnp.asarray(tolls)[i] * strengths.max()
+        afresh, toll = (
+            (i >= first) & (i < first + rounds),
+            tolls[jnp.minimum(i, first - 1)] * strengths.max(),
+        )
         if problem.tails:  # an occurrence that is not yet found must not pass for wild values
             wide = given.params | {"noise": given.params["noise"] * jnp.sqrt(1 + toll)}
             state = reweighted(problem, state._replace(params=wide))._replace(params=given.params)
@@ -81,7 +80,7 @@ def likeliest(problem: Problem, given: Shared, seed: Array, tickets: Array) -> O
         toll = jnp.where(strengths >= toll, toll, -NEVER)[:, None]  # or a large amplitude would do
         return Occurrences.of(improved(key, own, state, given.plan, afresh, tickets, toll))
 
-    return lax.fori_loop(0, len(tolls), one_round, Occurrences.of(given.state(problem)))
+    return lax.fori_loop(0, first + rounds + 1, one_round, Occurrences.of(given.state(problem)))
 
 
 @compiled(repeated=True)

@@ -50,6 +50,7 @@ def test_a_recording_gives_its_three_templates_and_their_times(truth, fit):
         fit.locate()
 
 
+@pytest.mark.slow
 def test_it_predicts_gaps_and_takes_a_recording_of_another_length(truth, fit):
     X = truth.X[:, :3000]
     gaps = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
@@ -61,6 +62,7 @@ def test_it_predicts_gaps_and_takes_a_recording_of_another_length(truth, fit):
     assert fit.score(gaps) > fit.score(gaps[:, ::-1]) + 100
 
 
+@pytest.mark.slow
 def test_it_is_saved_carried_on_drawn_and_written_by_the_command(truth, fit, tmp_path, capsys):
     fit.save(tmp_path / "fit.nc")
     again = ibp.load(tmp_path / "fit.nc")
@@ -90,6 +92,7 @@ def test_the_command_fits_it_a_checkpoint_carries_it_on_and_there_is_a_report(tr
     assert "The start of row 0" in (tmp_path / "fit.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The model does not fit")
 def test_correlated_noise_is_not_taken_for_occurrences(truth):
     slow = lfilter([0.08] * 3, 1, np.random.default_rng(0).normal(size=truth.X.shape))

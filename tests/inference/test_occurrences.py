@@ -29,7 +29,7 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
-@pytest.mark.parametrize("name", cases(listed.CASES, "two rows", "flipped", "counts"))
+@pytest.mark.parametrize("name", cases(listed.CASES, "image", "two rows", "flipped", "counts"))
 def test_repeats_match_enumeration(name):
     case = listed.CASES[name]
     assert any(Cut.of(case.model.placement(case.X.shape[1:])).split) == ("blocks" in name)
