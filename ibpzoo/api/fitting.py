@@ -140,7 +140,7 @@ def fit(
         ceiling=setup.ceiling and min(setup.ceiling, effort.ceiling),
         share=(part := part_of(mesh)) and Share(*part, problem.data.n),
     )
-    passes = model.sweep(problem).passes
+    passes = model.sweep(problem).passes + model.lists  # so dear draws get fewer batches
     batch, batches = (draws, 1) if draws else (effort.draws, 1 + MOST_EXTENSIONS // passes)
     with meter_for(0, setup.warmup + batch, progress) as meter:
         directions = None if isinstance(run, Sweeping) else search.directions_for(model, problem)

@@ -161,7 +161,8 @@ ABSORB = Proposal(delete, (REFIT, REFIT, BOTH), 1, on_column=True)
 """The other features take in its values, as they can those of their other half."""
 COMBINE = Proposal(combine, (REFIT, BOTH, BOTH), 1, on_column=True)
 """A feature that only corrects another, or itself, becomes the whole of their sum."""
-RESCAN = Proposal(rescan, (ASSIGN, REFIT, REFIT), 2, always_kept=True)
+RESCAN = Proposal(rescan, (ASSIGN, ASSIGN, REFIT, REFIT), 8, always_kept=True)
+"""Sweeps are slow to mend overlaps, so this goes on after the other proposals have run out."""
 
 
 _CYCLE = BIRTH, BIRTH, RESCAN, BIRTH, COMBINE, DELETE, SPLIT, COMBINE, ABSORB, DELETE, REBIRTH
