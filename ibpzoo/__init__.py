@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
     from ibpzoo.models.likelihoods.mixed import Mixed
     from ibpzoo.models.likelihoods.noisy_or import NoisyOr
+    from ibpzoo.models.likelihoods.opaque import Opaque
     from ibpzoo.models.likelihoods.poisson import Poisson
     from ibpzoo.models.supervised_gaussian import SupervisedGaussianIBP
     from ibpzoo.models.supervised_probit import SupervisedProbitIBP
@@ -49,6 +50,7 @@ __all__ = [
     "LinearGaussian",
     "Mixed",
     "NoisyOr",
+    "Opaque",
     "Poisson",
     "Rotations",
     "Scalings",

@@ -108,6 +108,11 @@ class Model(Value, abc.ABC):
                 f"Mixed() is for the columns of a table, so it cannot go with "
                 f"{type(self).__name__}. Use IBP."
             )
+        if self.opaque and not self.transformed:
+            raise InputError(
+                f"Opaque() is for objects that move, so it cannot go with {type(self).__name__}. "
+                "Use TransformedIBP."
+            )
         if self.amplitudes not in (None, "positive", "signed"):
             raise InputError(
                 f"amplitudes must be 'positive', 'signed' or None, not {self.amplitudes!r}."
@@ -145,11 +150,8 @@ class Model(Value, abc.ABC):
 
         alpha = hyperpriors.sample("alpha", model.alpha)
         generative_model = model.resolved_likelihood.generative_model(layout)
-        values = generative_model.feature
-        with numpyro.plate_stack("feature_axis", (size, *layout.feature)):
-            values = _two_scales(values) if model.amplitudes and not model.lists else values
-            features = jnp.asarray(numpyro.sample("features", values), float)
-        z, total = model.sample_rows(alpha, features.reshape(size, -1), rows, item)
+        features = model.sample_features(generative_model.feature, size, layout.feature)
+        z, total = model.sample_rows(alpha, features, rows, item)
 
         data = generative_model.observe(total)
         if X is not None:
@@ -159,9 +161,15 @@ class Model(Value, abc.ABC):
         with numpyro.plate("items", rows), model.tempered():
             return jnp.asarray(numpyro.sample("X", data.to_event(len(item)), obs=X)), z
 
+    def sample_features(self, prior: Any, size: int, shape: tuple[int, ...]) -> Array:
+        """Their sites. Gives them flat."""
+        with numpyro.plate_stack("feature_axis", (size, *shape)):
+            prior = _two_scales(prior) if self.amplitudes and not self.lists else prior
+            return jnp.asarray(numpyro.sample("features", prior), float).reshape(size, -1)
+
     def sample_rows(
         self, alpha: Any, features: Array, rows: int, item: tuple[int, ...]
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Any]:
         """The sites that say which rows have each feature, and how. Gives Z and their sum."""
         placement = self.placement(item)
         with numpyro.plate("columns", len(features)):
@@ -264,6 +272,16 @@ class Model(Value, abc.ABC):
     def heavy_tails(self) -> bool:
         """Whether its noise has them."""
         return self.likelihood is not None and self.likelihood.heavy_tails
+
+    @property
+    def opaque(self) -> bool:
+        """Whether its features hide what is behind them."""
+        return self.likelihood is not None and self.likelihood.opaque
+
+    @property
+    def shares_offset(self) -> bool:
+        """Whether all the pixels have one offset, so that an item may have any size."""
+        return self.repeats and not self.opaque
 
     @property
     def draws_latent(self) -> bool:

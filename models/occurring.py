@@ -18,6 +18,7 @@ from ibpzoo.inference.kernels.sticks import log_odds
 from ibpzoo.inference.occurrences.amplitudes import LEAST_SPREAD, USUAL_SPREAD, floor
 from ibpzoo.inference.occurrences.places import Places
 from ibpzoo.models.common.hyperpriors import Floored
+from ibpzoo.models.occluding import DEPTH
 
 RATE, SPREAD, COUNT, OCCURS = "occurrence_rate", "amplitude_spread", "n_occurrences", "occurs"
 """The names of its own sites."""
@@ -72,7 +73,11 @@ def sites_from(repeats: bool, records: Any, order: Any, xp: Any) -> dict[str, An
         sites |= {RATE: records.rate.copy(), COUNT: records.totals.sum(-1)[order].astype(np.int32)}
     if records.z is not None:
         sites["Z"] = records.z[order].view(np.int8).swapaxes(2, 3)
-    for name, values in (OCCURS if repeats else "R", records.r), ("W", records.amplitudes):
+    for name, values in (
+        (OCCURS if repeats else "R", records.r),
+        ("W", records.amplitudes),
+        (DEPTH, records.depths),
+    ):
         if values is not None:
             sites[name] = xp.moveaxis(values[order], -1, 2)
     return sites

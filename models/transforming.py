@@ -29,6 +29,7 @@ from ibpzoo.inference.kernels.reposing import CHANGE_OF_POSE
 from ibpzoo.inference.kernels.singletons import BIRTH_OR_DEATH
 from ibpzoo.inference.kernels.sticks import ALPHA, STICKS
 from ibpzoo.inference.kernels.sweep import HYPERPARAMETERS, UNUSED_POSES
+from ibpzoo.inference.occlusion.scans import NOISE, OpaquePrior, scan_opaque
 from ibpzoo.inference.occurrences.prior import OccurrencePrior
 from ibpzoo.inference.occurrences.proposals import SEARCH
 from ibpzoo.inference.occurrences.rates import REPEATING, TYPES
@@ -47,6 +48,7 @@ from ibpzoo.models.common.hyperpriors import hyper
 from ibpzoo.models.likelihoods.likelihood import Layout, Units
 from ibpzoo.models.likelihoods.moments import Moments
 from ibpzoo.models.model import Model, sample_sticks, whole_number
+from ibpzoo.models.occluding import DEPTH, MASKS, composited, parted, sample_depths, sample_features
 from ibpzoo.models.occurring import COUNT, OCCURS, RATE, SPREAD, convolved, sample_loads, sites_from
 from ibpzoo.models.transforms.placements import PoseTable, lay_out
 from ibpzoo.models.transforms.places import places_for
@@ -94,7 +96,8 @@ class Transforming(Model):
         """For the end of ``__post_init__``, when the transformations are known to be such."""
         if self.anchored and self.lists:
             raise InputError(
-                "anchored does not go with repeats, amplitudes or edges='clip'. Leave it out."
+                "anchored does not go with repeats, amplitudes, edges='clip' or Opaque(). "
+                "Leave it out."
             )
         if self.repeats and not any(own.moving((1, 1)) for own in self.sets()[0]):
             raise InputError(
@@ -103,7 +106,12 @@ class Transforming(Model):
 
     @property
     def lists(self) -> bool:
-        return bool(self.repeats or self.amplitudes or any(own.clips for own in self.sets()[0]))
+        return bool(self.repeats or self.amplitudes or self.opaque or self.clips)
+
+    @property
+    def clips(self) -> bool:
+        """Whether a feature may hang over the edge."""
+        return any(own.clips for own in self.sets()[0])
 
     @property
     def unjudged(self) -> tuple[str, ...]:
@@ -111,17 +119,11 @@ class Transforming(Model):
 
     @property
     def reserved_names(self) -> tuple[str, ...]:
-        return *super().reserved_names, *(
-            RATE,
-            SPREAD,
-            COUNT,
-            OCCURS,
-            "place",
-            "occurrences",
-        ) * self.lists
+        own = (RATE, SPREAD, COUNT, OCCURS, "place", "occurrences") * self.lists
+        return *super().reserved_names, *own, *(MASKS, DEPTH) * self.opaque
 
     def layout(self, item: tuple[int, ...]) -> Layout:
-        shape, offset = self.feature_shape, item[2:] if self.repeats else item
+        shape, offset = self.feature_shape, item[2:] if self.shares_offset else item
         if not isinstance(shape, tuple):
             return Layout(offset, item, by_column=False, by_cell=self.lists)
         full = shape + item[2:] if len(shape) == 2 else shape
@@ -146,19 +148,21 @@ class Transforming(Model):
         feature = None if self.feature_shape is None else self.layout(item).feature
         if self.lists:
             signed = self.amplitudes == "signed"
-            return PoseTable(*places_for(*self.sets(), item, feature, self.repeats, signed))
+            return PoseTable(
+                *places_for(*self.sets(), item, feature, self.repeats, signed, self.opaque)
+            )
         return lay_out(*self.sets(), item, feature, self.anchored)
 
     def placement(self, item: tuple[int, ...]) -> Placement:
         return self.pose_table(item).placement
 
     def pooled(self, X: Any) -> Any:
-        if X is None or isinstance(X, Moments) or not self.repeats:
+        if X is None or isinstance(X, Moments) or not self.shares_offset:
             return X
         return (X.toarray() if scipy.sparse.issparse(X) else X).reshape(-1, *X.shape[3:])
 
     def units(self, X: Any) -> Units:
-        if not self.repeats:
+        if not self.shares_offset:
             return super().units(X)
         X = self.pooled(X)
         shape = X.means.shape if isinstance(X, Moments) else X.shape[1:]
@@ -168,9 +172,20 @@ class Transforming(Model):
         centre, scale = super().data_units(units, item)
         return Units(np.resize(centre, math.prod(item)) if centre.size > 1 else centre, scale)
 
+    def sample_features(self, prior: Any, size: int, shape: tuple[int, ...]) -> Array:
+        return (sample_features if self.opaque else super().sample_features)(prior, size, shape)
+
+    def feature_site(
+        self, features: np.ndarray, item: tuple[int, ...], units: Units
+    ) -> dict[str, np.ndarray]:
+        if not self.opaque:
+            return super().feature_site(features, item, units)
+        looks, masks = parted(features, self.layout(item).feature, units)
+        return {"features": looks.astype("f4"), MASKS: masks.astype("i1")}
+
     def sample_rows(
         self, alpha: Any, features: Array, rows: int, item: tuple[int, ...]
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Any]:
         if not self.lists:
             return super().sample_rows(alpha, features, rows, item)
         places: Any = self.placement(item)
@@ -178,6 +193,13 @@ class Transforming(Model):
         with numpyro.plate("columns", len(features)):
             log_sticks, kinds = sample_sticks(alpha), self.sample_types(places)
             z, loads = sample_loads(places, bool(self.amplitudes), log_sticks, kinds, rate, rows)
+            depths = sample_depths(places, z, loads) if self.opaque else None
+        if depths is not None:
+            both = composited(places, features, depths)
+            return z, (
+                both[..., :-1].reshape(rows, *item),
+                both[..., -1:].reshape(rows, *item[:2], *[1] * len(item[2:])),
+            )
         return z, convolved(places, features, loads).reshape(rows, *item)
 
     def row_sites(self, item: tuple[int, ...], records: Any, order: Any, xp: Any) -> dict[str, Any]:
@@ -198,29 +220,34 @@ class Transforming(Model):
     def problem_of(self, data: Data, units: Units, item: tuple[int, ...]) -> Problem:
         """That of a model with lists, for any data with items of this shape."""
         terms = self.resolved_likelihood.terms(units, self.layout(item))
-        prior = OccurrencePrior(hyper(self.alpha), np.float32(self._temperature))
+        prior = (OpaquePrior if self.opaque else OccurrencePrior)(
+            hyper(self.alpha), np.float32(self._temperature)
+        )
         return Problem(data, terms, self.placement(item), prior, (), self.amplitude_prior)
 
     def embedded(self, problem: Problem) -> Embedded:
         if self.lists:
             raise InputError(
                 "Your sites depend on Z, and Kernel cannot take that into account with repeats, "
-                "amplitudes or edges='clip'. Leave those out, or fit first and model fit.codes."
+                "amplitudes, edges='clip' or Opaque(). Fit first, and model fit.codes."
             )
         return super().embedded(problem)
 
     def sweep(self, problem: Problem) -> Sweep:
         if self.lists:
-            moves = [HYPERPARAMETERS, *[TAILS] * self.heavy_tails]
+            moves = [NOISE if self.opaque else HYPERPARAMETERS, *[TAILS] * self.heavy_tails]
             moves += REPEATING if self.repeats else (STICKS, ALPHA)
             moves += [TYPES] * (len(self.type_names) > 1) + [SPREADS] * bool(self.amplitudes)
-            return Sweep(tuple(moves), scan_occurrences)
+            scan = scan_opaque if self.opaque else scan_occurrences
+            return Sweep(tuple(moves), scan, slides=not self.opaque)
         moves = [HYPERPARAMETERS, *[TAILS] * self.heavy_tails, STICKS, ALPHA, BIRTH_OR_DEATH]
         if isinstance(problem.placement, Posed):
             moves += [UNUSED_POSES, CHANGE_OF_POSE] if _can_repose(problem) else [UNUSED_POSES]
         return Sweep(tuple(moves), self._scan(problem))
 
     def strategy(self, problem: Problem) -> Strategy:
+        if self.opaque:  # its search has no proposals
+            return super().strategy(problem)
         if self.lists:
             return SEARCH
         mend = (REFRAME,) if problem.placement.can_reframe else ()

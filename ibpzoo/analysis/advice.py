@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -30,6 +31,10 @@ CROWDED = 0.7
 TOGETHER, SUSPECT = 0.8, 0.45
 """Two features whose codes have this correlation may be pieces of one. If the chains differ, the
 second is enough."""
+
+
+COPY = 0.95
+"""A feature with this cosine to another, at some shift, is a copy of it."""
 
 
 class Advice(NamedTuple):
@@ -131,7 +136,10 @@ def _of_features(
     if can_grade and (unsettled or ("structure" in kinds and not findings.truncation_note())):
         reason = "amplitudes, for features that a row has to a degree"
         changes.append(_Change(reason, "--amplitudes signed", {"amplitudes": "signed"}))
-    if (frame := _larger_frame(findings)) is not None:
+    if clipped := _clipped(findings):
+        reason = "clipped edges, as some features are shifted copies of others"
+        changes.append(_Change(reason, "--edges clip", clipped))
+    elif (frame := _larger_frame(findings)) is not None:
         flags = f"--feature-shape {' '.join(map(str, frame))}"
         changes.append(
             _Change("a larger frame, as parts seem cut up", flags, {"feature_shape": frame})
@@ -148,6 +156,46 @@ def _of_features(
             _Change("a larger truncation", f"--max-features {size}", {"max_features": size})
         )
     return changes
+
+
+def _clipped(findings: Findings) -> dict[str, Any]:
+    """The arguments for clipped edges, if they are called for.
+
+    Without them a frame must lie inside the item, so a part near an edge needs a copy of its own.
+    """
+    model: Any = findings.run.model
+    found, item = findings.found, findings.run.axes.shape[1:]
+    if (
+        getattr(model, "feature_shape", None) is None
+        or model.clips
+        or model.anchored
+        or model.reach(item)[1] == 1
+    ):
+        return {}
+    shape, count = model.layout(item).feature, len(found.features)
+    values = found.features.reshape(count, *shape)
+    if found.masks is not None:  # a look is unlike another by how it differs from the background
+        values = values - found.masks.reshape(
+            *found.masks.shape, *[1] * len(shape[2:])
+        ) * found.offset.reshape(item).mean((0, 1))
+    axes = tuple(range(1, 1 + len(shape[:2])))
+    sizes, copied = [2 * n for n in shape[:2]], False
+    spectra, norms = (
+        np.fft.rfftn(values, sizes, axes),
+        np.linalg.norm(values.reshape(found.features.shape), axis=1),
+    )
+    for k in range(1, count):
+        inner = (
+            np.fft.irfftn(spectra[:k] * spectra[k].conj(), sizes, axes)
+            .reshape(k, math.prod(sizes), -1)
+            .sum(-1)
+        )
+        copied |= ((inner.argmax(1) > 0) & (inner.max(1) > COPY * norms[:k] * norms[k])).any()
+    if not copied:
+        return {}
+    if model.type_names:
+        return {"types": {name: own._clipped() for name, own in model.types.items()}}
+    return {"transforms": model.transforms._clipped()}
 
 
 def _larger_frame(findings: Findings) -> tuple[int, ...] | None:

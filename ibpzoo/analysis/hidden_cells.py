@@ -23,7 +23,7 @@ def predict_alike(run: Sampled, sample: Sample, predictions: Any) -> tuple[bool,
     count = int(np.clip(MOST_CELLS // sample.x.shape[1], LEAST_ROWS, MOST_ROWS))
     x, (low, high) = sample.x[:: -(-len(sample.x) // count)], fences_of(run, sample.x)
     shape = x.shape
-    if run.model.repeats:
+    if run.model.shares_offset:
         shape = (x := corner(run, x, MOST_CELLS // len(x))).shape
         x = x.reshape(len(x), -1)
     by_column = run.model.layout(run.axes.shape[1:]).by_column
@@ -33,7 +33,7 @@ def predict_alike(run: Sampled, sample: Sample, predictions: Any) -> tuple[bool,
     if not judged.any():
         return False, "There are too few values to hide some, and compare the chains on those."
     tame = np.ma.masked_invalid(sample.x.clip(low, high))
-    if run.model.repeats:  # a column is then no more than any other
+    if run.model.shares_offset:  # a column is then no more than any other
         tame = tame.reshape(-1, *shape[3:] or [1])
     means, variances = (np.resize(a.filled(0), x.shape[1]) for a in (tame.mean(0), tame.var(0)))
     unit = variances if by_column and not run.likelihood.binary else variances.mean()
@@ -41,7 +41,7 @@ def predict_alike(run: Sampled, sample: Sample, predictions: Any) -> tuple[bool,
     def errors(guess: np.ndarray) -> np.ndarray:
         """Each row's share of the mean squared error, or with repeats each cell's."""
         each = np.where(judged & (unit > 0), guess - x, 0) ** 2 / np.where(unit > 0, unit, 1)
-        return (each.ravel() if run.model.repeats else each.sum(1)) / judged.sum()
+        return (each.ravel() if run.model.shares_offset else each.sum(1)) / judged.sum()
 
     given = np.where(hidden, np.nan, x).reshape(shape)
     picks = (spread(len(run.draws.numbers), DRAWS, own) for own in np.c_[: run.chains])

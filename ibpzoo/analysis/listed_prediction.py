@@ -19,8 +19,9 @@ from ibpzoo.analysis.prediction import LEAST_STICK, tickets_of
 from ibpzoo.analysis.relabelling import Relabelled, slot_means
 from ibpzoo.inference.data.rows import Data
 from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.occlusion import new_rows as opaque_rows
 from ibpzoo.inference.occurrences import new_rows
-from ibpzoo.inference.occurrences.lists import Occurrences
+from ibpzoo.inference.occurrences.lists import Occurrences, places_of
 from ibpzoo.inference.occurrences.new_rows import Shared
 from ibpzoo.models.occurring import RATE, SPREAD
 from ibpzoo.models.transforming import Transforming
@@ -116,10 +117,10 @@ def walk(
 ) -> Iterator[Occurrences]:
     """The likeliest explanation, and then so many draws."""
     common = rows.problem, given, _seed(pick), rows.tickets
-    found = new_rows.likeliest(*common, rounds)
+    found = _kernels(rows).likeliest(*common, rounds)
     yield jax.device_get(found)
     for step in range(SETTLING + sweeps):
-        found = new_rows.swept(*common, found, step)
+        found = _kernels(rows).swept(*common, found, step)
         if step >= SETTLING:
             yield jax.device_get(found)
 
@@ -176,9 +177,15 @@ def _log_probabilities(
     for rows in batches(posterior.run, x):
         for i, pick in enumerate(picks):
             given = shared_at(posterior, pick, least_stick)
-            found = new_rows.log_probability(rows.problem, given, next(walk(rows, given, pick)))
+            found = _kernels(rows).log_probability(
+                rows.problem, given, next(walk(rows, given, pick))
+            )
             each[i, rows.rows] = np.asarray(found)[: rows.real]
     return each - (~np.isnan(x)).reshape(len(x), -1).sum(1) * np.log(posterior.scale)
+
+
+def _kernels(rows: Batch) -> Any:
+    return opaque_rows if places_of(rows.problem).opaque else new_rows
 
 
 def _draws(run: Sampled) -> int:

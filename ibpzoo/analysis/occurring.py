@@ -34,6 +34,8 @@ class Explained(NamedTuple):
     r: np.ndarray
     amplitude: np.ndarray
     probability: np.ndarray
+    depth: np.ndarray
+    """How many of the row's occurrences are nearer, if they are opaque."""
 
 
 def transforming(run: Sampled) -> Transforming:
@@ -59,6 +61,8 @@ def table_of(run: Sampled, rows: Rows, lines: Explained) -> pd.DataFrame:
     columns |= whereabouts(transforming(run), rows.axes.shape[1:], lines.r)
     if run.model.amplitudes:
         columns["amplitude"] = lines.amplitude
+    if run.model.opaque:
+        columns["depth"] = lines.depth
     return pd.DataFrame(columns | {"probability": lines.probability})
 
 
@@ -105,7 +109,7 @@ def explained(
     else:
         _, z, r, near = best_explanations(run, found, x.reshape(len(x), -1), reach)
         row, feature = np.nonzero(z)
-        lines = Explained(row, feature, r[z], np.ones(len(row)), near[z])
+        lines = Explained(row, feature, r[z], np.ones(len(row)), near[z], 0 * row)
     order = np.lexsort((lines.feature, *points(lines).T[:1:-1], lines.row))
     return Explained(*(a[order] for a in lines)), made
 
@@ -114,4 +118,8 @@ def _lines(found: Occurrences, rows: listed_prediction.Batch) -> Explained:
     at = np.nonzero(np.asarray(found.owners)[:, : rows.real])
     sizes = np.ones(len(at[0])) if found.amplitudes is None else np.asarray(found.amplitudes)[at]
     feature, r = np.asarray(found.owners)[at] - 1, np.asarray(found.r)[at]
-    return Explained(at[1] + rows.rows.start, feature.astype(int), r, sizes.astype(float), 0.0 * r)
+    depths = np.where(found.owners > 0, 0 if found.depths is None else found.depths, np.inf)
+    ranks = depths.argsort(0, kind="stable").argsort(0)[at]
+    return Explained(
+        at[1] + rows.rows.start, feature.astype(int), r, sizes.astype(float), 0.0 * r, ranks
+    )

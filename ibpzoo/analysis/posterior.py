@@ -7,6 +7,7 @@ import xarray as xr
 
 from ibpzoo.data.observations import Axes
 from ibpzoo.models.model import Model
+from ibpzoo.models.occluding import DEPTH, MASKS
 from ibpzoo.models.occurring import COUNT, OCCURS, SPREAD
 from ibpzoo.sampler.draws import Arrays
 from ibpzoo.sampler.run import Sampled
@@ -31,9 +32,10 @@ def labelled(model: Model, axes: Axes, arrays: Arrays, lead: tuple[str, ...]) ->
         known |= {"W": (row, "stick"), "cuts": (*item, "cut")}
     if model.lists:
         places = ("place",) * model.repeats
-        known |= dict.fromkeys((OCCURS, "W"), (row, "stick", *places))
+        known |= dict.fromkeys((OCCURS, "W", DEPTH), (row, "stick", *places))
         known |= dict.fromkeys((SPREAD, COUNT), ("stick",))
-        known["offset"] = item[2:] if model.repeats else item
+        known["offset"] = item[2:] if model.shares_offset else item
+        known[MASKS] = ("stick", *feature[:2])
     return xr.Dataset(
         {
             # Any other site is a number, or has one for each pixel.

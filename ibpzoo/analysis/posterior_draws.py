@@ -16,6 +16,7 @@ from ibpzoo.inference.kernels.sticks import StickPrior
 from ibpzoo.inference.numerics.hyper import Hyper
 from ibpzoo.inference.predict.new_rows import PosteriorDraw
 from ibpzoo.models.common.hyperpriors import hyper
+from ibpzoo.models.occluding import MASKS, joined
 from ibpzoo.sampler.run import Sampled, with_more_pixels
 from ibpzoo.system.errors import InputError
 
@@ -100,6 +101,8 @@ class PosteriorDraws:
         order, sites = self.order(pick), {name: a[pick] for name, a in self.kept.items()}
         log_sticks = -np.cumsum(sites["breaks"])
         types = sites.get("types", np.zeros(len(order)))
+        if MASKS in sites:
+            sites[MASKS] = sites[MASKS][order]
         columns = sites["features"][order], log_sticks[order], types[order]
         return self._given(*columns, sites, self.counted(pick, least_stick))
 
@@ -117,6 +120,9 @@ class PosteriorDraws:
             sites["offset"] = found.offset[: math.prod(self._offset)]
         log_sticks = np.log(found.usage * self.run.rows / (self.run.rows + 1))
         spare = (0, max(self.run.states.size - len(features), 0))
+        if found.masks is not None:
+            sites[MASKS] = np.pad(found.masks > 0.5, [spare, (0, 0), (0, 0)])
+            features = found.looks
         columns = (
             np.pad(features, [spare, (0, 0)]),
             np.pad(log_sticks, spare, constant_values=-1),
@@ -149,8 +155,9 @@ class PosteriorDraws:
             for name, setting in self.terms._asdict().items()
             if isinstance(setting, Hyper)
         }
+        flat = features.reshape(len(features), -1) / scale
         fields: Any = (
-            (features.reshape(len(features), -1) / scale).astype(np.float32),
+            joined(features, sites[MASKS], self.run.units) if MASKS in sites else flat.astype("f4"),
             offset.astype(np.float32),
             np.minimum(log_sticks, -1e-7).astype(np.float32),
             types.astype(np.int32),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeVar
+import math
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from jax.sharding import Mesh
@@ -15,6 +16,7 @@ from ibpzoo.inference.kernels.align import Flips, Overlap, compare
 from ibpzoo.inference.placements.identity import Identity
 from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.models.occluding import MASKS, joined, parted
 from ibpzoo.models.occurring import COUNT
 from ibpzoo.sampler.run import Run, Sampled
 
@@ -57,11 +59,21 @@ class Relabelled(NamedTuple):
     """How many each feature has, in all the rows."""
     shares: Shares | None = None
     """Only a model with amplitudes or latent values has them."""
+    masks: np.ndarray | None = None
+    """(features, height, width), if they are opaque. ``features`` is then look × mask."""
 
     @property
     def stability(self) -> np.ndarray:
         """The share of the chains that found each feature."""
         return (self.slots >= 0).mean(0)
+
+    @property
+    def looks(self) -> np.ndarray:
+        """Each opaque feature's mean look, flat, where its mask is likelier than not. Else 0."""
+        masks = cast(np.ndarray, self.masks)
+        channels = self.features.shape[1] // math.prod(masks.shape[1:])
+        masks = masks.repeat(channels).reshape(self.features.shape)
+        return self.features * (masks > 0.5) / masks.clip(0.5)
 
     @property
     def stable_first(self) -> np.ndarray:
@@ -163,9 +175,9 @@ def relabel(run: Sampled) -> Relabelled:
     if run.model.amplitudes:
         sums = ((signs * weight)[:, k] @ load_sums[chains[:, 0], slots[:, k], :rows] for k in order)
         amplitudes = np.reshape([*sums], codes.shape).T / total
-    features = placement.shifted(features[order], centring) * run.units.scale
+    features, masks = _shown(run, placement.shifted(features[order], centring))
     offset = offset * run.units.scale + run.units.centre
-    offset = np.resize(offset, np.prod(run.axes.shape[1:])) if run.model.repeats else offset
+    offset = np.resize(offset, np.prod(run.axes.shape[1:])) if run.model.shares_offset else offset
     if shares:
         shares = shares.of(order, np.where(turn, -1, 1))
         features, offset = (shares.reported(run, a) for a in (features, offset))
@@ -184,6 +196,7 @@ def relabel(run: Sampled) -> Relabelled:
         amplitudes=amplitudes,
         occurrences=occurrences[order],
         shares=shares,
+        masks=masks,
     )
 
 
@@ -205,10 +218,14 @@ def aligned_draws(run: Sampled, found: Relabelled) -> np.ndarray:
         current = run.kept_sweeps >= since[chain, slot]
         draw, column = np.nonzero((kept["slot"][chain] == slot) & current[:, None])
         at = chain, draw, column
-        values = placement.shifted(raw[at], kept["shift"][at])
+        if not len(draw):
+            continue
+        values = joined(raw[at], kept[MASKS][at], run.units) if run.model.opaque else raw[at]
+        values = placement.shifted(values, kept["shift"][at])
         for shift in found.shifts[chain, k], found.centring[k]:
             values = placement.shifted(values, np.full(1, shift))
         signs = np.where(kept["flip"][at], -1, 1) * found.signs[chain, k]
+        values = _shown(run, values)[0] if run.model.opaque else values
         aligned[chain, draw, k] = values * signs[:, None]
     return found.shares.reported(run, aligned) if found.shares else aligned
 
@@ -221,6 +238,15 @@ def slot_means(run: Sampled, values: np.ndarray) -> np.ndarray:
     at = (chains * since.shape[1] + slots)[current]
     sums, counts = (np.bincount(at, own, since.size) for own in (values[current], None))
     return (sums / counts.clip(1)).reshape(since.shape)
+
+
+def _shown(run: Sampled, features: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The kernels' features in the user's units, and any masks."""
+    if not run.model.opaque:
+        return features * run.units.scale, None
+    shape = run.model.layout(run.axes.shape[1:]).feature
+    looks, masks = parted(features, shape, run.units)
+    return looks.reshape(len(looks), np.prod(shape)), masks
 
 
 def _overlaps(run: Sampled) -> np.ndarray:

@@ -16,7 +16,7 @@ import scipy.sparse
 from ibpzoo.analysis.locating import sources_of
 from ibpzoo.inference.data.tiling import blocks
 from ibpzoo.inference.interfaces.state import State
-from ibpzoo.inference.occurrences.lists import Occurrences, rendered
+from ibpzoo.inference.occurrences.lists import Occurrences, activation_of
 from ibpzoo.inference.runtime.programs import compiled
 from ibpzoo.models.likelihoods.moments import fences, wild_rows
 from ibpzoo.sampler.run import Sampled
@@ -34,7 +34,7 @@ SPIKE = 15
 FAR = 1
 """A wild value is this many times the fences' own distance beyond them."""
 
-_summed = compiled()(rendered)
+_listed = compiled()(activation_of)
 
 
 class Sample(NamedTuple):
@@ -80,7 +80,7 @@ def residuals_of(run: Sampled, sample: Sample) -> Residuals:
     copies = wild.any(1) | (_spikes(state.features) & (not likelihood.binary))[:, None]
     counts = (state.z if state.totals is None else state.totals).sum(1)
     z = state.z[:, rows] & ~((counts <= RARE)[:, None] & copies)
-    activation = np.resize(state.offset, x.shape[1]) + _rendered(run, state, z, rows)
+    activation = _activation(run, state, z, rows)
     centre, scale = run.model.data_units(run.units, run.axes.shape[1:])
     own = state.latent[:, rows].T if likelihood.latent else (x - centre) / scale
     terms = likelihood.terms(run.units, run.model.layout(run.axes.shape[1:]))
@@ -102,8 +102,9 @@ def corner(run: Sampled, x: np.ndarray, cells: int) -> np.ndarray:
 
 
 def fences_of(run: Sampled, x: np.ndarray) -> tuple[Any, Any]:
-    """Those of flat rows. Features that repeat may be rare and tall, so they have none."""
-    return (np.array(-np.inf), np.array(np.inf)) if run.model.repeats else fences(x)
+    """Those of flat rows. Features that repeat or hide may be rare and tall, so they have none."""
+    unbounded = run.model.repeats or run.model.opaque
+    return (np.array(-np.inf), np.array(np.inf)) if unbounded else fences(x)
 
 
 def strong_directions(sample: Sample) -> int:
@@ -131,15 +132,14 @@ def _extremes(run: Sampled, values: Any) -> np.ndarray:
     return np.concatenate([np.fmax.reduce(own, 1, initial=0) for own in each])
 
 
-def _rendered(run: Sampled, state: State, z: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _activation(run: Sampled, state: State, z: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if run.model.lists:
         every = Occurrences.of(state).map(lambda a: a[:, rows])
         every = every.only(z[every.owners - 1, np.arange(len(rows))])
-        total = _summed(run.model.placement(run.axes.shape[1:]), state.features, every)
-        return np.asarray(total).reshape(len(rows), -1)
+        return np.asarray(_listed(run.model.placement(run.axes.shape[1:]), state, every))
     loads = z * (np.float32(1) if state.amplitudes is None else state.amplitudes[:, rows])
     if not run.model.transformed:
-        return loads.T @ state.features
+        return state.offset + loads.T @ state.features
     placement = run.model.placement(run.axes.shape[1:])
     total = np.zeros((len(rows), len(state.offset)), np.float32)
     for k in np.flatnonzero(z.any(1)):
@@ -147,4 +147,4 @@ def _rendered(run: Sampled, state: State, z: np.ndarray, rows: np.ndarray) -> np
         for own in np.split(users, range(ROWS_AT_ONCE, len(users), ROWS_AT_ONCE)):
             r = np.resize(state.r[k, rows[own] % state.r.shape[1]], ROWS_AT_ONCE).astype(np.int32)
             total[own] += values[np.asarray(sources_of(placement, r))[: len(own)]]
-    return total
+    return state.offset + total

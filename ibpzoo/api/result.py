@@ -14,7 +14,7 @@ import pandas as pd
 import scipy.sparse
 import xarray as xr
 
-from ibpzoo.analysis import exporting, locating, occurring, training_means
+from ibpzoo.analysis import exporting, locating, occurring, segmenting, training_means
 from ibpzoo.analysis.findings import Findings, predictions_for
 from ibpzoo.analysis.posterior import posterior_of
 from ibpzoo.analysis.relabelling import Relabelled, aligned_draws
@@ -79,11 +79,23 @@ class Fit:
 
         With amplitudes, the one that explains most is first. Under ``Mixed`` they are in standard
         deviations of the latent values, with a column ``name=level`` for each level of a category.
+        Under ``Opaque`` each is its look times its mask.
         """
         axes = self._run.axes
         shape = self.model.layout(axes.shape[1:]).feature
         dims = ("feature", *axes.feature_dims(self.model.transformed))
         return self._label(self._found.features.reshape(-1, *shape), dims, "features")
+
+    @property
+    def masks(self) -> xr.DataArray:
+        """Opaque: (K, height, width), the probability that a pixel is part of a feature."""
+        if self._found.masks is None:
+            raise AttributeError(
+                "Only opaque features have masks. Fit with Opaque(), or use features."
+            )
+        return self._label(
+            self._found.masks, ("feature", *self._run.axes.feature_dims(True)[:2]), "masks"
+        )
 
     @property
     def offset(self) -> xr.DataArray:
@@ -293,23 +305,32 @@ class Fit:
         """A line for each occurrence in the likeliest explanation of each row of X.
 
         X is by default the training data. The columns are the ``row``, the ``feature``, the place
-        and pose as in ``locate``, any ``amplitude``, and the ``probability`` that the feature
-        occurs within a tenth of its frame of that place, or within one pixel.
+        and pose as in ``locate``, any ``amplitude`` or ``depth``, and the ``probability`` that the
+        feature occurs within a tenth of its frame of that place, or within one pixel.
         """
         return occurring.occurrences(self._run, self._found, self._rows(X))
+
+    def segment(self, X: Any = None) -> xr.DataArray:
+        """(n, height, width): 0 for the background, and i for a row's i-th of ``occurrences``.
+
+        X is by default the training data. A pixel goes to the nearest opaque feature that covers
+        it, or else to the feature that adds most to it.
+        """
+        return segmenting.segment(self._findings, self._rows(X))
 
     def plot_parts(self, X: Any = None, rows: int | Sequence[int] | None = None) -> Figure:
         """Draw images of X, by default the training data, each beside its parts where they lie.
 
         ``rows`` are the images' positions, by default the first four. With repeats, amplitudes or
-        clipped edges, the occurrences are marked on each image or signal.
+        clipped edges, the occurrences are marked on each image or signal. Opaque features are shown
+        as segments.
         """
         from ibpzoo.reporting.marks import plot_occurrences
         from ibpzoo.reporting.plots import plot_parts
 
         shown = self._rows(X).take(rows)
         if self.model.lists:
-            return plot_occurrences(self._run, self._found, shown)
+            return plot_occurrences(self._findings, shown)
         parts = locating.take_apart(self._run, self._found, shown)
         return plot_parts(self._run, shown, parts)
 
@@ -355,6 +376,7 @@ class Fit:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, from which ``ibpzoo.load`` gives this fit back."""
         label, arrays = self._run.axes.label, [self.features, self.offset, self.codes]
+        arrays += [self.masks] if self.model.opaque else []
         arrays += [self.amplitudes] if self.model.amplitudes else []
         results = xr.Dataset(
             {a.name: label(a.values, tuple(map(str, a.dims)), str(a.name)) for a in arrays}
@@ -451,7 +473,7 @@ class Fit:
     def _unfillable(self, X: Any, missing: np.ndarray) -> Iterator[str]:
         """What ``impute`` leaves as it is, and what it can fill only from the prior."""
         axes, values = self._run.axes, self._shown()
-        if not self.model.repeats and (others := unfilled(axes, self._run.likelihood, X)):
+        if not self.model.shares_offset and (others := unfilled(axes, self._run.likelihood, X)):
             yield f"Not filled, as the fit was made without them: the columns {listed(others)}."
         if values is not None and self.model.layout(axes.shape[1:]).by_column:
             blind = np.flatnonzero(np.isnan(values).all(0) & missing.any(0))
@@ -463,11 +485,11 @@ class Fit:
                 )
 
     def _matched(self, X: Any) -> Rows:
-        return matched(self._run.axes, self._run.likelihood, X, self.model.repeats)
+        return matched(self._run.axes, self._run.likelihood, X, self.model.shares_offset)
 
     def _given(self, rows: Rows) -> np.ndarray:
         """Rows as the predictions take them: flat, unless they may have a size of their own."""
-        return rows.values if self.model.repeats else rows.flat
+        return rows.values if self.model.shares_offset else rows.flat
 
     def _rows(self, X: Any) -> Rows:
         if X is not None:

@@ -212,6 +212,8 @@ def _parser() -> argparse.ArgumentParser:
         "occurrences", "Write a line for each occurrence of a feature.", needs_data=False
     )
     add("--plot", type=Path, metavar="FILE.png", help="also mark them on the first rows")
+    add = prediction("segment", "Write which occurrence each pixel belongs to.", needs_data=False)
+    add("--plot", type=Path, metavar="FILE.png", help="also draw the first images' segments")
 
     add = command("experiment", "Run one of the papers' studies.")
     studies = "base-pairs", "one-or-two", "invariance-type", "hash-extension", "synthetic-hashing"

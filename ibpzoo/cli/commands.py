@@ -182,6 +182,18 @@ def occurrences(options: Namespace) -> None:
     print(f"Wrote {len(table):,} occurrences to {options.out}.")
 
 
+def segment(options: Namespace) -> None:
+    result, data = _opened(options)
+    segments = result.segment(data)
+    write_data(options.out, segments, False)
+    for path in _picture(options):
+        from ibpzoo.reporting.marks import plot_segments
+
+        shown = result._rows(data).take(None)
+        write_picture(path, plot_segments(shown, segments.values[: len(shown.values)]))
+    print(f"Wrote the segments of {len(segments):,} images to {options.out}.")
+
+
 def _opened(
     options: Namespace, suffixes: tuple[str, ...] = (".csv", ".npy"), notes: list[str] | None = None
 ) -> tuple[ibp.Fit, Any]:

@@ -48,7 +48,8 @@ def model_for(options: Namespace) -> Any:
             _refuse(options, ("heavy_tails",), "is for --likelihood linear-gaussian or mixed.")
         common["likelihood"] = kind(heavy_tails=True)
     supervised = options.labels is not None or options.triplets is not None
-    name = options.model or ("lpm" if supervised else "tibp" if options.repeats else "ibp")
+    moving = options.repeats or options.likelihood == "opaque"
+    name = options.model or ("lpm" if supervised else "tibp" if moving else "ibp")
     if name not in ("tibp", "typed"):
         _refuse(options, _POSING, "is for features that move. Add --model tibp.")
     if name in ("lpm", "lgm"):

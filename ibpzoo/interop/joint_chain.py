@@ -121,8 +121,9 @@ class JointChain:
         if self.problem.lists:
             state = self.problem.lists.as_sites(self.problem, state)
         state = state._replace(z=state.z[:, :rows], r=state.r[..., :rows])
-        if state.amplitudes is not None:
-            state = state._replace(amplitudes=state.amplitudes[..., :rows])
+        for name in "amplitudes", "depths":
+            if (own := getattr(state, name)) is not None:
+                state = state._replace(**{name: own[..., :rows]})
         records = jax.tree.map(lambda a: a[None, None], state)
         sites = sites_of(self.model, self.item, self.units, records, jnp)
         sites |= {"alpha": records.alpha, "sticks": jnp.exp(-jnp.cumsum(sites["breaks"], -1))}

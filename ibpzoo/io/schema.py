@@ -23,6 +23,7 @@ from ibpzoo.models.columns.column import Column
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.likelihood import Units
 from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.models.likelihoods.opaque import Opaque
 from ibpzoo.models.spec import from_spec, to_spec
 from ibpzoo.models.supervision.labels import Code, Earlier, Kept, Supervision
 from ibpzoo.sampler.draws import Arrays, Draws
@@ -75,6 +76,7 @@ _STATE = _Names(
     rate="rate",
     spreads="spreads",
     temperature="temperature",
+    depths="depths",
 )
 _SEARCH = _Names(costs="costs", failures="failures")
 _MEANS = _Names(
@@ -112,7 +114,7 @@ def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
     """A run as attributes and groups, without its padding, which depends on the device."""
     run, rows = run.widened(0), run.axes.shape[0]
     supervision, share, states = run.setup.supervision, run.setup.share, run.states
-    states = _first(rows, states, "z", "r", "amplitudes", "latent", "owners")
+    states = _first(rows, states, "z", "r", "amplitudes", "latent", "owners", "depths")
     details = _SETUP.pack(run.setup) | {
         "phase": phase_of(run),
         "steps": run.steps,
@@ -191,6 +193,10 @@ def unpack(tree: xr.DataTree, version: int, finished: bool) -> Run:
         Axes(coords=coords, indexes=indexes, **_AXES.unpack(details), **_SOURCE.unpack(details)),
         Units(**_UNITS.unpack(arrays("units"))),
     )
+    if isinstance(model.likelihood, Opaque):
+        model = dataclasses.replace(
+            model, likelihood=model.likelihood.with_units(units, axes.shape[1:])
+        )
     if isinstance(model.likelihood, Mixed):
         table = [Column(**_COLUMN.unpack(own)) for own in details["columns"]]
         table = [

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.relabelling import Relabelled
-from ibpzoo.reporting.colours import shaded, signed
+from ibpzoo.reporting.colours import cut_out, shaded, signed
 from ibpzoo.reporting.pictures import LONGEST_SIGNAL, curves, picture
 from ibpzoo.reporting.summary import leading_columns, value_names
 from ibpzoo.sampler.run import Sampled
@@ -78,7 +78,11 @@ def feature_cards(run: Sampled, found: Relabelled, most: int | None = None) -> l
             card["type"] = run.model.type_names[found.types[k].argmax()], found.types[k].max()
         if run.model.repeats:
             card["occurrences"] = f"{found.occurrences[k]:,.0f}"
-        if len(shape) == 3 and shape[0] == 1:
+        if found.masks is not None:
+            card["picture"] = picture(
+                cut_out(flat.reshape(shape), found.masks[k], black_and_white(found))
+            )
+        elif len(shape) == 3 and shape[0] == 1:
             card["curves"] = curves(flat.reshape(shape[1:]).T, LONGEST_SIGNAL)
         elif len(shape) > 1:
             image, card["limit"] = flat.reshape(shape), 0 if binary else np.abs(flat).max()
@@ -99,12 +103,18 @@ def feature_cards(run: Sampled, found: Relabelled, most: int | None = None) -> l
     return cards
 
 
+def black_and_white(found: Relabelled) -> tuple[float, float]:
+    """The least and the greatest value of the background and of the opaque features."""
+    looks = found.looks[found.looks != 0]
+    return looks.min(initial=found.offset.min()), looks.max(initial=found.offset.max())
+
+
 def baseline_card(run: Sampled, found: Relabelled) -> Item:
     """The offset, if the model has one: a picture, a curve or its first columns."""
     if not run.likelihood.has_offset or run.likelihood.latent:
         return {}
     offset, names = found.offset.reshape(run.axes.shape[1:]), column_names(run)
-    if run.model.repeats:
+    if run.model.shares_offset:
         levels = offset.reshape(-1, *offset.shape[2:] or [1])[0]
         label = "channel {}" if len(levels) > 1 else "everywhere"
         return {
@@ -112,8 +122,9 @@ def baseline_card(run: Sampled, found: Relabelled) -> Item:
             "others": max(len(levels) - BARS, 0),
         }
     if offset.ndim > 1:
-        shades = (offset - offset.min()) / (np.ptp(offset) or 1)
-        return {"picture": picture(shaded(shades, "gray")), "ends": (offset.min(), offset.max())}
+        low, high = black_and_white(found) if run.model.opaque else (offset.min(), offset.max())
+        shades = (offset - low) / (high - low or 1)
+        return {"picture": picture(shaded(shades, "gray")), "ends": (low, high)}
     if names is None:
         return {"curves": curves(offset[None], LONGEST_SIGNAL)}
     return {

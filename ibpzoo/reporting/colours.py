@@ -22,3 +22,21 @@ def shaded(image: np.ndarray, ramp: str = "Greys") -> np.ndarray:
         flat = np.hstack(list(np.moveaxis(image, -1, 0))) if image.ndim == 3 else image
         colours, missing = matplotlib.colormaps[ramp](flat.astype(float))[..., :3], np.isnan(flat)
     return np.where(missing[..., None], to_rgb(GAP), colours)
+
+
+def cut_out(look: np.ndarray, mask: np.ndarray, ends: tuple[float, float]) -> np.ndarray:
+    """A look × mask on a chequered ground. ``ends`` are the values of black and white."""
+    alpha = mask.reshape(*mask.shape, *[1] * (look.ndim - 2))
+    colours = shaded((look / alpha.clip(1e-6) - ends[0]) / (ends[1] - ends[0] or 1), "gray")
+    colours, mask = (
+        a.repeat(2, 0).repeat(2, 1)
+        for a in (colours, np.tile(mask, colours.shape[1] // mask.shape[1]))
+    )
+    ground = 0.8 + 0.2 * ((np.indices(mask.shape) // max(min(mask.shape) // 12, 1)).sum(0) % 2)
+    return colours * mask[..., None] + (ground * (1 - mask))[..., None]
+
+
+def labelled(segments: np.ndarray) -> np.ndarray:
+    """A colour for each segment, on white."""
+    colours = matplotlib.colormaps["tab10"]((segments - 1) % 10)[..., :3]
+    return np.where(segments[..., None] > 0, colours, 1.0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import cast
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +10,14 @@ from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.locating import rebuilt, take_apart
 from ibpzoo.analysis.occurring import explained
 from ibpzoo.analysis.residuals import corner
+from ibpzoo.analysis.segmenting import segments_of
 from ibpzoo.data.new_data import Rows
 from ibpzoo.hashing.hash_code import HashCode
 from ibpzoo.models.columns.column import spans
 from ibpzoo.models.columns.frames import decoded
 from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.reporting.cards import Item, column_names, row_name
-from ibpzoo.reporting.colours import shaded
+from ibpzoo.reporting.colours import labelled, shaded
 from ibpzoo.reporting.pictures import LONGEST_SIGNAL, Picture, curves, picture
 from ibpzoo.sampler.run import Sampled
 
@@ -39,7 +40,7 @@ def examples(findings: Findings, values: np.ndarray | None) -> Item:
     if isinstance(run.likelihood, Mixed):
         return {"rows": [_table_row(findings, run.likelihood, values, row) for row in chosen]}
     rows = Rows(values, run.axes).take(chosen)
-    x, present, made = _rebuilt(findings, rows)
+    x, present, made, segments = _rebuilt(findings, rows)
     names, items = column_names(run), []
     for i, pair in enumerate(np.stack([x, made], 1)):
         name = "The start of " * (x.shape != rows.values.shape) + row_name(findings, chosen[i])
@@ -52,17 +53,18 @@ def examples(findings: Findings, values: np.ndarray | None) -> Item:
             item["curves"] = curves(pair, LONGEST_SIGNAL)
         else:
             item["pictures"] = _pictures(run, pair)
+            item["segments"] = segments is not None and picture(labelled(segments[i]))
         items.append(item)
     return {"rows": items}
 
 
-def _rebuilt(findings: Findings, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows, or the start of long ones, with which features they have and what those make."""
+def _rebuilt(findings: Findings, rows: Rows) -> tuple[Any, ...]:
+    """The rows or the start of long ones, their features, what those make, and any segments."""
     run, found, x = findings.run, findings.found, rows.values
     if not run.model.lists:
         parts = take_apart(run, found, rows)
-        return x, parts.present, parts.rebuilt
-    if run.model.repeats:
+        return x, parts.present, parts.rebuilt, None
+    if run.model.shares_offset:
         start = corner(run, x, FRAMES * found.features.shape[1] * (x.ndim - 1) ** 2)
         x = x if np.isnan(start).all() else start
     (lines, made), present = (
@@ -70,7 +72,7 @@ def _rebuilt(findings: Findings, rows: Rows) -> tuple[np.ndarray, np.ndarray, np
         np.zeros((len(x), len(found.features)), bool),
     )
     present[lines.row, lines.feature] = True
-    return x, present, cast(np.ndarray, made)
+    return x, present, made, segments_of(findings, lines, x.shape) if run.model.opaque else None
 
 
 def _table_row(findings: Findings, likelihood: Mixed, values: np.ndarray, row: int) -> Item:

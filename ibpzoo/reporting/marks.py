@@ -9,11 +9,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.occurring import explained, table_of
-from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.analysis.segmenting import segments_of
 from ibpzoo.data.new_data import Rows
+from ibpzoo.reporting.colours import labelled
 from ibpzoo.reporting.plots import NotebookFigure, is_signal, show_image
-from ibpzoo.sampler.run import Sampled
 
 FRAMES = 25
 """A signal longer than this many frames is shown whole as marks, and in part as a curve."""
@@ -21,9 +22,12 @@ FRAMES = 25
 _SHAPES = "os^DvP"
 
 
-def plot_occurrences(run: Sampled, found: Relabelled, rows: Rows) -> Figure:
+def plot_occurrences(findings: Findings, rows: Rows) -> Figure:
     """A line for each row: the data with a mark at each occurrence, and what those add up to."""
-    (lines, made), item = explained(run, found, rows.values, 0), rows.values.shape[1:]
+    run, item = findings.run, rows.values.shape[1:]
+    lines, made = explained(run, findings.found, rows.values, 0)
+    if run.model.opaque:
+        return plot_segments(rows, segments_of(findings, lines, rows.values.shape), made)
     table, names = table_of(run, rows, lines), rows.axes.coords[rows.axes.dims[0]]
     length = item[len(item) > 1]
     shown = FRAMES * run.model.layout(item).feature[len(item) > 1]
@@ -48,6 +52,28 @@ def plot_occurrences(run: Sampled, found: Relabelled, rows: Rows) -> Figure:
     ]
     if keys:
         figure.legend(handles=keys, loc="outside lower center", ncols=6, fontsize=8, frameon=False)
+    return figure
+
+
+def plot_segments(rows: Rows, segments: np.ndarray, made: np.ndarray | None = None) -> Figure:
+    """A line for each image: the data, its segments, and any reconstruction."""
+    names, columns = rows.axes.coords[rows.axes.dims[0]], 2 + (made is not None)
+    figure = NotebookFigure(figsize=(2.2 * columns, 2.4 * len(names)), layout="constrained")
+    low, high = np.nanmin(rows.values), np.nanmax(rows.values)
+    for i, own in enumerate(figure.subplots(len(names), columns, squeeze=False)):
+        for axis, title in zip(
+            own, (f"row {names[i]}", "its segments", "the model's image"), strict=False
+        ):
+            axis.set_title(title, fontsize=9, parse_math=False)
+        for axis, values in zip(own[::2], (rows.values, made), strict=False):
+            show_image(
+                axis, (cast(np.ndarray, values)[i] - low) / (high - low or 1), True, 1, "gray"
+            )
+        show_image(own[1], labelled(segments[i]), True, 1)
+        for number in np.unique(segments[i][segments[i] > 0]):
+            inside = np.argwhere(segments[i] == number)
+            y, x = inside[np.abs(inside - inside.mean(0)).sum(1).argmin()]
+            own[1].text(x, y, number, ha="center", va="center", fontsize=8)
     return figure
 
 

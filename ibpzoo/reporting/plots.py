@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.locating import Parts
 from ibpzoo.data.new_data import Rows
+from ibpzoo.reporting.cards import black_and_white
+from ibpzoo.reporting.colours import cut_out
 from ibpzoo.reporting.summary import leading_columns, value_names
 from ibpzoo.sampler.run import Sampled
 
@@ -38,7 +40,8 @@ def plot_features(findings: Findings) -> Figure:
         figure.text(0.5, 0.5, "No features were found.", ha="center", va="center")
         return figure
     images, binary = not is_signal(layout.feature), run.likelihood.binary
-    unsure = images and run.model.lists and not binary
+    images, added = images or run.model.opaque, not (binary or run.model.opaque)
+    unsure = images and run.model.lists and added
     columns = min(count, max(6, math.ceil(count**0.5)) if images else 4 if count <= 16 else 6)
     rows = math.ceil(count / columns)
     width, height = (1.5, 1.9 + 1.7 * unsure) if images else (2.5, 1.9)
@@ -56,10 +59,17 @@ def plot_features(findings: Findings) -> Figure:
         # Each image has its own scale, or a few strong features would wash out the rest.
         limit = 1.0 if binary else float(np.abs(flat).max()) or 1.0
         axis.set_title(
-            title + f"\nscale ±{limit:.3g}" * (images and not binary), fontsize=9, parse_math=False
+            title + f"\nscale ±{limit:.3g}" * (images and added), fontsize=9, parse_math=False
         )
         axis.tick_params(labelsize=8)
-        if unsure:  # the feature, and below it half the width of each interval
+        if found.masks is not None:
+            show_image(
+                axis,
+                cut_out(flat.reshape(layout.feature), found.masks[k], black_and_white(found)),
+                True,
+                1,
+            )
+        elif unsure:  # the feature, and below it half the width of each interval
             widths = np.ptp(findings.intervals[:, k], axis=0).reshape(layout.feature) / 2
             gap = np.full((1, *layout.feature[1:]), np.nan)
             show_image(
@@ -88,7 +98,7 @@ def plot_features(findings: Findings) -> Figure:
         figure.supxlabel("Under each: half the width of its 90% intervals", fontsize=9)
     elif run.model.lists and not images:
         figure.supxlabel("Means, in bands of their 90% intervals", fontsize=9)
-    elif images and not binary and layout.feature[2:] != (3,):
+    elif images and added and layout.feature[2:] != (3,):
         figure.supxlabel("Red adds to the offset, and blue takes from it", fontsize=9)
     return figure
 

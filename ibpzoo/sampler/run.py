@@ -178,7 +178,7 @@ class Run:
         r = pad(states.r) if problem.keeps_r else states.r[..., :1]
         others = {
             name: pad(a)
-            for name in ("amplitudes", "latent", "owners")
+            for name in ("amplitudes", "latent", "owners", "depths")
             if (a := getattr(states, name)) is not None
         }
         if problem.tails:

@@ -54,7 +54,9 @@ def sweeps(run: Sweeping, problem: Problem, most: int) -> tuple[Sweeping, Record
     places = problem.placement.n_transforms if run.model.repeats else 1
     keep = Keep(keeps_rows(run.rows, size), keeps_rows(run.rows, size * places))
     draw_bytes = states.features.nbytes + states.offset.nbytes * run.model.lists
-    draw_bytes += states.z.nbytes * (keep.z + keep.r * places * (8 if problem.amplitudes else 4))
+    draw_bytes += states.z.nbytes * (
+        keep.z + keep.r * places * (8 if problem.amplitudes or run.model.opaque else 4)
+    )
     room = min(max(CHUNK_BYTES // draw_bytes, 1), 512)
     count, sweep = min(most, room), run.model.sweep(problem)
     given = sweep, room, keep, problem, run.seeds, states, _roomy(run, count), run.sweeps, count
@@ -63,7 +65,7 @@ def sweeps(run: Sweeping, problem: Problem, most: int) -> tuple[Sweeping, Record
         memory.release()
     records = jax.tree.map(lambda a: np.asarray(a)[:, :count], records)
     records = with_more_pixels(records, -run.spare)
-    own = {name: getattr(records, name) for name in ("z", "r", "amplitudes")}
+    own = {name: getattr(records, name) for name in ("z", "r", "amplitudes", "depths")}
     records = records._replace(
         **{name: a[..., : run.axes.shape[0]] for name, a in own.items() if a is not None}
     )

@@ -20,6 +20,8 @@ from ibpzoo.inference.interfaces.state import Problem, State, resized
 from ibpzoo.inference.kernels.align import empty_means
 from ibpzoo.inference.kernels.gram import scan_gram
 from ibpzoo.inference.numerics.chains import MANY_ROWS, is_many
+from ibpzoo.inference.occlusion.scans import OpaquePrior
+from ibpzoo.inference.occlusion.search import object_search
 from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.inference.search.factors import factor_search
 from ibpzoo.inference.search.ica import ICA_START, principal_directions
@@ -159,6 +161,8 @@ def _search(run: Searching, problem: Problem, directions: Directions | None) -> 
 
 
 def _searcher(problem: Problem) -> Any:
+    if isinstance(problem.prior, OpaquePrior):
+        return object_search
     return factor_search if problem.amplitudes and not problem.lists else local_search
 
 

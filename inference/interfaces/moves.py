@@ -44,3 +44,5 @@ class Sweep(NamedTuple):
     """Whether features can change places, so that each draw must be matched to earlier ones."""
     passes: int = 1
     """How many times all that is done for one draw, where recording a draw costs as much."""
+    slides: bool = True
+    """Whether a feature can slide or turn in its frame, so that matching must try every way."""

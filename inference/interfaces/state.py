@@ -50,7 +50,7 @@ class ListPrior(Prior, Protocol):
         """For the search: the log prior of each feature's occurrences, at the best rates."""
 
     def as_sites(self, problem: Problem, state: State) -> State:
-        """The state with ``r`` and any amplitudes laid out by feature, as the model's sites are."""
+        """The state with its lists laid out by feature, as the model's sites are."""
 
 
 class Factor(Protocol):
@@ -142,6 +142,8 @@ class State(NamedTuple):
     """Those of the occurrences' amplitudes."""
     temperature: Array | None = None
     """With lists, what the log-likelihood is divided by. The search sets it, and no sweep does."""
+    depths: Float[Array, "slots rows"] | None = None
+    """Those of the occurrences of opaque features."""
 
     @property
     def size(self) -> int:
@@ -155,7 +157,7 @@ class State(NamedTuple):
 
     def row_axes(self, problem: Problem) -> dict[str, int]:
         """The axis of each field that has one for the rows, along which devices share it."""
-        last = "z", "amplitudes", "latent", "owners", *["r"] * problem.keeps_r
+        last = "z", "amplitudes", "latent", "owners", "depths", *["r"] * problem.keeps_r
         return dict.fromkeys(last, -1) | {"cell_weights": -2}
 
     @property

@@ -17,6 +17,7 @@ from ibpzoo.inference.kernels.align import Flips, Match, RunningMeans, track, tr
 from ibpzoo.inference.kernels.heavy_tails import marginal_fit
 from ibpzoo.inference.numerics.chains import each_step, take_turns
 from ibpzoo.inference.numerics.randomness import Key, fold_in, key_for, pick, split, uniform
+from ibpzoo.inference.placements.identity import Identity
 from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
 from ibpzoo.inference.runtime.programs import compiled
 
@@ -72,13 +73,14 @@ class Record(NamedTuple):
     totals: Array | None
     rate: Array | None
     spreads: Array | None
+    depths: Array | None
     match: Match
     acceptance: Array
     """The acceptance rate of each of the sweep's moves."""
 
     def row_axes(self, problem: Problem) -> dict[str, int]:
         """As ``State.row_axes``."""
-        return dict.fromkeys(["z", "amplitudes", *["r"] * problem.keeps_r], -1)
+        return dict.fromkeys(["z", "amplitudes", "depths", *["r"] * problem.keeps_r], -1)
 
 
 class Keep(NamedTuple):
@@ -86,7 +88,7 @@ class Keep(NamedTuple):
 
     z: bool
     r: bool
-    """And any amplitudes."""
+    """And any amplitudes or depths."""
 
 
 _Carry = tuple[State, RunningMeans, Record]
@@ -170,6 +172,8 @@ def run_sweeps(
     ``keep`` of the rows includes the padding.
     """
     flips = Flips.of(problem.placement, problem.likelihood.has_offset, problem.amplitudes)
+    still: Any = Identity(problem.placement.feature_size)
+    matching = problem if sweep.slides else problem._replace(placement=still)
 
     def record(
         state: State, match: Match, density: Any, fit: Any, active: Any, rates: Any
@@ -192,6 +196,7 @@ def run_sweeps(
             totals=state.totals,
             rate=state.rate,
             spreads=state.spreads,
+            depths=state.depths if keep.r else None,
             match=match,
             acceptance=rates,
         )
@@ -203,7 +208,7 @@ def run_sweeps(
         state, running, records = carry
         state, rates = sweep_once(key_for(seed, SWEEP_STREAM, first + i), sweep, problem, state)
         if sweep.matched:
-            running, match = track(problem, flips, state, running, first + i)
+            running, match = track(matching, flips, state, running, first + i)
         else:
             running, match = track_in_place(state, running)
         fit, active = log_likelihood(problem, state), (state.counts > 0).sum()

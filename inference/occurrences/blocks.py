@@ -1,7 +1,8 @@
 """Items cut into blocks that share no pixel, so that all of them can be updated at once.
 
 A block holds the occurrences whose boxes lie wholly inside it, and the others stay as they are.
-Each pass cuts in new places. A short axis is not cut, and nor is any without repeats.
+Each pass cuts in new places. A short axis is not cut, and nor is any without repeats, or of opaque
+features.
 """
 
 from __future__ import annotations
@@ -61,7 +62,7 @@ class Cut(NamedTuple):
             still = (item - frame) // 2 + frame // 2
             if not places.moves[axis]:
                 return item, 1, still, still, False
-            if places.wraps or not places.repeats or item <= SHORT * box:
+            if places.wraps or not places.shares_offset or item <= SHORT * box:
                 return item, item, 0, 0, False
             size = scipy.fft.next_fast_len(2 * box, real=True)
             return size, size - box + 1, places.middle[axis], 0, True

@@ -30,14 +30,20 @@ def filter_of(places: Places, values: Array) -> Array:
     if _is_small(places):
         matrices = posed.at[:, _toeplitz(places)].get(mode="fill", fill_value=0)
         return matrices.transpose(1, 3, 0, 2).reshape(-1, len(posed) * math.prod(cut.centres))
+    return spectra_of(places, jnp.moveaxis(posed, -1, 1))
+
+
+def spectra_of(places: Places, boxes: Array) -> Array:
+    """The conjugate FFTs of any array of flat boxes."""
+    cut, lead_shape = Cut.of(places), boxes.shape[:-1]
     down, across = (
         (np.arange(box) - middle + lead) % period
         for box, middle, lead, period in zip(
-            places.box, places.middle, cut.lead, _period(places), strict=True
+            places.box, places.middle, cut.lead, period_of(places), strict=True
         )
     )
-    boxes = jnp.moveaxis(posed, -1, 1).reshape(len(posed), -1, *places.box)
-    images = jnp.zeros((*boxes.shape[:2], *_period(places)), jnp.float32)
+    boxes = boxes.reshape(*lead_shape, *places.box)
+    images = jnp.zeros((*lead_shape, *period_of(places)), jnp.float32)
     return jnp.fft.rfft2(images.at[..., down[:, None], across].add(boxes)).conj()
 
 
@@ -46,7 +52,7 @@ def transformed(places: Places, gain: Array) -> Array:
     if _is_small(places):
         return gain
     images = jnp.moveaxis(gain.reshape(len(gain), *Cut.of(places).shape, -1), -1, 1)
-    return jnp.fft.rfft2(images, s=_period(places))
+    return jnp.fft.rfft2(images, s=period_of(places))
 
 
 def correlated(places: Places, gains: Pairs, filters: Pairs) -> Array:
@@ -57,7 +63,7 @@ def correlated(places: Places, gains: Pairs, filters: Pairs) -> Array:
         total = sum(gain @ own for gain, own in pairs)
     else:
         total = sum(g[:, None, c] * own[:, c] for g, own in pairs for c in range(g.shape[1]))
-        total = jnp.fft.irfft2(total, s=_period(places))[..., : cut.centres[0], : cut.centres[1]]
+        total = jnp.fft.irfft2(total, s=period_of(places))[..., : cut.centres[0], : cut.centres[1]]
     return total.reshape(len(total), -1)
 
 
@@ -81,7 +87,7 @@ def _toeplitz(places: Places) -> Array:
     return pixels.reshape(math.prod(cut.shape), -1)
 
 
-def _period(places: Places) -> tuple[int, int]:
+def period_of(places: Places) -> tuple[int, int]:
     """The size of the FFTs, which leaves room for what hangs over the edge."""
     cut = Cut.of(places)
     if places.wraps:

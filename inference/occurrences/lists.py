@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.occurrences.compositing import nearest, shown
 from ibpzoo.inference.occurrences.places import Places
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
@@ -29,11 +30,17 @@ class Occurrences(NamedTuple):
     """The feature, counted from 1. An empty slot has 0."""
     r: Int[Array, "*slots"]
     amplitudes: Float[Array, "*slots"] | None
+    depths: Float[Array, "*slots"] | None = None
 
     @classmethod
     def of(cls, state: State) -> Occurrences:
         """(slots, rows)"""
-        return cls(cast(Array, state.owners), state.r, state.amplitudes)
+        return cls(cast(Array, state.owners), state.r, state.amplitudes, state.depths)
+
+    @property
+    def depth(self) -> Array:
+        """The depths of opaque features."""
+        return cast(Array, self.depths)
 
     def map(self, function: Callable[..., Array], *others: Occurrences) -> Occurrences:
         """Apply a function to each field."""
@@ -100,13 +107,17 @@ def rendered(places: Places, features: Array, every: Occurrences) -> Array:
 
 def activation_of(places: Places, state: State, every: Occurrences | None = None) -> Array:
     """The same with the offset, by default of all the state's occurrences."""
+    if places.opaque:
+        source = nearest(places, state.features, every or Occurrences.of(state))[1]
+        made = shown(places, state.features, state.offset, source)
+        return made.swapaxes(1, 2).reshape(len(made), -1)
     total = rendered(places, state.features, every or Occurrences.of(state))
     return total + offset_of(places, state)
 
 
 def offset_of(places: Places, state: State) -> Array:
-    """The offset of each cell. With repeats, the state has one for each channel."""
-    return jnp.tile(state.offset, places.pixels) if places.repeats else state.offset
+    """The offset of each cell."""
+    return jnp.tile(state.offset, places.pixels) if places.shares_offset else state.offset
 
 
 def by_feature(state: State, values: Any) -> Float[Array, " features"]:
@@ -126,6 +137,7 @@ def holding(places: Places, state: State, every: Occurrences) -> State:
         owners=owners,
         r=every.r,
         amplitudes=every.amplitudes,
+        depths=every.depths,
         z=z[1:],
         totals=totals[1:].astype(jnp.float32),
     )

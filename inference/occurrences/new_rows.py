@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 TOLLS = 1 / 2, 1 / 4, 1 / 8, 1 / 24, 1 / 72
 """In the first passes, an occurrence must gain these shares of what the strongest feature can."""
 
-_STREAM = 3
+STREAM = 3
 
 
 class Shared(NamedTuple):
@@ -68,7 +68,7 @@ def likeliest(
     first, strengths = len(tolls), _strengths(problem, given)
 
     def one_round(i: Array, found: Occurrences) -> Occurrences:
-        state, key = given.state(problem, found), key_for(seed, _STREAM, i)
+        state, key = given.state(problem, found), key_for(seed, STREAM, i)
         afresh, toll = (
             (i >= first) & (i < first + rounds),
             tolls[jnp.minimum(i, first - 1)] * strengths.max(),
@@ -95,7 +95,7 @@ def swept(
         seen = jnp.broadcast_to(problem.data.tile(0).observed, residuals.shape)
         weights = draw(row_keys(seed, tickets, -1 - step), given.params, residuals, seen)
         state = state._replace(cell_weights=weights)
-    key = key_for(seed, _STREAM, -1 - step)
+    key = key_for(seed, STREAM, -1 - step)
     return Occurrences.of(redrawn(key, problem.completed(state), state, given.plan, tickets))
 
 

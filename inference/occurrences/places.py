@@ -54,6 +54,7 @@ class Places:
     repeats: bool = dataclasses.field(metadata=_STATIC)
     signed: bool = dataclasses.field(metadata=_STATIC)
     """Whether a negated feature is the same one."""
+    opaque: bool = dataclasses.field(metadata=_STATIC)
 
     by_row = True
 
@@ -73,7 +74,12 @@ class Places:
 
     @property
     def feature_size(self) -> int:
-        return self.area * self.channels
+        return self.area * (self.channels + self.opaque)
+
+    @property
+    def shares_offset(self) -> bool:
+        """Whether all the pixels have one, or one for each channel."""
+        return self.repeats and not self.opaque
 
     @property
     def positions(self) -> Float[Array, " poses"]:

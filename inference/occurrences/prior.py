@@ -106,6 +106,8 @@ class OccurrencePrior(NamedTuple):
         shape = state.size + 1, *[places.n_transforms] * places.repeats, len(rows)
         r = jnp.zeros(shape, jnp.int8 if places.repeats else jnp.int32)
         state = state._replace(r=r.at[at].set(1 if places.repeats else every.r)[1:])
+        if every.depths is not None:
+            return state._replace(depths=jnp.full(shape, 0.5, "f4").at[at].set(every.depths)[1:])
         if every.amplitudes is None:
             return state
         return state._replace(amplitudes=jnp.ones(shape, "f4").at[at].set(every.amplitudes)[1:])
@@ -119,7 +121,9 @@ def blank(problem: Problem, size: int) -> State:
         alpha=problem.prior.alpha.permitted(jnp.float32(1)),
         log_sticks=jnp.full(size, -1, jnp.float32),
         features=jnp.zeros((size, places.feature_size), jnp.float32),
-        offset=jnp.zeros(places.channels * (1 if places.repeats else places.pixels), jnp.float32),
+        offset=jnp.zeros(
+            places.channels * (1 if places.shares_offset else places.pixels), jnp.float32
+        ),
         z=jnp.zeros((size, rows), bool),
         r=slots,
         params={},
@@ -128,6 +132,7 @@ def blank(problem: Problem, size: int) -> State:
         amplitudes=slots.astype(jnp.float32) if graded else None,
         cell_weights=jnp.ones(problem.data.x.shape, jnp.float32) if problem.tails else None,
         owners=slots,
+        depths=slots.astype(jnp.float32) if places.opaque else None,
         temperature=jnp.float32(cast(OccurrencePrior, problem.prior).temperature),
         totals=jnp.zeros((size, len(places.reads)), jnp.float32),
         rate=jnp.float32(1 / places.area) if places.repeats else None,

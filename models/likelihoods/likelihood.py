@@ -69,6 +69,8 @@ class Likelihood(Value, abc.ABC):
     """Whether data and features are 0 or 1."""
     quadratic: ClassVar[bool] = False
     """Whether its terms are a ``QuadraticLikelihood``."""
+    opaque: ClassVar[bool] = False
+    """Whether features hide what is behind them, and so have masks and depths."""
     latent: ClassVar[bool] = False
     """Whether even complete data has latent values behind it."""
     by_pixel: ClassVar[bool] = True

@@ -23,12 +23,15 @@ def places_for(
     feature: Shape | None,
     repeats: bool,
     signed: bool,
+    opaque: bool,
 ) -> tuple[Places, tuple[Step, ...]]:
     """The places, and what each pose is. A pose that types share is listed once."""
     own, clips = feature or item, any(transforms.clips for transforms in types)
     wraps, signal = not (feature or clips), len(item) == 1
-    small = item if wraps else (*(2 * n for n in own[:2]), *item[2:])
-    matching = lay_out(types, weights, small, None if wraps else own, False).placement
+    channels = item[2] if len(item) == 3 else 1
+    values = (*own[:2], channels + 1) if opaque else own
+    small = values if wraps else (*(2 * n for n in own[:2]), *values[2:])
+    matching = lay_out(types, weights, small, None if wraps else values, False).placement
     space, frame = (np.array((1, *a)[-2:] if signal else a[:2]) for a in (item, own))
 
     laid: dict[tuple[object, ...], tuple[Pose, np.ndarray, np.ndarray, np.ndarray]] = {}
@@ -66,11 +69,12 @@ def places_for(
         box=_pair(box),
         middle=_pair(middle),
         moves=(0 in moving, 1 in moving),
-        channels=item[2] if len(item) == 3 else 1,
+        channels=channels,
         wraps=wraps,
         clips=clips,
         repeats=repeats,
         signed=signed,
+        opaque=opaque,
     )
     return places, tuple(map(geometry.overall, poses))
 

@@ -44,6 +44,10 @@ class Transforms(Value):
         """The same set as plain data, which a file can hold."""
         return self
 
+    def _clipped(self) -> Transforms:
+        """The same set, with any translations' edges clipped."""
+        return self
+
     def __mul__(self, other: Transforms) -> Product:
         """Every combination, with ``other`` applied first."""
         if not isinstance(other, Transforms):
@@ -80,6 +84,9 @@ class Product(Transforms):
     def resolved(self, frame: Shape) -> Product:
         return Product([part.resolved(frame) for part in self.parts])
 
+    def _clipped(self) -> Product:
+        return Product([part._clipped() for part in self.parts])
+
     def __repr__(self) -> str:
         return " * ".join(map(repr, self.parts))
 
@@ -104,6 +111,9 @@ class Translations(Transforms):
     @property
     def clips(self) -> bool:
         return self.edges == "clip"
+
+    def _clipped(self) -> Translations:
+        return Translations(self.axes, "clip")
 
     def __post_init__(self) -> None:
         if self.edges not in (None, "clip"):

@@ -1,0 +1,1 @@
+"""The kernels of opaque features, whose occurrences hide what lies behind them."""

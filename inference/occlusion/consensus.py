@@ -1,0 +1,155 @@
+"""Robust estimates for the search, to which objects that are not yet found are outliers.
+
+That follows Williams and Titsias (2004).
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.occlusion.greedy import outlier_cost
+from ibpzoo.inference.occlusion.scores import Pixels, cells_of
+from ibpzoo.inference.occurrences.lists import Chunk, Occurrences, chunk_at, places_of, through
+from ibpzoo.inference.occurrences.places import Pair, Places
+from ibpzoo.inference.runtime.devices import sum_over_devices
+
+SAMPLE, NARROWINGS = 48, 9
+
+_BINS, _PER_OCTAVE, _LOWEST = 160, 4, -24
+
+
+def mode_of(pixels: Pixels, noise: Array) -> Array:
+    """(channels, pixels): the value that most rows share, by a weighted mean that narrows."""
+
+    def mean(weights: Any) -> Array:
+        own = pixels.seen * weights + 0 * pixels.x
+        total, weight = sum_over_devices(((pixels.x * own).sum(0), own.sum(0)))
+        return total / (weight + 1e-30)
+
+    first = mean(1)
+    counts = jnp.broadcast_to(pixels.seen.max(1), pixels.x[:, 0].shape).sum(0)
+    total, count = sum_over_devices((pixels.costs(noise, first).sum(0), counts))
+
+    def narrow(i: Array, value: Array) -> Array:
+        width = jnp.maximum(total / count.clip(1) * 0.25**i, 3 * len(value))
+        return mean((1 + pixels.costs(noise, value) / width)[:, None] ** -2)
+
+    return lax.fori_loop(0, NARROWINGS, narrow, first)
+
+
+def usual_noise(pixels: Pixels, background: Array) -> Array:
+    """The noise's standard deviation, from the median error of the pixels that are not outliers."""
+    squares, channels = 2 * pixels.costs(1.0, background) / len(background), len(background)
+    bins = ((jnp.log2(squares + 2.0**_LOWEST) - _LOWEST) * _PER_OCTAVE).astype(jnp.int32)
+    whole = jnp.broadcast_to(pixels.seen.min(1), bins.shape).astype(jnp.int32)
+    running = jnp.cumsum(
+        sum_over_devices(jnp.zeros(_BINS, jnp.int32).at[bins].add(whole, mode="drop"))
+    )
+    median = jnp.int32(_BINS)
+    for _ in range(3):
+        kept = running[jnp.minimum(median + (3 + (channels < 3)) * _PER_OCTAVE, _BINS - 1)]
+        median = (2 * running >= kept).argmax().astype(jnp.int32)
+    variance = 2 ** ((median + 0.5) / _PER_OCTAVE + _LOWEST) / (1 - 2 / (9 * channels)) ** 3
+    return jnp.sqrt(variance).astype(jnp.float32)
+
+
+def offsets_of(places: Places, margin: Pair) -> Array:
+    """(poses, pixels, 2): where each pixel of a wider frame lies, from the centre's pixel."""
+    frame = np.array(places.frame)
+    grid = np.indices(frame + 2 * np.array(margin)).reshape(2, -1).T - margin
+    points, matrices = (grid - (frame - 1) / 2).astype(np.float32), jnp.asarray(places.matrices)
+    rough = jnp.floor(points @ matrices.mT + frame % 2 / 2 + 1e-3).astype(jnp.int32)
+    inner = np.append(np.flatnonzero(((grid >= 0) & (grid < frame)).all(1)), len(grid))
+    steps = (np.indices(places.box).reshape(2, -1).T - places.middle).astype(np.int32)
+    read = jnp.arange(len(rough))[:, None], jnp.asarray(inner)[jnp.asarray(places.reads)]
+    return rough.at[read].set(steps, mode="drop")
+
+
+def agreed(problem: Problem, state: State, k: Array) -> tuple[State, Array]:
+    """One feature as all that its occurrences share, in a better frame, and whether it changed.
+
+    A pixel is in the mask if they show one value there more often than they show the background.
+    What other features explain counts too, so the pieces of an object each grow into all of it.
+    """
+    places, every, noise = places_of(problem), Occurrences.of(state), state.params["noise"]
+    frame, cap = np.array(places.frame), outlier_cost(places, state)
+    margin = -(-frame // 4) * np.array(places.moves) * (not places.wraps)
+    running = jnp.cumsum((every.owners == k + 1).ravel(), dtype=jnp.int32)
+    ranks = (jnp.arange(SAMPLE) * jnp.maximum(running[-1] / SAMPLE, 1)).astype(jnp.int32)
+    found, rows, _ = chunk_at(every, running, ranks)
+    pose, centre = places.split(found.r)
+    points = centre[:, None] + offsets_of(places, tuple(margin))[pose]
+    at = jnp.where(
+        found.owners[:, None] > 0, places.pixel(points[..., 0], points[..., 1]), places.pixels
+    )
+    pixels, background = (
+        Pixels.at(problem, rows, at),
+        state.offset.at[cells_of(places, at)].get(mode="clip"),
+    )
+    look = mode_of(pixels, noise)
+    gains = jnp.minimum(pixels.costs(noise, background), cap) - jnp.minimum(
+        pixels.costs(noise, look), cap
+    )
+    gain, count = sum_over_devices((gains.sum(0), pixels.seen.max(1).sum(0)))
+    mask = gain > cap + 1 + places.channels * jnp.log(count.clip(1)) / 2
+    image = jnp.concatenate([look * mask, mask[None]]).T.reshape(*(frame + 2 * margin), -1)
+    old = jnp.pad(
+        state.features[k].reshape(*frame, -1), [*zip(margin, margin, strict=True), (0, 0)]
+    )
+    changed = (jnp.abs(image - old) > jnp.minimum(noise, 0.5)).any()
+
+    step = _best_step(places, every, k, image[..., -1], margin)
+    values = lax.dynamic_slice(
+        image, (*(step + margin).astype("i4"), jnp.int32(0)), (*frame, image.shape[-1])
+    )
+    pose, centre = places.split(every.r)
+    centre += _moved(places, step)[pose]
+    own, kept = every.owners == k + 1, places.allows(pose, centre) & values.any()
+    kept &= sum_over_devices((own & kept).sum()) > 1
+    return state._replace(
+        features=state.features.at[k].set(values.ravel()),
+        r=jnp.where(own & kept, places.joined(pose, centre), every.r),
+        owners=every.owners * (kept | ~own),
+    ), changed
+
+
+def _moved(places: Places, steps: Any) -> Array:
+    """(*steps, poses, 2): how far a centre goes, when the frame slides over the feature."""
+    return jnp.round(jnp.einsum("pab,...b->...pa", places.matrices, steps.astype("f4"))).astype(
+        "i4"
+    )
+
+
+def _best_step(
+    places: Places, every: Occurrences, k: Array, mask: Array, margin: np.ndarray
+) -> Array:
+    """Where to slide the frame. It must hold the mask, and keep the occurrences' centres inside.
+
+    Next it should have the mask in its middle. But if the centres reach just one edge of the item,
+    more may lie beyond that, and it moves a pixel to let them in.
+    """
+    steps = np.moveaxis(np.indices(2 * margin + 1), 0, -1) - margin
+
+    def count(chunk: Chunk, kept: Array) -> Array:
+        pose, centre = places.split(chunk.found.r)
+        fits = places.allows(pose, centre + _moved(places, steps)[..., pose, :])
+        return kept + (fits & (chunk.found.owners > 0)).sum(-1, dtype=jnp.float32)
+
+    kept = sum_over_devices(
+        through(places, every, every.owners == k + 1)(count, jnp.zeros(steps.shape[:2], "f4"))
+    )
+    held = lax.reduce_window(mask, np.float32(0), lax.add, places.frame, (1, 1), "VALID")
+    goal = []
+    for axis, own in enumerate(margin):
+        line, there = jnp.take(kept, margin[1 - axis], 1 - axis), mask.any(1 - axis)
+        before, after = (line[np.clip(own + side, 0, 2 * own)] < line[own] for side in (-1, 1))
+        middle = (there.argmax() - there[::-1].argmax()) / 2
+        goal.append(jnp.where((before != after) & places.clips, before * 2 - 1, middle * 0.99))
+    worth = held / held.max().clip(1) * kept / kept.max().clip(1)
+    worth -= 1e-5 * jnp.abs(steps - jnp.stack(goal)).sum(-1)
+    return jnp.asarray(steps.reshape(-1, 2), jnp.int32)[worth.argmax()]

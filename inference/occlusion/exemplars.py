@@ -1,0 +1,93 @@
+"""New opaque features for the search, each cut out of one image."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.numerics.randomness import Key, pick, split, uniform
+from ibpzoo.inference.occlusion.consensus import offsets_of
+from ibpzoo.inference.occlusion.scores import Pixels, Scene, cells_of
+from ibpzoo.inference.occurrences.compositing import BACK
+from ibpzoo.inference.occurrences.lists import places_of
+from ibpzoo.inference.runtime.devices import device, from_owner, own_key
+
+AT_ONCE, SEEDS = 16, 64
+
+
+def born(
+    key: Key, problem: Problem, state: State, scene: Scene, odd: Array, alone: Array
+) -> tuple[State, Array]:
+    """The state with some vacant features filled, and which those are.
+
+    Each is a connected patch around one of the ``odd`` pixels. If it must be ``alone``, it touches
+    no edge and nothing that is explained, and so is likely to be a whole object. Otherwise half are
+    cut down to a disc, which is likely to lie within one.
+    """
+    places, r_prior = places_of(problem), problem.placement.r_prior
+    seed_key, pose_key = split(key)
+    u, running = uniform(own_key(seed_key), (2, SEEDS)), jnp.cumsum(odd.ravel(), dtype=jnp.int32)
+    at = jnp.searchsorted(running, (u[0] * running[-1]).astype(jnp.int32), side="right")
+    rows, *seed = jnp.unravel_index(at.clip(max=odd.size - 1), (len(odd), *places.item))
+    box, seeds = np.array(places.box), jnp.stack(seed, -1).astype(jnp.int32)
+    steps = (np.indices(2 * box + 1).reshape(2, -1).T - box).astype(np.int32)
+    around = places.pixel(seeds[:, :1] + steps[:, 0], seeds[:, 1:] + steps[:, 1])
+
+    pixels, noise = Pixels.at(problem, rows, around), state.params["noise"]
+    background = state.offset.at[cells_of(places, around)].get(mode="clip")
+    depth, costs = (
+        a.at[rows[:, None], around].get(mode="clip") for a in (scene.depth, scene.costs)
+    )
+    notable = places.channels / 2 + 1.2 + 1.1 * places.channels**0.5  # noise is so in 1 pixel of 50
+    differs = pixels.costs(noise, background) > notable
+    radius = jnp.where(u[1] < 0.5, max(places.frame) * (0.2 + u[1] / 2), np.inf)[:, None]
+    near = (costs > notable) & (np.hypot(*steps.T) <= radius)
+    patch, grown = _connected(differs & (alone | near), box)
+
+    low, high = (
+        extreme(jnp.where(patch[..., None], steps, 0), 1) for extreme in (jnp.min, jnp.max)
+    )
+    touches = (patch & (depth < BACK)) | (grown & (around == places.pixels))
+    whole = ~touches.any(1) & (high - low < box).all(1)
+    good = (running[-1] > 0) & (whole | ~alone)
+    count = min(AT_ONCE, state.size)
+    chosen, v = jnp.argsort(~good)[:count], uniform(pose_key, (2, count))
+
+    kinds = pick(v[0], jnp.exp(r_prior.types))
+    poses = pick(v[1], jnp.exp(jnp.asarray(r_prior.poses)[kinds]))
+    limits = jnp.asarray(places.limits)[poses]
+    centres = (seeds + (low + high + 1) // 2)[chosen].clip(limits[:, 0], limits[:, 1])
+    points = (centres - seeds[chosen] + box)[:, None] + offsets_of(places, (0, 0))[poses]
+    inside = ((points >= 0) & (points <= 2 * box)).all(-1)
+    cut = chosen[:, None], inside * (points[..., 0] * (2 * box[1] + 1) + points[..., 1])
+    masks = (inside & (patch & (pixels.seen > 0).all(1))[cut])[..., None]
+    values = jnp.concatenate([pixels.x.swapaxes(1, 2)[cut] * masks, masks], -1).reshape(count, -1)
+
+    mine = jnp.arange(count) % len(problem.data.held) == device()
+    values, vacant = (
+        from_owner((mine & good[chosen])[:, None], values),
+        jnp.argsort(state.counts > 0)[:count],
+    )
+    filled = from_owner(mine, good[chosen]) & (state.counts[vacant] == 0)
+    into = jnp.where(filled, vacant, state.size)
+    state = state._replace(
+        features=state.features.at[into].set(values, mode="drop"),
+        types=state.types.at[into].set(kinds, mode="drop"),
+    )
+    return state, jnp.zeros(state.size, bool).at[into].set(True, mode="drop")
+
+
+def _connected(region: Array, reach: np.ndarray) -> tuple[Array, Array]:
+    """The part of each flat window that is joined to its middle, and that with its border."""
+    region = region.reshape(-1, *(2 * reach + 1))
+
+    def grown(patch: Array) -> Array:
+        wide = jnp.pad(patch, [(0, 0), (1, 1), (1, 1)])
+        wide = wide[:, 2:] | wide[:, 1:-1] | wide[:, :-2]
+        return wide[..., 2:] | wide[..., 1:-1] | wide[..., :-2]
+
+    seed = jnp.zeros_like(region).at[:, *reach].set(True)
+    patch = lax.fori_loop(0, int(reach.sum()), lambda _, patch: grown(patch) & region, seed)
+    return patch.reshape(len(patch), -1), grown(patch).reshape(len(patch), -1)

@@ -1,0 +1,93 @@
+"""What ``occurrences.new_rows`` gives, where opaque features need their own way."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.numerics.chains import choose
+from ibpzoo.inference.numerics.randomness import fold_in, key_for
+from ibpzoo.inference.occlusion import greedy
+from ibpzoo.inference.occlusion.scores import Pixels, Scene, Templates, over_rows, taken_out
+from ibpzoo.inference.occlusion.steps import redrawn
+from ibpzoo.inference.occurrences.compositing import extents
+from ibpzoo.inference.occurrences.lists import Occurrences, places_of
+from ibpzoo.inference.occurrences.new_rows import STREAM, Shared
+from ibpzoo.inference.occurrences.passes import chosen_by
+from ibpzoo.inference.occurrences.rates import log_none
+from ibpzoo.inference.runtime.programs import compiled
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+
+@compiled(repeated=True)
+def likeliest(
+    problem: Problem, given: Shared, seed: Array, tickets: Array, rounds: Array
+) -> Occurrences:
+    """Each row's best explanation. Those that may be wrong are tried afresh ``rounds`` times."""
+    places = places_of(problem)
+
+    def one_pass(i: Array, every: Occurrences) -> Occurrences:
+        state, keys = given.state(problem, every), fold_in(key_for(seed, STREAM, i), tickets)
+        scene, revise = (
+            Scene.of(problem, state, Pixels.of(problem), every),
+            (i == 1) | (i == rounds + 2),
+        )
+        doubtful = greedy.unexplained(places, state, scene).any(1) | greedy.partly_hidden(
+            places, state, scene
+        )
+        afresh, limit = (i > 0) & ~revise, jnp.full(len(tickets), given.in_use, jnp.int32)
+        dropped = afresh & greedy.around_one(keys, places, every)
+        job = greedy.Job((i == 0) | doubtful, dropped, given.plan, limit, revise, 0.5 * afresh)
+        found, gains = greedy.improved(keys, problem, state, job, np.inf)
+        return choose(~afresh | (gains > 0), found, every)
+
+    return lax.fori_loop(0, rounds + 3, one_pass, Occurrences.of(given.state(problem)))
+
+
+@compiled(repeated=True)
+def swept(
+    problem: Problem, given: Shared, seed: Array, tickets: Array, found: Occurrences, step: Array
+) -> Occurrences:
+    """The occurrences after one more exact sweep."""
+    key = key_for(seed, STREAM, -1 - step)
+    return Occurrences.of(redrawn(key, problem, given.state(problem, found), given.plan, tickets))
+
+
+@compiled(repeated=True)
+def log_probability(problem: Problem, given: Shared, found: Occurrences) -> Float[Array, " rows"]:
+    """Roughly each row's log probability, from its likeliest explanation.
+
+    Each occurrence is summed over its places and over its depths, with the rest held.
+    """
+    places, state = places_of(problem), given.state(problem, found)
+    known, noise = Templates.of(problem, state), given.params["noise"]
+
+    def some(rows: Array, _: Array) -> Array:
+        pixels, every = Pixels.of(problem, rows), found.map(lambda a: a[:, rows])
+
+        def add(i: Array, total: Array) -> Array:
+            one, rest = taken_out(every, 0 * rows + i)
+            scene = Scene.of(problem, state, pixels, rest)
+            scores = known.scorer(scene, scene.depth > one.depth[:, None])(one.owners - 1)
+            _, widths, gains = scene.gaps(scene.gains(places, state, one)[0])
+            over_places = jax.nn.logsumexp(scores - scores.max(1, keepdims=True), 1)
+            over_depths = jax.nn.logsumexp(gains - gains.max(1, keepdims=True), 1, widths)
+            return total + (one.owners > 0) * (known.log_odds(one) + over_places + over_depths)
+
+        counts = (pixels.seen + 0 * pixels.x).sum((1, 2))
+        fit = -Scene.of(problem, state, pixels, every).costs.sum(1) - counts * jnp.log(
+            noise * np.sqrt(2 * np.pi)
+        )
+        return lax.fori_loop(0, extents(every).max(), add, fit.astype(jnp.float32))
+
+    each = over_rows(
+        problem, problem.data.row_mask, jnp.zeros(problem.data.padded, jnp.float32), some
+    )
+    return each + jnp.where(chosen_by(given.plan), log_none(problem, state), 0).sum()

@@ -1,0 +1,83 @@
+"""The sweep of a model of opaque features, and their prior."""
+
+from __future__ import annotations
+
+import math
+from typing import cast
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.moves import Info, Move
+from ibpzoo.inference.interfaces.parts import OffsetLikelihood
+from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.numerics.gaussian_tails import log_pdf
+from ibpzoo.inference.numerics.randomness import Key, fold_in, normal, split, uniform
+from ibpzoo.inference.occlusion.masks import LOOK_SCALE, refitted
+from ibpzoo.inference.occlusion.scores import Pixels
+from ibpzoo.inference.occlusion.steps import redrawn
+from ibpzoo.inference.occurrences.compositing import nearest, shown
+from ibpzoo.inference.occurrences.lists import Occurrences, places_of
+from ibpzoo.inference.occurrences.prior import OccurrencePrior
+from ibpzoo.inference.occurrences.rates import expected
+from ibpzoo.inference.occurrences.scans import plan_of
+from ibpzoo.inference.occurrences.values import with_statistics
+from ibpzoo.inference.runtime.devices import sum_over_devices
+
+
+class OpaquePrior(OccurrencePrior):
+    """The same, with that of the masks and the looks. A depth's density is 1."""
+
+    __slots__ = ()
+
+    def log_prob(self, problem: Problem, state: State) -> Array:
+        values = state.features.reshape(-1, places_of(problem).channels + 1)
+        unit = problem.likelihood.noise.unit  # type: ignore[attr-defined]
+        each = log_pdf(values[:, :-1] / LOOK_SCALE) - jnp.log(LOOK_SCALE * unit)
+        own = values[:, -1] @ each.sum(1) - len(values) * math.log(2)
+        return super().log_prob(problem, state) + own
+
+
+def scan_opaque(key: Key, problem: Problem, state: State, _: Plan) -> tuple[State, Array]:
+    """Redraw the occurrences, the masks and looks of the features in use, and the background."""
+    plan_key, rows_key, values_key, offset_key = split(key, 4)
+    visited = problem.data.n * expected(problem, state) > uniform(plan_key)
+    state = redrawn(rows_key, problem, state, plan_of(visited))
+    places, used = places_of(problem), plan_of(state.counts > 0)
+
+    def refit(i: Array, features: Array) -> Array:
+        k = used.order[i]
+        return refitted(fold_in(values_key, k), problem, state._replace(features=features), k)
+
+    state = state._replace(features=lax.fori_loop(0, used.length, refit, state.features))
+    source = nearest(places, state.features, Occurrences.of(state))[1]
+    if problem.likelihood.has_offset:
+        x, seen = Pixels.of(problem)
+        weights = seen * (source < 0)[:, None] / state.params["noise"] ** 2 + 0 * x
+        sums = sum_over_devices(((x * weights).sum(0).T.ravel(), -weights.sum(0).T.ravel() / 2))
+        offset = cast(OffsetLikelihood, problem.likelihood).draw_offset(
+            offset_key, state.params, sums
+        )
+        state = state._replace(offset=offset)
+    made = shown(places, state.features, state.offset, source).swapaxes(1, 2)
+    return with_statistics(problem, state, made), jnp.zeros(state.size, jnp.float32)
+
+
+def draw_noise(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Redraw the noise, and then the unused features from their prior."""
+    places, used, (noise_key, mask_key, look_key) = (
+        places_of(problem),
+        state.counts > 0,
+        split(key, 3),
+    )
+    params = problem.likelihood.draw_params(
+        noise_key, state.params, state.statistics, state.features, used
+    )
+    masks = uniform(mask_key, (state.size, places.area, 1)) < 0.5
+    looks = LOOK_SCALE * normal(look_key, (state.size, places.area, places.channels)) * masks
+    unused = jnp.concatenate([looks, masks], -1).reshape(state.size, -1)
+    features = jnp.where(used[:, None], state.features, unused)
+    return state._replace(params=params, features=features), Info()
+
+
+NOISE = Move("hyperparameters", draw_noise, keeps_z=True)

@@ -1,0 +1,231 @@
+"""The search for whole opaque objects.
+
+What is not yet found counts as outliers on the background, while an occurrence must match wherever
+it shows. So a feature is never drawn towards another object that is partly like it. Each step cuts
+some new features out of the images, looks for them everywhere, and keeps those that are needed.
+
+The first stage takes only objects that stand alone. The second also mends the rows, and takes
+anything. While much is left unexplained, both are then done again with twice the noise.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.numerics.chains import choose, each_chain, when
+from ibpzoo.inference.numerics.randomness import Key, fold_in, key_for, split, uniform
+from ibpzoo.inference.occlusion import greedy
+from ibpzoo.inference.occlusion.consensus import agreed, mode_of, usual_noise
+from ibpzoo.inference.occlusion.exemplars import born
+from ibpzoo.inference.occlusion.masks import LOOK_SCALE
+from ibpzoo.inference.occlusion.scores import Pixels, Scene
+from ibpzoo.inference.occurrences.compositing import BACK, nearest, planes
+from ibpzoo.inference.occurrences.lists import Occurrences, activation_of, holding, places_of
+from ibpzoo.inference.occurrences.prior import estimated, lenient
+from ibpzoo.inference.occurrences.scans import plan_of
+from ibpzoo.inference.occurrences.values import with_statistics
+from ibpzoo.inference.runtime.devices import device, sum_over_devices
+from ibpzoo.inference.runtime.programs import compiled
+from ibpzoo.inference.search.local_search import SEARCH_STREAM, Search, Strategy
+
+PATIENCE, FINISHED = 2, 2**20
+"""A stage ends after so many steps that made no progress. ``Search.failures`` counts them all."""
+
+LEAST_NOISE, VISIBLE = 0.01, 0.8
+"""In the first stage, this share of an occurrence must show."""
+
+PROGRESS, TRIFLE = 0.05, 0.01
+"""Progress explains this share of what was not. That share of the foreground may be left."""
+
+TRIED = 12
+"""In about this many of its rows, the others are tried in a feature's place."""
+
+REVISE, AFRESH, ADD, AGAIN, PRUNE, REFILL = 0, 1, 4, 5, 6, 7
+"""The passes of a step. There are several that explain rows afresh."""
+
+
+class _Step(NamedTuple):
+    """A step, between two of its passes."""
+
+    state: State
+    new: Array
+    """Which features it has added."""
+    rows: Array
+    """Those that the last pass left wanting another."""
+    odd: Array
+    """How many pixels were unexplained as it began."""
+
+
+@compiled("strategy", by_chain=("seeds", "searches"))
+def object_search(
+    strategy: Strategy,
+    problem: Problem,
+    directions: None,
+    seeds: Array,
+    searches: Search,
+    strict: Array,
+    first: Array,
+    count: Array,
+) -> tuple[Search, Array]:
+    """As ``local_search``."""
+
+    def one_chain(seed: Array, search: Search) -> tuple[Search, Array]:
+        def step(carry: tuple[Array, State, Array]) -> tuple[Array, State, Array]:
+            key = key_for(seed, SEARCH_STREAM, carry[0])
+            return carry[0] + 1, *_step(key, lenient(problem), strict, *carry[1:])
+
+        _, state, quiet = lax.while_loop(
+            lambda carry: (carry[0] < first + count) & (carry[2] < FINISHED),
+            step,
+            (jnp.int32(first), search.state, search.failures[0, 0]),
+        )
+        return Search(state, search.costs, 0 * search.failures + quiet), quiet >= FINISHED
+
+    return each_chain(one_chain, seeds, searches)
+
+
+def _step(
+    key: Key, problem: Problem, strict: Array, state: State, quiet: Array
+) -> tuple[State, Array]:
+    places, likelihood, stage = places_of(problem), problem.likelihood, quiet // PATIENCE
+    alone, before = stage % 2 == 0, (state.counts > 0).sum()
+    state, noise = _with_background(problem, state, jnp.where(before == 0, 3, ~alone))
+    noise = jnp.where(strict, likelihood.permitted(state.params | {"noise": noise})["noise"], noise)
+    noise = (noise * 2.0 ** (stage // 2)).astype(jnp.float32)
+    state = state._replace(params=state.params | {"noise": noise})
+
+    def one_pass(i: Array, step: _Step) -> _Step:
+        wanted = jnp.select(
+            [i < ADD, i == ADD, i == PRUNE],
+            [~alone | (i == REVISE), True, step.new.any() | (~alone & (quiet % PATIENCE == 0))],
+            sum_over_devices(step.rows.sum()) > 0,
+        )
+        return when(wanted, lambda: _pass(fold_in(key, i), problem, alone, i, step), step)
+
+    start = _Step(state, state.counts < 0, jnp.zeros(problem.data.padded, bool), jnp.int32(0))
+    state, _, _, odd = lax.fori_loop(0, REFILL + 1, one_pass, start)
+    scene, used = _scene(problem, state), state.counts > 0
+    left, covered = sum_over_devices(
+        (greedy.unexplained(places, state, scene).sum(), (scene.depth < BACK).sum())
+    )
+    state = with_statistics(problem, state, activation_of(places, state))
+    params = likelihood.estimate(state.statistics, state.features, used)
+    progress = (used.sum() > before) | (left < (1 - PROGRESS) * odd)
+    quiet = jnp.where(progress, stage * PATIENCE, quiet + 1)
+    enough = (1.5 * noise > params["noise"]) | (left <= TRIFLE * covered) | used.all()
+    quiet = jnp.where((quiet == (stage + 1) * PATIENCE) & ~alone & enough, FINISHED, quiet)
+    return state._replace(params=params, features=state.features * used[:, None]), quiet
+
+
+def _scene(problem: Problem, state: State) -> Scene:
+    cap = greedy.outlier_cost(places_of(problem), state)
+    return Scene.of(problem, state, Pixels.of(problem), Occurrences.of(state), cap)
+
+
+def _with_background(problem: Problem, state: State, rounds: Array) -> tuple[State, Array]:
+    """The background and the noise, from the pixels that nothing covers."""
+    places, (x, seen) = places_of(problem), Pixels.of(problem)
+    bare = Pixels(
+        x, seen * (nearest(places, state.features, Occurrences.of(state))[1] < 0)[:, None]
+    )
+
+    def refit(i: Array, both: tuple[Array, Array]) -> tuple[Array, Array]:
+        background = both[0]
+        if problem.likelihood.has_offset:
+            background = when(i > 0, lambda: mode_of(bare, both[1]), background)
+        return background, usual_noise(bare, background).clip(LEAST_NOISE)
+
+    background, noise = lax.fori_loop(
+        0, rounds + 1, refit, (planes(places, state.offset), jnp.float32(1))
+    )
+    return state._replace(offset=background.T.ravel()), noise
+
+
+def _pass(key: Key, problem: Problem, alone: Array, i: Array, step: _Step) -> _Step:
+    places, data, (birth_key, order_key, rows_key) = places_of(problem), problem.data, split(key, 3)
+    state, keys = step.state, fold_in(rows_key, jnp.arange(data.padded) + data.padded * device())
+    scene, every = _scene(problem, state), Occurrences.of(state)
+    odd = greedy.unexplained(places, state, scene)
+    count = sum_over_devices(odd.sum(dtype=jnp.int32))
+    step = step._replace(odd=jnp.where(i == REVISE, count, step.odd))
+    # Scraps that mending is about to explain must not become features.
+    due = (i == ADD) & (count > 0) & (alone | (count > (1 - 4 * PROGRESS) * step.odd))
+    state, new = when(
+        due, lambda: born(birth_key, problem, state, scene, odd, alone), (state, step.new)
+    )
+    state, used = estimated(problem, state), state.counts > 0
+
+    taking_part = jnp.where(alone | (i == ADD) | (i == AGAIN), new, used)
+    rank = jnp.where(taking_part, (1 + state.counts) * (1 + uniform(order_key, used.shape)), 0)
+    plan = Plan(jnp.argsort(-rank).astype(jnp.int32), taking_part.sum(dtype=jnp.int32))
+    target = _targets(keys, state, taking_part)
+    mending, afresh, open_rows = i < ADD, (i >= AFRESH) & (i < ADD), odd.any(1)
+    job = greedy.Job(
+        rows=data.row_mask
+        & (plan.length > 0)
+        & jnp.select(
+            [afresh, i <= ADD, i == PRUNE],
+            [open_rows | greedy.partly_hidden(places, state, scene), open_rows, target > 0],
+            step.rows,
+        ),
+        dropped=jnp.select(
+            [afresh, i == AGAIN, i == PRUNE],
+            [greedy.around_one(keys, places, every), new[every.owners - 1], every.owners == target],
+            False,
+        ),
+        plan=plan,
+        limit=jnp.where(i == PRUNE, jnp.argsort(plan.order)[target - 1], plan.length).astype("i4"),
+        revise=i == REVISE,
+        shake=0.5 * afresh,
+        visible=VISIBLE * alone,
+    )
+    found, gains = greedy.improved(keys, problem, state, job, greedy.outlier_cost(places, state))
+    needless = (i == PRUNE) & _needless(problem, state, target * job.rows, gains)
+    lost = needless[every.owners - 1] & (every.owners > 0)
+    found = choose((i != PRUNE) & (~afresh | (gains > 0)), found, every.only(~lost))
+    state = holding(places, state, found)
+
+    refits = jnp.where(mending, used & (i == ADD - 1), new & (i <= AGAIN))
+    state, changed = _agreed(problem, state, plan_of(refits & (state.counts > 0)))
+    rows = jnp.where(i == ADD, changed & (open_rows | (state.z & new[:, None]).any(0)), lost.any(0))
+    return _Step(state, new & (state.counts > 0), rows, step.odd)
+
+
+def _agreed(problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+    def one(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        state, changed = agreed(problem, carry[0], plan.order[i])
+        return state, carry[1] | (
+            changed & (sum_over_devices((state.owners == plan.order[i] + 1).sum()) > 0)
+        )
+
+    state, changed = lax.fori_loop(0, plan.length, one, (state, jnp.bool_(False)))
+    return holding(places_of(problem), state, Occurrences.of(state)), changed
+
+
+def _targets(keys: Key, state: State, among: Array) -> Array:
+    """For each row, a feature to do without, counted from 1, or 0. Rare ones come first."""
+    owners = Occurrences.of(state).owners
+    lots = uniform(fold_in(keys, 0), (len(owners), 1)) * state.counts[owners - 1]
+    lots = jnp.where((owners > 0) & among[owners - 1], lots, np.inf)
+    return owners[lots.argmin(0), jnp.arange(owners.shape[1])] * (lots.min(0) < TRIED)
+
+
+def _needless(problem: Problem, state: State, target: Array, gains: Array) -> Array:
+    """Which features cost more than their rows lost without them."""
+    places, sums = places_of(problem), jnp.zeros(state.size + 1, jnp.float32).at[target]
+    tried, gained = sum_over_devices((sums.add(1)[1:], sums.add(gains)[1:]))
+    totals: Any = state.totals
+    count, pixels = (
+        totals.sum(1),
+        state.features.reshape(state.size, places.area, -1)[..., -1].sum(1),
+    )
+    occam = (
+        pixels * places.channels * jnp.log1p(count * (LOOK_SCALE / state.params["noise"]) ** 2) / 2
+    )
+    sure = tried >= jnp.minimum(state.counts / 2, 4).clip(1)
+    return sure & (gained / tried.clip(1) * state.counts + count + occam > 0)

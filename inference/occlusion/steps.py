@@ -1,0 +1,95 @@
+"""Exact steps for the occurrences of opaque features.
+
+A step takes one occurrence of a row out, or none. It puts any one in at the same depth, or none,
+and then redraws that depth. It offers only a few features that are next to each other in the plan,
+so its cost does not grow with their number.
+"""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.numerics.chains import choose
+from ibpzoo.inference.numerics.randomness import Key, fold_in, pick, pick_among_many, uniform
+from ibpzoo.inference.occlusion.scores import Pixels, Scene, Templates, over_rows, put_in, taken_out
+from ibpzoo.inference.occurrences.lists import Occurrences, holding, places_of
+from ibpzoo.inference.occurrences.rates import expected
+from ibpzoo.inference.occurrences.steps import NEVER
+from ibpzoo.inference.runtime.devices import device
+
+OFFERED = 3
+
+
+def redrawn(
+    key: Key, problem: Problem, state: State, plan: Plan, tickets: Array | None = None
+) -> State:
+    """Steps for the planned features. ``tickets`` stand in for the rows' numbers in their keys.
+
+    How many there are follows the sticks, which a step does not change.
+    """
+    known, rows = Templates.of(problem, state), problem.data.padded
+    keys = fold_in(key, jnp.arange(rows) + rows * device() if tickets is None else tickets)
+    count = jnp.ceil(0.75 + expected(problem, state).sum() / 3).astype(jnp.int32)
+
+    def some(rows: Array, every: Occurrences) -> Occurrences:
+        pixels, own = Pixels.of(problem, rows), jax.tree.map(lambda a: a[rows], keys)
+        return lax.fori_loop(
+            0,
+            jnp.minimum(count, len(every.r) + 1),
+            lambda i, every: _step(fold_in(own, i), known, plan, pixels, every),
+            every,
+        )
+
+    chosen = problem.data.row_mask & (plan.length > 0)
+    return holding(
+        places_of(problem), state, over_rows(problem, chosen, Occurrences.of(state), some)
+    )
+
+
+def _step(
+    keys: Key, known: Templates, plan: Plan, pixels: Pixels, every: Occurrences
+) -> Occurrences:
+    problem, state, u = known.problem, known.state, uniform(fold_in(keys, 0), (7, 1))
+    there = every.owners > 0
+    held = there.sum(0)
+    rank = (u[0] * (held + 1)).astype(jnp.int32)
+    slot = jnp.where(rank < held, (jnp.cumsum(there, 0) > rank).argmax(0), there.argmin(0))
+    old, rest = taken_out(every, slot)
+    place = jnp.argsort(plan.order)[old.owners - 1]
+    live = jnp.where(rank < held, place < plan.length, ~there.all(0))
+
+    scene, depth = Scene.of(problem, state, pixels, rest), jnp.where(rank < held, old.depth, u[1])
+    scorer, offered = (
+        known.scorer(scene, scene.depth > depth[:, None]),
+        jnp.minimum(plan.length, OFFERED),
+    )
+    first = jnp.where(rank < held, place - jnp.floor(u[2] * offered), u[2] * plan.length).astype(
+        "i4"
+    )
+
+    def visit(i: Array, so_far: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        k = plan.order[(first + i) % plan.length]
+        scores = scorer(k)
+        top = scores.max(1)
+        where, weight = pick_among_many(u[3], jnp.exp(scores - top[:, None]))
+        total = jnp.logaddexp(so_far[0], own := top + jnp.log(weight))
+        taken = uniform(fold_in(keys, i + 1)) < jnp.exp(own - total)
+        return total, *choose(taken, (k + 1, where.astype(jnp.int32)), so_far[1:])
+
+    none = jnp.zeros(len(held), jnp.int32)
+    total, owner, where = lax.fori_loop(0, offered, visit, (none + jnp.float32(NEVER), none, none))
+    # The slot was one of m + 1, and an empty one could have been offered any run of features.
+    others = (rest.owners > 0).sum(0)
+    born = u[4] < jax.nn.sigmoid(
+        total + jnp.log((others + 1) / (others + 2) * plan.length / offered)
+    )
+    new = known.placed(owner * born, where, depth)
+    new = choose(scene.has(new), old._replace(depths=depth), new)
+
+    starts, widths, gains = scene.gaps(scene.gains(places_of(problem), state, new)[0])
+    gap = jnp.arange(len(held)), pick(u[5], widths * jnp.exp(gains - gains.max(1, keepdims=True)))
+    new = new._replace(depths=(starts[gap] + u[6] * widths[gap]).clip(max=1 - 2**-24))
+    return put_in(every, slot, choose(live, new, old))

@@ -1,0 +1,124 @@
+"""The likelihood of features that hide what lies behind them."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, ClassVar
+
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from numpy.random import Generator
+
+from ibpzoo.inference.interfaces.parts import Params
+from ibpzoo.inference.occlusion.masks import LOOK_SCALE
+from ibpzoo.models.common import hyperpriors
+from ibpzoo.models.common.hyperpriors import Floored, Setting
+from ibpzoo.models.likelihoods.gaussian_terms import NOISE_FLOOR, GaussianTerms
+from ibpzoo.models.likelihoods.likelihood import GenerativeModel, Layout, Likelihood, Units
+from ibpzoo.models.likelihoods.moments import Moments
+from ibpzoo.system.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Opaque(Likelihood):
+    """For images of objects that hide each other, under ``TransformedIBP``.
+
+    Each feature has a mask, and a look inside it. Each occurrence has a depth. A pixel shows the
+    nearest occurrence whose mask covers it, or else the background, plus Gaussian noise.
+
+    Args:
+        noise: its standard deviation, in the data's units: a number, a NumPyro distribution, or
+            None to learn it under a weak prior.
+        background: whether to learn one that all the images share. Otherwise it is 0.
+    """
+
+    noise: Setting = None
+    background: bool = True
+    _look: dist.Normal | None = dataclasses.field(default=None, kw_only=True, repr=False)
+    """The prior of each channel of a look and of the background, which follows from the data."""
+    flag: ClassVar[str] = "opaque"
+    opaque: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        self._set("noise", hyperpriors.checked("noise", self.noise))
+        hyperpriors.shape_of("noise", self.noise, ())
+        if not isinstance(self.background, bool | np.bool_):
+            raise TypeError(f"background must be True or False, not {self.background!r}.")
+        self._set("background", bool(self.background))
+
+    def resolved(self, X: Any, layout: Layout) -> Opaque:
+        if len(layout.item) < 2:
+            raise InputError(
+                f"Opaque() is for images, and these items have the shape {layout.item}. Give X as "
+                "(rows, height, width), or with its channels last."
+            )
+        look: Any = self._look or self._look_for(X, layout)
+        spread = (look.scale + 0 * look.loc).max() / LOOK_SCALE
+        noise = Floored(NOISE_FLOOR * spread, spread / 2) if self.noise is None else self.noise
+        return dataclasses.replace(self, noise=noise, _look=look)
+
+    def with_units(self, units: Units, item: tuple[int, ...]) -> Opaque:
+        """The likelihood that gave these ``units``."""
+        look = dist.Normal(units.centre.reshape(item)[0, 0], LOOK_SCALE * units.scale.reshape(()))
+        return dataclasses.replace(self, _look=look)
+
+    def generative_model(self, layout: Layout) -> GenerativeModel:
+        """Its ``observe`` takes the looks that show, and 0 for the background, and their masks."""
+        look: Any = self._look
+        noise, background = hyperpriors.sample("noise", self.noise), 0.0
+        if self.background:
+            background = hyperpriors.sample("offset", look.expand(layout.item), layout.item)
+        return GenerativeModel(
+            look, lambda both: dist.Normal(both[0] + (1 - both[1]) * background, noise)
+        )
+
+    def units(self, X: np.ndarray, layout: Layout) -> Units:
+        look: Any = self._look
+        centre = np.zeros(layout.item) + np.asarray(look.loc, float)
+        return Units(centre.ravel(), np.asarray(look.scale, float).ravel()[:1] / LOOK_SCALE)
+
+    def terms(self, units: Units, layout: Layout) -> GaussianTerms:
+        unit = units.scale.reshape(())
+        scales = (hyperpriors.hyper(own, unit) for own in (self.noise, float(LOOK_SCALE * unit)))
+        background = np.full(units.centre.size, LOOK_SCALE, np.float32)
+        return OpaqueTerms(*scales, background if self.background else None)
+
+    def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
+        if isinstance(self.noise, float):
+            return {}
+        return {"noise": params["noise"] * units.scale.astype(np.float32)}
+
+    def residuals(
+        self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray, rng: Generator
+    ) -> np.ndarray:
+        return (x - activation) / params["noise"]
+
+    @property
+    def has_offset(self) -> bool:
+        return self.background
+
+    def _look_for(self, X: Any, layout: Layout) -> dist.Normal:
+        """About each channel's mean, or 0 with no background, in the spread of all the values."""
+        if X is None:
+            return dist.Normal(np.zeros(layout.item[2:]), LOOK_SCALE)
+        moments = Moments.of(X)
+        (counts, means, squares, _), xp = moments, moments.xp
+        centre = (counts * means).sum((0, 1)) / xp.maximum(counts.sum((0, 1)), 1) * self.background
+        spread = xp.sqrt(
+            (squares + counts * (means - centre) ** 2).sum() / xp.maximum(counts.sum(), 1)
+        )
+        size = abs(centre).max()
+        varies = spread > 64 * xp.finfo(means.dtype).eps * size
+        return dist.Normal(
+            centre, LOOK_SCALE * xp.where(varies, spread, xp.where(size > 0, size, 1))
+        )
+
+
+class OpaqueTerms(GaussianTerms):
+    """The noise and the background, for the kernels. The features' prior is in ``OpaquePrior``."""
+
+    __slots__ = ()
+
+    def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
+        return super().log_prior(params, features[:0], offset)
