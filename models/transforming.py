@@ -32,7 +32,7 @@ from ibpzoo.inference.kernels.sweep import HYPERPARAMETERS, UNUSED_POSES
 from ibpzoo.inference.occlusion.scans import NOISE, OpaquePrior, scan_opaque
 from ibpzoo.inference.occurrences.prior import OccurrencePrior
 from ibpzoo.inference.occurrences.proposals import SEARCH
-from ibpzoo.inference.occurrences.rates import REPEATING, TYPES
+from ibpzoo.inference.occurrences.rates import RATES, TYPES
 from ibpzoo.inference.occurrences.scans import scan_occurrences
 from ibpzoo.inference.occurrences.spreads import SPREADS
 from ibpzoo.inference.placements.posed import Posed
@@ -236,7 +236,7 @@ class Transforming(Model):
     def sweep(self, problem: Problem) -> Sweep:
         if self.lists:
             moves = [NOISE if self.opaque else HYPERPARAMETERS, *[TAILS] * self.heavy_tails]
-            moves += REPEATING if self.repeats else (STICKS, ALPHA)
+            moves += [RATES] if self.repeats else [STICKS, ALPHA]
             moves += [TYPES] * (len(self.type_names) > 1) + [SPREADS] * bool(self.amplitudes)
             scan = scan_opaque if self.opaque else scan_occurrences
             return Sweep(tuple(moves), scan, slides=not self.opaque)

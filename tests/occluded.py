@@ -12,7 +12,7 @@ import ibpzoo as ibp
 from tests import enumeration as exact
 from tests.listed import ALPHA, CLIP, clipped
 
-NOISE, MOST = 0.35, 6
+NOISE, MOST = 0.55, 6
 
 
 class Case(NamedTuple):

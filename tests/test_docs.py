@@ -11,6 +11,7 @@ from numpyro.infer import MCMC
 
 import ibpzoo as ibp
 from benchmarks import planted
+from benchmarks.sprites import best_ious
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,6 +40,14 @@ def test_the_recording_tutorial_finds_its_two_shapes(run_examples):
 
 
 @pytest.mark.slow
+def test_the_sprites_tutorial_cuts_out_its_four_sprites(run_examples):
+    names = run_examples("sprites.md")
+    true = [own != "." for own in names["sprites"]]
+    assert names["fit"].n_features == 4
+    assert best_ious(true, names["fit"].masks.values > 0.5).min() == 1
+
+
+@pytest.mark.slow
 def test_the_readmes_example_runs(run_examples, scenes, tmp_path):
     (tmp_path / "ibpzoo-demo").mkdir()
     np.save(tmp_path / "ibpzoo-demo" / "scenes.npy", scenes.X)
@@ -62,7 +71,7 @@ def test_the_reference_has_every_public_name_with_its_arguments():
     public |= {name: own for name, own in vars(ibp.Fit).items() if not name.startswith("_")}
     for name, own in public.items():
         if callable(own):
-            shared = "self", "alpha", "max_features", "_basis", "_table", "_temperature"
+            shared = "self", "alpha", "max_features", "_basis", "_table", "_temperature", "_look"
             given = inspect.signature(own).parameters.items()
             kept = [p.replace(annotation=p.empty) for key, p in given if key not in shared]
             name += str(inspect.Signature(kept))

@@ -14,8 +14,9 @@ from jax import Array, lax
 from ibpzoo.inference.interfaces.state import Problem, State
 from ibpzoo.inference.occlusion.greedy import outlier_cost
 from ibpzoo.inference.occlusion.scores import Pixels, cells_of
-from ibpzoo.inference.occurrences.lists import Chunk, Occurrences, chunk_at, places_of, through
-from ibpzoo.inference.occurrences.places import Pair, Places
+from ibpzoo.inference.occurrences.centring import offsets_of, room_to_slide, slid
+from ibpzoo.inference.occurrences.lists import Occurrences, chunk_at, places_of
+from ibpzoo.inference.occurrences.places import Places
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
 SAMPLE, NARROWINGS = 48, 9
@@ -58,18 +59,6 @@ def usual_noise(pixels: Pixels, background: Array) -> Array:
     return jnp.sqrt(variance).astype(jnp.float32)
 
 
-def offsets_of(places: Places, margin: Pair) -> Array:
-    """(poses, pixels, 2): where each pixel of a wider frame lies, from the centre's pixel."""
-    frame = np.array(places.frame)
-    grid = np.indices(frame + 2 * np.array(margin)).reshape(2, -1).T - margin
-    points, matrices = (grid - (frame - 1) / 2).astype(np.float32), jnp.asarray(places.matrices)
-    rough = jnp.floor(points @ matrices.mT + frame % 2 / 2 + 1e-3).astype(jnp.int32)
-    inner = np.append(np.flatnonzero(((grid >= 0) & (grid < frame)).all(1)), len(grid))
-    steps = (np.indices(places.box).reshape(2, -1).T - places.middle).astype(np.int32)
-    read = jnp.arange(len(rough))[:, None], jnp.asarray(inner)[jnp.asarray(places.reads)]
-    return rough.at[read].set(steps, mode="drop")
-
-
 def agreed(problem: Problem, state: State, k: Array) -> tuple[State, Array]:
     """One feature as all that its occurrences share, in a better frame, and whether it changed.
 
@@ -83,7 +72,7 @@ def agreed(problem: Problem, state: State, k: Array) -> tuple[State, Array]:
     ranks = (jnp.arange(SAMPLE) * jnp.maximum(running[-1] / SAMPLE, 1)).astype(jnp.int32)
     found, rows, _ = chunk_at(every, running, ranks)
     pose, centre = places.split(found.r)
-    points = centre[:, None] + offsets_of(places, tuple(margin))[pose]
+    points = centre[:, None] + offsets_of(places, margin)[pose]
     at = jnp.where(
         found.owners[:, None] > 0, places.pixel(points[..., 0], points[..., 1]), places.pixels
     )
@@ -103,53 +92,20 @@ def agreed(problem: Problem, state: State, k: Array) -> tuple[State, Array]:
     )
     changed = (jnp.abs(image - old) > jnp.minimum(noise, 0.5)).any()
 
-    step = _best_step(places, every, k, image[..., -1], margin)
-    values = lax.dynamic_slice(
-        image, (*(step + margin).astype("i4"), jnp.int32(0)), (*frame, image.shape[-1])
-    )
-    pose, centre = places.split(every.r)
-    centre += _moved(places, step)[pose]
-    own, kept = every.owners == k + 1, places.allows(pose, centre) & values.any()
-    kept &= sum_over_devices((own & kept).sum()) > 1
-    return state._replace(
-        features=state.features.at[k].set(values.ravel()),
-        r=jnp.where(own & kept, places.joined(pose, centre), every.r),
-        owners=every.owners * (kept | ~own),
-    ), changed
+    state = slid(places, state, k, image, _worth(places, every, k, image[..., -1], margin))
+    own = state.owners == k + 1
+    kept = state.features[k].any() & (sum_over_devices(jnp.sum(own)) > 1)
+    return state._replace(owners=state.owners * (kept | ~own)), changed
 
 
-def _moved(places: Places, steps: Any) -> Array:
-    """(*steps, poses, 2): how far a centre goes, when the frame slides over the feature."""
-    return jnp.round(jnp.einsum("pab,...b->...pa", places.matrices, steps.astype("f4"))).astype(
-        "i4"
-    )
-
-
-def _best_step(
-    places: Places, every: Occurrences, k: Array, mask: Array, margin: np.ndarray
-) -> Array:
-    """Where to slide the frame. It must hold the mask, and keep the occurrences' centres inside.
-
-    Next it should have the mask in its middle. But if the centres reach just one edge of the item,
-    more may lie beyond that, and it moves a pixel to let them in.
-    """
-    steps = np.moveaxis(np.indices(2 * margin + 1), 0, -1) - margin
-
-    def count(chunk: Chunk, kept: Array) -> Array:
-        pose, centre = places.split(chunk.found.r)
-        fits = places.allows(pose, centre + _moved(places, steps)[..., pose, :])
-        return kept + (fits & (chunk.found.owners > 0)).sum(-1, dtype=jnp.float32)
-
-    kept = sum_over_devices(
-        through(places, every, every.owners == k + 1)(count, jnp.zeros(steps.shape[:2], "f4"))
-    )
+def _worth(places: Places, every: Occurrences, k: Array, mask: Array, margin: np.ndarray) -> Array:
+    """Of each step. The frame must hold the mask and keep the occurrences, and then be central."""
+    kept, push = room_to_slide(places, every, k, margin)
     held = lax.reduce_window(mask, np.float32(0), lax.add, places.frame, (1, 1), "VALID")
-    goal = []
-    for axis, own in enumerate(margin):
-        line, there = jnp.take(kept, margin[1 - axis], 1 - axis), mask.any(1 - axis)
-        before, after = (line[np.clip(own + side, 0, 2 * own)] < line[own] for side in (-1, 1))
-        middle = (there.argmax() - there[::-1].argmax()) / 2
-        goal.append(jnp.where((before != after) & places.clips, before * 2 - 1, middle * 0.99))
-    worth = held / held.max().clip(1) * kept / kept.max().clip(1)
-    worth -= 1e-5 * jnp.abs(steps - jnp.stack(goal)).sum(-1)
-    return jnp.asarray(steps.reshape(-1, 2), jnp.int32)[worth.argmax()]
+    middle = (
+        jnp.stack([own.argmax() - own[::-1].argmax() for own in (mask.any(1), mask.any(0))]) / 2
+    )
+    gaps = (
+        np.moveaxis(np.indices(held.shape), 0, -1) - margin - jnp.where(push, push, 0.99 * middle)
+    )
+    return held / held.max().clip(1) * kept - 1e-5 * jnp.abs(gaps).sum(-1)

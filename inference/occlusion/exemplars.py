@@ -8,8 +8,8 @@ from jax import Array, lax
 
 from ibpzoo.inference.interfaces.state import Problem, State
 from ibpzoo.inference.numerics.randomness import Key, pick, split, uniform
-from ibpzoo.inference.occlusion.consensus import offsets_of
 from ibpzoo.inference.occlusion.scores import Pixels, Scene, cells_of
+from ibpzoo.inference.occurrences.centring import offsets_of
 from ibpzoo.inference.occurrences.compositing import BACK
 from ibpzoo.inference.occurrences.lists import places_of
 from ibpzoo.inference.runtime.devices import device, from_owner, own_key

@@ -10,19 +10,17 @@ anything. While much is left unexplained, both are then done again with twice th
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from ibpzoo.inference.interfaces.state import Plan, Problem, State
 from ibpzoo.inference.numerics.chains import choose, each_chain, when
 from ibpzoo.inference.numerics.randomness import Key, fold_in, key_for, split, uniform
-from ibpzoo.inference.occlusion import greedy
+from ibpzoo.inference.occlusion import greedy, needless
 from ibpzoo.inference.occlusion.consensus import agreed, mode_of, usual_noise
 from ibpzoo.inference.occlusion.exemplars import born
-from ibpzoo.inference.occlusion.masks import LOOK_SCALE
 from ibpzoo.inference.occlusion.scores import Pixels, Scene
 from ibpzoo.inference.occurrences.compositing import BACK, nearest, planes
 from ibpzoo.inference.occurrences.lists import Occurrences, activation_of, holding, places_of
@@ -41,9 +39,6 @@ LEAST_NOISE, VISIBLE = 0.01, 0.8
 
 PROGRESS, TRIFLE = 0.05, 0.01
 """Progress explains this share of what was not. That share of the foreground may be left."""
-
-TRIED = 12
-"""In about this many of its rows, the others are tried in a feature's place."""
 
 REVISE, AFRESH, ADD, AGAIN, PRUNE, REFILL = 0, 1, 4, 5, 6, 7
 """The passes of a step. There are several that explain rows afresh."""
@@ -163,7 +158,7 @@ def _pass(key: Key, problem: Problem, alone: Array, i: Array, step: _Step) -> _S
     taking_part = jnp.where(alone | (i == ADD) | (i == AGAIN), new, used)
     rank = jnp.where(taking_part, (1 + state.counts) * (1 + uniform(order_key, used.shape)), 0)
     plan = Plan(jnp.argsort(-rank).astype(jnp.int32), taking_part.sum(dtype=jnp.int32))
-    target = _targets(keys, state, taking_part)
+    target = needless.targets(keys, state, taking_part)
     mending, afresh, open_rows = i < ADD, (i >= AFRESH) & (i < ADD), odd.any(1)
     job = greedy.Job(
         rows=data.row_mask
@@ -185,8 +180,10 @@ def _pass(key: Key, problem: Problem, alone: Array, i: Array, step: _Step) -> _S
         visible=VISIBLE * alone,
     )
     found, gains = greedy.improved(keys, problem, state, job, greedy.outlier_cost(places, state))
-    needless = (i == PRUNE) & _needless(problem, state, target * job.rows, gains)
-    lost = needless[every.owners - 1] & (every.owners > 0)
+    gone = (i == PRUNE) & needless.replaceable(problem, state, target * job.rows, gains)
+    if places.clips:
+        gone |= when(i == PRUNE, lambda: needless.slivers(problem, state), gone)
+    lost = gone[every.owners - 1] & (every.owners > 0)
     found = choose((i != PRUNE) & (~afresh | (gains > 0)), found, every.only(~lost))
     state = holding(places, state, found)
 
@@ -205,27 +202,3 @@ def _agreed(problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
 
     state, changed = lax.fori_loop(0, plan.length, one, (state, jnp.bool_(False)))
     return holding(places_of(problem), state, Occurrences.of(state)), changed
-
-
-def _targets(keys: Key, state: State, among: Array) -> Array:
-    """For each row, a feature to do without, counted from 1, or 0. Rare ones come first."""
-    owners = Occurrences.of(state).owners
-    lots = uniform(fold_in(keys, 0), (len(owners), 1)) * state.counts[owners - 1]
-    lots = jnp.where((owners > 0) & among[owners - 1], lots, np.inf)
-    return owners[lots.argmin(0), jnp.arange(owners.shape[1])] * (lots.min(0) < TRIED)
-
-
-def _needless(problem: Problem, state: State, target: Array, gains: Array) -> Array:
-    """Which features cost more than their rows lost without them."""
-    places, sums = places_of(problem), jnp.zeros(state.size + 1, jnp.float32).at[target]
-    tried, gained = sum_over_devices((sums.add(1)[1:], sums.add(gains)[1:]))
-    totals: Any = state.totals
-    count, pixels = (
-        totals.sum(1),
-        state.features.reshape(state.size, places.area, -1)[..., -1].sum(1),
-    )
-    occam = (
-        pixels * places.channels * jnp.log1p(count * (LOOK_SCALE / state.params["noise"]) ** 2) / 2
-    )
-    sure = tried >= jnp.minimum(state.counts / 2, 4).clip(1)
-    return sure & (gained / tried.clip(1) * state.counts + count + occam > 0)

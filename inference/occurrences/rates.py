@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, cast
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from ibpzoo.inference.interfaces.moves import Info, Move
 from ibpzoo.inference.interfaces.state import Problem, State
 from ibpzoo.inference.kernels import sticks
-from ibpzoo.inference.numerics.randomness import Key, pick, split, uniform
+from ibpzoo.inference.numerics.randomness import Key, fold_in, pick, split, uniform
 from ibpzoo.inference.numerics.slice import slice_step
 from ibpzoo.inference.occurrences.lists import places_of
 
@@ -110,5 +110,16 @@ def _ratio(problem: Problem, state: State) -> sticks.Ratio:
     return ratio
 
 
-REPEATING = (Move("sticks", draw_sticks), Move("rate", draw_rate), Move("alpha", draw_alpha))
+def draw_rates(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Several rounds of the sticks, the rate and α. They hold each other back, but cost little."""
+
+    def one_round(i: Array, state: State) -> State:
+        for j, draw in enumerate((draw_sticks, draw_rate, draw_alpha)):
+            state = draw(fold_in(key, 3 * i + j), problem, state)[0]
+        return state
+
+    return lax.fori_loop(0, state.size // 4 + 1, one_round, state), Info()
+
+
+RATES = Move("sticks", draw_rates)
 TYPES = Move("types", draw_types)

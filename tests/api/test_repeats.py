@@ -202,3 +202,15 @@ def test_turned_shapes_that_hang_over_the_edge_come_back_whole_from_a_loose_fram
     assert len(fit.occurrences()) == pytest.approx(160, abs=12)
     assert len(fit.plot_parts().axes) == 8
     assert repeats or fit.locate(X[:4])["degrees"].notnull().sum() >= 6
+
+
+@pytest.mark.slow
+def test_lopsided_parts_at_the_edges_need_no_shifted_copies():
+    rng, (y, x), X = np.random.default_rng(0), np.indices((7, 7)), np.zeros((200, 27, 27))
+    parts = np.array([y >= x, (y < 2) | (x < 2)]) * rng.uniform(0.5, 1.5, (2, 7, 7))
+    for row, k in np.argwhere(rng.random((200, 2)) < 0.6):
+        top, left = rng.integers(20, size=2)
+        X[row, top : top + 7, left : left + 7] += parts[k]
+    X = X[:, 3:23, 3:23] + rng.normal(0, 0.1, (200, 20, 20))
+    model = ibp.TransformedIBP(None, CLIP, (10, 10))
+    assert ibp.fit(model, X, chains=1, draws=10, seed=0).n_features == 2

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 import ibpzoo as ibp
-from benchmarks import planted, recordings, tables, verdict
+from benchmarks import planted, recordings, sprites, tables, verdict
 from ibpzoo.inference.data import rows
 from ibpzoo.io import checkpoints
 from ibpzoo.models import ibp as plain
 from ibpzoo.sampler import sampling
-from tests import listed, tiny
+from tests import listed, occluded, tiny
 from tests.inference import test_supervised_enumeration as supervised
 
 REAL = np.array([[1.9, -0.8, 0.1], [0.4, 2.1, -1.2], [1.6, -0.3, 0.5]])
@@ -41,6 +41,10 @@ def shapes():
 
 def recording():
     return recordings.planted(np.random.default_rng(1), 15_000, 20, noise=0.1)
+
+
+def film():
+    return sprites.planted(np.random.default_rng(2), 121, 22, 7)
 
 
 def mixed():
@@ -79,6 +83,11 @@ def main(job, folder, *place):
     elif job == "recordings":
         model = ibp.TransformedIBP(None, listed.CLIP, 24, repeats=True, amplitudes="positive")
         fit(model, recording().X.reshape(5, -1), draws=10, chains=1, seed=0)
+    elif job == "opaque":
+        fit(*occluded.CASES["repeats"][:2], warmup=0, draws=3100, chains=32, seed=0)
+    elif job == "sprites":
+        model = ibp.TransformedIBP(ibp.Opaque(), listed.CLIP, (10, 10))
+        fit(model, film().X, draws=10, chains=1, seed=0)
     elif job == "shapes":
         fit(ibp.TransformedIBP(feature_shape=(5, 5)), shapes().X, draws=40, chains=2, seed=0)
     else:

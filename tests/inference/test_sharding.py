@@ -16,12 +16,12 @@ import pytest
 import xarray as xr
 
 import ibpzoo as ibp
-from benchmarks import planted, recordings, tables, verdict
+from benchmarks import planted, recordings, sprites, tables, verdict
 from ibpzoo.cli import main
 from ibpzoo.io import storage
 from ibpzoo.sampler.sharding import own_gpus
 from tests import enumeration as exact
-from tests import listed, tiny
+from tests import listed, occluded, tiny
 from tests.inference import sharded
 
 LARGE_DATA = ("gaps", 1), ("known", 1), ("covers", 1), ("ones", 1), ("ones", 2)
@@ -101,6 +101,19 @@ def test_four_devices_find_the_templates_of_five_recordings(tmp_path):
     table = fit.occurrences(truth.X)
     assert fit.n_features == 3
     assert recordings.f1_of_events(table["feature"].values, table["x"].values, truth) > 0.97
+
+
+@pytest.mark.slow
+def test_opaque_features_on_four_devices_match_enumeration(tmp_path):
+    draws = fitted("opaque", tmp_path, 1)[0].posterior.isel(draw=slice(100, None))
+    occluded.assert_exact(occluded.CASES["repeats"], {name: a.values for name, a in draws.items()})
+
+
+@pytest.mark.slow
+def test_four_devices_cut_out_the_sprites(tmp_path):
+    fit = fitted("sprites", tmp_path, 1)[0]
+    assert fit.n_features == 4
+    assert sprites.best_ious(sharded.film().masks, fit.masks.values > 0.5).min() == 1
 
 
 @pytest.mark.slow
