@@ -40,6 +40,9 @@ LEAST_NOISE, VISIBLE = 0.01, 0.8
 PROGRESS, TRIFLE = 0.05, 0.01
 """Progress explains this share of what was not. That share of the foreground may be left."""
 
+NEARLY = 1.5
+"""The noise is doubled until this many times it covers the errors, on the objects and overall."""
+
 REVISE, AFRESH, ADD, AGAIN, PRUNE, REFILL = 0, 1, 4, 5, 6, 7
 """The passes of a step. There are several that explain rows afresh."""
 
@@ -105,14 +108,16 @@ def _step(
     start = _Step(state, state.counts < 0, jnp.zeros(problem.data.padded, bool), jnp.int32(0))
     state, _, _, odd = lax.fori_loop(0, REFILL + 1, one_pass, start)
     scene, used = _scene(problem, state), state.counts > 0
-    left, covered = sum_over_devices(
-        (greedy.unexplained(places, state, scene).sum(), (scene.depth < BACK).sum())
+    covered, odd_now = scene.depth < BACK, greedy.unexplained(places, state, scene)
+    left, covered, cost = sum_over_devices(
+        (odd_now.sum(), covered.sum(), (scene.costs * covered).sum())
     )
     state = with_statistics(problem, state, activation_of(places, state))
     params = likelihood.estimate(state.statistics, state.features, used)
     progress = (used.sum() > before) | (left < (1 - PROGRESS) * odd)
     quiet = jnp.where(progress, stage * PATIENCE, quiet + 1)
-    enough = (1.5 * noise > params["noise"]) | (left <= TRIFLE * covered) | used.all()
+    enough = (NEARLY * noise > params["noise"]) | (left <= TRIFLE * covered)
+    enough = (enough & (2 * cost <= NEARLY**2 * places.channels * covered)) | used.all()
     quiet = jnp.where((quiet == (stage + 1) * PATIENCE) & ~alone & enough, FINISHED, quiet)
     return state._replace(params=params, features=state.features * used[:, None]), quiet
 
