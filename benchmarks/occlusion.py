@@ -2,6 +2,7 @@
 
     python -m benchmarks.occlusion sprites [--seeds 0 1 2] [--additive]
     python -m benchmarks.occlusion tetrominoes FILE.npz
+    python -m benchmarks.occlusion picture FIT.nc     docs/sprites.png, from that tutorial's fit
 
 Times are of whole default fits. The first of a run includes compiling.
 """
@@ -13,11 +14,13 @@ import time
 import warnings
 
 import numpy as np
+from matplotlib.figure import Figure
 from scipy import ndimage
 from sklearn.metrics import adjusted_rand_score
 
 import ibpzoo as ibp
 from benchmarks.sprites import best_ious, planted
+from ibpzoo.reporting.colours import cut_out, labelled
 
 CLIP, HELD_OUT = ibp.Translations(edges="clip"), 320
 
@@ -78,13 +81,35 @@ def tetrominoes(options):
             fit.save(options.keep)
 
 
+def picture(options):
+    fit = ibp.load(options.file)
+    frames = np.asarray(fit.impute())[:6]
+    bands = {
+        f"Given: {len(fit.codes)} frames like these": frames / 255,
+        f"Found: {fit.n_features} objects and the background, with their number not given": [
+            *(
+                cut_out(*own, (0, 255))
+                for own in zip(fit.features.values, fit.masks.values, strict=True)
+            ),
+            fit.offset.values / 255,
+        ],
+        "And which object each pixel shows": labelled(fit.segment(frames).values),
+    }
+    figure = Figure(figsize=(7.2, 4.6), layout="constrained")
+    for band, (title, images) in zip(figure.subfigures(3), bands.items(), strict=True):
+        band.suptitle(title, x=0.01, ha="left", fontsize=11)
+        for i, image in enumerate(images):
+            band.add_subplot(1, 6, i + 1, xticks=[], yticks=[]).imshow(image.clip(0, 1))
+    figure.savefig("docs/sprites.png", dpi=100)
+
+
 def _state(fit):
     return f"{fit.n_features} features, {'' if fit.converged else 'not '}converged"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=("sprites", "tetrominoes"))
+    parser.add_argument("task", choices=("sprites", "tetrominoes", "picture"))
     parser.add_argument("file", nargs="?")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--draws", type=int)

@@ -147,4 +147,4 @@ def _activation(run: Sampled, state: State, z: np.ndarray, rows: np.ndarray) -> 
         for own in np.split(users, range(ROWS_AT_ONCE, len(users), ROWS_AT_ONCE)):
             r = np.resize(state.r[k, rows[own] % state.r.shape[1]], ROWS_AT_ONCE).astype(np.int32)
             total[own] += values[np.asarray(sources_of(placement, r))[: len(own)]]
-    return state.offset + total
+    return np.asarray(state.offset) + total

@@ -32,7 +32,7 @@ def cut_out(look: np.ndarray, mask: np.ndarray, ends: tuple[float, float]) -> np
         a.repeat(2, 0).repeat(2, 1)
         for a in (colours, np.tile(mask, colours.shape[1] // mask.shape[1]))
     )
-    ground = 0.8 + 0.2 * ((np.indices(mask.shape) // max(min(mask.shape) // 12, 1)).sum(0) % 2)
+    ground = 0.62 + 0.16 * ((np.indices(mask.shape) // max(min(mask.shape) // 12, 1)).sum(0) % 2)
     return colours * mask[..., None] + (ground * (1 - mask))[..., None]
 
 

@@ -93,9 +93,10 @@ def agreed(problem: Problem, state: State, k: Array) -> tuple[State, Array]:
     changed = (jnp.abs(image - old) > jnp.minimum(noise, 0.5)).any()
 
     state = slid(places, state, k, image, _worth(places, every, k, image[..., -1], margin))
-    own = state.owners == k + 1
-    kept = state.features[k].any() & (sum_over_devices(jnp.sum(own)) > 1)
-    return state._replace(owners=state.owners * (kept | ~own)), changed
+    owners = Occurrences.of(state).owners
+    own = owners == k + 1
+    kept = state.features[k].any() & (sum_over_devices(own.sum()) > 1)
+    return state._replace(owners=owners * (kept | ~own)), changed
 
 
 def _worth(places: Places, every: Occurrences, k: Array, mask: Array, margin: np.ndarray) -> Array:

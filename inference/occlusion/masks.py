@@ -29,7 +29,7 @@ LOOK_SCALE = 3.0
 class _Sums(NamedTuple):
     """Over the places in which each pixel of the frame would show."""
 
-    count: Array
+    seen: Array
     errors: Array
     """These two have the channels first. Errors are from a first guess at the look."""
     gain: Array
@@ -50,8 +50,8 @@ def refitted(key: Key, problem: Problem, state: State, k: Array) -> Array:
     guess = jnp.where(old[-1] > 0, old[:-1], planes(places, state.offset).mean(1, keepdims=True))
 
     def look(key: Key, sums: _Sums) -> Array:
-        total = sums.count * precision + LOOK_SCALE**-2
-        mean = (sums.errors + sums.count * guess) * precision / total
+        total = sums.seen * precision + LOOK_SCALE**-2
+        mean = (sums.errors + sums.seen * guess) * precision / total
         return mean + normal(key, guess.shape) * lax.rsqrt(total)
 
     def with_values(features: Array, look: Array, mask: Array) -> Array:
@@ -61,7 +61,7 @@ def refitted(key: Key, problem: Problem, state: State, k: Array) -> Array:
         features, _, waiting, _ = carry
         sums = _sums(problem, state._replace(features=features), fold, k, guess)
         total, pull = (
-            sums.count * precision + LOOK_SCALE**-2,
+            sums.seen * precision + LOOK_SCALE**-2,
             sums.errors * precision - guess / LOOK_SCALE**2,
         )
         each = pull**2 / total - (guess / LOOK_SCALE) ** 2 - jnp.log(total * LOOK_SCALE**2)

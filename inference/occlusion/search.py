@@ -202,7 +202,7 @@ def _agreed(problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     def one(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, changed = agreed(problem, carry[0], plan.order[i])
         return state, carry[1] | (
-            changed & (sum_over_devices((state.owners == plan.order[i] + 1).sum()) > 0)
+            changed & (sum_over_devices(jnp.sum(state.owners == plan.order[i] + 1)) > 0)
         )
 
     state, changed = lax.fori_loop(0, plan.length, one, (state, jnp.bool_(False)))

@@ -79,13 +79,13 @@ def spread(body: Function, given: dict[str, Any]) -> Any:
         found.append((tree, ranks))
         # Sorted by where their rows are, they can be given specs before they are known.
         pairs = list(zip(leaves, ranks, strict=True))
-        return {str(n): [a for a, rank in pairs if rank == n] for n in range(5)}
+        return {str(n): [a for a, rank in pairs if rank == n] for n in range(6)}
 
     groups = jax.shard_map(
         on_one,
         mesh=problem.data.mesh,
         in_specs=(_specs(problem, given),),
-        out_specs={str(n): _rows_at(n) for n in range(5)},
+        out_specs={str(n): _rows_at(n) for n in range(6)},
         check_vma=False,
     )(given)
     tree, ranks = found[-1]

@@ -80,9 +80,11 @@ class Opaque(Likelihood):
 
     def terms(self, units: Units, layout: Layout) -> GaussianTerms:
         unit = units.scale.reshape(())
-        scales = (hyperpriors.hyper(own, unit) for own in (self.noise, float(LOOK_SCALE * unit)))
+        noise, scale = (
+            hyperpriors.hyper(own, unit) for own in (self.noise, float(LOOK_SCALE * unit))
+        )
         background = np.full(units.centre.size, LOOK_SCALE, np.float32)
-        return OpaqueTerms(*scales, background if self.background else None)
+        return OpaqueTerms(noise, scale, background if self.background else None)
 
     def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
         if isinstance(self.noise, float):
