@@ -43,7 +43,8 @@ def sprites(options):
         for likelihood in [ibp.Opaque(), ibp.LinearGaussian()][: 1 + options.additive]:
             X = np.where(hidden, np.nan, truth.X) if options.additive else truth.X
             model = ibp.TransformedIBP(likelihood, CLIP, (12, 12))
-            fit, seconds = timed(ibp.fit, model, X, seed=seed, draws=options.draws)
+            settings = {"chains": 1, "draws": 40} if options.additive else {"draws": options.draws}
+            fit, seconds = timed(ibp.fit, model, X, seed=seed, **settings)
             line = f"seed {seed}, {likelihood}: {_state(fit)}, {seconds:.0f} s"
             if model.opaque:
                 line += f", least IoU {best_ious(truth.masks, fit.masks.values > 0.5).min():.3f}"
@@ -113,7 +114,9 @@ def main():
     parser.add_argument("file", nargs="?")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--draws", type=int)
-    parser.add_argument("--additive", action="store_true", help="hide pixels, and fit both models")
+    parser.add_argument(
+        "--additive", action="store_true", help="hide pixels, and fit one chain of both models"
+    )
     parser.add_argument("--keep", help="a file to save the fit in")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

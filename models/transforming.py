@@ -22,7 +22,6 @@ from ibpzoo.inference.interfaces.moves import Scan, Sweep
 from ibpzoo.inference.interfaces.parts import Placement
 from ibpzoo.inference.interfaces.state import Problem
 from ibpzoo.inference.kernels.convolutional import scan_convolutional
-from ibpzoo.inference.kernels.embedded import Embedded
 from ibpzoo.inference.kernels.gibbs import scan_features
 from ibpzoo.inference.kernels.heavy_tails import TAILS, scan_reweighted
 from ibpzoo.inference.kernels.reposing import CHANGE_OF_POSE
@@ -224,14 +223,6 @@ class Transforming(Model):
             hyper(self.alpha), np.float32(self._temperature)
         )
         return Problem(data, terms, self.placement(item), prior, (), self.amplitude_prior)
-
-    def embedded(self, problem: Problem) -> Embedded:
-        if self.lists:
-            raise InputError(
-                "Your sites depend on Z, and Kernel cannot take that into account with repeats, "
-                "amplitudes, edges='clip' or Opaque(). Fit first, and model fit.codes."
-            )
-        return super().embedded(problem)
 
     def sweep(self, problem: Problem) -> Sweep:
         if self.lists:

@@ -112,6 +112,12 @@ class OuterModel:
                     "data and the priors of an ibpzoo model to be constants. Make them so, or "
                     "sample with NumPyro's DiscreteHMCGibbs."
                 )
+            if name not in ours and parents & ours and self.recorder.model.lists:
+                raise InputError(
+                    f"Your site {name!r} depends on the model's, and Kernel cannot take that into "
+                    "account with repeats, amplitudes that move, edges='clip' or Opaque(). Fit "
+                    "first, and model fit.codes."
+                )
             if name not in ours and (others := sorted(parents & ours - {z})):
                 raise InputError(
                     f"Your site {name!r} depends on {others[0]!r}, and Kernel can take into "

@@ -129,7 +129,7 @@ def estimate(
     }
     if model.lists:  # whole images of gains and activations, and each feature ready to correlate
         slots = rows * (8 * pixels // feature + 16 if model.repeats else size)
-        block = min(pixels, 16 * feature) if model.repeats else pixels
+        block = min(pixels, 16 * feature) if model.shares_offset else pixels
         parts["data"] = rows * pixels * (4.0 + missing)
         parts["chains"] = chains * slots * 40 + at_once * (rows * pixels * 48 + slots * 100)
         parts["transformations"] = at_once * poses * (size * max(24 * block, 2**22) + 2**24)

@@ -33,7 +33,7 @@ pytestmark = pytest.mark.filterwarnings(
 def test_repeats_match_enumeration(name):
     case = listed.CASES[name]
     assert any(Cut.of(case.model.placement(case.X.shape[1:])).split) == ("blocks" in name)
-    fit = ibp.fit(case.model, case.X, warmup=0, draws=4100, chains=32, seed=0)
+    fit = ibp.fit(case.model, case.X, warmup=0, draws=6100, chains=32, seed=0)
     draws = {name: a.values[:, 100:] for name, a in fit.posterior.items()}
     listed.assert_exact(case, draws["occurs"], draws["features"], draws.get("offset", 0))
     np.testing.assert_array_equal(draws["Z"], draws["occurs"].max(-1))

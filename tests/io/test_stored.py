@@ -126,3 +126,21 @@ def test_a_stored_fit_with_heavy_tails_keeps_them_and_its_results():
     assert fit.model.likelihood.heavy_tails
     assert fit.posterior["degrees_of_freedom"].shape == (2, 10)
     assert "discount 1e+09 in row 3, column 2" in fit.checks.loc["model", "detail"]
+
+
+@pytest.mark.parametrize("name", ["repeats", "opaque"])
+def test_a_stored_fit_with_lists_of_occurrences_keeps_its_results(name):
+    fit = ibp.load(path := STORED / f"version-4-{name}.nc")
+    with xr.open_dataset(path, group="results", engine="h5netcdf") as then:
+        for part in then.data_vars:
+            np.testing.assert_allclose(getattr(fit, part), then[part], atol=1e-4)
+    assert fit.n_features == 1
+    assert fit.model.repeats
+    assert fit.model.opaque == (name == "opaque") == ("masks" in fit.posterior)
+
+
+def test_a_stored_update_gives_the_bits_and_the_neighbours_that_it_gave():
+    fit, then = ibp.load(STORED / "version-5-updated.nc"), np.load(STORED / "version-5-bits.npz")
+    np.testing.assert_array_equal(fit.hash(then["X"]), then["bits"])
+    np.testing.assert_array_equal(fit.nearest(then["X"], 3)[0], then["distances"])
+    assert len(np.unique(then["bits"], axis=0)) > 4
