@@ -42,7 +42,9 @@ def sprites(options):
         hidden = np.broadcast_to(rng.random((*truth.owner.shape, 1)) < 0.2, truth.X.shape)
         for likelihood in [ibp.Opaque(), ibp.LinearGaussian()][: 1 + options.additive]:
             X = np.where(hidden, np.nan, truth.X) if options.additive else truth.X
-            model = ibp.TransformedIBP(likelihood, CLIP, (12, 12))
+            model = ibp.TransformedIBP(
+                likelihood, CLIP, (12, 12), max_features=16 if options.additive else None
+            )
             settings = {"chains": 1, "draws": 40} if options.additive else {"draws": options.draws}
             fit, seconds = timed(ibp.fit, model, X, seed=seed, **settings)
             line = f"seed {seed}, {likelihood}: {_state(fit)}, {seconds:.0f} s"
