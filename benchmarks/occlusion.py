@@ -87,6 +87,10 @@ def tetrominoes(options):
 def picture(options):
     fit = ibp.load(options.file)
     frames = np.asarray(fit.impute())[:6]
+    table, segments = fit.occurrences(frames), fit.segment(frames).values
+    owners = [
+        np.r_[0, table["feature"][table["row"] == i] + 1][own] for i, own in enumerate(segments)
+    ]
     bands = {
         f"Given: {len(fit.codes)} frames like these": frames / 255,
         f"Found: {fit.n_features} objects and the background, with their number not given": [
@@ -96,7 +100,7 @@ def picture(options):
             ),
             fit.offset.values / 255,
         ],
-        "And which object each pixel shows": labelled(fit.segment(frames).values),
+        "And which object each pixel shows": labelled(np.array(owners)),
     }
     figure = Figure(figsize=(7.2, 4.6), layout="constrained")
     for band, (title, images) in zip(figure.subfigures(3), bands.items(), strict=True):

@@ -8,9 +8,11 @@ import pytest
 import ibpzoo as ibp
 from benchmarks import planted
 from ibpzoo.inference.kernels.align import empty_means
-from ibpzoo.inference.kernels.sweep import run_sweeps
+from ibpzoo.inference.kernels.sweep import Keep, run_sweeps
+from ibpzoo.inference.occlusion.search import object_search
 from ibpzoo.inference.search.local_search import begin, local_search
 from ibpzoo.sampler.warmup import directions_for
+from tests.listed import CLIP
 
 
 def test_nearby_shapes_and_other_priors_and_draws_compile_nothing(compiling):
@@ -61,16 +63,29 @@ def test_so_do_the_scans_of_large_data(cells):
     assert_a_fit_lowers_for_cuda(ibp.IBP(), np.resize(np.array(cells, float), (9000, 4, 4)))
 
 
-def assert_a_fit_lowers_for_cuda(model, X):
+@pytest.mark.slow
+@pytest.mark.parametrize("opaque", [False, True])
+def test_so_do_those_of_lists_of_occurrences(opaque):
+    likelihood, amplitudes = (ibp.Opaque(), None) if opaque else (None, "positive")
+    model = ibp.TransformedIBP(
+        likelihood, CLIP * ibp.Flips(), (2, 2), repeats=True, amplitudes=amplitudes
+    )
+    X = np.random.default_rng(0).normal(size=(8, 4, 4))
+    assert_a_fit_lowers_for_cuda(model, X, object_search if opaque else local_search)
+
+
+def assert_a_fit_lowers_for_cuda(model, X, searcher=local_search):
     model = model.resolved(X, (4, 4))
     problem, seeds = model.problem(X, model.units(X)), np.zeros((2, 2), np.uint32)
     strategy, directions = model.strategy(problem), directions_for(model, problem)
     search = begin(strategy, problem, 4, 2)
 
     def both(problem, search):
-        states = local_search(strategy, problem, directions, seeds, search, np.True_, 0, 1)[0].state
+        states = searcher(strategy, problem, directions, seeds, search, np.True_, 0, 1)[0].state
         sweep, running_means = model.sweep(problem), empty_means(problem, states)
-        return run_sweeps(sweep, 2, True, problem, seeds, states, running_means, 0, 2)[2].log_joint
+        return run_sweeps(sweep, 2, Keep(True, True), problem, seeds, states, running_means, 0, 2)[
+            2
+        ].log_joint
 
     assert_lowers_for_cuda(both, problem, search)
 
@@ -81,7 +96,9 @@ def test_a_supervised_sweep_lowers_for_cuda_with_no_host_callback(name, classes,
     problem = run.problem(classes.X)
     run, sweep = run.padded(problem), run.model.sweep(problem)
     given = problem, run.seeds, run.states, run.running_means
-    assert_lowers_for_cuda(lambda *a: run_sweeps(sweep, 2, True, *a, 0, 2)[2].log_joint, *given)
+    assert_lowers_for_cuda(
+        lambda *a: run_sweeps(sweep, 2, Keep(True, True), *a, 0, 2)[2].log_joint, *given
+    )
 
 
 def assert_lowers_for_cuda(function, *arguments):
