@@ -57,7 +57,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", cases(CASES, "framed poisson, gap", "gaussian", "noisy-or"))
+@pytest.mark.parametrize(
+    "case", cases(CASES, "framed poisson, gap", "framed custom, gap", "gaussian", "noisy-or")
+)
 def test_a_long_run_matches_enumeration(case, tile_rows, monkeypatch, request):
     (likelihood, evidence, X), placement, learned, gap, tile = CASES[case]
     tile_rows(tile)

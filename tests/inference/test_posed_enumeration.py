@@ -12,7 +12,15 @@ from tests.marks import cases
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
 
 
-@pytest.mark.parametrize("name", cases(tiny.CASES | tiny.ANCHORED, "anchored scalings"))
+@pytest.mark.parametrize(
+    "name",
+    cases(
+        tiny.CASES | tiny.ANCHORED,
+        "anchored scalings",
+        "anchored rotations",
+        "three types of noisy-or",
+    ),
+)
 def test_a_long_run_matches_enumeration(name, tile_rows):
     tile_rows(2)
     case = (tiny.CASES | tiny.ANCHORED)[name]

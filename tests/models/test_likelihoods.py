@@ -39,6 +39,7 @@ def test_multipliers_are_gamma(shape):
     assert scipy.stats.kstest(drawn, scipy.stats.loggamma(shape, -np.log(shape)).cdf).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_a_poisson_fit_is_saved_and_predicts_counts(tmp_path):
     X = planted.counts(np.random.default_rng(0)).X
     ibp.fit(ibp.IBP(ibp.Poisson()), X, seed=0, draws=50).save(tmp_path / "fit.nc")

@@ -110,6 +110,7 @@ def test_a_large_sparse_matrix_is_never_made_dense():
 
 
 @pytest.mark.usefixtures("large")
+@pytest.mark.slow
 def test_the_command_fits_sparse_rows_chain_by_chain_and_counts_past_a_byte(tmp_path, capsys):
     truth = planted.gaussian(np.random.default_rng(0), 190, 3, 20)
     X = scipy.sparse.csr_array(truth.X)
