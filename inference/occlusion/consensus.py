@@ -14,8 +14,8 @@ from jax import Array, lax
 from ibpzoo.inference.interfaces.state import Problem, State
 from ibpzoo.inference.occlusion.greedy import outlier_cost
 from ibpzoo.inference.occlusion.scores import Pixels, cells_of
-from ibpzoo.inference.occurrences.centring import offsets_of, room_to_slide, slid
-from ibpzoo.inference.occurrences.lists import Occurrences, chunk_at, places_of
+from ibpzoo.inference.occurrences.centring import offsets_of, room_to_slide, slid, with_margin
+from ibpzoo.inference.occurrences.lists import Occurrences, places_of, spaced_sample
 from ibpzoo.inference.occurrences.places import Places
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
@@ -68,9 +68,7 @@ def agreed(problem: Problem, state: State, k: Array) -> tuple[State, Array]:
     places, every, noise = places_of(problem), Occurrences.of(state), state.params["noise"]
     frame, cap = np.array(places.frame), outlier_cost(places, state)
     margin = -(-frame // 4) * np.array(places.moves) * (not places.wraps)
-    running = jnp.cumsum((every.owners == k + 1).ravel(), dtype=jnp.int32)
-    ranks = (jnp.arange(SAMPLE) * jnp.maximum(running[-1] / SAMPLE, 1)).astype(jnp.int32)
-    found, rows, _ = chunk_at(every, running, ranks)
+    found, rows, _ = spaced_sample(every, every.owners == k + 1, SAMPLE)
     pose, centre = places.split(found.r)
     points = centre[:, None] + offsets_of(places, margin)[pose]
     at = jnp.where(
@@ -87,9 +85,7 @@ def agreed(problem: Problem, state: State, k: Array) -> tuple[State, Array]:
     gain, count = sum_over_devices((gains.sum(0), pixels.seen.max(1).sum(0)))
     mask = gain > cap + 1 + places.channels * jnp.log(count.clip(1)) / 2
     image = jnp.concatenate([look * mask, mask[None]]).T.reshape(*(frame + 2 * margin), -1)
-    old = jnp.pad(
-        state.features[k].reshape(*frame, -1), [*zip(margin, margin, strict=True), (0, 0)]
-    )
+    old = with_margin(places, state.features[k], margin)
     changed = (jnp.abs(image - old) > jnp.minimum(noise, 0.5)).any()
 
     state = slid(places, state, k, image, _worth(places, every, k, image[..., -1], margin))

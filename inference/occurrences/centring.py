@@ -28,9 +28,7 @@ def recentred(problem: Problem, state: State, k: Array, activation: Array) -> St
     places, every = places_of(problem), Occurrences.of(state)
     frame = np.array(places.frame)
     margin = frame // 2 * np.array(places.moves)
-    image = jnp.pad(
-        state.features[k].reshape(*frame, -1), [*zip(margin, margin, strict=True), (0, 0)]
-    )
+    image = with_margin(places, state.features[k], margin)
     offsets = offsets_of(places, margin)
 
     def gather(chunk: Chunk, sums: Pairs) -> Pairs:
@@ -84,6 +82,11 @@ def slid(places: Places, state: State, k: Array, image: Array, worth: Array) -> 
         r=jnp.where(own & allowed, places.joined(pose, centre), every.r),
         owners=every.owners * (allowed | ~own),
     )
+
+
+def with_margin(places: Places, values: Array, margin: np.ndarray) -> Array:
+    """A flat feature as an image in a wider frame."""
+    return jnp.pad(values.reshape(*places.frame, -1), [*zip(margin, margin, strict=True), (0, 0)])
 
 
 def offsets_of(places: Places, margin: Any) -> Array:

@@ -77,6 +77,13 @@ def chunk_at(every: Occurrences, running: Array, ranks: Array) -> Chunk:
     return Chunk(found, at % every.owners.shape[1], at)
 
 
+def spaced_sample(every: Occurrences, chosen: Bool[Array, "slots rows"], size: int) -> Chunk:
+    """This many of these occurrences, evenly spaced, or all of them and then empty slots."""
+    running = jnp.cumsum(chosen.ravel(), dtype=jnp.int32)
+    ranks = jnp.arange(size, dtype=jnp.float32) * jnp.maximum(running[-1] / size, 1)
+    return chunk_at(every, running, ranks.astype(jnp.int32))
+
+
 def through(
     places: Places, every: Occurrences, chosen: Bool[Array, "slots rows"]
 ) -> Callable[[Callable[[Chunk, T], T], T], T]:

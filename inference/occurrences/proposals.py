@@ -12,10 +12,10 @@ from ibpzoo.inference.occurrences.cells import Cells, under
 from ibpzoo.inference.occurrences.lists import (
     Occurrences,
     activation_of,
-    chunk_at,
     holding,
     places_of,
     rendered,
+    spaced_sample,
 )
 from ibpzoo.inference.occurrences.scans import scan_for_mode
 from ibpzoo.inference.runtime.devices import device, from_owner, own_key, sum_over_devices
@@ -65,10 +65,7 @@ def combine(key: Key, problem: Problem, state: State, target: Target) -> State:
 def split_in_two(key: Key, problem: Problem, state: State, target: Target) -> State:
     """A copy of a feature, for those of its occurrences that differ most from it in one way."""
     places, every, k = places_of(problem), Occurrences.of(state), target.column
-    running = jnp.cumsum((every.owners == k + 1).ravel(), dtype=jnp.int32)
-    steps = jnp.arange(min(SAMPLE, running.size), dtype=jnp.float32)
-    ranks = (steps * jnp.maximum(running[-1] / len(steps), 1)).astype(jnp.int32)
-    found, rows, at = chunk_at(every, running, ranks)
+    found, rows, at = spaced_sample(every, every.owners == k + 1, min(SAMPLE, every.r.size))
     (pose, centre), real = places.split(found.r), found.owners > 0
     cells = places.covered(centre)
     x, weights = Cells.at(problem, rows, cells)
@@ -85,7 +82,7 @@ def split_in_two(key: Key, problem: Problem, state: State, target: Target) -> St
 
     side = scores(lax.fori_loop(0, POWER_STEPS, power, normal(key, (places.feature_size,))))
     moved = real & (side * sum_over_devices((side**3).sum()) > 0)
-    given = every.owners.ravel().at[jnp.where(moved, at, running.size)]
+    given = every.owners.ravel().at[jnp.where(moved, at, every.r.size)]
     owners = given.set((target.vacant + 1).astype(jnp.int32), mode="drop").reshape(every.r.shape)
     state = state._replace(
         features=state.features.at[target.vacant].set(state.features[k]),
