@@ -53,7 +53,10 @@ def ours(planted, seed):
         shape = model.layout(axes.shape[1:]).feature
         return Look(features.reshape(-1, *shape), usage[usage > 0], fits)
 
-    for run in warmup.warm_up(start, problem, directions):
+    for run in warmup.search(start, problem, directions):
+        jax.block_until_ready(run.states)
+        yield look
+    for run in warmup.burn_in(run, problem):  # noqa: B020
         jax.block_until_ready(run.states)
         yield look
     while True:

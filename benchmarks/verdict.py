@@ -1,12 +1,9 @@
 """Whether the verdict means what it says.
 
-python -m benchmarks.verdict outliers [--seeds 20] [--first-seed 0] [--heavy-tails]
 python -m benchmarks.verdict swimmer swimmer.npz [--seeds 20]
-python -m benchmarks.verdict halves FILE [--columns 25]
 python -m benchmarks.verdict seeds FILE [--columns 25]
 
-``halves`` follows the advice of a default fit of one half, and fits both halves by it. ``seeds``
-compares two default fits' errors on a fifth of the cells, which it hides.
+``seeds`` compares two default fits' errors on a fifth of the cells, which it hides.
 """
 
 import argparse
@@ -43,21 +40,6 @@ def is_right(truth, fit):
     return planted.found(truth, fit.features, fit.codes.mean("row"))
 
 
-def outliers(options):
-    model = ibp.IBP(ibp.LinearGaussian(heavy_tails=options.heavy_tails))
-    for kind in KINDS:
-        results = []
-        for seed in options.every_seed:
-            truth, (row, *_) = spoiled(kind, seed)
-            fit = ibp.fit(model, truth.X, seed=seed, draws=options.draws)
-            passed, detail = fit._verdict.model
-            causes = [f"row {row}"] if kind.startswith("wild") else ["heavy tails", "Outliers"]
-            named = not passed and any(cause in detail for cause in causes)
-            results.append((is_right(truth, fit), named, is_right(truth, fit) or named))
-        right, named, either = np.sum(results, 0)
-        print(f"{kind}: right {right}, cause named {named}, either {either}, of {len(results)}")
-
-
 def swimmer(options):
     X = np.load(options.file)["X"]
     torso, patterns = X.all(0), X.reshape(len(X), -1).T
@@ -78,23 +60,6 @@ def advised(fit, X, **settings):
     return eval(f"{advice.call[:-1]}, **settings)", {"ibp": ibp, "X": X, "settings": settings})
 
 
-def halves(options):
-    X, seed = options.X, options.first_seed
-    order = np.random.default_rng(seed).permutation(len(X))
-    parts = [getattr(X, "iloc", X)[order[i::2]] for i in (0, 1)]
-    first = ibp.fit(ibp.IBP(), parts[0], seed=seed)
-    print(first._verdict.sentence, first._verdict.advice)
-    fits = [advised(first, part, seed=seed + i) for i, part in enumerate(parts)]
-    flat = (fit.features.values.reshape(fit.n_features, -1) for fit in fits)
-    a, b = (own / np.linalg.norm(own, axis=1, keepdims=True) for own in flat)
-    for fit, cosines in zip(fits, (a @ b.T, b @ a.T), strict=True):
-        again, stable = np.abs(cosines).max(1) > 0.8, fit.stability.values == 1
-        print(
-            f"In the other half: {again[stable].sum()} of {stable.sum()} stable features, and "
-            f"{again[~stable].sum()} of {(~stable).sum()} others. {fit._verdict.sentence}"
-        )
-
-
 def seeds(options):
     X = np.asarray(options.X, float)
     hidden = (np.random.default_rng(options.first_seed).random(X.shape) < 0.2) & ~np.isnan(X)
@@ -105,15 +70,13 @@ def seeds(options):
 
 
 def main():
-    jobs = {job.__name__: job for job in (outliers, swimmer, halves, seeds)}
+    jobs = {job.__name__: job for job in (swimmer, seeds)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("file", nargs="?", type=Path, help="an .npz with X, or a CSV file")
     parser.add_argument("--columns", type=int, help="how many of a CSV file's to keep")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--draws", type=int)
-    parser.add_argument("--heavy-tails", action="store_true")
     options = parser.parse_args()
     options.every_seed = range(options.first_seed, options.first_seed + options.seeds)
     if options.file and options.file.suffix == ".csv":

@@ -115,11 +115,14 @@ class IBP(Model):
         return Strategy(scan, cycle, 12, sweep)
 
     def problem(self, X: Any, units: Units, mesh: Mesh | None = None, pad: bool = False) -> Problem:
-        scan = self._quickest(X, mesh)
+        X = self.screened(X)
+        # The faster scans list the cells that have ink.
+        inked = 1 - X if getattr(self.likelihood, "ink", 1) == 0 else X
+        scan = self._quickest(inked, mesh)
         speculative = scan in (scan_covers, scan_gaps)
         problem = self._tiled_problem(X, units, mesh, pad, speculative)
         data = dataclasses.replace(problem.data, speculative=speculative)
-        data = with_ones(data, X) if scan is scan_ones else data
+        data = with_ones(data, inked) if scan is scan_ones else data
         return problem._replace(data=with_known(data) if scan is scan_known else data)
 
     def _quickest(self, X: Any, mesh: Mesh | None) -> Scan | None:

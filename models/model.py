@@ -39,8 +39,10 @@ from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.inference.search.local_search import Strategy
 from ibpzoo.models.columns import frames
 from ibpzoo.models.common import hyperpriors
+from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.models.common.hyperpriors import Setting
 from ibpzoo.models.common.site_recorder import SiteRecorder
+from ibpzoo.models.common.truncation import default_size
 from ibpzoo.models.common.value import Value
 from ibpzoo.models.likelihoods.gaussian import Gaussian
 from ibpzoo.models.likelihoods.gaussian_terms import GaussianTerms
@@ -51,9 +53,6 @@ from ibpzoo.models.likelihoods.moments import Moments
 from ibpzoo.models.likelihoods.noisy_or import NoisyOr
 from ibpzoo.models.transforms.anchored_poses import AnchoredPoses
 from ibpzoo.system.errors import InputError
-
-DEFAULT_SIZE = 16
-"""The truncation outside ``fit``, when ``max_features`` is None."""
 
 _CHOOSE = "the model cannot choose its likelihood. Give it NoisyOr() or LinearGaussian()."
 
@@ -71,6 +70,8 @@ class Model(Value, abc.ABC):
     _: dataclasses.KW_ONLY
     alpha: Setting = None
     max_features: int | None = None
+    _discounted: Discounted | None = dataclasses.field(default=None, repr=False)
+    """The training cells that a fit took as missing, or None if it did not screen its data."""
     amplitudes: str | None = dataclasses.field(default=None, init=False, repr=False)
     """A model that can have them makes this an argument."""
     repeats: bool = dataclasses.field(default=False, init=False, repr=False)
@@ -146,7 +147,7 @@ class Model(Value, abc.ABC):
         rows, *rest = shape if X is None else X.shape  # type: ignore[misc]
         model = model.resolved(X, tuple(rest))
         item = model.resolved_likelihood.latent_item(tuple(rest))
-        layout, size = model.layout(item), model.max_features or DEFAULT_SIZE
+        layout, size = model.layout(item), model.max_features or default_size()
 
         alpha = hyperpriors.sample("alpha", model.alpha)
         generative_model = model.resolved_likelihood.generative_model(layout)
@@ -155,7 +156,7 @@ class Model(Value, abc.ABC):
 
         data = generative_model.observe(total)
         if X is not None:
-            observed = ~jnp.isnan(model.resolved_likelihood.screened(X))
+            observed = ~jnp.isnan(model.screened(X))
             data, X = data.mask(observed), jnp.where(observed, X, 0)
             X = X.astype(int) if model.resolved_likelihood.binary else X
         with numpyro.plate("items", rows), model.tempered():
@@ -271,7 +272,30 @@ class Model(Value, abc.ABC):
     @property
     def heavy_tails(self) -> bool:
         """Whether its noise has them."""
-        return self.likelihood is not None and self.likelihood.heavy_tails
+        return bool(self.likelihood is not None and self.likelihood.heavy_tails)
+
+    @property
+    def resists_outliers(self) -> bool:
+        """Whether a fit looks for outliers. The model of a fit that did so does it again."""
+        if not isinstance(self.likelihood, Gaussian):
+            return False
+        return self.likelihood.heavy_tails is not False or self._discounted is not None
+
+    def screened(self, X: Any) -> Any:
+        """The training data as it is fitted, with NaN in the cells that are left out."""
+        if self._discounted is None:
+            return self.resolved_likelihood.screened(X)
+        return self._discounted.masked(X)
+
+    def settled(self) -> Self:
+        """A copy in which each choice that was left to ``fit`` has its plain value.
+
+        That is what the choice means wherever ``fit`` is not there to make it: Gaussian noise, ink
+        of 1 and no anchoring. It is also what an absent choice means in a file before version 6.
+        """
+        if self.likelihood is None or (likelihood := self.likelihood.settled()) == self.likelihood:
+            return self
+        return dataclasses.replace(self, likelihood=likelihood)
 
     @property
     def opaque(self) -> bool:
@@ -385,12 +409,16 @@ class Model(Value, abc.ABC):
                 cause = "no data to look at" if X is None else "X traced, or computed in JAX"
                 raise InputError(f"With {cause}, {_CHOOSE}")
             X = Moments.of(self.pooled(X))
-            likelihood = NoisyOr() if X.binary and not self.amplitudes else LinearGaussian()
+            likelihood = self.likelihood_for(X)
         return dataclasses.replace(
             self,
             likelihood=likelihood.resolved(self.pooled(X), self.layout(item)),
             alpha=self._alpha_prior(),
-        )
+        ).settled()
+
+    def likelihood_for(self, moments: Moments) -> Likelihood:
+        """The likelihood that None stands for, on numbers with these moments."""
+        return NoisyOr() if moments.binary and not self.amplitudes else LinearGaussian()
 
     def _alpha_prior(self) -> Setting:
         return dist.Exponential(1.0) if self.alpha is None else self.alpha
@@ -436,12 +464,12 @@ class Model(Value, abc.ABC):
 
         With ``pad``, data of nearby shapes gives a problem of the same shape.
         """
-        return self._tiled_problem(X, units, mesh, pad)
+        return self._tiled_problem(self.screened(X), units, mesh, pad)
 
     def _tiled_problem(
         self, X: Any, units: Units, mesh: Mesh | None, pad: bool, by_products: bool = False
     ) -> Problem:
-        X, item, rows, columns = self.resolved_likelihood.screened(X), X.shape[1:], 0, None
+        item, rows, columns = X.shape[1:], 0, None
         missing = bool(gathered(mesh, has_missing(X)).any())
         by_gram, likelihood = self.by_gram(missing), self.resolved_likelihood
         if pad and mesh is None:

@@ -30,9 +30,6 @@ DEEPEST = 12
 _TRANSFORMS = Translations, Rotations, Scalings, Flips, Warps, Product
 _PARTS: tuple[Any, ...] = *MODELS, *likelihoods().values(), *_TRANSFORMS
 
-_NEWER = "anchored", "amplitudes", "heavy_tails", "repeats", "edges", "neighbourhood"
-"""Arguments that are written only if they are set, as in files from before there were any."""
-
 _NAMED = ("types", "tables", "type_prior", "columns")
 """Arguments that are dictionaries, in which a user's name may itself be "type"."""
 
@@ -70,9 +67,6 @@ def to_spec(value: Any) -> Any:
     """A model, a part or a prior as nested dictionaries: its ``type`` and its arguments."""
     if type(value) in _ARGUMENTS:
         arguments = {name: to_spec(getattr(value, name)) for name in _ARGUMENTS[type(value)]}
-        for name in _NEWER:
-            if not arguments.get(name, True):
-                del arguments[name]
         return {"type": type(value).__name__, **arguments}
     if isinstance(value, Named):
         return {name: to_spec(item) for name, item in value.items()}

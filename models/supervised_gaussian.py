@@ -54,7 +54,7 @@ class SupervisedGaussianIBP(Supervised):
         if self.heavy_tails:
             raise InputError(
                 "SupervisedGaussianIBP hashes new rows by least squares, so it cannot have "
-                "heavy_tails. Leave that out, and clip any wild values first."
+                "heavy_tails. Leave that out: it takes wild values as missing anyway."
             )
         if self.likelihood is None:
             self._set("likelihood", LinearGaussian())

@@ -27,10 +27,11 @@ from ibpzoo.inference.supervised.gradient import likeliest_coefficients
 from ibpzoo.inference.supervised.probit import SCALE, ProbitPrior
 from ibpzoo.models.common import hyperpriors
 from ibpzoo.models.common.hyperpriors import Setting
+from ibpzoo.models.common.truncation import default_size
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.covariates import Covariates
 from ibpzoo.models.likelihoods.likelihood import Likelihood, Units
-from ibpzoo.models.model import DEFAULT_SIZE, as_floats, sample_sticks, whole_number
+from ibpzoo.models.model import as_floats, sample_sticks, whole_number
 from ibpzoo.models.supervised import Arrays, Supervised, one_of
 from ibpzoo.models.supervision.basis import LIFT, ROWS_AT_ONCE, basis_for, points_of, project
 from ibpzoo.models.supervision.decoding import Ridge, by_class, linear_part, steadied
@@ -80,6 +81,10 @@ class SupervisedProbitIBP(Supervised):
     def unjudged(self) -> tuple[str, ...]:
         return ("alpha",)  # here it mostly says how deep the unused sticks lie
 
+    @property
+    def resists_outliers(self) -> bool:
+        return True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of("kernel", self.kernel, "rbf", "linear")
@@ -93,10 +98,10 @@ class SupervisedProbitIBP(Supervised):
         if X is None:
             raise InputError("SupervisedProbitIBP has no model of X, only of Z given X. Give it X.")
         xp: Any = jnp if isinstance(X, jax.core.Tracer) else np
-        X = xp.asarray(as_floats(X), float)
+        X = xp.asarray(self.screened(as_floats(X)), float)
         model = self.resolved(X, X.shape[1:])
         features = jnp.asarray(project(model.basis, X.reshape(len(X), -1), xp))
-        size = model.max_features or DEFAULT_SIZE
+        size = model.max_features or default_size()
 
         alpha = hyperpriors.sample("alpha", model.alpha)
         prior = dist.Normal(0.0, hyperpriors.sample(SCALE, model.coefficient_scale))
@@ -142,7 +147,7 @@ class SupervisedProbitIBP(Supervised):
         return width * (9 * rows + 40 * min(rows, ROWS_AT_ONCE) + 40 * min(rows, width))
 
     def problem(self, X: np.ndarray, units: Units, mesh: Any = None, pad: bool = False) -> Problem:
-        features = self.features_for(X)
+        features = self.features_for(self.screened(X))
         rows, columns = padded_shape(len(X), features.shape[1], self.cell_cost(X.shape[1:]))
         data = (
             tiled(features, rows=rows, columns=columns)

@@ -25,7 +25,8 @@ class TransformedIBP(Transforming):
         feature_shape: a feature's (height, width), or its length for signals. By default a
             feature is as large as an item.
         anchored: whether some row must show each feature in use in its own pose, at any position.
-            Use it with few rows, where a feature that is only seen turned or resized would win.
+            With few rows, a feature that is only seen turned or resized would win otherwise. None
+            lets ``fit`` anchor the features in that case.
         amplitudes: "positive" or "signed", for each occurrence to have a strength of its own.
         repeats: whether a feature may occur any number of times in a row. It then occurs at each
             place with odds in proportion to its stick, and all pixels share one offset.
@@ -47,6 +48,9 @@ class TransformedIBP(Transforming):
 
     def sets(self) -> tuple[tuple[Transforms, ...], tuple[float, ...]]:
         return (self.transforms,), (1.0,)
+
+    def with_clipped_edges(self) -> Self:
+        return dataclasses.replace(self, transforms=self.transforms._clipped(), anchored=False)
 
     def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
         transforms = self.transforms.resolved(self.layout(item).feature[:2])

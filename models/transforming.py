@@ -6,7 +6,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import numpyro
@@ -49,7 +49,9 @@ from ibpzoo.models.likelihoods.moments import Moments
 from ibpzoo.models.model import Model, sample_sticks, whole_number
 from ibpzoo.models.occluding import DEPTH, MASKS, composited, parted, sample_depths, sample_features
 from ibpzoo.models.occurring import COUNT, OCCURS, RATE, SPREAD, convolved, sample_loads, sites_from
-from ibpzoo.models.transforms.placements import PoseTable, lay_out
+from ibpzoo.models.transforms import geometry
+from ibpzoo.models.transforms.geometry import Step
+from ibpzoo.models.transforms.placements import MOST_POSES, PoseTable, lay_out
 from ibpzoo.models.transforms.places import places_for
 from ibpzoo.models.transforms.sets import Transforms
 from ibpzoo.system.errors import InputError
@@ -64,7 +66,7 @@ _AS_ROWS = (
 class Transforming(Model):
     """A model with one set of transformations, or several, and an argument ``feature_shape``."""
 
-    anchored: bool = dataclasses.field(default=False, kw_only=True)
+    anchored: bool | None = dataclasses.field(default=None, kw_only=True)
     amplitudes: str | None = dataclasses.field(default=None, kw_only=True)
     repeats: bool = dataclasses.field(default=False, kw_only=True)
     _temperature: float = dataclasses.field(default=1.0, kw_only=True, repr=False)
@@ -77,7 +79,7 @@ class Transforming(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in "anchored", "repeats":
+        for name in ["repeats"] if self.anchored is None else ["anchored", "repeats"]:
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}.")
             self._set(name, bool(getattr(self, name)))
@@ -102,6 +104,29 @@ class Transforming(Model):
             raise InputError(
                 "repeats needs features that move. Add Translations(), or leave it out."
             )
+
+    def settled(self) -> Self:
+        return dataclasses.replace(super().settled(), anchored=bool(self.anchored))
+
+    def as_asked(self, resolved: Self) -> Self:
+        return dataclasses.replace(super().as_asked(resolved), anchored=self.anchored)
+
+    def anchored_if_needed(self, item: tuple[int, ...]) -> Self:
+        """The model for few rows: anchored, if it can be and some pose reads fewer of its pixels.
+
+        A feature that is only ever seen in such a pose would otherwise pay for less, and so win.
+        """
+        if self.lists or self.reach(item)[0] > MOST_POSES:
+            return self
+        frame = self.layout(item).feature[:2]
+        types = [[*map(geometry.overall, own.poses(item, frame))] for own in self.sets()[0]]
+        can_anchor = all(Step() in steps for steps in types)
+        shrinks = any(step.factor != 1 or step.degrees % 90 for steps in types for step in steps)
+        return dataclasses.replace(self, anchored=True) if can_anchor and shrinks else self
+
+    @abc.abstractmethod
+    def with_clipped_edges(self) -> Self:
+        """A copy whose features may hang over the edge, and so are not anchored."""
 
     @property
     def lists(self) -> bool:
@@ -150,7 +175,7 @@ class Transforming(Model):
             return PoseTable(
                 *places_for(*self.sets(), item, feature, self.repeats, signed, self.opaque)
             )
-        return lay_out(*self.sets(), item, feature, self.anchored)
+        return lay_out(*self.sets(), item, feature, bool(self.anchored))
 
     def placement(self, item: tuple[int, ...]) -> Placement:
         return self.pose_table(item).placement
@@ -209,8 +234,8 @@ class Transforming(Model):
     def problem(self, X: Any, units: Units, mesh: Mesh | None = None, pad: bool = False) -> Problem:
         if not self.lists:
             return super().problem(X, units, mesh, pad)
-        likelihood, item = self.resolved_likelihood, X.shape[1:]
-        X = likelihood.screened(X.toarray() if scipy.sparse.issparse(X) else X)
+        item = X.shape[1:]
+        X = self.screened(X.toarray() if scipy.sparse.issparse(X) else X)
         rows = rounded(len(X), 4) if pad and mesh is None else 0
         return self.problem_of(
             tiled(X, self.data_units(units, item), 1, mesh, rows=rows), units, item

@@ -60,6 +60,10 @@ class TypedTransformedIBP(Transforming):
         )
         return tuple(self.types.values()), weights
 
+    def with_clipped_edges(self) -> Self:
+        types = {name: transforms._clipped() for name, transforms in self.types.items()}
+        return dataclasses.replace(self, types=types, anchored=False)
+
     def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
         frame = self.layout(item).feature[:2]
         types = {name: transforms.resolved(frame) for name, transforms in self.types.items()}

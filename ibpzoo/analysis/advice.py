@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import re
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,19 +20,13 @@ from ibpzoo.models.likelihoods.poisson import Poisson
 from ibpzoo.sampler.run import Sampled
 from ibpzoo.system.errors import InputError
 
-FEW_FEATURES = 8
-"""The largest truncation to advise when there are more features than the data can tell apart."""
-
-CROWDED = 0.7
-"""It is only if they fill this share of the truncation. Otherwise a chain may just be stuck."""
+FEW_FEATURES, CROWDED = 8, 0.7
+"""More features than the first number, most of them unstable and filling the second share of the
+truncation, are pieces of graded ones. With fewer, a chain may just be stuck."""
 
 TOGETHER, SUSPECT = 0.8, 0.45
 """Two features whose codes have this correlation may be pieces of one. If the chains differ, the
 second is enough."""
-
-
-COPY = 0.95
-"""A feature with this cosine to another, at some shift, is a copy of it."""
 
 
 class Advice(NamedTuple):
@@ -58,19 +50,17 @@ class _Change(NamedTuple):
     """Of the model, or else ``warmup``."""
 
 
-def advise(
-    findings: Findings, misfits: list[Misfit], predict_alike: bool, directions: Callable[[], int]
-) -> Advice | None:
+def advise(findings: Findings, misfits: list[Misfit], predict_alike: bool) -> Advice | None:
     """One fit that makes every change that the findings call for, if they call for any.
 
-    ``directions`` counts the data's strong ones.
+    No change undoes another, so following the advice again and again never leads back.
     """
-    run, kinds = findings.run, {own.kind for own in misfits}
+    run, kinds = findings.run, {own.kind for own in misfits} - {"resisted"}
     if run.model.couples_rows:
         return _more_draws(findings)
     changes = _of_likelihood(run, kinds)
     if "wild" not in kinds:  # or the rest may be only what those did
-        changes += _of_features(findings, kinds, changes, directions)
+        changes += _of_features(findings, kinds, changes)
     stuck = not findings.found.agrees.all() and (not predict_alike or not run.searched_out)
     if stuck and not changes:
         warmup = 4 * max(run.setup.warmup, 200)
@@ -94,6 +84,10 @@ def _of_likelihood(run: Sampled, kinds: set[str]) -> list[_Change]:
     likelihood: Any = _as_typed(run).likelihood
     table = isinstance(run.model, IBP) and len(run.axes.shape) == 2
     bounded = "range" in kinds or (run.axes.looks_mixed and bool(kinds) and "wild" not in kinds)
+    # Skewed columns leave long tails under Gaussian noise, and heavy tails would discount them.
+    ranges, gaussian = run.setup.ranges, isinstance(likelihood, LinearGaussian)
+    if gaussian and ranges is not None and run.model._discounted is not None:
+        bounded |= bool(kinds & {"outliers", "tails"}) and not ranges.regular.all()
     if table and (bounded or (isinstance(likelihood, Poisson) and "spread" in kinds)):
         reason = "Mixed, which gives each column its own distribution"
         return [_Change(reason, "--likelihood mixed", {"likelihood": Mixed()})]
@@ -123,9 +117,7 @@ def _of_likelihood(run: Sampled, kinds: set[str]) -> list[_Change]:
     return []
 
 
-def _of_features(
-    findings: Findings, kinds: set[str], earlier: list[_Change], directions: Callable[[], int]
-) -> list[_Change]:
+def _of_features(findings: Findings, kinds: set[str], earlier: list[_Change]) -> list[_Change]:
     run, stability, changes = findings.run, findings.found.stability, []
     likelihood = next((own.arguments["likelihood"] for own in earlier), run.likelihood)
     # Outliers leave a few odd features. Graded traits leave many, in every chain's own way.
@@ -136,66 +128,17 @@ def _of_features(
     if can_grade and (unsettled or ("structure" in kinds and not findings.truncation_note())):
         reason = "amplitudes, for features that a row has to a degree"
         changes.append(_Change(reason, "--amplitudes signed", {"amplitudes": "signed"}))
-    if clipped := _clipped(findings):
-        reason = "clipped edges, as some features are shifted copies of others"
-        changes.append(_Change(reason, "--edges clip", clipped))
-    elif (frame := _larger_frame(findings)) is not None:
+    if (frame := _larger_frame(findings)) is not None:
         flags = f"--feature-shape {' '.join(map(str, frame))}"
         changes.append(
             _Change("a larger frame, as parts seem cut up", flags, {"feature_shape": frame})
         )
-    elif unsettled and not run.model.transformed:
-        reason = "a small truncation, which predicts less well but gives steadier features"
-        size = int(np.clip(directions(), 2, FEW_FEATURES))
-        changes.append(_Change(reason, f"--max-features {size}", {"max_features": size}))
-    elif (
-        findings.truncation_note() and not unsettled and (run.setup.ceiling or "structure" in kinds)
-    ):
+    elif findings.truncation_note() and not (can_grade and unsettled):
         size = 2 * run.states.size
         changes.append(
             _Change("a larger truncation", f"--max-features {size}", {"max_features": size})
         )
     return changes
-
-
-def _clipped(findings: Findings) -> dict[str, Any]:
-    """The arguments for clipped edges, if they are called for.
-
-    Without them a frame must lie inside the item, so a part near an edge needs a copy of its own.
-    """
-    model: Any = findings.run.model
-    found, item = findings.found, findings.run.axes.shape[1:]
-    if (
-        getattr(model, "feature_shape", None) is None
-        or model.clips
-        or model.anchored
-        or model.reach(item)[1] == 1
-    ):
-        return {}
-    shape, count = model.layout(item).feature, len(found.features)
-    values = found.features.reshape(count, *shape)
-    if found.masks is not None:  # a look is unlike another by how it differs from the background
-        values = values - found.masks.reshape(
-            *found.masks.shape, *[1] * len(shape[2:])
-        ) * found.offset.reshape(item).mean((0, 1))
-    axes = tuple(range(1, 1 + len(shape[:2])))
-    sizes, copied = [2 * n for n in shape[:2]], False
-    spectra, norms = (
-        np.fft.rfftn(values, sizes, axes),
-        np.linalg.norm(values.reshape(found.features.shape), axis=1),
-    )
-    for k in range(1, count):
-        inner = (
-            np.fft.irfftn(spectra[:k] * spectra[k].conj(), sizes, axes)
-            .reshape(k, math.prod(sizes), -1)
-            .sum(-1)
-        )
-        copied |= ((inner.argmax(1) > 0) & (inner.max(1) > COPY * norms[:k] * norms[k])).any()
-    if not copied:
-        return {}
-    if model.type_names:
-        return {"types": {name: own._clipped() for name, own in model.types.items()}}
-    return {"transforms": model.transforms._clipped()}
 
 
 def _larger_frame(findings: Findings) -> tuple[int, ...] | None:
@@ -221,6 +164,10 @@ def _as_typed(run: Sampled) -> Any:
         return dataclasses.replace(value, **{f.name: f.default for f in learned})
 
     likelihood = plain(run.likelihood)
+    if run.model._discounted is not None and not run.model.heavy_tails:
+        likelihood = likelihood.with_tails(None)
+    if getattr(likelihood, "ink", None) == 1:
+        likelihood = dataclasses.replace(likelihood, ink=None)
     if isinstance(likelihood, Mixed):
         try:
             usual = Mixed().for_table(as_frame(run.axes.table))[0].columns or {}
@@ -231,7 +178,9 @@ def _as_typed(run: Sampled) -> Any:
         }
         likelihood = Mixed(given or None, heavy_tails=likelihood.heavy_tails)
     size = run.states.size if run.setup.ceiling is None else None
-    return dataclasses.replace(plain(run.model), likelihood=likelihood, max_features=size)
+    unanchored = {"anchored": None} if getattr(run.model, "anchored", None) is False else {}
+    model = dataclasses.replace(plain(run.model), **unanchored)
+    return dataclasses.replace(model, likelihood=likelihood, max_features=size)
 
 
 def _written(model: Any) -> str:

@@ -90,7 +90,6 @@ class Findings:
         )
         notes: tuple[Any, ...] = (
             self._split_note(),
-            self.truncation_note(),
             _floor_note(self.run),
             disputed,
         )

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, cast
 import jax
 import numpy as np
 
+from ibpzoo.analysis import levels
 from ibpzoo.analysis.posterior_draws import Pick, PosteriorDraws
 from ibpzoo.analysis.prediction import LEAST_STICK, tickets_of
 from ibpzoo.analysis.relabelling import Relabelled, slot_means
@@ -43,10 +44,14 @@ class Batch(NamedTuple):
     problem: Problem
     tickets: np.ndarray
     units: Any
+    shifts: np.ndarray
+    """What was taken from each cell to bring its row to the fit's level, in the kernels' units."""
 
     def cells(self, values: Any) -> np.ndarray:
         """A kernel's result, without padding and in the user's units."""
-        return np.asarray(values)[: self.real] * self.units.scale + self.units.centre
+        return (np.asarray(values) + self.shifts)[
+            : self.real
+        ] * self.units.scale + self.units.centre
 
 
 def score(run: Sampled, x: np.ndarray) -> np.ndarray:
@@ -150,8 +155,15 @@ def shared_by(run: Sampled, found: Relabelled) -> Shared:
     return Shared(*own[:5], rate, spreads, own.in_use)
 
 
-def batches(run: Sampled, x: np.ndarray) -> Iterator[Batch]:
-    """Rows, flat or not, as the kernels take them."""
+def batches(run: Sampled, x: np.ndarray, levelled: bool = True) -> Iterator[Batch]:
+    """Rows, flat or not, as the kernels take them.
+
+    If they are ``levelled``, a row whose pixels share a Gaussian offset may have one of its own.
+    """
+    likelihood = run.likelihood
+    levelled &= run.model.shares_offset and likelihood.quadratic and likelihood.has_offset
+    last = Pick(run.best_chain, len(run.draws.numbers) - 1)
+    draw = shared_at(PosteriorDraws(run), last) if levelled else None
     model, item = cast(Transforming, run.model), item_of(run, x)
     x, units = x.reshape(len(x), math.prod(item)), model.data_units(run.units, item)
     height = min(max(CELLS_AT_ONCE // x.shape[1], 1), 4 ** math.ceil(math.log(max(len(x), 1), 4)))
@@ -160,9 +172,12 @@ def batches(run: Sampled, x: np.ndarray) -> Iterator[Batch]:
         rows = x[start : start + height].astype(np.float64)
         padded = np.pad(rows, [(0, height - len(rows)), (0, 0)], mode="edge")
         own = ((padded - units.centre) / units.scale).astype(np.float32)
-        data = Data.whole(np.nan_to_num(own), ~np.isnan(own) if missing else None)
-        problem = model.problem_of(data, run.units, item)
-        yield Batch(slice(start, start + height), len(rows), problem, tickets_of(padded), units)
+        observed, tickets = ~np.isnan(own) if missing else None, tickets_of(padded)
+        problem = model.problem_of(Data.whole(np.nan_to_num(own), observed), run.units, item)
+        shifts = np.zeros(1) if draw is None else levels.shifts_for(problem, draw, tickets, ROUNDS)
+        if shifts.any():
+            problem = problem._replace(data=Data.whole(np.nan_to_num(own - shifts), observed))
+        yield Batch(slice(start, start + height), len(rows), problem, tickets, units, shifts)
 
 
 def item_of(run: Sampled, x: np.ndarray) -> tuple[int, ...]:
@@ -174,14 +189,14 @@ def _log_probabilities(
     posterior: PosteriorDraws, picks: list[Pick], x: np.ndarray, least_stick: float
 ) -> np.ndarray:
     each = np.empty((len(picks), len(x)))
-    for rows in batches(posterior.run, x):
+    for rows in batches(posterior.run, x, levelled=False):
         for i, pick in enumerate(picks):
             given = shared_at(posterior, pick, least_stick)
             found = _kernels(rows).log_probability(
                 rows.problem, given, next(walk(rows, given, pick))
             )
             each[i, rows.rows] = np.asarray(found)[: rows.real]
-    return each - (~np.isnan(x)).reshape(len(x), -1).sum(1) * np.log(posterior.scale)
+    return each - (~np.isnan(x)).reshape(len(x), -1).sum(1) * np.log(np.abs(posterior.scale))
 
 
 def _kernels(rows: Batch) -> Any:

@@ -12,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from ibpzoo.analysis.outliers import column_name, in_words
 from ibpzoo.analysis.residuals import Residuals, Sample, residuals_of
-from ibpzoo.data.observations import listed, printable
-from ibpzoo.sampler.run import Sampled
+from ibpzoo.data.observations import listed
+from ibpzoo.models.common.discounted import Discounted
+from ibpzoo.sampler.run import Run, Sampled
 
 CHANCE = 1e-4
 """How often a right model may show an outlying cell, or an outlying row."""
@@ -25,86 +27,61 @@ LEAST_CELL, LEAST_ROW = 6.0, 2.0
 KURTOSIS, VARIANCE, DIRECTION, NEIGHBOURS, OUT_OF_RANGE = 0.5, 1.25, 1.1, 0.1, 0.05
 """What a right model may show, beyond chance."""
 
-NAMED = 3
-
 
 class Misfit(NamedTuple):
-    """One such way."""
+    """One such way.
+
+    Attributes:
+        kind: "wild", "outliers", "tails", "spread", "structure" or "range", or else "resisted" for
+            outliers that do no harm.
+        text: the finding, in a sentence.
+    """
 
     kind: str
-    """ "wild", "outliers", "tails", "spread", "structure", "range", or "resisted" for wild values
-    that do no harm."""
     text: str
 
 
 def misfits(run: Sampled, sample: Sample) -> list[Misfit]:
     """Those that the sample shows. Wild values spoil all else, so with them no other is given."""
-    found = residuals_of(run, sample)
+    found = residuals_of(run, sample, run.best_chain)
     outliers = list(_outliers(run, sample, found))
     if any(own.kind == "wild" for own in outliers):
         return outliers
     scores = found.scores.clip(-LEAST_CELL, LEAST_CELL).astype(np.float32)
-    scores[found.wild & run.likelihood.heavy_tails] = 0
-    return [*_range(run, sample, found), *outliers, *_shape(scores), *_structure(run, scores)]
+    scores[sample.is_wild & run.model.heavy_tails] = 0
+    structure = [Misfit("structure", text)] if (text := leftover_structure(run, scores)) else []
+    return [*_range(run, sample, found), *outliers, *_shape(scores), *structure]
 
 
 def _outliers(run: Sampled, sample: Sample, found: Residuals) -> Iterator[Misfit]:
+    def named(far: np.ndarray, sizes: np.ndarray) -> str:
+        row, pixel = np.nonzero(far & ~np.isnan(sample.x))
+        cells = sample.wild | Discounted.of(sample.rows[row], pixel, sample.x[row, pixel])
+        at = np.searchsorted(sample.rows, cells.rows), cells.pixels
+        return in_words(run.axes, cells, np.nan_to_num(sizes[at])) if len(cells) else ""
+
     sizes, (n, pixels) = np.abs(found.scores), found.scores.shape
-    far = sizes > max(LEAST_CELL, -special.ndtri(CHANCE / sizes.size / 2))
-    # One wild value can raise its column's noise until it hides itself.
-    hidden = sizes > 10 * np.median(sizes, 0).clip(1e-9)
-    wild = found.wild & (far | hidden | run.likelihood.latent | run.likelihood.heavy_tails)
-    limit = max(LEAST_ROW**2 * pixels, special.chdtri(pixels, CHANCE / n))
-    rows = (sizes.clip(max=LEAST_CELL) ** 2).sum(1) > limit
-    if run.likelihood.heavy_tails:
-        if named := _named(run, sample, sizes, found.left_out, wild):
-            left = (
-                " A row that is wild throughout was taken as missing." * found.left_out.any().item()
-            )
-            yield Misfit("resisted", f"The heavy tails discount {named}.{left}")
-    elif wild.any() and _spoil(run, sample, wild):
-        rows = (wild.sum(1) >= 3) & (3 * wild.sum(1) > pixels) | rows & (wild.sum(1) >= 3)
-        named = _named(run, sample, sizes, rows, wild)
-        yield Misfit("wild", f"Outliers, far beyond the rest of the data: {named}.")
-    elif named := _named(run, sample, sizes, rows, far | wild):
-        yield Misfit("outliers", f"Outliers, far from what the fit would make: {named}.")
+    least = max(LEAST_CELL, -special.ndtri(CHANCE / sizes.size / 2))
+    if run.model.heavy_tails:
+        sizes = np.abs(found.sizes) * run.likelihood.measured(pixels)
+        if names := named(sizes > least, sizes):
+            yield Misfit("resisted", f"The heavy tails discount {names}.")
+    elif len(sample.wild) and _spoil(run, sample):
+        names = named(np.zeros(sizes.shape, bool), sizes)
+        yield Misfit("wild", f"Outliers, far beyond the rest of the data: {names}.")
+    else:
+        limit = max(LEAST_ROW**2 * pixels, special.chdtri(pixels, CHANCE / n))
+        rows = (sizes.clip(max=LEAST_CELL) ** 2).sum(1, keepdims=True) > limit
+        if names := named((sizes > least) | rows, sizes):
+            yield Misfit("outliers", f"Outliers, far from what the fit would make: {names}.")
 
 
-def _spoil(run: Sampled, sample: Sample, wild: np.ndarray) -> bool:
+def _spoil(run: Sampled, sample: Sample) -> bool:
     """Whether wild values more than double the spread, which is the unit of the default priors."""
     x = np.ma.masked_invalid(sample.x)
-    full, tame = (own.var(0).filled(0) for own in (x, np.ma.masked_where(wild, x)))
+    full, tame = (own.var(0).filled(0) for own in (x, np.ma.masked_where(sample.is_wild, x)))
     by_column = run.model.layout(run.axes.shape[1:]).by_column
     return bool((full > 4 * tame).any() if by_column else full.sum() > 4 * tame.sum())
-
-
-def _named(
-    run: Sampled, sample: Sample, sizes: np.ndarray, rows: np.ndarray, cells: np.ndarray
-) -> str:
-    """The worst of these rows, and then of the cells in other rows."""
-    whole, (row, pixel) = np.flatnonzero(rows), np.nonzero(cells & ~rows[:, None])
-    names = [_row(run, sample.rows[n]) for n in whole[np.argsort(-sizes[whole].sum(1))[:NAMED]]]
-    for i in np.argsort(-sizes[row, pixel])[:NAMED]:
-        value = sample.x[row[i], pixel[i]]
-        names.append(f"{value:.4g} in {_row(run, sample.rows[row[i]])}, {_column(run, pixel[i])}")
-    more = [
-        f"{count - NAMED:,} more {noun}{'s' * (count > NAMED + 1)}"
-        for count, noun in ((len(whole), "row"), (len(row), "cell"))
-        if count > NAMED
-    ]
-    return "; ".join(names + more)
-
-
-def _row(run: Sampled, row: int) -> str:
-    names = run.axes.coords.get(run.axes.dims[0])
-    return f"row {printable(row if names is None else names[row])}"
-
-
-def _column(run: Sampled, pixel: int) -> str:
-    if len(run.axes.shape) > 2:
-        return f"pixel {tuple(map(int, np.unravel_index(pixel, run.axes.shape[1:])))}"
-    names = run.axes.coords.get(run.axes.dims[1])
-    return f"column {printable(pixel if names is None else names[pixel])}"
 
 
 def _shape(scores: np.ndarray) -> Iterator[Misfit]:
@@ -116,27 +93,28 @@ def _shape(scores: np.ndarray) -> Iterator[Misfit]:
         yield Misfit("tails", f"The noise has heavy tails: its excess kurtosis is {kurtosis:.2g}.")
 
 
-def _structure(run: Sampled, scores: np.ndarray) -> Iterator[Misfit]:
-    """In noise, the largest singular value is the sum of the roots of the two sides' lengths."""
+def leftover_structure(run: Run, scores: np.ndarray) -> str | None:
+    """A sentence on any pattern in (rows, pixels) of residuals, or None if they look like noise.
+
+    In noise, the largest singular value is the sum of the roots of the two sides' lengths.
+    """
+    scores = scores.clip(-LEAST_CELL, LEAST_CELL).astype(np.float32)
     scores = scores.clip(-3, 3) / max(float(scores.std()), 1)
     direction = np.random.default_rng(0).normal(size=scores.shape[1]).astype(np.float32)
     for _ in range(20):
         direction = scores.T @ (scores @ (direction / (np.linalg.norm(direction) + 1e-30)))
     largest, edge = math.sqrt(np.linalg.norm(direction)), np.sqrt(scores.shape).sum()
-    lead = "The residuals have structure left in them:"
+    lead, item = "The residuals have structure left in them:", run.axes.shape[1:]
     if largest > DIRECTION * edge + 2:
         ratio = (largest / edge) ** 2
-        yield Misfit(
-            "structure", f"{lead} one pattern has {ratio:.2g} times the variance of any in noise."
-        )
-    elif not run.model.layout(item := run.axes.shape[1:]).by_column and max(item[:2]) > 1:
-        images = scores.reshape(-1, *item[item[0] == 1 :])
-        if (
-            tie := float((images[:, 1:] * images[:, :-1]).mean())
-        ) > NEIGHBOURS + 5 / scores.size**0.5:
-            yield Misfit(
-                "structure", f"{lead} neighbouring values have a correlation of {tie:.2f}."
-            )
+        return f"{lead} one pattern has {ratio:.2g} times the variance of any in noise."
+    if run.model.layout(item).by_column or max(item[:2]) == 1:
+        return None
+    images = scores.reshape(-1, *item[item[0] == 1 :])
+    correlation = float((images[:, 1:] * images[:, :-1]).mean())
+    if correlation > NEIGHBOURS + 5 / scores.size**0.5:
+        return f"{lead} neighbouring values have a correlation of {correlation:.2f}."
+    return None
 
 
 def _range(run: Sampled, sample: Sample, found: Residuals) -> Iterator[Misfit]:
@@ -160,7 +138,7 @@ def _range(run: Sampled, sample: Sample, found: Residuals) -> Iterator[Misfit]:
     odd = np.flatnonzero(shares > OUT_OF_RANGE + 4 / counts + 0.5 / np.sqrt(counts))
     if len(odd):
         odd = odd[np.argsort(-shares[odd], kind="stable")]
-        names = [_column(run, d).removeprefix("column ") for d in odd.tolist()]
+        names = [column_name(run.axes, d).removeprefix("column ") for d in odd.tolist()]
         where = f" in the column{'s' * (len(odd) > 1)} {listed(names[:5])}" * by_column
         where += f" and {len(odd) - 5} more" * (len(odd) > 5)
         yield Misfit(

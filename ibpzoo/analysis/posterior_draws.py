@@ -65,7 +65,7 @@ class PosteriorDraws:
         """How many ones to list for each of these flat rows, or 0 if that would not be quicker."""
         if not self.run.likelihood.binary or self.run.model.transformed:
             return 0
-        room = rounded(max((x == 1).sum(1).max(initial=0), LEAST_ONES), 2)
+        room = rounded(max((x == self.centre + self.scale).sum(1).max(initial=0), LEAST_ONES), 2)
         return room if 2 * room <= self.pixels else 0
 
     def problem(self, x: np.ndarray, missing: bool, ones: int = 0) -> Problem:

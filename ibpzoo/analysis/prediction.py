@@ -175,7 +175,7 @@ def _log_probabilities(
     counts = np.array([posterior.counted(pick, least_stick) for pick in picks])
     # Features that never move overlap most, so their rows have the most modes to miss.
     particles = PARTICLES * (3 if options == 2 else 1)
-    stretch = (~np.isnan(x) * np.log(posterior.scale)).sum(1)
+    stretch = (~np.isnan(x) * np.log(np.abs(posterior.scale))).sum(1)
 
     def summed(rows: _Batch, given: PosteriorDraw, pick: Pick) -> np.ndarray:
         return np.asarray(log_probability(rows.problem, given), float)

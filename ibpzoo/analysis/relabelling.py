@@ -31,6 +31,9 @@ FIRM = 0.9
 SAME = 0.8
 """The least similarity between two chains' means of one feature."""
 
+LONE_AMONG = 20
+"""In a table of this many rows or more, a feature that only one row has marks an outlier."""
+
 
 class Relabelled(NamedTuple):
     """The reported features, most used first. Values are flat, and in the user's units."""
@@ -61,6 +64,10 @@ class Relabelled(NamedTuple):
     """Only a model with amplitudes or latent values has them."""
     masks: np.ndarray | None = None
     """(features, height, width), if they are opaque. ``features`` is then look × mask."""
+    lone_rows: tuple[int, ...] = ()
+    """The rows of a table that have a lasting feature to themselves. It is not reported."""
+    lasting: np.ndarray | None = None
+    """(chains, slots): the features that each chain would report by itself."""
 
     @property
     def stability(self) -> np.ndarray:
@@ -105,6 +112,15 @@ def relabel(run: Sampled) -> Relabelled:
         means = run.likelihood.contrasts(means)
     if run.model.amplitudes and not run.model.lists:
         presence *= [strong(run, means[c], sizes[0, c] / n, c) for c in range(run.chains)]
+
+    lone_rows: set[int] = set()
+    is_table = run.model.layout(run.axes.shape[1:]).by_column
+    if is_table and run.model._discounted is not None and n >= LONE_AMONG:
+        lone = sizes[0] < 1.5
+        for slot in np.flatnonzero(lone[best] & (presence[best] > PERSISTS)):
+            row_sums = code_sums[best, slot, : run.axes.shape[0]]
+            lone_rows.update(np.flatnonzero(row_sums > PERSISTS * draws).tolist())
+        presence *= ~lone
 
     compared: Placement = placement
     if isinstance(placement, Identity):  # so that nearby widths share a program
@@ -197,6 +213,8 @@ def relabel(run: Sampled) -> Relabelled:
         occurrences=occurrences[order],
         shares=shares,
         masks=masks,
+        lone_rows=tuple(sorted(lone_rows)),
+        lasting=presence > PERSISTS,
     )
 
 
@@ -228,6 +246,20 @@ def aligned_draws(run: Sampled, found: Relabelled) -> np.ndarray:
         values = _shown(run, values)[0] if run.model.opaque else values
         aligned[chain, draw, k] = values * signs[:, None]
     return found.shares.reported(run, aligned) if found.shares else aligned
+
+
+def reported_counts(run: Sampled, found: Relabelled) -> np.ndarray:
+    """(chain, draw): how many features each kept draw has, of those that its chain would report.
+
+    ``n_active`` counts passing, faint and lone features too.
+    """
+    slots, chains = run.draws.kept()["slot"], np.arange(run.chains)[:, None, None]
+    counted = np.zeros(np.shape(run.running_means.draws), bool)
+    if found.lasting is not None:
+        counted = found.lasting & ~found.agrees[:, None]
+    chain, k = np.nonzero((found.slots >= 0) & found.agrees[:, None])
+    counted[chain, found.slots[chain, k]] = True
+    return ((slots >= 0) & counted[chains, slots]).sum(-1)
 
 
 def slot_means(run: Sampled, values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ next. As there, a row's result does not depend on the rows that come with it.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -90,19 +90,39 @@ def encode(run: Sampled, found: Relabelled, x: np.ndarray, amplitudes: bool = Fa
     return sums / len(picks)
 
 
-def expected(run: Sampled, x: np.ndarray, picks: list[Pick] | None = None) -> np.ndarray:
-    """The best guess at each missing cell of each flat row, by default over all the chains."""
-    posterior, best = PosteriorDraws(run), np.empty(x.shape)
-    picks, likelihood = picks or posterior.spread(_scaled(run, DRAWS)), _likelihood(run)
+def expected(run: Sampled, x: np.ndarray) -> np.ndarray:
+    """The best guess at each missing cell of each flat row, over all the chains."""
+    posterior = PosteriorDraws(run)
+    picks = posterior.spread(_scaled(run, DRAWS))
+    return _summarised(posterior, x, picks, _likelihood(run).estimates)
+
+
+def means(run: Sampled, x: np.ndarray, picks: list[Pick]) -> np.ndarray:
+    """The mean of each missing cell under these draws, even in a column of levels."""
+    return _summarised(PosteriorDraws(run), x, picks, lambda drawn, _: drawn.mean(0))
+
+
+def _summarised(
+    posterior: PosteriorDraws,
+    x: np.ndarray,
+    picks: list[Pick],
+    summary: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """Flat rows in which each missing cell holds a summary of its draws.
+
+    ``summary`` takes (draws, cells) and each cell's pixel. The draws are first brought in to the
+    observed range, or a single one from the far tail of a skewed column would decide their mean.
+    """
+    run, best = posterior.run, np.zeros(x.shape)
     for rows in _batches(posterior, x):
         missing = np.isnan(rows.x)
-        drawn = [
-            _cells(run, rows, given, own.latent)[:, missing]
-            for _, given, own in _walks(posterior, picks, rows)
-        ]
-        best[rows.rows][missing] = likelihood.estimates(
-            np.concatenate(drawn), np.nonzero(missing)[1]
+        walks, pixels = _walks(posterior, picks, rows), np.nonzero(missing)[1]
+        drawn = np.concatenate(
+            [_cells(run, rows, given, own.latent)[:, missing] for _, given, own in walks]
         )
+        if run.setup.ranges is not None:
+            drawn = run.setup.ranges.at(pixels).within_observed(drawn)
+        best[rows.rows][missing] = summary(drawn, pixels)
     return best
 
 

@@ -48,7 +48,9 @@ def expected(run: Sampled, missing: np.ndarray) -> np.ndarray:
                 sums[at] += 1 - rest * (1 - params["efficacy"] * each).prod(1)
             else:
                 sums[at] += offset[pixels[at]] + each.sum(1)
-    centre, scale = (np.broadcast_to(a, missing.shape[1])[pixels] for a in run.units)
+    centre, scale = (
+        np.broadcast_to(a, missing.shape[1])[pixels] for a in run.likelihood.data_units(run.units)
+    )
     return sums / run.chains * scale + centre
 
 

@@ -7,20 +7,16 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ibpzoo.analysis.advice import FEW_FEATURES, Advice, advise
-from ibpzoo.analysis.findings import (
-    LEAST_DRAWS,
-    LEAST_ESS,
-    MOST_RHAT,
-    Doubt,
-    Findings,
-    predictions_for,
-)
-from ibpzoo.analysis.hidden_cells import predict_alike
+from ibpzoo.analysis.advice import Advice, advise
+from ibpzoo.analysis.findings import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, Doubt, Findings
+from ibpzoo.analysis.hidden_cells import Usefulness, usefulness
 from ibpzoo.analysis.misfits import Misfit, misfits
-from ibpzoo.analysis.residuals import Sample, sample_of, strong_directions
+from ibpzoo.analysis.outliers import NAMED, discount_note, row_name
+from ibpzoo.analysis.residuals import Sample, sample_of
+from ibpzoo.data.observations import listed
 
 NO_DATA = "This cannot be checked, as the data was too large to be saved with the fit."
+MISFIT = "The model does not fit the data."
 TOO_FEW = "There are too few draws to compare the chains' predictions."
 
 
@@ -39,14 +35,35 @@ class Verdict:
     ) -> None:
         """``saved`` is an earlier verdict's, for a fit that no longer has its ``values``."""
         self.findings, self._run, self._saved = findings, findings.run, saved or {}
-        looks = values is not None and not self._run.model.couples_rows
+        looks = values is not None and self._run.likelihood.generative
         # Taken now, as large data is not copied and its owner may change it.
         self._sample: Sample | None = sample_of(self._run, values) if looks else None
 
     @functools.cached_property
     def misfits(self) -> list[Misfit]:
-        """How the data differs from what the fit would make."""
-        if self._sample is None:
+        """How the data differs from what the fit would make, after the outliers that it resists."""
+        resisted = [Misfit("resisted", note) for note in (self.discounts, self._lone_rows) if note]
+        return resisted + self._residual_misfits
+
+    @property
+    def discounts(self) -> str | None:
+        """What to say of the training cells that were taken as missing, if there are any."""
+        cells = self._run.model._discounted
+        return discount_note(self._run.axes, cells) if cells else None
+
+    @property
+    def _lone_rows(self) -> str | None:
+        rows = [row_name(self._run.axes, row) for row in self.findings.found.lone_rows]
+        if not rows:
+            return None
+        return (
+            f"Outliers, each with a pattern that no other row has: {listed(rows, 2 * NAMED)}. Such "
+            "a pattern is not counted as a feature."
+        )
+
+    @functools.cached_property
+    def _residual_misfits(self) -> list[Misfit]:
+        if self._sample is None or self._run.model.couples_rows:
             return [Misfit(*own) for own in self._saved.get("misfits", ())]
         return misfits(self._run, self._sample)
 
@@ -68,34 +85,46 @@ class Verdict:
         good = f"All {self._run.chains} chains {self.findings.agreement}."
         return _check(self.findings.mode_doubts, good)
 
-    @functools.cached_property
+    @property
     def predictions(self) -> Check:
-        """Do they predict alike?"""
+        """Do they predict alike, and no worse than the column means?"""
+        return Check(*self._usefulness[:2])
+
+    @functools.cached_property
+    def _usefulness(self) -> Usefulness:
         if self._run.chains == 1:
-            return Check(False, "One chain cannot show that another would predict alike.")
+            return Usefulness(False, "One chain cannot show that another would predict alike.")
         if self._run.made < LEAST_DRAWS:
-            return Check(False, TOO_FEW)
-        if self.features.passed and self.findings.table["r_hat"]["log_joint"] <= MOST_RHAT:
-            return Check(
-                True,
-                "The chains agree on the features and their fit, so they predict alike.",
-            )
-        if self._run.model.couples_rows:  # its predictions are its code
-            return self.features
+            return Usefulness(False, TOO_FEW)
+        if self._run.model.couples_rows:  # its main prediction is its code
+            doubts = [*self.findings.mode_doubts, *self.findings.model_doubts]
+            if doubts or self._sample is None:
+                good = "The chains kept to one code, and it orders rows better than chance."
+                return Usefulness(*_check(doubts, good))
+            return usefulness(self.findings, self._sample, agreed=True)
         if self._sample is None:
-            return Check(*self._saved.get("predictions", (False, NO_DATA)))
-        return Check(*predict_alike(self._run, self._sample, predictions_for(self._run)))
+            return Usefulness(*self._saved.get("predictions", (False, NO_DATA)))
+        agreed = self.features.passed and self.findings.table["r_hat"]["log_joint"] <= MOST_RHAT
+        return usefulness(self.findings, self._sample, agreed)
 
     @property
     def model(self) -> Check:
-        """Does the model fit the data?"""
+        """Does the model fit the data, and have room for all its features?"""
+        fits, binding = self._fits, self.findings.truncation_note()
+        return Check(False, f"{binding} {fits.detail}") if binding else fits
+
+    @property
+    def _fits(self) -> Check:
+        notes = [own.text for own in self.misfits]
         if self._run.model.couples_rows:
-            return _check(self.findings.model_doubts, "X says who is near whom better than chance.")
+            good = "X says who is near whom better than chance."
+            passed, detail = _check(self.findings.model_doubts, good)
+            return Check(passed, " ".join([detail, *notes]))
         if self._sample is None and not self._saved:
             return Check(False, NO_DATA)
-        good = "The residuals look like the model's own noise."
         passed = all(own.kind == "resisted" for own in self.misfits)
-        return Check(passed, " ".join([good] * passed + [own.text for own in self.misfits]))
+        good = "The residuals look like the model's own noise."
+        return Check(passed, " ".join([good] * passed + notes))
 
     @property
     def checks(self) -> pd.DataFrame:
@@ -106,50 +135,64 @@ class Verdict:
     @property
     def sentence(self) -> str:
         """The whole answer."""
-        fits, alike = self.model, self.predictions
-        words = ["The model does not fit the data."] * (not fits.passed and fits.detail != NO_DATA)
+        fits, useful = self._fits, self._usefulness
+        words = []
+        if not fits.passed:
+            unknown = fits.detail == NO_DATA
+            words.append("The model was not checked." if unknown else MISFIT)
         if self._run.chains == 1:
             return " ".join([*words, "One chain cannot show what to trust."])
-        if fits.detail == NO_DATA:
-            words.append("The model was not checked.")
-        if alike.passed:
+        if useful.passed:
             words.append(
                 "Predictions are reliable." if fits.passed else "The chains predict alike."
             )
-        elif alike.detail != NO_DATA:
+        elif useful.detail != NO_DATA:
             words.append("Predictions are not reliable.")
+        if (facts := self.findings.facts) and facts.held_out is not None:
+            words.append(f"The code orders {facts.held_out:.0%} of held-out triplets rightly.")
+        elif useful.relative_error is not None:
+            words.append(_by_how_much(useful.relative_error))
         words.append(_stable(self.findings))
-        return " ".join(words + ["The chains have not mixed."] * (not self.mixing.passed))
+        if self.findings.truncation_note():
+            words.append("There may be more, as the truncation binds.")
+        if not self.mixing.passed:
+            words.append("The chains have not mixed.")
+        return " ".join(words)
 
     @functools.cached_property
     def advice(self) -> Advice | None:
         """What to fit next."""
         alike = self.predictions.passed or self.predictions.detail in (NO_DATA, TOO_FEW)
-        return advise(self.findings, self.misfits, alike, self._directions)
+        return advise(self.findings, self.misfits, alike)
 
     @property
-    def warning(self) -> str | None:
+    def misfit_warning(self) -> str | None:
         """What ``fit`` says if the model does not fit. It does not wait for any predictions."""
-        if self._sample is None or self.model.passed:
+        if self._sample is None or self._run.model.couples_rows or self._fits.passed:
             return None
-        advice = advise(self.findings, self.misfits, True, self._directions)
-        return f"The model does not fit the data. {self.model.detail} {advice or ''}".strip()
+        found = " ".join(own.text for own in self.misfits if own.kind != "resisted")
+        return f"{MISFIT} {found} {advise(self.findings, self.misfits, True) or ''}".strip()
+
+    @property
+    def convergence_warning(self) -> str | None:
+        """What ``fit`` says if the chains have not converged."""
+        if not self.doubts:
+            return None
+        found = " ".join(doubt.finding for doubt in self.doubts)
+        return f"The fit did not converge. {found} Its summary says what can still be trusted."
 
     @property
     def saved(self) -> dict[str, Any]:
         """What needs the data, as plain values."""
         if self._sample is None:
             return self._saved
-        return {
-            "misfits": self.misfits,
-            "predictions": self.predictions,
-            "directions": self._directions(),
-        }
+        return {"misfits": self._residual_misfits, "predictions": self._usefulness}
 
-    def _directions(self) -> int:
-        if self._sample is None or self._run.model.lists:
-            return int(self._saved.get("directions", FEW_FEATURES))
-        return strong_directions(self._sample)
+
+def _by_how_much(relative_error: float) -> str:
+    change = f"{abs(relative_error - 1):,.0%} {'below' if relative_error < 1 else 'above'}"
+    change = "within 1% of" if abs(relative_error - 1) < 0.01 else change
+    return f"Their error on hidden cells is {change} that of the column means."
 
 
 def _check(doubts: list[Doubt], good: str) -> Check:

@@ -14,20 +14,24 @@ import pandas as pd
 import scipy.sparse
 import xarray as xr
 
-from ibpzoo.analysis import exporting, locating, occurring, segmenting, training_means
+from ibpzoo.analysis import exporting, locating, occurring, outliers, segmenting
 from ibpzoo.analysis.findings import Findings, predictions_for
+from ibpzoo.analysis.imputing import completed
+from ibpzoo.analysis.new_outliers import outliers_in, within_reach
 from ibpzoo.analysis.posterior import posterior_of
 from ibpzoo.analysis.relabelling import Relabelled, aligned_draws
 from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.api.progress import follow
 from ibpzoo.data.new_data import Rows, as_trained, check_order, like, matched, unfilled
 from ibpzoo.data.observations import fingerprint, is_large, listed, observe
+from ibpzoo.data.ranges import check_scale
 from ibpzoo.data.tables import as_given, table_like
 from ibpzoo.hashing.bits import BitFindings
 from ibpzoo.hashing.hash_code import HashCode
 from ibpzoo.inference.runtime.forks import refuse_if_forked
 from ibpzoo.io.storage import Stored, read, write, write_encoder
 from ibpzoo.models.columns.frames import as_frame
+from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.models.model import Model, whole_number
 from ibpzoo.models.supervised import Supervised
@@ -36,7 +40,7 @@ from ibpzoo.sampler.meter import meter_for
 from ibpzoo.sampler.run import Sampled
 from ibpzoo.sampler.sampling import sample
 from ibpzoo.system import memory
-from ibpzoo.system.errors import InputError
+from ibpzoo.system.errors import InputError, NotConverged
 from ibpzoo.system.interrupts import Interrupted, held
 
 if TYPE_CHECKING:
@@ -153,6 +157,14 @@ class Fit:
         """(K,): the share of the chains that found each feature. One with 1 is *stable*."""
         return self._label(self._found.stability, ("feature",), "stability")
 
+    @property
+    def discounted(self) -> pd.DataFrame:
+        """The training cells that were taken as missing, as outliers or as missing-value codes.
+
+        It has a line for each, with its ``row``, ``column``, ``value`` and ``reason``.
+        """
+        return outliers.table_of(self._run.axes, self.model._discounted or Discounted.of())
+
     def summary(self) -> Summary:
         """What was found, and whether to trust it."""
         return summarise(self._verdict)
@@ -161,15 +173,16 @@ class Fit:
         """(n,): the log of each row's mean predictive probability over draws, in nats.
 
         It is a density in the data's units, with missing values summed out. It allows no new
-        features.
+        features, and discounts no cell, so a row with an outlier scores low.
         """
         rows = self._matched(X)
-        scores = predictions_for(self._run).score(self._run, self._given(rows))
+        x = within_reach(self._run, self._given(rows))
+        scores = predictions_for(self._run).score(self._run, x)
         return rows.axes.result(scores, rows.axes.dims[:1], "score")
 
     def encode(self, X: Any, amplitudes: bool = False) -> xr.DataArray:
         """(n, K): the probability that each row has each feature, or else its ``amplitudes``."""
-        rows, name = self._matched(X), "amplitudes" if amplitudes else "codes"
+        rows, name = self._screened(self._matched(X)), "amplitudes" if amplitudes else "codes"
         if amplitudes and self.model.amplitudes:
             prediction = predictions_for(self._run)
             codes = prediction.encode(self._run, self._found, self._given(rows), amplitudes=True)
@@ -262,25 +275,23 @@ class Fit:
     def impute(self, X: Any = None, draws: int | None = None) -> Any:
         """X, by default the training data, with its missing values filled by their posterior means.
 
+        Each lies within its column's observed range. Known cells stay as they are, even outliers,
+        and a column that had no value in training stays missing.
+
         With ``draws``, that many completed copies along a new first axis, noise included. The
         result is of the kind that was given. Under ``Mixed``, every value is one that its column
         can have: a category's mode, and an ordinal column's median.
         """
         draws = draws if draws is None else whole_number("draws", draws, 1)
-        rows = self._rows(X)
+        rows = self._training_rows() if X is None else self._matched(X)
         job = f"{draws or 1:,} completed copies of data of shape {rows.values.shape}"
         memory.require(3 * (draws or 1) * rows.values.nbytes, job, "Ask for fewer, or fewer rows.")
         missing = np.isnan(rows.flat)
-        wanting = missing.any(1)
         for note in self._unfillable(X, missing):
             warnings.warn(note, stacklevel=2)
+        x = self._given(self._rows(None) if X is None else self._screened(rows))
         filled = np.repeat(rows.flat[None], draws or 1, 0)
-        x, prediction, run = self._given(rows)[wanting], predictions_for(self._run), self._run
-        if X is None and not draws and training_means.are_kept(run):
-            filled[:, missing] = training_means.expected(run, missing)
-        else:
-            new = prediction.copies(run, x, draws) if draws else prediction.expected(run, x)
-            filled[:, missing] = new[..., missing[wanting]]
+        filled[:, missing] = completed(self._run, x, missing, draws, is_training=X is None)
         filled = rows.axes.one * filled.reshape(-1, *rows.values.shape)
         if isinstance(likelihood := self.model.likelihood, Mixed):
             given = as_given(self._run.axes) if X is None else X
@@ -440,6 +451,13 @@ class Fit:
         borrow = not self.model.copies_data
         if X is not None and isinstance(self.model.likelihood, Mixed):
             X = self._matched(X).values
+            # Its own copy lacks the cells that were discounted before their columns were settled.
+            if (
+                self._values is not None
+                and self.model._discounted
+                and X.shape == self._values.shape
+            ):
+                X = np.where(np.isnan(self._values), self.model.screened(X), X)
         given = None if X is None else observe(X, self.model.likelihood, borrow=borrow)[0]
         if given is not None and fingerprint(given) != self._digest:
             raise InputError(
@@ -465,36 +483,55 @@ class Fit:
     def _dense(self, X: Any, usage: str) -> np.ndarray:
         values = self._training(X, usage)
         return (
-            observe(values, self.model.likelihood, warn=False)[0]
-            if scipy.sparse.issparse(values)
-            else values
+            observe(values, self.model.likelihood)[0] if scipy.sparse.issparse(values) else values
         )
 
     def _unfillable(self, X: Any, missing: np.ndarray) -> Iterator[str]:
-        """What ``impute`` leaves as it is, and what it can fill only from the prior."""
-        axes, values = self._run.axes, self._shown()
+        """A warning for each kind of missing cell that ``impute`` leaves as it is."""
+        axes, ranges = self._run.axes, self._run.setup.ranges
         if not self.model.shares_offset and (others := unfilled(axes, self._run.likelihood, X)):
             yield f"Not filled, as the fit was made without them: the columns {listed(others)}."
-        if values is not None and self.model.layout(axes.shape[1:]).by_column:
-            blind = np.flatnonzero(np.isnan(values).all(0) & missing.any(0))
-            names = axes.coords.get(axes.dims[1], np.arange(axes.shape[1]))[blind].tolist()
-            if names:
-                yield (
-                    f"The training data had no value in the columns {listed([*map(repr, names)])}. "
-                    "They are filled from the prior alone, so do not use them."
-                )
+        if ranges is not None and (empty := np.flatnonzero(ranges.empty & missing.any(0))).size:
+            names = axes.coords.get(axes.dims[1], np.arange(axes.shape[1]))[empty].tolist()
+            columns = listed([*map(repr, names)])
+            yield f"Not filled, as the training data had no value in them: the columns {columns}."
 
     def _matched(self, X: Any) -> Rows:
-        return matched(self._run.axes, self._run.likelihood, X, self.model.shares_offset)
+        """New rows, checked against the training data and laid out as it was."""
+        run = self._run
+        rows = matched(run.axes, run.likelihood, X, self.model.shares_offset)
+        if run.setup.ranges is not None and not run.likelihood.binary:
+            check_scale(run.setup.ranges, rows.values)
+        return rows
+
+    def _screened(self, rows: Rows) -> Rows:
+        """New rows with NaN for their outliers, which a warning names."""
+        outlying = outliers_in(self._run, self._given(rows)).reshape(rows.flat.shape)
+        if outlying.any():
+            row, pixel = np.nonzero(outlying)
+            cells = Discounted.of(row, pixel, rows.flat[outlying])
+            warnings.warn(
+                "Discounted as outliers, so that they sway nothing else in their rows: "
+                f"{outliers.in_words(rows.axes, cells)}.",
+                stacklevel=3,
+            )
+        values = np.where(outlying.reshape(rows.values.shape), np.nan, rows.values)
+        within = within_reach(self._run, self._given(rows._replace(values=values)))
+        return rows._replace(values=within.reshape(values.shape))
 
     def _given(self, rows: Rows) -> np.ndarray:
         """Rows as the predictions take them: flat, unless they may have a size of their own."""
         return rows.values if self.model.shares_offset else rows.flat
 
-    def _rows(self, X: Any) -> Rows:
-        if X is not None:
-            return self._matched(X)
+    def _training_rows(self) -> Rows:
         return Rows(self._dense(None, "as X"), self._run.axes)
+
+    def _rows(self, X: Any) -> Rows:
+        """X, or else the training data, with NaN for any outliers."""
+        if X is not None:
+            return self._screened(self._matched(X))
+        rows = self._training_rows()
+        return rows._replace(values=self.model.screened(rows.values))
 
     def _label(self, values: np.ndarray, dims: tuple[str, ...], name: str) -> xr.DataArray:
         array = self._run.axes.result(values.astype(np.float64), dims, name)
@@ -510,10 +547,16 @@ def with_source(fit: Fit, set_aside: str, reading: dict[str, Any]) -> Fit:
     return Fit(fit._run.replace(axes=axes), fit._values, fit._digest)
 
 
-def warnings_of(fit: Fit, interrupted: bool) -> list[str]:
+def warnings_of(fit: Fit, interrupted: bool) -> list[tuple[type[Warning], str]]:
     """What a new fit must say unasked. One that was interrupted does not wait for any check."""
-    notes = fit._findings.truncation_note(), not interrupted and fit._verdict.warning
-    return [note for note in notes if note]
+    verdict = fit._verdict
+    notes = [(UserWarning, verdict.discounts), (UserWarning, fit._findings.truncation_note())]
+    if not interrupted:
+        notes += [
+            (UserWarning, verdict.misfit_warning),
+            (NotConverged, verdict.convergence_warning),
+        ]
+    return [(category, note) for category, note in notes if note]
 
 
 def rows_with(fit: Fit, codes: np.ndarray) -> np.ndarray:
@@ -564,7 +607,7 @@ def concluded(
 
 def load(path: str | os.PathLike[str]) -> Fit:
     """Open a saved fit, or the draws so far in a checkpoint. No code from the file is run."""
-    run, values, digest, _, checks = read(path)
+    run, values, digest, _, checks, _ = read(path)
     if not isinstance(run, Sampled):
         raise InputError(
             f"{path} is the checkpoint of a fit that is still in its warm-up, and has no draws. "

@@ -17,8 +17,9 @@ from ibpzoo.data.observations import Axes
 from ibpzoo.inference.runtime.forks import refuse_if_forked
 from ibpzoo.models.columns.column import spans
 from ibpzoo.models.columns.frames import decoded
+from ibpzoo.models.common.truncation import DEFAULT_SIZE
 from ibpzoo.models.likelihoods.mixed import Mixed
-from ibpzoo.models.model import DEFAULT_SIZE, Model, whole_number
+from ibpzoo.models.model import Model, whole_number
 from ibpzoo.system import memory
 from ibpzoo.system.errors import InputError
 

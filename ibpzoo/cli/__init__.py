@@ -134,8 +134,22 @@ def _parser() -> argparse.ArgumentParser:
         help="let a row have each feature to a degree, as it has a trait",
     )
     add("--repeats", action="store_true", help="let a moving feature occur many times in a row")
-    add("--edges", choices=("clip",), help="let a moving feature hang over the edge")
-    add("--heavy-tails", action="store_true", help="Student-t noise, which resists wild values")
+    add(
+        "--edges",
+        choices=("clip", "inside"),
+        help="whether a moving feature may hang over the edge; default: as the data needs",
+    )
+    add(
+        "--heavy-tails",
+        action=argparse.BooleanOptionalAction,
+        help="Student-t noise, or Gaussian with no cell discounted; default: as the data needs",
+    )
+    add(
+        "--ink",
+        type=int,
+        choices=(0, 1),
+        help="the value that noisy-or features are made of; default: 0 for images on white",
+    )
     add(
         "--feature-shape",
         type=int,
@@ -147,7 +161,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--scalings", type=float, nargs="+", metavar="FACTOR", help="such as 1 2")
     add("--flips", action="store_true", help="let features be mirrored left to right")
     add("--still", action="store_true", help="keep features centred as they turn, grow or flip")
-    add("--anchored", action="store_true", help="make some row show each feature in its own pose")
+    add(
+        "--anchored",
+        action=argparse.BooleanOptionalAction,
+        help="make some row show each feature in its own pose; default: if there are few rows",
+    )
     add(
         "--max-features",
         type=int,

@@ -74,7 +74,7 @@ def fit(options: Namespace) -> None:
     check_size(model, data, options.chains, mesh)
     values, likelihood = data, ibp.Mixed() if model.takes_as_mixed(data, mesh) else model.likelihood
     if not isinstance(likelihood, ibp.Mixed):
-        values = observe(data, likelihood, warn=False, borrow=True)[0]
+        values = observe(data, likelihood, borrow=True)[0]
         likelihood = likelihood or model.resolved(values, values.shape[1:]).likelihood
     _say(f"{_described(values, notes)} Likelihood: {type(likelihood).__name__}.")
     del values

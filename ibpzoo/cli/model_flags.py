@@ -15,6 +15,9 @@ from ibpzoo.system.errors import InputError
 
 _POSING = "feature_shape", "rotations", "scalings", "flips", "still", "anchored", "repeats", "edges"
 
+_LEFT_TO_THE_DATA = "heavy_tails", "anchored", "ink"
+"""Flags that say something even when they are turned off, or are 0."""
+
 
 def model_for(options: Namespace) -> Any:
     """The model, or an error that names a flag that does not suit it."""
@@ -24,6 +27,7 @@ def model_for(options: Namespace) -> Any:
             "likelihood",
             "amplitudes",
             "heavy_tails",
+            "ink",
             "max_features",
             "kernel",
             "neighbourhood",
@@ -42,11 +46,15 @@ def model_for(options: Namespace) -> Any:
         "likelihood": options.likelihood and kinds[options.likelihood](),
         "max_features": options.max_features,
     }
-    if options.heavy_tails:
+    if options.heavy_tails is not None:
         kind: Any = kinds[options.likelihood or "linear-gaussian"]
         if kind not in (ibp.LinearGaussian, ibp.Mixed):
-            _refuse(options, ("heavy_tails",), "is for --likelihood linear-gaussian or mixed.")
-        common["likelihood"] = kind(heavy_tails=True)
+            raise InputError("--heavy-tails is for --likelihood linear-gaussian or mixed.")
+        common["likelihood"] = kind(heavy_tails=options.heavy_tails)
+    if options.ink is not None:
+        if options.likelihood not in (None, "noisy-or") or options.heavy_tails is not None:
+            raise InputError("--ink is for --likelihood noisy-or.")
+        common["likelihood"] = ibp.NoisyOr(ink=options.ink)
     supervised = options.labels is not None or options.triplets is not None
     moving = options.repeats or options.likelihood == "opaque"
     name = options.model or ("lpm" if supervised else "tibp" if moving else "ibp")
@@ -60,7 +68,7 @@ def model_for(options: Namespace) -> Any:
     if name == "lpm":
         _refuse(
             options,
-            ("likelihood", "heavy_tails"),
+            ("likelihood", "heavy_tails", "ink"),
             "is not for the lpm, which has none. Leave it out.",
         )
         return ibp.SupervisedProbitIBP(
@@ -109,7 +117,8 @@ def _check_supervision(options: Namespace, model: str, supervised: bool) -> None
 
 def _refuse(options: Namespace, flags: tuple[str, ...], remedy: str) -> None:
     for flag in flags:
-        if getattr(options, flag):
+        value = getattr(options, flag)
+        if value or (value is not None and flag in _LEFT_TO_THE_DATA):
             raise InputError(f"--{flag.replace('_', '-')} {remedy}")
 
 

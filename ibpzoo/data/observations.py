@@ -6,7 +6,6 @@ import hashlib
 import math
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -118,7 +117,6 @@ def observe(
     likelihood: Likelihood | None,
     taken: tuple[str, ...] = (),
     item: tuple[int, ...] | None = None,
-    warn: bool = True,
     borrow: bool = False,
 ) -> tuple[Any, Axes]:
     """A private copy of X as floats, with NaN where missing, or an error that names the fault.
@@ -162,23 +160,14 @@ def observe(
     if values.dtype != np.float32:
         rule, remedy = f"X must lie within ±{LARGEST:.0e}", "Divide it by a power of ten."
         _check(values, axes, lambda block: Fault(np.abs(block) > LARGEST, rule, remedy))
-    counts = np.array([1, 1, 0, 0]) * (math.prod(values.shape) - values.size)  # those not stored
+    counts = np.array([1, 1, 0]) * (math.prod(values.shape) - values.size)  # those not stored
     for _, block in blocks(values.data if sparse else values):
-        counts += [
-            np.count_nonzero(a) for a in (block == block, *(block == n for n in (0, 1, 255)))
-        ]
-    seen, zeros, ones, whites = counts
+        counts += [np.count_nonzero(a) for a in (block == block, block == 0, block == 255)]
+    seen, zeros, whites = counts
     if item is None and not seen:
         raise InputError("Every value of X is missing (NaN), so there is nothing to fit.")
-    if likelihood is None or likelihood.binary:
-        if whites and zeros + whites == seen:
-            values, axes, ones = values / 255, axes._replace(one=255), whites
-        if warn and item is None and zeros + ones == seen and ones > zeros:
-            warnings.warn(
-                f"{ones / seen:.0%} of the values are 1, and noisy-OR features are made of "
-                "1s. If the shapes are dark on a light ground, fit 1 - X (or 255 - X).",
-                stacklevel=3,
-            )
+    if (likelihood is None or likelihood.binary) and whites and zeros + whites == seen:
+        values, axes = values / 255, axes._replace(one=255)
     if likelihood is not None:
         _check(values, axes, likelihood.fault)
     return values, axes

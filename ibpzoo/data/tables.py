@@ -16,13 +16,23 @@ from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
 from ibpzoo.system import memory
 
 
-def observe_table(X: Any, table: tuple[Column, ...], notes: Any = ()) -> tuple[np.ndarray, Axes]:
-    """As ``observe``. ``notes`` are on columns that were set aside."""
+def observe_table(
+    X: Any, table: tuple[Column, ...], notes: Any = (), screened: pd.DataFrame | None = None
+) -> tuple[np.ndarray, Axes]:
+    """A mixed table's cells as floats, with a column for each level of a category, and its axes.
+
+    Args:
+        X: the table, which the axes keep as it is.
+        table: its columns.
+        notes: a line for each column that was set aside.
+        screened: X without its discounted cells, to take the cells from.
+    """
     frame = frames.as_frame(X)
     width = sum(len(column.names) for column in table)
     job = f"Taking in {len(frame):,} rows, with {width:,} latent values in each,"
     memory.require(32 * len(frame) * width, job, "Give fewer rows, columns or levels.")
-    values, axes = observe(frames.encoded(frame, table), LinearGaussian(), item=(width,))
+    cells = frames.encoded(frame if screened is None else screened, table)
+    values, axes = observe(cells, LinearGaussian(), item=(width,))
     aside = [*str(frame.attrs.get(SET_ASIDE, "")).splitlines(), *notes]
     kind = next((k.__name__ for k in (pd.DataFrame, xr.DataArray) if isinstance(X, k)), "array")
     return values, axes._replace(kind=kind, set_aside="\n".join(aside), table=frame.copy())

@@ -95,7 +95,10 @@ class BitFindings(Findings):
         means = self._mean_sites(columns, found.agrees)
         given, size = self.supervision, self.run.states.size
         near = columns >= size - self.model.near_bits(size) * bool(given.by_distance)
-        encoder = self.model.encoder(x, given, means, found.codes, near)
+        screened = self.model.screened(values).reshape(x.shape)
+        encoder = self.model.encoder(screened, given, means, found.codes, near)
+        if (ranges := self.run.setup.ranges) is not None and "unit_rows" not in encoder:
+            encoder |= {"low_limit": ranges.low_limit, "high_limit": ranges.high_limit}
         code = Code(encoder, columns, means["bit_weights"], new_bits(encoder, x))
         if is_large(values):  # it will not be saved, and an update needs some of it
             rows = rows_to_keep(given, 0)

@@ -194,12 +194,15 @@ class HashCode(BitFindings):
             [as_bits("database", own) for own in (given if several else [given])],
             len(self.weights),
         )
+        base = self._earlier.base_width if self._earlier else self.supervision.base.shape[1]
+        older = sorted({base, *(codes.shape[1] for codes in self.stored)} - {0, width})
         for own in parts:
-            if own.shape[1] > width or (own.shape[1] < width and not several):
+            if own.shape[1] != width and not (several and own.shape[1] in older):
+                had = f", and had {' or '.join(map(str, older))} before" * bool(older)
                 raise InputError(
-                    f"database has {own.shape[1]} bits a row, but this fit's codes have {width}. "
-                    "Make it with this fit's hash, and unpack it if it is packed. Give codes from "
-                    "before an update in a list, as in database=[older, newer]."
+                    f"database has {own.shape[1]} bits a row, but this fit's codes have {width}"
+                    f"{had}. Make it with this fit's hash, and unpack it if it is packed. Give "
+                    "codes from before an update in a list, as in database=[older, newer]."
                 )
         return (
             np.concatenate([*map(self._completed, parts)])

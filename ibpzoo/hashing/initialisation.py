@@ -37,6 +37,7 @@ def prepare(
     mesh: Mesh | None,
 ) -> Setup:
     """As ``warmup.prepare``. It also checks the labels, and draws triplets from them."""
+    values = model.screened(values)
     count = len(values) * model.triplets_per_row if given["triplets"] is None else 0
     affordable(
         model,

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -45,10 +46,9 @@ def prepared(
     rows, kept = _old_rows(given, values, len(X))
     before = given.classes.clip(0) if given.classes.max() < 0 else given.classes
     names = list(given.names or (f"earlier class {c}" for c in range(before.max() + 1)))
-    known = {_key(name): c for c, name in enumerate(names)}
-    names += [name for name in own_names if _key(name) not in known]
-    numbers = {_key(name): c for c, name in enumerate(names)}
-    classes = np.r_[before[rows], np.array([*(numbers[_key(n)] for n in own_names), -1])[own]]
+    known = list(names)
+    numbers = [_class_of(name, names, len(known)) for name in own_names]
+    classes = np.r_[before[rows], np.array([*numbers, -1])[own]]
 
     # The Gaussian model could not tell where a set of classes lies from its one mean.
     groups = np.arange(len(names))
@@ -135,6 +135,26 @@ def _model(old: Supervised, groups: int) -> Supervised:
     return dataclasses.replace(old, strength=None, neighbourhood=0.0, max_features=budget, **own)
 
 
+def _class_of(label: str, names: list[str], known: int) -> int:
+    """The number of a label's class among the names, to which a new class is added.
+
+    A label that differs from one of the first ``known`` names only in case is refused.
+    """
+    if label in names:
+        return names.index(label)
+    same = [number for number, name in enumerate(names) if _key(name) == _key(label)]
+    if len(same) == 1:
+        return same[0]
+    if near := [name for name in names[:known] if _key(name).casefold() == _key(label).casefold()]:
+        raise InputError(
+            f"The label {label!r} may be the known class {near[0]!r}, or a new class. If it is "
+            f"that class, write it as {near[0]!r}. If it is new, give it a name of its own."
+        )
+    names.append(label)
+    return len(names) - 1
+
+
 def _key(name: str) -> str:
-    """Labels are the same if they read the same. A table with gaps turns 3 into 3.0."""
-    return name.removesuffix(".0") if name.lstrip("-").removesuffix(".0").isdecimal() else name
+    """A label without its padding. A table with missing labels turns 3 into 3.0, or a form 03."""
+    whole = re.fullmatch(r"([-+]?\d+)(\.0*)?", name.strip())
+    return str(int(whole[1])) if whole else " ".join(name.split())

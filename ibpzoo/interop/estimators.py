@@ -6,7 +6,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -23,13 +23,15 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from ibpzoo.api.fitting import fit
 from ibpzoo.api.result import Fit, rows_with
+from ibpzoo.data.observations import listed
+from ibpzoo.data.ranges import Ranges
 from ibpzoo.models.common.value import Value
 from ibpzoo.models.ibp import IBP
 from ibpzoo.models.model import Model, whole_number
 from ibpzoo.models.supervised import Supervised
 from ibpzoo.models.supervised_probit import SupervisedProbitIBP
 from ibpzoo.models.transforming import Transforming
-from ibpzoo.system.errors import InputError
+from ibpzoo.system.errors import InputError, NotConverged
 from ibpzoo.system.interrupts import whole_fits
 
 
@@ -82,7 +84,8 @@ class _Transformer(TransformerMixin, BaseEstimator):
             )
         settings: Any = {"draws": self.draws, "warmup": self.warmup, "chains": self.chains}
         items = self._items(X, reset=True)
-        with whole_fits():
+        # It warns in scikit-learn's own class, below.
+        with whole_fits(), warnings.catch_warnings(action="ignore", category=NotConverged):
             self.fit_ = fit(
                 model, items, **supervision, **settings, seed=self._seed(), progress=False
             )
@@ -182,12 +185,41 @@ class IBPFeatures(ClassNamePrefixFeaturesOutMixin, _Transformer):
 
 
 class IBPImputer(OneToOneFeatureMixin, _Transformer):
-    """Fills missing values, by ``Fit.impute``. Its arguments are those of ``IBPFeatures``.
+    """Fills missing values, by ``Fit.impute``.
 
     Under ``Mixed``, a DataFrame comes back as one, with its dtypes.
+
+    Args:
+        model, item_shape, draws, warmup, chains, random_state: as for ``IBPFeatures``.
+        keep_empty_features: what becomes of a column that had no value in ``fit``. As in
+            scikit-learn's imputers, it is dropped, or with True it is kept and filled with 0.
+
+    Attributes:
+        fit_: the ``Fit``.
     """
 
     _usual, _takes = IBP(), (IBP, Transforming)
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        *,
+        item_shape: Sequence[int] | None = None,
+        draws: int | None = None,
+        warmup: int | None = None,
+        chains: int = 4,
+        random_state: Any = None,
+        keep_empty_features: bool = False,
+    ) -> None:
+        super().__init__(
+            model,
+            item_shape=item_shape,
+            draws=draws,
+            warmup=warmup,
+            chains=chains,
+            random_state=random_state,
+        )
+        self.keep_empty_features = keep_empty_features
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the features. It warns if the fit does not converge."""
@@ -195,11 +227,39 @@ class IBPImputer(OneToOneFeatureMixin, _Transformer):
 
     def transform(self, X: Any) -> Any:
         """(rows, columns), with each known value as it was."""
-        items = self._items(X)
-        filled = self.fit_.impute(items)
-        if scipy.sparse.issparse(filled) or self.fit_.model.takes_as_mixed(items):
+        items, empty = self._items(X), self._empty_columns()
+        with warnings.catch_warnings():  # the empty columns are dealt with here
+            warnings.filterwarnings("ignore", "Not filled, as the training data had no value")
+            filled = self.fit_.impute(items)
+        is_sparse = scipy.sparse.issparse(filled)
+        if not (is_sparse or self.fit_.model.takes_as_mixed(items)):
+            filled = np.asarray(filled).reshape(len(filled), -1)
+        if not empty.any():
             return filled
-        return np.asarray(filled).reshape(len(filled), -1)
+        table = pd.DataFrame(filled.toarray() if is_sparse else filled)
+        if self.keep_empty_features:
+            for place in np.flatnonzero(empty):
+                table.isetitem(place, table.iloc[:, place].astype(object).fillna(0).infer_objects())
+        else:
+            names = listed(super().get_feature_names_out()[empty].tolist())
+            warnings.warn(f"Dropped, as they had no value in fit: {names}.", stacklevel=2)
+            table = table.loc[:, ~empty]
+        if isinstance(filled, pd.DataFrame):
+            return table
+        return type(filled)(table.to_numpy()) if is_sparse else table.to_numpy()
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the columns that ``transform`` gives."""
+        names: np.ndarray = super().get_feature_names_out(input_features)
+        return names if self.keep_empty_features else names[~self._empty_columns()]
+
+    def _empty_columns(self) -> np.ndarray:
+        """Which columns had no value in ``fit``. An image's pixels are all filled."""
+        run = self.fit_._run
+        if run.axes.table is not None:
+            return run.axes.table.isna().all().to_numpy()
+        ranges = cast(Ranges, run.setup.ranges)
+        return np.broadcast_to(ranges.empty, self.n_features_in_)
 
 
 class IBPHasher(ClassNamePrefixFeaturesOutMixin, _Transformer):

@@ -13,18 +13,22 @@ from jax import Array, lax
 from numpyro.infer import NUTS
 from numpyro.infer.util import constrain_fn, log_density, potential_energy
 
+from ibpzoo.analysis.outliers import discount_note
 from ibpzoo.api.fitting import starter_for
 from ibpzoo.data.observations import observe
+from ibpzoo.data.screening import screen
 from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.embedded import sweep_under
 from ibpzoo.inference.kernels.sweep import SWEEP_STREAM, log_joint, sweep_once
 from ibpzoo.inference.numerics.randomness import Key, key_for
 from ibpzoo.inference.runtime.programs import precisely
 from ibpzoo.interop.outer_model import OuterModel, Sites
-from ibpzoo.models.model import DEFAULT_SIZE, Model
+from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
+from ibpzoo.models.likelihoods.moments import Moments
+from ibpzoo.models.model import Model
+from ibpzoo.sampler import warmup
 from ibpzoo.sampler.draws import sites_of
 from ibpzoo.sampler.run import Setup, default_effort
-from ibpzoo.sampler.warmup import directions_for, search_at_once
 
 
 class KernelState(NamedTuple):
@@ -51,36 +55,62 @@ class JointChain:
             model = model.resolved(None, given["shape"][1:])
         model, X = model.with_cells(X)
         X = np.asarray(X, float)
-        model = model.resolved(None if given["X"] is None else X, X.shape[1:])
-        self.size = model.max_features or DEFAULT_SIZE
+        if given["X"] is not None:
+            model = _with_discounts(model, X)
+            tame = X if model._discounted is None else model.screened(X)
+            model = model.resolved(tame, X.shape[1:])
+        self.size = len(around.recorder.after["breaks"]["value"])
+        self._may_grow = model.max_features is None and not model.couples_rows
         model = dataclasses.replace(model, max_features=self.size)
         values, axes = observe(X, model.likelihood)
-        self.units, self.item = model.units(values), values.shape[1:]
+        self.item = values.shape[1:]
+        self.units = model.units(values if model._discounted is None else model.screened(values))
+        self.discounts = (
+            discount_note(axes, model._discounted, False) if model._discounted else None
+        )
         self.problem = model.problem(values, self.units)
-        warmup = default_effort(model, self.item, self.problem).warmup if num_warmup else 0
-        self.setup = Setup(model, axes, self.units, 0, warmup)
+        effort = default_effort(model, self.item, self.problem)
+        steps = effort.warmup if num_warmup else 0
+        self.setup = Setup(model, axes, self.units, 0, steps, effort.ceiling)
         self.first: State | None = None
         if run := starter_for(model).start_for_kernel(self.setup, self.problem, given):
             model, self.first = run.model, run.states
             self.problem = model.with_factors(self.problem, run.setup.supervision)
-        self.directions = directions_for(model, self.problem)
+        self.directions = warmup.directions_for(model, self.problem)
         self.model: Model = model
         # NumPy's arrays cannot take traced indices. The counts of rows stay plain numbers.
         self.problem = jax.tree.map(
             lambda a: a if isinstance(a, int) else jax.device_put(a), self.problem
         )
         self.around, self.factor = around, around.factor(self.problem.data.padded)
-        self.nuts = nuts(around.theirs) if around.variables else None
+        self.nuts: Any = nuts(around.theirs) if around.variables else None
         self.num_warmup = num_warmup
         forward = nuts.keywords.get("forward_mode_differentiation")
         self.differentiate: Any = jax.jacfwd if forward else jax.grad
+
+    def size_needed(self) -> int:
+        """The truncation that a search grows to, if the model leaves it open and is to search."""
+        if not (self._may_grow and self.setup.warmup):
+            return self.size
+        model = dataclasses.replace(self.setup.model, max_features=None)
+        directions = warmup.directions_for(model, self.problem)
+        run = warmup.start(self.setup._replace(model=model), self.problem, directions, chains=1)
+        *_, last = warmup.search(run, self.problem, directions)
+        return max(last.states.size, self.size)
+
+    def resume(self) -> None:
+        """Get ready to step from a state that another run ended in, with no search."""
+        if self.nuts is not None:  # NUTS makes its step as it starts
+            ours = (self.around.example,)
+            jax.eval_shape(lambda key: self.nuts.init(key, 0, None, ours, {}), jax.random.key(0))
 
     def start(self, key: Array, init_params: Any) -> KernelState:
         """The state after the search."""
         key, search_key, nuts_key = jax.random.split(key, 3)
         seeds, states = _seed(search_key)[None], self.first
         if states is None:
-            states = search_at_once(self.setup, self.problem, self.directions, seeds, self.size)
+            search = self.setup, self.problem, self.directions, seeds, self.size
+            states = warmup.search_at_once(*search)
         return jax.jit(self._first)(states, init_params, nuts_key, key)
 
     def step(self, last: KernelState) -> KernelState:
@@ -147,6 +177,15 @@ class JointChain:
             step=step,
             rng_key=key,
         )
+
+
+def _with_discounts(model: Model, X: np.ndarray) -> Model:
+    """The model, with any gross errors discounted if its ``LinearGaussian`` leaves that open."""
+    likelihood = model.likelihood or model.likelihood_for(Moments.of(X))
+    is_open = isinstance(likelihood, LinearGaussian) and likelihood.heavy_tails is None
+    if not is_open or model._discounted is not None:
+        return model
+    return dataclasses.replace(model, _discounted=screen(X, model.layout(X.shape[1:]).by_column))
 
 
 def _seed(key: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable
+from operator import is_
 from typing import Any, NoReturn
 
 import jax
@@ -15,10 +16,11 @@ from numpyro.infer import NUTS
 from numpyro.infer.mcmc import MCMCKernel
 from numpyro.util import is_prng_key
 
-from ibpzoo.inference.runtime.compiler import miscompilation_warning
+from ibpzoo.inference.runtime.compiler import guard_other_programs
 from ibpzoo.inference.runtime.forks import refuse_if_forked
 from ibpzoo.interop.joint_chain import JointChain, KernelState
 from ibpzoo.interop.outer_model import OuterModel
+from ibpzoo.models.common.truncation import DEFAULT_SIZE, call_with_size
 from ibpzoo.models.likelihoods.custom import CustomLikelihood
 from ibpzoo.system.errors import InputError
 
@@ -32,7 +34,9 @@ class Kernel(MCMCKernel):
     >>> mcmc.get_samples()["Z"].shape
     (5, 3, 2)
 
-    Unless ``num_warmup`` is 0, each chain starts from the same search as in ``fit``.
+    Unless ``num_warmup`` is 0, each chain starts from the same search as in ``fit``. If
+    ``max_features`` is None, a search also sizes the truncation. ``kernel.model`` is then the model
+    with that truncation, for ``Predictive``.
 
     Args:
         model: an ibpzoo model, or a NumPyro model of yours that runs one. Your sites may depend on
@@ -43,12 +47,18 @@ class Kernel(MCMCKernel):
     sample_field = "z"
     default_fields = "z", "n_active", "log_joint", "diverging"
 
+    _sample_fn = True
+    """With this, ``MCMC`` does not call ``init`` when it has a state to carry on from."""
+
     def __init__(self, model: Callable[..., Any], **nuts: Any) -> None:
         if not callable(model) or isinstance(model, type):
             raise TypeError(f"Kernel takes a model, as in Kernel(IBP()), not {model!r}.")
-        self.model = model
+        self._given = self.model = model
         self._nuts = functools.partial(NUTS, **nuts)
         self._nuts(model)  # a wrong argument fails now
+        self._chain: JointChain | None = None
+        self._arguments: list[Any] = []
+        """The leaves of the model's arguments that the chain was made for."""
 
     def init(
         self, rng_key: Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
@@ -57,20 +67,19 @@ class Kernel(MCMCKernel):
         refuse_if_forked()
         _refuse_traced(model_args, model_kwargs)
         with jax.core.eval_context():  # parallel chains are traced, but the model needs its values
-            around = OuterModel(self.model, model_args, model_kwargs or {})
-            self._chain = JointChain(around, self._nuts, num_warmup)
-        if unknown := sorted(set(init_params or ()) - set(around.variables)):
+            chain = self._new_chain(DEFAULT_SIZE, num_warmup, model_args, model_kwargs)
+            if (size := chain.size_needed()) > chain.size:
+                chain = self._larger_chain(size, num_warmup, model_args, model_kwargs)
+        if unknown := sorted(set(init_params or ()) - set(chain.around.variables)):
             raise InputError(
                 f"init_params can start only your own latent sites, and {unknown[0]!r} is not one. "
                 "Leave it out: the search starts the ibpzoo model's."
             )
-        ours = around.recorder.model
-        own_code = isinstance(ours.likelihood, CustomLikelihood) or self.model is not ours
-        if own_code and (caution := miscompilation_warning()):
-            warnings.warn(caution, stacklevel=2)
+        if chain.discounts:
+            warnings.warn(chain.discounts, stacklevel=2)
         if init_params:  # NUTS needs gradients, which integers lack
             init_params = {name: jnp.asarray(a, float) for name, a in init_params.items()}
-        start = self._chain.start
+        start = chain.start
         state = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
         density = state.log_joint
         if not isinstance(density, jax.core.Tracer) and not np.isfinite(density).all():
@@ -83,8 +92,38 @@ class Kernel(MCMCKernel):
     def sample(self, state: KernelState, model_args: Any, model_kwargs: Any) -> KernelState:
         """One sweep, and then one step of NUTS."""
         _refuse_traced(model_args, model_kwargs)
-        step = self._chain.step
-        return (step if is_prng_key(state.rng_key) else jax.vmap(step))(state)
+        chain, arguments = self._chain, jax.tree.leaves((model_args, model_kwargs))
+        same = len(arguments) == len(self._arguments) and all(map(is_, arguments, self._arguments))
+        if chain is None or not same or chain.size != state.ours.log_sticks.shape[-1]:
+            with jax.core.eval_context():
+                size = state.ours.log_sticks.shape[-1]
+                chain = self._new_chain(size, 0, model_args, model_kwargs)
+                chain.resume()
+        return (chain.step if is_prng_key(state.rng_key) else jax.vmap(chain.step))(state)
+
+    def _new_chain(self, size: int, num_warmup: int, args: Any, kwargs: Any) -> JointChain:
+        """Make the chain for these arguments, with this truncation unless the model has its own."""
+        self.model = self._given
+        if size != DEFAULT_SIZE:
+            self.model = functools.partial(call_with_size, size, self._given)
+        around = OuterModel(self.model, args, kwargs or {})
+        ours = around.recorder.model
+        if ours.max_features:
+            self.model = self._given
+        if isinstance(ours.likelihood, CustomLikelihood) or self._given is not ours:
+            guard_other_programs()
+        self._chain = JointChain(around, self._nuts, num_warmup)
+        self._arguments = jax.tree.leaves((args, kwargs))
+        return self._chain
+
+    def _larger_chain(self, size: int, num_warmup: int, args: Any, kwargs: Any) -> JointChain:
+        try:
+            return self._new_chain(size, num_warmup, args, kwargs)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"The data needs room for {size} features, and your model does not run with that "
+                f"many: {error} Size your sites by Z.shape[1], or give the model a max_features."
+            ) from error
 
     def get_diagnostics_str(self, state: KernelState) -> str:
         """For the progress bar."""
@@ -100,7 +139,7 @@ class Kernel(MCMCKernel):
     wrap_model = refresh
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_chain"}
+        return vars(self) | {"_chain": None, "_arguments": []}
 
 
 def _refuse_traced(*arguments: Any) -> None:

@@ -41,7 +41,7 @@ class OuterModel:
             X, model = recorder.arguments["X"], recorder.model
             # NumPyro's errors would not name the cell. A mixed table is checked by its model.
             if X is not None and not model.takes_as_mixed(X):
-                observe(X, model.likelihood, warn=False)
+                observe(X, model.likelihood)
 
         with listening(hear):
             trace = handlers.trace(seeded).get_trace()
@@ -55,7 +55,8 @@ class OuterModel:
         """Our sites' names in the whole model, which a scope may have changed."""
         for own in self.names:
             _check_untouched(own, self.recorder, trace)
-        self._example = {own: s["value"] for own, s in self.recorder.after.items() if _latent(s)}
+        self.example = {own: s["value"] for own, s in self.recorder.after.items() if _latent(s)}
+        """A value for each of our latent sites."""
         theirs = {name: s for name, s in trace.items() if name not in self.names.values()}
         self.variables = {name: _unconstrained(s) for name, s in theirs.items() if _latent(s)}
         """An example of each of the user's latent sites."""
@@ -69,7 +70,7 @@ class OuterModel:
         """Its effect on Z, if it has any, for kernels that pad the rows to this many."""
         if not self._on_z:
             return None
-        rows, size = self._example["Z"].shape
+        rows, size = self.example["Z"].shape
         axes = self._row_axes()
 
         def terms(z: Array, variables: Sites) -> Terms:
@@ -92,17 +93,17 @@ class OuterModel:
 
     def _terms_at(self, Z: Array, variables: Sites) -> dict[str, Array]:
         """The user's log density, as NUTS sees it, site by site and not added up."""
-        ours = {**self._example, "Z": Z.astype(int)}
+        ours = {**self.example, "Z": Z.astype(int)}
         return _log_terms(lambda: self.theirs(ours), variables)
 
     def _check_dependence(self) -> list[str]:
         """Refuse any link between the two parts but from Z. Returns the sites that it reaches."""
 
         def every_term(**values: Any) -> dict[str, Array]:
-            ours = {own: values.pop(self.names[own]) for own in self._example}
+            ours = {own: values.pop(self.names[own]) for own in self.example}
             return _log_terms(self._given(ours), values)
 
-        example = {self.names[own]: a for own, a in self._example.items()}
+        example = {self.names[own]: a for own, a in self.example.items()}
         sources = eval_provenance(every_term, **example, **self.variables)
         ours, z = set(self.names.values()), self.names["Z"]
         for name, parents in sources.items():
@@ -128,7 +129,7 @@ class OuterModel:
 
     def _row_axes(self) -> dict[str, int]:
         """The sites along an axis of which each row's term seems to depend on its own z alone."""
-        rng, shape = np.random.default_rng(0), self._example["Z"].shape
+        rng, shape = np.random.default_rng(0), self.example["Z"].shape
         variables = {name: rng.uniform(-1, 1, np.shape(a)) for name, a in self.variables.items()}
         pairs, taken = rng.random((2, PROBES, *shape)) < 0.5, rng.random((PROBES, shape[0])) < 0.5
         trials = np.concatenate([*pairs, np.where(taken[..., None], *pairs)])

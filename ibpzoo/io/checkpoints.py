@@ -18,7 +18,7 @@ from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.io import storage
 from ibpzoo.io.schema import phase_of
 from ibpzoo.models.model import Model
-from ibpzoo.models.spec import to_spec
+from ibpzoo.models.spec import from_spec, to_spec
 from ibpzoo.sampler.run import Run, Setup
 from ibpzoo.sampler.sharding import own_path, part_of
 from ibpzoo.system.errors import InputError
@@ -40,8 +40,12 @@ class Checkpoint:
     its file, and replaces that only when all have written. One moment is then always whole.
     """
 
-    def __init__(self, path: PathLike, values: Any, digest: str, mesh: Mesh | None = None) -> None:
-        self._name, self._values, self._digest = own_path(path, mesh), values, digest
+    def __init__(self, path: PathLike, mesh: Mesh | None = None) -> None:
+        self._name = own_path(path, mesh)
+        self._values: Any = None
+        self._digest = ""
+        self._digests: dict[PathLike, str] = {}
+        """For each file that was read, the fingerprint of the data that it was made from."""
         self._path = self._next = writable(self._name)
         self._mesh, self._began, self._due = mesh, time.monotonic(), 0.0
         self._call: dict[str, Any] = {}
@@ -56,6 +60,23 @@ class Checkpoint:
         """That of the run so far, if there is one."""
         return None if self._saved is None else self._saved.run.setup.seed
 
+    @property
+    def is_unscreened(self) -> bool:
+        """Whether there is a run so far, and it began without looking for outliers."""
+        return self._saved is not None and self._saved.run.model._discounted is None
+
+    def attach(self, values: Any, digest: str, model: Model) -> None:
+        """Take the data that is to be saved, and refuse it if the run so far has other data."""
+        self._values, self._digest = values, digest
+        for name, saved_digest in self._digests.items():
+            if saved_digest != digest:
+                self._name = name
+                raise self._refusal("other data")
+        # A category's cells are the places of its levels, which stay the same if those are renamed.
+        now, then = _levels(model), _levels(self._saved.run.model if self._saved else model)
+        if now.keys() == then.keys() and now != then:
+            raise self._refusal("other data")
+
     def resume(self, asked: Model, setup: Setup, draws: int | None, **settings: Any) -> Run | None:
         """The run so far, if there is one. It must have been started by a call like this one."""
         try:
@@ -65,7 +86,11 @@ class Checkpoint:
             raise InputError(f"This fit cannot have a checkpoint. {error}") from error
         if self._saved is None:
             return None
-        run, call, self._saved = self._saved.run, self._saved.call or {}, None
+        saved, self._saved = self._saved, None
+        run, call = saved.run, dict(saved.call or {})
+        # Before version 6 nothing was left to the data, so the same call then asked for less.
+        if saved.version < 6 and _is_same_when_settled(call["model"], self._call["model"]):
+            call["model"] = self._call["model"]
         for name, value in self._call.items():
             if call.get(name) != value:
                 others = {"model": "another model", "part": "other processes"}
@@ -79,9 +104,10 @@ class Checkpoint:
                 f"The checkpoint {self._name} has {run.made:,} draws, which is more than "
                 f"{draws:,}. Ask for that many or more. {_AFRESH}"
             )
-        given, saved = setup.supervision, run.setup.supervision  # their names may have changed
-        supervision = given and saved and saved._replace(names=given.names)
-        return run.replace(axes=setup.axes, supervision=supervision)
+        given, old = setup.supervision, run.setup.supervision  # their names may have changed
+        supervision = given and old and old._replace(names=given.names)
+        ranges = run.setup.ranges or setup.ranges
+        return run.replace(axes=setup.axes, supervision=supervision, ranges=ranges)
 
     def offer(self, run: Run) -> None:
         """Save, if it is time to."""
@@ -112,9 +138,7 @@ class Checkpoint:
                 f"{self._name} is a saved fit, and not a checkpoint. Name another file. For more "
                 "draws of that fit, use load(path).sample_more(draws)."
             )
-        if saved.digest != self._digest:
-            self._name = self._name if path == self._path else path
-            raise self._refusal("other data")
+        self._digests[self._name if path == self._path else path] = saved.digest
         return saved
 
     def _common(self, both: list[storage.Stored | None]) -> storage.Stored | None:
@@ -136,6 +160,17 @@ class Checkpoint:
             f"The checkpoint {self._name} is from a fit with {cause}. To carry on, make the same "
             f"call as then. {_AFRESH}"
         )
+
+
+def _levels(model: Model) -> dict[str, Any]:
+    """The levels of each column of a mixed table, by the column's name and kind."""
+    table = getattr(model.likelihood, "table", ())
+    return {f"{column.name}: {column.kind}": column.levels for column in table}
+
+
+def _is_same_when_settled(*specs: Any) -> bool:
+    first, second = (to_spec(from_spec(spec).settled()) for spec in specs)
+    return bool(first == second)
 
 
 def _tried(step: Callable[[], Any]) -> bool:

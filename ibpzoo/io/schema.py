@@ -16,10 +16,12 @@ import xarray as xr
 
 from ibpzoo.analysis.posterior import labelled
 from ibpzoo.data.observations import Axes
+from ibpzoo.data.ranges import Ranges, ranges_for
 from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.align import RunningMeans
 from ibpzoo.io.indexes import from_bytes, to_bytes
 from ibpzoo.models.columns.column import Column
+from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.likelihood import Units
 from ibpzoo.models.likelihoods.mixed import Mixed
@@ -30,12 +32,7 @@ from ibpzoo.sampler.draws import Arrays, Draws
 from ibpzoo.sampler.run import Run, Sampled, Searching, Setup, Share, Sweeping
 from ibpzoo.system.errors import InputError
 
-VERSION = 5
-
-
-def version_of(run: Run) -> int:
-    """The oldest version that holds a run. Version 4 cannot hold an update's old bits."""
-    return VERSION if run.setup.supervision and run.setup.supervision.earlier else 4
+VERSION = 6
 
 
 class _Names:
@@ -58,6 +55,16 @@ _SOURCE = _Names(set_aside="set_aside", reading="reading", looks_mixed="looks_mi
 
 # Groups.
 _UNITS = _Names(centre="centre", scale="scale")
+_RANGES = _Names(
+    least="least",
+    greatest="greatest",
+    floor="floor",
+    ceiling="ceiling",
+    low_limit="low_limit",
+    high_limit="high_limit",
+    regular="regular",
+)
+_DISCOUNTED = _Names(rows="rows", pixels="pixels", values="values", is_code="is_code")
 _STATE = _Names(
     alpha="alpha",
     log_sticks="log_sticks",
@@ -128,6 +135,12 @@ def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
     }
     details |= {name: own for name, own in _SOURCE.pack(run.axes).items() if own}
     plain = {"units": _UNITS.pack(run.units), "state": _STATE.pack(states), "params": states.params}
+    if run.setup.undecided:
+        details["undecided"] = run.setup.undecided
+    if run.setup.ranges is not None:
+        plain["ranges"] = _RANGES.pack(run.setup.ranges)
+    if run.model._discounted is not None:
+        plain["discounted"] = _DISCOUNTED.pack(run.model._discounted)
     if run.axes.indexes:
         plain["indexes"] = {dim: to_bytes(index) for dim, index in run.axes.indexes.items()}
     if isinstance(run, Searching):
@@ -176,6 +189,10 @@ def unpack(tree: xr.DataTree, version: int, finished: bool) -> Run:
         return group in tree.children
 
     details, model = json.loads(tree.attrs["run"]), from_spec(json.loads(tree.attrs["model"]))
+    model = model.settled()  # before version 6, a choice that was not set was not written
+    if has("discounted"):
+        discounted = Discounted(**_DISCOUNTED.unpack(arrays("discounted")))
+        model = dataclasses.replace(model, _discounted=discounted)
     coords = {
         str(dim): a.values.astype(str) if a.dtype == object else a.values
         for dim, a in tree["data"].coords.items()
@@ -208,6 +225,11 @@ def unpack(tree: xr.DataTree, version: int, finished: bool) -> Run:
         frame = pd.concat([pd.Series(own, dtype=own.dtype) for own in columns], axis=1)
         axes = axes._replace(table=frame.set_axis(axes.index(axes.dims[0])).set_axis(names, axis=1))
     setup = Setup(model, axes, units, **_SETUP.unpack(details))
+    setup = setup._replace(undecided=tuple(details.get("undecided", ())))
+    if has("ranges"):
+        setup = setup._replace(ranges=Ranges(**_RANGES.unpack(arrays("ranges"))))
+    elif "X" in tree["data"]:  # before version 6 they were not stored
+        setup = setup._replace(ranges=ranges_for(model, tree["data"].dataset["X"].values))
     if model.couples_rows:
         code = None
         if finished or has("code"):

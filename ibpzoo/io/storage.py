@@ -39,15 +39,17 @@ class Stored(NamedTuple):
     """For a checkpoint: the arguments that a call must repeat to carry on."""
     checks: dict[str, Any] | None = None
     """For a fit whose data is too large: the results of the checks that need it."""
+    version: int = VERSION
+    """The format's version in the file that this was read from."""
 
 
 def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> None:
     """Save a run at any point, with its data and any results."""
-    run, values, digest, call, checks = stored
+    run, values, digest, call, checks, _ = stored
     axes, (attributes, arrays) = run.axes, schema.pack(run)
     header = {
         "format": FIT if call is None else CHECKPOINT,
-        "format_version": schema.version_of(run),
+        "format_version": VERSION,
         "ibpzoo_version": __version__,
         **attributes,
         "data_sha256": digest,
@@ -142,4 +144,5 @@ def _restore(tree: xr.DataTree, version: int) -> Stored:
     call = json.loads(tree.attrs["call"]) if tree.attrs["format"] == CHECKPOINT else None
     values = tree["data"].dataset["X"].values if "X" in tree["data"] else None
     run, checks = schema.unpack(tree, version, finished=not call), tree.attrs.get("checks")
-    return Stored(run, values, tree.attrs["data_sha256"], call, checks and json.loads(checks))
+    digest = tree.attrs["data_sha256"]
+    return Stored(run, values, digest, call, checks and json.loads(checks), version)

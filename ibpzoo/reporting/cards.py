@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ibpzoo.analysis.findings import Findings
-from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.analysis.relabelling import Relabelled, reported_counts
 from ibpzoo.reporting.colours import cut_out, shaded, signed
 from ibpzoo.reporting.pictures import LONGEST_SIGNAL, curves, picture
 from ibpzoo.reporting.summary import leading_columns, value_names
@@ -178,9 +178,9 @@ def membership(findings: Findings) -> Item:
     return {"classes": int(classes.max()) + 1, "strips": strips, "rows": listed}
 
 
-def feature_counts(run: Sampled) -> Item:
-    """How many columns the draws use, as a histogram and for each chain."""
-    counts = run.draws.trace["n_active"]
+def feature_counts(run: Sampled, found: Relabelled) -> Item:
+    """How many lasting features the draws have, as a histogram and for each chain."""
+    counts = reported_counts(run, found)
     low, step = int(counts.min()), -(-(int(np.ptp(counts)) + 1) // COUNT_BARS)
     shares = np.bincount((counts.ravel() - low) // step) / counts.size
     starts = low + step * np.arange(len(shares))

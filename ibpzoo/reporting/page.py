@@ -31,7 +31,7 @@ from ibpzoo.system.version import __version__
 NOTEBOOK_FEATURES = 12
 
 _MEANINGS = {
-    "n_active": "features in use",
+    "n_active": "features in use, with passing ones",
     "log_joint": "log density",
     "alpha": "features expected in a row",
 }
@@ -54,7 +54,7 @@ def write_report(path: str | os.PathLike[str], verdict: Verdict, values: np.ndar
         loadings=loadings(findings),
         kinds=kinds_of(run),
         membership=membership(findings),
-        counts=feature_counts(run),
+        counts=feature_counts(run, findings.found),
         examples=examples(findings, values),
         traces=traces,
     )

@@ -21,6 +21,11 @@ from ibpzoo.sampler.run import Sampled
 WIDTH = 96
 TOP_COLUMNS = 8
 
+_OCCURRENCES = (
+    "The occurrences here are the posterior mean number, which counts faint and uncertain ones. "
+    "occurrences() lists only those of the single likeliest explanation, and may have fewer."
+)
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Summary:
@@ -56,13 +61,11 @@ def remarks(verdict: Verdict) -> list[str]:
     """What the checks add to the doubts about convergence."""
     if verdict.findings.run.model.couples_rows:
         return []
-    compared = verdict.findings.doubts and verdict.findings.run.chains > 1
-    said = [verdict.predictions.detail] * bool(compared)
-    return [
-        *dict.fromkeys(
-            said + [verdict.model.detail] * (not verdict.model.passed or bool(verdict.misfits))
-        )
-    ]
+    predictions, model = verdict.predictions, verdict.model
+    in_doubt = verdict.findings.doubts or not predictions.passed
+    said = [predictions.detail] * bool(in_doubt and verdict.findings.run.chains > 1)
+    said += [model.detail] * (not model.passed or bool(verdict.misfits))
+    return [*dict.fromkeys(said)]
 
 
 def summarise(verdict: Verdict) -> Summary:
@@ -91,6 +94,8 @@ def summarise(verdict: Verdict) -> Summary:
         mixing = f"{rhat:8.2f}{ess:7.0f}" if np.isfinite(rhat) else f"{'-':>8}{'-':>7}"
         shown = f"{mean:12,.0f}" if abs(mean) >= 1e4 else f"{mean:12.4g}"
         lines.append(f"{name:{indent}}{shown}{sd:10.3g}{mixing}")
+    if "n_active" in table.index and not findings.facts:
+        lines.append("n_active also counts the passing features that a single draw may have.")
     thinned = f", one in {run.draws.stride} stored" if run.draws.stride > 1 else ""
     lines += [
         "",
@@ -185,6 +190,8 @@ def _feature_lines(run: Sampled, found: Relabelled) -> list[str]:
             words = [f"{signs[d]}{names[d]}" for d in top[:TOP_COLUMNS]]
             line += "  " + ", ".join(words + ["..."] * (len(top) > TOP_COLUMNS))
         lines.append(printable(line))
+    if run.model.repeats:
+        lines.append(_paragraph("", _OCCURRENCES))
     return lines
 
 

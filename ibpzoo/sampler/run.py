@@ -12,6 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from ibpzoo.data.observations import Axes
+from ibpzoo.data.ranges import Ranges
 from ibpzoo.inference.data.padding import widened
 from ibpzoo.inference.interfaces.state import Problem, State
 from ibpzoo.inference.kernels.align import RunningMeans
@@ -95,6 +96,10 @@ class Setup(NamedTuple):
     """The largest truncation that warm-up may grow to, or None if it is fixed."""
     supervision: Supervision | None = None
     share: Share | None = None
+    ranges: Ranges | None = None
+    """What the training data shows of each column. A large fit from an early release has none."""
+    undecided: tuple[str, ...] = ()
+    """The choices that ``analysis.revising`` is still to make, once the search has ended."""
 
     @property
     def burn_in(self) -> int:

@@ -10,6 +10,7 @@ import ipaddress
 import os
 import re
 import socket
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,9 @@ from ibpzoo.system.files import PathLike
 from ibpzoo.system.version import __version__
 
 Shard = bool | tuple[str, int, int]
+
+BIND_VARIABLE = "JAX_COORDINATOR_BIND_ADDRESS"
+"""It names where the first process listens, if that is not the address that the others use."""
 
 HEARTBEAT_SECONDS = 30
 """A process that is silent for this long is taken to have stopped."""
@@ -107,22 +111,45 @@ def _join(address: str, count: int, index: int) -> None:
             f"Cannot be process {index} of {count} at {address!r}. Give the first process's "
             "address as HOST:PORT, and ids that count from 0."
         )
+    listen_at = os.environ.get(BIND_VARIABLE) or address  # JAX's own default is every interface
+    if index == 0:
+        _check_listening(address, listen_at)
     jax.config.update("jax_enable_preemption_service", False)  # or it would ignore SIGTERM
     try:
         jax.distributed.initialize(
             *(address, count, index),
             cluster_detection_method="deactivate",
-            coordinator_bind_address=address,
+            coordinator_bind_address=listen_at,
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         )
     except RuntimeError as error:
         raise InputError(
             f"Cannot join the other processes at {address}: {str(error).splitlines()[0]} Join them "
             "before anything else uses JAX, or call jax.distributed.initialize and give shard=True."
+            f" If the first process does not listen there, set {BIND_VARIABLE} for it."
         ) from error
     if _is_loopback(host := host.strip("[]")):
         internals.talk_at(host)
     _share_gpus(count, index)
+
+
+def _check_listening(address: str, listen_at: str) -> None:
+    """Refuse an address that the first process cannot listen at, and warn of one that is local."""
+    host, _, port = listen_at.rpartition(":")
+    host = host.strip("[]")
+    remedy = f"Set {BIND_VARIABLE} to a HOST:PORT of this machine that the others can reach."
+    try:
+        family, _, _, _, resolved = socket.getaddrinfo(host, int(port), type=socket.SOCK_STREAM)[0]
+        socket.create_server(resolved, family=family).close()
+    except (OSError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"The first process cannot listen at {listen_at}: {error}. {remedy}"
+        ) from error
+    if listen_at == address and not _is_loopback(host) and _is_loopback(str(resolved[0])):
+        warnings.warn(
+            f"Here {host} means {resolved[0]}, which no other machine can reach. {remedy}",
+            stacklevel=5,
+        )
 
 
 def own_gpus(machines: list[str], index: int, gpus: int) -> range:

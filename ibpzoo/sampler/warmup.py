@@ -58,6 +58,7 @@ def prepare(
             f"{type(model).__name__} takes no labels, triplets or base_codes. Use "
             "SupervisedProbitIBP or SupervisedGaussianIBP, or leave them out."
         )
+    values = values if model._discounted is None else model.screened(values)
     moments = pooled_moments(mesh, model.pooled(values), axes, model.heavy_tails)
     stored = values.nnz if scipy.sparse.issparse(values) else None
     model = model.resolved(moments, axes.shape[1:])
@@ -82,18 +83,22 @@ def start(setup: Setup, problem: Problem, directions: Directions | None, chains:
     # With many rows, a spare feature costs more than compiling for another size does.
     sizes = range(LADDER[0], ceiling, 8) if problem.data.n >= MANY_ROWS else LADDER
     size = model.max_features or min([ceiling, *(n for n in sizes if not _crowded(strong, n))])
-    states, *search = begin(model.strategy(problem), problem, size, chains)
-    return Searching(setup, states, 0, problem.data.spare, *search)
+    states, costs, failures = begin(model.strategy(problem), problem, size, chains)
+    return Searching(setup, states, 0, problem.data.spare, costs, failures)
 
 
 def start_for_kernel(setup: Setup, problem: Problem, given: dict[str, Any]) -> None:
     """Under ``Kernel`` the chains share no start. Each makes its own, by ``search_at_once``."""
 
 
-def warm_up(run: Run, problem: Problem, directions: Directions | None) -> Iterator[Run]:
-    """Carry a run to the end of its warm-up, and yield it after each stride."""
+def search(run: Run, problem: Problem, directions: Directions | None) -> Iterator[Run]:
+    """Carry a run to the end of its search, and yield it after each stride."""
     while isinstance(run, Searching):
         yield (run := _search(run, problem, directions))
+
+
+def burn_in(run: Run, problem: Problem) -> Iterator[Run]:
+    """Carry a run whose search has ended through its burn-in, and yield it after each stride."""
     while isinstance(run, Sweeping) and run.sweeps < run.setup.burn_in:
         yield (run := _burn_in(run, problem))
 

@@ -13,6 +13,7 @@ import importlib
 import logging
 import os
 import pickle
+import platform
 import stat
 import sys
 import tempfile
@@ -36,6 +37,13 @@ MOST_BYTES = 2**30
 """Past this, the programs that have gone unused for longest are deleted."""
 
 SUFFIX = ".ibpzoo"
+
+FOLDER_VARIABLE = "IBPZOO_CACHE_DIR"
+
+_CPU_FIELDS = {
+    *("vendor_id", "cpu family", "model", "model name", "flags"),
+    *("CPU implementer", "CPU part", "Features"),  # on Arm
+}
 
 _PACKAGE = __name__.partition(".")[0]
 _VERSIONED = {_PACKAGE, "builtins", "jax", "jaxlib", "numpy", "numpyro"}
@@ -131,18 +139,24 @@ def _checksum(name: str, contents: bytes) -> bytes:
     return hashlib.sha256(name.encode() + contents).digest()
 
 
+@functools.cache
 def _cpu() -> list[str]:
-    """The instructions that this CPU has."""
+    """This CPU's make and model, and its instructions. XLA tunes for more than NumPy knows of."""
     features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
-    return [name for name, present in features.items() if present]
+    try:
+        lines = Path("/proc/cpuinfo").read_text().partition("\n\n")[0].splitlines()
+    except OSError:  # it is not Linux
+        lines = [f"model name: {platform.processor()}"]
+    named = [line for line in lines if line.partition(":")[0].strip() in _CPU_FIELDS]
+    return [platform.machine(), *named, *(name for name, present in features.items() if present)]
 
 
 def _folder() -> Path | None:
-    """The folder that JAX was given, or else the user's own, unless there is to be none."""
+    """The folder that was named for us or for JAX, or else the user's own, or None for no cache."""
     config: Any = jax.config
     if not config.jax_enable_compilation_cache:
         return None
-    named = str(config.jax_compilation_cache_dir or "")
+    named = os.environ.get(FOLDER_VARIABLE) or str(config.jax_compilation_cache_dir or "")
     if not named or "://" in named:
         import platformdirs
 
@@ -164,7 +178,7 @@ def _private(status: os.stat_result) -> bool:
 def _pass_over(folder: Path) -> None:
     logging.getLogger(_PACKAGE).warning(
         "ibpzoo keeps no compiled programs in %s, as other users can write there. To start faster, "
-        "take that right away (chmod go-w), or set JAX_COMPILATION_CACHE_DIR to another folder.",
+        "take that right away (chmod go-w), or set IBPZOO_CACHE_DIR to another folder.",
         folder,
     )
 

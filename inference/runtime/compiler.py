@@ -7,7 +7,6 @@ import contextlib
 import contextvars
 import gc
 import io
-import os
 import signal
 import sys
 import threading
@@ -18,7 +17,7 @@ from typing import Any
 import jax
 import jaxlib
 
-from ibpzoo.inference.runtime.internals import without_jax_cache
+from ibpzoo.inference.runtime.internals import add_default_option, without_jax_cache
 
 LAST_FAULTY = (0, 10, 2)
 """The last jaxlib that is known to get some large sums wrong on a CPU."""
@@ -38,15 +37,14 @@ def miscompiles() -> bool:
     return jax.default_backend() == "cpu" and version <= LAST_FAULTY
 
 
-def miscompilation_warning() -> str | None:
-    """What to say of a user's code in a program whose options are not ours to choose."""
-    if not miscompiles() or GUARD in os.environ.get("XLA_FLAGS", ""):
-        return None
-    return (
-        f"jaxlib {jaxlib.__version__} gets some sums over thousands of values wrong on a CPU, and "
-        "your own code in this model may hold one. Upgrade JAX, or set the environment variable "
-        f"XLA_FLAGS=--{GUARD}=-reduce before starting Python."
-    )
+def guard_other_programs() -> None:
+    """Turn the faulty fusions off in whatever else this process compiles for a CPU from now on.
+
+    NumPyro compiles the programs that hold a user's code under ``Kernel``, and takes no options.
+    Our own programs keep theirs, so that a seed's draws do not depend on what ran before.
+    """
+    if miscompiles():
+        add_default_option(GUARD, "", lambda: threading.current_thread() not in _running)
 
 
 def options_for(platform: str, small: bool, repeated: bool, users_code: bool) -> dict[str, Any]:

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import Any
 
-from jax._src import config, distributed, lib, xla_bridge
+from jax._src import compiler, config, distributed, lib, xla_bridge
 from jax._src.interpreters import pxla
 
 
@@ -21,6 +22,27 @@ def without_source_locations() -> contextlib.AbstractContextManager[Any]:
 def without_jax_cache() -> contextlib.AbstractContextManager[Any]:
     """Compile in this thread without JAX storing a second copy of the program."""
     return config.persistent_cache_min_compile_time_secs(math.inf)
+
+
+def with_embedded_constants() -> contextlib.AbstractContextManager[Any]:
+    """Lower in this thread with every constant in the program's text. JAX 0.12 omits large ones."""
+    return config.embedded_constants_max_bytes(2**62)
+
+
+def add_default_option(name: str, value: Any, applies: Callable[[], bool]) -> None:
+    """Give XLA an option for each later CPU program that does not set it, while ``applies()``."""
+    usual: Any = compiler.get_compile_options
+    if getattr(usual, "added_option", None) == name:
+        return
+
+    def get_compile_options(*args: Any, **kwargs: Any) -> Any:
+        if getattr(kwargs.get("backend"), "platform", "cpu") == "cpu" and applies():
+            given = kwargs.get("env_options_overrides") or {}
+            kwargs["env_options_overrides"] = {name: value, **given}
+        return usual(*args, **kwargs)
+
+    get_compile_options.added_option = name  # type: ignore[attr-defined]
+    compiler.get_compile_options = get_compile_options
 
 
 def forget_stages() -> None:

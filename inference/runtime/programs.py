@@ -141,7 +141,12 @@ def _make(
     @functools.cache
     def lowered() -> Any:
         compiler.tick()
-        with precisely(), no_collection(), internals.without_source_locations():
+        with (
+            precisely(),
+            no_collection(),
+            internals.without_source_locations(),
+            internals.with_embedded_constants(),  # or the text would not tell two tables apart
+        ):
             # Keeping every argument lets the text tell which of them a user's code reads.
             return jax.jit(flat, keep_unused=True).lower(leaves)
 

@@ -84,6 +84,14 @@ def level_of(value: Any) -> Level:
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
+def numbers_in(cells: pd.Series) -> np.ndarray | None:
+    """A column as floats, or None if it holds anything but finite numbers or has categories."""
+    if cells.dtype.kind in "bMmc" or isinstance(cells.dtype, pd.CategoricalDtype | pd.PeriodDtype):
+        return None
+    floats = pd.to_numeric(_hashable(cells), errors="coerce").to_numpy(float, na_value=np.nan)
+    return floats if np.isfinite(floats).sum() == cells.count() else None
+
+
 def census_of(cells: pd.Series, name: str | int) -> Census:
     """This process's count of a column's values."""
     if cells.dtype.kind in "Mmc" or isinstance(cells.dtype, pd.PeriodDtype):
@@ -192,11 +200,11 @@ def encoded(frame: pd.DataFrame, table: tuple[Column, ...]) -> pd.DataFrame:
 
 
 def filled(frame: pd.DataFrame, table: tuple[Column, ...], cells: np.ndarray) -> pd.DataFrame:
-    """The frame with its missing values taken from the cells. All else is as it was."""
+    """The frame with its missing values taken from any cells that are not NaN. All else stays."""
     frame = frame.copy()
     for (column, span), j in zip(spans(table), columns_in(frame, table), strict=True):
         given = frame.iloc[:, j]
-        if (missing := given.isna().to_numpy()).any():
+        if (missing := given.isna().to_numpy() & ~np.isnan(cells[:, span.start])).any():
             frame.isetitem(j, _with(given, missing, decoded(column, cells[missing, span])))
     return frame
 

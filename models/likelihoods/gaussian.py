@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -23,9 +23,21 @@ class Gaussian(Likelihood):
     quadratic: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        if self.heavy_tails is None:
+            return
         if not isinstance(self.heavy_tails, bool | np.bool_):
-            raise TypeError(f"heavy_tails must be True or False, not {self.heavy_tails!r}.")
+            raise TypeError(
+                f"heavy_tails must be True or False, or None, not {self.heavy_tails!r}."
+            )
         self._set("heavy_tails", bool(self.heavy_tails))
+
+    def settled(self) -> Self:
+        return self.with_tails(bool(self.heavy_tails))
+
+    def with_tails(self, heavy: bool | None) -> Self:
+        """A copy with this value of ``heavy_tails``."""
+        changed: Any = {"heavy_tails": heavy}
+        return dataclasses.replace(self, **changed)
 
     @abc.abstractmethod
     def link(self, x: np.ndarray, units: Units) -> tuple[Link, np.ndarray]:
@@ -45,6 +57,18 @@ class Gaussian(Likelihood):
     def contrasts(self, values: np.ndarray) -> np.ndarray:
         """Values over the pixels, less any part that no data could show."""
         return values
+
+    def cell_means(self, terms: Any, params: Params, activation: np.ndarray) -> np.ndarray:
+        return activation
+
+    def cell_log_densities(
+        self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray
+    ) -> np.ndarray:
+        squares = ((x - activation) / np.asarray(params["noise"])) ** 2
+        if not self.heavy_tails:
+            return -squares / 2
+        degrees = float(params[DEGREES])
+        return -(degrees + 1) / 2 * np.log1p(squares / degrees)
 
     def residuals(
         self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray, rng: Generator

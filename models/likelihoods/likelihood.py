@@ -75,8 +75,12 @@ class Likelihood(Value, abc.ABC):
     """Whether even complete data has latent values behind it."""
     by_pixel: ClassVar[bool] = True
     """Whether its statistics have the pixels on their last axis."""
-    heavy_tails: bool = dataclasses.field(default=False, init=False, repr=False)
-    """A likelihood that can have them makes this an argument."""
+    heavy_tails: bool | None = dataclasses.field(default=False, init=False, repr=False)
+    """Whether its noise is Student's t. A likelihood that offers that makes this an argument."""
+
+    def settled(self) -> Self:
+        """A copy in which each choice that was left to ``fit`` has its plain value."""
+        return self
 
     @abc.abstractmethod
     def resolved(self, X: Any, layout: Layout) -> Self:
@@ -111,7 +115,7 @@ class Likelihood(Value, abc.ABC):
         return units
 
     def screened(self, X: Any) -> Any:
-        """The training data as it is fitted: with NaN for any value that is left out."""
+        """Data that no fit has screened, with NaN for any value that must be left out of it."""
         return X
 
     def fault(self, X: np.ndarray) -> Fault | None:
@@ -122,9 +126,22 @@ class Likelihood(Value, abc.ABC):
         """The table's column that each pixel belongs to."""
         return np.arange(pixels)
 
-    def can_be_wild(self, pixels: int) -> np.ndarray:
-        """The pixels in which a value far beyond all the others would spoil a fit."""
+    def measured(self, pixels: int) -> np.ndarray:
+        """Which pixels hold measurements, and not levels or counts, and so can have outliers."""
         return np.full(pixels, not self.binary)
+
+    def cell_means(self, terms: Any, params: parts.Params, activation: np.ndarray) -> np.ndarray:
+        """The mean of each cell given its activation, in NumPy and in the kernels' units.
+
+        It and ``cell_log_densities`` are optional. With them, the verdict compiles no prediction.
+        """
+        raise NotImplementedError
+
+    def cell_log_densities(
+        self, terms: Any, params: parts.Params, x: np.ndarray, activation: np.ndarray
+    ) -> np.ndarray:
+        """The log density of each cell, less any term that its activation does not enter."""
+        raise NotImplementedError
 
     def residuals(
         self,

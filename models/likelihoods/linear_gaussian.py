@@ -46,15 +46,15 @@ class LinearGaussian(Gaussian):
         feature_scale: σv, the prior standard deviation of a feature's values, in those units.
         offset: whether to learn a value for each column or pixel that every row starts from.
             A NumPyro ``Normal`` gives its prior.
-        heavy_tails: whether the noise is Student's t, with its degrees of freedom learned, so that
-            a few wild values do no harm. ``noise`` is then its scale, and a row that is wild
-            throughout is taken as missing.
+        heavy_tails: whether the noise is Student's t, with ``noise`` as its scale and its degrees
+            of freedom learned. None lets ``fit`` decide. With None or True, ``fit`` also takes wild
+            cells and missing-value codes as missing. False takes every cell at its word.
     """
 
     noise: Setting = None
     feature_scale: Setting = None
     offset: bool | dist.Normal = True
-    heavy_tails: bool = dataclasses.field(default=False, kw_only=True)
+    heavy_tails: bool | None = dataclasses.field(default=None, kw_only=True)
     flag: ClassVar[str] = "linear-gaussian"
 
     def __post_init__(self) -> None:

@@ -57,14 +57,16 @@ class Mixed(Gaussian):
             "ordinal" or "categorical", or else a list of an ordinal column's levels in order. The
             others are inferred. A fit's ``model.likelihood.columns`` has them all.
         heavy_tails: whether the latent noise of the real and positive columns is Student's t, with
-            its degrees of freedom learned.
+            its degrees of freedom learned. None lets ``fit`` decide. With None or True, ``fit``
+            also takes wild cells and missing-value codes as missing. False takes every cell at
+            its word.
 
     >>> ibp.Mixed({"mood": ["low", "fair", "high"], "postcode": "categorical"}).columns["mood"]
     ['low', 'fair', 'high']
     """
 
     columns: Mapping[Any, str | Sequence[Level]] | None = None
-    heavy_tails: bool = dataclasses.field(default=False, kw_only=True)
+    heavy_tails: bool | None = dataclasses.field(default=None, kw_only=True)
     _table: tuple[Column, ...] = dataclasses.field(default=(), repr=False, kw_only=True)
     flag: ClassVar[str] = "mixed"
     legend: ClassVar[str] = "Values are in standard deviations of each column's latent values."
@@ -217,9 +219,8 @@ class Mixed(Gaussian):
     def owners(self, pixels: int) -> np.ndarray:
         return owners(self._table)
 
-    def can_be_wild(self, pixels: int) -> np.ndarray:
-        """The other kinds are bounded, or are taken on a logarithmic scale."""
-        return np.array([own.kind == "real" for own in self._table])[owners(self._table)]
+    def measured(self, pixels: int) -> np.ndarray:
+        return continuous(self._table)
 
 
 def _checked(name: Any, kind: Any) -> str | list[Level]:

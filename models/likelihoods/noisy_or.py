@@ -30,6 +30,7 @@ from ibpzoo.models.likelihoods.likelihood import (
     Units,
     normal_scores,
 )
+from ibpzoo.system.errors import InputError
 
 _DEFAULTS = {"efficacy": (4.0, 1.0), "leak": (1.0, 19.0), "density": (1.0, 3.0)}
 _FEW_COVERS = 8
@@ -39,18 +40,21 @@ _FEW_COVERS = 8
 class NoisyOr(Likelihood):
     """For 0/1 data: a pixel covered by c features is 0 with probability (1 - ε)(1 - λ)^c.
 
-    Each argument is a number (fixed), a NumPyro distribution (learned under that prior), or
+    Each chance is a number (fixed), a NumPyro distribution (learned under that prior), or
     None (learned under the default prior).
 
     Args:
         efficacy: λ, the chance that a feature turns on a pixel it covers. Beta(4, 1).
         leak: ε, the chance that a pixel turns on with no cause. Beta(1, 19).
         density: p, the chance that a feature includes a pixel. Beta(1, 3).
+        ink: the value that features are made of. With 0, the parts of 0 and 1 are exchanged above.
+            None lets ``fit`` take 0 for dark drawings on white, and is otherwise 1.
     """
 
     efficacy: Setting = None
     leak: Setting = None
     density: Setting = None
+    ink: int | None = dataclasses.field(default=None, kw_only=True)
     flag: ClassVar[str] = "noisy-or"
     binary: ClassVar[bool] = True
     by_pixel: ClassVar[bool] = False
@@ -58,6 +62,12 @@ class NoisyOr(Likelihood):
     def __post_init__(self) -> None:
         for name in _DEFAULTS:
             self._set(name, hyperpriors.checked(name, getattr(self, name), below=1))
+        if self.ink not in (None, 0, 1):
+            raise InputError(f"ink must be 0, 1 or None, not {self.ink!r}.")
+        self._set("ink", self.ink if self.ink is None else int(self.ink))
+
+    def settled(self) -> NoisyOr:
+        return dataclasses.replace(self, ink=1) if self.ink is None else self
 
     def resolved(self, X: Any, layout: Layout) -> NoisyOr:
         unset = [name for name in _DEFAULTS if getattr(self, name) is None]
@@ -67,12 +77,18 @@ class NoisyOr(Likelihood):
         efficacy, leak, density = (
             hyperpriors.sample(name, getattr(self, name)) for name in _DEFAULTS
         )
+        sign = -1 if self.ink == 0 else 1
         return GenerativeModel(
-            dist.Bernoulli(probs=density), lambda covers: _pixels(efficacy, leak, covers)
+            dist.Bernoulli(probs=density),
+            lambda covers: dist.Bernoulli(logits=sign * _ink_log_odds(efficacy, leak, covers)),
         )
 
     def units(self, X: np.ndarray, layout: Layout) -> Units:
         return Units(np.zeros(1), np.ones(1))
+
+    def data_units(self, units: Units) -> Units:
+        """The kernels see ink as 1."""
+        return Units(np.ones(1), -np.ones(1)) if self.ink == 0 else units
 
     def terms(self, units: Units, layout: Layout) -> NoisyOrTerms:
         for name in _DEFAULTS:
@@ -90,13 +106,20 @@ class NoisyOr(Likelihood):
     def nearest(self, features: np.ndarray) -> np.ndarray:
         return features > 0.5
 
+    def cell_means(self, terms: Any, params: Params, activation: np.ndarray) -> np.ndarray:
+        return -np.expm1(_log_blank(params, activation))
+
+    def cell_log_densities(
+        self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray
+    ) -> np.ndarray:
+        log_blank = _log_blank(params, activation)
+        return np.where(x > 0, np.log(-np.expm1(log_blank)), log_blank)
+
     def residuals(
         self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray, rng: Generator
     ) -> np.ndarray:
-        zero = (1 - float(params["leak"])) * (1 - float(params["efficacy"])) ** activation.astype(
-            float
-        )
-        return normal_scores(x * zero, np.where(x > 0, 1, zero), rng)
+        blank = np.exp(_log_blank(params, activation))
+        return normal_scores(x * blank, np.where(x > 0, 1, blank), rng)
 
     def fault(self, X: np.ndarray) -> Fault:
         remedy = "Use LinearGaussian(), or threshold the data first."
@@ -128,7 +151,7 @@ class NoisyOrTerms(NamedTuple):
         return jnp.log(params["density"]) + _rate(params["density"])
 
     def distribution(self, params: Params, activation: Array) -> dist.Distribution:
-        return _pixels(params["efficacy"], params["leak"], activation)
+        return dist.Bernoulli(logits=_ink_log_odds(params["efficacy"], params["leak"], activation))
 
     def basis(self, feature: Array) -> Pairs:
         return (feature,)
@@ -243,9 +266,15 @@ def _histogram(values: Array, bins: int) -> Array:
     return jnp.zeros(bins, jnp.int32).at[values.astype(jnp.int32).ravel()].add(1, mode="drop")
 
 
-def _pixels(efficacy: Array, leak: Array, covers: Array) -> dist.Distribution:
+def _ink_log_odds(efficacy: Array, leak: Array, covers: Array) -> Array:
     rate = _rate(leak) + covers * _rate(efficacy)
-    return dist.Bernoulli(logits=jnp.log(-jnp.expm1(-rate)) + rate)
+    return jnp.log(-jnp.expm1(-rate)) + rate
+
+
+def _log_blank(params: Params, covers: np.ndarray) -> np.ndarray:
+    """In NumPy, the log probability that a pixel with so many covers has no ink."""
+    leak, efficacy = np.clip([params["leak"], params["efficacy"]], 1e-12, 1 - 1e-7).astype(float)
+    return np.log1p(-leak) + covers * np.log1p(-efficacy)
 
 
 def _rate(chance: Array) -> Array:

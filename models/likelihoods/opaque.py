@@ -91,6 +91,9 @@ class Opaque(Likelihood):
             return {}
         return {"noise": params["noise"] * units.scale.astype(np.float32)}
 
+    def cell_means(self, terms: Any, params: Params, activation: np.ndarray) -> np.ndarray:
+        return activation
+
     def residuals(
         self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray, rng: Generator
     ) -> np.ndarray:

@@ -121,10 +121,18 @@ class Poisson(Likelihood):
     def learned(self, params: dict[str, np.ndarray], units: Units) -> dict[str, np.ndarray]:
         return {} if isinstance(self.feature_scale, float) else {_SCALE: params[_SCALE]}
 
+    def cell_means(self, terms: Any, params: Params, activation: np.ndarray) -> np.ndarray:
+        return np.exp(terms.log_rate + activation, dtype=float)
+
+    def cell_log_densities(
+        self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray
+    ) -> np.ndarray:
+        return x * activation - self.cell_means(terms, params, activation)
+
     def residuals(
         self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray, rng: Generator
     ) -> np.ndarray:
-        rates = np.exp(terms.log_rate + activation, dtype=float)
+        rates = self.cell_means(terms, params, activation)
         below = np.where(x > 0, special.pdtr(np.maximum(x - 1, 0), rates), 0)
         return normal_scores(below, special.pdtr(x, rates), rng)
 

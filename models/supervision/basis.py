@@ -18,7 +18,8 @@ from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.moments import Moments
 from ibpzoo.models.supervision.labels import Supervision
 
-LIFT = ("fill", "low", "gain", "power", "normalise", "axes", "anchors", "sharpness")
+SCALING = ("low_limit", "high_limit", "unit_rows", "fill", "low", "gain")
+LIFT = (*SCALING, "power", "normalise", "axes", "anchors", "sharpness")
 
 ROWS_AT_ONCE = 4096
 
@@ -27,6 +28,15 @@ LEAST_EIGENVALUE = 1e-7
 
 WORTHWHILE = 0.15
 """The kernel is changed only if its held-out correlation gains this many standard errors."""
+
+WILD_ROW = 1 / 3
+"""Cells beyond an encoder's limits are taken as missing, unless over this share of a row's are."""
+
+UNEVEN_ROWS = 3.0
+"""Giving every row one length is tried if the longest tenth are this many times the shortest."""
+
+LONG_TAILS = 2.0
+"""Scaling by the central 98% is tried if a typical column's range is this many times that wide."""
 
 
 class _Kernel(NamedTuple):
@@ -59,6 +69,11 @@ def lift(basis: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
 
     Stored encoders depend on this. It must never give other values for the same arrays.
     """
+    if "low_limit" in basis:
+        wild = (x < basis["low_limit"]) | (x > basis["high_limit"])
+        x = xp.where(wild & (wild.mean(1, keepdims=True) <= WILD_ROW), np.nan, x)
+    if "unit_rows" in basis:
+        x = _unit_rows(x, xp)
     x = (xp.where(xp.isnan(x), basis["fill"], x) - basis["low"]) * basis["gain"]
     if "anchors" not in basis:
         return x
@@ -72,7 +87,7 @@ def project(basis: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
 
 def points_of(basis: Mapping[str, Any], x: Any) -> np.ndarray:
     """Flat rows as the kernel compares them, or with no kernel, as they are lifted."""
-    unit = lift({name: basis[name] for name in LIFT[:3]}, x)
+    unit = lift({name: basis[name] for name in SCALING if name in basis}, x)
     return _points(basis, unit.clip(0, 1)) if "anchors" in basis else unit
 
 
@@ -93,8 +108,9 @@ def basis_for(
     x: np.ndarray, by_column: bool, anchors: int | None, supervision: Supervision | None
 ) -> Named:
     """A linear basis for flat rows, or Nyström's for a Gaussian kernel with this many anchors."""
-    rng, basis, whiten = np.random.default_rng(0), scaling_for(x, by_column), None
-    scaling, fill = dict(basis), basis["fill"]
+    rng, whiten, fill = np.random.default_rng(0), None, Moments.of(x).means
+    scaling = _best_scaling(x, by_column, anchors is not None, supervision)
+    basis = dict(scaling)
 
     def unit(rows: np.ndarray) -> np.ndarray:
         return lift(scaling, x[rows]).clip(0, 1)
@@ -134,6 +150,49 @@ def basis_for(
     basis["variances"] = np.pad(values / values.sum(), (0, width))[:width]
     basis["covariances"] = basis["projection"].T @ products / len(x)
     return Named((name, np.asarray(array, np.float64)) for name, array in basis.items())
+
+
+def _best_scaling(
+    x: np.ndarray, by_column: bool, has_kernel: bool, supervision: Supervision | None
+) -> dict[str, Any]:
+    """Scaling by the range, unless a few large rows or values would squeeze the rest together.
+
+    Another scaling is then taken if it better predicts the classes of rows that are left out.
+    """
+    plain, rng = scaling_for(x, by_column), np.random.default_rng(1)
+    if supervision is None:
+        return plain
+    sample, others = x[:: -(-len(x) // ROWS_AT_ONCE)].astype(float), []
+    sample = np.where(np.isnan(sample), plain["fill"], sample)
+    short, long = np.quantile(np.linalg.norm(sample, axis=1), [0.1, 0.9])
+    if long > UNEVEN_ROWS * short:
+        others.append(scaling_for(_unit_rows(sample), by_column) | {"unit_rows": 1})
+    low, high = np.quantile(sample, [0.01, 0.99], axis=0 if by_column else None) + 0 * sample[:2]
+    if (
+        has_kernel
+        and np.median((high - low) * plain["gain"]) * LONG_TAILS < 1
+        and (high > low).all()
+    ):
+        others.append(plain | {"low": low, "gain": 1 / (high - low)})
+    if not others:
+        return plain
+    rows = sample_rows(evened(supervision.given, supervision.classes, rng), rng)
+    targets = structure(supervision.given, supervision.classes, rng)[rows]
+
+    def fit(scaling: dict[str, Any]) -> float:
+        unit = lift(scaling, x[rows]).clip(0, 1)
+        kernels = (_Kernel(sharpness=sharpness).around(unit) for sharpness in (2, 16))
+        return max(leave_one_out(_gram(kernel), targets)[1] for kernel in kernels)
+
+    usual, fits = fit(plain), [fit(other) for other in others]
+    margin = WORTHWHILE * max(1 - usual**2, 0) / len(rows) ** 0.5
+    return others[int(np.argmax(fits))] if max(fits) > usual + margin else plain
+
+
+def _unit_rows(x: Any, xp: Any = np) -> Any:
+    """Each row over the root mean square of its known values."""
+    squares = xp.nansum(x**2, 1, keepdims=True) / (~xp.isnan(x)).sum(1, keepdims=True).clip(1)
+    return x / xp.sqrt(squares + 1e-30)
 
 
 def _best_kernel(

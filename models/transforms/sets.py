@@ -32,6 +32,11 @@ class Transforms(Value):
         """Whether a feature may hang over the item's edge."""
         return False
 
+    @property
+    def keeps_inside(self) -> bool:
+        """Whether the user has asked that no feature hang over the item's edge."""
+        return False
+
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
         """The poses of a feature with this height and width, or length."""
         return [()]
@@ -74,6 +79,10 @@ class Product(Transforms):
     def clips(self) -> bool:
         return any(part.clips for part in self.parts)
 
+    @property
+    def keeps_inside(self) -> bool:
+        return any(part.keeps_inside for part in self.parts)
+
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
         each = (part.poses(item, frame) for part in self.parts)
         return [tuple(itertools.chain(*poses)) for poses in itertools.product(*each)]
@@ -95,14 +104,14 @@ class Product(Transforms):
 class Translations(Transforms):
     """Every shift, equally likely.
 
-    A feature as large as the item shifts round its edges. One with a ``feature_shape`` lies
-    wholly inside the item.
+    A feature as large as the item shifts round its edges.
 
     Args:
         axes: the item's axes along which features move: 0 is down an image or along a signal,
             and 1 is across an image. By default, all. A small feature is centred on the others.
         edges: "clip" lets the centre of a feature's frame lie anywhere in the item. What hangs
-            over the edge is not seen.
+            over the edge is not seen. "inside" keeps a frame wholly inside the item. So does None,
+            unless ``fit`` finds that a part would then need a copy for each edge, and clips them.
     """
 
     axes: int | Sequence[int] | None = None
@@ -112,12 +121,16 @@ class Translations(Transforms):
     def clips(self) -> bool:
         return self.edges == "clip"
 
+    @property
+    def keeps_inside(self) -> bool:
+        return self.edges == "inside"
+
     def _clipped(self) -> Translations:
         return Translations(self.axes, "clip")
 
     def __post_init__(self) -> None:
-        if self.edges not in (None, "clip"):
-            raise InputError(f"edges must be 'clip' or None, not {self.edges!r}.")
+        if self.edges not in (None, "clip", "inside"):
+            raise InputError(f"edges must be 'clip', 'inside' or None, not {self.edges!r}.")
         if self.axes is None:
             return
         try:

@@ -38,7 +38,12 @@ def frame_of(matrix: Any, index: Any = None, columns: Any = None) -> pd.DataFram
     """The matrix as a DataFrame whose unstored values are 0."""
     matrix = scipy.sparse.csc_array(matrix, dtype=float)
     matrix.sum_duplicates()
-    return pd.DataFrame.sparse.from_spmatrix(matrix, index, columns)
+    frame = pd.DataFrame.sparse.from_spmatrix(matrix)
+    # pandas 3.0 takes what is not stored as NaN, so each column is given its zeros by name.
+    stored = (column.array for _, column in frame.items())
+    arrays = (pd.arrays.SparseArray(a.sp_values, a.sp_index, fill_value=0.0) for a in stored)
+    frame = pd.DataFrame(dict(enumerate(arrays)), frame.index if index is None else index)
+    return frame.set_axis(pd.RangeIndex(matrix.shape[1]) if columns is None else columns, axis=1)
 
 
 def matrix_in(folder: Path) -> Path | None:

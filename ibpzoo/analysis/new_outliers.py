@@ -1,0 +1,119 @@
+"""The cells of new rows that must not sway what is predicted of the rest of their rows."""
+
+from __future__ import annotations
+
+import math
+from typing import cast
+
+import numpy as np
+
+from ibpzoo.analysis.residuals import state_of
+from ibpzoo.data.ranges import Ranges
+from ibpzoo.models.likelihoods.gaussian import Gaussian
+from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.sampler.run import Sampled
+
+UNPREDICTED = 8.0
+"""A cell is an outlier this many standard deviations from what its row's other cells predict."""
+
+MOST_IN_A_ROW = 4
+"""Within the training data's range, a row has at most this many outliers."""
+
+FURTHEST = 1e4
+"""No value is taken to lie further out than this many of its column's ranges."""
+
+CELLS_AT_ONCE = 2**22
+
+
+def within_reach(run: Sampled, x: np.ndarray) -> np.ndarray:
+    """Rows with any absurdly large values brought in, so that float32 can still score them."""
+    ranges = run.setup.ranges
+    if ranges is None or not (run.likelihood.quadratic or run.model.opaque):
+        return x
+    least, greatest = np.nan_to_num([ranges.least, ranges.greatest])
+    margin = FURTHEST * np.where(greatest > least, greatest - least, np.abs(least).clip(1))
+    margin = margin / 100 if run.likelihood.latent else margin  # its end segments may be steep
+    return x.clip(least - margin, greatest + margin).astype(x.dtype)
+
+
+def outliers_in(run: Sampled, x: np.ndarray) -> np.ndarray:
+    """Which cells of these rows, flat or not, are to be taken as missing.
+
+    They hold one of the training data's missing-value codes, or are far from what the fit and the
+    rest of their row predict. A row's answer does not depend on the rows that come with it.
+    """
+    ranges, flat = run.setup.ranges, x.reshape(len(x), math.prod(x.shape[1:]))
+    if ranges is None or not (run.likelihood.quadratic or run.model.opaque) or not flat.size:
+        return np.zeros(x.shape, bool)
+    outliers, by_column = np.zeros(flat.shape, bool), run.model.layout(run.axes.shape[1:]).by_column
+    if (trained := run.model._discounted) is not None:
+        codes = trained.only(trained.is_code)
+        for pixel, code in set(zip(codes.pixels, codes.values, strict=True)):
+            column = np.s_[:, pixel] if by_column else np.s_[:]
+            outliers[column] |= flat[column] == flat.dtype.type(code)
+    if run.model.shares_offset:  # each such row has a level of its own
+        levels = np.ma.median(np.ma.masked_invalid(flat), 1).filled(0)[:, None]
+        flat = flat - levels + run.units.centre.mean()
+    far_out = (flat < ranges.low_limit) | (flat > ranges.high_limit)
+    if by_column and not ranges.empty.all():
+        step = max(CELLS_AT_ONCE // max(flat.shape[1], run.states.size**2), 1)
+        for start in range(0, len(flat), step):
+            rows = np.s_[start : start + step]
+            known = np.where(outliers[rows] | ranges.empty, np.nan, flat[rows])
+            far_out[rows] = _unpredicted(run, ranges, known, far_out[rows])
+    return (outliers | far_out).reshape(x.shape)
+
+
+def _unpredicted(run: Sampled, ranges: Ranges, x: np.ndarray, far_out: np.ndarray) -> np.ndarray:
+    """The outliers of a table's rows: far-out cells that the others do not bear out, and then, one
+    at a time, cells that look ordinary in their columns but not in their rows."""
+    likelihood, state = cast(Gaussian, run.likelihood), state_of(run, run.best_chain)
+    used, noise = state.z.any(1), state.params["noise"]
+    loadings = (state.features[used] / noise).astype(float)
+    usage = state.z[used].sum(1) / run.axes.shape[0] * (run.model.amplitudes != "signed")
+    # With amplitudes a row may have a feature far more strongly than any training row does.
+    loadings *= 3 if run.model.amplitudes else 1
+    x = within_reach(run, x.astype(float))
+    cells = (likelihood.link(x, run.units)[1] - state.offset - usage @ state.features[used]) / noise
+    known, judged = ~np.isnan(x), likelihood.measured(x.shape[1])
+
+    if isinstance(likelihood, Mixed):  # its columns' maps say little beyond the training range
+        outliers = far_out & known
+    else:
+        outliers, suspect = np.zeros(x.shape, bool), far_out.any(1)
+        surprises = _surprises(loadings, cells[suspect], known[suspect])
+        outliers[suspect] = far_out[suspect] & (surprises > UNPREDICTED)
+        judged = judged & ranges.regular
+    if run.model.heavy_tails:  # they already give such cells little weight
+        return outliers
+    rows = np.arange(len(x))
+    for _ in range(MOST_IN_A_ROW):
+        surprises = _surprises(loadings, cells[rows], (known & ~outliers)[rows]) * judged
+        found = surprises.max(1, initial=0) > UNPREDICTED
+        rows = rows[found]
+        outliers[rows, surprises[found].argmax(1)] = True
+    return outliers
+
+
+def _surprises(loadings: np.ndarray, cells: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """How many standard deviations each known cell is from what its row's others predict.
+
+    It takes the features as those of a factor analysis with noise 1, which allows every sum of
+    them and more.
+
+    Args:
+        loadings: (features, columns), in units of the noise.
+        cells: (rows, columns), centred and in those units.
+        known: which of the cells to judge, and to predict from.
+    """
+    size, surprises = len(loadings), np.zeros(cells.shape)
+    cells = np.where(known, cells, 0)
+    patterns, pattern_of = np.unique(np.packbits(known, axis=1), axis=0, return_inverse=True)
+    order = np.argsort(pattern_of.ravel(), kind="stable")
+    ends = np.cumsum(np.bincount(pattern_of.ravel(), minlength=len(patterns)))
+    for rows in np.split(order, ends[:-1]) if len(order) else ():
+        seen = loadings * known[rows[0]]
+        weights = np.linalg.solve(seen @ seen.T + np.eye(size), seen)
+        errors = cells[rows] - cells[rows] @ weights.T @ seen
+        surprises[rows] = np.abs(errors) / np.sqrt((1 - (weights * seen).sum(0)).clip(1e-12))
+    return surprises

@@ -1,0 +1,77 @@
+"""A converged fit's predictions of its own training cells, worked out in NumPy.
+
+Compiling the real predictions would add a quarter to the time of a first fit and its summary. These
+serve only for the verdict, which falls back on the real ones wherever they fail it.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from ibpzoo.analysis.posterior_draws import PosteriorDraws
+from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.analysis.residuals import activation_in, state_of
+from ibpzoo.sampler.run import Sampled
+
+WARM_SWEEPS = (0.25, 0.5, 1.0)
+"""The inverse temperatures of the sweeps in which a row forgets the cells that were hidden."""
+
+WORK, LEAST_SWEEPS, MOST_SWEEPS = 2**22, 4, 48
+"""The sweeps that are averaged visit about this many cells in all."""
+
+
+def by_gibbs(run: Sampled, found: Relabelled, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The mean of every cell of some training rows, given only the cells that ``x`` still holds.
+
+    Which of the reported features each row has is sampled afresh. They must not move or have
+    amplitudes.
+
+    Args:
+        run, found: the fit, and its reported features.
+        rows: the rows' positions in the training data.
+        x: their flat values, with NaN in the cells that are hidden or missing.
+    """
+    posterior, likelihood, rng = PosteriorDraws(run), run.likelihood, np.random.default_rng(0)
+    draw, pixels = posterior.reported(found), np.s_[: posterior.pixels]
+    params = {name: a[pixels] if np.ndim(a) else a for name, a in draw.params.items()}
+    features, odds = draw.features[: draw.in_use, pixels], special.logit(np.exp(draw.log_sticks))
+    known = ~np.isnan(x)
+    cells = np.nan_to_num((x - posterior.centre) / posterior.scale).astype(np.float32)
+
+    def log_density(activation: np.ndarray) -> np.ndarray:
+        each = likelihood.cell_log_densities(posterior.terms, params, cells, activation)
+        return np.sum(each, 1, where=known)
+
+    z = found.codes[rows] > 0.5
+    activation = draw.offset[pixels] + z.astype(np.float32) @ features
+    sweeps = int(np.clip(WORK // (x.size * max(len(features), 1)), LEAST_SWEEPS, MOST_SWEEPS))
+    current, sums = log_density(activation), np.zeros(x.shape)
+    for sweep, heat in enumerate([*WARM_SWEEPS, *[1.0] * sweeps]):
+        for k, feature in enumerate(features):
+            signs = np.where(z[:, k], np.float32(-1), np.float32(1))
+            proposed = log_density(other := activation + signs[:, None] * feature)
+            flips = rng.logistic(size=len(z)) < heat * (proposed - current) + signs * odds[k]
+            z[flips, k] ^= True
+            activation[flips], current[flips] = other[flips], proposed[flips]
+        if sweep >= len(WARM_SWEEPS):
+            sums += likelihood.cell_means(posterior.terms, params, activation)
+    return sums / sweeps * posterior.scale + posterior.centre
+
+
+def left_out_errors(run: Sampled, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The squared error of each cell of some training rows, had that cell alone been left out.
+
+    It is the squared residual under a posterior draw, plus the posterior variance of the cell's
+    mean. That is exact on average for a linear model, and close wherever no one cell decides where
+    a feature lies. Each chain's last state is one such draw.
+    """
+    item = run.axes.shape[1:]
+    terms = run.likelihood.terms(run.units, run.model.layout(item))
+    centre, scale = run.model.data_units(run.units, item)
+    means = []
+    for chain in range(run.chains):
+        state = state_of(run, chain)
+        activation = activation_in(run, state, rows, state.z[:, rows])
+        means.append(run.likelihood.cell_means(terms, state.params, activation) * scale + centre)
+    return ((x - np.array(means)) ** 2).mean(0) + np.var(means, 0, ddof=1)

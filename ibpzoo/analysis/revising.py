@@ -1,0 +1,230 @@
+"""The choices that a fit makes once its search has ended, and before any draw is kept.
+
+The search's own result shows whether the noise has heavy tails, which cells the model cannot
+predict, and whether a part was copied for each edge. If any of that calls for another model, the
+fit starts again with it. Clean data goes straight on, and pays only for this look.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from jax.sharding import Mesh
+from scipy import special
+
+from ibpzoo.analysis.misfits import CHANCE, LEAST_CELL, leftover_structure
+from ibpzoo.analysis.residuals import Sample, residuals_of, sample_of, state_of
+from ibpzoo.data.extremes import Tally, is_regular
+from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.models.common.discounted import Discounted
+from ibpzoo.models.likelihoods.gaussian import Gaussian
+from ibpzoo.models.model import Model
+from ibpzoo.models.transforming import Transforming
+from ibpzoo.sampler.run import Run
+
+TAILS, CELLS, EDGES = "heavy_tails", "outliers", "edges"
+"""The choices, as ``Setup.undecided`` and a checkpoint name them."""
+
+TAIL, TAIL_SHARE = 3.0, 0.007
+"""Noise is heavy-tailed if clearly over this share of it lies this many deviations out. Gaussian
+noise has 0.003 there, Student's t(6) has 0.018 and t(3) has 0.036."""
+
+SHORTER_SIDE = 0.25
+"""And if at least this share of those cells lie on their columns' shorter sides."""
+
+TAIL_CHANCE = 1e-3
+"""How often noise with just that share may be taken as heavy-tailed."""
+
+LEAST_CELLS = 20
+"""A column with fewer known cells is not judged."""
+
+PATCH_SHARE = 0.1
+"""A feature of one column in under this share of the rows may only be patching heavy tails."""
+
+ISOLATED = 1.5
+"""An outlier is this many times as far out as any other cell of its column that is not one."""
+
+SKEWED, BEYOND_A_TAIL = 1.3, 2.5
+"""Where a column has one tail SKEWED times as long as the other, a value in that tail is an outlier
+only if it is BEYOND_A_TAIL times as far out as any other."""
+
+MOST_OUTLIERS = 0.02
+"""At most this share of a column's cells, or two of them, are outliers. More are a pattern."""
+
+COPY = 0.95
+"""A feature with this cosine to another, at some shift, is a copy of it."""
+
+
+class Revision(NamedTuple):
+    """A model to start again with, and the choices that its own search is still to settle."""
+
+    model: Model
+    undecided: tuple[str, ...] = ()
+
+
+class _Column(NamedTuple):
+    """The known cells of a sample that share one noise scale.
+
+    Attributes:
+        places: their flat positions in the sample.
+        values: what they hold.
+        residuals: their errors, less the median error.
+        regular: whether the values are roughly symmetric.
+    """
+
+    places: np.ndarray
+    values: np.ndarray
+    residuals: np.ndarray
+    regular: bool
+
+
+def undecided_in(model: Model, item: tuple[int, ...], asked_anchored: bool) -> tuple[str, ...]:
+    """The choices that an unresolved model leaves until its search has ended.
+
+    Clipped edges rule out anchoring, so they are no choice if the user has ``asked_anchored``.
+    """
+    choices = []
+    if model._discounted is not None and not model.couples_rows and not model.heavy_tails:
+        choices.append(CELLS)
+        if model.resolved_likelihood.heavy_tails is None:
+            choices.append(TAILS)
+    if isinstance(model, Transforming) and model.feature_shape is not None:
+        stated = model.clips or asked_anchored or any(a.keeps_inside for a in model.sets()[0])
+        if not stated and model.reach(item)[1] > 1:
+            choices.append(EDGES)
+    return tuple(choices)
+
+
+def revised(model: Model, run: Run, values: Any, mesh: Mesh | None) -> Revision | None:
+    """The model to start again with, or None if the run should go on as it is.
+
+    Args:
+        model: the one that the run began with, before its priors were resolved.
+        run: a run whose search has just ended.
+        values: this process's training data.
+        mesh: the devices. Every process gets the same answer, but for its own rows' cells.
+    """
+    undecided, chain = run.setup.undecided, _closest_chain(run)
+    if EDGES in undecided and gathered(mesh, _has_shifted_copies(run, chain)).any():
+        # The copies would distort the residuals, so the noise is judged after the next search.
+        rest = tuple(choice for choice in undecided if choice != EDGES)
+        return Revision(cast(Transforming, model).with_clipped_edges(), rest)
+    if CELLS not in undecided:
+        return None
+    sample = sample_of(run, values)
+    if TAILS in undecided and _has_heavy_tails(run, sample, chain, mesh):
+        likelihood = cast(Gaussian, model.likelihood).with_tails(True)
+        return Revision(dataclasses.replace(model, likelihood=likelihood))
+    outliers = _outlying_cells(run, sample, chain)
+    if not gathered(mesh, len(outliers)).any():
+        return None
+    discounted = cast(Discounted, model._discounted) | outliers
+    return Revision(dataclasses.replace(model, _discounted=discounted))
+
+
+def _closest_chain(run: Run) -> int:
+    """The chain whose features leave the least noise, or else the first."""
+    noise = run.widened(0).states.params.get("noise")
+    return 0 if noise is None else int(np.log(noise).reshape(run.chains, -1).sum(1).argmin())
+
+
+def _by_column(run: Run, sample: Sample, sizes: np.ndarray) -> list[_Column]:
+    """The cells that share each noise scale, where their residuals can say anything of the noise.
+
+    They cannot in a column of levels, or in one that has a pile of one value.
+    """
+    places = np.arange(sizes.size).reshape(sizes.shape)
+    if run.model.layout(run.axes.shape[1:]).by_column:
+        groups = places.T[run.likelihood.measured(sizes.shape[1])]
+    else:
+        groups = places.reshape(1, -1)
+    columns = []
+    for group in groups:
+        known = group[~np.isnan(sizes.flat[group])]
+        tally = Tally.of(values := sample.x.flat[known])
+        if len(known) >= LEAST_CELLS and 4 * tally.counts.max() <= len(known):
+            residuals = sizes.flat[known] - np.median(sizes.flat[known])
+            regular = run.likelihood.latent or is_regular(tally)  # latent values have no skew
+            columns.append(_Column(known, values, residuals, regular))
+    return columns
+
+
+def _has_heavy_tails(run: Run, sample: Sample, chain: int, mesh: Mesh | None) -> bool:
+    """Whether the noise has long tails on both sides. A skewed column has only one."""
+    found = residuals_of(run, sample, chain, max(PATCH_SHARE * run.rows, 2))
+    columns = _by_column(run, sample, found.sizes)
+    regular = [column for column in columns if column.regular]
+    shorter = longer = judged = 0
+    for column in regular if 2 * len(regular) >= len(columns) else columns:
+        low, high = np.quantile(column.residuals, [0.15, 0.85])
+        deviation = (high - low) / 2 / special.ndtri(0.85)
+        towards_longer = column.residuals * (1 if high > -low else -1)
+        shorter += int((towards_longer < -TAIL * deviation).sum())
+        longer += int((towards_longer > TAIL * deviation).sum())
+        judged += len(column.residuals)
+    # A pattern that the features lack looks like heavy tails too, and they would not mend it.
+    structured = leftover_structure(run, found.scores) is not None
+    shorter, longer, judged, structured = gathered(mesh, [shorter, longer, judged, structured]).sum(
+        0
+    )
+    import os
+
+    if os.environ.get("DBG"):
+        print(f"TAILS {shorter}+{longer}/{judged}{'S' * structured}")
+    if structured or shorter < max(SHORTER_SIDE * (shorter + longer), 1):
+        return False
+    return bool(special.pdtrc(shorter + longer - 1, TAIL_SHARE * judged) < TAIL_CHANCE)
+
+
+def _outlying_cells(run: Run, sample: Sample, chain: int) -> Discounted:
+    """The cells that lie far from the model's prediction, while their rows and columns do not."""
+    sizes = residuals_of(run, sample, chain).sizes
+    far, large = np.zeros((2, *sizes.shape), bool)
+    for places, values, residuals, _ in _by_column(run, sample, sizes):
+        distances = np.abs(residuals)
+        ordered, most = np.sort(distances), max(math.ceil(MOST_OUTLIERS * len(places)), 2)
+        # Leaving out that many of the largest takes about a twentieth off a Gaussian's deviation.
+        deviation = 1.05 * np.sqrt(np.mean(ordered[:-most] ** 2)) + 1e-12
+        large.flat[places] = distances > TAIL * deviation
+        least = max(LEAST_CELL, -special.stdtrit(len(places) // 2, CHANCE / sizes.size)) * deviation
+        ordinary = ordered[ordered <= least]
+        if len(ordinary) < len(places) - most or not is_regular(Tally.of(residuals)):
+            continue
+        outlying = distances > max(least, ISOLATED * ordinary[-1])
+        far.flat[places] = outlying & ~_in_long_tail(values, outlying)
+    # Several large residuals in one row are a rare feature or an event, and not a slip.
+    rows, pixels = np.nonzero(far & (large.sum(1) <= 2 + TAIL_SHARE * far.shape[1])[:, None])
+    return Discounted.of(sample.rows[rows], pixels, sample.x[rows, pixels])
+
+
+def _in_long_tail(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+    """Which of a column's values are only what its skew would lead one to expect."""
+    low, median, high = np.quantile(values, [0.05, 0.5, 0.95])
+    short, long = sorted([median - low, high - median])
+    heights = (values - median) * (1 if high - median > median - low else -1)
+    in_tail = (heights > long) & (heights < BEYOND_A_TAIL * heights[~suspects].max())
+    return in_tail & (long > SKEWED * short)
+
+
+def _has_shifted_copies(run: Run, chain: int) -> bool:
+    """Whether a chain has one part in two places of its frame.
+
+    A frame that must lie inside the item cannot bring a smaller part to both edges.
+    """
+    state, item = state_of(run, chain), run.axes.shape[1:]
+    shape = run.model.layout(item).feature
+    used = (state.z if state.totals is None else state.totals).any(1)
+    values = state.features[used].reshape(used.sum(), *shape[:2], -1).astype(float)
+    if run.model.opaque:  # the last channel is the mask
+        background = state.offset.reshape(-1, values.shape[-1] - 1).mean(0)
+        values = (values[..., :-1] - background) * values[..., -1:]
+    axes, sizes = tuple(range(1, 1 + len(shape[:2]))), [2 * n for n in shape[:2]]
+    spectra, lengths = np.fft.rfftn(values, sizes, axes), np.sqrt((values**2).sum((*axes, -1)))
+    for k in range(1, len(values)):
+        inner = np.fft.irfftn(spectra[:k] * spectra[k].conj(), sizes, axes).sum(-1).reshape(k, -1)
+        if ((inner.argmax(1) > 0) & (inner.max(1) > COPY * lengths[:k] * lengths[k])).any():
+            return True
+    return False

@@ -1,0 +1,78 @@
+"""The training cells that a fit leaves out, because they are outliers or missing-value codes."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array
+
+from ibpzoo.models.common.value import Value
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Discounted(Value):
+    """Cells that the likelihood takes as missing. Each array has one entry for each cell.
+
+    Attributes:
+        rows: the cell's row.
+        pixels: its place in the flattened row.
+        values: what it holds.
+        is_code: whether that is a code for a missing value, such as -99, and so means the same
+            wherever it stands in its column.
+    """
+
+    rows: np.ndarray
+    pixels: np.ndarray
+    values: np.ndarray
+    is_code: np.ndarray
+
+    @classmethod
+    def of(
+        cls, rows: Any = (), pixels: Any = (), values: Any = (), is_code: Any = False
+    ) -> Discounted:
+        """These cells, in order of row and pixel. A cell that is listed twice is kept once."""
+        rows, pixels = np.asarray(rows, np.int64), np.asarray(pixels, np.int64)
+        first = np.unique(np.c_[rows, pixels], axis=0, return_index=True)[1]
+        is_code = np.broadcast_to(np.asarray(is_code, bool), rows.shape)
+        return cls(rows[first], pixels[first], np.asarray(values, float)[first], is_code[first])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __or__(self, other: Discounted) -> Discounted:
+        """The cells of both."""
+        names = [field.name for field in dataclasses.fields(self)]
+        return Discounted.of(*(np.r_[getattr(self, name), getattr(other, name)] for name in names))
+
+    def only(self, chosen: np.ndarray) -> Discounted:
+        """The cells that a boolean array marks."""
+        return Discounted(
+            self.rows[chosen], self.pixels[chosen], self.values[chosen], self.is_code[chosen]
+        )
+
+    def masked(self, X: Any) -> Any:
+        """X with NaN in these cells, as a copy if any changes.
+
+        A cell is masked only if it still holds its value, so other data passes through as it is.
+        """
+        cells = self.only((self.rows < X.shape[0]) & (self.pixels < math.prod(X.shape[1:])))
+        if not len(cells):
+            return X
+        place = cells.rows, *np.unravel_index(cells.pixels, X.shape[1:])
+        held = X[place].reshape(-1)
+        same = held.astype(np.float32) == cells.values.astype(np.float32)
+        if isinstance(X, Array):
+            return X.at[place].set(jnp.where(same, jnp.nan, held))
+        if not same.any():
+            return X
+        if scipy.sparse.issparse(X):
+            change = np.where(same, np.nan, 0).astype(X.dtype)
+            return scipy.sparse.csr_array(X + scipy.sparse.csr_array((change, place), X.shape))
+        X = X.copy()
+        X[place] = np.where(same, np.nan, held)
+        return X

@@ -1,0 +1,26 @@
+"""The number of features that a model has room for when its ``max_features`` is None."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable
+from typing import Any
+
+DEFAULT_SIZE = 16
+"""The truncation wherever no search has asked for a larger one."""
+
+_SIZE = contextvars.ContextVar("truncation", default=DEFAULT_SIZE)
+
+
+def default_size() -> int:
+    """The truncation of a model that is called now, and has none of its own."""
+    return _SIZE.get()
+
+
+def call_with_size(size: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a function, in which any model without a truncation of its own has this one."""
+    token = _SIZE.set(size)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _SIZE.reset(token)
