@@ -110,17 +110,17 @@ def _typed(likelihood: ibp.NoisyOr, **more: Any) -> Settings:
 
 
 _MOVING = {
-    "paper": _moving(ibp.NoisyOr(efficacy=0.99, leak=0.05, density=0.4), alpha=0.8),
-    "learned": _moving(ibp.NoisyOr()),
+    "paper": _moving(ibp.NoisyOr(efficacy=0.99, leak=0.05, density=0.4, ink=1), alpha=0.8),
+    "learned": _moving(ibp.NoisyOr(ink=1)),
 }
 _COUNTING = {
     name: _MOVING["paper"]._replace(score=functools.partial(counting.score, apart=apart))
     for name, apart in {"counted": False, "counted-apart": True}.items()
 }
 _TYPED = {
-    "paper": _typed(ibp.NoisyOr(efficacy=0.99, leak=0.01, density=0.5), alpha=2),
-    "learned": _typed(ibp.NoisyOr()),
-    "one-feature": _typed(ibp.NoisyOr(efficacy=0.99, leak=0.01), alpha=2, max_features=1),
+    "paper": _typed(ibp.NoisyOr(efficacy=0.99, leak=0.01, density=0.5, ink=1), alpha=2),
+    "learned": _typed(ibp.NoisyOr(ink=1)),
+    "one-feature": _typed(ibp.NoisyOr(efficacy=0.99, leak=0.01, ink=1), alpha=2, max_features=1),
 }
 
 STUDIES = {

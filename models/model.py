@@ -293,7 +293,7 @@ class Model(Value, abc.ABC):
         That is what the choice means wherever ``fit`` is not there to make it: Gaussian noise, ink
         of 1 and no anchoring. It is also what an absent choice means in a file before version 6.
         """
-        if self.likelihood is None or (likelihood := self.likelihood.settled()) == self.likelihood:
+        if self.likelihood is None or (likelihood := self.likelihood.settled()) is self.likelihood:
             return self
         return dataclasses.replace(self, likelihood=likelihood)
 

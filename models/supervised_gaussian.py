@@ -17,6 +17,7 @@ from ibpzoo.inference.runtime.programs import compiled
 from ibpzoo.inference.supervised.codes import BIT_WEIGHTS, scan_gaussian
 from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
 from ibpzoo.models.supervised import Arrays, Supervised, one_of
+from ibpzoo.models.supervision.basis import best_scaling, unit_rows
 from ibpzoo.models.supervision.labels import Supervision
 from ibpzoo.system.errors import InputError
 
@@ -88,6 +89,8 @@ class SupervisedGaussianIBP(Supervised):
         codes: np.ndarray,
         near: np.ndarray,
     ) -> dict[str, np.ndarray]:
+        if "unit_rows" in best_scaling(x, True, False, supervision):
+            return self._by_direction(unit_rows(x.astype(float)), codes, supervision.known)
         seen, noise = np.ma.masked_invalid(x), self.noise_in(sites)
         fill, spans = seen.mean(0, float).filled(0), seen.ptp(0).astype(float).filled(0)
         gain = np.ones(len(fill)) / noise
@@ -98,11 +101,29 @@ class SupervisedGaussianIBP(Supervised):
             gain = (spans > 0) / np.maximum(noise, usual * spans)
         return self.under({"fill": fill, "low": fill, "gain": gain}, sites, codes)
 
+    def _by_direction(
+        self, x: np.ndarray, codes: np.ndarray, known: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """An encoder for rows whose lengths vary widely, from the same rows at one length.
+
+        The model's own features are those of the few longest rows. So the offset, the features and
+        the noise are fitted again to the rows' directions, by least squares on their codes.
+        """
+        fill = np.ma.masked_invalid(x).mean(0).filled(0)
+        centred, design = np.nan_to_num(x - fill)[known], np.c_[codes, np.ones(len(x))][known]
+        solved = _ridge(design, centred)
+        noise = (centred - design @ solved).std(0)
+        scaling = {"fill": fill, "low": fill, "gain": 1 / noise.clip(noise.mean() / 4 + 1e-12)}
+        encoder = self.under(scaling, {"offset": fill + solved[-1], "features": solved[:-1]}, codes)
+        return encoder | {"unit_rows": np.array(1)}
+
     def noise_in(self, sites: Arrays) -> np.ndarray:
         """σx: the site's value, or the fixed one."""
         return np.asarray(sites.get("noise", cast(LinearGaussian, self.likelihood).noise))
 
     def under(self, encoder: Arrays, sites: Arrays, codes: np.ndarray) -> dict[str, np.ndarray]:
+        if "unit_rows" in encoder:  # it follows no draw's sites
+            return dict(encoder)
         gain = encoder["gain"]
         offset = (np.ravel(sites.get("offset", 0)) - encoder["low"]) * gain
         features = sites["features"].reshape(-1, len(gain)) * gain

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from ibpzoo.analysis.outliers import column_name, in_words
-from ibpzoo.analysis.residuals import Residuals, Sample, residuals_of
+from ibpzoo.analysis.residuals import RARE, Residuals, Sample, residuals_of
 from ibpzoo.data.observations import listed
 from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.sampler.run import Run, Sampled
@@ -43,7 +43,8 @@ class Misfit(NamedTuple):
 
 def misfits(run: Sampled, sample: Sample) -> list[Misfit]:
     """Those that the sample shows. Wild values spoil all else, so with them no other is given."""
-    found = residuals_of(run, sample, run.best_chain)
+    # A fit that screened its data has dealt with the outliers that a rare feature could copy.
+    found = residuals_of(run, sample, run.best_chain, RARE if run.model._discounted is None else 0)
     outliers = list(_outliers(run, sample, found))
     if any(own.kind == "wild" for own in outliers):
         return outliers

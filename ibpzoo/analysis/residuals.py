@@ -99,7 +99,8 @@ def residuals_of(run: Run, sample: Sample, chain: int, rare: float = RARE) -> Re
     the rows that hold gross errors, and out of all rows if it is little but one value.
     """
     state, likelihood, item = state_of(run, chain), run.likelihood, run.axes.shape[1:]
-    spikes = _spikes(state.features) & (not likelihood.binary)
+    peaks = np.abs(state.features).argmax(1)
+    spikes = _spikes(state.features) & likelihood.measured(state.features.shape[1])[peaks]
     copies = sample.is_wild.any(1) | spikes[:, None]
     counts = (state.z if state.totals is None else state.totals).sum(1)
     z = state.z[:, sample.rows] & ~((counts <= rare)[:, None] & copies)

@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 from scipy import special
 
 from ibpzoo.analysis.misfits import CHANCE, LEAST_CELL, leftover_structure
-from ibpzoo.analysis.residuals import Sample, residuals_of, sample_of, state_of
+from ibpzoo.analysis.residuals import RARE, Sample, residuals_of, sample_of, state_of
 from ibpzoo.data.extremes import Tally, is_regular
 from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.models.common.discounted import Discounted
@@ -115,7 +115,11 @@ def revised(model: Model, run: Run, values: Any, mesh: Mesh | None) -> Revision 
     if CELLS not in undecided:
         return None
     sample = sample_of(run, values)
-    if TAILS in undecided and _has_heavy_tails(run, sample, chain, mesh):
+    found = residuals_of(run, sample, chain, max(PATCH_SHARE * run.rows, RARE))
+    # A pattern that the features lack looks like outliers too, and no discount would mend it.
+    if gathered(mesh, leftover_structure(run, found.scores) is not None).any():
+        return None
+    if TAILS in undecided and _has_heavy_tails(_by_column(run, sample, found.sizes), mesh):
         likelihood = cast(Gaussian, model.likelihood).with_tails(True)
         return Revision(dataclasses.replace(model, likelihood=likelihood))
     outliers = _outlying_cells(run, sample, chain)
@@ -152,10 +156,8 @@ def _by_column(run: Run, sample: Sample, sizes: np.ndarray) -> list[_Column]:
     return columns
 
 
-def _has_heavy_tails(run: Run, sample: Sample, chain: int, mesh: Mesh | None) -> bool:
+def _has_heavy_tails(columns: list[_Column], mesh: Mesh | None) -> bool:
     """Whether the noise has long tails on both sides. A skewed column has only one."""
-    found = residuals_of(run, sample, chain, max(PATCH_SHARE * run.rows, 2))
-    columns = _by_column(run, sample, found.sizes)
     regular = [column for column in columns if column.regular]
     shorter = longer = judged = 0
     for column in regular if 2 * len(regular) >= len(columns) else columns:
@@ -165,16 +167,8 @@ def _has_heavy_tails(run: Run, sample: Sample, chain: int, mesh: Mesh | None) ->
         shorter += int((towards_longer < -TAIL * deviation).sum())
         longer += int((towards_longer > TAIL * deviation).sum())
         judged += len(column.residuals)
-    # A pattern that the features lack looks like heavy tails too, and they would not mend it.
-    structured = leftover_structure(run, found.scores) is not None
-    shorter, longer, judged, structured = gathered(mesh, [shorter, longer, judged, structured]).sum(
-        0
-    )
-    import os
-
-    if os.environ.get("DBG"):
-        print(f"TAILS {shorter}+{longer}/{judged}{'S' * structured}")
-    if structured or shorter < max(SHORTER_SIDE * (shorter + longer), 1):
+    shorter, longer, judged = gathered(mesh, [shorter, longer, judged]).sum(0)
+    if shorter < max(SHORTER_SIDE * (shorter + longer), 1):
         return False
     return bool(special.pdtrc(shorter + longer - 1, TAIL_SHARE * judged) < TAIL_CHANCE)
 

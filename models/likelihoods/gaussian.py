@@ -32,7 +32,7 @@ class Gaussian(Likelihood):
         self._set("heavy_tails", bool(self.heavy_tails))
 
     def settled(self) -> Self:
-        return self.with_tails(bool(self.heavy_tails))
+        return self.with_tails(False) if self.heavy_tails is None else self
 
     def with_tails(self, heavy: bool | None) -> Self:
         """A copy with this value of ``heavy_tails``."""

@@ -73,7 +73,7 @@ def lift(basis: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
         wild = (x < basis["low_limit"]) | (x > basis["high_limit"])
         x = xp.where(wild & (wild.mean(1, keepdims=True) <= WILD_ROW), np.nan, x)
     if "unit_rows" in basis:
-        x = _unit_rows(x, xp)
+        x = unit_rows(x, xp)
     x = (xp.where(xp.isnan(x), basis["fill"], x) - basis["low"]) * basis["gain"]
     if "anchors" not in basis:
         return x
@@ -109,7 +109,7 @@ def basis_for(
 ) -> Named:
     """A linear basis for flat rows, or Nyström's for a Gaussian kernel with this many anchors."""
     rng, whiten, fill = np.random.default_rng(0), None, Moments.of(x).means
-    scaling = _best_scaling(x, by_column, anchors is not None, supervision)
+    scaling = best_scaling(x, by_column, anchors is not None, supervision)
     basis = dict(scaling)
 
     def unit(rows: np.ndarray) -> np.ndarray:
@@ -152,7 +152,7 @@ def basis_for(
     return Named((name, np.asarray(array, np.float64)) for name, array in basis.items())
 
 
-def _best_scaling(
+def best_scaling(
     x: np.ndarray, by_column: bool, has_kernel: bool, supervision: Supervision | None
 ) -> dict[str, Any]:
     """Scaling by the range, unless a few large rows or values would squeeze the rest together.
@@ -166,7 +166,7 @@ def _best_scaling(
     sample = np.where(np.isnan(sample), plain["fill"], sample)
     short, long = np.quantile(np.linalg.norm(sample, axis=1), [0.1, 0.9])
     if long > UNEVEN_ROWS * short:
-        others.append(scaling_for(_unit_rows(sample), by_column) | {"unit_rows": 1})
+        others.append(scaling_for(unit_rows(sample), by_column) | {"unit_rows": 1})
     low, high = np.quantile(sample, [0.01, 0.99], axis=0 if by_column else None) + 0 * sample[:2]
     if (
         has_kernel
@@ -189,7 +189,7 @@ def _best_scaling(
     return others[int(np.argmax(fits))] if max(fits) > usual + margin else plain
 
 
-def _unit_rows(x: Any, xp: Any = np) -> Any:
+def unit_rows(x: Any, xp: Any = np) -> Any:
     """Each row over the root mean square of its known values."""
     squares = xp.nansum(x**2, 1, keepdims=True) / (~xp.isnan(x)).sum(1, keepdims=True).clip(1)
     return x / xp.sqrt(squares + 1e-30)

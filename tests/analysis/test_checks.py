@@ -1,5 +1,6 @@
 """The four checks and their advice, on data whose faults are known."""
 
+import re
 import warnings
 
 import jax
@@ -9,14 +10,18 @@ import pytest
 from scipy import stats
 
 import ibpzoo as ibp
-from benchmarks import planted, verdict
-from ibpzoo.analysis import prediction
-from ibpzoo.analysis.hidden_cells import predict_alike
+from benchmarks import outliers, planted, verdict
+from ibpzoo.analysis.hidden_cells import usefulness
+from ibpzoo.analysis.relabelling import reported_counts
 from ibpzoo.analysis.residuals import residuals_of, sample_of
 from ibpzoo.data import observations
 from tests.analysis.test_verdict import carried_on
 
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds")
+
+
+LITERAL = ibp.IBP(ibp.LinearGaussian(heavy_tails=False))
+"""It takes every cell at its word."""
 
 
 def unfitting(model, X, match, **settings):
@@ -39,8 +44,11 @@ def test_a_right_model_passes_every_check(name, request):
     assert fit.checks.dtypes["passed"].kind == "b"
     assert fit.checks["passed"].all()
     assert fit.stability.values.tolist() == [1] * fit.n_features
-    first = f"Predictions are reliable. All {fit.n_features} features are stable.\n"
-    assert str(fit).startswith(first)
+    first = (
+        r"Predictions are reliable\. Their error on hidden cells is \d+% below that of the column "
+        rf"means\. All {fit.n_features} features are stable\.\n"
+    )
+    assert re.match(first, str(fit))
     assert "Try" not in str(fit)
 
 
@@ -53,7 +61,7 @@ def test_a_right_models_residuals_are_standard_normal(task):
         np.random.default_rng(1).random(truth.X.shape) < 0.1 * truth.counts, np.nan, truth.X
     )
     fit = ibp.fit(ibp.IBP(ibp.Poisson() if truth.counts else None), X, draws=30, seed=0)
-    scores = residuals_of(fit._run, sample_of(fit._run, X)).scores
+    scores = residuals_of(fit._run, sample_of(fit._run, X), 0).scores
     assert stats.kstest(scores.ravel(), "norm").pvalue > 0.01
 
 
@@ -62,13 +70,13 @@ def test_a_wild_row_and_a_wild_cell_are_named(blocks):
     row, cell = table.copy(), table.copy()
     row.loc["case 17"] *= 1000
     cell.loc["case 40", "x7"] = 1e9
-    unfitting(ibp.IBP(), row, "data: row case 17. Try heavy tails")
-    unfitting(ibp.IBP(), cell, r"data: 1e\+09 in row case 40, column x7. Try heavy tails")
+    unfitting(LITERAL, row, "data: row case 17. Try heavy tails")
+    unfitting(LITERAL, cell, r"data: 1e\+09 in row case 40, column x7. Try heavy tails")
 
 
 @pytest.mark.parametrize("kind", ["t(3) noise", "t(3) alone"])
 def test_heavy_tailed_noise_is_named(kind):
-    unfitting(ibp.IBP(), verdict.spoiled(kind, 0)[0].X, "The noise has heavy tails")
+    unfitting(LITERAL, verdict.spoiled(kind, 0)[0].X, "The noise has heavy tails")
 
 
 @pytest.mark.slow
@@ -102,7 +110,7 @@ def test_a_chain_in_a_poor_mode_fails_the_predictions_and_one_that_is_slow_does_
     slow = carried_on(blocks_fit, lambda chain, state: None, 10)
     assert slow.checks["passed"].tolist() == [False, True, True, True]
     assert "fit.sample_more(" in str(slow)
-    assert predict_alike(slow._run, sample_of(slow._run, slow._values), prediction)[0]
+    assert usefulness(slow._findings, slow._verdict._sample, agreed=False).passed
 
     def lose_two(chain, state):
         lost = np.argsort(-state.log_sticks)[: 2 * (chain == 2)]
@@ -151,7 +159,7 @@ def test_a_fit_whose_data_is_too_large_to_save_keeps_its_checks(monkeypatch, tmp
     monkeypatch.setattr(observations, "MOST_CELLS", 100)
     monkeypatch.setattr("ibpzoo.analysis.residuals.MOST_CELLS", 100)  # a third of the rows
     truth, (row, *_) = verdict.spoiled("wild cell", 1)
-    fit = unfitting(ibp.IBP(), truth.X, f"in row {row},", draws=10)
+    fit = unfitting(LITERAL, truth.X, f"in row {row},", draws=10)
     fit.save(tmp_path / "fit.nc")
     ibp.load(tmp_path / "fit.nc").save(tmp_path / "again.nc")
     again = ibp.load(tmp_path / "again.nc")
@@ -165,3 +173,65 @@ def test_a_frame_that_is_too_small_is_named():
     with warnings.catch_warnings(action="ignore"):
         fit = ibp.fit(ibp.TransformedIBP(feature_shape=(4, 4)), X, draws=40, seed=0)
     assert "feature_shape=(6, 6)" in str(fit)
+
+
+@pytest.mark.parametrize("name", ["blocks_fit", "scenes_fit"])
+def test_the_quick_estimate_of_the_error_is_that_of_the_real_predictions(name, request):
+    fit = request.getfixturevalue(name)
+    quick, real = (usefulness(fit._findings, fit._verdict._sample, agreed) for agreed in (1, 0))
+    assert quick.relative_error == pytest.approx(real.relative_error, abs=0.06)
+
+
+def test_the_stated_error_is_that_on_cells_that_the_fit_never_saw():
+    rng = np.random.default_rng(0)
+    truth = outliers.planted_table(rng)[0]
+    hidden = rng.random(truth.shape) < 0.1
+    fit = ibp.fit(ibp.IBP(), np.where(hidden, np.nan, truth), draws=100, seed=0)
+    errors = [outliers.error(truth, guess, hidden) for guess in (fit.impute(), truth.mean(0))]
+    stated = re.search(r"is (\d+)% below", str(fit))[1]
+    assert 1 - int(stated) / 100 == pytest.approx(errors[0] / errors[1], abs=0.08)
+
+
+def test_chains_that_agree_on_useless_predictions_are_not_called_reliable(blocks, blocks_fit):
+    shuffled = np.random.default_rng(0).permuted(blocks.X, axis=0)
+    fit = with_data(blocks_fit, shuffled)
+    assert fit.converged
+    assert not fit.checks.loc["predictions", "passed"]
+    assert re.search(r"not reliable\. Their error on hidden cells is \d+% above", str(fit))
+
+
+def test_noise_alone_raises_no_alarm():
+    X = np.random.default_rng(0).normal(size=(100, 6, 6))
+    fit = ibp.fit(ibp.IBP(), X, draws=200, seed=0)
+    assert fit.checks.loc[["predictions", "model"], "passed"].all()
+
+
+def test_a_fit_that_has_not_converged_says_so_unasked(blocks):
+    with pytest.warns(UserWarning, match="did not converge. 3 draws a chain are too few"):
+        ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=3)
+
+
+def test_a_truncation_that_binds_fails_a_check_and_is_only_ever_raised(blocks_fit):
+    draws = blocks_fit._run.draws
+    trace = {**draws.trace, "n_active": np.full_like(draws.trace["n_active"], 16)}
+    fit = ibp.Fit(
+        blocks_fit._run.replace(draws=draws._replace(trace=trace)), blocks_fit._values, ""
+    )
+    assert fit.checks["passed"].tolist() == [True, True, True, False]
+    assert "There may be more, as the truncation binds." in str(fit).splitlines()[0]
+    assert "max_features=32" in str(fit)
+
+
+def test_the_reports_histogram_counts_the_features_that_are_reported(blocks_fit):
+    counts = reported_counts(blocks_fit._run, blocks_fit._findings.found)
+    assert (counts == blocks_fit.n_features).all()
+    assert blocks_fit.posterior["n_active"].max() > blocks_fit.n_features
+
+
+@pytest.mark.slow
+def test_a_few_rows_of_clean_answers_raise_no_alarm():
+    for seed in range(3):
+        table = outliers.planted_table(np.random.default_rng(seed), 27, 28, noise=0.6)[0]
+        answers = np.clip(np.round(3 + table), 1, 5)
+        fit = ibp.fit(ibp.IBP(ibp.Mixed(), amplitudes="signed"), answers, draws=200, seed=seed)
+        assert fit.checks.loc[["predictions", "model"], "passed"].all()

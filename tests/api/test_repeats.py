@@ -214,3 +214,13 @@ def test_lopsided_parts_at_the_edges_need_no_shifted_copies():
     X = X[:, 3:23, 3:23] + rng.normal(0, 0.1, (200, 20, 20))
     model = ibp.TransformedIBP(None, CLIP, (10, 10))
     assert ibp.fit(model, X, chains=1, draws=10, seed=0).n_features == 2
+
+
+def test_a_recording_at_another_level_has_the_same_events(truth, fit):
+    columns = ["feature", "x"]
+    usual = fit.occurrences(truth.X)[columns]
+    for level in 0.2, -30:  # two deviations of the noise, and far beyond any event
+        shifted = fit.occurrences(truth.X + level)[columns]
+        assert len(shifted) == len(usual)
+        assert (shifted == usual).all(axis=1).mean() > 0.97
+    assert "occurrences() lists only those of the single likeliest" in " ".join(str(fit).split())

@@ -225,3 +225,33 @@ def test_constant_data_gives_a_finite_fit_that_is_not_trusted(kind, classes, fit
     assert np.isfinite(fit.posterior["log_joint"]).all()
     assert fit.hash(classes.X).shape == (60, fit.n_features)
     assert not fit.converged
+
+
+@pytest.mark.parametrize("kind", [ibp.SupervisedProbitIBP, ibp.SupervisedGaussianIBP])
+@pytest.mark.parametrize("fault", ["lengths", "wild row", "wild cells"])
+@pytest.mark.filterwarnings("ignore:Discounted as outliers")
+def test_uneven_rows_and_outliers_hash_no_worse_than_the_raw_rows(
+    kind, fault, classes, fit_classes, examples
+):
+    rng = np.random.default_rng(0)
+    X, queries = (rows / np.r_[[1] * 6, [4] * 10] for rows in (classes.X, classes.queries))
+    if fault == "lengths":
+        X, queries = (rows * rng.lognormal(0, 1.5, (60, 1)) for rows in (X, queries))
+    elif fault == "wild row":
+        X[3] *= 1000
+    else:
+        X[3, 2], queries[::2, 4] = 1e9, -999
+    fit = fit_classes(X, kind, labels=classes.y)
+    found, raw = fit.nearest(queries, 1)[1][:, 0], cdist(queries, X).argmin(1)
+    accuracies = [np.mean(classes.y[nearest] == classes.y) for nearest in (found, raw)]
+    assert accuracies[0] >= max(accuracies[1] - 0.02, 0.85)
+    names = {"np": np}
+    exec(next(code for code in examples("hashing.md") if "def new_bits" in code), names)
+    exported = names["new_bits"](queries, fit._findings.exported)
+    np.testing.assert_array_equal(exported, fit.hash(queries))
+
+
+def test_codes_of_a_width_that_the_fit_never_had_are_refused(classes, probit_fit):
+    codes = probit_fit.hash(classes.X)
+    with pytest.raises(ValueError, match=f"has {codes.shape[1] - 1} bits a row"):
+        probit_fit.nearest(classes.queries, 1, database=[codes[:, :-1], codes])

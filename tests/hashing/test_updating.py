@@ -1,5 +1,6 @@
 """Updating a code, searching stored ones, and codes that keep more than the class."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -11,6 +12,7 @@ import ibpzoo as ibp
 from benchmarks import planted
 from ibpzoo.cli import main
 from ibpzoo.experiments.retrieval import hamming, mean_average_precision
+from ibpzoo.hashing import updating
 from ibpzoo.hashing.keeping import rows_to_keep
 from ibpzoo.models.supervision.decoding import Ridge, nearest_accuracy
 from ibpzoo.models.supervision.labels import supervision_of, with_neighbourhoods
@@ -175,3 +177,17 @@ def test_the_decoders_sums_are_those_of_plain_loops():
     right = [np.mean(classes[own == own.min()] == c) for own, c in zip(far, classes, strict=True)]
     rows = np.arange(12)
     assert nearest_accuracy(queries, codes, rows, rows, classes) == pytest.approx(np.mean(right))
+
+
+def test_a_label_that_is_only_spelled_differently_is_the_known_class(classes, probit_fit):
+    def prepared(labels, names=("0", "1", "2", "cat")):
+        code = copy.copy(probit_fit._findings)
+        code.supervision = code.supervision._replace(names=names)
+        given = updating.prepared(code, classes.X, classes.queries[: len(labels)], labels, None)[2]
+        return given.classes[-len(labels) :].tolist(), len(given.names)
+
+    assert prepared(["2 ", "02", 2.0, " cat"]) == ([2, 2, 2, 3], 4)
+    assert prepared(["7", "07", "3.10", "3.1"]) == ([4, 4, 5, 6], 7)
+    assert prepared(["A", "a"], ("a", "A", "b", "c")) == ([1, 0], 4)
+    with pytest.raises(ValueError, match="'CAT' may be the known class 'cat', or a new class"):
+        prepared(["CAT"])

@@ -29,6 +29,7 @@ def folder(tmp_path, monkeypatch):
     """The user's cache folder, which is empty, as is the process."""
     monkeypatch.setattr(programs, "_held", type(programs._held)())
     monkeypatch.setattr("platformdirs.user_cache_dir", lambda *_: str(tmp_path / "ibpzoo"))
+    monkeypatch.delenv(cache.FOLDER_VARIABLE, raising=False)
     before = jax.config.jax_compilation_cache_dir
     jax.config.update("jax_compilation_cache_dir", None)
     yield tmp_path / "ibpzoo"
@@ -134,6 +135,25 @@ def test_the_variables_of_jax_move_the_cache_or_turn_it_off(folder, tmp_path):
     assert [path.suffix for path in (tmp_path / "elsewhere").iterdir()] == [cache.SUFFIX]
 
 
+def test_a_variable_of_our_own_moves_the_cache_and_leaves_that_of_jax_off(
+    folder, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("IBPZOO_CACHE_DIR", str(tmp_path / "elsewhere"))
+    use()
+    assert not folder.exists()
+    assert [path.suffix for path in (tmp_path / "elsewhere").iterdir()] == [cache.SUFFIX]
+    assert jax.config.jax_compilation_cache_dir is None
+
+
+def test_cpus_of_two_makers_with_the_same_instructions_share_no_program(monkeypatch):
+    def described(maker):
+        text = f"vendor_id\t: {maker}\ncpu MHz\t: {np.random.default_rng().random()}\n\n"
+        monkeypatch.setattr("pathlib.Path.read_text", lambda _: text)
+        return cache._cpu.__wrapped__()
+
+    assert described("AuthenticAMD") == described("AuthenticAMD") != described("GenuineIntel")
+
+
 def test_the_least_used_programs_go_first_and_other_files_stay(folder, monkeypatch):
     use(2)
     (first,) = folder.iterdir()
@@ -169,6 +189,13 @@ def test_a_users_function_is_known_by_what_it_does(folder):
     assert len(list(folder.iterdir())) == 2
     for place in 0, 1:  # these differ only in the argument that they read
         assert apply(jax.tree_util.Partial(lambda x, place=place: -x[place]), (0.0, 1.0)) == -place
+
+
+def test_users_functions_that_differ_only_in_a_large_table_are_told_apart(folder):
+    apply = programs.compiled()(lambda function, i: function(i))
+    for table in np.random.default_rng(0).random((2, 4096), np.float32):
+        function = jax.tree_util.Partial(lambda i, table=table: jnp.asarray(table)[i])
+        assert apply(function, 77) == table[77]
 
 
 def test_priors_are_told_apart_by_their_kind_and_not_by_their_values():

@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 import psutil
 import pytest
@@ -19,6 +20,7 @@ import ibpzoo as ibp
 from benchmarks import planted, recordings, sprites, tables, verdict
 from ibpzoo.cli import main
 from ibpzoo.io import storage
+from ibpzoo.sampler import sharding
 from ibpzoo.sampler.sharding import own_gpus
 from tests import enumeration as exact
 from tests import listed, occluded, tiny
@@ -203,3 +205,26 @@ def test_processes_share_heavy_tails(tmp_path):
     assert verdict.is_right(verdict.spoiled("t(3) noise", 0, 203)[0], first)
     assert 2.5 < first.posterior["degrees_of_freedom"].mean() < 3.6
     np.testing.assert_allclose(first.features, second.features, atol=1e-5)
+
+
+def test_the_first_process_listens_only_where_it_was_asked_to(monkeypatch):
+    def joined(address):
+        def initialize(*_, coordinator_bind_address, **__):
+            raise RuntimeError(f"Stopped at {coordinator_bind_address}.")
+
+        monkeypatch.setattr(jax.distributed, "initialize", initialize)
+        with pytest.raises(ValueError, match="JAX_COORDINATOR_BIND_ADDRESS") as error:
+            sharding._join(address, 2, 0)
+        return str(error.value)
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        assert f"cannot listen at {address}" in joined(address)
+    assert f"Stopped at {address}." in joined(address)
+    monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", address)
+    assert f"Stopped at {address}." in joined("127.0.0.2:7100")
+    monkeypatch.delenv("JAX_COORDINATOR_BIND_ADDRESS")
+    local = [(socket.AF_INET, 0, 0, "", ("127.0.0.1", int(address.rpartition(":")[2])))]
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: local)
+    with pytest.warns(UserWarning, match="no other machine can reach"):
+        joined("first:7100")

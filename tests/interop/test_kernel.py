@@ -8,6 +8,7 @@ import sys
 import jax
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpyro import handlers
@@ -189,3 +190,32 @@ def test_predictive_takes_the_draws_of_any_fit(scenes, scenes_fit, classes, prob
     trained = draws.pop("Z")
     predicted = Predictive(probit_fit.model, draws, batch_ndims=2)(key, classes.X)["Z"]
     assert np.mean(predicted == trained) > 0.8
+
+
+def test_a_run_carries_on_from_its_last_state_without_another_search(monkeypatch):
+    def larger(data):
+        Z = MODELS["ibp"][0].sites(data)["Z"]
+        beta = numpyro.sample("beta", dist.Normal())
+        numpyro.sample("y", dist.Normal(beta * Z[:, 0], 1.0), obs=np.ones(3))
+
+    mcmc = sampler(larger, 1, draws=5)
+    mcmc.run(jax.random.key(0), REAL)
+    monkeypatch.setattr(ibp.Kernel, "init", None)
+    mcmc.post_warmup_state = mcmc.last_state
+    mcmc.run(mcmc.last_state.rng_key, REAL.copy())
+    assert mcmc.last_state.step == 10
+    assert mcmc.get_samples()["beta"].std() > 0
+
+
+@pytest.mark.slow
+def test_the_search_sizes_the_truncation_and_discounts_a_wild_cell():
+    truth = planted.gaussian(np.random.default_rng(0), 600, 20, 60)
+    truth.X[3, 5] = 1e9
+    mcmc = sampler(ibp.IBP(), 1, draws=5, warmup=5)
+    with pytest.warns(UserWarning, match="1e.09 in row 3, column 5"):
+        mcmc.run(jax.random.key(0), truth.X)
+    draws = mcmc.get_samples()
+    assert draws["Z"].shape == (5, 600, 32)
+    usage = draws["Z"][-1].mean(0)
+    assert planted.found(truth, draws["features"][-1], usage, complements=True)
+    assert Predictive(mcmc.sampler.model, draws)(jax.random.key(1), truth.X)["X"].shape[0] == 5

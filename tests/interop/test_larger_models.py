@@ -1,8 +1,8 @@
 """Our models inside larger ones, against enumeration and quadrature."""
 
 import functools
-import os
-import warnings
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from numpyro.infer import MCMC, NUTS
 from scipy.special import expit
 
 import ibpzoo as ibp
-from ibpzoo.inference.runtime import compiler
 from ibpzoo.interop.outer_model import OuterModel
 from tests import enumeration as exact
 from tests import tiny
@@ -243,18 +242,25 @@ def test_rows_are_taken_together_only_if_each_term_is_its_rows_own():
     assert coupled(lambda Z: Z.sum(0))
 
 
-def test_a_users_code_gets_a_warning_of_a_faulty_jaxlib_unless_it_is_guarded(monkeypatch):
-    monkeypatch.setattr(compiler, "miscompiles", lambda: True)
-    monkeypatch.setattr("ibpzoo.interop.kernel.JointChain.start", lambda *_: 1 / 0)
-    flags = os.environ.get("XLA_FLAGS", "")
+FAULTY_SUM = """
+import jax, jax.numpy as jnp, numpy as np, numpyro
+from numpyro.infer import MCMC
+import ibpzoo as ibp
 
-    def warned(model, more=""):
-        monkeypatch.setenv("XLA_FLAGS", f"{flags}{more}")
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            with pytest.raises(ZeroDivisionError):
-                ibp.Kernel(model).init(jax.random.key(0), 0, None, (REAL,), {})
-            return any("XLA_FLAGS=--xla_cpu" in str(warning.message) for warning in caught)
+y = np.random.default_rng(0).normal(size=(300, 100)).astype("f4")
 
-    assert not warned(PARTS)
-    assert warned(lambda X: PARTS(X))
-    assert not warned(lambda X: PARTS(X), f" --{compiler.GUARD}=-reduce")
+def model(X):
+    alpha = ibp.IBP(ibp.NoisyOr(), max_features=2).sites(X)["alpha"]
+    shifted = y + 1e-6 * alpha
+    numpyro.deterministic("total", (jnp.expm1(shifted) + jnp.expm1(-shifted)).sum())
+
+mcmc = MCMC(ibp.Kernel(model), num_warmup=0, num_samples=2, progress_bar=False)
+mcmc.run(jax.random.key(0), np.eye(3))
+np.testing.assert_allclose(mcmc.get_samples()["total"], (np.expm1(y) + np.expm1(-y)).sum(), 1e-3)
+"""
+
+
+def test_a_users_sums_are_right_under_a_jaxlib_that_gets_them_wrong_by_default():
+    """It needs a process in which no earlier ``Kernel`` has turned the faulty step off."""
+    done = subprocess.run([sys.executable, "-c", FAULTY_SUM], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -39,9 +39,10 @@ def frame_of(matrix: Any, index: Any = None, columns: Any = None) -> pd.DataFram
     matrix = scipy.sparse.csc_array(matrix, dtype=float)
     matrix.sum_duplicates()
     frame = pd.DataFrame.sparse.from_spmatrix(matrix)
-    # pandas 3.0 takes what is not stored as NaN, so each column is given its zeros by name.
-    stored = (column.array for _, column in frame.items())
-    arrays = (pd.arrays.SparseArray(a.sp_values, a.sp_index, fill_value=0.0) for a in stored)
+    # pandas 3.0 takes what is not stored as NaN, so each column is told that it is 0.
+    arrays = [column.array.copy() for _, column in frame.items()]
+    for array in arrays:
+        array.fill_value = 0.0
     frame = pd.DataFrame(dict(enumerate(arrays)), frame.index if index is None else index)
     return frame.set_axis(pd.RangeIndex(matrix.shape[1]) if columns is None else columns, axis=1)
 

@@ -4,9 +4,12 @@ import gzip
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
+
+import ibpzoo as ibp
 
 COUNTS = scipy.sparse.coo_array(np.array([[0, 3, 0], [2, 0, 0], [0, 0, 0], [1, 0, 5]]))
 
@@ -50,3 +53,13 @@ def test_a_large_sparse_matrix_in_a_matlab_file(reader, tmp_path):
 def test_a_matrix_that_states_an_impossible_size_is_refused(reader):
     header = "%%MatrixMarket matrix coordinate real general\n9 9 999999999999\n1 1 2\n"
     assert "memory" in reader(header, "a.mtx")[1]
+
+
+def test_zeros_stay_zeros_where_pandas_would_make_them_missing(tmp_path, monkeypatch):
+    def as_pandas_3_0(matrix):
+        dense = pd.DataFrame(matrix.toarray())
+        return dense.mask(dense == 0).astype(pd.SparseDtype(float))
+
+    monkeypatch.setattr(pd.DataFrame.sparse, "from_spmatrix", as_pandas_3_0)
+    scipy.io.mmwrite(tmp_path / "X.mtx", scipy.sparse.coo_array(2 * np.eye(3)))
+    np.testing.assert_array_equal(ibp.read(tmp_path / "X.mtx"), 2 * np.eye(3))
