@@ -116,7 +116,8 @@ def relabel(run: Sampled) -> Relabelled:
     lone_rows: set[int] = set()
     is_table = run.model.layout(run.axes.shape[1:]).by_column
     if is_table and run.model._discounted is not None and n >= LONE_AMONG:
-        lone = sizes[0] < 1.5
+        # The codes' squares sum to about 1 if one row has the feature, though a few others may.
+        lone = (sizes[1] < 1.5) & (sizes[0] < 4)
         for slot in np.flatnonzero(lone[best] & (presence[best] > PERSISTS)):
             row_sums = code_sums[best, slot, : run.axes.shape[0]]
             lone_rows.update(np.flatnonzero(row_sums > PERSISTS * draws).tolist())

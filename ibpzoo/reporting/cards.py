@@ -179,14 +179,15 @@ def membership(findings: Findings) -> Item:
 
 
 def feature_counts(run: Sampled, found: Relabelled) -> Item:
-    """How many lasting features the draws have, as a histogram and for each chain."""
-    counts = reported_counts(run, found)
+    """How many lasting features the draws have, in the chains that agree, and in each chain."""
+    by_chain = reported_counts(run, found)
+    counts = by_chain[found.agrees]
     low, step = int(counts.min()), -(-(int(np.ptp(counts)) + 1) // COUNT_BARS)
     shares = np.bincount((counts.ravel() - low) // step) / counts.size
     starts = low + step * np.arange(len(shares))
     ends = np.minimum(starts + step - 1, counts.max())
     names = [str(a) if a == b else f"{a} to {b}" for a, b in zip(starts, ends, strict=True)]
-    return {"bars": list(zip(names, shares, strict=True)), "by_chain": list(counts.mean(1))}
+    return {"bars": list(zip(names, shares, strict=True)), "by_chain": list(by_chain.mean(1))}
 
 
 def _class_name(names: tuple[str, ...], number: int) -> str:

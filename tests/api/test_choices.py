@@ -97,7 +97,7 @@ def test_features_are_anchored_only_where_that_can_help():
 def test_rows_on_the_other_scale_of_pixels_are_refused_but_a_dark_one_is_not(blocks):
     unit = (blocks.X - blocks.X.min()) / np.ptp(blocks.X)
     in_bytes, in_units = (ibp.fit(ibp.IBP(), X, **SHORT) for X in ((255 * unit).round(), unit))
-    with pytest.raises(ValueError, match=r"run from 0\.\d+ to 0\.\d+, .* from 0 to 255.*multiply"):
+    with pytest.raises(ValueError, match=r"run from 0 to 0\.\d+, .* from 0 to 255.*multiply"):
         in_bytes.encode(unit[:4])
     with pytest.raises(ValueError, match=r"from 0 to 1.*divide them by 255"):
         in_units.score(255 * unit[:4])
