@@ -71,15 +71,19 @@ def test_the_reference_has_every_public_name_with_its_arguments():
     public |= {name: own for name, own in vars(ibp.Fit).items() if not name.startswith("_")}
     for name, own in public.items():
         if callable(own):
-            shared = "self", "alpha", "max_features", "_basis", "_table", "_temperature", "_look"
+            shared = "self", "alpha", "max_features"
             given = inspect.signature(own).parameters.items()
-            kept = [p.replace(annotation=p.empty) for key, p in given if key not in shared]
+            kept = [
+                p.replace(annotation=p.empty)
+                for key, p in given
+                if key not in shared and key[0] != "_"
+            ]
             name += str(inspect.Signature(kept))
         assert f"`{name}`" in page
 
 
 def test_every_link_in_the_manual_leads_somewhere():
-    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+    for page in ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md"):
         for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
@@ -137,3 +141,9 @@ def test_the_manuals_update_runs_and_its_numpy_gives_the_same_bits(
     for fit in gaussian_fit, probit_fit:
         fit.save_encoder("other.npz")
         np.testing.assert_array_equal(names["new_bits"](rows, np.load("other.npz")), fit.hash(rows))
+
+
+@pytest.mark.filterwarnings("ignore:Discounted as outliers")
+def test_the_manuals_outliers_are_the_ones_that_it_planted(run_examples):
+    reasons = run_examples("outliers.md")["cells"]["reason"].value_counts().to_dict()
+    assert reasons == {"missing-value code": 10, "outlier": 1}

@@ -31,6 +31,9 @@ FIRM = 0.9
 SAME = 0.8
 """The least similarity between two chains' means of one feature."""
 
+ON_WHITE = 1.5
+"""Images are on white if their usual pixel is this much further from black than from white."""
+
 LONE_AMONG = 20
 """In a table of this many rows or more, a feature that only one row has marks an outlier."""
 
@@ -157,7 +160,7 @@ def relabel(run: Sampled) -> Relabelled:
     users = np.where(flips & flipped, n * count.astype(float) - users, users).sum(0)
     counts, count, total = count, count.sum(0), draws * int(agrees.sum())
 
-    turn = flips & _upside_down(features, users / n / np.maximum(count, 1), n)
+    turn = flips & _upside_down(features * _ink_sign(run), users / n / np.maximum(count, 1), n)
     turn &= count > PERSISTS * total
     each_draw, shares = np.maximum(count, 1)[:, None], None
     if run.model.draws_latent:
@@ -290,6 +293,18 @@ def _overlaps(run: Sampled) -> np.ndarray:
         block = codes[..., start : start + 4096].astype(np.float64)
         sums += np.dstack([block @ block[best].T, block.sum(-1), (block**2).sum(-1)])
     return sums
+
+
+def _ink_sign(run: Sampled) -> int:
+    """-1 for images whose usual pixel is near their brightest, as in drawings on white, or else 1.
+
+    Fits before format version 6, which screened no data, keep the orientation that they had.
+    """
+    ranges = run.setup.ranges
+    if len(run.axes.shape) < 3 or ranges is None or run.model._discounted is None:
+        return 1
+    usual = np.median(run.units.centre)
+    return -1 if usual - ranges.least[0] > ON_WHITE * (ranges.greatest[0] - usual) else 1
 
 
 def _upside_down(features: np.ndarray, usage: np.ndarray, n: int) -> np.ndarray:

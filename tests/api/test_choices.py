@@ -105,3 +105,11 @@ def test_rows_on_the_other_scale_of_pixels_are_refused_but_a_dark_one_is_not(blo
     dark[0] /= 255
     assert np.isfinite(in_bytes.score(dark)).all()
     assert np.isfinite(in_bytes.score(dark[:1])).all()
+
+
+def test_grey_drawings_on_white_give_features_that_darken():
+    rng = np.random.default_rng(0)
+    strokes = np.eye(6)[[1, 4], :, None] * np.ones(6)
+    X = 1 - np.tensordot(rng.random((100, 2)) < 0.45, strokes, 1) + rng.normal(0, 0.05, (100, 6, 6))
+    features = ibp.fit(ibp.IBP(), X, **SHORT).features.values
+    np.testing.assert_allclose(features.sum(0), -strokes.sum(0), atol=0.1)

@@ -171,7 +171,7 @@ def _white(values: np.ndarray) -> int | None:
 
 
 def _advice(values: np.ndarray, ask: Request) -> list[str]:
-    """Noisy-OR wants 0/1 data in which the ink is 1, which is not how drawings are saved."""
+    """Notes on images that may be meant in another way."""
     if values.ndim < 3:
         return []
     stacked = values.ndim == 3 and values.shape[0] == values.shape[1] != values.shape[2]
@@ -180,7 +180,7 @@ def _advice(values: np.ndarray, ask: Request) -> list[str]:
     white = _white(values)
     if ask.invert or white is None or not 0.5 < (values >= 0.9 * white).mean() < 1:
         return []
-    flags = ask.flag("invert", True)
-    if ((values > 0) & (values < white)).any():
-        flags = f"{ask.flag('threshold', white // 2 + 1 if white > 1 else 0.5)} and {flags}"
-    return [Weighty(f"these look like dark drawings on white: try {flags}")]
+    if not ((values > 0) & (values < white)).any():  # the fit sees for itself which is the ink
+        return []
+    flag = ask.flag("threshold", white // 2 + 1 if white > 1 else 0.5)
+    return [f"these look like drawings on white (for features of 0 and 1, give {flag})"]
