@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 
+from ibpzoo.models import absent
 from ibpzoo.models.common.hyperpriors import Floored
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.ibp import IBP
@@ -63,11 +64,18 @@ _ARGUMENTS = {p: tuple(f.name for f in dataclasses.fields(p) if f.repr) for p in
 _BY_NAME = {kind.__name__: kind for kind in _ARGUMENTS}
 
 
-def to_spec(value: Any) -> Any:
-    """A model, a part or a prior as nested dictionaries: its ``type`` and its arguments."""
+def to_spec(value: Any, allow_code: bool = False) -> Any:
+    """A model, a part or a prior as nested dictionaries: its ``type`` and its arguments.
+
+    With ``allow_code``, a user's own likelihood or prior becomes a note that it was there.
+    """
     if type(value) in _ARGUMENTS:
-        arguments = {name: to_spec(getattr(value, name)) for name in _ARGUMENTS[type(value)]}
+        names = _ARGUMENTS[type(value)]
+        inside = allow_code and type(value) not in _PRIORS
+        arguments = {name: to_spec(getattr(value, name), inside) for name in names}
         return {"type": type(value).__name__, **arguments}
+    if allow_code and (note := absent.note_of(value)):
+        return note
     if isinstance(value, Named):
         return {name: to_spec(item) for name, item in value.items()}
     if isinstance(value, tuple | list):
@@ -80,9 +88,31 @@ def to_spec(value: Any) -> Any:
     raise InputError(f"A file cannot hold a {type(value).__name__}. {reason}")
 
 
+def has_own_code(model: Any) -> bool:
+    """Whether a model has a likelihood or a prior that a file cannot hold."""
+    try:
+        to_spec(model)
+    except InputError:
+        return True
+    return False
+
+
 def from_spec(spec: Any) -> Any:
     """The inverse of ``to_spec``. An argument that is left out takes its default."""
     return _build(spec, ())
+
+
+def from_saved_spec(spec: Any, code: Any) -> Any:
+    """The same for a saved fit. The user's own parts come from the model ``code``, if given."""
+
+    def with_code(part: Any, path: tuple[str, ...]) -> Any:
+        if not isinstance(part, dict) or "type" not in part or {*path} & {*_NAMED}:
+            return part
+        if part["type"] == absent.TYPE:
+            return absent.part_for(code, part, path)
+        return {key: with_code(value, (*path, key)) for key, value in part.items()}
+
+    return from_spec(with_code(spec, ()))
 
 
 def _build(spec: Any, path: tuple[str, ...]) -> Any:

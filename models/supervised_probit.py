@@ -53,7 +53,8 @@ class SupervisedProbitIBP(Supervised):
 
     Args:
         kernel: "rbf" for Gaussian-kernel features, whose settings ``fit`` chooses, or "linear".
-        anchors: the most training rows that the kernel compares a row with.
+        anchors: the most points that the kernel compares a row with. Each is a blend of several
+            training rows.
         decoder: how a row is hashed. "probit" takes the sign of the mean margin, as the poster
             does. "steadied" averages it with a ridge regression on the rows' mean codes, and takes
             the likeliest class's code where that retrieves better. coefficient_scale: σg, for

@@ -170,7 +170,8 @@ def _as_typed(run: Sampled) -> Any:
         likelihood = dataclasses.replace(likelihood, ink=None)
     if isinstance(likelihood, Mixed):
         try:
-            usual = Mixed().for_table(as_frame(run.axes.table))[0].columns or {}
+            table = as_frame(run.axes.table)
+            usual = (Mixed().for_table(table)[0] if len(table) else likelihood).columns or {}
         except InputError:  # every column needed its kind
             usual = {}
         given = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from typing import Any, NamedTuple
 
@@ -15,9 +16,16 @@ from ibpzoo.analysis.outliers import NAMED, discount_note, row_name
 from ibpzoo.analysis.residuals import Sample, sample_of
 from ibpzoo.data.observations import listed
 
-NO_DATA = "This cannot be checked, as the data was too large to be saved with the fit."
+NO_DATA = "This cannot be checked, as the data was not saved with the fit."
 MISFIT = "The model does not fit the data."
 TOO_FEW = "There are too few draws to compare the chains' predictions."
+
+_UNNAMED = {
+    "wild": "Some values lie far beyond the rest of the data.",
+    "outliers": "Some values are far from what the fit would make.",
+    "resisted": "Some outliers were discounted.",
+}
+"""What is said in place of each kind of finding that names rows or their values."""
 
 
 class Check(NamedTuple):
@@ -35,6 +43,7 @@ class Verdict:
     ) -> None:
         """``saved`` is an earlier verdict's, for a fit that no longer has its ``values``."""
         self.findings, self._run, self._saved = findings, findings.run, saved or {}
+        self._is_anonymous = self._run.axes.anonymous
         looks = values is not None and self._run.likelihood.generative
         # Taken now, as large data is not copied and its owner may change it.
         self._sample: Sample | None = sample_of(self._run, values) if looks else None
@@ -43,7 +52,14 @@ class Verdict:
     def misfits(self) -> list[Misfit]:
         """How the data differs from what the fit would make, after the outliers that it resists."""
         resisted = [Misfit("resisted", note) for note in (self.discounts, self._lone_rows) if note]
-        return resisted + self._residual_misfits
+        found = resisted + self._residual_misfits
+        return _unnamed(found) if self._is_anonymous else found
+
+    def without_rows(self) -> Verdict:
+        """The same verdict, in words that name no row and no value."""
+        other = copy.copy(self)
+        other.misfits, other._is_anonymous = _unnamed(self.misfits), True
+        return other
 
     @property
     def discounts(self) -> str | None:
@@ -98,6 +114,8 @@ class Verdict:
             return Usefulness(False, TOO_FEW)
         if self._run.model.couples_rows:  # its main prediction is its code
             doubts = [*self.findings.mode_doubts, *self.findings.model_doubts]
+            if "predictions" in self._saved:
+                return Usefulness(*self._saved["predictions"])
             if doubts or self._sample is None:
                 good = "The chains kept to one code, and it orders rows better than chance."
                 return Usefulness(*_check(doubts, good))
@@ -184,9 +202,14 @@ class Verdict:
     @property
     def saved(self) -> dict[str, Any]:
         """What needs the data, as plain values."""
-        if self._sample is None:
-            return self._saved
-        return {"misfits": self._residual_misfits, "predictions": self._usefulness}
+        if self._sample is None and not self._saved:
+            return {}
+        found = _unnamed(self._residual_misfits) if self._is_anonymous else self._residual_misfits
+        return {"misfits": found, "predictions": self._usefulness}
+
+
+def _unnamed(found: list[Misfit]) -> list[Misfit]:
+    return [*dict.fromkeys(Misfit(kind, _UNNAMED.get(kind, text)) for kind, text in found)]
 
 
 def _by_how_much(relative_error: float) -> str:

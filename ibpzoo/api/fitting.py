@@ -128,7 +128,7 @@ def fit(
     call: Any = {"seed": seed, "chains": chains, "warmup": warmup}
     run = keeper.resume(asked.as_asked(setup.model), setup, draws, **call) if keeper else None
     try:
-        to_spec(setup.model)
+        to_spec(setup.model, allow_code=True)
     except ValueError as error:
         warnings.warn(f"This fit will run, but it cannot be saved. {error}", stacklevel=2)
 

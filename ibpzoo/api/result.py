@@ -21,19 +21,24 @@ from ibpzoo.analysis.new_outliers import outliers_in, within_reach
 from ibpzoo.analysis.posterior import posterior_of
 from ibpzoo.analysis.relabelling import Relabelled, aligned_draws
 from ibpzoo.analysis.verdict import Verdict
+from ibpzoo.api.anonymous import OLD_ANCHORS, anonymous
 from ibpzoo.api.progress import follow
 from ibpzoo.data.new_data import Rows, as_trained, check_order, like, matched, unfilled
 from ibpzoo.data.observations import fingerprint, is_large, listed, observe
 from ibpzoo.data.ranges import check_scale
 from ibpzoo.data.tables import as_given, table_like
 from ibpzoo.hashing.bits import BitFindings
+from ibpzoo.hashing.encoder import holds_rows
 from ibpzoo.hashing.hash_code import HashCode
 from ibpzoo.inference.runtime.forks import refuse_if_forked
 from ibpzoo.io.storage import Stored, read, write, write_encoder
+from ibpzoo.models.absent import lacks_code
 from ibpzoo.models.columns.frames import as_frame
 from ibpzoo.models.common.discounted import Discounted
+from ibpzoo.models.likelihoods.custom import absent_function
 from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.models.model import Model, whole_number
+from ibpzoo.models.spec import has_own_code
 from ibpzoo.models.supervised import Supervised
 from ibpzoo.reporting.summary import Summary, summarise
 from ibpzoo.sampler.meter import meter_for
@@ -63,9 +68,11 @@ class Fit:
     """
 
     def __init__(self, run: Sampled, values: Any, digest: str, checks: Any = None) -> None:
-        self._run = run.widened(0).replace(draws=run.draws.joined())
+        # All but the posterior comes from the draws that a file keeps, so loading changes nothing.
+        self._whole = run.widened(0).replace(draws=run.draws.joined())
+        self._run = self._whole.replace(draws=self._whole.draws.compact())
         self._values, self._digest, self._findings = values, digest, findings_of(self._run)
-        self._verdict = Verdict(self._findings, values, checks)
+        self._verdict = Verdict(self._findings, None if lacks_code(run.model) else values, checks)
 
     @property
     def model(self) -> Model:
@@ -134,9 +141,10 @@ class Fit:
         """Over (chain, draw): the model's sites, and what can be compared across draws.
 
         Those are ``n_active``, ``log_joint`` and ``aligned_features``. The sites ``features``,
-        ``Z`` and ``R`` are in each draw's own order, so do not average them.
+        ``Z`` and ``R`` are in each draw's own order, so do not average them. A loaded fit
+        has only the draws that ``save`` kept.
         """
-        return posterior_of(self._run, aligned_draws(self._run, self._found))
+        return posterior_of(self._whole, aligned_draws(self._whole, self._found))
 
     @property
     def converged(self) -> bool:
@@ -258,8 +266,14 @@ class Fit:
         return update(*given, seed=seed, progress=progress)
 
     def save_encoder(self, path: str | os.PathLike[str]) -> None:
-        """Supervised: write the arrays from which a few lines of NumPy give ``hash``'s own bits."""
-        write_encoder(path, self._hashing("save_encoder").exported)
+        """Supervised: write the arrays from which a few lines of NumPy give ``hash``'s own bits.
+
+        They hold each column's mean and range, and blends of several rows, but no training row.
+        """
+        code = self._hashing("save_encoder")
+        if any(map(holds_rows, code.encoders)):
+            warnings.warn(OLD_ANCHORS, stacklevel=2)
+        write_encoder(path, code.exported)
 
     def predictive(self, codes: Any) -> xr.Dataset:
         """The ``mean`` and ``sd`` of a new row that has each of these codes, noise included.
@@ -351,15 +365,20 @@ class Fit:
 
         return plot_features(self._findings)
 
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one HTML page, which needs no network: the verdict, the features and the checks."""
+    def report(self, path: str | os.PathLike[str], rows: bool = False) -> None:
+        """Write one HTML page, which needs no network: the verdict, the features and the checks.
+
+        It has no row's name or values, unless ``rows`` is true. It then also shows some rows beside
+        their reconstructions, lists each row's features, and names any outliers.
+        """
         from ibpzoo.reporting.page import write_report
 
-        write_report(path, self._verdict, self._shown())
+        shown = self._shown() if rows and not lacks_code(self.model) else None
+        write_report(path, self._verdict, shown, rows)
 
     def get_samples(self, group_by_chain: bool = False) -> dict[str, np.ndarray]:
         """The draws of the model's sites, as NumPyro's ``MCMC`` gives them, for ``Predictive``."""
-        return exporting.for_numpyro(self._run, self.posterior, group_by_chain)
+        return exporting.for_numpyro(self._whole, self.posterior, group_by_chain)
 
     def to_arviz(
         self,
@@ -376,33 +395,45 @@ class Fit:
             posterior_predictive: add the data as each draw would make it again.
             draws: keep this many from each chain, evenly spaced. By default all, or 100 if
                 either of the above is asked for.
-            X: the training data, if it was too large to be saved with the fit.
+            X: the training data, if it was not saved with the fit.
         """
         draws = draws if draws is None else whole_number("draws", draws, 1)
         needed = log_likelihood or posterior_predictive or X is not None
         values = self._dense(X, "to_arviz(..., X=X)") if needed else self._shown()
         asked = log_likelihood, posterior_predictive, draws
-        return exporting.for_arviz(self._run, self.posterior, values, *asked)
+        return exporting.for_arviz(self._whole, self.posterior, values, *asked)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file, from which ``ibpzoo.load`` gives this fit back."""
-        label, arrays = self._run.axes.label, [self.features, self.offset, self.codes]
+    def save(self, path: str | os.PathLike[str], data: bool = True) -> None:
+        """Write one netCDF file, from which ``ibpzoo.load`` gives this fit back.
+
+        It holds the results, the chains' state and traces, and enough draws for every prediction.
+        It never holds the cells of a column that was set aside, or any code of yours.
+
+        Args:
+            path: where to write.
+            data: whether it also holds the modelled rows and their names. Without them it still
+                has the columns' names, levels, ranges and quantiles, and by position each row's
+                codes and any class. It can predict new rows, but needs X for the training rows.
+        """
+        run, values = (self._run, self._values) if data else (anonymous(self._run), None)
+        arrays = [self.features, self.offset, self.codes]
         arrays += [self.masks] if self.model.opaque else []
         arrays += [self.amplitudes] if self.model.amplitudes else []
         results = xr.Dataset(
-            {a.name: label(a.values, tuple(map(str, a.dims)), str(a.name)) for a in arrays}
+            {a.name: run.axes.label(a.values, tuple(map(str, a.dims)), str(a.name)) for a in arrays}
         )
         results = results.assign_coords(feature=np.arange(self.n_features))
         if self.model.type_names:
             results["types"] = self.types.drop_vars("probability")
-        checks = self._verdict.saved if self._values is None or is_large(self._values) else None
-        write(path, Stored(self._run, self._values, self._digest, checks=checks), results)
+        checks = None
+        if values is None or is_large(values) or has_own_code(self.model):
+            checks = (self._verdict if data else self._verdict.without_rows()).saved
+        write(path, Stored(run, values, self._digest, checks=checks), results)
 
     def sample_more(self, draws: int, *, X: Any = None, progress: bool | None = None) -> Fit:
         """A new fit that has this one's draws, and ``draws`` more from each chain.
 
-        ``X`` is the training data. It is needed only after loading a fit of data too large to
-        be saved with it.
+        ``X`` is the training data. It is needed only if that was not saved with the fit.
         """
         draws = whole_number("draws", draws, 1)
         if self._run.setup.share is not None:
@@ -410,10 +441,17 @@ class Fit:
                 "This fit has only one process's rows. For more draws, repeat the fit in every "
                 "process, with its checkpoint and a larger draws."
             )
+        if self._run.axes.anonymous and self._run.likelihood.latent:
+            raise InputError(
+                "This fit was saved with data=False, which leaves out the latent values behind its "
+                "cells, so it cannot carry on. Use one that was saved with its data."
+            )
+        if lacks_code(self.model):
+            absent_function()
         values = self._training(X, "sample_more(draws, X=X)")
         refuse_if_forked()
         problem = self._run.problem(values)
-        run = self._run.padded(problem)
+        run = self._whole.padded(problem)
         with meter_for(run.done, run.done + draws, progress) as meter:
             course = itertools.chain([run], sample(run, problem, draws))
             run, interrupted = follow(meter, course)
@@ -467,9 +505,8 @@ class Fit:
         values = self._unchanged() if given is None else given
         if values is None:
             cause = "saved with it" if self._values is None else "copied, and has changed since"
-            raise InputError(
-                f"This fit's data was too large to be {cause}. Give it again: {usage}."
-            )
+            why = "not" if self._run.axes.anonymous else "too large to be"
+            raise InputError(f"This fit's data was {why} {cause}. Give it again: {usage}.")
         return values
 
     def _unchanged(self) -> Any:
@@ -544,7 +581,7 @@ def with_source(fit: Fit, set_aside: str, reading: dict[str, Any]) -> Fit:
     """A fit that remembers what the command left out of its file, and how it read the rest."""
     lines = dict.fromkeys([*set_aside.splitlines(), *fit._run.axes.set_aside.splitlines()])
     axes = fit._run.axes._replace(set_aside="\n".join(lines), reading=reading)
-    return Fit(fit._run.replace(axes=axes), fit._values, fit._digest)
+    return Fit(fit._whole.replace(axes=axes), fit._values, fit._digest)
 
 
 def warnings_of(fit: Fit, interrupted: bool) -> list[tuple[type[Warning], str]]:
@@ -592,7 +629,8 @@ def concluded(
 ) -> Fit:
     """The fit of a run that has stopped."""
     with held() as pressed:
-        run = findings_of(run).concluded(values)
+        compact = run.replace(draws=run.draws.compact())
+        run = findings_of(compact).concluded(values).replace(draws=run.draws)
     interrupted |= bool(pressed)
     fit = Fit(run, values, digest, checks)
     if interrupted:
@@ -605,9 +643,13 @@ def concluded(
     return fit
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Open a saved fit, or the draws so far in a checkpoint. No code from the file is run."""
-    run, values, digest, _, checks, _ = read(path)
+def load(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
+    """Open a saved fit, or the draws so far in a checkpoint. No code from the file is run.
+
+    A file cannot hold a ``CustomLikelihood``'s function or a prior of your own. Such a fit opens
+    with its results, and it predicts and carries on if ``model`` is the model that was fitted.
+    """
+    run, values, digest, _, checks, _ = read(path, model)
     if not isinstance(run, Sampled):
         raise InputError(
             f"{path} is the checkpoint of a fit that is still in its warm-up, and has no draws. "

@@ -15,7 +15,7 @@ import ibpzoo as ibp
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.interrupts import whole_fits
 
-_DATA = "a table, a file of arrays, an image of many frames, or a folder of images"
+_DATA = "a table, a file of arrays, a recording, a film, an image stack, or a folder of images"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -95,6 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("fit", "Find the features in a data file, save the fit, and print its summary.")
     add("data", type=Path, metavar="DATA", help=_DATA)
     add("--out", type=Path, required=True, metavar="FIT.nc", help="where to save the fit")
+    add("--no-data", action="store_true", help="save it without the rows and their names")
     add(
         "--checkpoint",
         type=Path,
@@ -206,6 +207,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("report", "Write a saved fit's report: one HTML page that needs no network.")
     add("fit", type=Path, metavar="FIT.nc", help="a saved fit")
     add("--out", type=Path, metavar="FILE.html", help="default: beside the fit, as FIT.html")
+    add("--rows", action="store_true", help="also show some rows' names and values, and outliers")
 
     prediction("score", "Write each row's log predictive probability.")
     add = prediction("encode", "Write the probability that each row has each feature.")
@@ -303,13 +305,20 @@ def _reading_options(add: Any) -> None:
         "--drop",
         nargs="+",
         action="extend",
-        default=[],
         metavar="COLUMN",
         help="columns to leave out, by name or by number from 1",
     )
-    add("--transpose", action="store_true", help="items are the columns, or the last axis")
+    add(
+        "--keep",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="columns that are data, although they look like ids",
+    )
+    either = argparse.BooleanOptionalAction
+    add("--transpose", action=either, help="items are the columns, or the last axis")
     add("--threshold", type=float, metavar="VALUE", help="make 1 of what is above it, and else 0")
-    add("--invert", action="store_true", help="swap dark and light, or 0 and 1")
+    add("--invert", action=either, help="swap dark and light, or 0 and 1")
     add("--shape", type=int, nargs="+", metavar="N", help="each flat row's height and width")
     add("--encoding", metavar="NAME", help="of text that is not Unicode, such as cp1251 or gbk")
     add(
@@ -319,7 +328,19 @@ def _reading_options(add: Any) -> None:
         metavar="MARKER",
         help="more words or numbers that mean a missing value, such as -99",
     )
-    add("--categories", action="store_true", help="keep columns of text, as categories")
+    add(
+        "--not-missing",
+        nargs="+",
+        action="extend",
+        metavar="WORD",
+        help="words that are levels, although they usually mean a missing value, such as NA",
+    )
+    add(
+        "--categories",
+        action=either,
+        help="keep columns of text as categories, or set them aside; default: keep them",
+    )
+    add("--separator", metavar="MARK", help="what lies between values, or none for one column")
 
 
 def _say(message: str) -> None:

@@ -69,7 +69,7 @@ def read_triplets(path: Path | None) -> np.ndarray | None:
 
 def _table(path: Path, name: str) -> Any:
     """A file's table. A first line of numbers is data, as 0,1 is a code and 0,1,2 a triplet."""
-    ask = Request(path, command=True, numbered=False)
+    ask = Request(path, command=True, numbered=False, categories=False)
     if format_of(ask) not in (".npz", ".mat"):
         return load(ask).data
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 import sys
@@ -18,10 +17,15 @@ import ibpzoo as ibp
 from ibpzoo.api.result import with_source
 from ibpzoo.cli.code_files import read_codes, read_triplets, row_names
 from ibpzoo.cli.model_flags import model_for
-from ibpzoo.data.observations import is_sparse, labels_of, observe, printable
+from ibpzoo.cli.reading_flags import request_for, request_like
+from ibpzoo.data.observations import is_sparse, labels_of, listed, observe, printable
 from ibpzoo.inference.data.tiling import blocks
+from ibpzoo.io.reading.cells import Kind
 from ibpzoo.io.reading.formats import load
-from ibpzoo.io.reading.request import Request, SetAside
+from ibpzoo.io.reading.request import Reading
+from ibpzoo.io.reading.table import Source
+from ibpzoo.io.rewriting import rewrite
+from ibpzoo.io.storage import is_ours
 from ibpzoo.io.writing import write_data, write_picture, write_table
 from ibpzoo.models.supervised import Supervised
 from ibpzoo.sampler.footprint import check_size
@@ -29,9 +33,6 @@ from ibpzoo.sampler.sharding import Shard, mesh_for, own_path
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import writable
 from ibpzoo.system.interrupts import Interrupted, held
-
-_REMEMBERED = "encoding", "missing", "categories"
-"""The options that a fit applies to new rows too."""
 
 
 def demo(options: Namespace) -> None:
@@ -67,10 +68,12 @@ def fit(options: Namespace) -> None:
     inputs = [options.data, options.spec, options.triplets, options.base_codes]
     checkpoint = [Path(own_path(options.checkpoint, mesh))] if options.checkpoint else []
     _check_files(inputs, [options.out, *checkpoint, *encoder, *_picture(options)])
-    options.categories |= isinstance(model.likelihood, ibp.Mixed)
-    ask = _request(options)
-    data, notes, labels = load(ask)
-    source = _set_aside(notes), {name: own for name in _REMEMBERED if (own := getattr(ask, name))}
+    _check_replaceable(options.out)
+    ask = request_for(model, options)
+    reading = load(ask)
+    data, notes, labels = reading[:3]
+    source = reading.set_aside, reading.remembered(ask)
+    del reading  # it holds the file's text
     check_size(model, data, options.chains, mesh)
     values, likelihood = data, ibp.Mixed() if model.takes_as_mixed(data, mesh) else model.likelihood
     if not isinstance(likelihood, ibp.Mixed):
@@ -88,10 +91,10 @@ def fit(options: Namespace) -> None:
     except Interrupted as stop:
         # What stands at --out is a whole fit, and Ctrl-C may have been meant to spare it.
         out = options.out.with_suffix(".interrupted.nc") if options.out.exists() else options.out
-        _save(with_source(stop.fit, *source), out)
+        _save(with_source(stop.fit, *source), out, not options.no_data)
         _say(f"Saved the draws so far to {out}.")
         raise
-    _save(result, options.out)
+    _save(result, options.out, not options.no_data)
     for path in encoder:
         result.save_encoder(path)
     _summarise(result, options)
@@ -102,8 +105,9 @@ def update(options: Namespace) -> None:
         raise InputError("update needs the new rows' classes. Name their column with --labels.")
     encoder = _encoder(options)
     _check_files([options.fit, options.data, options.base_codes], [options.out, *encoder])
+    _check_replaceable(options.out)
     old = ibp.load(options.fit)
-    data, _, labels = _read_for(old, options)
+    data, _, labels, *_ = _read_for(old, options)
     base = read_codes(options.base_codes, data)
     result = old.update(data, labels, base_codes=base, seed=options.seed)
     _save(result, options.out)
@@ -121,7 +125,7 @@ def report(options: Namespace) -> None:
     out = options.out or Path(options.fit.parent, f"{options.fit.stem}.html")
     result = ibp.load(options.fit)
     _check_files([options.fit], [out])
-    result.report(out)
+    result.report(out, options.rows)
     print(f"Wrote the report to {out}.")
 
 
@@ -151,17 +155,21 @@ def hash(options: Namespace) -> None:
 
 
 def impute(options: Namespace) -> None:
-    notes: list[str] = []
-    result, data = _opened(options, notes=notes)
-    write_data(options.out, result.impute(data, options.draws), options.draws is not None)
-    what = (
-        f"{options.draws:,} completed copies"
-        if options.draws
-        else "the data, with its gaps filled,"
+    result, reading = _opened_with_reading(options)
+    filled = result.impute(reading.data, options.draws)
+    if reading.source is not None and options.out.suffix.lower() == ".csv":
+        rewrite(options.out, reading.source, reading.data, filled, options.draws)
+    else:
+        write_data(options.out, filled, options.draws is not None)
+    copies = f"{options.draws or 1:,} completed copies"
+    print(
+        f"Wrote {copies if options.draws else 'the data, with its gaps filled,'} to {options.out}."
     )
-    print(f"Wrote {what} to {options.out}.")
-    for line in (result._run.axes.set_aside if data is None else _set_aside(notes)).splitlines():
-        print(f"No gap was filled in what was {printable(line)}.")
+    if options.data is None:
+        for line in result._run.axes.set_aside.splitlines():
+            print(f"This lacks what was {printable(line)}.")
+    elif reading.source is not None and (names := _unfilled(reading.source)):
+        print(f"No gap was filled in the columns that the fit set aside: {listed(names)}.")
 
 
 def locate(options: Namespace) -> None:
@@ -195,43 +203,44 @@ def segment(options: Namespace) -> None:
 
 
 def _opened(
-    options: Namespace, suffixes: tuple[str, ...] = (".csv", ".npy"), notes: list[str] | None = None
+    options: Namespace, suffixes: tuple[str, ...] = (".csv", ".npy")
 ) -> tuple[ibp.Fit, Any]:
-    """A saved fit and the rows to give it, once it is sure that the results can be written.
+    """A saved fit and the rows to give it, which are None for its training data."""
+    result, reading = _opened_with_reading(options, suffixes)
+    return result, reading.data
 
-    The notes on how the rows were read are added to ``notes``.
-    """
+
+def _opened_with_reading(
+    options: Namespace, suffixes: tuple[str, ...] = (".csv", ".npy")
+) -> tuple[ibp.Fit, Reading]:
+    """A saved fit and the reading of DATA, once it is sure that the results can be written."""
     if options.out.suffix.lower() not in suffixes:
         raise InputError(f"Cannot write {options.out}: end its name in {' or '.join(suffixes)}.")
     inputs = [options.fit, options.data, getattr(options, "base_codes", None)]
     _check_files(inputs, [options.out, *_picture(options)])
     result = ibp.load(options.fit)
     if options.data is None:
-        return result, None
-    data, found, _ = _read_for(result, options)
-    if notes is not None:
-        notes += found
-    levels = isinstance(getattr(data, "index", None), pd.MultiIndex)
+        return result, Reading(None, [])
+    reading = _read_for(result, options)
+    levels = isinstance(getattr(reading.data, "index", None), pd.MultiIndex)
     if levels and (options.command != "impute" or options.draws):
-        data.index = labels_of(data.index)  # results have one column of names
-    return result, data
+        reading.data.index = labels_of(reading.data.index)  # results have one column of names
+    return result, reading
 
 
-def _read_for(result: ibp.Fit, options: Namespace) -> tuple[Any, list[str], Any]:
-    """New rows, read as the fit's own were, with the notes on that and any labels."""
-    axes = result._run.axes
-    columns = axes.coords.get(axes.dims[1]) if len(axes.dims) == 2 else None
-    if axes.table is not None:
-        columns, options.categories = labels_of(axes.table.columns), True
-    for name, value in axes.reading.items():
-        setattr(options, name, getattr(options, name) or value)
-    known = () if columns is None else tuple(map(str, columns))
-    # A supervised fit is often given the file that it came from, labels and all.
-    only_known = isinstance(result.model, Supervised)
-    data, found, labels = load(_request(options, known=known, only_known=only_known))
-    if data.ndim > 1:  # or the fit will refuse it
-        _say(_described(data, found))
-    return data, found, labels
+def _read_for(result: ibp.Fit, options: Namespace) -> Reading:
+    """New rows, read as the fit's own were."""
+    reading = load(request_like(result._run.axes, options))
+    if reading.data.ndim > 1:  # or the fit will refuse it
+        _say(_described(reading.data, reading.notes))
+    return reading
+
+
+def _unfilled(source: Source) -> list[str]:
+    """The columns of a table that have missing cells and are not data."""
+    table = source.table
+    others = np.setdiff1d(np.flatnonzero((table.kinds <= Kind.GAP).any(0)), source.columns)
+    return [repr(table.names[j] or j + 1) for j in others.tolist()]
 
 
 def _encoder(options: Namespace) -> list[Path]:
@@ -249,33 +258,21 @@ def _shard(words: list[str] | None) -> Shard:
     return words[0], int(words[1]), int(words[2])
 
 
-def _request(options: Namespace, **more: Any) -> Request:
-    names = {field.name for field in dataclasses.fields(Request)} - {"command"}
-    given = {name: value for name, value in vars(options).items() if name in names}
-    given |= {"drop": tuple(options.drop), "shape": options.shape and tuple(options.shape)}
-    given["missing"] = tuple(options.missing or ())
-    return Request(options.data, command=True, **given, **more)
-
-
-def _save(result: ibp.Fit, path: Path) -> None:
+def _save(result: ibp.Fit, path: Path, data: bool = True) -> None:
     """Save a fit where it was asked for or, rather than lose it, in the system's scratch folder."""
     try:
         with held() as pressed:
-            result.save(path)
+            result.save(path, data)
     except OSError as error:
         try:
             spare = Path(tempfile.mkdtemp(prefix="ibpzoo-"), path.name)
-            result.save(spare)
+            result.save(spare, data)
         except OSError:
             raise error from None
         raise OSError(f"{error} Meanwhile, the fit is saved as {spare}.") from error
     if pressed:
         _say(f"Saved the fit to {path}.")
         raise KeyboardInterrupt
-
-
-def _set_aside(notes: list[str]) -> str:
-    return "\n".join(note for note in notes if isinstance(note, SetAside))
 
 
 def _described(values: Any, notes: list[str]) -> str:
@@ -299,6 +296,15 @@ def _check_files(inputs: list[Path | None], outputs: list[Path]) -> None:
     for path in outputs:
         if path.suffix.lower() == ".png" and path.resolve().parent in files:
             raise InputError(f"{path} would be read as data next time. Put it in another folder.")
+
+
+def _check_replaceable(path: Path) -> None:
+    """Refuse to save a fit over a file that is not one."""
+    if path.is_file() and path.stat().st_size and not is_ours(path):
+        raise InputError(
+            f"{path} exists and is not a fit, so it will not be replaced. Give --out a new name, "
+            "such as fit.nc."
+        )
 
 
 def _picture(options: Namespace) -> list[Path]:

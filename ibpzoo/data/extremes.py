@@ -136,10 +136,10 @@ def codes(tally: Tally) -> np.ndarray:
     while last + 1 < len(values) and not _is_high_code(tally, first, last):
         last += 1
     is_code[:first] = is_code[last + 1 :] = True
-    for i in np.flatnonzero(spelled & (values < -9) & ~is_code).tolist():
-        neighbours = np.delete(counts[max(i - 3, 0) : i + 4], min(i, 3))
-        is_code[i] = counts[i] >= SPIKE * np.median(neighbours) or (
-            counts[i] >= LEAST_TIES and (counts > 1).sum() == 1 and tally.is_continuous
+    for at in map(int, np.flatnonzero(spelled & (values < -9) & ~is_code)):
+        neighbours = np.delete(counts[max(at - 3, 0) : at + 4], min(at, 3))
+        is_code[at] = counts[at] >= SPIKE * np.median(neighbours) or (
+            counts[at] >= LEAST_TIES and (counts > 1).sum() == 1 and tally.is_continuous
         )
     return values[is_code]
 

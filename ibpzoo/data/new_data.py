@@ -11,7 +11,7 @@ import xarray as xr
 
 from ibpzoo.data.observations import Axes, observe
 from ibpzoo.data.tables import observe_table
-from ibpzoo.models.columns.frames import as_frame, columns_in
+from ibpzoo.models.columns.frames import as_frame, columns_in, is_missing
 from ibpzoo.models.likelihoods.likelihood import Likelihood
 from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.system.errors import InputError
@@ -103,7 +103,7 @@ def like(trained: Axes, X: Any, filled: np.ndarray) -> Any:
         for place, values in zip(
             range(X.shape[1]) if columns is None else columns, filled.T, strict=True
         ):
-            if frame.iloc[:, place].isna().any():
+            if is_missing(frame.iloc[:, place]).any():
                 frame.isetitem(place, values)
         return frame
     if isinstance(X, xr.DataArray):

@@ -31,6 +31,9 @@ MOST_CELLS = 2**25
 SET_ASIDE = "ibpzoo_set_aside"
 """The key in ``attrs`` under which ``read`` says what it left out of a file."""
 
+READING = "ibpzoo_reading"
+"""The key under which it says how it read the file, which the command repeats for new rows."""
+
 _TAKEN = {
     *("chain", "draw", "feature", "stick", "slot", "X", "Z", "R", "features", "codes", "offset"),
     *("alpha", "breaks", "sticks", "noise", "feature_scale", "efficacy", "leak", "density"),
@@ -54,11 +57,13 @@ class Axes(NamedTuple):
     set_aside: str = ""
     """A line for each part of the data's file that was left out, with the reason."""
     reading: Mapping[str, Any] = {}
-    """The options of the command that read the file, which it applies to new rows too."""
+    """How its file was read. The command reads new rows in the same way."""
     table: pd.DataFrame | None = None
     """A mixed table as it was given. The other fields have a column for each level."""
     looks_mixed: bool = False
     """Whether it seems to be one, although it was fitted by default as real numbers."""
+    anonymous: bool = False
+    """Whether the rows' names and values were left out. Any ``table`` then has no rows."""
 
     @classmethod
     def plain(cls, shape: tuple[int, ...]) -> Axes:
@@ -292,7 +297,9 @@ def _axes(X: Any, shape: tuple[int, ...], taken: set[str]) -> Axes:
     lost = {d: index for d, index in given.items() if not _is_plain(index, coords[d], usual[d])}
     kinds = (kind.__name__ for kind in (pd.DataFrame, xr.DataArray) if isinstance(X, kind))
     aside = str(X.attrs.get(SET_ASIDE, "")) if given or isinstance(X, xr.DataArray) else ""
-    return Axes(shape, dims, coords, next(kinds, "array"), indexes=lost, set_aside=aside)
+    reading = X.attrs.get(READING, {}) if isinstance(X, pd.DataFrame | xr.DataArray) else {}
+    kind = next(kinds, "array")
+    return Axes(shape, dims, coords, kind, indexes=lost, set_aside=aside, reading=reading)
 
 
 def _is_plain(index: pd.Index, labels: np.ndarray, name: str | None) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ibpzoo.data.observations import SET_ASIDE, Axes, observe
+from ibpzoo.data.observations import READING, SET_ASIDE, Axes, observe
 from ibpzoo.models.columns import frames
 from ibpzoo.models.columns.column import Column
 from ibpzoo.models.columns.inferring import FEW
@@ -35,7 +35,8 @@ def observe_table(
     values, axes = observe(cells, LinearGaussian(), item=(width,))
     aside = [*str(frame.attrs.get(SET_ASIDE, "")).splitlines(), *notes]
     kind = next((k.__name__ for k in (pd.DataFrame, xr.DataArray) if isinstance(X, k)), "array")
-    return values, axes._replace(kind=kind, set_aside="\n".join(aside), table=frame.copy())
+    axes = axes._replace(kind=kind, set_aside="\n".join(aside), table=frame.copy())
+    return values, axes._replace(reading=frame.attrs.get(READING, {}))
 
 
 def table_like(trained: Axes, X: Any, table: tuple[Column, ...], cells: np.ndarray) -> Any:

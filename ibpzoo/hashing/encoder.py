@@ -37,3 +37,8 @@ def _decide(encoder: dict[str, np.ndarray], x: np.ndarray) -> tuple[np.ndarray, 
     fits = scores @ codes.T + encoder["code_bias"] if "codes" in encoder else scores
     best = fits.max(1, keepdims=True)
     return codes[fits.argmax(1)], (best - fits < CLOSE * (1 + abs(best))).sum(1) > 1
+
+
+def holds_rows(encoder: dict[str, np.ndarray]) -> bool:
+    """Whether an encoder's anchors are training rows, as they were up to format version 5."""
+    return "anchors" in encoder and "blended" not in encoder

@@ -12,6 +12,11 @@ import pyarrow as pa
 from ibpzoo.data.observations import labels_of
 
 
+def as_index(cells: pd.Series) -> pd.Index:
+    """A table's column as an index. Those have no float16, so that becomes float32."""
+    return pd.Index(cells.astype("f4") if cells.dtype == np.float16 else cells, tupleize_cols=False)
+
+
 def to_bytes(index: pd.Index) -> np.ndarray:
     """An Arrow table with a column for each level. What Arrow cannot hold is JSON, or else text."""
     levels = [index.get_level_values(i) for i in range(index.nlevels)]

@@ -19,14 +19,15 @@ from ibpzoo.data.observations import Axes
 from ibpzoo.data.ranges import Ranges, ranges_for
 from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.align import RunningMeans
-from ibpzoo.io.indexes import from_bytes, to_bytes
+from ibpzoo.io.indexes import as_index, from_bytes, to_bytes
 from ibpzoo.models.columns.column import Column
+from ibpzoo.models.columns.frames import columns_in
 from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.likelihood import Units
 from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.models.likelihoods.opaque import Opaque
-from ibpzoo.models.spec import from_spec, to_spec
+from ibpzoo.models.spec import from_saved_spec, to_spec
 from ibpzoo.models.supervision.labels import Code, Earlier, Kept, Supervision
 from ibpzoo.sampler.draws import Arrays, Draws
 from ibpzoo.sampler.run import Run, Sampled, Searching, Setup, Share, Sweeping
@@ -51,7 +52,9 @@ class _Names:
 # In the attribute "run".
 _SETUP = _Names(seed="seed", warmup="warmup", ceiling="ceiling")
 _AXES = _Names(shape="shape", dims="dims", kind="kind", one="one")
-_SOURCE = _Names(set_aside="set_aside", reading="reading", looks_mixed="looks_mixed")
+_SOURCE = _Names(
+    set_aside="set_aside", reading="reading", looks_mixed="looks_mixed", anonymous="anonymous"
+)
 
 # Groups.
 _UNITS = _Names(centre="centre", scale="scale")
@@ -149,10 +152,10 @@ def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
         plain["tally"] = _MEANS.pack(_first(rows, run.running_means, "codes", "loads"))
     if isinstance(run.likelihood, Mixed) and (frame := run.axes.table) is not None:
         details["columns"] = [_COLUMN.pack(column) for column in run.likelihood.table]
+        frame = frame.iloc[:, sorted(columns_in(frame, run.likelihood.table))]  # none set aside
         parts = [frame.columns, *(frame.iloc[:, j] for j in range(frame.shape[1]))]
         plain["table"] = {
-            f"part_{j}": to_bytes(pd.Index(a, tupleize_cols=False) if j else a)
-            for j, a in enumerate(parts)
+            f"part_{j}": to_bytes(as_index(a) if j else a) for j, a in enumerate(parts)
         }
     if share and share.overlaps is not None:
         plain["share"] = {"overlaps": share.overlaps}
@@ -176,11 +179,17 @@ def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
         groups["draws"] = labelled(run.model, run.axes, run.draws.kept(), lead)
         for name, arrays in ("trace", run.draws.trace), ("acceptance", run.draws.acceptance):
             groups[name] = xr.Dataset({own: (lead, a) for own, a in arrays.items()})
-    return {"model": json.dumps(to_spec(run.model)), "run": json.dumps(details)}, groups
+    return {
+        "model": json.dumps(to_spec(run.model, allow_code=True)),
+        "run": json.dumps(details),
+    }, groups
 
 
-def unpack(tree: xr.DataTree, version: int, finished: bool) -> Run:
-    """The inverse of ``pack``, for any version. A ``finished`` run may lack no group."""
+def unpack(tree: xr.DataTree, version: int, finished: bool, code: Any = None) -> Run:
+    """The inverse of ``pack``, for any version. A ``finished`` run may lack no group.
+
+    ``code`` is a model that has any likelihood or prior of the user's own.
+    """
 
     def arrays(group: str) -> dict[str, Any]:
         return {str(name): a.values for name, a in tree[group].data_vars.items()}
@@ -188,7 +197,8 @@ def unpack(tree: xr.DataTree, version: int, finished: bool) -> Run:
     def has(group: str) -> bool:
         return group in tree.children
 
-    details, model = json.loads(tree.attrs["run"]), from_spec(json.loads(tree.attrs["model"]))
+    details = json.loads(tree.attrs["run"])
+    model = from_saved_spec(json.loads(tree.attrs["model"]), code)
     model = model.settled()  # before version 6, a choice that was not set was not written
     if has("discounted"):
         discounted = Discounted(**_DISCOUNTED.unpack(arrays("discounted")))
@@ -223,7 +233,8 @@ def unpack(tree: xr.DataTree, version: int, finished: bool) -> Run:
         stored = arrays("table")
         names, *columns = (from_bytes(stored[f"part_{j}"]) for j in range(len(stored)))
         frame = pd.concat([pd.Series(own, dtype=own.dtype) for own in columns], axis=1)
-        axes = axes._replace(table=frame.set_axis(axes.index(axes.dims[0])).set_axis(names, axis=1))
+        frame = frame if axes.anonymous else frame.set_axis(axes.index(axes.dims[0]))
+        axes = axes._replace(table=frame.set_axis(names, axis=1))
     setup = Setup(model, axes, units, **_SETUP.unpack(details))
     setup = setup._replace(undecided=tuple(details.get("undecided", ())))
     if has("ranges"):
@@ -231,9 +242,9 @@ def unpack(tree: xr.DataTree, version: int, finished: bool) -> Run:
     elif "X" in tree["data"]:  # before version 6 they were not stored
         setup = setup._replace(ranges=ranges_for(model, tree["data"].dataset["X"].values))
     if model.couples_rows:
-        code = None
+        fixed = None
         if finished or has("code"):
-            code = Code(arrays("encoder"), **_CODE.unpack(arrays("code")))
+            fixed = Code(arrays("encoder"), **_CODE.unpack(arrays("code")))
         given = _SUPERVISION.unpack(arrays("supervision"))
         given["by_distance"] = details.get("by_distance", 0)
         if has("kept"):
@@ -246,7 +257,7 @@ def unpack(tree: xr.DataTree, version: int, finished: bool) -> Run:
             )
         names, held_out = tuple(details.get("class_names", ())), details["held_out"]
         setup = setup._replace(
-            supervision=Supervision(**given, names=names, held_out=held_out, code=code)
+            supervision=Supervision(**given, names=names, held_out=held_out, code=fixed)
         )
     if details.get("share"):
         overlaps = arrays("share")["overlaps"] if finished or has("draws") else None

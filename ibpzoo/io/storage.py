@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import io
 import json
@@ -16,6 +17,7 @@ import xarray as xr
 from ibpzoo.data.observations import is_large
 from ibpzoo.io import hdf, schema
 from ibpzoo.io.schema import VERSION
+from ibpzoo.models.absent import WrongModel
 from ibpzoo.sampler.run import Run
 from ibpzoo.system import memory
 from ibpzoo.system.errors import InputError
@@ -23,6 +25,9 @@ from ibpzoo.system.files import PathLike, existing, replacing
 from ibpzoo.system.version import __version__
 
 FIT, CHECKPOINT = "ibpzoo-fit", "ibpzoo-checkpoint"
+
+MOST_SQUEEZED = 2**23
+"""Larger arrays of drawn numbers take long to compress, and shrink little."""
 
 SEAL = b"ibpzoo-sha256:"
 """A file ends with this, and the hash of all before it. HDF5 ignores what follows its own end."""
@@ -33,12 +38,12 @@ class Stored(NamedTuple):
 
     run: Run
     values: np.ndarray | None
-    """The data, unless it is too large."""
+    """The data, unless it is too large or was left out."""
     digest: str
     call: dict[str, Any] | None = None
     """For a checkpoint: the arguments that a call must repeat to carry on."""
     checks: dict[str, Any] | None = None
-    """For a fit whose data is too large: the results of the checks that need it."""
+    """For a fit without its data or its code: the results of the checks that need them."""
     version: int = VERSION
     """The format's version in the file that this was read from."""
 
@@ -65,15 +70,16 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
     if results is not None:
         groups["results"] = results
 
-    def encoding(group: str, name: Any, array: xr.Variable) -> dict[str, Any]:
+    def encoding(group: str, array: xr.Variable) -> dict[str, Any]:
         # A checkpoint is written often, so it is not worth squeezing.
-        worth = call is None and (group == "data" or name == "anchors" or array.dtype.kind in "biu")
-        squeezed = {"zlib": True, "complevel": 1} if worth and array.size > 1000 else {}
+        is_dense = array.dtype.kind == "f" and group != "data" and array.nbytes > MOST_SQUEEZED
+        worth = call is None and array.size > 1000 and not is_dense
+        squeezed = {"zlib": True, "complevel": 1, "shuffle": True} if worth else {}
         return {"fletcher32": True} | squeezed
 
     encodings = {
         f"/{group}": {
-            name: encoding(group, name, a)
+            name: encoding(group, a)
             for name, a in own.variables.items()
             if a.ndim and a.size and a.dtype.kind not in "OU"
         }
@@ -88,14 +94,26 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
         file.write(SEAL + hashlib.sha256(image.getbuffer()).digest())
 
 
+def is_ours(path: Path) -> bool:
+    """Whether a file is a saved fit or a checkpoint."""
+    if not h5py.is_hdf5(path):
+        return False
+    with contextlib.suppress(OSError), h5py.File(path) as raw:
+        return str(raw.attrs.get("format")) in (FIT, CHECKPOINT)
+    return False
+
+
 def write_encoder(path: PathLike, encoder: dict[str, Any]) -> None:
     """Save a hash encoder's arrays as an .npz file."""
     with replacing(path) as file:
         np.savez_compressed(file, **encoder)
 
 
-def read(path: PathLike) -> Stored:
-    """What ``write`` saved, in this release or an earlier one."""
+def read(path: PathLike, code: Any = None) -> Stored:
+    """What ``write`` saved, in this release or an earlier one.
+
+    ``code`` is a model that has any likelihood or prior of the user's own.
+    """
     file = existing(path)
     foreign = (
         f"{path} is not a fit saved by ibpzoo, or it is damaged or cut short. Give a file that "
@@ -113,8 +131,8 @@ def read(path: PathLike) -> Stored:
             # Dates before 1677 do not fit in nanoseconds.
             options["decode_times"] = xr.coders.CFDatetimeCoder(False, time_unit="us")
             with file.open("rb") as stream, xr.open_datatree(stream, **options) as tree:
-                return _restore(tree.load(), version)
-    except (PermissionError, memory.TooLarge):
+                return _restore(tree.load(), version, code)
+    except (PermissionError, memory.TooLarge, WrongModel):
         raise
     except Exception as error:  # a damaged file can make the libraries raise anything
         raise InputError(foreign) from error
@@ -140,9 +158,9 @@ def _check_seal(path: Path) -> None:
         raise OSError("Its content does not match its hash.")
 
 
-def _restore(tree: xr.DataTree, version: int) -> Stored:
+def _restore(tree: xr.DataTree, version: int, code: Any) -> Stored:
     call = json.loads(tree.attrs["call"]) if tree.attrs["format"] == CHECKPOINT else None
     values = tree["data"].dataset["X"].values if "X" in tree["data"] else None
-    run, checks = schema.unpack(tree, version, finished=not call), tree.attrs.get("checks")
+    run, checks = schema.unpack(tree, version, not call, code), tree.attrs.get("checks")
     digest = tree.attrs["data_sha256"]
     return Stored(run, values, digest, call, checks and json.loads(checks), version)

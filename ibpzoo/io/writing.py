@@ -41,7 +41,7 @@ def write_data(path: Path, data: Any, copies: bool) -> None:
             data = _flattened(data, 1 + copies)
         data = data.rename_axis(["draw", "row"]) if copies else data
         index, header = (copies or not _counts_off(names) for names in (data.index, data.columns))
-        _write_csv(file, data, index=index, header=header, float_format=_shortest)
+        _write_csv(file, data, index=index, header=header, float_format=shortest)
 
 
 def write_picture(path: Path, figure: Any) -> None:
@@ -55,13 +55,14 @@ def _write_csv(file: BinaryIO, table: pd.DataFrame, **options: Any) -> None:
     table = table.rename_axis(index=[guarded(name) for name in table.index.names])
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].map(guarded)
-    texts = *table.index, *table.columns, *table.index.names
+    worded = table.select_dtypes(exclude=["number", "bool"]).to_numpy().flat
+    texts = *table.index, *table.columns, *table.index.names, *worded
     if any("\r" in str(text) for text in texts):  # Python would not quote it, and it ends a line
         options["quoting"] = csv.QUOTE_NONNUMERIC
     table.to_csv(file, **options)
 
 
-def _shortest(value: Any) -> str:
+def shortest(value: Any) -> str:
     """A number in the fewest digits that give it back, so that a known cell is unchanged."""
     return str(value).removesuffix(".0")
 

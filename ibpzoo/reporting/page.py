@@ -37,8 +37,11 @@ _MEANINGS = {
 }
 
 
-def write_report(path: str | os.PathLike[str], verdict: Verdict, values: np.ndarray | None) -> None:
-    """Write the page."""
+def write_report(
+    path: str | os.PathLike[str], verdict: Verdict, values: np.ndarray | None, rows: bool
+) -> None:
+    """Write the page. Only with ``rows`` does it show any row's name or ``values``."""
+    verdict = verdict if rows else verdict.without_rows()
     findings, run = verdict.findings, verdict.findings.run
     if writable(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write a report to {path}: end its name in .html.")
@@ -55,7 +58,8 @@ def write_report(path: str | os.PathLike[str], verdict: Verdict, values: np.ndar
         kinds=kinds_of(run),
         membership=membership(findings),
         counts=feature_counts(run, findings.found),
-        examples=examples(findings, values),
+        examples=examples(findings, values) if rows else {},
+        rows=rows,
         traces=traces,
     )
     with replacing(path) as file:

@@ -8,9 +8,16 @@ import numpy as np
 
 from ibpzoo.models.likelihoods.likelihood import Units
 from ibpzoo.models.model import Model
+from ibpzoo.models.occluding import DEPTH
+from ibpzoo.models.occurring import OCCURS
 
 BUDGET = 2**29
 """Bytes for the posterior. Past that every other draw is dropped, as often as it takes."""
+
+SAVED_BYTES, LEAST_SAVED = 2**22, 100
+"""A saved fit's draws are thinned to this size, but to no fewer than this many in each chain."""
+
+ROW_SITES = "Z", "R", "W", OCCURS, DEPTH
 
 MOST_ASSIGNMENTS = 2**16
 """Z and R are kept only if they have at most this many entries."""
@@ -92,11 +99,31 @@ class Draws(NamedTuple):
 
     def then(self, new: Draws, share: float) -> Draws:
         """These draws, and after them some that have not been thinned."""
-        chunk = _every(new.kept(), self.stride, -self.made % self.stride)
+        sites = {name: a for name, a in new.kept().items() if name in self.chunks[0]}
+        chunk = _every(sites, self.stride, -self.made % self.stride)
         unknown = np.full_like(self.trace["log_joint"], np.nan)
         rates = {name: self.acceptance.get(name, unknown) for name in new.acceptance}
         trace, rates = _join((self.trace, new.trace)), _join((rates, new.acceptance))
         return Draws(trace, (*self.chunks, chunk), rates, self.stride).within_budget(share)
+
+    def compact(self) -> Draws:
+        """The draws that a file keeps, and that predictions use. The traces stay whole.
+
+        If they are too large, every other is dropped as often as it takes, along with the rows'
+        own sites if those alone would fill half of a file. Compacting some draws and adding more
+        comes to the same, once compacted, as making them all without a break.
+        """
+        draws, sites = self.joined(), self.kept()
+        count = len(draws.numbers)
+        each = {name: a.nbytes // count for name, a in sites.items()}
+        if count * sum(each.values()) <= SAVED_BYTES or count < 2 * LEAST_SAVED:
+            return draws
+        if 2 * LEAST_SAVED * sum(each.get(name, 0) for name in ROW_SITES) > SAVED_BYTES:
+            sites = {name: a for name, a in sites.items() if name not in ROW_SITES}
+        size, step = sum(each[name] for name in sites), 1
+        while (left := -(-count // step)) * size > SAVED_BYTES and left >= 2 * LEAST_SAVED:
+            step *= 2
+        return draws._replace(chunks=(_every(sites, step, 0),), stride=step * draws.stride)
 
     def within_budget(self, share: float) -> Draws:
         """Thinned to this share of it, with room for the aligned copy of the features."""

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import json
 import numbers
+import re
 import warnings
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import scipy.sparse
 import xarray as xr
 from jax.sharding import Mesh
 
 from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.models.columns.column import Column, Level, spans
-from ibpzoo.models.columns.inferring import Census
+from ibpzoo.models.columns.inferring import MOST_LEVELS, Census
+from ibpzoo.models.columns.orders import natural_order
 from ibpzoo.system.errors import InputError
 
 MOST_LISTED = 4096
@@ -28,7 +32,7 @@ def as_frame(X: Any, like: pd.DataFrame | None = None) -> pd.DataFrame:
     if isinstance(X, pd.DataFrame):
         return X
     if isinstance(X, str | bytes) or hasattr(X, "__fspath__"):
-        raise TypeError("X is a file name. Load it first, with ibpzoo.read(path, categories=True).")
+        raise TypeError("X is a file name. Load it first, with ibpzoo.read(path).")
     X = (
         X.toarray()
         if scipy.sparse.issparse(X)
@@ -48,12 +52,23 @@ def as_frame(X: Any, like: pd.DataFrame | None = None) -> pd.DataFrame:
 
 
 def has_text(X: Any) -> bool:
-    """Whether it is a DataFrame with any cell that is not a number, even as text."""
+    """Whether it is a DataFrame with a column of categories, or of text that is not all numbers."""
     if not isinstance(X, pd.DataFrame):
         return False
-    others = [j for j, dtype in enumerate(X.dtypes) if dtype.kind not in "biufcMm"]
-    cells = (cell for j in others for cell in _hashable(X.iloc[:, j]).dropna().unique())
-    return any(isinstance(level_of(cell), str) and str(cell).lower() != "nan" for cell in cells)
+    for j in (j for j, dtype in enumerate(X.dtypes) if dtype.kind not in "biufcMm"):
+        cells = _plain(X.iloc[:, j])
+        values = [cell for cell in cells.dropna().unique() if str(cell).lower() != "nan"]
+        has_categories = isinstance(cells.dtype, pd.CategoricalDtype) and len(values) > 2
+        if has_categories or any(isinstance(level, str) for level in levels_of(values)):
+            return True
+    return False
+
+
+def is_missing(cells: pd.Series) -> np.ndarray:
+    """Which cells are missing. In a nullable or an Arrow column, NaN is too, as well as NA."""
+    if cells.dtype.kind == "f":
+        return np.isnan(cells.to_numpy(float, na_value=np.nan))
+    return cells.isna().to_numpy()
 
 
 def name_of(label: Any) -> str | int:
@@ -84,12 +99,29 @@ def level_of(value: Any) -> Level:
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
+def levels_of(values: Iterable[Any]) -> list[Level]:
+    """A column's different values as levels. They are numbers if they all spell one.
+
+    Beside a word, or a leading zero as in a postcode, text stays as it is spelled: 3.1 and 3.10
+    are then two codes.
+    """
+    values = list(values)
+    levels = [level_of(value) for value in values]
+    are_codes = any(isinstance(level, str) for level in levels) or any(
+        isinstance(value, str) and re.fullmatch(r"0\d+", value) for value in values
+    )
+    pairs = zip(values, levels, strict=True)
+    return [str(a) if isinstance(a, str) and are_codes else level for a, level in pairs]
+
+
 def numbers_in(cells: pd.Series) -> np.ndarray | None:
     """A column as floats, or None if it holds anything but finite numbers or has categories."""
     if cells.dtype.kind in "bMmc" or isinstance(cells.dtype, pd.CategoricalDtype | pd.PeriodDtype):
         return None
-    floats = pd.to_numeric(_hashable(cells), errors="coerce").to_numpy(float, na_value=np.nan)
-    return floats if np.isfinite(floats).sum() == cells.count() else None
+    if cells.dtype.kind == "O" and has_text(cells.to_frame()):
+        return None
+    floats = pd.to_numeric(_plain(cells), errors="coerce").to_numpy(float, na_value=np.nan)
+    return floats if np.isfinite(floats).sum() == (~is_missing(cells)).sum() else None
 
 
 def census_of(cells: pd.Series, name: str | int) -> Census:
@@ -97,7 +129,7 @@ def census_of(cells: pd.Series, name: str | int) -> Census:
     if cells.dtype.kind in "Mmc" or isinstance(cells.dtype, pd.PeriodDtype):
         return Census(name, "other", [], [], 0)
     if cells.dtype.kind in "iuf":
-        known = cells.dropna().to_numpy(float)
+        known = cells[~is_missing(cells)].to_numpy(float)
         if np.isinf(known).any():
             raise InputError(
                 f"X must be finite, but column {name!r} is not. Use NaN for a missing value."
@@ -111,14 +143,21 @@ def census_of(cells: pd.Series, name: str | int) -> Census:
         return Census(
             name, "number", [*map(level_of, values)], (weight * counts).tolist(), distinct
         )
-    ordered, tally = getattr(cells.dtype, "ordered", False), Counter[Level]()
-    for value, count in _hashable(cells).value_counts(sort=False).items():
-        if count or ordered:
-            tally[level_of(value)] += count
-    words = any(isinstance(value, str) for value in tally) or isinstance(
-        cells.dtype, pd.CategoricalDtype
+    cells, tally = _plain(cells), Counter[Level]()
+    ordered = getattr(cells.dtype, "ordered", False)
+    counts = cells.value_counts(sort=False)
+    counts = counts if ordered else counts[counts > 0]
+    for level, count in zip(levels_of(counts.index), counts, strict=True):
+        tally[level] += count
+    has_words = any(isinstance(level, str) for level in tally)
+    if not ordered and has_words and len(tally) <= MOST_LEVELS:
+        level_called = {str(level): level for level in tally}
+        if order := natural_order([*level_called]):
+            ordered, tally = True, Counter({level_called[a]: tally[level_called[a]] for a in order})
+    is_text = has_words or isinstance(cells.dtype, pd.CategoricalDtype)
+    return _listed(
+        name, "ordered" if ordered else "text" if is_text else "number", tally, len(tally)
     )
-    return _listed(name, "ordered" if ordered else "text" if words else "number", tally, len(tally))
 
 
 def pooled(mesh: Mesh | None, own: list[Census]) -> list[Census]:
@@ -176,13 +215,10 @@ def encoded(frame: pd.DataFrame, table: tuple[Column, ...]) -> pd.DataFrame:
         if not column.levels and given.dtype.kind in "biuf":
             cells = given.to_numpy(float, na_value=np.nan)
         else:
-            codes, values = pd.factorize(_hashable(given))
-            known = dict(zip(column.levels, column.cells, strict=True))
-            levels = [level_of(value) for value in values]
-            numbers = [known.get(a, np.nan) if known or isinstance(a, str) else a for a in levels]
-            cells = np.array([*numbers, np.nan], float)[codes]
+            codes, values = pd.factorize(_plain(given))
+            cells = np.array([*(_cell(column, value) for value in values), np.nan], float)[codes]
         cells = np.where(column.allows(cells), cells, np.nan)
-        if (odd := np.isnan(cells) & given.notna().to_numpy()).any():
+        if (odd := np.isnan(cells) & ~is_missing(given)).any():
             strange.append(
                 f"{level_of(given[odd].iloc[0])!r} in column {column.name!r} ({column.kind})"
             )
@@ -199,12 +235,23 @@ def encoded(frame: pd.DataFrame, table: tuple[Column, ...]) -> pd.DataFrame:
     return pd.DataFrame(np.hstack(parts), frame.index, names)
 
 
+def _cell(column: Column, value: Any) -> float:
+    """The cell that stands for a value, or NaN if the column has no such level."""
+    level = level_of(value)
+    if not column.levels:
+        return np.nan if isinstance(level, str) else level
+    # In a file of a few rows, a code such as 10001 may have been read as a number.
+    spellings = value if isinstance(value, str) else level, level, str(level)
+    found = (column.levels.index(spelling) for spelling in spellings if spelling in column.levels)
+    return next((column.cells[place] for place in found), np.nan)
+
+
 def filled(frame: pd.DataFrame, table: tuple[Column, ...], cells: np.ndarray) -> pd.DataFrame:
     """The frame with its missing values taken from any cells that are not NaN. All else stays."""
     frame = frame.copy()
     for (column, span), j in zip(spans(table), columns_in(frame, table), strict=True):
         given = frame.iloc[:, j]
-        if (missing := given.isna().to_numpy() & ~np.isnan(cells[:, span.start])).any():
+        if (missing := is_missing(given) & ~np.isnan(cells[:, span.start])).any():
             frame.isetitem(j, _with(given, missing, decoded(column, cells[missing, span])))
     return frame
 
@@ -234,12 +281,14 @@ def _with(given: pd.Series, missing: np.ndarray, values: np.ndarray) -> pd.Serie
             pd.array(values).astype(given.dtype) if given.dtype.kind != "f" else values
         )
         return pd.Series(result, given.index)
-    own = {
-        level_of(a): a
-        for a in (given.cat.categories if categorical else _hashable(given).dropna().unique())
-    }
+    if isinstance(given.dtype, pd.ArrowDtype) and pa.types.is_dictionary(given.dtype.pyarrow_dtype):
+        filled_in = pa.array(_with(_plain(given), missing, values))
+        return pd.Series(pd.arrays.ArrowExtensionArray(filled_in), given.index)
+    spellings = given.cat.categories if categorical else _plain(given).dropna().unique()
+    own = {level_of(a): a for a in spellings} | {a: a for a in spellings if isinstance(a, str)}
     worded = any(isinstance(value, str) for value in own.values()) and given.dtype != object
-    new = [own.get(level, str(level) if worded else level) for level in map(level_of, values)]
+    levels = (value if isinstance(value, str) else level_of(value) for value in values)
+    new = [own.get(level, str(level) if worded else level) for level in levels]
     dtype = object if given.dtype.kind in "biuf" else given.dtype
     if categorical and (more := [a for a in dict.fromkeys(new) if a not in own.values()]):
         dtype = given.cat.add_categories(more).dtype
@@ -248,8 +297,10 @@ def _with(given: pd.Series, missing: np.ndarray, values: np.ndarray) -> pd.Serie
     return pd.Series(result, given.index, dtype)
 
 
-def _hashable(cells: pd.Series) -> pd.Series:
-    """A list or a dictionary in a cell is taken as its text."""
+def _plain(cells: pd.Series) -> pd.Series:
+    """A column with Arrow's categories as pandas', and a list or a dictionary as its text."""
+    if isinstance(cells.dtype, pd.ArrowDtype) and pa.types.is_dictionary(cells.dtype.pyarrow_dtype):
+        return pd.Series(pa.chunked_array(pa.array(cells)).to_pandas().array, cells.index)
     if cells.dtype != object:
         return cells
     return cells.map(

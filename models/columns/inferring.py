@@ -24,6 +24,7 @@ MOST_INFERRED, MOST_LEVELS = 60, 200
 TIED, MOST_TIES, MOST_QUANTILES = 0.05, 3, 8
 """A number in this share of the cells is an interval. With the ends, those make up to 16 knots."""
 
+_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
 _ID = re.compile(r"(?i:(.*[ _.])?id|index|row|unnamed: 0)|.*[a-z]I[Dd]")
 
 
@@ -47,7 +48,10 @@ def reason_to_set_aside(census: Census) -> str | None:
     if not rows:
         return "has no values"
     words = {a: n for a, n in zip(census.values, census.counts, strict=True) if isinstance(a, str)}
-    if words and len(census.values) - len(words) > FEW and sum(words.values()) < rows / 2:
+    words = {word: count for word, count in words.items() if not _NUMBER.fullmatch(word)}
+    # Codes recur. Measurements with a stray word among them seldom do.
+    measured = len(census.values) - len(words) > max(FEW, min(MOST_INFERRED, rows / 10))
+    if census.form == "text" and words and measured and sum(words.values()) < rows / 2:
         raise InputError(
             f"Column {census.name!r} holds {next(iter(words))!r} among numbers. Write a number "
             "there, or NaN if it is missing, or give the column's kind to Mixed(columns=...)."
@@ -95,7 +99,8 @@ def column_for(census: Census, kind: str | Sequence[Level]) -> Column:
     name, given = census.name, f"Column {census.name!r} is to be {kind}"
     if kind in ("real", "positive", "count"):
         if census.form == "other" or any(isinstance(value, str) for value in census.values):
-            word = next((repr(a) for a in census.values if isinstance(a, str)), "other things")
+            words = [value for value in census.values if isinstance(value, str)]
+            word = repr(min(words, key=lambda a: bool(_NUMBER.fullmatch(a)))) if words else "dates"
             raise InputError(f"{given}, but it holds {word}. Give numbers, or another kind.")
         return _numeric(census, str(kind))
     if kind == "ordinal" and census.form == "text" and census.distinct > 2:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,14 @@ from ibpzoo.system.errors import InputError
 
 MOST_VALUES = 16
 """Each costs a product or an FFT for every column of every sweep."""
+
+
+def absent_function(*_: Any) -> NoReturn:
+    """Stands for the user's code in a fit that was loaded without it."""
+    raise InputError(
+        "That needs your own likelihood or prior, whose code a file cannot hold. Give it back in "
+        "Python, with ibpzoo.load(path, model=model)."
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -60,8 +68,9 @@ class CustomLikelihood(Likelihood):
                 f"[-1, 1], not {self.values!r}."
             )
         self._set("values", tuple(values.tolist()))
-        with jax.core.eval_context():  # it may be made inside a model that is being traced
-            self._try_observe()
+        if self.observe is not absent_function:
+            with jax.core.eval_context():  # it may be made inside a model that is being traced
+                self._try_observe()
 
     def _try_observe(self) -> None:
         cells = self.observe(jnp.zeros((2, 3))) if callable(self.observe) else None

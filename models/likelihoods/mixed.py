@@ -227,7 +227,7 @@ def _checked(name: Any, kind: Any) -> str | list[Level]:
     if isinstance(kind, str) and kind in KINDS:
         return kind
     listed = isinstance(kind, Sequence | np.ndarray | pd.Index) and not isinstance(kind, str)
-    levels = [frames.level_of(level) for level in kind] if listed else []
+    levels = frames.levels_of(kind) if listed else []
     if len(set(levels)) != len(levels) or len(levels) < 2:
         raise InputError(
             f"Column {name!r} must be one of {', '.join(KINDS)}, or a list of two or more "

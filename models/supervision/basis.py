@@ -16,10 +16,11 @@ import numpy as np
 from ibpzoo.inference.supervised.codebook import evened, leave_one_out, sample_rows, structure
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.moments import Moments
+from ibpzoo.models.supervision.centroids import BLENDED, centroids_of
 from ibpzoo.models.supervision.labels import Supervision
 
 SCALING = ("low_limit", "high_limit", "unit_rows", "fill", "low", "gain")
-LIFT = (*SCALING, "power", "normalise", "axes", "anchors", "sharpness")
+LIFT = (*SCALING, "power", "normalise", "axes", "anchors", "sharpness", "blended")
 
 ROWS_AT_ONCE = 4096
 
@@ -117,7 +118,8 @@ def basis_for(
 
     if anchors is not None:
         kernel = _Kernel() if supervision is None else _best_kernel(unit, supervision, rng)
-        basis |= kernel.around(unit(np.sort(rng.permutation(len(x))[:anchors])))
+        basis |= kernel.around(unit(np.sort(rng.permutation(len(x))[: BLENDED * anchors])))
+        basis |= {"anchors": centroids_of(basis["anchors"], anchors, rng), "blended": BLENDED}
         values, vectors = _leading(_gram(basis))
         whiten = vectors / np.sqrt(values)
 
@@ -142,7 +144,7 @@ def basis_for(
         basis["mean"], gram = rough + sums / len(x), gram - np.outer(sums, sums) / len(x)
         values, turn = _leading(gram if whiten is None else whiten.T @ gram @ whiten)
     # Zero columns round the width up, so that other data of this shape compiles nothing new.
-    width = min(len(x), first.shape[1])
+    width = min(len(x), anchors or first.shape[1])
     turn = np.pad(
         turn[:, :width] * np.sqrt(len(x) / values.sum()), [(0, 0), (0, max(width - len(values), 0))]
     )

@@ -16,30 +16,37 @@ import pyarrow.compute as pc
 
 
 class Kind(enum.IntEnum):
-    """From ``NUMBER`` on, a cell is a number."""
+    """From ``PADDED`` on, a cell is a number."""
 
     EMPTY = 0
-    GAP = 1
-    NONE = 2
+    STATED_GAP = 1
+    """A word for a missing value, such as NA, that the file quotes or types as text."""
+    GAP = 2
+    NONE = 3
     """That word, which is a missing value to Python but may be 0 to a person."""
-    ERROR = 3
+    ERROR = 4
     """What a spreadsheet shows for a formula that failed, such as #DIV/0!."""
-    TEXT = 4
-    TRUTH = 5
-    NUMBER = 6
+    TEXT = 5
+    TRUTH = 6
+    PADDED = 7
+    """A whole number with a leading zero, such as a postcode."""
+    NUMBER = 8
     """It shows no decimal mark, or it was stored as a number."""
-    POINT = 7
-    COMMA = 8
-    POINT_OR_GROUP = 9
+    POINT = 9
+    COMMA = 10
+    POINT_OR_GROUP = 11
     """As 1.234, which is a thousand times more if the mark is a comma."""
-    COMMA_OR_GROUP = 10
+    COMMA_OR_GROUP = 12
 
 
-_NO_LABEL = "na", "nan", "n/a", "#n/a", "<na>", "null", "?"
+QUOTED = "\x1a"
+"""The reader of text puts this after a quoted word for a missing value, as quotes do not last."""
+
+MISSING_WORDS = "na", "nan", "n/a", "#n/a", "<na>", "null", "?"
 _ERRORS = "#null!", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!", "#error!"
 _WORDS = {
     "": (Kind.EMPTY, np.nan),
-    **dict.fromkeys((*_NO_LABEL, "-nan", "."), (Kind.GAP, np.nan)),
+    **dict.fromkeys((*MISSING_WORDS, "-nan", "."), (Kind.GAP, np.nan)),
     **dict.fromkeys(_ERRORS, (Kind.ERROR, np.nan)),
     "none": (Kind.NONE, np.nan),
     **dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero"), (Kind.TRUTH, 1.0)),
@@ -59,10 +66,13 @@ _FORMS = (  # the first that matches decides
 )
 
 
-def classify(cells: pa.Array, markers: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
+def classify(
+    cells: pa.Array, markers: Sequence[str] = (), not_missing: Sequence[str] = ()
+) -> tuple[np.ndarray, np.ndarray]:
     """Each trimmed cell's kind and value. A lone comma or point is taken as a decimal mark.
 
-    ``markers`` are more words for a missing value, in lower case.
+    ``markers`` are more words for a missing value, in lower case. ``not_missing`` are words that
+    are text, although they would usually mean one.
     """
     coded = pc.dictionary_encode(cells)
     words = pc.utf8_lower(coded.dictionary)
@@ -79,9 +89,13 @@ def classify(cells: pa.Array, markers: Sequence[str] = ()) -> tuple[np.ndarray, 
     ]
     kinds[three[_matches(words.take(three), rf"^[+-]?{_HEAD}\.\d+$")]] = Kind.POINT_OR_GROUP
 
+    kinds[np.flatnonzero(plain)[_matches(numbers, r"^0\d+$")]] = Kind.PADDED
+
     rest = np.flatnonzero(~plain)
     if len(rest):
         kinds[rest], values[rest] = _unusual(words.take(rest))
+    if not_missing:
+        kinds[np.asarray(pc.is_in(coded.dictionary, pa.array(not_missing, words.type)))] = Kind.TEXT
     if markers:
         marked = np.asarray(pc.is_in(words, pa.array(markers, words.type)), bool)
         kinds[marked], values[marked] = Kind.GAP, np.nan
@@ -89,18 +103,23 @@ def classify(cells: pa.Array, markers: Sequence[str] = ()) -> tuple[np.ndarray, 
     return kinds[which], values[which]
 
 
-def trimmed(cells: Iterable[str | None]) -> pa.Array:
+def trimmed(cells: Iterable[str | None] | pa.Array) -> pa.Array:
     """Cells without the space, seen or unseen, around them."""
     texts = pc.fill_null(pa.array(cells, pa.large_string()), "")
     return pc.utf8_trim(texts, " \t\r\n\v\f\x1a\u00a0\u2009\u200b\u202f\u3000\ufeff")
 
 
-def as_labels(cells: Iterable[Any], markers: Sequence[str] = ()) -> np.ndarray:
-    """Labels as they were written, with None for a missing value. 1 and 1.0 are the same."""
+def as_labels(
+    cells: Iterable[Any], markers: Sequence[str] = (), levels: Iterable[str] = ()
+) -> np.ndarray:
+    """Labels as they were written, with None for a missing value. 1 and 1.0 are the same.
+
+    ``markers`` are more words for a missing value, in lower case. ``levels`` are labels for sure.
+    """
     texts = ("" if pd.isna(cell) else str(cell) for cell in cells)
     texts = (re.sub(r"^([+-]?\d+)\.0*$", r"\1", text) for text in texts)
-    absent = {"", *_NO_LABEL, *_ERRORS, *markers}
-    labels = [None if text.lower() in absent else text for text in texts]
+    absent, sure = {"", *MISSING_WORDS, *_ERRORS, *markers}, set(levels)
+    labels = [None if text.lower() in absent and text not in sure else text for text in texts]
     spellings: dict[str, str] = {}
     for label in filter(None, dict.fromkeys(labels)):
         if (other := spellings.setdefault(_look(label), label)) != label:

@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ibpzoo.io.reading.images import SUFFIXES, read_images
+from ibpzoo.io.reading.images import SUFFIXES, TIFF, read_images
 from ibpzoo.io.reading.layout import table_in
 from ibpzoo.io.reading.matlab import matlab_variables
-from ibpzoo.io.reading.request import KNOWN, Reading, Request, Unreadable
+from ibpzoo.io.reading.recordings import read_edf, read_film, read_sound, read_wfdb
+from ibpzoo.io.reading.request import KNOWN, Layout, Reading, Request, Unreadable
 from ibpzoo.io.reading.shaping import finished, rearranged
-from ibpzoo.io.reading.sparse import matrix_in, read_matrix_market
+from ibpzoo.io.reading.single_cell import matrix_in, read_hdf5, read_matrix
 from ibpzoo.io.reading.table import interpret
 from ibpzoo.io.reading.text import GZIP, Guess, read_text
-from ibpzoo.io.reading.typed_tables import read_arff, read_parquet, read_spss, read_stata
+from ibpzoo.io.reading.typed_tables import read_typed
 from ibpzoo.io.reading.variables import choose, npz_variables, read_npy
 from ibpzoo.io.reading.workbooks import read_workbook
 from ibpzoo.system.files import existing
@@ -26,30 +27,46 @@ from ibpzoo.system.files import existing
 _BEGINNINGS = {
     rb"\x93NUMPY": ".npy",
     rb"MATLAB (5\.0|7\.3)": ".mat",
+    rb"\x89HDF": ".h5",
     rb"PAR1\x15": ".parquet",
+    rb"ARROW1": ".arrow",
     rb"\xd0\xcf\x11\xe0": ".xls",
     rb"<stata_dta>|[n-s][\x01\x02]\x01\x00": ".dta",
     rb"\$FL[23]": ".sav",
+    rb"(?s).{0,200}SPSS PORT FILE": ".por",
+    rb"\x00{12}\xc2\xea\x81`": ".sas7bdat",
+    rb"HEADER RECORD\*{7}LIB": ".xpt",
     rb"(?i)%%MatrixMarket": ".mtx",
     rb"(?i)(\xef\xbb\xbf)?(\s|%.*\n)*+@relation\s": ".arff",
-    rb"GIF8[79]a|II[*+]\x00|MM\x00[*+]|\x89PNG|\xff\xd8\xff|RIFF....WEBP": ".tif",
+    rb"(?s)GIF8[79]a|\x89PNG|\xff\xd8\xff|RIFF....WEBP|" + TIFF: ".tif",
+    rb"(?s)(RIFF|RF64)....WAVE|fLaC[\x00\x80]|OggS\x00|FORM....AIF|ID3[\x02-\x04]": ".wav",
+    rb"(?s)(0 {7}|\xffBIOSEMI).{160}\d\d\.\d\d\.": ".edf",
+    rb"(?s)\x00...ftyp|RIFF....AVI |\x1a\x45\xdf\xa3": ".mp4",
     rb"(?i)\s*<(\?xml|!doctype|html|table)|%PDF": "",
 }
-_TYPED = {".parquet": read_parquet, ".dta": read_stata, ".sav": read_spss, ".arff": read_arff}
+_TYPED = ".parquet", ".arrow", ".dta", ".sav", ".por", ".sas7bdat", ".xpt", ".arff"
+_RECORDED = {".wav": read_sound, ".edf": read_edf, ".hea": read_wfdb, ".mp4": read_film}
+_OF_TABLES = "sheet", "skip", "decimal", "separator", "keep"
 
 
 def load(ask: Request) -> Reading:
     """Read a file or a folder as asked."""
     form = (".mtx" if matrix_in(ask.path) else "folder") if ask.path.is_dir() else format_of(ask)
+    if form in _RECORDED:
+        ask.refuse(
+            "a recording or a film", "variable", "transpose", "header", "labels", *_OF_TABLES
+        )
+        return finished(_RECORDED[form](ask), ask)
     if form in ("folder", ".tif"):
         kind = "a folder" if form == "folder" else "an image"
-        ask.refuse(kind, "variable", "sheet", "transpose", "header", "skip", "decimal")
+        ask.refuse(kind, "variable", "transpose", "header", *_OF_TABLES)
+        ask = dataclasses.replace(ask, transpose=False)  # it may be a fit's, for other files
         reading = read_images(ask)
-    elif form in (".npy", ".mtx"):
-        ask.refuse("a single array", "variable", "sheet", "skip", "decimal")
-        reading = (read_npy if form == ".npy" else read_matrix_market)(ask)
+    elif form in (".npy", ".mtx", ".h5"):
+        ask.refuse("a single array", *["variable"] * (form == ".npy"), *_OF_TABLES)
+        reading = {".npy": read_npy, ".mtx": read_matrix, ".h5": read_hdf5}[form](ask)
     elif form in (".npz", ".mat"):
-        ask.refuse("a file of arrays", "sheet", "skip", "decimal")
+        ask.refuse("a file of arrays", *_OF_TABLES)
         with (npz_variables if form == ".npz" else matlab_variables)(ask) as variables:
             reading = choose(variables, ask)
     else:
@@ -62,24 +79,29 @@ def _load_table(ask: Request, form: str) -> Reading:
     ask.refuse("a table", "variable", *["sheet"] * (form not in (".xls", ".xlsx")))
     index: Any = None
     notes: list[str] = []
+    cut = ask.threshold is not None
+    if ask.categories is None and (ask.transpose or ask.shape or ask.invert or cut):
+        ask = dataclasses.replace(ask, categories=False)  # those options need numbers
     try:
         if form in _TYPED:
             ask.refuse("Parquet" if form == ".parquet" else f"a {form} file", "header", "skip")
-            table, index = _TYPED[form](ask)
+            table, index = read_typed(ask, form)
         else:
             grid, notes = read_text(ask) if form == ".csv" else read_workbook(ask, form == ".xls")
             table, more = table_in(grid, ask)
             notes += more
             del grid
         # Columns are chosen from the table as it will be, so after any transposing.
-        whole = dataclasses.replace(ask, labels=None, drop=(), known=())
+        whole = dataclasses.replace(ask, labels=None, drop=(), known=(), layout=Layout())
         reading = interpret(table, whole if ask.transpose else ask, index)
     except Unreadable as error:  # a wrong encoding shows as any other fault
         if guess := next((note for note in notes if isinstance(note, Guess)), None):
             raise Unreadable(f"{error} The file was {guess}.") from error
         raise
     reading = reading._replace(notes=notes + reading.notes)
-    return finished(rearranged(reading, ask) if ask.transpose else reading, ask)
+    if ask.transpose:
+        reading = rearranged(reading._replace(layout=Layout()), ask)
+    return finished(reading, ask)
 
 
 def format_of(ask: Request) -> str:
@@ -97,13 +119,17 @@ def format_of(ask: Request) -> str:
             names = archive.namelist()
         arrays = any(name.endswith(".npy") for name in names)
         form = ".xlsx" if "xl/workbook.xml" in names else ".npz" * arrays
-    elif form is None and suffix in (".npy", ".npz", ".mat", ".xlsx", ".mtx", *_TYPED):
+    elif form is None and suffix in (".npy", ".npz", ".mat", ".xlsx", ".mtx", *_TYPED, *_RECORDED):
         if start.startswith(b"\x80"):
             raise Unreadable(
                 f"{ask.path} is a pickle of Python objects, which are never loaded. Save an array "
                 "of numbers with numpy.save."
             )
         form = suffix  # its reader will say what is wrong
+    elif form is None and suffix == ".dat" and ask.path.with_suffix(".hea").exists():
+        form = ".hea"
+    elif form is None and suffix == ".mp3":
+        form = ".wav"
     elif form is None:
         markup = suffix == ".json" or (suffix == ".xls" and start.lstrip().startswith(b"<"))
         form = ".tif" if suffix in SUFFIXES else ".csv" * (not markup)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import array
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ibpzoo.io.reading.cells import Kind, classify, trimmed
+from ibpzoo.io.reading.cells import QUOTED, Kind, classify, trimmed
 
 BLOCK_CELLS = 2**18
 """Only this many cells are Python objects at once."""
@@ -34,14 +36,23 @@ class Grid:
     extents: np.ndarray
     """Each line's width, less the empty cells that end it."""
     texts: pa.ChunkedArray
+    """As they were written, with any space around them."""
     kinds: np.ndarray
     values: np.ndarray
     separator: str
     """Empty for a sheet, whose lines all run on to the right."""
+    quotes_text: bool = False
+    """Whether the file quotes its text and not its numbers, so that a bare NA is no text."""
 
     @classmethod
-    def of(cls, lines: Iterable[Line], separator: str = "", markers: Sequence[str] = ()) -> Grid:
-        """Take in lines a block at a time. ``markers`` are more words for a missing value."""
+    def of(
+        cls,
+        lines: Iterable[Line],
+        separator: str = "",
+        markers: Sequence[str] = (),
+        not_missing: Sequence[str] = (),
+    ) -> Grid:
+        """Take in lines a block at a time. The last two arguments are those of ``classify``."""
         numbers, widths = array.array("q"), array.array("q")
 
         def blocks() -> Iterator[list[Any]]:
@@ -57,12 +68,13 @@ class Grid:
 
         texts, kinds, values = [], bytearray(), bytearray()
         for cells in blocks():
-            texts.append(trimmed(cells if separator else map(_shown, cells)))
-            kind, value = classify(texts[-1], markers)
+            written = pa.array(cells if separator else map(_shown, cells), pa.large_string())
+            kind, value = classify(trimmed(written), markers, not_missing)
+            kind[np.asarray(pc.ends_with(written, QUOTED)) & (kind == Kind.GAP)] = Kind.STATED_GAP
+            texts.append(pc.utf8_rtrim(written, QUOTED))
             if not separator:
-                kind[[isinstance(cell, float) for cell in cells] & (kind > Kind.NUMBER)] = (
-                    Kind.NUMBER
-                )
+                stored_as_number = [isinstance(cell, float) for cell in cells]
+                kind[stored_as_number & (kind > Kind.NUMBER)] = Kind.NUMBER
             kinds += kind.data
             values += value.data
         flat, lengths = np.frombuffer(kinds, np.uint8), np.array(widths, np.int64)
@@ -83,18 +95,30 @@ class Grid:
 
     def line(self, line: int, width: int | None = None) -> list[str]:
         """A line's text, cut or padded to a width."""
-        own = self.texts.slice(self.starts[line], self.widths[line]).to_pylist()
+        own = trimmed(
+            self.texts.slice(self.starts[line], self.widths[line]).to_pylist()
+        ).to_pylist()
         return own if width is None else own[:width] + [""] * (width - len(own))
 
     def column(self, lines: np.ndarray, column: int) -> list[str]:
-        """The text of one cell in each of some lines, which are in order."""
+        """The trimmed text of one cell in each of some lines, which are in order."""
+        return trimmed(self.written(lines, column)).to_pylist()
+
+    def written(self, lines: np.ndarray, column: int) -> list[str]:
+        """The same cells as they were written."""
         places = self._places(lines, np.array([column]))[:, 0]
-        texts, start = np.full(len(lines), "", object), 0
-        for chunk in self.texts.chunks:
-            here = np.flatnonzero((places >= start) & (places < start + len(chunk)))
-            texts[here] = chunk.take(places[here] - start).to_pylist()
-            start += len(chunk)
+        # Taking from the chunks as one array would join them all first, for every column.
+        texts, starts = np.full(len(lines), "", object), self._chunk_starts
+        chunk_of = np.searchsorted(starts, places, "right") - 1
+        order = np.argsort(chunk_of, kind="stable")
+        chunks, firsts = np.unique(chunk_of[order], return_index=True)
+        for chunk, here in zip(chunks, np.split(order, firsts[1:]), strict=False):
+            texts[here] = self.texts.chunk(chunk).take(places[here] - starts[chunk]).to_pylist()
         return texts.tolist()
+
+    @functools.cached_property
+    def _chunk_starts(self) -> np.ndarray:
+        return np.cumsum([0, *map(len, self.texts.chunks)])
 
     def take(self, flat: np.ndarray, lines: np.ndarray, width: int) -> np.ndarray:
         """``kinds`` or ``values`` as a rectangle."""

@@ -41,7 +41,7 @@ def lines_of_names(
         if not all(cells[1:]) or not (shared or unnamed) or measured.any():
             return count
         joined = [f"{a} {b}".strip() for a, b in zip(spread_over(names, cells), cells, strict=True)]
-        worded = ((kinds[0] == Kind.TEXT) & (kinds[1:] >= Kind.NUMBER).any(0)).any()
+        worded = ((kinds[0] == Kind.TEXT) & (kinds[1:] >= Kind.PADDED).any(0)).any()
         index_name = grid.filled[below[0]] == 1 and bool(grid.column(below[:1], 0)[0])
         if not (unnamed or worded or index_name):
             with np.errstate(all="ignore"):

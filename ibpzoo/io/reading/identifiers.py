@@ -1,4 +1,4 @@
-"""Notes on columns that are fitted as data, although they seem to identify rows."""
+"""Columns that say which row this is, or how it was collected, and so are not data."""
 
 from __future__ import annotations
 
@@ -8,12 +8,32 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+LEAST_ROWS = 8
+"""Fewer rows may count off, or all differ, by chance."""
+
 _THINGS = "user|item|movie|product|customer|gene|sample|patient|subject|participant|respondent|case"
-_IDENTIFYING = re.compile(
-    rf"(?i:({_THINGS}|student|record|serial|code|key|zip|no|nr|id)([ _.]?(id|no|nr|number))?\.?)"
-    r"|.*[ _.](?i:id)|.*[a-z]I[Dd]"
+_ID = re.compile(r"(?i:(.*[ _.])?(id|uuid|guid|mrn|ssn))|.*[a-z]I[Dd]" rf"|(?i:({_THINGS})id)")
+_NUMBERING = re.compile(
+    rf"(?i:({_THINGS}|student|record|serial|row|key|no|nr|index)([ _.]?(no|nr|num|number))?\.?)"
 )
+_PHONE = re.compile(r"(?i)(.*[ _.])?((tele|cell)?phone|tel|mobile|fax)([ _.]?(no|nr|number))?\.?")
 _ASKED = re.compile(r"(?i:variable|question|word|term|feature|time|trial)")
+_YEARS = 1500, 2200
+
+_SURVEY_TOOLS = {
+    *("durationinseconds", "locationlatitude", "locationlongitude", "responseid", "recordeddate"),
+    *("distributionchannel", "userlanguage", "externalreference", "qrecaptchascore"),
+    *("recipientlastname", "recipientfirstname", "recipientemail", "collectorid", "customdata1"),
+    *("submitdate", "lastpage", "startlanguage", "datestamp", "interviewtime"),
+}
+"""The names, as letters and digits alone, that mark an export of Qualtrics, SurveyMonkey or
+LimeSurvey."""
+
+_SURVEY_BOOKKEEPING = _SURVEY_TOOLS | {
+    *("startdate", "enddate", "status", "ipaddress", "ipaddr", "progress", "finished", "duration"),
+    *("latitude", "longitude", "respondentid", "emailaddress", "firstname", "lastname", "seed"),
+}
+"""What such tools add to the answers. Anywhere else, some of these are data."""
 
 
 def is_long(names: list[str], whole: np.ndarray, text: Callable[[int], list[str]]) -> bool:
@@ -26,18 +46,48 @@ def is_long(names: list[str], whole: np.ndarray, text: Callable[[int], list[str]
     first, second = (pd.Index(text(j)) for j in (0, 1))
     if first.is_unique or pd.MultiIndex.from_arrays([first, second]).has_duplicates:
         return False
-    if _IDENTIFYING.fullmatch(names[0]):
-        return bool(_IDENTIFYING.fullmatch(names[1]) or _ASKED.fullmatch(names[1]))
+    is_id = [_ID.fullmatch(name) or _NUMBERING.fullmatch(name) for name in names[:2]]
+    if is_id[0]:
+        return bool(is_id[1] or _ASKED.fullmatch(names[1]))
     runs = 1 + (first[1:] != first[:-1]).sum()
     return len(first) >= max(20, 3 * runs) and runs == first.nunique() > 2
 
 
+def survey_bookkeeping(names: list[str]) -> np.ndarray:
+    """Which columns a survey tool added, if these are the names of one's export."""
+    plain = [re.sub("[^a-z0-9]", "", name.lower()) for name in names]
+    added = np.array([name in _SURVEY_BOOKKEEPING for name in plain])
+    return added & (added.sum() >= 3) & bool(_SURVEY_TOOLS & set(plain))
+
+
 def identifying(names: list[str], values: np.ndarray) -> np.ndarray:
-    """Which columns seem to hold ids: by their names, or as a first column that never repeats."""
-    found = np.array([bool(_IDENTIFYING.fullmatch(name)) for name in names])
-    found[found] = ~(values[:, found] % 1 > 0).any(0) & (values[:, found] > 1).any(0)
-    found &= 2 * found.sum() <= len(names)  # item_no1, item_no2 and so on are answers
+    """Which columns hold ids, phone numbers or a count of the rows.
+
+    ``values`` are the cells as numbers, with NaN for text.
+    """
+    found = np.zeros(len(names), bool)
+    for j, name in enumerate(names):
+        is_id, is_phone = _ID.fullmatch(name), _PHONE.fullmatch(name)
+        numbers = values[:, j] if name or not j else values[:0, j]
+        known = numbers[~np.isnan(numbers)]
+        if (known % 1).any() or not len(numbers):
+            continue
+        many = len(known) >= LEAST_ROWS
+        distinct = len(np.unique(known)) == len(known) > 1
+        counts = many and bool((np.diff(known) == 1).all())
+        counts &= not _YEARS[0] <= known.min(initial=np.inf) <= _YEARS[1]
+        found[j] = (
+            bool(is_id and (not len(known) or known.max() > 1))
+            or bool(is_phone and (not len(known) or np.median(known) > 1e5))
+            or bool(_NUMBERING.fullmatch(name) and distinct and (many or not j))
+            or (counts and known[0] <= 1)
+            or (many and distinct and known.min() >= 1e8 and known.max() < 10 * known.min())
+        )
+    return found
+
+
+def never_repeats(values: np.ndarray) -> bool:
+    """Whether a table's first column alone holds whole numbers that all differ, as ids may."""
     sample = values[:1000, :20]
     distinct = (sample % 1 == 0).all(0) & (np.diff(np.sort(sample, 0), axis=0) > 0).all(0)
-    found[0] |= len(names) > 1 and len(sample) >= 20 and distinct[0] and not distinct[1:].any()
-    return found
+    return bool(sample.shape[1] > 1 and len(sample) >= 20 and distinct[0] and distinct.sum() == 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import math
 import os
 import re
 import warnings
@@ -17,12 +18,15 @@ import xarray as xr
 from PIL import Image
 
 from ibpzoo.data.observations import Axes, listed
-from ibpzoo.io.reading.pixels import form_of, pixels_of
+from ibpzoo.io.reading.pixels import Form, form_of, frames_of
 from ibpzoo.io.reading.request import Reading, Request, SetAside, Unreadable, Weighty
+from ibpzoo.io.reading.tiffs import tiff_forms, tiff_frames
 from ibpzoo.system import memory
 
 SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".pbm", ".ppm"
-_FORMATS = "PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM"
+_FORMATS = "PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM"
+TIFF = rb"II[*+]\x00|MM\x00[*+]"
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _CLUTTER = "thumbs.db", "desktop.ini", "__macosx"
 _SMALLER = "Make the images smaller, or give fewer."
 
@@ -34,26 +38,25 @@ def read_images(ask: Request) -> Reading:
     files = [entry for entry in entries if not folder or _is_image(entry)]
     if not files:
         raise Unreadable(f"{ask.path} is a folder with no images. Give it PNG or JPEG files.")
-    (width, height), deep, plain, frames = _common_form(ask, files)
+    forms = _common_form(ask, files)
+    frames, channels = [form.frames for form in forms], max(form.channels for form in forms)
     if not folder and frames == [1]:
         raise Unreadable(f"{ask.path} is one image. Give the folder that holds them all.")
-    grey = plain or ask.threshold is not None
-    shape = sum(frames), height, width, 1 if grey else 3
-    job = f"Reading {shape[0]:,} images of {height:,} x {width:,} from {ask.path}"
-    memory.require(height * width * (10 * shape[0] * shape[3] + 16), job, _SMALLER)
+    height, width, _, deep, _ = forms[0]
+    job = f"Reading {sum(frames):,} images of {height:,} x {width:,} from {ask.path}"
+    memory.require(height * width * channels * (10 * sum(frames) + 16 * max(frames)), job, _SMALLER)
 
-    values = np.empty(shape, np.float32)
-    rows = iter(values)
-    for file, count in zip(files, frames, strict=True):
+    values = np.empty((sum(frames), height, width, channels), np.float32)
+    for file, end, count in zip(files, np.cumsum(frames), frames, strict=True):
         with _opened(ask, file) as image:
-            for frame in range(count):
-                image.seek(frame)
-                next(rows)[:] = np.atleast_3d(pixels_of(image, file, grey))
+            found = tiff_frames(file) if image is None else frames_of(image, file)
+        if found.itemsize >= 4 and found.dtype != np.float32:  # float32 would round these
+            values = values.astype(np.float64, copy=False)
+        values[end - count : end] = found
+    values = without_equal_channels(values, ask.threshold is not None)
     notes = [f"{'16-bit ' * deep}images, {'named by file' if folder else 'one for each frame'}"]
-    if all(np.array_equal(own, own[..., [0] * shape[3]], equal_nan=True) for own in values):
-        values = np.ascontiguousarray(values[..., 0])
     if others := [_name(entry, ask.path) for entry in entries if folder and not _is_image(entry)]:
-        notes += [SetAside(f"set aside, as not images: {listed(others, 4)}")]
+        notes += [SetAside(f"set aside, as not images: {len(others)} ({listed(others, 4)!r})")]
     if not np.ptp(values):
         notes += [Weighty("every pixel is the same (what is transparent counts as white)")]
     if ask.labels is not None and (
@@ -75,6 +78,14 @@ def read_images(ask: Request) -> Reading:
         return Reading(data, notes)
     labels = np.array([name.partition("/")[0] for name in names], object)
     return Reading(data, [*notes, "labels from the folders' names"], labels)
+
+
+def without_equal_channels(values: np.ndarray, grey: bool) -> np.ndarray:
+    """(frames, height, width, channels), less its last axis if it is grey or is to be made so."""
+    first = [0] * values.shape[3]
+    if all(np.array_equal(frame, frame[..., first], equal_nan=True) for frame in values):
+        return np.ascontiguousarray(values[..., 0])
+    return values @ _LUMA if grey and values.shape[3] == 3 else values
 
 
 def _listing(ask: Request) -> list[Path]:
@@ -112,37 +123,45 @@ def _name(file: Path, folder: Path) -> str:
 
 @contextlib.contextmanager
 def _opened(ask: Request, file: Path) -> Iterator[Any]:
+    """Pillow's image, or None for a TIFF. A fault in reading it is reported by the file's name."""
     with dataclasses.replace(ask, path=file).opening("an image"), file.open("rb") as stream:
-        # Given a name, Pillow would map the file, and scramble a TIFF that is shown turned.
+        if re.match(TIFF, stream.read(4)):
+            yield None
+            return
         try:
             with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
                 image = Image.open(stream, formats=_FORMATS)
         except (Image.DecompressionBombWarning, Image.DecompressionBombError) as error:
-            pixels = int(re.findall(r"\d+", str(error))[0])
-            raise memory.TooLarge(
-                f"{file} has {pixels:,} pixels, which would take {memory.amount(4 * pixels)} of "
-                f"memory for each channel. The limit is {Image.MAX_IMAGE_PIXELS:,}. {_SMALLER}"
-            ) from error
+            raise _too_large(file, int(re.findall(r"\d+", str(error))[0])) from error
         with image:
             yield image
 
 
-def _common_form(ask: Request, files: list[Path]) -> tuple[tuple[int, int], bool, bool, list[int]]:
-    """From the headers: the size as shown, whether all are deep and all grey, and each's frames."""
-    forms, grey, frames = {}, True, []
+def _too_large(file: Path, pixels: int) -> Exception:
+    return memory.TooLarge(
+        f"{file} has {pixels:,} pixels, which would take {memory.amount(4 * pixels)} of memory for "
+        f"each channel. The limit is {Image.MAX_IMAGE_PIXELS:,}. {_SMALLER}"
+    )
+
+
+def _common_form(ask: Request, files: list[Path]) -> list[Form]:
+    """Each file's form, from its headers. All the frames must have one size and depth."""
+    forms, sizes = [], {}
     for file in files:
         with _opened(ask, file) as image:
-            frames.append(1 if image.format == "MPO" else getattr(image, "n_frames", 1))
-            # Only a TIFF's frames can differ, and only there is seeking one cheap.
-            for frame in range(frames[-1] if image.format == "TIFF" else 1):
-                image.seek(frame)
-                forms[f"{file}" + f" (frame {frame + 1})" * (frame > 0)] = form_of(image)
-                grey &= image.mode[0] in "1LIF" and (image.format == "TIFF" or frames[-1] == 1)
-    usual = collections.Counter(forms.values()).most_common(1)[0][0]
-    if odd := next((name for name in forms if forms[name] != usual), None):
-        like = Path(next(name for name in forms if forms[name] == usual))
-        a, b = (f"{w} wide and {h} high" + ", in 16 bits" * d for (w, h), d in (forms[odd], usual))
+            series = tiff_forms(file) if image is None else [form_of(image)]
+            forms.append(series[0]._replace(frames=sum(form.frames for form in series)))
+        for number, (height, width, channels, deep, _) in enumerate(series):
+            if height * width > (Image.MAX_IMAGE_PIXELS or math.inf):
+                raise _too_large(file, height * width)
+            more = ", in 16 bits" * deep + f", with {channels} channels" * (channels not in (1, 3))
+            name = f"{file}" + f" (series {number + 1})" * (number > 0)
+            sizes[name] = f"{width} wide and {height} high{more}"
+    usual = collections.Counter(sizes.values()).most_common(1)[0][0]
+    if odd := next((name for name in sizes if sizes[name] != usual), None):
+        like = Path(next(name for name in sizes if sizes[name] == usual))
         raise Unreadable(
-            f"{odd} is {a}, but {like.name} is {b}. Give every image the same size and depth."
+            f"{odd} is {sizes[odd]}, but {like.name} is {usual}. Give every image the same size "
+            "and depth."
         )
-    return *usual, grey, frames
+    return forms

@@ -13,7 +13,7 @@ from ibpzoo.io.formulas import unguarded
 from ibpzoo.io.reading.cells import Kind
 from ibpzoo.io.reading.grid import Grid
 from ibpzoo.io.reading.headers import is_merged, lines_of_names, lines_of_text, spread_over
-from ibpzoo.io.reading.request import Request, SetAside, Unreadable, Weighty
+from ibpzoo.io.reading.request import NO_SEPARATOR, Request, SetAside, Unreadable, Weighty
 from ibpzoo.io.reading.table import NAMING, Table, counts_off
 
 MOST_TITLES = 100
@@ -54,8 +54,9 @@ def table_in(grid: Grid, ask: Request) -> tuple[Table, list[str]]:
     more, body = body[:levels], body[levels:]
     questions, body = np.split(body, [lines_of_text(grid, body, width) if header else 0])
     kinds, values = (grid.take(flat, body, width) for flat in (grid.kinds, grid.values))
-    text = functools.partial(grid.column, body)
-    table = Table(names, header, kinds, values, text, grid.numbers[body], noun, grid.separator)
+    written = functools.partial(grid.written, body)
+    table = Table(names, header, kinds, values, written, grid.numbers[body], noun, grid.separator)
+    table = table._replace(marks_text=grid.quotes_text)
 
     notes = [f"{noun} {grid.numbers[head]} is the header" if header else "no header"]
     if len(more):
@@ -129,10 +130,14 @@ def _top(grid: Grid, lines: np.ndarray, width: int, ask: Request) -> tuple[int, 
             break
 
     line = lines[top]
-    pairs = width == 2 and grid.separator == "," and held.all() and not named[top]
+    pairs = (
+        width == 2 and grid.separator in ", " and grid.separator and held.all() and not named[top]
+    )
     titled = top and lines[top - 1] == line - 1 and grid.widths[line - 1] == 1
     if pairs and titled and not remarks[top - 1]:
-        _refuse_width(grid, line - 1, lines[top:], width, ask)  # it may head decimal commas
+        _refuse_width(
+            grid, line - 1, lines[top:], width, ask
+        )  # it may head decimal commas, or 1 234
     if ask.header is not None or not fits[top]:
         return top, bool(ask.header)
     return top, _is_header(grid, lines[top:], width, bool(named[top]), ask)
@@ -196,6 +201,14 @@ def _lacks_a_corner(grid: Grid, head: int, body: np.ndarray, width: int) -> bool
 
 def _bottom(grid: Grid, lines: np.ndarray, start: int, width: int) -> int:
     """Where the footnotes begin: last lines of one cell of text that cannot be a row's name."""
+    # Notes may be strewn over several cells. They then have words where the table has numbers.
+    last = lines[max(start + 1, len(lines) - MOST_TITLES) :]
+    kinds, body = (grid.take(grid.kinds, own, width) for own in (last, lines[start:][:200]))
+    numeric = 2 * (body > Kind.TEXT).sum(0) > len(body)
+    sparse = (kinds.max(1, initial=0) == Kind.TEXT) & (2 * grid.filled[last] <= width)
+    count = int(np.cumprod(sparse[::-1]).sum())
+    if count > 1 and (kinds[-count:] == Kind.TEXT)[:, numeric].any():
+        return len(lines) - count
     end = len(lines)
     while width > 1 and end > start + 1 and grid.filled[lines[end - 1]] == 1:
         if grid.take(grid.kinds, lines[end - 1 : end], width).max() != Kind.TEXT:
@@ -203,7 +216,7 @@ def _bottom(grid: Grid, lines: np.ndarray, start: int, width: int) -> int:
         end -= 1
     for i in range(end, len(lines)):
         text, apart = "".join(grid.line(lines[i])), lines[i] > lines[i - 1] + 1
-        numeric = grid.kinds[grid.starts[lines[start]]] >= Kind.NUMBER
+        numeric = grid.kinds[grid.starts[lines[start]]] >= Kind.PADDED
         prose = re.search(r"^[#*(]|: |(\S+ ){3}", text)
         if apart or prose or (numeric and " " in text):
             return i
@@ -229,6 +242,8 @@ def _refuse_width(grid: Grid, odd: int, sound: np.ndarray, width: int, ask: Requ
     if grid.separator == "," and own * 2 == width:
         remedy += " If the commas are decimal marks, save it with semicolons between the values"
         remedy += f", or give {ask.flag('decimal', ',')}." if own == 1 else "."
+    if grid.separator == " ":
+        remedy += f" If it has one column, give {ask.flag('separator', NO_SEPARATOR)}."
     other = f"line {grid.numbers[sound[0]]} has" if len(sound) else "the table has"
     raise Unreadable(
         f"Line {number} of {ask.path} has {own:,} value{'s' * int(own != 1)}, but {other} "

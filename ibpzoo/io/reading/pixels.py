@@ -1,35 +1,67 @@
-"""One frame of an image, as a viewer shows it and with all of its bits."""
+"""The frames of an image that is no TIFF, as a viewer shows them and with all of their bits."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
-
-_LUMA = np.array([0.299, 0.587, 0.114])
+from PIL import ExifTags, Image, ImageSequence
 
 
-def form_of(image: Any) -> tuple[tuple[int, int], bool]:
-    """From the header alone: its width and height as shown, and whether it has over 8 bits."""
-    size = image.size
-    if image.format == "TIFF":  # whether Pillow has turned its size depends on the version
-        size = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
-    turned = _orientation(image) in (5, 6, 7, 8)
-    return size[:: -1 if turned else 1], image.mode[0] in "IF" or _has_deep_channels(image)
+class Form(NamedTuple):
+    """What a header says of some frames, as they are shown."""
+
+    height: int
+    width: int
+    channels: int
+    deep: bool
+    """Whether a value has over 8 bits."""
+    frames: int
 
 
-def pixels_of(image: Any, file: Path, grey: bool) -> np.ndarray:
-    """(height, width) if it is grey or is to be made so, and otherwise (height, width, 3)."""
-    if _has_deep_channels(image):
-        return _deep_channels(image, file, grey)
-    image = ImageOps.exif_transpose(image)
-    if image.mode[0] in "IF":
-        return np.asarray(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("L" if grey else "RGB"))
+def form_of(image: Any) -> Form:
+    """That of an image that Pillow has opened, and not decoded."""
+    frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+    height, width = image.size if _orientation(image) > 4 else image.size[::-1]
+    grey = image.mode[0] in "1LIF" and frames == 1
+    deep = image.mode[0] in "IF" or _is_deep_png(image)
+    return Form(height, width, 1 if grey else 3, deep, frames)
+
+
+def frames_of(image: Any, file: Path) -> np.ndarray:
+    """(frames, height, width, channels), with anything transparent laid on white."""
+    form = form_of(image)
+    if _is_deep_png(image):  # Pillow would keep only 8 bits of each channel
+        import imagecodecs
+
+        values = imagecodecs.png_decode(file.read_bytes())[None]
+        values = flattened(values, 65535) if values.shape[-1] in (2, 4) else values
+    else:
+        frames = zip(range(form.frames), ImageSequence.Iterator(image), strict=False)
+        values = np.stack([_shown(frame, form.channels) for _, frame in frames])
+    return turned(values, _orientation(image))
+
+
+def flattened(values: np.ndarray, white: float, premultiplied: bool = False) -> np.ndarray:
+    """Pixels whose last channel is their opacity, laid on white."""
+    opacity = values[..., -1:] / np.float32(white)
+    return values[..., :-1] * (1 if premultiplied else opacity) + white * (1 - opacity)
+
+
+def turned(frames: np.ndarray, orientation: int) -> np.ndarray:
+    """Frames as they are shown under an orientation tag, which is from 1 to 8."""
+    frames = frames.swapaxes(1, 2) if orientation > 4 else frames
+    down, across = (-1 if orientation in turns else 1 for turns in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return frames[:, ::down, ::across]
+
+
+def _shown(frame: Any, channels: int) -> np.ndarray:
+    if frame.mode[0] in "IF":
+        return np.atleast_3d(frame)
+    if frame.has_transparency_data:
+        frame = Image.alpha_composite(Image.new("RGBA", frame.size, "white"), frame.convert("RGBA"))
+    return np.atleast_3d(frame.convert("L" if channels == 1 else "RGB"))
 
 
 def _orientation(image: Any) -> int:
@@ -37,30 +69,6 @@ def _orientation(image: Any) -> int:
     return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
 
 
-def _has_deep_channels(image: Any) -> bool:
-    """Whether it has several channels of 16 bits, of which Pillow would keep only 8."""
-    if image.format == "TIFF":
-        return image.mode[:3] == "RGB" and 16 in image.tag_v2.get(ExifTags.Base.BitsPerSample, ())
+def _is_deep_png(image: Any) -> bool:
     several = image.format == "PNG" and len(image.getbands()) > 1
     return several and any(";16" in str(tile[3]) for tile in image.tile)
-
-
-def _deep_channels(image: Any, file: Path, grey: bool) -> np.ndarray:
-    if image.format == "PNG":
-        import png
-
-        width, height, lines, _ = png.Reader(bytes=file.read_bytes()).asRGBA()
-        values = np.array(list(lines), float).reshape(height, width, 4)
-    else:
-        import tifffile
-
-        with tifffile.TiffFile(file) as tiff:
-            page = tiff.pages[image.tell()]
-            values = np.moveaxis(page.asarray().astype(float), page.axes.index("S"), -1)
-    opacity = values[..., 3:4] / 65535 if values.shape[-1] > 3 else 1
-    values = values[..., :3] * opacity + 65535 * (1 - opacity)
-    # The same turn, made by Pillow on the pixels' numbers.
-    numbers = Image.fromarray(np.arange(values[..., 0].size, dtype="i4").reshape(values.shape[:2]))
-    numbers.getexif()[ExifTags.Base.Orientation] = _orientation(image)
-    values = values.reshape(-1, 3)[np.asarray(ImageOps.exif_transpose(numbers))]
-    return values @ _LUMA if grey else values

@@ -4,22 +4,36 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import importlib
+import json
 import math
 import numbers
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ibpzoo.data.observations import listed, printable
+from ibpzoo.io.reading.cells import classify, trimmed
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.memory import TooLarge
 
 KNOWN = (
-    "CSV or TSV (or .gz), .xlsx, .xls, .mat, .parquet, .dta, .sav, .arff, .mtx, .npy, .npz, a TIFF "
-    "or GIF of many frames, or a folder of images"
+    "CSV or TSV (or .gz), Excel, Parquet, Arrow, SPSS, Stata, SAS, ARFF, MATLAB, NumPy, Matrix "
+    "Market, 10x Genomics or AnnData, sound, EDF, WFDB, a film, a TIFF or GIF of many frames, or a "
+    "folder of images"
 )
+
+SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+NO_SEPARATOR = "none"
+
+REMEMBERED = (
+    *("variable", "separator", "decimal", "encoding", "missing", "not_missing", "categories"),
+    *("transpose", "threshold", "invert", "shape"),
+)
+"""The options that a fit applies to new rows too. Its ``Layout`` has the dropped columns."""
 
 
 class Unreadable(InputError):
@@ -33,6 +47,38 @@ class Weighty(str):
 class SetAside(Weighty):
     """A note on a part of the file that is not in the data, which the fit's summary repeats."""
 
+    @property
+    def unquoted(self) -> str:
+        """The note without the text that it quotes in brackets, which a fit must not keep."""
+        return re.sub(r""" \((['"]).*\1\)""", "", self)
+
+
+class Layout(NamedTuple):
+    """How a table's columns were read, so that new rows are read in the same way.
+
+    A column is given by its name or, if it has none, by its position.
+
+    Attributes:
+        width: how many columns the file had. Positions hold only in a file of that width.
+        aside: the columns that were not data.
+        levels: those that were categories.
+        ticks: those that were tick boxes.
+    """
+
+    width: int = 0
+    aside: tuple[str | int, ...] = ()
+    levels: tuple[str | int, ...] = ()
+    ticks: tuple[str | int, ...] = ()
+
+    @staticmethod
+    def keys(names: Sequence[str], positions: Iterable[int]) -> tuple[str | int, ...]:
+        """How a layout gives these columns."""
+        return tuple(names[j] or int(j) for j in positions)
+
+    def lists(self, columns: tuple[str | int, ...], names: Sequence[str], j: int) -> bool:
+        """Whether one of its lists has a column of a file with these names."""
+        return names[j] in columns if names[j] else len(names) == self.width and j in columns
+
 
 class Reading(NamedTuple):
     """The data, and each choice made in reading it."""
@@ -41,6 +87,21 @@ class Reading(NamedTuple):
     """An array if nothing is named and it is dense, or else a DataFrame or a DataArray."""
     notes: list[str]
     labels: np.ndarray | None = None
+    layout: Layout = Layout()
+    source: Any = None
+    """The ``table.Source`` of the data, if its cells are still those of a table in the file."""
+
+    @property
+    def set_aside(self) -> str:
+        """A line for each part of the file that was left out."""
+        return "\n".join(note.unquoted for note in self.notes if isinstance(note, SetAside))
+
+    def remembered(self, ask: Request) -> dict[str, Any]:
+        """What a fit keeps of how it was read, as plain values."""
+        usual = Request(ask.path)
+        names = (name for name in REMEMBERED if getattr(ask, name) != getattr(usual, name))
+        options = {name: np.array(getattr(ask, name), object).tolist() for name in names}
+        return json.loads(json.dumps(options | {"layout": self.layout._asdict()}, default=float))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,14 +122,19 @@ class Request:
     shape: Sequence[int] | None = None
     encoding: str | None = None
     missing: Sequence[str | float] = ()
-    categories: bool = False
+    categories: bool | None = None
+    separator: str | None = None
+    not_missing: Sequence[str] = ()
+    keep: Sequence[str | int] = ()
 
     command: bool = False
     """Whether the options were flags. Those count from 1, and Python's from 0."""
     known: Sequence[str] = ()
     """The names of the columns of the fit that the rows are for."""
-    only_known: bool = False
-    """Whether to set aside any others."""
+    layout: Layout = Layout()  # noqa: RUF009 (it is immutable)
+    """How that fit's own file was read."""
+    inherited: Sequence[str] = ()
+    """The options that come from that fit. They are passed over where they mean nothing."""
     numbered: bool = True
     """Whether a first line that counts off might number the columns."""
 
@@ -81,6 +147,11 @@ class Request:
         rules = {
             "skip": (whole(self.skip, 0), "a number of lines, 0 or more"),
             "header": (self.header in (None, True, False), "True, False or None"),
+            "separator": (
+                self.separator in (None, NO_SEPARATOR, *SEPARATORS),
+                f"a comma, a semicolon, a tab, a bar, a space or {NO_SEPARATOR!r}",
+            ),
+            "not_missing": (all(isinstance(a, str) for a in self.not_missing), "words, such as NA"),
             "decimal": (self.decimal in (None, ".", ","), "'.' or ','"),
             "threshold": (isinstance(cut, numbers.Real) and math.isfinite(cut), "a number"),
             "encoding": (_is_encoding(self.encoding), "an encoding of text, such as 'cp1251'"),
@@ -102,10 +173,34 @@ class Request:
         """``missing``, as text in lower case."""
         return tuple(str(marker).strip().lower() for marker in self.missing)
 
+    def is_marked(self, texts: Iterable[str], values: np.ndarray | None = None) -> np.ndarray:
+        """Which cells are in ``missing``, by their text or else by their value."""
+        markers = self.markers
+        marked = np.array([text.lower() in markers for text in texts], bool)
+        if values is not None and values.dtype.kind in "iuf":
+            marked |= np.isin(values, classify(trimmed(markers))[1])
+        return marked
+
+    def dropped(self, names: Sequence[str], what: str = "column") -> list[int]:
+        """The positions to leave out: those in ``drop``, and any that the fit's file left out."""
+        earlier = [j for j in range(len(names)) if self.layout.lists(self.layout.aside, names, j)]
+        return [*(self.find("drop", choice, names, what) for choice in self.drop), *earlier]
+
+    def library(self, module: str, kind: str, extra: str) -> Any:
+        """The module that reads a rarer kind of file, or an error that says how to get it."""
+        try:
+            return importlib.import_module(module)
+        except ImportError as error:
+            raise Unreadable(
+                f"{self.path} is {kind}. To read it, run: pip install {module}. The extra "
+                f"{extra!r} of ibpzoo installs that too."
+            ) from error
+
     def flag(self, name: str, *value: Any) -> str:
         """An option, as this user would write it."""
         if not self.command:
             return f"{name}={repr(value[0]) if value else ''}"
+        name = name.replace("_", "-")
         if value and isinstance(value[0], bool):
             return f"--{'' if value[0] else 'no-'}{name}"
         return " ".join([f"--{name}", *map(str, value)])
@@ -117,7 +212,7 @@ class Request:
     def refuse(self, kind: str, *options: str) -> None:
         """Refuse options that mean nothing for this kind of file."""
         for name in options:
-            if getattr(self, name) != getattr(Request, name):
+            if getattr(self, name) != getattr(Request, name) and name not in self.inherited:
                 raise Unreadable(f"{self.flag(name)} is not for {kind}, such as {self.path}.")
 
     def find(self, option: str, choice: Any, names: Sequence[str], what: str = "column") -> int:

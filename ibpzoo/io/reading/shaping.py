@@ -11,14 +11,14 @@ import xarray as xr
 
 from ibpzoo.data.observations import Axes, is_sparse
 from ibpzoo.io.reading.cells import as_labels, classify, trimmed
-from ibpzoo.io.reading.request import Reading, Request, Unreadable, Weighty
+from ibpzoo.io.reading.request import Layout, Reading, Request, Unreadable, Weighty
 from ibpzoo.io.reading.sparse import frame_of
 from ibpzoo.system import memory
 
 
 def rearranged(reading: Reading, ask: Request) -> Reading:
     """An array with its items in rows, less the columns that are labels or are dropped."""
-    data, notes, labels = reading
+    data, notes, labels, layout, _ = reading
     if isinstance(data, np.ndarray) and data.dtype.kind not in "biuf":
         data = _numbers(data, ask)
     if ask.transpose:
@@ -31,46 +31,45 @@ def rearranged(reading: Reading, ask: Request) -> Reading:
     elif ask.transpose:
         data = data.T if data.ndim <= 2 else np.moveaxis(data, -1, 0)
         notes = [*notes, "transposed"]
-    apart = [("drop", choice) for choice in ask.drop]
-    if ask.labels is not None and labels is None:
-        apart.insert(0, ("labels", ask.labels))
-    if apart and data.ndim != 2:
+    wants_labels = ask.labels is not None and labels is None
+    if (wants_labels or ask.drop) and data.ndim != 2:
         raise Unreadable(
-            f"{ask.flag(apart[0][0])} chooses a table's column, but {ask.path} holds an array of "
-            f"shape {data.shape}. Leave it out, or save the labels beside it in an .npz file."
+            f"{ask.flag('labels' if wants_labels else 'drop')} chooses a table's column, but "
+            f"{ask.path} holds an array of shape {data.shape}. Leave it out, or save the labels "
+            "beside it in an .npz file."
         )
-    if apart:
+    if data.ndim == 2 and (wants_labels or ask.drop or ask.layout.aside):
         named = isinstance(data, pd.DataFrame) and not isinstance(data.columns, pd.RangeIndex)
         names = list(map(str, data.columns)) if named else [""] * data.shape[1]
-        places = [ask.find(option, choice, names) for option, choice in apart]
-        if apart[0][0] == "labels":
-            column = (
-                data.iloc[:, places[0]] if isinstance(data, pd.DataFrame) else data[:, places[0]]
-            )
+        places = ask.dropped(names)
+        if wants_labels:
+            places.append(j := ask.find("labels", ask.labels, names))
+            column = data.iloc[:, j] if isinstance(data, pd.DataFrame) else data[:, j]
             labels = as_labels(column.tolist(), ask.markers)
         kept = np.delete(np.arange(len(names)), places)
         data = data.iloc[:, kept] if isinstance(data, pd.DataFrame) else data[:, kept]
         if isinstance(data, pd.DataFrame) and not named:
             data.columns = pd.RangeIndex(len(kept))
-        notes = [*notes, f"columns set aside: {len(names) - len(kept)}"]
+        layout = Layout(len(names), Layout.keys(names, sorted(set(places))))
+        notes = [*notes, *[f"columns set aside: {len(names) - len(kept)}"] * bool(places)]
     if labels is not None and data.ndim and labels.shape != data.shape[:1]:
         raise Unreadable(
             f"The labels in {ask.path} have shape {labels.shape}, but the data has {len(data):,} "
             f"rows. Give one for each row, with {ask.flag('transpose', True)} if items are columns."
         )
-    return Reading(data, notes, labels)
+    return Reading(data, notes, labels, layout)
 
 
 def finished(reading: Reading, ask: Request) -> Reading:
     """The data in the shape that was asked for, thresholded and inverted."""
-    data, notes, labels = reading
+    data, notes, labels, layout, _ = reading
     if not data.size or not data.ndim:
         raise Unreadable(f"{ask.path} gives data of shape {data.shape}. Give some rows of values.")
     data, notes = _marked(data, ask), list(notes)
     options = {"shape": ask.shape, "threshold": ask.threshold, "invert": ask.invert or None}
     asked = [name for name, value in options.items() if value is not None]
     if not asked and data.ndim == 2:
-        return Reading(data, notes, labels)
+        return reading._replace(data=data)
     if asked:
         _need_numbers(data, ask, asked[0])
     if is_sparse(data):
@@ -97,7 +96,7 @@ def finished(reading: Reading, ask: Request) -> Reading:
             )
         flipped = white - values.astype(np.result_type(values, np.float32))
         data, notes = _with(data, flipped), [*notes, f"inverted, as {white} - value"]
-    return Reading(data, [*notes, *_advice(np.asarray(data), ask)], labels)
+    return Reading(data, [*notes, *_advice(np.asarray(data), ask)], labels, layout)
 
 
 def _marked(data: Any, ask: Request) -> Any:
@@ -121,8 +120,8 @@ def _marked(data: Any, ask: Request) -> Any:
 def _need_numbers(data: Any, ask: Request, option: str) -> None:
     if isinstance(data, pd.DataFrame) and "category" in map(str, data.dtypes):
         raise Unreadable(
-            f"{ask.flag(option)} needs numbers, and {ask.path} has columns of text. Leave out "
-            f"{ask.flag('categories')}."
+            f"{ask.flag(option)} needs numbers, and {ask.path} has columns of text. Set those "
+            f"aside with {ask.flag('categories', False)}."
         )
 
 
@@ -148,7 +147,8 @@ def _shaped(data: Any, ask: Request) -> Any:
             f"{spare * (size > math.prod(shape))}."
         )
     values = np.asarray(data).reshape(len(data), *shape)
-    rows = data.indexes["row"] if isinstance(data, xr.DataArray) else getattr(data, "index", None)
+    is_array = isinstance(data, xr.DataArray)
+    rows = data.indexes.get("row") if is_array else getattr(data, "index", None)
     if rows is None or isinstance(rows, pd.RangeIndex):
         return values
     names = np.array(list(map(str, rows)))

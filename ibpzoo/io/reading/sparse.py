@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-import re
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,11 +10,9 @@ import scipy.io
 import scipy.sparse
 
 from ibpzoo.data.observations import MOST_CELLS
-from ibpzoo.io.reading.request import Reading, Request, Unreadable
-from ibpzoo.io.reading.text import text_of, unpacked
+from ibpzoo.io.reading.request import Request, Unreadable
+from ibpzoo.io.reading.text import unpacked
 from ibpzoo.system import memory
-
-_MATRIX = re.compile(r"(.*)matrix\.mtx(\.gz)?")
 
 
 def bytes_for(shape: tuple[int, ...]) -> int:
@@ -47,16 +42,8 @@ def frame_of(matrix: Any, index: Any = None, columns: Any = None) -> pd.DataFram
     return frame.set_axis(pd.RangeIndex(matrix.shape[1]) if columns is None else columns, axis=1)
 
 
-def matrix_in(folder: Path) -> Path | None:
-    """The one matrix in a folder that 10x Genomics' software wrote, if that is what it is."""
-    found = [file for file in folder.iterdir() if _MATRIX.fullmatch(file.name)]
-    return found[0] if len(found) == 1 else None
-
-
-def read_matrix_market(ask: Request) -> Reading:
-    """The matrix. Beside 10x Genomics' lists of genes and cells, it has a row for each cell."""
-    path = matrix_in(ask.path) if ask.path.is_dir() else ask.path
-    ask = dataclasses.replace(ask, path=path or ask.path)
+def read_matrix_market(ask: Request) -> Any:
+    """The matrix, which is dense if the file lists every value."""
     with ask.opening("Matrix Market"), unpacked(ask) as (content, _):
         head = next(line for line in content if line.strip() and not line.startswith(b"%"))
         rows, columns, *stored = map(int, head.split())
@@ -67,25 +54,4 @@ def read_matrix_market(ask: Request) -> Reading:
         matrix = scipy.io.mmread(content)
     if matrix.dtype.kind == "c":
         raise Unreadable(f"{ask.path} holds complex numbers. Save a real matrix.")
-    genes, cells = _names(ask, "features", "genes"), _names(ask, "barcodes")
-    if genes is None or cells is None:
-        return Reading(frame_of(matrix), ["sparse"]) if stored else Reading(matrix, [])
-    if (len(genes), len(cells)) != matrix.shape:
-        raise Unreadable(
-            f"{ask.path} is {rows:,} x {columns:,}, but beside it are {len(genes):,} genes and "
-            f"{len(cells):,} barcodes. Put the three files of one sample in a folder of their own."
-        )
-    return Reading(frame_of(matrix.T, cells, genes), ["sparse", "a row for each barcode"])
-
-
-def _names(ask: Request, *stems: str) -> list[str] | None:
-    """Those in a list beside the matrix: a gene's symbol, or its id if two share the symbol."""
-    match = _MATRIX.fullmatch(ask.path.name)
-    names = [f"{match[1]}{stem}.tsv{end}" for stem in stems for end in ("", ".gz") if match]
-    for path in filter(Path.is_file, map(ask.path.with_name, names)):
-        own = dataclasses.replace(ask, path=path)
-        with own.opening("a list of names"), text_of(own) as (lines, _):
-            fields = [line.rstrip("\n").split("\t")[:2] for line in lines if line.strip()]
-        shared = pd.Index([line[-1] for line in fields]).duplicated(keep=False)
-        return [line[0 if twice else -1] for line, twice in zip(fields, shared, strict=True)]
-    return None
+    return matrix

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import collections
 import re
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ibpzoo.data.observations import listed
 from ibpzoo.io.formulas import unguarded
-from ibpzoo.io.reading.cells import Kind, as_labels
-from ibpzoo.io.reading.identifiers import identifying, is_long
-from ibpzoo.io.reading.request import Reading, Request, SetAside, Unreadable, Weighty
+from ibpzoo.io.reading.cells import Kind, as_labels, trimmed
+from ibpzoo.io.reading.identifiers import identifying, is_long, never_repeats, survey_bookkeeping
+from ibpzoo.io.reading.kinds import Role, levels_of, roles_of
+from ibpzoo.io.reading.request import Layout, Reading, Request, SetAside, Unreadable, Weighty
 
 NAMING = re.compile(
     r"(?i:#|id|index|row|row.?names?|names?|subject|participant|unnamed: 0|\.\.\.1|.*[ _.]id)"
@@ -25,6 +27,13 @@ _SUMMARY = re.compile(r"((grand )?(total|sum)s?|(mean|average)s?):?", re.I)
 _AMOUNT = re.compile(r"[<>$€£] ?[\d.,]+|[\d.,]+ \S{1,4}|\d+[.,]\d+[^\d.,]{1,3}")
 
 
+class Levels(NamedTuple):
+    """The levels that a file states for a column."""
+
+    names: list[str]
+    ordered: bool
+
+
 class Table(NamedTuple):
     """A rectangle of cells."""
 
@@ -33,12 +42,20 @@ class Table(NamedTuple):
     header: bool
     kinds: np.ndarray
     values: np.ndarray
-    text: Callable[[int], list[str]]
+    written: Callable[[int], list[str]]
     """A column as it was written."""
     numbers: np.ndarray
     """Each row's number in the file."""
     noun: str = "row"
     separator: str = ""
+    levels: Mapping[int, Levels] = {}
+    """By position, for the columns whose levels the file states."""
+    marks_text: bool = False
+    """Whether the file tells text from a missing value, by its types or by its quotes."""
+
+    def text(self, j: int) -> list[str]:
+        """A column, without the space around its cells."""
+        return trimmed(self.written(j)).to_pylist()
 
     def column(self, ask: Request, j: int) -> str:
         """A column, for a message."""
@@ -51,86 +68,138 @@ class Table(NamedTuple):
         return f"{self.noun} {self.numbers[i]} holds {text!r} in column {self.column(ask, j)}"
 
 
+class Source(NamedTuple):
+    """Where some data lies in its table, so that the table can be written back whole.
+
+    Attributes:
+        table: the file's cells.
+        columns: the table's column behind each of the data's.
+        naming: the column that names the rows, if one does.
+        row_names: the rows' names, if the file keeps those apart from its columns.
+    """
+
+    table: Table
+    columns: np.ndarray
+    naming: int | None
+    row_names: pd.Index | None
+
+
 def interpret(table: Table, ask: Request, index: pd.Index | None = None) -> Reading:
     """The data in a table. ``index`` names the rows, if the file keeps those names apart."""
-    kinds, notes, labels = table.kinds, [], None
-    kept = np.ones(kinds.shape[1], bool)
+    kinds, own_index, naming = table.kinds, index, None
+    kept, labels, notes = _as_asked(table, ask)
+    whole = ~(table.values[:1000] % 1 > 0).any(0)
+    if long := is_long(table.names, whole, table.text):
+        notes += [_long_table_note(table)]
+    wanted = np.isin(table.names, [*ask.known])
+    wanted[[ask.find("keep", choice, table.names) for choice in ask.keep]] = True
+    first = int(kept.argmax())
+    may_name = index is None and kept.sum() > 1 and not wanted[first]
+    if may_name and (index := _row_names(table, first)) is not None:
+        kept[naming := first] = False
+        note = f"column {table.column(ask, first)} names the rows"
+        amounts = all(map(_AMOUNT.fullmatch, filter(None, index[:20])))
+        notes += [Weighty(f"{note} (if it is data, remove its units)") if amounts else note]
+    for aside, reason in _not_data(table, ask, long):
+        if (aside := aside & kept & ~wanted).any() and (kept & ~aside).any():
+            kept &= ~aside
+            notes += [SetAside(f"set aside, {reason}: {_columns(table, ask, aside)}")]
+
+    roles = roles_of(table, ask, kept)
+    if ask.categories is False and (wordy := (roles == Role.LEVELS) & ~wanted).any():
+        if (kept & ~wordy).any():
+            kept &= ~wordy
+            notes += [SetAside(f"set aside as text: {_columns(table, ask, wordy)}")]
+        roles[wordy] = Role.NUMBERS
+    numbers, levels, ticks = (kept & (roles == role) for role in Role)
+    if not kept.any():
+        raise Unreadable(f"{ask.path} has no columns left for data. Set fewer aside.")
+    notes += _check_totals(table, ask, numbers)
+    if (words := (kinds == Kind.TEXT) & numbers).any():
+        raise Unreadable(
+            f"In {ask.path}, {table.cell(ask, words)}, which is not a number. Write a number "
+            f"there, or if it means a missing value, give it to {ask.flag('missing')}. Keep one "
+            "line of names, above the data."
+        )
+    notes += _settle_decimals(table, ask, numbers)
+    table.values[:, ticks] = kinds[:, ticks] != Kind.EMPTY
+    if ticks.any():
+        notes += [f"tick boxes, where a blank is 0: {_columns(table, ask, ticks)}"]
+    notes += _oddities(table, ask, numbers) if numbers.any() else []
+
+    aside = np.setdiff1d(np.flatnonzero(~kept), [naming] * (naming is not None))
+    groups = aside, np.flatnonzero(levels), np.flatnonzero(ticks)
+    layout = Layout(len(kept), *(Layout.keys(table.names, group) for group in groups))
+    source = Source(table, np.flatnonzero(kept), naming, own_index)
+    return Reading(_data(table, ask, kept, levels, index), notes, labels, layout, source)
+
+
+def _as_asked(table: Table, ask: Request) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
+    """Which columns are left once the labels and the dropped are out, the labels, and notes."""
+    kept, labels, notes = np.ones(len(table.names), bool), None, []
     if ask.labels is not None:
         j = ask.find("labels", ask.labels, table.names)
-        kept[j], labels = False, as_labels(map(unguarded, table.text(j)), ask.markers)
+        texts, levels = map(unguarded, table.text(j)), levels_of(table, ask, j).categories
+        kept[j], labels = False, as_labels(texts, ask.markers, levels)
         notes += [f"labels from column {table.column(ask, j)}"]
-    if dropped := [ask.find("drop", choice, table.names) for choice in ask.drop]:
-        kept[dropped] = False
+    if (dropped := np.isin(range(len(kept)), ask.dropped(table.names)) & kept).any():
+        kept &= ~dropped
         notes += [f"dropped: {_columns(table, ask, dropped)}"]
-    used = kinds.any(0)
-    unnamed = np.array([not name for name in table.names])
+    used = table.kinds.any(0)
     if table.header:
-        kept &= used | ~unnamed
+        kept &= used | np.array([*map(bool, table.names)])
     elif not table.separator:  # a sheet's table may start anywhere
         kept[: used.argmax()] = False
+    return kept, labels, notes
 
-    words, truths, numbers = (
-        cells.sum(0) for cells in (kinds == Kind.TEXT, kinds == Kind.TRUTH, kinds >= Kind.NUMBER)
-    )
-    # Some words, such as f for female, are truths only by chance.
-    wordy = (words > 0) & (numbers == 0) & (truths <= 4 * words)
-    for j in np.flatnonzero((truths > 0) & (numbers == 0))[:20]:
-        letters = {text.lower() for text in table.text(j)}
-        wordy[j] |= bool(letters & {"t", "f"} and letters & {"y", "n"})
-    first, whole = int(kept.argmax()), ~(table.values[:1000] % 1 > 0).any(0)
-    if long := is_long(table.names, whole, table.text):
-        pivot = "pivot(index={!r}, columns={!r}, values={!r})".format(
-            *(name or j for j, name in enumerate(table.names))
-        )
-        notes += [
-            Weighty(
-                "this looks like a long table, whose first two columns are ids and not data "
-                f"(to make it wide, use pandas' {pivot})"
-            )
-        ]
-    if index is None and kept.sum() > 1:
-        index = _row_names(table, ask, first, 2 * words[first] > numbers[first] + truths[first])
-        if index is not None:
-            kept[first] = False
-            note = f"column {table.column(ask, first)} names the rows"
-            amounts = all(map(_AMOUNT.fullmatch, filter(None, index[:20])))
-            notes += [Weighty(f"{note} (if it is data, remove its units)") if amounts else note]
-    if ask.only_known and ask.known and set(ask.known) <= set(table.names):
-        others = np.flatnonzero(kept & ~np.isin(table.names, ask.known))
-        kept[others] = False
-        if len(others):
-            notes += [f"set aside, as the fit lacks it: {_columns(table, ask, others)}"]
-    notes += _check_totals(table, ask, kept & ~wordy)
 
-    levels = kept & ask.categories & (wordy | (words > numbers / 4))
-    for j in np.flatnonzero(kept & ask.categories & (truths > 0) & (numbers == 0)).tolist():
-        # Yes and no are text too, unless each is spelled in several ways.
-        levels[j] |= len(set(np.array(table.text(j))[kinds[:, j] == Kind.TRUTH])) <= 2
-    wordy &= kept & ~levels & ~np.isin(table.names, ask.known) & (kept & ~wordy).any()
-    if wordy.any():
-        notes += [SetAside(f"set aside as text: {_columns(table, ask, np.flatnonzero(wordy))}")]
-    kept &= ~wordy & ~levels
-    if not (kept | levels).any():
-        raise Unreadable(f"{ask.path} has no columns left for data. Set fewer aside.")
-    if words[kept].any():
-        raise Unreadable(
-            f"In {ask.path}, {table.cell(ask, (kinds == Kind.TEXT) & kept)}, which is not a "
-            "number. Write a number there, or NA if it is missing. Leave out a whole column with "
-            f"{ask.flag('drop')}, and keep one line of names, above the data."
-        )
-    notes += _settle_decimals(table, ask, kept)
-    values = table.values if kept.all() else np.ascontiguousarray(table.values[:, kept])
-    notes += _oddities(table, ask, kept, values, long) if kept.any() else []
+def _not_data(table: Table, ask: Request, long: bool) -> Iterator[tuple[np.ndarray, str]]:
+    """Groups of columns that are no data, each with the reason."""
+    if ask.known and set(ask.known) <= set(_distinct(table.names)):
+        yield ~np.isin(_distinct(table.names), ask.known), "as the fit lacks it"
+    elif not ask.layout.width:
+        keep = f"to keep it, give {ask.flag('keep')}"
+        yield survey_bookkeeping(table.names), f"as a survey tool's own record ({keep})"
+        if not long:
+            yield identifying(table.names, table.values), f"as it identifies the rows ({keep})"
+
+
+def _data(
+    table: Table, ask: Request, kept: np.ndarray, levels: np.ndarray, index: pd.Index | None
+) -> Any:
+    """The kept columns: an array if nothing has a name or a level, and otherwise a DataFrame."""
+    numbers = kept & ~levels
+    values = table.values if numbers.all() else np.ascontiguousarray(table.values[:, numbers])
     if not table.header and index is None and not levels.any():
-        return Reading(values, notes, labels)
-    frame = pd.DataFrame(values, index, copy=False)
-    for j in np.flatnonzero(levels).tolist():
-        cells = np.array([unguarded(cell) for cell in table.text(j)], object)
-        cells[(kinds[:, j] <= Kind.GAP) | (kinds[:, j] == Kind.ERROR)] = None
-        frame.insert(int((kept | levels)[:j].sum()), f"level {j}", pd.Categorical(cells))
-    names = [name for name, keep in zip(table.names, kept | levels, strict=True) if keep]
-    frame.columns = pd.Index(names) if table.header else pd.RangeIndex(len(names))
-    return Reading(frame, notes, labels)
+        return values
+    frame = pd.DataFrame(values, columns=np.flatnonzero(numbers), copy=False)
+    if levels.any():
+        texts = pd.DataFrame({j: levels_of(table, ask, j) for j in np.flatnonzero(levels).tolist()})
+        frame = pd.concat([frame, texts], axis=1).sort_index(axis=1)
+    names = pd.Index(_distinct(table.names))[kept] if table.header else pd.RangeIndex(kept.sum())
+    frame.columns, frame.index = names, frame.index if index is None else index
+    return frame
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """The names, with a second x as x.1 and a third as x.2, as pandas has them."""
+    taken, distinct, seen = set(names), [], collections.Counter[str]()
+    for name in names:
+        new = name
+        while seen[name] and new in taken:
+            new, seen[name] = f"{name}.{seen[name]}", seen[name] + 1
+        seen[name] = seen[name] or 1
+        taken.add(new)
+        distinct.append(new)
+    return distinct
+
+
+def _long_table_note(table: Table) -> str:
+    index, columns, values = (name or j for j, name in enumerate(table.names[:3]))
+    return Weighty(
+        "this looks like a long table, whose first two columns are ids and not data (to make it "
+        f"wide, use pandas' pivot(index={index!r}, columns={columns!r}, values={values!r}))"
+    )
 
 
 def counts_off(values: np.ndarray) -> bool:
@@ -139,11 +208,14 @@ def counts_off(values: np.ndarray) -> bool:
     return bool(sound and values[0] % 1 == 0 and (np.diff(values) == 1).all())
 
 
-def _row_names(table: Table, ask: Request, j: int, wordy: bool) -> pd.Index | None:
+def _row_names(table: Table, j: int) -> pd.Index | None:
     """A first column's text, if it names the rows and does not measure or classify them."""
     name, kinds = table.names[j], table.kinds[:, j]
-    corner = table.header and not name
-    if name in ask.known or not (corner or wordy or NAMING.fullmatch(name)):
+    corner, wordy = (
+        table.header and not name,
+        2 * (kinds == Kind.TEXT).sum() > (kinds > Kind.TEXT).sum(),
+    )
+    if j in table.levels or not (corner or wordy or NAMING.fullmatch(name)):
         return None
     texts = table.text(j)
     distinct = len(set(texts))
@@ -208,35 +280,24 @@ def _settle_decimals(table: Table, ask: Request, kept: np.ndarray) -> list[str]:
     return notes
 
 
-def _oddities(
-    table: Table, ask: Request, kept: np.ndarray, values: np.ndarray, long: bool
-) -> list[str]:
-    notes, columns, gaps = [], np.flatnonzero(kept), np.isnan(values)
-    if rows := gaps.all(1).sum():
+def _oddities(table: Table, ask: Request, numbers: np.ndarray) -> list[str]:
+    """Notes on the columns of numbers."""
+    notes, gaps = [], np.isnan(table.values)
+    if rows := (gaps[:, numbers].all(1) & (table.kinds[:, ~numbers] <= Kind.GAP).all(1)).sum():
         notes += [f"rows with no values, kept as all missing: {rows}"]
-    if (nones := (table.kinds == Kind.NONE) & kept).any():
+    if (nones := (table.kinds == Kind.NONE) & numbers).any():
         notes += [Weighty(f"{table.cell(ask, nones)}, taken as a gap (write 0 if it means zero)")]
-    if (errors := (table.kinds == Kind.ERROR) & kept).any():
+    if (errors := (table.kinds == Kind.ERROR) & numbers).any():
         notes += [Weighty(f"{table.cell(ask, errors)}, taken as a gap ({errors.sum():,} in all)")]
-    if len(empty := columns[gaps.all(0)]):
+    if (empty := gaps.all(0) & numbers).any():
         notes += [f"no values in {_columns(table, ask, empty)}"]
-    if len(gaps) >= 8 and counts_off(table.values[:, columns[0]]):
-        notes += [
-            Weighty(
-                f"column {table.column(ask, columns[0])} only counts the rows, but is kept as data "
-                f"(leave it out with {ask.flag('drop')})"
-            )
-        ]
-    elif not long and len(ids := columns[identifying([table.names[j] for j in columns], values)]):
-        notes += [
-            Weighty(
-                f"kept as data, although it may hold ids: {_columns(table, ask, ids)} (leave it "
-                f"out with {ask.flag('drop')})"
-            )
-        ]
+    if numbers[0] and never_repeats(table.values[:1000, numbers]):
+        column, drop = table.column(ask, 0), ask.flag("drop")
+        notes += [Weighty(f"kept as data, although it may hold ids: column {column} (see {drop})")]
     return notes
 
 
-def _columns(table: Table, ask: Request, which: list[int] | np.ndarray) -> str:
+def _columns(table: Table, ask: Request, marked: np.ndarray) -> str:
+    which = np.flatnonzero(marked)
     names = listed([table.column(ask, j) for j in which[:7]], 6)
     return f"column {names}" if len(which) == 1 else f"{len(which):,} columns, {names}"

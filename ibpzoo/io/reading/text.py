@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import csv
+import dataclasses
 import gzip
 import io
 import itertools
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import IO
 
+import clevercsv
 from charset_normalizer import from_bytes
 
-from ibpzoo.io.reading.cells import Kind, classify, trimmed
+from ibpzoo.io.reading.cells import MISSING_WORDS, QUOTED
 from ibpzoo.io.reading.grid import CELL_BYTES, LINE_BYTES, Grid, Line
-from ibpzoo.io.reading.request import KNOWN, Request, Unreadable, Weighty
+from ibpzoo.io.reading.request import KNOWN, NO_SEPARATOR, SEPARATORS, Request, Unreadable, Weighty
 from ibpzoo.system import memory
 
 GZIP = b"\x1f\x8b"
 
-SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
-"""The earlier wins a tie, as 1,5;2,5 holds two numbers and not three."""
+SAMPLE_LINES, SAMPLE_WIDTH = 100, 1000
+"""The separator is found from the start of this many lines."""
 
 _NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 """The encodings that are told apart. A free guess misreads tables, which have few letters. In a
@@ -33,18 +35,23 @@ def read_text(ask: Request) -> tuple[Grid, list[str]]:
     """A file's cells, and notes on its dialect."""
     with ask.opening("text"), text_of(ask) as (text, notes):
         lines = itertools.islice(text, ask.skip, None)
-        sample = list(itertools.islice(lines, 200))
+        sample = list(itertools.islice(lines, SAMPLE_LINES))
         if any(re.search(r"[\0-\x08\x0e-\x19]", line) for line in sample):
             raise UnicodeError
         stated = sample and re.fullmatch(r'"?sep=([\t;,| ])"?\s*', sample[0], re.I)
-        separator = stated[1] if stated else _separator(ask, sample)
-        rest = itertools.chain(sample[bool(stated) :], lines)
-        grid = Grid.of(
-            _cells(ask, rest, separator, ask.skip + bool(stated)), separator, ask.markers
+        start = "".join(
+            line[:SAMPLE_WIDTH].rstrip("\r\n") + "\n" for line in sample[bool(stated) :]
         )
-    if separator in SEPARATORS and separator != ",":
+        separator = ask.separator or (stated[1] if stated else _separator(ask, start))
+        rest = itertools.chain(sample[bool(stated) :], lines)
+        cells = _cells(ask, rest, separator, ask.skip + bool(stated))
+        grid = Grid.of(cells, separator, ask.markers, ask.not_missing)
+    if separator not in (",", NO_SEPARATOR):
         notes += [f"{SEPARATORS[separator]} between the values"]
-    return grid, notes
+    # A file that quotes every cell, or only those that need it, says nothing by its quotes.
+    quotes_words = re.search(r'(?m)(^|[\t;,| ])"[^\W\d]\w*"($|[\t;,| ])', start)
+    has_bare_cells = re.search(r"\w", re.sub(r'"[^"]*"', "", start.partition("\n\n")[2] or start))
+    return dataclasses.replace(grid, quotes_text=bool(quotes_words and has_bare_cells)), notes
 
 
 class Guess(Weighty):
@@ -71,7 +78,7 @@ def text_of(ask: Request) -> Iterator[tuple[Iterator[str], list[str]]]:
                 note = f"{encoding} text"
                 notes += [note if sure else Guess(f"taken as {note} (if not, give {option})")]
         try:
-            with io.TextIOWrapper(content, encoding) as text:
+            with io.TextIOWrapper(content, encoding, newline="") as text:
                 yield itertools.chain([text.readline().removeprefix("\ufeff")], text), notes
         except UnicodeError as error:
             raise Unreadable(
@@ -106,47 +113,32 @@ def _check_size(ask: Request) -> None:
                 memory.require(whole, f"Reading the text in {ask.path}", remedy, free)
 
 
-def _separator(ask: Request, sample: list[str]) -> str:
-    """The one that splits most lines, into the largest share of values. A line end means none."""
-    lines = [line[:4096] for line in sample if line.strip()]
-    lines = [line for line in lines if not line.startswith("#")] or lines
-    shares, even = {}, set()
-    for separator in (*SEPARATORS, "\n"):
-        rows = [_split(line, separator) for line in lines]
-        widths = collections.Counter(map(len, rows))
-        if separator == "\n" or (widths and max(widths, key=lambda n: (widths[n], n)) > 1):
-            kinds = classify(trimmed(itertools.chain(*rows)))[0]
-            shares[separator] = (kinds > Kind.TEXT).sum() / max((kinds >= Kind.TEXT).sum(), 1)
-            even |= {separator} if len(widths) == 1 else set()
-    if " " not in even and even - {"\n"}:  # as in "60 kg,1"
-        shares.pop(" ", None)
-    # One column of numbers is also what spaces or commas would split, if they belong in numbers.
-    if " " in shares and shares[" "] <= max(s for mark, s in shares.items() if mark != " "):
-        whole = classify(trimmed(line for line in lines))[0]
-        headed = " " in even  # a word for each group of digits
-        if len(shares) > 2 or (whole[int(headed) :] != Kind.NUMBER).any() or not shares[" "]:
-            del shares[" "]
-    if ask.decimal == "," and not any('"' in line for line in lines):
-        shares.pop(",", None)
-    return max(shares, key=shares.__getitem__)
-
-
-def _split(line: str, separator: str) -> list[str]:
-    if separator == "\n":
-        return [line.strip().strip('"')]
-    line = line.strip() if separator == " " else line.rstrip("\n")
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+def _separator(ask: Request, start: str) -> str:
+    """The one that gives the most even table of sensible values, by CleverCSV's measure."""
+    allowed = [mark for mark in SEPARATORS if mark != ask.decimal or '"' in start]
+    with warnings.catch_warnings(action="ignore"):
+        dialect = clevercsv.Detector().detect(start, delimiters=allowed, method="consistency")
+    if dialect is None:
+        raise Unreadable(
+            f"It is not clear what separates the values in {ask.path}. Say which, as with "
+            f"{ask.flag('separator', ',')}, or give {ask.flag('separator', NO_SEPARATOR)} if it "
+            "has one column."
+        )
+    return dialect.delimiter or NO_SEPARATOR
 
 
 def _cells(ask: Request, lines: Iterable[str], separator: str, before: int) -> Iterator[Line]:
     if separator == " ":
-        lines = (line.strip() for line in lines)
-    delimiter = "\0" if separator == "\n" else separator
+        lines = (line.strip() + "\n" for line in lines)
+    delimiter = "\0" if separator == NO_SEPARATOR else separator
+    mark, words = re.escape(delimiter), "|".join(map(re.escape, MISSING_WORDS))
+    quoted = re.compile(rf'(?i)((?:^|{mark}) *"(?:{words}))"(?={mark}|\r?$)')
+    lines = (quoted.sub(rf'\1{QUOTED}"', line) if '"' in line else line for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
     number = before
     try:
         for cells in reader:
-            yield number + 1, ["NA"] if cells == [""] and separator == "\n" else cells
+            yield number + 1, ["NA"] if cells == [""] and separator == NO_SEPARATOR else cells
             number = before + reader.line_num
     except csv.Error as error:
         if "field limit" in str(error):

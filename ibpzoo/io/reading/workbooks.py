@@ -50,7 +50,7 @@ def read_workbook(ask: Request, old: bool) -> tuple[Grid, list[str]]:
                     f"{listed(names, 40)}."
                 )
             sheet = tables[0]
-        grid = Grid.of(_lines(ask, sheet), markers=ask.markers)
+        grid = Grid.of(_lines(ask, sheet), "", ask.markers, ask.not_missing)
         return grid, [f"sheet {sheet.name!r}"] * (len(sheets) > 1) + sheet.notes[-1:]
 
 

@@ -1,0 +1,38 @@
+"""A run without its rows' values and names, for what is passed on to others."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from ibpzoo.hashing.encoder import holds_rows
+from ibpzoo.sampler.run import Sampled
+from ibpzoo.system.errors import InputError
+
+OLD_ANCHORS = (
+    "This hash code was made by an earlier release, whose encoders hold training rows as their "
+    "anchors. For one that can be passed on, fit again."
+)
+
+
+def anonymous(run: Sampled) -> Sampled:
+    """The run less its table, its rows' names, and all else that repeats their cells."""
+    axes, model, supervision = run.axes, run.setup.model, run.setup.supervision
+    row = axes.dims[0]
+    axes = axes._replace(
+        coords={dim: labels for dim, labels in axes.coords.items() if dim != row},
+        indexes={dim: index for dim, index in axes.indexes.items() if dim != row},
+        table=None if axes.table is None else axes.table.iloc[:0].reset_index(drop=True),
+        anonymous=True,
+    )
+    if (cells := model._discounted) is not None:
+        blank = dataclasses.replace(cells, values=np.full_like(cells.values, np.nan))
+        model = dataclasses.replace(model, _discounted=blank)
+    if supervision and supervision.code:
+        earlier = supervision.earlier.encoders if supervision.earlier else ()
+        if any(map(holds_rows, (*earlier, supervision.code.encoder))):
+            raise InputError(f"The rows cannot be left out. {OLD_ANCHORS}")
+        supervision = supervision._replace(kept=None)
+    states = run.states._replace(latent=None)
+    return run.replace(axes=axes, model=model, supervision=supervision, states=states)

@@ -1,0 +1,120 @@
+"""A user's table written back whole, with its missing cells filled and every other as it was."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ibpzoo.io.formulas import guarded, unguarded
+from ibpzoo.io.reading.cells import MISSING_WORDS, Kind
+from ibpzoo.io.reading.table import Source, Table
+from ibpzoo.io.writing import shortest
+from ibpzoo.system.files import replacing
+
+
+class _Bare(str):
+    """A number or a missing value. The csv module quotes nothing that has ``__float__``."""
+
+    def __float__(self) -> float:
+        return np.nan
+
+
+def rewrite(path: Path, source: Source, data: Any, filled: Any, draws: int | None) -> None:
+    """Write a table as CSV, with the values that ``Fit.impute`` gave it.
+
+    Args:
+        path: where to write.
+        source: the file's cells.
+        data: what was read from them, with NaN where a cell is missing.
+        filled: that data completed, or so many ``draws`` of it.
+        draws: if it is given, each copy's lines start with its ``draw`` and their ``row``.
+    """
+    table, given = source.table, pd.DataFrame(data)
+    copies = np.asarray(filled, object).reshape(draws or 1, *given.shape)
+    missing = given.isna().to_numpy()
+    is_numeric = [dtype.kind in "biuf" for dtype in given.dtypes]
+    columns = [_as_written(table, j) for j in range(len(table.names))]
+    for place, j in enumerate(source.columns):
+        if is_numeric[place]:
+            _with_points(columns[j], table.kinds[:, j], table.values[:, j])
+        else:  # a level may be spelled as a missing value is
+            spelled = ~missing[:, place] & (table.kinds[:, j] <= Kind.GAP)
+            columns[j][spelled] = ["".join(cell) for cell in columns[j][spelled]]
+    names, first_columns = _first_columns(source, given.index, draws)
+    shown = [j for j in range(len(columns)) if not (draws and j == source.naming)]
+    names += [table.names[j] if table.header or not draws else str(j) for j in shown]
+
+    with replacing(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        quoting: Any = (
+            csv.QUOTE_NONNUMERIC if _needs_quotes(names, columns, copies) else csv.QUOTE_MINIMAL
+        )
+        writer = csv.writer(text, quoting=quoting, lineterminator="\n")
+        if table.header or draws:
+            writer.writerow(map(guarded, names))
+        for draw, copy in enumerate(copies):
+            for place, j in enumerate(source.columns):
+                if (rows := missing[:, place] & ~pd.isna(copy[:, place])).any():
+                    columns[j][rows] = _spelled(table, j, copy[rows, place], is_numeric[place])
+            numbering = [[draw] * len(given)] if draws else []
+            writer.writerows(
+                zip(*numbering, *first_columns, *(columns[j] for j in shown), strict=True)
+            )
+        text.detach()
+
+
+def _as_written(table: Table, j: int) -> np.ndarray:
+    """A column's cells. Text gets an apostrophe if a spreadsheet would run it as a formula."""
+    cells, kinds = np.empty(len(table.kinds), object), table.kinds[:, j]
+    is_bare = (kinds == Kind.EMPTY) | (kinds == Kind.GAP) | (kinds >= Kind.PADDED)
+    cells[:] = [
+        _Bare(text) if bare and not set(text) & set(',"\r\n') else _guarded(text, bare)
+        for text, bare in zip(table.written(j), is_bare, strict=True)
+    ]
+    return cells
+
+
+def _guarded(text: str, is_number: bool) -> str:
+    return text if is_number else guarded(unguarded(text))
+
+
+def _with_points(cells: np.ndarray, kinds: np.ndarray, values: np.ndarray) -> None:
+    """Write again any number that had a decimal comma or groups of digits."""
+    plain = pd.to_numeric(pd.Series([*map(str, cells)], dtype=object), errors="coerce")
+    differs = (kinds >= Kind.PADDED) & ~np.isclose(plain.to_numpy(float), values, 1e-9, 0)
+    cells[differs] = [_Bare(shortest(value)) for value in values[differs].tolist()]
+
+
+def _spelled(table: Table, j: int, values: np.ndarray, is_numeric: bool) -> list[str]:
+    """Values for a column, with 1 and 0 as its own yes and no if it has those."""
+    if not is_numeric:
+        return [guarded(value) if isinstance(value, str) else shortest(value) for value in values]
+    is_truth = table.kinds[:, j] == Kind.TRUTH
+    words = np.array(table.text(j), object)[is_truth] if is_truth.any() else ()
+    word_for = dict(zip(table.values[is_truth, j].tolist(), words, strict=True))
+    return [word_for.get(value) or _Bare(shortest(value)) for value in values]
+
+
+def _first_columns(
+    source: Source, rows: pd.Index, draws: int | None
+) -> tuple[list[str], list[Any]]:
+    """The names and cells of what goes before the table's own columns, less the draws' numbers."""
+    if draws:
+        return ["draw", "row"], [[guarded(name) for name in rows]]
+    if (index := source.row_names) is None:
+        return [], []
+    levels = [[guarded(name) for name in index.get_level_values(i)] for i in range(index.nlevels)]
+    return ["" if name is None else str(name) for name in index.names], levels
+
+
+def _needs_quotes(names: list[str], columns: list[np.ndarray], copies: np.ndarray) -> bool:
+    """Whether all text must be quoted, as some has a carriage return or would read as missing."""
+    texts = {cell for cell in itertools.chain(names, *columns) if type(cell) is str}
+    texts |= {cell for cell in copies.flat if isinstance(cell, str)}
+    return any("\r" in text or text.strip().lower() in MISSING_WORDS for text in texts)
