@@ -58,7 +58,7 @@ from ibpzoo.system.errors import InputError
 
 _AS_ROWS = (
     " A recording must lie along a row, so if it runs down a column, transpose it. Give one of "
-    "several channels as (1, 1, samples, channels), with a feature_shape of (1, length)."
+    "several channels as (1, 1, samples, channels)."
 )
 
 
@@ -150,6 +150,8 @@ class Transforming(Model):
         shape, offset = self.feature_shape, item[2:] if self.shares_offset else item
         if not isinstance(shape, tuple):
             return Layout(offset, item, by_column=False, by_cell=self.lists)
+        if len(shape) == 1 and len(item) == 3 and item[0] == 1:  # a recording of several channels
+            shape = (1, *shape)
         full = shape + item[2:] if len(shape) == 2 else shape
         fits = len(full) == len(item) and all(a <= b for a, b in zip(full, item, strict=True))
         if not fits or full[2:] != item[2:]:

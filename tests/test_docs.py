@@ -110,7 +110,6 @@ def test_the_manuals_transformations_run(run_examples):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*cannot be saved")
 def test_the_manuals_own_poses_run_and_its_own_likelihood_finds_the_blocks(run_examples, tmp_path):
     names = run_examples("extending.md")
     fit, X = names["fit"], names["X"]
@@ -119,8 +118,7 @@ def test_the_manuals_own_poses_run_and_its_own_likelihood_finds_the_blocks(run_e
     assert fit.converged, fit
     np.testing.assert_allclose(fit.encode(X[:6]), fit.codes[:6], atol=0.1)
     fit.report(tmp_path / "report.html")
-    with pytest.raises(ValueError, match="holds no code"):
-        fit.save(tmp_path / "fit.nc")
+    assert names["again"].score(X[:6]).equals(fit.score(X[:6]))
     assert names["images"].shape == (10, 16, 16)
     assert set(names["slanted"](np.arange(1.0, 26).reshape(5, 5)).ravel()) == set(range(26))
 

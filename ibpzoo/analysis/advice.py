@@ -151,6 +151,7 @@ def _larger_frame(findings: Findings) -> tuple[int, ...] | None:
     least = TOGETHER if findings.found.agrees.all() else SUSPECT
     together = np.triu(centred.T @ centred > least * np.outer(sizes, sizes) + 1, 1).any()
     item = findings.run.axes.shape[1:]
+    frame = findings.run.model.layout(item).feature
     larger = tuple(min(a + -(-a // 2), b) for a, b in zip(frame[:2], item, strict=False))
     return larger if together and larger != frame[:2] else None
 

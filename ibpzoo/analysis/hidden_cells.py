@@ -117,7 +117,8 @@ def usefulness(findings: Findings, sample: Sample, agreed: bool) -> Usefulness:
     totals = np.sum(each, 1)
     best, worst = totals.argmin(), totals.argmax()
     allowed = min(WORSE * totals[best], GAIN_LOST * (baseline.sum() - totals[best]))
-    allowed = max(allowed, NEGLIGIBLE * baseline.sum()) + 3 * _error(each[worst] - each[best])
+    allowed = max(allowed, NEGLIGIBLE * baseline.sum(), SAMPLING_ERROR * totals[best])
+    allowed += 3 * _error(each[worst] - each[best])
     alike = bool(totals[worst] - totals[best] <= allowed)
     least, most = np.sqrt(totals[[best, worst]] / (baseline.sum() + 1e-12))
     lead = (

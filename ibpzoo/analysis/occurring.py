@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -48,9 +48,15 @@ def transforming(run: Sampled) -> Transforming:
     return run.model
 
 
-def occurrences(run: Sampled, found: Relabelled, rows: Rows) -> pd.DataFrame:
-    """``Fit.occurrences``."""
-    return table_of(run, rows, explained(run, found, rows.values)[0])
+def occurrences(run: Sampled, found: Relabelled, rows: Rows, X: Any) -> pd.DataFrame:
+    """``Fit.occurrences`` of the rows of X, which is None for the training data."""
+    table = table_of(run, rows, explained(run, found, rows.values)[0])
+    times = run.axes.coords.get("time") if X is None else getattr(X, "indexes", {}).get("time")
+    dims = run.axes.dims if X is None else getattr(X, "dims", ())
+    if times is not None and dims[1:3][-1] == "time" and times.dtype.kind in "iuf":
+        seconds = np.interp(table["x"], np.arange(len(times)), times)
+        table.insert(table.columns.get_loc("x") + 1, "time", seconds)
+    return table
 
 
 def table_of(run: Sampled, rows: Rows, lines: Explained) -> pd.DataFrame:

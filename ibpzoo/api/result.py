@@ -331,9 +331,10 @@ class Fit:
 
         X is by default the training data. The columns are the ``row``, the ``feature``, the place
         and pose as in ``locate``, any ``amplitude`` or ``depth``, and the ``probability`` that the
-        feature occurs within a tenth of its frame of that place, or within one pixel.
+        feature occurs within a tenth of its frame of that place, or within one pixel. A recording
+        with a coordinate ``time``, such as ``read`` gives, also has each one's ``time``.
         """
-        return occurring.occurrences(self._run, self._found, self._rows(X))
+        return occurring.occurrences(self._run, self._found, self._rows(X), X)
 
     def segment(self, X: Any = None) -> xr.DataArray:
         """(n, height, width): 0 for the background, and i for a row's i-th of ``occurrences``.

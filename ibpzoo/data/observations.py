@@ -257,7 +257,10 @@ def _as_floats(values: np.ndarray, axes: Axes) -> np.ndarray:
         return cells.astype(np.float64, order="C")
     except (TypeError, ValueError):
         bad = np.frompyfunc(_is_not_a_number, 1, 1)(cells).astype(bool)
-        remedy = "Drop that column, or code it as numbers, with NaN for a missing value."
+        remedy = (
+            "Drop that column, as read(path, categories=False) does, or code it as numbers, with "
+            "NaN for a missing value."
+        )
         _refuse(bad, cells, axes, "X must hold numbers", remedy)
         raise
 

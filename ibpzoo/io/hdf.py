@@ -6,7 +6,10 @@ from collections.abc import Iterator
 
 import h5py
 
-_OWN_FILTERS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
+_OWN_FILTERS = {
+    *(h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32),
+    h5py.h5z.FILTER_LZF,  # it comes with h5py, and AnnData offers it
+}
 
 DEEPEST = 8
 

@@ -4,27 +4,33 @@ from __future__ import annotations
 
 import numpy as np
 
-BLENDED = 4
-"""How many different rows are in each anchor."""
+BLENDED, NEIGHBOURS = 4, 8
+"""An anchor blends this many rows: one, and some of this many that are nearest to it."""
 
-ANCHORS_PER_ROW = 0.9
-"""With fewer anchors than rows, the blends cannot be solved for the rows, whatever is known."""
+ANCHORS_PER_ROW = 3
+"""Blends span a kernel's functions less well than the rows do, so it takes more of them."""
 
 CONCENTRATION = 20.0
-"""Of the Dirichlet weights. They are nearly equal, but a blend of round numbers is not round."""
+"""Of the Dirichlet weights, which are nearly equal."""
+
+NOISE = 0.25
+"""An anchor is moved by this share of its rows' spread, or the blends could be solved for them."""
 
 
 def centroids_of(points: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """Up to ``most`` anchors, each a weighted mean of a random point and those nearest to it.
+    """Up to ``most`` anchors, each a noisy mean of one of the points and some that are near it.
 
     Points that repeat count once, or their mean would be the point itself.
     """
     _, firsts = np.unique(points.round(9), axis=0, return_index=True)
     points = points[np.sort(firsts)]
-    count = min(most, max(int(ANCHORS_PER_ROW * len(points)), 1))
-    seeds = points[rng.permutation(len(points))[:count]]
+    count = min(most, ANCHORS_PER_ROW * len(points))
+    seeds = points[np.resize(rng.permutation(len(points)), count)]
     # Rounding and a stable sort break ties in one way, whatever units the data came in.
     distances = ((points**2).sum(1) - 2 * seeds @ points.T).round(9)
-    nearest = np.argsort(distances, axis=1, kind="stable")[:, :BLENDED]
-    weights = rng.dirichlet(np.full(nearest.shape[1], CONCENTRATION), count)
-    return np.einsum("ar,ard->ad", weights, points[nearest])
+    nearest = np.argsort(distances, axis=1, kind="stable")[:, : 1 + NEIGHBOURS]
+    chosen = np.c_[nearest[:, 0], rng.permuted(nearest[:, 1:], axis=1)[:, : BLENDED - 1]]
+    weights = rng.dirichlet(np.full(chosen.shape[1], CONCENTRATION), count)
+    blends = np.einsum("ar,ard->ad", weights, points[chosen])
+    spreads = np.sqrt(((points[chosen] - blends[:, None]) ** 2).mean((1, 2)))
+    return blends + NOISE * spreads[:, None] * rng.normal(size=blends.shape)

@@ -223,6 +223,7 @@ def test_predictions_with_amplitudes_match_the_sum_over_gaussians(gaussian):
         fit.score(X[:16]), special.logsumexp(logs, (0, 1)) - np.log(30), atol=0.15
     )
     expected = (special.softmax(logs, 1)[..., None] * means).sum(1).mean(0)
+    expected = expected.clip(np.nanmin(X, 0), np.nanmax(X, 0))
     np.testing.assert_allclose(
         fit.impute(X[:16]), np.where(np.isnan(X[:16]), expected, X[:16]), atol=0.15
     )

@@ -112,7 +112,7 @@ def test_the_command_fits_resumes_segments_and_reports(truth, fit, tmp_path, cap
     assert "segments of 120 images" in capsys.readouterr().out
     assert main(["segment", out, "--out", str(tmp_path / "segments.csv")]) == 0
     assert pd.read_csv(tmp_path / "segments.csv", header=None).shape == (120, 22 * 22)
-    assert main(["report", out]) == 0
+    assert main(["report", out, "--rows"]) == 0
     assert (tmp_path / "fit.html").read_text().count('alt="segments"') == 6
     assert (len(fit.plot_features().axes), len(fit.plot_parts().axes)) == (4, 12)
 

@@ -62,6 +62,13 @@ def test_it_predicts_gaps_and_takes_a_recording_of_another_length(truth, fit):
     assert fit.score(gaps) > fit.score(gaps[:, ::-1]) + 100
 
 
+def test_a_recording_with_times_has_its_events_in_seconds(truth, fit):
+    times = np.arange(truth.X.shape[1]) / 250
+    table = fit.occurrences(xr.DataArray(truth.X, {"time": times}, ("row", "time")))
+    np.testing.assert_allclose(table["time"], (table["x"] / 250).clip(0, times[-1]))
+    assert MODEL.layout((1, 500, 3)).feature == (1, 24, 3)
+
+
 @pytest.mark.slow
 def test_it_is_saved_carried_on_drawn_and_written_by_the_command(truth, fit, tmp_path, capsys):
     fit.save(tmp_path / "fit.nc")
@@ -88,7 +95,7 @@ def test_the_command_fits_it_a_checkpoint_carries_it_on_and_there_is_a_report(tr
     for draws in "10", "40":
         assert main([*call, "--transpose", "--draws", draws]) == 0
     np.testing.assert_allclose(ibp.load(out).features, fit.features, atol=1e-6)
-    fit.report(tmp_path / "fit.html")
+    fit.report(tmp_path / "fit.html", rows=True)
     assert "The start of row 0" in (tmp_path / "fit.html").read_text()
 
 

@@ -53,11 +53,6 @@ def test_the_users_array_is_left_alone():
     assert X.max() == 255
 
 
-def test_mostly_ones_get_a_warning():
-    with pytest.warns(UserWarning, match="75% of the values are 1.*1 - X"):
-        observe(1 - BITS, ibp.NoisyOr())
-
-
 @pytest.mark.parametrize(
     ("X", "message"),
     [

@@ -9,9 +9,7 @@ import ibpzoo as ibp
 from tests import enumeration as exact
 from tests.marks import cases
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:The truncation binds", "ignore:.*values are 1", "ignore:.*cannot be saved"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
 
 BINARY = np.array([[1.0, 1, 0], [0, 1, 1], [0, 0, 1]])
 REAL = np.array([[1.9, -0.8, 0.1], [0.4, 2.1, -1.2], [1.6, -0.3, 0.5]])

@@ -24,9 +24,7 @@ from tests import listed, tiny
 from tests.listed import CLIP
 from tests.marks import cases
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:The truncation binds", "ignore:.*values are 1", "ignore:.*cannot be saved"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
 
 
 @pytest.mark.parametrize("name", cases(listed.CASES, "image", "two rows", "flipped", "counts"))

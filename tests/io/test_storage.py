@@ -56,7 +56,7 @@ def test_a_hash_code_survives_saving_and_more_draws(name, classes, request, tmp_
 
 def test_xarray_alone_can_read_the_results(saved):
     with xr.open_datatree(saved, engine="h5netcdf") as tree:
-        assert tree.attrs["format_version"] == 4
+        assert tree.attrs["format_version"] == 6
         assert json.loads(tree.attrs["model"])["likelihood"]["type"] == "LinearGaussian"
         xr.testing.assert_equal(tree["results/codes"], ibp.load(saved).codes)
 
@@ -97,8 +97,8 @@ def test_a_fit_survives_a_file_whatever_its_names(blocks, tmp_path_factory, name
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
     with h5py.File(saved, "r+") as file:
-        file.attrs["format_version"] = 6
-    with pytest.raises(ValueError, match=r"format version 6.*Upgrade"):
+        file.attrs["format_version"] = 7
+    with pytest.raises(ValueError, match=r"format version 7.*Upgrade"):
         ibp.load(saved)
 
 

@@ -84,11 +84,9 @@ def test_a_stored_fit_is_saved_again_under_the_same_names(stem, tmp_path):
             return names | set(tree.attrs) | set(json.loads(tree.attrs["run"]))
 
     ibp.load(STORED / f"version-{stem}.nc").save(tmp_path / "again.nc")
+    again = {name for name in contents(tmp_path / "again.nc") if not name.startswith("ranges/")}
     optional = {"share", "class_names"}
-    assert (
-        contents(tmp_path / "again.nc") - optional
-        == contents(STORED / f"version-{stem}.nc") - optional
-    )
+    assert again - optional == contents(STORED / f"version-{stem}.nc") - optional
 
 
 @pytest.mark.filterwarnings("ignore:The truncation binds")

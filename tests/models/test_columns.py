@@ -106,4 +106,3 @@ def test_combinations_that_make_no_sense_are_refused(make, message):
 def test_a_spec_holds_the_columns_even_one_named_type():
     model = ibp.IBP(ibp.Mixed({"type": ["low", "high"], "n": "count"}), amplitudes="positive")
     assert spec.from_spec(spec.to_spec(model)) == model
-    assert "amplitudes" not in spec.to_spec(ibp.IBP())

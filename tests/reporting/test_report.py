@@ -44,7 +44,7 @@ class Page(HTMLParser):
 @pytest.fixture
 def report(tmp_path):
     def written(fit):
-        fit.report(tmp_path / "report.html")
+        fit.report(tmp_path / "report.html", rows=True)
         html = (tmp_path / "report.html").read_text(encoding="utf-8")
         page = Page(html)
         assert not page.tags & {"script", "link", "iframe", "object"}
@@ -87,7 +87,7 @@ def test_a_tables_names_stay_text_everywhere(report):
 
 def test_a_supervised_report_names_the_classes_after_saving(classes, fit_classes, tmp_path, capsys):
     fit_classes(classes.X, labels=np.array([*NAMES, None])[classes.y]).save(tmp_path / "hash.nc")
-    assert main(["report", str(tmp_path / "hash.nc")]) == 0
+    assert main(["report", str(tmp_path / "hash.nc"), "--rows"]) == 0
     assert "hash.html" in capsys.readouterr().out
     page = Page((tmp_path / "hash.html").read_text(encoding="utf-8"))
     assert "script" not in page.tags
@@ -108,7 +108,7 @@ def test_a_fit_with_no_features_no_data_or_one_draw_has_a_report(report):
     page = report(fit)
     assert "No feature lasted" in page.text["features"]
     assert "row 1 Features: none" in page.text["examples"]
-    assert "too large to be saved" in report(ibp.Fit(fit._run, None, "")).text["examples"]
+    assert "was not saved" in report(ibp.Fit(fit._run, None, "")).text["examples"]
 
 
 def test_a_report_never_replaces_a_fit(blocks_fit, tmp_path, capsys):
@@ -131,8 +131,8 @@ def test_a_signal_is_drawn_as_curves_over_its_baseline(report):
     assert "<polyline" in fit._repr_html_()
 
 
-def test_the_counts_histogram_ends_at_the_largest_count(blocks_fit):
-    draws = blocks_fit._run.draws
-    counts = np.resize(np.arange(17), draws.trace["n_active"].shape)
-    run = blocks_fit._run.replace(draws=draws._replace(trace={"n_active": counts}))
-    assert [name for name, _ in feature_counts(run)["bars"]][-2:] == ["14 to 15", "16"]
+def test_the_counts_histogram_ends_at_the_largest_count(blocks_fit, monkeypatch):
+    counts = np.resize(np.arange(17), (4, 100))
+    monkeypatch.setattr("ibpzoo.reporting.cards.reported_counts", lambda run, found: counts)
+    bars = feature_counts(blocks_fit._run, blocks_fit._found)["bars"]
+    assert [name for name, _ in bars][-2:] == ["14 to 15", "16"]

@@ -125,7 +125,7 @@ def test_the_command_fits_sparse_rows_chain_by_chain_and_counts_past_a_byte(tmp_
     assert fit.codes.max() == 1
     np.testing.assert_allclose(fit.codes, short.codes, atol=0.15)
     np.testing.assert_array_equal(fit.impute(), truth.X)
-    fit.report(tmp_path / "fit.html")
+    fit.report(tmp_path / "fit.html", rows=True)
 
     X.data[0] += 1  # the fit has no copy of its own
     with pytest.raises(ValueError, match="has changed since"):

@@ -10,6 +10,10 @@ class Reached(BaseException):
     """Stops the command with the data that it was about to fit."""
 
 
+def flag(name, value):
+    return f"--{'no-' * (not value)}{name}" if isinstance(value, bool) else f"--{name}={value}"
+
+
 @pytest.fixture(params=["python", "command"])
 def reader(request, tmp_path, monkeypatch, capsys):
     """Gives a file's data, or None if it is refused, and all that the user is told."""
@@ -26,7 +30,7 @@ def reader(request, tmp_path, monkeypatch, capsys):
                 return None, str(error)
 
     def in_command(path, **options):
-        flags = [f"--{name}" + f"={value}" * (value is not True) for name, value in options.items()]
+        flags = [flag(name.replace("_", "-"), value) for name, value in options.items()]
         with monkeypatch.context() as patch:
             patch.setattr(ibp, "fit", stop)
             try:

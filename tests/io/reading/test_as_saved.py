@@ -23,7 +23,8 @@ def test_votes(name):
     cells = np.loadtxt(FOLDER / "house-votes-84.data", str, delimiter=",")
     votes = np.where(cells[:, 1:] == "?", np.nan, cells[:, 1:] == "y")
     with pytest.warns(UserWarning, match="set aside as text"):
-        np.testing.assert_array_equal(ibp.read(FOLDER / name), votes)
+        np.testing.assert_array_equal(ibp.read(FOLDER / name, categories=False), votes)
+    assert ibp.read(FOLDER / name).iloc[:, 0].tolist() == cells[:, 0].tolist()
     assert ibp.read(FOLDER / name, labels=0)["labels"].tolist() == cells[:, 0].tolist()
     assert len(votes) == 435
 
@@ -70,3 +71,34 @@ def test_digits_under_a_short_header():
     with gzip.open(path) as file:
         digits = np.loadtxt(file, delimiter=",", skiprows=1)[:, 1:].reshape(200, 28, 28)
     np.testing.assert_array_equal(ibp.read(path, skip=1, drop=0, shape=(28, 28)), digits)
+
+
+@pytest.mark.parametrize("name", ["sample.dta", "sample.por", "sample.sas7bdat", "sample.xpt"])
+def test_one_table_from_each_statistical_package(reader, name):
+    table = reader(FOLDER / name)[0].rename(columns=str.lower)
+    assert (list(table.index), table.shape) == (list("abcde"), (5, 6))
+    np.testing.assert_allclose(table["mynum"], [1.1, 1.2, -1000.3, -1.4, 1000.3], 1e-6)
+    if name in ("sample.dta", "sample.por"):
+        assert table["myord"].dtype == pd.CategoricalDtype(["low", "medium", "high"], ordered=True)
+
+
+@pytest.mark.parametrize("sheet", ["arts", "other"])
+def test_a_table_between_notes(reader, sheet):
+    table, said = reader(FOLDER / "deaths.xlsx", sheet=sheet)
+    assert table.shape == (10, 5)
+    assert "skipped below the table" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "rate"),
+    [
+        ("0_george_0.wav", (1, 2384), 8000),
+        ("100.hea", (1, 1, 650_000, 2), 360),
+        ("test_generator_2.edf", (1, 1, 120_000, 11), 200),
+        ("realshort.mp4", (36, 240, 320, 3), 30.02),
+        ("filtered_feature_bc_matrix.h5", (1107, 507), None),
+    ],
+)
+def test_recordings_and_counts(name, shape, rate):
+    data = ibp.read(FOLDER / name)
+    assert (data.shape, data.attrs.get("sampling_rate")) == (shape, pytest.approx(rate, abs=0.01))

@@ -219,8 +219,8 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_the_files_of_statistical_packages(reader, tmp_path, name):
     WRITERS[name](path := tmp_path / name)
-    pd.testing.assert_frame_equal(reader(path)[0], ANSWERS, check_dtype=False)
+    pd.testing.assert_frame_equal(reader(path, categories=False)[0], ANSWERS, check_dtype=False)
     if "arff" not in name:
-        assert ibp.read(path, categories=True)["mood"].tolist() == ["low", "high", "low"]
+        assert reader(path)[0]["mood"].tolist() == ["low", "high", "low"]
     path.write_bytes(path.read_bytes()[:60])
     assert "damaged" in reader(path)[1]

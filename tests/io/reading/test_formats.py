@@ -100,7 +100,8 @@ def test_parquet_keeps_its_names_and_types(tmp_path):
     table = pd.DataFrame(VALUES, list("wxyz"), list("abc"))
     table.astype({"b": "Int64", "c": bool}).assign(kind=list("ppqq")).to_parquet(tmp_path / "t")
     with pytest.warns(UserWarning, match="set aside as text: column 'kind'"):
-        pd.testing.assert_frame_equal(ibp.read(tmp_path / "t"), table)
+        pd.testing.assert_frame_equal(ibp.read(tmp_path / "t", categories=False), table)
+    assert ibp.read(tmp_path / "t")["kind"].tolist() == list("ppqq")
 
 
 def test_an_archive_gives_x_with_its_column_names_or_the_chosen_array(tmp_path):

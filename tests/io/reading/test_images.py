@@ -27,7 +27,7 @@ def test_colour_is_kept_and_alpha_is_flattened_onto_white(tmp_path):
     Image.fromarray(np.uint8(pixels)).save(tmp_path / "a.png")
     Image.new("RGB", (3, 1), (0, 0, 250)).save(tmp_path / "b.jpg", quality=100)
     (tmp_path / "notes.txt").touch()
-    with pytest.warns(UserWarning, match="not images: notes.txt"):
+    with pytest.warns(UserWarning, match="not images: 1 .*notes.txt"):
         data = ibp.read(tmp_path)
     np.testing.assert_array_equal(data[0, 0], [[200, 0, 0], [255] * 3, [204] * 3])
     np.testing.assert_allclose(data[1, 0], [[0, 0, 250]] * 3, atol=2)
@@ -51,16 +51,15 @@ def test_unequal_sizes_and_damaged_files_are_refused_by_name(tmp_path):
         ibp.read(tmp_path)
 
 
-def test_dark_drawings_get_a_note_and_the_options_make_the_ink_1(tmp_path, recwarn):
+def test_dark_drawings_are_read_as_they_are_and_the_options_make_the_ink_1(tmp_path, recwarn):
     drawing = Image.new("L", (64, 64), 255)
     ImageDraw.Draw(drawing).ellipse((9, 9, 40, 50), fill=0)
     drawing = drawing.resize((16, 16), Image.Resampling.LANCZOS)
     drawing.save(tmp_path / "a.png")
     ink = ibp.read(tmp_path, threshold=128, invert=True)
     np.testing.assert_array_equal(ink[0], np.asarray(drawing) <= 128)
+    np.testing.assert_array_equal(ibp.read(tmp_path)[0], drawing)
     assert not recwarn
-    with pytest.warns(UserWarning, match="try threshold=128 and invert=True"):
-        ibp.read(tmp_path)
     with pytest.warns(UserWarning, match="values run from 0 to 255"):
         ibp.read(tmp_path, threshold=0.5, invert=True)
 

@@ -111,11 +111,12 @@ def test_a_single_column_keeps_its_gaps(read):
 
 
 @pytest.mark.parametrize("header", ["", "party, water ,budget\n"])
-def test_votes_are_bits_and_the_party_is_set_aside_or_is_the_labels(read, header):
+def test_votes_are_bits_and_the_party_is_kept_or_set_aside_or_is_the_labels(read, header):
     text = header + "left,y,n\nright,?,y\r\nleft,n,n\nright,y,?\n"
     votes = [[1, 0], [np.nan, 1], [0, 0], [1, np.nan]]
     with pytest.warns(UserWarning, match="set aside as text: column ('party'|0)"):
-        np.testing.assert_array_equal(read(text, "votes.data"), votes)
+        np.testing.assert_array_equal(read(text, "votes.data", categories=False), votes)
+    assert read(text, "votes.data").iloc[:, 0].tolist() == ["left", "right"] * 2
     labelled = read(text, "votes.data", labels=0)
     assert labelled.pop("labels").tolist() == ["left", "right"] * 2
     np.testing.assert_array_equal(labelled, votes)
@@ -172,10 +173,9 @@ def test_whatever_is_left_out_or_doubted_is_a_warning(read):
         ("a,b\n,\n1,2\n3,5\n,\n", "empty lines skipped: 2"),
         ("mass,a\n60 kg,1\n72 kg,5\n", "remove its units"),
         ("a,b\n1,2\nnone,5\n", "'none' in column 'a', taken as a gap"),
-        ("a,b\n1,T\n2,N\n5,F\n", "set aside as text: column 'b'"),
         ("a,b\n1,0\n0,1\n0,0\n1,0\n0,1\n2,2\n", "line 7 is the sum of the others"),
         ("A title\n1,2,7\n3,5,9\n", "skipped above the table: line 1"),
-        ("n,a\n" + "".join(f"{i},{i * i}\n" for i in range(9)), "only counts the rows"),
+        ("n,a\n" + "".join(f"{i},{i * i}\n" for i in range(9)), "as it identifies the rows"),
     ]:
         with pytest.warns(UserWarning, match=note):
             read(text)
