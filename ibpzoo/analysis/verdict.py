@@ -20,6 +20,9 @@ NO_DATA = "This cannot be checked, as the data was not saved with the fit."
 MISFIT = "The model does not fit the data."
 TOO_FEW = "There are too few draws to compare the chains' predictions."
 
+EQUAL = 0.01
+"""Errors within this share of the column means' are called the same."""
+
 _UNNAMED = {
     "wild": "Some values lie far beyond the rest of the data.",
     "outliers": "Some values are far from what the fit would make.",
@@ -160,7 +163,9 @@ class Verdict:
             words.append("The model was not checked." if unknown else MISFIT)
         if self._run.chains == 1:
             return " ".join([*words, "One chain cannot show what to trust."])
-        if useful.passed:
+        if useful.passed and (useful.relative_error or 0) >= 1 + EQUAL:  # it may be by chance
+            words.append("Predictions gain nothing from the features.")
+        elif useful.passed:
             words.append(
                 "Predictions are reliable." if fits.passed else "The chains predict alike."
             )
@@ -214,7 +219,7 @@ def _unnamed(found: list[Misfit]) -> list[Misfit]:
 
 def _by_how_much(relative_error: float) -> str:
     change = f"{abs(relative_error - 1):,.0%} {'below' if relative_error < 1 else 'above'}"
-    change = "within 1% of" if abs(relative_error - 1) < 0.01 else change
+    change = "within 1% of" if abs(relative_error - 1) < EQUAL else change
     return f"Their error on hidden cells is {change} that of the column means."
 
 

@@ -27,7 +27,7 @@ def anonymous(run: Sampled) -> Sampled:
         anonymous=True,
     )
     if (cells := model._discounted) is not None:
-        blank = dataclasses.replace(cells, values=np.full_like(cells.values, np.nan))
+        blank = dataclasses.replace(cells, values=np.where(cells.is_code, cells.values, np.nan))
         model = dataclasses.replace(model, _discounted=blank)
     if supervision and supervision.code:
         earlier = supervision.earlier.encoders if supervision.earlier else ()

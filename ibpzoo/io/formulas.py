@@ -6,7 +6,8 @@ import re
 from typing import Any
 
 # A cell may start at a semicolon, a tab or a line break too, as a spreadsheet may split there.
-_START = r"(?:^|(?<=[;\t\r\n]))"
+# But one line break or tab after another is ordinary text.
+_START = r"(?:^|(?<=[;\t\r\n])(?!'*[\t\r\n]))"
 _FORMULA = r"""(?='*(?:(?:[^\S\t\r\n]|")*[=+@\-＝＋＠－]|[\t\r\n]))(?!'*[+-]\d*\.?\d+\Z)"""
 
 

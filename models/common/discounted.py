@@ -21,7 +21,7 @@ class Discounted(Value):
     Attributes:
         rows: the cell's row.
         pixels: its place in the flattened row.
-        values: what it holds.
+        values: what it holds, or NaN if the fit was saved without its data.
         is_code: whether that is a code for a missing value, such as -99, and so means the same
             wherever it stands in its column.
     """
@@ -66,6 +66,7 @@ class Discounted(Value):
         place = cells.rows, *np.unravel_index(cells.pixels, X.shape[1:])
         held = X[place].reshape(-1)
         same = held.astype(np.float32) == cells.values.astype(np.float32)
+        same |= np.isnan(cells.values)
         if isinstance(X, Array):
             return X.at[place].set(jnp.where(same, jnp.nan, held))
         if not same.any():

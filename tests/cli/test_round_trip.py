@@ -5,7 +5,7 @@ import csv
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import ibpzoo as ibp
@@ -50,7 +50,7 @@ def through_the_commands(folder, *flags, name="given.csv", draws=()):
     return pd.DataFrame(rows, columns=names, dtype=object)
 
 
-@settings(max_examples=8)
+@settings(max_examples=8, phases=[Phase.generate])  # shrinking would take hundreds of fits
 @given(
     st.integers(0, 999),
     st.lists(st.text('ab é,;"\r\n', max_size=8).map("x{}x".format), min_size=1, max_size=4),

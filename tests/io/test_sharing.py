@@ -24,7 +24,7 @@ WILD = 987654.25
 def arrays_in(path):
     found = []
     with h5py.File(path) as file:
-        file.visititems(lambda _, own: isinstance(own, h5py.Dataset) and found.append(own[()]))
+        file.visititems(lambda _, own: found.append(own[()]) if hasattr(own, "shape") else None)
         return [*map(np.asarray, found), np.array(str(dict(file.attrs)), "U").astype("S")]
 
 

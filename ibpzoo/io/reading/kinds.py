@@ -88,10 +88,9 @@ def _role(table: Table, ask: Request, j: int) -> Role:
         return Role.LEVELS if by_chance or as_text else Role.NUMBERS
     if not numbers:  # some words, such as f for female, are truths only by chance
         return Role.LEVELS if truths <= 4 * words else Role.NUMBERS
-    if ask.categories is False or not (words or counts[Kind.PADDED]):
-        return Role.NUMBERS
     if not words:
-        return Role.LEVELS if is_new else Role.NUMBERS
+        are_padded = counts[Kind.PADDED] and is_new and ask.categories is not False
+        return Role.LEVELS if are_padded else Role.NUMBERS
     # A word among numbers is a slip, and is refused, unless it makes them codes or a scale.
     are_codes = all(map(_CODE.fullmatch, set(texts[kinds == Kind.TEXT])))
     are_codes &= 2 * len(labels) <= len(kinds)
