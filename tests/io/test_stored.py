@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 
 import ibpzoo as ibp
+from ibpzoo.hashing.encoder import new_bits
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -142,3 +143,42 @@ def test_a_stored_update_gives_the_bits_and_the_neighbours_that_it_gave():
     np.testing.assert_array_equal(fit.hash(then["X"]), then["bits"])
     np.testing.assert_array_equal(fit.nearest(then["X"], 3)[0], then["distances"])
     assert len(np.unique(then["bits"], axis=0)) > 4
+
+
+@pytest.mark.parametrize("name", ["mixed", "anonymous", "custom", "thinned", "lpm"])
+def test_a_fit_of_format_version_6_keeps_its_results(name):
+    fit = ibp.load(path := STORED / f"version-6-{name}.nc")
+    with xr.open_dataset(path, group="results", engine="h5netcdf") as then:
+        for part in then.data_vars:
+            np.testing.assert_allclose(getattr(fit, part), then[part], atol=1e-4)
+    assert fit.n_features > 0
+    assert name != "thinned" or fit.posterior["draw"].values.tolist() == [*range(0, 200, 2)]
+
+
+def test_a_stored_table_keeps_its_outliers_and_how_it_was_read():
+    fit = ibp.load(STORED / "version-6-mixed.nc")
+    assert fit.discounted.values.tolist() == [["p3", "a", 987654.25, "outlier"]]
+    assert list(fit._run.axes.table) == ["a", "b", "c", "region", "tea"]
+    reading = fit._run.axes.reading
+    assert (reading["decimal"], reading["layout"]["ticks"]) == (",", ["tea"])
+
+
+def test_a_stored_fit_without_data_predicts_and_carries_on_as_its_checkpoint_does(tmp_path):
+    then = np.load(STORED / "version-6-results.npz")
+    table = pd.DataFrame(then["table"], columns=list("abc")).rename(index="p{}".format)
+    fit = ibp.load(STORED / "version-6-anonymous.nc")
+    np.testing.assert_allclose(fit.score(table[5:9]), then["scores"], atol=1e-3)
+    path = shutil.copy(STORED / "version-6-checkpoint.nc", tmp_path)
+    settings = {"draws": 12, "warmup": 8, "chains": 2, "seed": 0, "checkpoint": path}
+    with pytest.warns(UserWarning, match="Discounted"):
+        resumed = ibp.fit(ibp.IBP(max_features=4), table, **settings)
+    more = fit.sample_more(2, X=table)
+    xr.testing.assert_identical(more.posterior["log_joint"], resumed.posterior["log_joint"])
+
+
+def test_a_stored_encoder_of_blends_gives_the_bits_that_it_gave():
+    then, fit = np.load(STORED / "version-6-results.npz"), ibp.load(STORED / "version-6-lpm.nc")
+    encoder = dict(np.load(STORED / "version-6-encoder.npz"))
+    for bits in fit.hash(then["X"]), new_bits(encoder, then["X"]):
+        np.testing.assert_array_equal(bits, then["bits"])
+    assert len(np.unique(then["bits"], axis=0)) > 2
