@@ -20,7 +20,7 @@ def test_the_manuals_first_fit_runs_and_prints_what_it_shows(run_examples, examp
     names = run_examples("first-fit.md")
     assert str(names["fit"]).startswith(*examples("first-fit.md", "text"))
     np.testing.assert_allclose(np.sort(names["which"][0]), [0, 0, 1, 1], atol=0.01)
-    assert names["longer"].posterior.sizes["draw"] == names["fit"].posterior.sizes["draw"] + 100
+    assert f"Draws in each: {names['fit'].posterior.sizes['draw'] + 100:,}" in str(names["longer"])
 
 
 @pytest.mark.slow

@@ -53,7 +53,9 @@ CASES = {
         np.full((1, 3), 1 / 3),
     ),
     "scaled gaussian that moves, with a gap": Tiny(
-        ibp.TransformedIBP(GAUSSIAN, ibp.Translations() * ibp.Scalings([1, 2]), 2, **COMMON),
+        ibp.TransformedIBP(
+            GAUSSIAN, ibp.Translations() * ibp.Scalings([1, 2]), 2, anchored=False, **COMMON
+        ),
         np.array([[1.9, 1.6, -0.8, -0.3], [0.4, 2.1, -1.2, np.nan], [0.1, 0.3, 1.6, 0.5]]),
         EXACT_GAUSSIAN,
         matrices((2,), at(0), at(1), at(2), doubled),
@@ -65,6 +67,7 @@ CASES = {
             {"slides": ibp.Translations(), "grows": ibp.Scalings([1, 2]), "mirrors": ibp.Flips()},
             [0.2, 0.3, 0.5],
             2,
+            anchored=False,
             **COMMON,
         ),
         np.array([[1.0, 1, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0]]),

@@ -14,7 +14,7 @@ from ibpzoo.models.occurring import OCCURS
 BUDGET = 2**29
 """Bytes for the posterior. Past that every other draw is dropped, as often as it takes."""
 
-SAVED_BYTES, LEAST_SAVED = 2**22, 100
+SAVED_BYTES, LEAST_SAVED = 6 * 2**20, 100
 """A saved fit's draws are thinned to this size, but to no fewer than this many in each chain."""
 
 ROW_SITES = "Z", "R", "W", OCCURS, DEPTH

@@ -99,7 +99,9 @@ def test_a_saved_fit_comes_back_whole_and_carries_on(fit, planted, tmp_path):
     for name in "posterior", "features", "amplitudes":
         xr.testing.assert_identical(getattr(again, name), getattr(fit, name))
     with pytest.warns(UserWarning, match="Not filled"):
-        pd.testing.assert_frame_equal(again.impute(draws=1), fit.impute(draws=1))
+        whole = fit.impute(draws=1)
+    modelled = [column.name for column in fit.model.likelihood.table]
+    pd.testing.assert_frame_equal(again.impute(draws=1), whole[modelled])
 
 
 def test_a_checkpoint_gives_the_draws_of_an_unbroken_run(fit, planted, tmp_path):

@@ -101,7 +101,7 @@ def test_flags_choose_the_transformations(flags, model, blocks_fit, monkeypatch)
 def test_it_says_in_one_line_what_it_read(blocks_fit, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("ibpzoo.api.fitting.fit", lambda *_, **__: blocks_fit)
     (tmp_path / "votes.csv").write_text("party;a;b;c\nleft;y;n;n\nleft;?;y;n\nleft;n;n;y\n")
-    assert main(["fit", "votes.csv", "--drop", "4", "--out", "fit.nc"]) == 0
+    assert main(["fit", "votes.csv", "--drop", "4", "--no-categories", "--out", "fit.nc"]) == 0
     assert capsys.readouterr().err == (
         "Read 3 rows of 2 with 1 gaps; semicolons between the values; line 1 is the header; "
         "dropped: column 'c'; set aside as text: column 'party'. Likelihood: NoisyOr.\n"
@@ -152,7 +152,7 @@ def test_a_fault_of_ours_is_not_passed_off_as_the_users(tmp_path, monkeypatch, c
     command = ["summary", str(tmp_path / "fit.nc")]
     assert main(command) == 2
     assert "--traceback" not in capsys.readouterr().err
-    monkeypatch.setattr("ibpzoo.api.result.read", lambda path: int("a bug"))
+    monkeypatch.setattr("ibpzoo.api.result.read", lambda *_: int("a bug"))
     assert main(command) == 2
     assert "may be a fault in ibpzoo. Add --traceback" in capsys.readouterr().err
     with pytest.raises(ValueError, match="a bug"):

@@ -28,7 +28,7 @@ def test_fit_hash_and_extend(classes, capsys):
     first = pd.read_csv("first.csv", dtype={"row": str}, index_col="row")
     np.testing.assert_array_equal(first, ibp.load("first.nc").hash(classes.X))
     assert (first.index[7], first.columns[0]) == ("007", "bit_0")
-    assert np.load("first.npz")["weights"].shape == (60, first.shape[1])
+    assert np.load("first.npz")["weights"].shape == (180, first.shape[1])
 
     first[::-1].to_csv("reversed.csv")  # rows are matched by name
     given = ["--base-codes", "reversed.csv"]

@@ -136,5 +136,6 @@ def test_each_moves_acceptance_rate_is_a_sample_statistic_and_is_saved(blocks_fi
     assert means["sticks"] == 1
     assert 0 < means["complement"] < 0.5
     blocks_fit.save(tmp_path / "fit.nc")
-    saved = ibp.load(tmp_path / "fit.nc").to_arviz(draws=500).sample_stats["acceptance_rate"]
-    assert saved.identical(rates)
+    saved = ibp.load(tmp_path / "fit.nc").to_arviz().sample_stats["acceptance_rate"]
+    rates = blocks_fit.to_arviz().sample_stats["acceptance_rate"]
+    assert saved.identical(rates.sel(draw=saved["draw"]))

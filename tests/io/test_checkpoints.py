@@ -179,9 +179,9 @@ def test_ctrl_c_keeps_the_draws_so_far(blocks, press_ctrl_c, tmp_path, monkeypat
 
 
 def test_ctrl_c_waits_for_a_save(blocks, press_ctrl_c, tmp_path, monkeypatch):
-    def pressed(fit, path, save=ibp.Fit.save):
+    def pressed(fit, path, data, save=ibp.Fit.save):
         signal.raise_signal(signal.SIGINT)
-        save(fit, path)
+        save(fit, path, data)
 
     monkeypatch.setattr(ibp.Fit, "save", pressed)
     monkeypatch.chdir(tmp_path)

@@ -20,9 +20,14 @@ def saved(blocks, tmp_path):
 
 
 def assert_same(a, b):
+    """The first may have come through a file, and so have only some of the draws."""
     assert a.model == b.model
     assert str(a.summary()) == str(b.summary())
-    for name in ("posterior", "features", "offset", "codes"):
+    kept = a.posterior
+    assert set(b.posterior) - set(kept) <= {"Z", "R"}
+    assert kept.sizes["draw"] >= min(b.posterior.sizes["draw"], 100)
+    xr.testing.assert_identical(kept, b.posterior[list(kept)].sel(draw=kept["draw"]))
+    for name in ("features", "offset", "codes"):
         xr.testing.assert_identical(getattr(a, name), getattr(b, name))
 
 
@@ -174,9 +179,12 @@ def test_a_users_function_is_stored_as_its_table():
     assert spec.to_spec(model.transforms) == {"type": "Warps", "tables": {"down": [[3, 4], [1, 2]]}}
 
 
-def test_a_prior_that_cannot_be_saved_is_named_before_sampling():
-    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="a Gompertz"):
-        ibp.fit(ibp.IBP(alpha=dist.Gompertz(1.0)), np.eye(3))
+def test_a_model_that_cannot_be_saved_is_named_before_sampling():
+    class Mine(ibp.IBP):
+        pass
+
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="a Mine"):
+        ibp.fit(Mine(), np.eye(3))
 
 
 def test_a_flipped_bit_gives_the_same_fit_or_a_refusal(saved):
