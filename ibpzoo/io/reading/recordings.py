@@ -71,7 +71,8 @@ def read_film(ask: Request) -> Reading:
     options = {"format_whitelist": _FILM_FORMATS}
     with ask.opening("a film"), ask.path.open("rb") as file, av.open(file, options=options) as film:
         stream, frames, free = film.streams.video[0], [], memory.room()
-        _check_size(ask, 3 * stream.width * stream.height * stream.frames)
+        pixels = stream.codec_context.width * stream.codec_context.height
+        _check_size(ask, 3 * pixels * stream.frames)
         for frame in film.decode(stream):  # the header need not say how many there are
             frames.append(np.rot90(frame.to_ndarray(format="rgb24"), frame.rotation // 90))
             _check_size(ask, len(frames) * frames[0].size, free)
