@@ -119,10 +119,9 @@ def test_the_command_fits_resumes_segments_and_reports(truth, fit, tmp_path, cap
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The model does not fit")
-def test_without_clipped_edges_the_summary_suggests_them(truth):
+def test_edges_are_clipped_unasked_if_objects_hang_over_them(truth):
     fit = ibp.fit(ibp.TransformedIBP(ibp.Opaque(), feature_shape=(10, 10)), truth.X, **SHORT)
-    assert "Translations(edges='clip')" in str(fit)
-    assert "--edges clip" in str(fit)
+    assert (fit.model.clips, fit.n_features) == (True, 4)
 
 
 @pytest.mark.slow
