@@ -85,7 +85,9 @@ def test_structure_that_a_truncation_leaves_is_found_and_the_advice_mends_it():
     X = (rng.random((100, 3)) < 0.4) @ rng.normal(size=(3, 36)) + rng.normal(0, 0.3, (100, 36))
     fit = unfitting(ibp.IBP(max_features=2), X.reshape(100, 6, 6), "structure left")
     assert "ibp.fit(ibp.IBP(ibp.LinearGaussian(), max_features=4), X)" in str(fit)
-    assert verdict.advised(fit, fit._values, seed=0, draws=100).checks.loc["model", "passed"]
+    mended = verdict.advised(fit, fit._values, seed=0, draws=100)
+    assert mended.n_features == 3
+    assert "residuals look like the model's own noise" in mended.checks.loc["model", "detail"]
 
 
 def test_noise_that_is_smooth_or_too_large_is_found(blocks, blocks_fit):
