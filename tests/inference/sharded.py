@@ -10,7 +10,7 @@ from benchmarks import planted, recordings, sprites, tables, verdict
 from ibpzoo.inference.data import rows
 from ibpzoo.io import checkpoints
 from ibpzoo.models import ibp as plain
-from ibpzoo.sampler import sampling
+from ibpzoo.sampler import draws, sampling
 from tests import listed, occluded, tiny
 from tests.inference import test_supervised_enumeration as supervised
 
@@ -57,6 +57,8 @@ def mixed():
 def main(job, folder, *place):
     """With a ``place``, it is one of two processes, and the first has two thirds of the rows."""
     shard, me = ((place[0], 2, int(place[1])), place[1]) if place else (True, "")
+
+    draws.SAVED_BYTES = draws.BUDGET  # the tests read every draw from the file
 
     def fit(model, X, **settings):
         own = (X[: 2 * len(X) // 3], X[2 * len(X) // 3 :])[int(me)] if place else X
