@@ -11,6 +11,11 @@ from ibpzoo.inference.data import rows
 from ibpzoo.io import checkpoints
 from ibpzoo.models import ibp as plain
 from ibpzoo.sampler import draws, sampling
+from ibpzoo.sampler.sharding import mesh_for
+
+if __name__ == "__main__" and len(sys.argv) > 3:  # join first, as making the cases starts JAX
+    mesh_for((sys.argv[3], 2, int(sys.argv[4])))
+
 from tests import listed, occluded, tiny
 from tests.inference import test_supervised_enumeration as supervised
 
