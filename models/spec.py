@@ -103,7 +103,7 @@ def from_spec(spec: Any) -> Any:
 
 
 def from_saved_spec(spec: Any, code: Any) -> Any:
-    """The same for a saved fit. The user's own parts come from the model ``code``, if given."""
+    """A saved fit's model. The user's own parts come from the model ``code``, if given."""
 
     def with_code(part: Any, path: tuple[str, ...]) -> Any:
         if not isinstance(part, dict) or "type" not in part or {*path} & {*_NAMED}:

@@ -61,7 +61,7 @@ class _Trial(NamedTuple):
     rows: np.ndarray
     x: np.ndarray
     shape: tuple[int, ...]
-    """That of the rows as the predictions take them."""
+    """The shape in which the predictions take the rows."""
     hidden: np.ndarray
     weights: np.ndarray
     """For each pixel, what puts its squared errors on the scale of the other columns'."""
@@ -73,14 +73,19 @@ class _Trial(NamedTuple):
         """The rows with their hidden cells missing."""
         return np.where(self.hidden, np.nan, self.x).reshape(self.shape)
 
-    def losses(self, squares: np.ndarray, judged: np.ndarray) -> np.ndarray:
+    @property
+    def judged(self) -> np.ndarray:
+        """Which cells are hidden and have a known value to judge a guess by."""
+        return self.hidden & ~np.isnan(self.x)
+
+    def losses(self, squares: np.ndarray) -> np.ndarray:
         """Squared errors, weighted and summed into parts that are about independent.
 
         Those are the rows, or the single cells if there are too few rows.
         """
-        each = np.where(judged & ~np.isnan(self.x), squares * self.weights, 0)
+        by_cell = np.where(self.judged, squares * self.weights, 0)
         _, row_of = np.unique(self.rows, return_inverse=True)
-        return np.bincount(row_of, each.sum(1)) if row_of.max() >= 7 else each.ravel()
+        return np.bincount(row_of, by_cell.sum(1)) if row_of.max() >= 7 else by_cell.ravel()
 
 
 def usefulness(findings: Findings, sample: Sample, agreed: bool) -> Usefulness:
@@ -97,7 +102,7 @@ def usefulness(findings: Findings, sample: Sample, agreed: bool) -> Usefulness:
             if (quick := _quickly(findings, sample)) and quick.passed:
                 return quick
     trial = _trial(findings, sample, cropped=run.model.shares_offset)
-    if not (count := int((trial.hidden & ~np.isnan(trial.x)).sum())):
+    if not (count := int(trial.judged.sum())):
         return Usefulness(False, "There are too few values to hide some, and predict those.")
     given = np.where(outliers_in(run, trial.given), np.nan, trial.given)
     predict = sampled_prediction.means if run.model.draws_latent else predictions_for(run).expected
@@ -105,20 +110,20 @@ def usefulness(findings: Findings, sample: Sample, agreed: bool) -> Usefulness:
     guesses = [predict(run, given, chain_picks) for chain_picks in picks]
 
     def losses(guess: np.ndarray) -> np.ndarray:
-        return trial.losses(_squared_errors(findings, trial, guess), trial.hidden)
+        return trial.losses(_squared_errors(findings, trial, guess))
 
-    baseline = trial.losses(trial.baseline, trial.hidden)
+    baseline = trial.losses(trial.baseline)
     together = _against_baseline(
         losses(np.mean(guesses, 0)), baseline, f"On {count:,} hidden cells"
     )
     if agreed:
         return together
-    each = [losses(guess) for guess in guesses]
-    totals = np.sum(each, 1)
+    by_chain = [losses(guess) for guess in guesses]
+    totals = np.sum(by_chain, 1)
     best, worst = totals.argmin(), totals.argmax()
     allowed = min(WORSE * totals[best], GAIN_LOST * (baseline.sum() - totals[best]))
     allowed = max(allowed, NEGLIGIBLE * baseline.sum(), SAMPLING_ERROR * totals[best])
-    allowed += 3 * _error(each[worst] - each[best])
+    allowed += 3 * _error(by_chain[worst] - by_chain[best])
     alike = bool(totals[worst] - totals[best] <= allowed)
     least, most = np.sqrt(totals[[best, worst]] / (baseline.sum() + 1e-12))
     lead = (
@@ -129,20 +134,23 @@ def usefulness(findings: Findings, sample: Sample, agreed: bool) -> Usefulness:
 
 
 def _quickly(findings: Findings, sample: Sample) -> Usefulness | None:
-    """The same check for chains that agree, with nothing compiled, or None if it cannot be had."""
+    """Judge the predictions of chains that agree, in NumPy, so that nothing is compiled.
+
+    It gives None if there are too few cells for that.
+    """
     run, trial = findings.run, _trial(findings, sample, cropped=False)
     if not run.model.transformed:
         guess = quick_guesses.by_gibbs(run, findings.found, trial.rows, trial.given)
-        squares, judged = _squared_errors(findings, trial, guess), trial.hidden
+        squares = _squared_errors(findings, trial, guess)
         lead = "On {:,} hidden cells"
     elif sample.x.size >= QUICK_CELLS:
         squares = quick_guesses.left_out_errors(run, trial.rows, trial.x)
-        judged, lead = trial.hidden, "On {:,} cells that are left out one at a time"
+        lead = "On {:,} cells that are left out one at a time"
     else:
         return None
-    if not (count := int((judged & ~np.isnan(trial.x)).sum())):
+    if not (count := int(trial.judged.sum())):
         return None
-    losses, baseline = (trial.losses(each, judged) for each in (squares, trial.baseline))
+    losses, baseline = trial.losses(squares), trial.losses(trial.baseline)
     return _against_baseline(losses, baseline, lead.format(count))
 
 
@@ -162,16 +170,16 @@ def _error(differences: np.ndarray) -> float:
 def _trial(findings: Findings, sample: Sample, cropped: bool) -> _Trial:
     """With ``cropped``, only a corner of each long item is used."""
     run, item = findings.run, findings.run.axes.shape[1:]
-    every = np.ma.masked_invalid(np.where(sample.is_wild, np.nan, sample.x))
-    step = -(-len(every) // int(np.clip(MOST_CELLS // every.shape[1], LEAST_ROWS, MOST_ROWS)))
-    rows, x = sample.rows[::step], every[::step].filled(np.nan)
+    known = np.ma.masked_invalid(np.where(sample.is_wild, np.nan, sample.x))
+    step = -(-len(known) // int(np.clip(MOST_CELLS // known.shape[1], LEAST_ROWS, MOST_ROWS)))
+    rows, x = sample.rows[::step], known[::step].filled(np.nan)
     shape = x.shape
     if cropped:
         shape = (x := corner(run, x, MOST_CELLS // len(x))).shape
         x = x.reshape(len(x), -1)
     if run.model.shares_offset:  # a column is then no more than any other
-        every = every.reshape(-1, *item[2:] or [1])
-    statistics = every.mean(0).filled(0), every.var(0).filled(0), every.count(0)
+        known = known.reshape(-1, *item[2:] or [1])
+    statistics = known.mean(0).filled(0), known.var(0).filled(0), known.count(0)
     means, variances, counts = (np.resize(a, x.shape[1]) for a in statistics)
 
     owners = run.likelihood.owners(x.shape[1])  # a category is hidden whole, and counts once
@@ -187,7 +195,7 @@ def _trial(findings: Findings, sample: Sample, cropped: bool) -> _Trial:
 
 
 def _squared_errors(findings: Findings, trial: _Trial, guess: np.ndarray) -> np.ndarray:
-    """Those of guesses that keep to the columns' ranges, as ``impute``'s do.
+    """The squared errors of guesses, once kept to the columns' ranges as ``impute``'s are.
 
     The features were fitted to the hidden cells too, which flatters a fit of few rows. So each
     error is scaled by its row's leverage, as a regression's is when a row is left out.

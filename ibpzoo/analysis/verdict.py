@@ -59,7 +59,7 @@ class Verdict:
         return _unnamed(found) if self._is_anonymous else found
 
     def without_rows(self) -> Verdict:
-        """The same verdict, in words that name no row and no value."""
+        """A copy of this verdict whose findings name no row and no cell's value."""
         other = copy.copy(self)
         other.misfits, other._is_anonymous = _unnamed(self.misfits), True
         return other

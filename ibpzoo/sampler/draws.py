@@ -113,8 +113,8 @@ class Draws(NamedTuple):
         own sites if those alone would fill half of a file. Compacting some draws and adding more
         comes to the same, once compacted, as making them all without a break.
         """
-        draws, sites = self.joined(), self.kept()
-        count = len(draws.numbers)
+        draws = self.joined()
+        sites, count = draws.kept(), len(draws.numbers)
         each = {name: a.nbytes // count for name, a in sites.items()}
         if count * sum(each.values()) <= SAVED_BYTES or count < 2 * LEAST_SAVED:
             return draws
