@@ -1,6 +1,6 @@
 """On how many seeds each claim of the transformed IBP paper holds, and the agreement with people.
 
-python -m benchmarks.studies [STUDY[:SETTINGS] ...] [--seeds 10] [--first-seed 0] [--drawn]
+python -m benchmarks.studies [STUDY[:SETTINGS] ...] [--seeds 10] [--first-seed 0]
 """
 
 import argparse
@@ -20,13 +20,12 @@ def main():
     parser.add_argument("studies", nargs="*", default=[*STUDIES, *remedies])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--drawn", action="store_true", help="use our images, not the paper's")
     options = parser.parse_args()
     for given in options.studies:
         name, _, settings = given.partition(":")
         study, counts, tables, agreement = STUDIES[name], [], [], []
         for seed in range(options.first_seed, options.first_seed + options.seeds):
-            shown = (study.drawn if options.drawn else study.paper)(seed)
+            shown = study.stimuli(seed)
             fits, _, claims, table = conduct(study, shown, settings or "paper", seed)
             claims += [(f"{condition} converged", fit.converged) for condition, fit in fits.items()]
             counts.append([holds for _, holds in claims])

@@ -51,42 +51,10 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as that.") from error
 
 
-def read_inputs(
-    sets: dict[str, Stimuli], images: str | None, stimuli: Path | None, ratings: Path | None
-) -> tuple[str, Stimuli, pd.DataFrame | None]:
-    """Which of the sets "paper" and "drawn" completes a user's files, the result, and any ratings.
-
-    Unless ``images`` names one, files that suit both belong with the drawn set: commands that give
-    them are older than the paper's. A copy of one of the paper's own images settles it.
-    """
-    order = [images or "paper"]
-    if not images and (stimuli or ratings):
-        known = {name: _distinct(*own.training.values(), own.test) for name, own in sets.items()}
-        arrays = read_arrays(stimuli, _layout(sets["paper"])) if stimuli else {}
-        given = _distinct(*(a for a in arrays.values() if a.ndim == 3 and a.dtype.kind in "biuf"))
-        order = ["paper"] if given & known["paper"] - known["drawn"] else ["drawn", "paper"]
-    errors = {}
-    for name in order:
-        try:
-            shown = read_stimuli(stimuli, sets[name]) if stimuli else sets[name]
-            return name, shown, read_ratings(ratings, shown) if ratings else None
-        except ValueError as error:
-            errors[str(error)] = f"With --images {name}: {error}"
-    raise InputError("\n".join(errors.values() if len(errors) > 1 else errors))
-
-
-def _distinct(*arrays: np.ndarray) -> set[tuple[tuple[int, ...], bytes]]:
-    return {(image.shape, (image > 0).tobytes()) for images in arrays for image in images}
-
-
-def _layout(ours: Stimuli) -> str:
-    known = ", ".join([*ours.training, "test", "test_names"])
-    return f"Save arrays named {known}, or some of those, with numpy.savez."
-
-
 def read_stimuli(path: Path, ours: Stimuli) -> Stimuli:
-    """Our stimuli, with those that an .npz file has in their place."""
-    known, layout = [*ours.training, "test", "test_names"], _layout(ours)
+    """A study's stimuli, with those that an .npz file has in their place."""
+    known = [*ours.training, "test", "test_names"]
+    layout = f"Save arrays named {', '.join(known)}, or some of those, with numpy.savez."
     arrays = read_arrays(path, layout)
     if not arrays or not set(arrays) <= set(known):
         raise InputError(f"{path} holds {', '.join(arrays) or 'no named array'}. {layout}")

@@ -106,4 +106,7 @@ def _bars(columns: tuple[int, ...]) -> np.ndarray:
 
 def _square(side: int, degrees: float) -> np.ndarray:
     """The blocks of 10 x 10 that are at least half ink."""
-    return (stimuli.radii(380, degrees) <= side / 2).reshape(38, 10, 38, 10).mean((1, 3)) >= 0.5
+    steps = np.arange(380) + 0.5 - 380 / 2
+    points = (steps - 1j * steps[:, None]) * np.exp(-1j * np.radians(degrees))
+    ink = np.maximum(np.abs(points.real), np.abs(points.imag)) <= side / 2
+    return ink.reshape(38, 10, 38, 10).mean((1, 3)) >= 0.5

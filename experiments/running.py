@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from ibpzoo.system.errors import InputError
 from . import paper
 from .agreement import POOLED, correlations, tied
 from .figures import contact_sheet, predictions
-from .inputs import at_least, one_of, read_inputs
+from .inputs import at_least, one_of, read_ratings, read_stimuli
 from .stimuli import Stimuli
 from .studies import STUDIES, Study
 
@@ -41,18 +40,15 @@ def conduct(study: Study, shown: Stimuli, settings: str, seed: int, draws: int =
     model, score = study.model_for(settings, shown), study.settings[settings].score
 
     def fitted(model: ibp.IBP) -> dict[str, ibp.Fit]:
-        with warnings.catch_warnings():
-            if model.max_features:  # these settings mean the truncation to bind
-                warnings.filterwarnings("ignore", "The truncation binds")
-            return {
-                name: ibp.fit(model, X, draws=draws, warmup=WARMUP, seed=seed)
-                for name, X in shown.training.items()
-            }
+        return {
+            name: ibp.fit(model, X, draws=draws, warmup=WARMUP, seed=seed)
+            for name, X in shown.training.items()
+        }
 
     fits = fitted(model)
     each = {"": {n: score(fit, shown.test) for n, fit in fits.items() if n != paper.FIGURE_2C}}
     if study.rated:
-        plain = ibp.IBP(model.likelihood, alpha=model.alpha, max_features=model.max_features)
+        plain = ibp.IBP(model.likelihood, alpha=model.alpha)
         each["ibp_"] = {name: fit.score(shown.test).values for name, fit in fitted(plain).items()}
     scores = {kind: pd.DataFrame(own, shown.names).apply(tied) for kind, own in each.items()}
     pairs = pd.MultiIndex.from_product([list(each[""]), shown.names], names=["condition", "test"])
@@ -73,7 +69,6 @@ def run_study(
     seed: int = 0,
     settings: str = "paper",
     draws: int = DRAWS,
-    images: str | None = None,
     stimuli: Path | None = None,
     ratings: Path | None = None,
 ) -> str:
@@ -83,8 +78,8 @@ def run_study(
     one_of(name, settings, study.settings)
     if ratings and not study.rated:
         raise InputError(f"People did not rate single images in {name}. Leave out --ratings.")
-    sets = {"paper": study.paper(seed), "drawn": study.drawn(seed)}
-    images, shown, rated = read_inputs(sets, images, stimuli, ratings)
+    shown = read_stimuli(stimuli, study.stimuli(seed)) if stimuli else study.stimuli(seed)
+    rated = read_ratings(ratings, shown) if ratings else None
     for given in stimuli, ratings:
         if given and given.resolve() in [
             (folder / n).resolve() for n in ("stimuli.npz", "table.csv")
@@ -99,7 +94,7 @@ def run_study(
     if rated is not None:
         table = table.drop(columns="rating", errors="ignore").merge(rated, how="left")
     lines = [f"{name}, with the {settings} settings and seed {seed}."]
-    lines += [*_sources(images, stimuli, ratings, credit="paper" in table), ""]
+    lines += [*_sources(stimuli, ratings), ""]
     for condition, fit in fits.items():
         fit.save(folder / f"{condition}.nc")
         fit.plot_features().savefig(folder / f"features-{condition}.png", dpi=110)
@@ -125,12 +120,14 @@ def run_study(
     return "\n".join([*lines, "", f"The stimuli, the table and the figures are in {folder}."])
 
 
-def _sources(images: str, stimuli: Path | None, ratings: Path | None, credit: bool) -> list[str]:
-    """Where the images and the ratings are from."""
-    whose = "the paper's" if images == "paper" else "the drawn ones (--images drawn)"
-    own = f"those in {stimuli}, and any that it lacks are " if stimuli else ""
-    lines = [f"The images are {own}{whose}."] + [f"The ratings are from {ratings}."] * bool(ratings)
-    return lines + [paper.CREDIT] * (credit or images == "paper")
+def _sources(stimuli: Path | None, ratings: Path | None) -> list[str]:
+    """The lines of the report that say where the images and the ratings are from."""
+    lines = ["The images are the paper's."]
+    if stimuli:
+        lines = [f"The images are those in {stimuli}, and any that it lacks are the paper's."]
+    if ratings:
+        lines.append(f"The ratings are from {ratings}.")
+    return [*lines, paper.CREDIT]
 
 
 def _brief(scores: pd.DataFrame) -> str:

@@ -12,7 +12,7 @@ import pandas as pd
 
 import ibpzoo as ibp
 
-from . import counting, paper, stimuli
+from . import counting, paper
 from .scenes import GRID, PART
 from .stimuli import BASE, OTHER, Stimuli
 
@@ -30,8 +30,8 @@ class Settings(NamedTuple):
 class Study(NamedTuple):
     """A study. Its ``claims`` get the scores, as test images by conditions, and the fits."""
 
-    paper: Callable[[int], Stimuli]
-    drawn: Callable[[int], Stimuli]
+    stimuli: Callable[[int], Stimuli]
+    """Makes its images from a seed."""
     settings: Mapping[str, Settings]
     power: float
     """The power to which figures raise the probabilities."""
@@ -120,17 +120,10 @@ _COUNTING = {
 _TYPED = {
     "paper": _typed(ibp.NoisyOr(efficacy=0.99, leak=0.01, density=0.5, ink=1), alpha=2),
     "learned": _typed(ibp.NoisyOr(ink=1)),
-    "one-feature": _typed(ibp.NoisyOr(efficacy=0.99, leak=0.01, ink=1), alpha=2, max_features=1),
 }
 
 STUDIES = {
-    "base-pairs": Study(
-        paper.base_pairs, stimuli.base_pairs, _MOVING, 0.05, _base_pairs, rated=False
-    ),
-    "one-or-two": Study(
-        lambda _: paper.bars(), lambda _: stimuli.bars(), _MOVING | _COUNTING, 0.05, _one_or_two
-    ),
-    "invariance-type": Study(
-        lambda _: paper.squares(), lambda _: stimuli.squares(), _TYPED, 0.005, _invariance_type
-    ),
+    "base-pairs": Study(paper.base_pairs, _MOVING, 0.05, _base_pairs, rated=False),
+    "one-or-two": Study(lambda _: paper.bars(), _MOVING | _COUNTING, 0.05, _one_or_two),
+    "invariance-type": Study(lambda _: paper.squares(), _TYPED, 0.005, _invariance_type),
 }

@@ -244,7 +244,7 @@ def _parser() -> argparse.ArgumentParser:
         "--settings",
         metavar="NAME",
         help="paper (default) or learned; for one-or-two also counted or counted-apart; for "
-        "invariance-type also one-feature; for hash-extension, default or paper",
+        "hash-extension, default or paper",
     )
     add("--draws", type=int, metavar="N", help="default: the paper's 1,000, or fewer for hashing")
     add(
@@ -261,11 +261,6 @@ def _parser() -> argparse.ArgumentParser:
         nargs="+",
         metavar="N",
         help="for hash-extension: how many are new; default: 5 10, or 3 5 for the digits",
-    )
-    add(
-        "--images",
-        choices=("paper", "drawn"),
-        help="the paper's, with its people's ratings (default), or ours, drawn from its text",
     )
     add(
         "--stimuli",

@@ -50,8 +50,7 @@ def experiment(options: Namespace) -> None:
         "hash-extension": run_hash_extension,
         "synthetic-hashing": run_synthetic_hashing,
     }.get(options.name, functools.partial(run_study, options.name))
-    names = ["seed", "settings", "draws", "images", "stimuli", "ratings"]
-    names += ["data", "repeats", "classes"]
+    names = ["seed", "settings", "draws", "stimuli", "ratings", "data", "repeats", "classes"]
     given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
     if unused := given.keys() - inspect.signature(study).parameters.keys():
         raise InputError(f"{options.name} does not use --{min(unused)}. Leave it out.")

@@ -10,9 +10,9 @@ from ibpzoo.analysis import prediction
 from ibpzoo.cli import main
 from ibpzoo.experiments import paper, stimuli
 from ibpzoo.experiments.agreement import correlations, tied
-from ibpzoo.experiments.inputs import read_inputs, read_ratings, read_stimuli
+from ibpzoo.experiments.inputs import read_ratings, read_stimuli
 
-MADE_UP = "condition,test,rating\nunitized,New Sep,1\nseparate,New Sep,2\nseparate,Lying,3\n"
+MADE_UP = "condition,test,rating\nunitized,New Sep,1\nseparate,New Sep,2\nseparate,Diag,3\n"
 """Arbitrary numbers, which no person gave."""
 
 
@@ -56,7 +56,7 @@ def test_ratings_of_the_drawn_bars_are_compared_with_those(tmp_path, capsys, mon
     assert f"3 ratings: {scipy.stats.spearmanr(rated['share'], rated['rating'])[0]:.3f}" in out
 
     # Two equal features can swap places, which an estimator that finds one mode would miss.
-    fit, test = ibp.load(tmp_path / "separate.nc"), stimuli.bars().test
+    fit, test = ibp.load(tmp_path / "separate.nc"), paper.bars().test
     monkeypatch.setattr(prediction, "EXACT_CELLS", 2**25)
     exact = fit.score(test).values
     monkeypatch.setattr(prediction, "EXACT_CELLS", 1)
@@ -92,8 +92,7 @@ def test_scenes_hold_three_of_the_papers_features_with_no_overlap():
 
 def test_the_papers_ratings_follow_its_images_and_not_their_names():
     bars = paper.bars()
-    assert paper.results_for(stimuli.bars()).empty
-    assert paper.results_for(stimuli.squares()).empty
+    assert paper.results_for(bars._replace(test=~bars.test)).empty
     training, test = (
         {**bars.training, "unitized": bars.test},
         np.stack([bars.test[5], ~bars.test[0]]),
@@ -102,35 +101,7 @@ def test_the_papers_ratings_follow_its_images_and_not_their_names():
     assert found.values.tolist() == [["separate", "Mine", 1.58, 0.439]]
 
 
-def test_a_users_files_are_completed_from_the_images_that_they_belong_with(tmp_path):
-    bars = {"paper": paper.bars(), "drawn": stimuli.bars()}
-    squares = {"paper": paper.squares(), "drawn": stimuli.squares()}
-
-    def chosen(sets, images=None, ratings=None, **arrays):
-        files = arrays and tmp_path / "own.npz", ratings and tmp_path / "own.csv"
-        np.savez(tmp_path / "own.npz", **arrays)
-        (tmp_path / "own.csv").write_text(ratings or "")
-        return read_inputs(sets, images, *(file or None for file in files))[0]
-
-    assert chosen(bars) == "paper"
-    assert chosen(bars, "drawn") == "drawn"
-    for name, shown in bars.items():
-        assert chosen(bars, test=~shown.test) == name
-        assert chosen(bars, ratings=MADE_UP.replace("Lying", shown.names[-1])) == name
-    assert chosen(squares, size=~squares["paper"].test) == "drawn"
-    assert chosen(squares, "paper", size=~squares["paper"].test) == "paper"
-    assert chosen(squares, size=squares["paper"].test) == "paper"
-    with pytest.raises(ValueError, match=r"(?s)images drawn.*Lying.*images paper.*Diag"):
-        chosen(bars, ratings=MADE_UP.replace("Lying", "Lies"))
-
-
-def test_the_stimuli_are_as_the_paper_describes_them():
-    bars = stimuli.bars()
-    unitized, separate = bars.training.values()
-    np.testing.assert_array_equal(unitized.sum(0), separate.sum(0))
-    for name, image in zip(bars.names, bars.test, strict=True):
-        seen = [(image == X).all((1, 2)).any() for X in (unitized, separate)]
-        assert seen == [name in ("Seen Both", "Seen Unit"), name in ("Seen Both", "Seen Sep")]
+def test_each_base_pair_is_tested_in_a_place_where_it_was_never_seen():
     pairs = stimuli.base_pairs(0)
     for image in pairs.test[:6]:
         cells = image.reshape(5, 3, 5, 3).any((1, 3)).repeat(3, 0).repeat(3, 1)
@@ -138,7 +109,7 @@ def test_the_stimuli_are_as_the_paper_describes_them():
 
 
 def test_a_users_images_take_the_place_of_ours(tmp_path):
-    ours, path = stimuli.bars(), tmp_path / "own.npz"
+    ours, path = paper.bars(), tmp_path / "own.npz"
     np.savez(path, separate=255 * ours.test.astype("u1"), test=ours.test[:2])
     shown = read_stimuli(path, ours)
     np.testing.assert_array_equal(shown.training["separate"], ours.test)
@@ -146,7 +117,7 @@ def test_a_users_images_take_the_place_of_ours(tmp_path):
     assert shown.names == ["Test 1", "Test 2"]
     for arrays, message in [
         ({"seperate": ours.test}, "holds seperate.*unitized, separate, test"),
-        ({"test": ours.test[:, :9]}, "differ in size.*test 9 x 20"),
+        ({"test": ours.test[:, :9]}, "differ in size.*test 9 x 35"),
         ({"test": ours.test / 2}, "only 0 and 1"),
         ({"test": ours.test[0]}, r"\(images, height, width\)"),
         ({"test_names": np.array(["a"])}, "9 different names"),
@@ -159,14 +130,14 @@ def test_a_users_images_take_the_place_of_ours(tmp_path):
 def test_ratings_are_read_long_or_wide_and_mistakes_are_named(tmp_path):
     def read(text):
         (tmp_path / "numbers.csv").write_text(text)
-        return read_ratings(tmp_path / "numbers.csv", stimuli.bars()).values.tolist()
+        return read_ratings(tmp_path / "numbers.csv", paper.bars()).values.tolist()
 
-    assert read("\ufeffTest,Unitized,Separate\r\nnew_sep,1,2\r\n\r\nLYING,,3\r\n") == read(MADE_UP)
+    assert read("\ufeffTest,Unitized,Separate\r\nnew_sep,1,2\r\n\r\nDIAG,,3\r\n") == read(MADE_UP)
     assert read(MADE_UP.replace(",", ";").replace("3", "3,0")) == read(MADE_UP)
     for text, message in [
         ("Ratings\n" + MADE_UP, "must name the columns"),
-        (MADE_UP.replace("Lying", "Lies"), "Line 4.*'Lies'.*Seen Both"),
-        (MADE_UP.replace("Lying", "New Sep"), "Line 4.*again"),
+        (MADE_UP.replace("Diag", "Lies"), "Line 4.*'Lies'.*Seen Both"),
+        (MADE_UP.replace("Diag", "New Sep"), "Line 4.*again"),
         (MADE_UP.replace(",3", ",3,5"), "Line 4.*4 cells"),
         (MADE_UP.replace(",3", ",high"), "Line 4.*'high'"),
         (MADE_UP.replace(",3", ","), "three ratings or more"),
