@@ -201,7 +201,9 @@ def _prior(kind: Any, arguments: dict[str, Any]) -> Any:
         open_ended = key == "high" and "Truncated" in kind.__name__ and np.all(array == np.inf)
         if not (open_ended or np.isfinite(arguments[key]).all()):
             raise InputError(f"{key} must be finite.")
-    prior = kind(**arguments, validate_args=True)
+    kind(**arguments, validate_args=True)
+    # A prior that validates is a different pytree, so a loaded fit would compile everything again.
+    prior = kind(**arguments)
     if np.any(np.greater_equal(getattr(prior, "low", -np.inf), getattr(prior, "high", np.inf))):
         raise InputError("low must be below high. Give both.")
     return prior
