@@ -3,6 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Each worker starts on its own half of the files, so that few programs are compiled by both.
+PYTEST = $(BIN)/python -m pytest -n 2 --dist worksteal
 
 .PHONY: demo test test-all lint bench gpu
 
@@ -10,10 +12,10 @@ demo: $(VENV)/.has-demo
 	$(BIN)/ibpzoo demo
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 -m "not slow" $(TESTS)
+	$(PYTEST) -m "not slow" $(TESTS)
 
 test-all: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 $(TESTS)
+	$(PYTEST) $(TESTS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

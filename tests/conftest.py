@@ -1,4 +1,3 @@
-import collections
 import contextlib
 import gc
 import os
@@ -7,59 +6,61 @@ import time
 from pathlib import Path
 
 import jax
-import numpy as np
 import pytest
 from hypothesis import settings
 
-import ibpzoo as ibp
-from benchmarks import planted
-from ibpzoo.inference.runtime import cache, programs
+from tests import prepared, program_cache
 
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
-# What NumPyro and the tests compile with jax.jit is compiled as quickly as our own programs are.
-# XLA ends a process that gives it an unknown flag, so later versions keep their defaults.
-if jax.__version_info__ < (0, 11):
-    flags = (
-        "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
-        "--xla_cpu_use_fusion_emitters=false"
-    )
-    os.environ.setdefault("XLA_FLAGS", flags)
+
+def pytest_configure():
+    _keep_to_own_cores()
+    program_cache.install()
 
 
-def pytest_addoption(parser):
-    parser.addoption("--until", type=float, help="skip tests after this time, in epoch seconds")
+def _keep_to_own_cores():
+    """Share out the cores among the workers, so that their threads do not contend."""
+    if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
+        worker = int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
+        workers = int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cores[worker::workers] or cores)
 
 
-def pytest_runtest_setup(item):
-    if time.time() > (item.config.getoption("--until") or float("inf")):
-        pytest.skip("there was no time left for it")
+def pytest_collection_finish():
+    """Spare the garbage collector the millions of objects that importing has made."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _compile_once(tmp_path_factory):
-    """Compiling is most of the suite's time, so workers and subprocesses share what they make."""
-    base = tmp_path_factory.getbasetemp()
-    shared = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(shared))
-    jax.config.update("jax_compilation_cache_dir", folder)
+_last_look_at_maps = [0.0]
 
 
 @pytest.fixture(autouse=True)
 def _room_to_compile():
     """What tests compile with ``jax.jit`` takes memory maps, and Linux allows only 65,530."""
     maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
-        jax.clear_caches()
-        gc.collect()
+    if maps.exists() and time.monotonic() > _last_look_at_maps[0] + 2:  # reading them is slow
+        _last_look_at_maps[0] = time.monotonic()
+        if maps.read_bytes().count(b"\n") > 45_000:
+            jax.clear_caches()
+            gc.collect()
 
 
 @pytest.fixture
-def own_programs(monkeypatch):
+def own_programs():
     """For a test that changes a constant that kernels read, which no program's name reflects."""
-    monkeypatch.setattr(programs, "_held", collections.OrderedDict())
-    monkeypatch.setattr(cache, "_folder", lambda: None)
+    with program_cache.without_links():
+        yield
+
+
+@pytest.fixture
+def as_on_a_gpu():
+    """The library takes a GPU's branches, whatever it runs on."""
+    with program_cache.as_on_a_gpu():
+        yield
 
 
 @pytest.fixture
@@ -122,6 +123,7 @@ def tile_rows(monkeypatch):
 
     def set_to(count):
         monkeypatch.setattr("ibpzoo.inference.data.rows.TILE_CELLS", 1)
+        monkeypatch.setattr("ibpzoo.inference.data.rows.ACCELERATOR_TILE_CELLS", 1)
         monkeypatch.setattr("ibpzoo.inference.data.rows.LEAST_ROWS", count)
 
     return set_to
@@ -129,53 +131,45 @@ def tile_rows(monkeypatch):
 
 @pytest.fixture(scope="session")
 def blocks():
-    return planted.blocks(np.random.default_rng(0), 100)
+    return prepared.blocks()
 
 
 @pytest.fixture(scope="session")
-def blocks_fit(blocks):
-    return ibp.fit(ibp.IBP(), blocks.X, seed=0)
+def blocks_fit():
+    return prepared.loaded("blocks")
 
 
 @pytest.fixture(scope="session")
 def scenes():
-    return planted.scenes(np.random.default_rng(1))
+    return prepared.scenes()
 
 
 @pytest.fixture(scope="session")
-def scenes_fit(scenes):
-    model = ibp.TransformedIBP(ibp.NoisyOr(), transforms=ibp.Translations())
-    return ibp.fit(model, scenes.X, seed=1)
+def scenes_fit():
+    return prepared.loaded("scenes")
 
 
 @pytest.fixture(scope="session")
 def classes():
-    return planted.classes(np.random.default_rng(2))
+    return prepared.classes()
 
 
 @pytest.fixture(scope="session")
 def fit_classes():
-    """Short supervised fits of one size, so that few programs are compiled."""
-
-    def fit(X, kind=ibp.SupervisedProbitIBP, draws=60, **given):
-        settings = {name: given.pop(name) for name in ("weights", "decoder") if name in given}
-        model = kind(max_features=8, **settings)
-        return ibp.fit(model, X, draws=draws, warmup=160, chains=2, seed=0, **given)
-
-    return fit
+    return prepared.fit_classes
 
 
 @pytest.fixture(scope="session")
-def probit_fit(classes, fit_classes):
-    return fit_classes(classes.X, labels=classes.y, draws=None)
+def probit_fit():
+    return prepared.loaded("lpm")
 
 
 @pytest.fixture(scope="session")
-def gaussian_fit(classes, fit_classes):
-    return fit_classes(classes.X, ibp.SupervisedGaussianIBP, 400, labels=classes.y)
+def gaussian_fit():
+    return prepared.loaded("lgm")
 
 
 @pytest.fixture(scope="session")
-def extended_fit(classes, fit_classes):
+def extended_fit():
     """It extends 13 bits, and learns the weights."""
-    return fit_classes(classes.X, labels=classes.y, base_codes=classes.base, weights=None)
+    return prepared.loaded("extended")

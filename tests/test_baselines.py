@@ -8,8 +8,6 @@ import pytest
 
 from tests import enumeration as exact
 
-pytest.importorskip("numba", reason="the baselines need the bench extra")
-
 
 @pytest.mark.slow
 @pytest.mark.parametrize("moves", [False, True], ids=["collapsed Gibbs", "row by row"])

@@ -54,6 +54,7 @@ def test_the_readmes_example_runs(run_examples, scenes, tmp_path):
     assert run_examples("../README.md")["fit"].n_features == 6
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*values are 1", "ignore:The fit did not converge")
 def test_the_examples_in_docstrings_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -93,6 +94,7 @@ def test_every_link_in_the_manual_leads_somewhere():
                 assert anchor in anchors, (page.name, file, anchor)
 
 
+@pytest.mark.slow
 def test_the_manuals_predictions_run(run_examples):
     names = run_examples("prediction.md")
     hidden = names["X"][100:, :2]

@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 
 import ibpzoo as ibp
 from tests import enumeration as exact
+from tests import program_cache
 
 
 class Tiny(NamedTuple):
@@ -85,11 +86,14 @@ def anchored(name, identity):
 
 ANCHORED = {
     "anchored rotations": anchored("rotated noisy-or", [True, False, False]),
-    "anchored scalings": anchored("scaled gaussian that moves, with a gap", [True] * 3 + [False]),
     "anchored types": anchored("three types of noisy-or", [True] * 3 + [False] * 2),
 }
 
 
 def fit(case, draws):
-    """Every test uses these chains, so each case is compiled once."""
-    return ibp.fit(case.model, case.X, warmup=0, draws=draws, chains=64, seed=0)
+    """Every test uses these chains, so each case is compiled once.
+
+    They are vectorized, as on a GPU, which for so tiny a problem is several times faster.
+    """
+    with program_cache.as_on_a_gpu():
+        return ibp.fit(case.model, case.X, warmup=0, draws=draws, chains=64, seed=0)

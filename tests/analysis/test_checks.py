@@ -15,7 +15,9 @@ from ibpzoo.analysis.hidden_cells import usefulness
 from ibpzoo.analysis.relabelling import reported_counts
 from ibpzoo.analysis.residuals import residuals_of, sample_of
 from ibpzoo.data import observations
+from tests import prepared
 from tests.analysis.test_verdict import carried_on
+from tests.marks import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds")
 
@@ -52,19 +54,25 @@ def test_a_right_model_passes_every_check(name, request):
     assert "Try" not in str(fit)
 
 
-@pytest.mark.parametrize(
-    "task", ["blocks", "binary", pytest.param("counts", marks=pytest.mark.slow)]
-)
-def test_a_right_models_residuals_are_standard_normal(task):
-    truth = getattr(planted, task)(np.random.default_rng(0), 100)
-    X = np.where(
-        np.random.default_rng(1).random(truth.X.shape) < 0.1 * truth.counts, np.nan, truth.X
-    )
-    fit = ibp.fit(ibp.IBP(ibp.Poisson() if truth.counts else None), X, draws=30, seed=0)
+@pytest.mark.parametrize("name", ["blocks", "counts"])
+def test_a_right_models_residuals_are_standard_normal(name):
+    fit = prepared.loaded(name)
+    gaps = np.random.default_rng(1).random(fit._values.shape) < 0.1 * (name == "counts")
+    assert_standard_normal_residuals(fit, np.where(gaps, np.nan, fit._values))
+
+
+@pytest.mark.slow
+def test_so_are_those_of_binary_data():
+    X = planted.binary(np.random.default_rng(0), 100, 3, 36).X
+    assert_standard_normal_residuals(ibp.fit(ibp.IBP(), X, draws=30, seed=0), X)
+
+
+def assert_standard_normal_residuals(fit, X):
     scores = residuals_of(fit._run, sample_of(fit._run, X), 0).scores
     assert stats.kstest(scores.ravel(), "norm").pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_a_wild_row_and_a_wild_cell_are_named(blocks):
     table = pd.DataFrame(blocks.X.reshape(100, -1)).add_prefix("x").add_prefix("case ", axis=0)
     row, cell = table.copy(), table.copy()
@@ -74,6 +82,7 @@ def test_a_wild_row_and_a_wild_cell_are_named(blocks):
     unfitting(LITERAL, cell, r"data: 1e\+09 in row case 40, column x7. Try heavy tails")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["t(3) noise", "t(3) alone"])
 def test_heavy_tailed_noise_is_named(kind):
     unfitting(LITERAL, verdict.spoiled(kind, 0)[0].X, "The noise has heavy tails")
@@ -90,7 +99,7 @@ def test_structure_that_a_truncation_leaves_is_found_and_the_advice_mends_it():
     assert "residuals look like the model's own noise" in mended.checks.loc["model", "detail"]
 
 
-def test_noise_that_is_smooth_or_too_large_is_found(blocks, blocks_fit):
+def test_noise_that_is_smooth_too_large_or_heavy_tailed_is_found(blocks, blocks_fit):
     clean = blocks_fit.offset.values + np.tensordot(blocks_fit.codes, blocks_fit.features, 1)
     noise = np.random.default_rng(0).normal(size=(100, 7, 6))
     smooth = with_data(blocks_fit, clean + 0.34 * (noise[:, 1:] + 0.7 * noise[:, :-1]))
@@ -98,8 +107,11 @@ def test_noise_that_is_smooth_or_too_large_is_found(blocks, blocks_fit):
     assert (
         "times the variance" in with_data(blocks_fit, clean + noise[:, 1:]).checks.detail["model"]
     )
+    heavy = 0.3 * np.random.default_rng(0).standard_t(3, clean.shape)
+    assert "heavy tails" in with_data(blocks_fit, clean + heavy).checks.detail["model"]
 
 
+@pytest.mark.slow
 def test_bounded_columns_are_sent_to_mixed():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(100, 36))).add_prefix("q")
@@ -177,7 +189,7 @@ def test_a_frame_that_is_too_small_is_named():
     assert "feature_shape=(6, 6)" in str(fit)
 
 
-@pytest.mark.parametrize("name", ["blocks_fit", "scenes_fit"])
+@pytest.mark.parametrize("name", cases(["blocks_fit", "scenes_fit"], "scenes_fit"))
 def test_the_quick_estimate_of_the_error_is_that_of_the_real_predictions(name, request):
     fit = request.getfixturevalue(name)
     quick, real = (usefulness(fit._findings, fit._verdict._sample, agreed) for agreed in (1, 0))
@@ -202,15 +214,22 @@ def test_chains_that_agree_on_useless_predictions_are_not_called_reliable(blocks
     assert re.search(r"not reliable\. Their error on hidden cells is \d+% above", str(fit))
 
 
-def test_noise_alone_raises_no_alarm():
+def test_noise_alone_has_no_features_and_raises_no_alarm():
     X = np.random.default_rng(0).normal(size=(100, 6, 6))
     fit = ibp.fit(ibp.IBP(), X, draws=200, seed=0)
     assert fit.checks.loc[["predictions", "model"], "passed"].all()
+    assert fit.features.shape == (0, 6, 6)
+    assert fit.codes.shape == (100, 0)
+    assert "0 features" in str(fit.summary())
+    assert not fit.plot_features().axes
+    assert "Z" in fit.to_arviz(draws=5).posterior
 
 
 def test_a_fit_that_has_not_converged_says_so_unasked(blocks):
     with pytest.warns(UserWarning, match="did not converge. 3 draws a chain are too few"):
-        ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=3)
+        fit = ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=3)
+    assert not fit.converged
+    assert "too few to judge" in str(fit.summary())
 
 
 def test_a_truncation_that_binds_fails_a_check_and_is_only_ever_raised(blocks_fit):

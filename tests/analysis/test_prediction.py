@@ -13,7 +13,7 @@ import ibpzoo as ibp
 from benchmarks import planted
 from ibpzoo.analysis import prediction
 from ibpzoo.analysis.posterior_draws import PosteriorDraws
-from tests import tiny
+from tests import prepared, tiny
 from tests.marks import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
@@ -87,6 +87,7 @@ def test_scores_of_blocks_are_densities_in_the_users_units(blocks, few_draws, mo
     np.testing.assert_allclose(few_draws.score(X), expected, atol=0.1)
 
 
+@pytest.mark.slow
 def test_rows_with_few_ones_are_predicted_as_by_the_sum_over_every_explanation(monkeypatch):
     rng = np.random.default_rng(0)
     features = rng.random((4, 36)) < 0.15
@@ -146,12 +147,10 @@ def test_intervals_from_completed_copies_cover_what_was_hidden(blocks, blocks_fi
 
 
 @pytest.fixture(scope="module")
-def table(blocks):
-    names = [f"p{i}" for i in range(36)]
-    frame = pd.DataFrame(blocks.X.reshape(100, 36), [f"r{i}" for i in range(100)], names)
-    new = frame.iloc[:3].copy()
+def table():
+    new = prepared.table().iloc[:3].copy()
     new.iloc[1, 5] = np.nan
-    return ibp.fit(ibp.IBP(), frame, seed=0, draws=10), frame, new
+    return prepared.loaded("table"), prepared.table(), new
 
 
 def test_columns_are_matched_by_name_and_come_back_as_they_were_given(table):
@@ -169,14 +168,10 @@ def test_columns_are_matched_by_name_and_come_back_as_they_were_given(table):
     assert fit.impute(array, draws=2).dims == ("draw", "column", "row")
 
 
-def test_the_training_data_comes_back_as_its_own_kind(table, tmp_path):
+def test_the_training_data_comes_back_from_a_file_as_its_own_kind(table):
     fit, frame, _ = table
-    fit.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(
-        ibp.load(tmp_path / "fit.nc").impute(),
-        frame,
-        check_index_type=False,
-        check_column_type=False,
+        fit.impute(), frame, check_index_type=False, check_column_type=False
     )
 
 

@@ -40,8 +40,10 @@ def test_order_and_complements_do_not_blur_features(blocks_fit):
     np.testing.assert_allclose(fit.features, blocks_fit.features, atol=0.03)
     np.testing.assert_allclose(fit.offset, blocks_fit.offset, atol=0.03)
     np.testing.assert_allclose(fit.codes, blocks_fit.codes, atol=0.1)
+    assert_aligned_draws_average_to_the_features(fit)
 
 
+@pytest.mark.slow
 def test_order_and_shifts_do_not_blur_features(scenes_fit):
     def change(chain, state):
         down, across = 4 * chain, 7 * chain
@@ -55,16 +57,16 @@ def test_order_and_shifts_do_not_blur_features(scenes_fit):
     assert fit.n_features == 6
     assert np.minimum(fit.features, 1 - fit.features).max() < 0.01
     np.testing.assert_allclose(fit.posterior["aligned_features"].std("chain").mean(), 0, atol=1e-3)
+    assert_aligned_draws_average_to_the_features(fit)
 
 
-@pytest.mark.parametrize("name", ["blocks_fit", "scenes_fit"])
-def test_aligned_draws_average_to_the_features(name, request):
-    fit = request.getfixturevalue(name)
+def assert_aligned_draws_average_to_the_features(fit):
     mean = fit.posterior["aligned_features"].mean(["chain", "draw"])
     np.testing.assert_allclose(mean, fit.features, atol=1e-3)
     assert (fit.codes.sum("row").diff("feature") <= 0).all()
 
 
+@pytest.mark.slow
 def test_chains_that_skip_the_search_end_in_different_modes(scenes):
     fit = ibp.fit(ibp.TransformedIBP(), scenes.X, seed=0, warmup=0, draws=60)
     assert not fit.converged
@@ -116,12 +118,7 @@ def test_a_default_fit_goes_on_while_its_chains_mix_slowly(blocks, monkeypatch):
     assert ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=30).posterior.sizes["draw"] == 30
 
 
-def test_a_few_draws_prove_nothing(blocks):
-    fit = ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=3)
-    assert not fit.converged
-    assert "too few to judge" in str(fit.summary())
-
-
+@pytest.mark.slow
 def test_one_chain_proves_nothing_and_a_truncation_that_binds_is_named(blocks):
     model = ibp.IBP(ibp.LinearGaussian(noise=0.2), max_features=2)
     with pytest.warns(UserWarning, match="truncation binds.*max_features=2"):

@@ -21,6 +21,7 @@ def drawings():
     return truth._replace(X=truth.X.reshape(-1, 6, 6), features=truth.features.reshape(-1, 6, 6))
 
 
+@pytest.mark.slow
 def test_dark_drawings_on_white_give_their_ink_and_keep_their_polarity(drawings, tmp_path):
     with pytest.warns(UserWarning, match="taken as dark shapes on white"):
         dark = ibp.fit(ibp.IBP(), 255 - 255 * drawings.X, **SHORT)
@@ -42,6 +43,7 @@ def test_dark_drawings_on_white_give_their_ink_and_keep_their_polarity(drawings,
     assert density == pytest.approx(float(dark.posterior["log_joint"][-1, -1]), abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_table_is_never_inverted_and_the_ink_can_be_stated(drawings, tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match=r"made of 1s.*NoisyOr\(ink=0\)"):
         table = ibp.fit(ibp.IBP(), 1 - drawings.X.reshape(100, -1), draws=2, warmup=0, seed=0)

@@ -11,38 +11,33 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpyro.infer import MCMC
-from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import ibpzoo as ibp
 from benchmarks import tables
 from ibpzoo.cli import main
+from tests import prepared
+from tests.densities import assert_density_at_last_state
+from tests.prepared import MOODS
 
 pytestmark = pytest.mark.filterwarnings("ignore:From X", "ignore:The fit did not converge")
 
-MOODS = ["low", "fair", "good", "great", "=top"]
-MODEL = ibp.IBP(ibp.Mixed({"ordinal0": MOODS}), amplitudes="signed", max_features=8)
-SHORT = {"draws": 60, "warmup": 120, "chains": 2, "seed": 0}
+MODEL, SHORT = prepared.MIXED, prepared.MIXED_RUN
 
 
 @pytest.fixture(scope="module")
 def planted():
-    """The whole table, the same with gaps, and its features."""
-    table, features = tables.planted_table(np.random.default_rng(0), n=500, k=2, each=2)
-    table["ordinal0"] = np.array(MOODS, object)[table["ordinal0"] - 1]
-    table["ordinal1"] = pd.cut(table["ordinal1"], range(7))
-    dtypes = {"count0": "Int32", "real1": "f4", "binary0": "boolean", "category0": "category"}
-    table = table.astype(dtypes).assign(remark=[f"no. {i}" for i in range(500)])
-    table = table.set_axis(pd.period_range("1990", periods=500, freq="M"))
-    return table, tables.hide(table, 0)[0], features
+    return prepared.mixed_table()
 
 
-@pytest.fixture(scope="module")
-def fit(planted):
-    return ibp.fit(MODEL, planted[1], **SHORT)
+@pytest.fixture
+def fit():
+    return prepared.loaded("mixed")
 
 
-def test_the_planted_features_are_found_and_stated_in_the_tables_terms(fit, planted):
+@pytest.mark.slow
+def test_the_planted_features_are_found_and_stated_in_the_tables_terms(planted):
+    fit = prepared.sampled("mixed")
     assert tables.found(fit, planted[2])
     kinds = {name: name[:-1].replace("category", "categorical") for name in planted[0].columns[:-1]}
     assert dict(fit.model.likelihood.columns) == kinds | {"ordinal0": MOODS}
@@ -63,7 +58,7 @@ def test_the_planted_features_are_found_and_stated_in_the_tables_terms(fit, plan
 def test_imputations_are_legal_and_leave_the_rest_alone(fit, planted, draws):
     whole, given, _ = planted
     with pytest.warns(UserWarning, match="Not filled.*'remark'"):
-        filled = fit.impute(draws=draws)
+        filled = fit.impute(given, draws)
     filled = filled.loc[1] if draws else filled
     pd.testing.assert_frame_equal(filled.mask(given.isna()), given, check_freq=False)
     filled, whole = filled.drop(columns="remark"), whole.drop(columns="remark")
@@ -81,7 +76,9 @@ def test_new_rows_are_encoded_as_the_training_rows_were(fit, planted):
     np.testing.assert_allclose(fit.encode(rows), fit.codes[:60], atol=0.2)
     np.testing.assert_allclose(fit.encode(rows, amplitudes=True), fit.amplitudes[:60], atol=0.3)
     assert fit.amplitudes.std() > 0.5
-    np.testing.assert_array_equal(fit.encode(planted[1][:60].to_numpy()), fit.encode(rows))
+    np.testing.assert_array_equal(
+        fit.encode(planted[1].iloc[:60, :-1].to_numpy()), fit.encode(rows)
+    )
 
 
 def test_a_level_that_training_lacked_is_a_gap_with_a_note_and_stays_as_it_is(fit, planted):
@@ -92,7 +89,9 @@ def test_a_level_that_training_lacked_is_a_gap_with_a_note_and_stays_as_it_is(fi
     assert (filled["category1"] == "z").all()
 
 
-def test_a_saved_fit_comes_back_whole_and_carries_on(fit, planted, tmp_path):
+@pytest.mark.slow
+def test_a_saved_fit_comes_back_whole_and_carries_on(planted, tmp_path):
+    fit = prepared.sampled("mixed")
     ibp.fit(MODEL, planted[1], **SHORT | {"draws": 20}).save(tmp_path / "fit.nc")
     again = ibp.load(tmp_path / "fit.nc").sample_more(40)
     assert again.model == fit.model
@@ -104,16 +103,16 @@ def test_a_saved_fit_comes_back_whole_and_carries_on(fit, planted, tmp_path):
     pd.testing.assert_frame_equal(again.impute(draws=1), whole[modelled])
 
 
-def test_a_checkpoint_gives_the_draws_of_an_unbroken_run(fit, planted, tmp_path):
+@pytest.mark.slow
+def test_a_checkpoint_gives_the_draws_of_an_unbroken_run(planted, tmp_path):
+    fit = prepared.sampled("mixed")
     for draws in 10, 60:
         again = ibp.fit(MODEL, planted[1], **SHORT | {"draws": draws}, checkpoint=tmp_path / "c.nc")
     xr.testing.assert_identical(again.posterior, fit.posterior)
 
 
 def test_log_joint_is_the_models_density(fit, planted):
-    sites = {name: a[-1] for name, a in fit.get_samples().items()}
-    density = jax.jit(lambda sites: log_density(fit.model, (planted[1],), {}, sites)[0])(sites)
-    assert density == pytest.approx(fit.posterior["log_joint"].values[-1, -1], abs=0.1)
+    assert_density_at_last_state(fit, planted[1], tolerance=0.1)
 
 
 def test_the_report_has_loadings_and_keeps_text_as_text(fit, tmp_path):
@@ -134,7 +133,9 @@ def test_arviz_gets_a_likelihood_and_replicates(fit):
     assert xr.corr(made[0, 0], seen) > 0.4
 
 
-def test_the_estimators_take_a_mixed_table(fit, planted):
+@pytest.mark.slow
+def test_the_estimators_take_a_mixed_table(planted):
+    fit = prepared.sampled("mixed")
     settings = {"draws": 60, "warmup": 120, "chains": 2, "random_state": 0}
     table = planted[1].drop(columns="remark")
     features = ibp.IBPFeatures(MODEL, **settings).fit(table)
@@ -147,6 +148,7 @@ def test_the_estimators_take_a_mixed_table(fit, planted):
     pd.testing.assert_frame_equal(filled, fit.impute(table[:60]))
 
 
+@pytest.mark.slow
 def test_the_command_from_a_file_to_completed_copies(planted, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     table = planted[1].reset_index(drop=True)
@@ -157,25 +159,8 @@ def test_the_command_from_a_file_to_completed_copies(planted, tmp_path, monkeypa
         f'type = "IBP"\namplitudes = "signed"\nmax_features = 8\n'
         f'[likelihood]\ntype = "Mixed"\ncolumns.ordinal0 = {MOODS}\n'
     )
-    assert (
-        main(
-            [
-                "fit",
-                "a.csv",
-                "--spec",
-                "model.toml",
-                "--out",
-                "a.nc",
-                "--draws",
-                "20",
-                "--warmup",
-                "40",
-                "--chains",
-                "2",
-            ]
-        )
-        == 0
-    )
+    flags = "--spec model.toml --out a.nc --draws 20 --warmup 40 --chains 2"
+    assert main(["fit", "a.csv", *flags.split()]) == 0
     assert "ordinal0 (from low to =top)" in " ".join(capsys.readouterr().out.split())
     assert main(["impute", "a.nc", "a.csv", "--draws", "2", "--out", "b.csv"]) == 0
     given, copies = (pd.read_csv(name, dtype=str) for name in ("a.csv", "b.csv"))
@@ -187,8 +172,9 @@ def test_the_command_from_a_file_to_completed_copies(planted, tmp_path, monkeypa
     assert pd.read_csv("c.csv")["feature_0"].min() < -1
 
 
+@pytest.mark.slow
 def test_a_default_fit_of_answers_suggests_mixed(blocks_fit):
-    answers = np.random.default_rng(0).integers(1, 6, (30, 4))
+    answers = np.random.default_rng(0).integers(1, 6, (100, 36))
     assert "--likelihood mixed" in " ".join(
         str(ibp.fit(ibp.IBP(), answers, draws=10, warmup=8)).split()
     )
@@ -204,6 +190,7 @@ def gaussian():
     return X, ibp.fit(ibp.IBP(amplitudes="signed", max_features=2), X, **SHORT)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The truncation binds")
 def test_predictions_with_amplitudes_match_the_sum_over_gaussians(gaussian):
     X, fit = gaussian
@@ -257,6 +244,7 @@ def test_kernel_lets_an_outcome_of_the_users_tilt_z():
     assert draws["Z"][:, 2, 0].mean() == pytest.approx(expected, abs=0.012)
 
 
+@pytest.mark.slow
 def test_simulate_gives_a_table_of_the_kinds_asked_for():
     model = ibp.IBP(
         ibp.Mixed({"n": "count", "mood": MOODS, "c": "categorical"}), amplitudes="positive"

@@ -13,25 +13,25 @@ from scipy.special import logsumexp
 import ibpzoo as ibp
 from benchmarks import sprites
 from ibpzoo.cli import main
-from tests import listed, occluded
+from tests import listed, occluded, prepared
 from tests.listed import CLIP
 
-MODEL = ibp.TransformedIBP(ibp.Opaque(), CLIP, (10, 10))
-SHORT = {"chains": 2, "draws": 20, "seed": 0}
-SMALL = {"frames": 120, "side": 22, "size": 7}
+SHORT = prepared.OPAQUE_RUN
 
 
 @pytest.fixture(scope="module")
 def truth():
-    return sprites.planted(np.random.default_rng(2), **SMALL)
+    return prepared.film()
 
 
-@pytest.fixture(scope="module")
-def fit(truth):
-    return ibp.fit(MODEL, truth.X, **SHORT)
+@pytest.fixture
+def fit():
+    return prepared.loaded("opaque")
 
 
-def test_sprites_come_back_whole_from_a_loose_frame(truth, fit):
+@pytest.mark.slow
+def test_sprites_come_back_whole_from_a_loose_frame(truth):
+    fit = prepared.sampled("opaque")
     assert fit.masks.shape == fit.features.shape[:3] == (4, 10, 10)
     assert sprites.best_ious(truth.masks, fit.masks.values > 0.5).min() == 1
     assert np.abs(fit.features.values[fit.masks.values == 0]).max() == 0
@@ -92,7 +92,8 @@ def test_it_completes_what_is_hidden_and_scores_true_images_higher(truth, fit):
 
 
 @pytest.mark.slow
-def test_the_command_fits_resumes_segments_and_reports(truth, fit, tmp_path, capsys):
+def test_the_command_fits_resumes_segments_and_reports(truth, tmp_path, capsys):
+    fit = prepared.sampled("opaque")
     names = "X.npy", "fit.nc", "kept.nc", "segments.npy", "segments.png"
     data, out, kept, segments, picture = (str(tmp_path / name) for name in names)
     np.save(data, truth.X)

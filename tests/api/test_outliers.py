@@ -10,6 +10,7 @@ from numpyro.infer.util import log_density
 import ibpzoo as ibp
 from benchmarks import outliers
 from ibpzoo.cli import main
+from tests.marks import cases
 
 SHORT = {"draws": 100, "seed": 0}
 
@@ -71,13 +72,13 @@ def test_clean_data_keeps_gaussian_noise_and_the_draws_that_it_would_have_had(cl
     assert literal.posterior["log_joint"].identical(clean_fit.posterior["log_joint"])
 
 
-@pytest.mark.parametrize(
-    ("kind", "named"),
-    [("wild row", r"row \d+\."), ("wild cell", r"1e\+09 in row"), ("code", "code -99 in 20 cells")],
-)
-def test_a_gross_error_is_named_and_costs_nothing(kind, named, clean_fit):
+NAMED = {"wild row": r"row \d+\.", "wild cell": r"1e\+09 in row", "code": "code -99 in 20 cells"}
+
+
+@pytest.mark.parametrize("kind", cases(NAMED, "wild row", "wild cell"))
+def test_a_gross_error_is_named_and_costs_nothing(kind, clean_fit):
     X, sound = outliers.spoiled(kind, GIVEN, np.random.default_rng(2))
-    with pytest.warns(UserWarning, match=f"Discounted as outliers.*{named}"):
+    with pytest.warns(UserWarning, match=f"Discounted as outliers.*{NAMED[kind]}"):
         fit = ibp.fit(ibp.IBP(), X, **SHORT)
     assert outliers.has_codes(fit, CODES)
     assert fit.checks.loc[["predictions", "model"], "passed"].all()
@@ -89,6 +90,7 @@ def test_a_gross_error_is_named_and_costs_nothing(kind, named, clean_fit):
     np.testing.assert_array_equal(listed, np.argwhere((X != GIVEN) & ~HIDDEN))
 
 
+@pytest.mark.slow
 def test_a_cell_that_only_the_model_can_tell_is_wrong_is_discounted_and_saved(tmp_path):
     X = GIVEN.copy()
     row = X[:20, 2].argmin()
@@ -106,6 +108,7 @@ def test_a_cell_that_only_the_model_can_tell_is_wrong_is_discounted_and_saved(tm
     assert density == pytest.approx(float(fit.posterior["log_joint"][-1, -1]), abs=0.1)
 
 
+@pytest.mark.slow
 def test_heavy_tailed_noise_gives_the_fit_that_heavy_tails_would():
     _, X, codes = planted(degrees=3)
     fit = fitted(X, draws=40)
@@ -115,6 +118,7 @@ def test_heavy_tailed_noise_gives_the_fit_that_heavy_tails_would():
     assert fit.posterior.identical(asked.posterior)
 
 
+@pytest.mark.slow
 def test_skewed_and_mostly_zero_columns_and_a_rare_feature_are_data():
     X = GIVEN.copy()
     X[:, 0], X[:, 1] = (
@@ -137,6 +141,7 @@ def test_a_feature_of_one_row_is_reported_as_an_outlier():
     assert "a pattern that no other row has: row 7." in fit.checks.loc["model", "detail"]
 
 
+@pytest.mark.slow
 def test_the_imputer_resists_a_code_and_follows_keep_empty_features(clean_fit):
     X = GIVEN.copy()
     X[:4, 1], X[:, 11] = -99, np.nan
@@ -158,7 +163,7 @@ def test_the_imputer_resists_a_code_and_follows_keep_empty_features(clean_fit):
         assert np.isnan(imputer.fit_.impute()[:, 11]).all()
 
 
-@pytest.mark.parametrize("value", [99, -1e10])
+@pytest.mark.parametrize("value", cases([99, -1e10], -1e10))
 def test_a_wild_cell_of_a_new_row_sways_nothing_and_scores_low(value, clean_fit):
     rows, without = GIVEN[20:40].copy(), GIVEN[20:40].copy()
     rows[:, 0], without[:, 0] = value, np.nan
@@ -171,11 +176,13 @@ def test_a_wild_cell_of_a_new_row_sways_nothing_and_scores_low(value, clean_fit)
     assert (scores < clean_fit.score(without) - 1000).all()
 
 
+@pytest.mark.slow
 def test_ordinary_new_rows_have_no_outliers(clean_fit):
     with warnings.catch_warnings(action="error"):
         clean_fit.encode(TRUTH[:64])
 
 
+@pytest.mark.slow
 def test_a_mixed_tables_codes_and_slips_are_named_and_kept_out_of_its_columns(survey_fit):
     counts = survey_fit.discounted.groupby(["column", "value"]).size().to_dict()
     assert counts == {("a", -99): 12, ("b", -99): 12, ("income", 9_999_999): 10, ("kg", 7250): 1}
@@ -185,6 +192,7 @@ def test_a_mixed_tables_codes_and_slips_are_named_and_kept_out_of_its_columns(su
     assert "7250 in row 25, column kg" in " ".join(str(survey_fit).split())
 
 
+@pytest.mark.slow
 def test_a_mixed_tables_imputations_are_plausible_and_its_cells_stay(survey_fit, spoiled_survey):
     filled, numbers = survey_fit.impute(), ["a", "b", "income", "kg", "score"]
     assert filled.mask(UNKNOWN).equals(spoiled_survey)
@@ -196,6 +204,7 @@ def test_a_mixed_tables_imputations_are_plausible_and_its_cells_stay(survey_fit,
     assert survey_fit.sample_more(1, X=spoiled_survey).posterior.sizes["draw"] == 31
 
 
+@pytest.mark.slow
 def test_draws_keep_to_a_ceiling_and_are_otherwise_free(survey_fit):
     rows = SURVEY.iloc[:64].assign(score=np.nan, kg=np.nan)
     drawn = survey_fit.impute(rows, draws=40)
@@ -203,6 +212,7 @@ def test_draws_keep_to_a_ceiling_and_are_otherwise_free(survey_fit):
     assert drawn["kg"].max() > SURVEY["kg"].max() or drawn["kg"].min() < SURVEY["kg"].min()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Discounted as outliers")
 def test_a_wild_cell_of_a_mixed_row_sways_nothing(survey_fit):
     without = SURVEY.iloc[:64].assign(income=np.nan, kg=np.nan)
@@ -211,6 +221,7 @@ def test_a_wild_cell_of_a_mixed_row_sways_nothing(survey_fit):
     assert np.isfinite(survey_fit.score(rows)).all()
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_refused_once_a_categorys_levels_are_renamed(spoiled_survey, tmp_path):
     settings = {"draws": 2, "warmup": 8, "checkpoint": tmp_path / "run.nc"}
     fitted(spoiled_survey, **settings)
@@ -219,6 +230,7 @@ def test_a_checkpoint_is_refused_once_a_categorys_levels_are_renamed(spoiled_sur
         fitted(renamed, **settings)
 
 
+@pytest.mark.slow
 def test_the_command_names_a_code_and_leaves_it_in_the_file(
     clean_fit, tmp_path, monkeypatch, capsys
 ):

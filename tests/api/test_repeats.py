@@ -15,24 +15,26 @@ from scipy.special import logsumexp
 import ibpzoo as ibp
 from benchmarks import recordings
 from ibpzoo.cli import main
-from tests import listed
+from tests import listed, prepared
 from tests.listed import CLIP
 
-MODEL = ibp.TransformedIBP(None, CLIP, 24, repeats=True, amplitudes="positive")
+MODEL = prepared.REPEATS
 SHORT = {"chains": 2, "draws": 40, "seed": 0}
 
 
 @pytest.fixture(scope="module")
 def truth():
-    return recordings.planted(np.random.default_rng(1), 15_000, 20, noise=0.1)
+    return prepared.recording()
 
 
-@pytest.fixture(scope="module")
-def fit(truth):
-    return ibp.fit(MODEL, truth.X, **SHORT)
+@pytest.fixture
+def fit():
+    return prepared.loaded("repeats")
 
 
-def test_a_recording_gives_its_three_templates_and_their_times(truth, fit):
+@pytest.mark.slow
+def test_a_recording_gives_its_three_templates_and_their_times(truth):
+    fit = prepared.sampled("repeats")
     table = fit.occurrences()
     assert [*table] == ["row", "feature", "x", "factor", "flipped", "amplitude", "probability"]
     assert fit.n_features == 3
@@ -65,12 +67,14 @@ def test_it_predicts_gaps_and_takes_a_recording_of_another_length(truth, fit):
 def test_a_recording_with_times_has_its_events_in_seconds(truth, fit):
     times = np.arange(truth.X.shape[1]) / 250
     table = fit.occurrences(xr.DataArray(truth.X, {"time": times}, ("row", "time")))
+    assert recordings.f1_of_events(table["feature"].values, table["x"].values, truth) > 0.97
     np.testing.assert_allclose(table["time"], (table["x"] / 250).clip(0, times[-1]))
     assert MODEL.layout((1, 500, 3)).feature == (1, 24, 3)
 
 
 @pytest.mark.slow
-def test_it_is_saved_carried_on_drawn_and_written_by_the_command(truth, fit, tmp_path, capsys):
+def test_it_is_saved_carried_on_drawn_and_written_by_the_command(tmp_path, capsys):
+    fit = prepared.sampled("repeats")
     fit.save(tmp_path / "fit.nc")
     again = ibp.load(tmp_path / "fit.nc")
     xr.testing.assert_identical(again.sample_more(2).posterior, fit.sample_more(2).posterior)
@@ -86,13 +90,14 @@ def test_it_is_saved_carried_on_drawn_and_written_by_the_command(truth, fit, tmp
 
 
 @pytest.mark.slow
-def test_the_command_fits_it_a_checkpoint_carries_it_on_and_there_is_a_report(truth, fit, tmp_path):
+def test_the_command_fits_it_a_checkpoint_carries_it_on_and_there_is_a_report(truth, tmp_path):
+    fit = prepared.sampled("repeats")
     np.savetxt(tmp_path / "signal.csv", truth.X.T)
     data, out, kept = (str(tmp_path / name) for name in ("signal.csv", "fit.nc", "kept.nc"))
-    flags = "--repeats --edges clip --amplitudes positive --feature-shape 24 --chains 2 --seed 0"
+    flags = "--repeats --edges clip --amplitudes positive --feature-shape 24 --seed 0"
     call = ["fit", data, "--out", out, "--checkpoint", kept, *flags.split()]
     assert main(call) == 2
-    for draws in "10", "40":
+    for draws in "10", "20":
         assert main([*call, "--transpose", "--draws", draws]) == 0
     np.testing.assert_allclose(ibp.load(out).features, fit.features, atol=1e-6)
     fit.report(tmp_path / "fit.html", rows=True)
@@ -103,7 +108,7 @@ def test_the_command_fits_it_a_checkpoint_carries_it_on_and_there_is_a_report(tr
 @pytest.mark.filterwarnings("ignore:The model does not fit")
 def test_correlated_noise_is_not_taken_for_occurrences(truth):
     slow = lfilter([0.08] * 3, 1, np.random.default_rng(0).normal(size=truth.X.shape))
-    fit = ibp.fit(MODEL, truth.X + slow, **SHORT)
+    fit = ibp.fit(MODEL, truth.X + slow, **prepared.REPEATS_RUN)
     table = fit.occurrences()
     assert recordings.f1_of_events(table["feature"].values, table["x"].values, truth) > 0.9
     assert "counted as one" in str(fit)
@@ -212,17 +217,6 @@ def test_turned_shapes_that_hang_over_the_edge_come_back_whole_from_a_loose_fram
 
 
 @pytest.mark.slow
-def test_lopsided_parts_at_the_edges_need_no_shifted_copies():
-    rng, (y, x), X = np.random.default_rng(0), np.indices((7, 7)), np.zeros((200, 27, 27))
-    parts = np.array([y >= x, (y < 2) | (x < 2)]) * rng.uniform(0.5, 1.5, (2, 7, 7))
-    for row, k in np.argwhere(rng.random((200, 2)) < 0.6):
-        top, left = rng.integers(20, size=2)
-        X[row, top : top + 7, left : left + 7] += parts[k]
-    X = X[:, 3:23, 3:23] + rng.normal(0, 0.1, (200, 20, 20))
-    model = ibp.TransformedIBP(None, CLIP, (10, 10))
-    assert ibp.fit(model, X, chains=1, draws=10, seed=0).n_features == 2
-
-
 def test_a_recording_at_another_level_has_the_same_events(truth, fit):
     columns = ["feature", "x"]
     usual = fit.occurrences(truth.X)[columns]

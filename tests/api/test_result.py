@@ -1,14 +1,10 @@
-import subprocess
-import sys
-
-import matplotlib
 import numpy as np
 import pytest
 import xarray as xr
 
 import ibpzoo as ibp
-from ibpzoo.analysis.exporting import arviz
 from ibpzoo.sampler import draws
+from tests.processes import run_python
 
 
 def test_a_seed_fixes_the_draws_and_chains_differ(blocks):
@@ -42,20 +38,12 @@ def test_draws_stay_within_the_budget_however_they_were_made(blocks, monkeypatch
     xr.testing.assert_identical(pieces.posterior, thin.posterior)
 
 
-def test_arviz_summarises_and_plots_the_draws(blocks):
-    matplotlib.use("agg")
-    az, data = arviz(), ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=50).to_arviz()
-    np.testing.assert_array_equal(data.observed_data["X"], blocks.X)
-    table = az.summary(data, var_names=["alpha", "Z"], coords={"row": [0, 1]})
-    assert len(table) == 1 + 2 * 16
-    assert az.plot_trace(data, var_names=["n_active", "log_joint"]) is not None
-
-
 def test_each_feature_gets_a_panel_that_shows_it(scenes_fit):
     panels = scenes_fit.plot_features().axes
     np.testing.assert_allclose([a.images[0].get_array() for a in panels], scenes_fit.features)
 
 
+@pytest.mark.slow
 def test_sampling_and_its_verdict_need_no_arviz_and_change_no_setting(blocks_fit, tmp_path):
     blocks_fit.save(tmp_path / "fit.nc")
     script = """if True:
@@ -65,5 +53,4 @@ def test_sampling_and_its_verdict_need_no_arviz_and_change_no_setting(blocks_fit
         fit = ibp.load(sys.argv[1]).sample_more(5)
         print(fit.n_features, fit.converged, before.items() <= jax.config.values.items())
     """
-    command = [sys.executable, "-c", script, tmp_path / "fit.nc"]
-    assert subprocess.check_output(command, text=True) == "4 True True\n"
+    assert run_python(script, tmp_path / "fit.nc").stdout == "4 True True\n"

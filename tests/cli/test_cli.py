@@ -9,6 +9,7 @@ import pytest
 import ibpzoo as ibp
 from ibpzoo.cli import main
 from ibpzoo.io.writing import write_table
+from tests.processes import run_python
 
 
 @pytest.fixture(autouse=True)
@@ -17,15 +18,16 @@ def _in_a_folder_with_data(blocks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_fit_saves_draws_and_reports_and_summary_repeats_it(blocks_fit, tmp_path, capsys):
+def test_fit_saves_draws_and_reports_and_summary_repeats_it(blocks, tmp_path, capsys):
+    fit = ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=20)
     arguments = ["blocks.npy", "--out", "fit.nc", "--seed", "0", "--plot", "parts.png"]
-    assert main(["fit", *arguments, "--progress"]) == 0
+    assert main(["fit", *arguments, "--draws", "20", "--progress"]) == 0
     out, err = capsys.readouterr()
-    assert out == f"{blocks_fit.summary()}\n"
+    assert out == f"{fit.summary()}\n"
     assert "Read 100 rows of 6 x 6 with 0 gaps. Likelihood: LinearGaussian." in err
     assert "100%" in err
     assert (tmp_path / "parts.png").read_bytes().startswith(b"\x89PNG")
-    assert ibp.load("fit.nc").features.equals(blocks_fit.features)
+    assert ibp.load("fit.nc").features.equals(fit.features)
     assert main(["summary", "fit.nc"]) == 0
     assert capsys.readouterr().out == out
 
@@ -134,17 +136,18 @@ def test_the_command_starts_without_jax(pytestconfig):
     assert output.strip() == b"False"
 
 
-def test_another_process_finds_every_program_in_the_cache(blocks_fit):
+@pytest.mark.slow
+def test_another_process_finds_every_program_in_the_cache(blocks):
+    ibp.fit(ibp.IBP(), blocks.X, draws=2, seed=0).summary()
     script = """if True:
         import sys
         from ibpzoo import cli
         from ibpzoo.inference.runtime import compiler
         compiler.compile_lowered = None
-        sys.exit(cli.main("fit blocks.npy --out fit.nc --draws 2".split()))
+        sys.exit(cli.main("fit blocks.npy --out fit.nc --draws 2 --seed 0".split()))
     """
     for hash_seed in "12":  # these give sets of names different orders
-        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
-        subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+        run_python(script, PYTHONHASHSEED=hash_seed)
 
 
 def test_a_fault_of_ours_is_not_passed_off_as_the_users(tmp_path, monkeypatch, capsys):

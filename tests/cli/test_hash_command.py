@@ -18,6 +18,7 @@ def _in_a_folder_with_data(classes, tmp_path, monkeypatch):
     np.savez("pets.npz", X=classes.X, y=classes.y)
 
 
+@pytest.mark.slow
 def test_fit_hash_and_extend(classes, capsys):
     arguments = ["pets.csv", "--labels", "kind", *QUICK]
     assert main(["fit", *arguments, "--out", "first.nc", "--encoder", "first.npz"]) == 0
@@ -41,6 +42,7 @@ def test_fit_hash_and_extend(classes, capsys):
     assert f"needs each row's {first.shape[1]} base bits" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_triplets_come_from_a_file(probit_fit, tmp_path):
     np.savetxt(
         "triplets.csv", probit_fit.triplets[::2, ::-1], "%d", ",", header="L,j,i", comments=""

@@ -14,7 +14,7 @@ from ibpzoo.cli import main
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 ROWS = 60
-QUICK = ["--draws", "10", "--warmup", "8", "--chains", "2", "--max-features", "4", "--seed", "0"]
+QUICK = ["--draws", "10", "--warmup", "0", "--chains", "2", "--max-features", "4", "--seed", "0"]
 LEVELS = {
     "rating": ["Disagree", "Neutral", "Agree", "Strongly agree"],
     "region": ["NA", "EU", "APAC"],
@@ -50,6 +50,7 @@ def through_the_commands(folder, *flags, name="given.csv", draws=()):
     return pd.DataFrame(rows, columns=names, dtype=object)
 
 
+@pytest.mark.slow
 @settings(max_examples=8, phases=[Phase.generate])  # shrinking would take hundreds of fits
 @given(
     st.integers(0, 999),
@@ -98,6 +99,7 @@ def test_a_model_of_numbers_gives_back_the_names_the_text_and_the_dropped(tmp_pa
     np.testing.assert_array_equal(first != second, numbers()["b"].isna())
 
 
+@pytest.mark.slow
 def test_a_level_that_is_spelled_as_a_gap_reads_back_as_a_level(tmp_path):
     table = numbers().assign(region=["NA", "north", "south", None] * 15)
     table.rename_axis("case").rename(index="p{}".format).to_parquet(tmp_path / "given.parquet")
@@ -106,6 +108,7 @@ def test_a_level_that_is_spelled_as_a_gap_reads_back_as_a_level(tmp_path):
     assert (region.hasnans, set(region[::4])) == (False, {"NA"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("likelihood", [ibp.LinearGaussian(), ibp.Mixed()])
 def test_nullable_arrow_and_half_columns_are_filled_and_saved(tmp_path, likelihood):
     import pyarrow as pa
@@ -113,7 +116,7 @@ def test_nullable_arrow_and_half_columns_are_filled_and_saved(tmp_path, likeliho
     values, table = numbers()["b"].to_numpy(), numbers().astype({"a": np.float16})
     table["b"] = pd.arrays.FloatingArray(values, np.zeros(ROWS, bool))
     table["c"] = pd.arrays.ArrowExtensionArray(pa.array(np.roll(values, 1), from_pandas=False))
-    fit = ibp.fit(ibp.IBP(likelihood, max_features=4), table, draws=10, warmup=8, chains=2, seed=0)
+    fit = ibp.fit(ibp.IBP(likelihood, max_features=4), table, draws=10, warmup=0, chains=2, seed=0)
     fit.save(tmp_path / "fit.nc")
     for filled in fit.impute(table), ibp.load(tmp_path / "fit.nc").impute():
         assert np.isfinite(filled.to_numpy(float, na_value=np.nan)).all()

@@ -78,6 +78,7 @@ def test_a_data_arrays_dimensions_are_kept_unless_results_need_the_name():
     assert axes.coords["person"].tolist() == list("abcd")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*values are 1")
 @pytest.mark.parametrize(
     "X",
@@ -91,6 +92,7 @@ def test_degenerate_data_gives_a_finite_fit(X):
     assert np.isfinite(fit.summary().diagnostics).all(axis=None)
 
 
+@pytest.mark.slow
 def test_a_tiny_alpha_with_a_hundred_sticks_gives_no_nan(blocks):
     model = ibp.IBP(alpha=0.01, max_features=100)
     fit = ibp.fit(model, blocks.X, seed=0, warmup=0, draws=50, chains=1)
@@ -110,6 +112,7 @@ def table_fit(table):
     return ibp.fit(ibp.IBP(), table, seed=0)
 
 
+@pytest.mark.slow
 def test_an_empty_rows_codes_follow_the_sticks(table_fit):
     assert table_fit.n_features == 3
     np.testing.assert_allclose(
@@ -118,6 +121,7 @@ def test_an_empty_rows_codes_follow_the_sticks(table_fit):
     assert np.isfinite(table_fit.features).all()
 
 
+@pytest.mark.slow
 def test_names_come_through_and_survive_a_file(table, table_fit, tmp_path):
     table_fit.save(tmp_path / "fit.nc")
     for fit in (table_fit, ibp.load(tmp_path / "fit.nc")):
@@ -129,6 +133,7 @@ def test_names_come_through_and_survive_a_file(table, table_fit, tmp_path):
     assert table_fit.plot_features().axes[0].get_yticklabels()[0].get_text() == strongest
 
 
+@pytest.mark.slow
 def test_units_change_nothing_but_units(table, table_fit):
     scale = np.r_[1e3, 1e3, 1e-4, np.full(27, 1e3)]
     fit = ibp.fit(ibp.IBP(), table * scale + 1e6, seed=0)

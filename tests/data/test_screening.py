@@ -7,6 +7,7 @@ import scipy.sparse
 from benchmarks.outliers import planted_table
 from ibpzoo.data.polarity import is_dark_on_white, shares_of_ones
 from ibpzoo.data.screening import screen
+from tests.marks import cases
 
 
 def table(rng, **settings):
@@ -71,7 +72,9 @@ DATA = {
 ITEMS = {"events": recording, "objects": objects, "objects of one pixel": lambda r: objects(r, 1)}
 
 
-@pytest.mark.parametrize("name", DATA | ITEMS)
+@pytest.mark.parametrize(
+    "name", cases(DATA | ITEMS, "a rare feature of a wide table", "objects in flattened images")
+)
 def test_data_is_left_alone(name):
     for seed in range(5):
         X = (DATA | ITEMS)[name](np.random.default_rng(seed))

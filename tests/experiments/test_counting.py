@@ -25,6 +25,7 @@ def test_the_number_of_parts_follows_the_dirichlet_multinomial():
     np.testing.assert_allclose(found, [none, one / 7, 6 * one / 7, two], rtol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The truncation binds")
 def test_scores_sum_to_one_and_without_either_change_are_the_fits_own(monkeypatch):
     every = np.array(list(itertools.product([False, True], repeat=4))).reshape(-1, 1, 4)

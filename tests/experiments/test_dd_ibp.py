@@ -31,6 +31,7 @@ def assert_close(values, expected):
     np.testing.assert_array_less(np.abs(means.mean(0) - expected), 4.5 * error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learned", [False, True])
 def test_it_matches_enumeration(learned):
     columns = itertools.combinations_with_replacement(range(8), 11)  # 7 stands for no column
@@ -50,6 +51,7 @@ def test_it_matches_enumeration(learned):
         assert_close(np.array([draw.alpha for draw in draws]), weights @ (total + 1) / rate)
 
 
+@pytest.mark.slow
 def test_with_the_rows_in_sequence_it_is_the_ibp():
     # In the IBP, a pattern with m of N rows has the mean α (m - 1)! (N - m)! / N!.
     expected = 1.5 * np.array([0, 2, 1, 2])[PATTERNS.sum(1)] / 6

@@ -1,15 +1,19 @@
 import matplotlib.image
 import numpy as np
+import pytest
 
 import ibpzoo as ibp
 from ibpzoo.cli import main
 from ibpzoo.experiments.scenes import scenes
 
 
+@pytest.mark.slow
 def test_the_demo_finds_the_six_pairs_and_draws_them(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path / "demo")]) == 0
     assert "Found 6 of the 6 planted pairs" in capsys.readouterr().out
-    assert ibp.load(tmp_path / "demo/scenes.nc").converged
+    fit = ibp.load(tmp_path / "demo/scenes.nc")
+    assert fit.converged
+    np.testing.assert_allclose(fit.codes.sum("feature"), 3, atol=0.05)
     assert matplotlib.image.imread(tmp_path / "demo/features.png").std() > 0.1
 
 

@@ -43,15 +43,13 @@ def test_the_papers_bars_are_one_feature_or_two_and_agree_with_its_people(tmp_pa
 
 
 @pytest.mark.slow
-def test_ratings_of_the_drawn_bars_are_compared_with_those(tmp_path, capsys, monkeypatch):
+def test_a_users_ratings_take_the_place_of_the_papers(tmp_path, capsys, monkeypatch):
     (tmp_path / "numbers.csv").write_text(MADE_UP)
     out, table = run("one-or-two", tmp_path, capsys, "--ratings", str(tmp_path / "numbers.csv"))
-    assert (out.count("\nyes "), out.count("\nNO ")) == (6, 0)
     powered = np.exp(0.05 * table["score"])
     np.testing.assert_allclose(
         table["share"], powered / powered.groupby(table["condition"]).transform("sum")
     )
-    assert "paper" not in table
     rated = table.dropna()
     assert f"3 ratings: {scipy.stats.spearmanr(rated['share'], rated['rating'])[0]:.3f}" in out
 

@@ -7,15 +7,17 @@ from scipy.spatial.distance import cdist
 
 import ibpzoo as ibp
 from benchmarks import planted
+from tests import prepared
+from tests.marks import cases
 
 
 def accuracy(fit, classes, **options):
     return np.mean(classes.y[fit.nearest(classes.queries, 1, **options)[1][:, 0]] == classes.y)
 
 
-@pytest.mark.parametrize("name", ["probit_fit", "gaussian_fit"])
-def test_a_learned_code_retrieves_better_than_raw_distance(name, classes, request):
-    fit = request.getfixturevalue(name)
+@pytest.mark.parametrize("name", cases(["lpm", "lgm"], "lgm"))
+def test_a_learned_code_retrieves_better_than_raw_distance(name, classes):
+    fit = prepared.sampled(name)
     raw = np.mean(classes.y[cdist(classes.queries, classes.X).argmin(1)] == classes.y)
     assert accuracy(fit, classes) > 0.9 > raw
     assert accuracy(fit, classes, average=True) > 0.9
@@ -25,7 +27,8 @@ def test_a_learned_code_retrieves_better_than_raw_distance(name, classes, reques
     assert np.mean((fit.codes.values > 0.5) == fit.hash(classes.X)) > 0.97
 
 
-def test_the_probit_model_converges_and_says_how_well_it_will_do(probit_fit, classes):
+def test_the_probit_model_converges_and_says_how_well_it_will_do(classes):
+    probit_fit = prepared.sampled("lpm")
     text = str(probit_fit.summary())
     assert probit_fit.converged, text
     assert f"0 base and {probit_fit.n_features} new bits" in text
@@ -40,18 +43,21 @@ def test_the_probit_model_converges_and_says_how_well_it_will_do(probit_fit, cla
             use(classes.X)
 
 
+@pytest.mark.slow
 def test_labels_that_x_cannot_predict_are_not_trusted(classes, fit_classes):
     fit = fit_classes(classes.X, labels=np.random.default_rng(0).permutation(classes.y))
     assert not fit.converged
     assert "no better than chance" in " ".join(str(fit.summary()).split())
 
 
+@pytest.mark.slow
 def test_triplets_serve_in_place_of_labels(probit_fit, classes, fit_classes):
     fit = fit_classes(classes.X, triplets=probit_fit.triplets[::2].tolist())
     np.testing.assert_array_equal(fit.triplets, probit_fit.triplets[::2])
     assert accuracy(fit, classes) > 0.9
 
 
+@pytest.mark.slow
 def test_text_labels_a_class_of_one_missing_labels_and_gaps_work(classes, fit_classes):
     labels = np.array(["cat", "dog", "eel", "fox"], object)[classes.y]
     labels[[0, 20, 40, 59]], labels[1] = [None, np.nan, pd.NA, ""], "unicorn"
@@ -63,6 +69,7 @@ def test_text_labels_a_class_of_one_missing_labels_and_gaps_work(classes, fit_cl
     np.testing.assert_array_equal(fit.hash(X[5:6]), fit.hash(classes.X[6:7]))
 
 
+@pytest.mark.slow
 def test_two_rare_classes_are_told_apart(fit_classes):
     rng = np.random.default_rng(0)
     y, asked = np.repeat([0, 1, 2], [280, 10, 10]), np.arange(300) % 3
@@ -79,7 +86,9 @@ def test_other_units_give_the_same_code(classes, fit_classes):
     assert np.mean(ours.hash(classes.queries) == theirs.hash(other(classes.queries))) > 0.99
 
 
-def test_base_bits_come_first_as_they_were_given(extended_fit, classes):
+@pytest.mark.slow
+def test_base_bits_come_first_as_they_were_given(classes):
+    extended_fit = prepared.sampled("extended")
     bits = extended_fit.hash(classes.queries, 2 * classes.query_base - 1)
     np.testing.assert_array_equal(bits[:, :13], classes.query_base)
     weights = extended_fit.bit_weights.values
@@ -88,6 +97,7 @@ def test_base_bits_come_first_as_they_were_given(extended_fit, classes):
     assert accuracy(extended_fit, classes, base_codes=classes.query_base) > 0.9
 
 
+@pytest.mark.slow
 def test_base_bits_that_are_enough_get_no_more(classes, fit_classes):
     base = np.tile(np.eye(4)[classes.y], 4)[:, :13]
     fit = fit_classes(classes.X, labels=classes.y, base_codes=base, weights=None)
@@ -128,6 +138,7 @@ def test_a_row_on_a_bits_boundary_gets_the_same_bits_in_any_batch(name, classes,
     np.testing.assert_array_equal(np.vstack([fit.hash(row[None]) for row in rows]), fit.hash(rows))
 
 
+@pytest.mark.slow
 def test_the_predictive_is_the_posters_with_its_variance_mended(classes):
     X, (noise, scale) = classes.X[:, :6], (1.5, 0.7)
     model = ibp.SupervisedGaussianIBP(
@@ -146,6 +157,7 @@ def test_the_predictive_is_the_posters_with_its_variance_mended(classes):
     assert np.isfinite(fit.score(X[:2])).all()
 
 
+@pytest.mark.slow
 def test_the_gaussian_model_is_stable_with_more_bits_than_classes_and_little_noise(classes):
     rng = np.random.default_rng(0)
     X = rng.normal(rng.normal(size=(4, 16))[classes.y], 0.01)
@@ -155,6 +167,7 @@ def test_the_gaussian_model_is_stable_with_more_bits_than_classes_and_little_noi
     np.testing.assert_allclose(fit.codes.values @ fit.features.values, X, atol=0.06)
 
 
+@pytest.mark.slow
 def test_the_posters_decoders(classes, fit_classes):
     given = {"labels": classes.y, "decoder": "probit"}
     fit = fit_classes(classes.X, **given)
@@ -219,6 +232,7 @@ def test_an_unsupervised_model_takes_no_labels_and_has_no_hash(blocks, blocks_fi
     assert not hasattr(blocks_fit, "bit_weights")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ibp.SupervisedProbitIBP, ibp.SupervisedGaussianIBP])
 def test_constant_data_gives_a_finite_fit_that_is_not_trusted(kind, classes, fit_classes):
     fit = fit_classes(np.ones((60, 16)), kind, labels=classes.y)
@@ -227,6 +241,7 @@ def test_constant_data_gives_a_finite_fit_that_is_not_trusted(kind, classes, fit
     assert not fit.converged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ibp.SupervisedProbitIBP, ibp.SupervisedGaussianIBP])
 @pytest.mark.parametrize("fault", ["lengths", "wild row", "wild cells"])
 @pytest.mark.filterwarnings("ignore:Discounted as outliers")

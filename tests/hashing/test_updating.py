@@ -9,30 +9,33 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import ibpzoo as ibp
-from benchmarks import planted
 from ibpzoo.cli import main
 from ibpzoo.experiments.retrieval import hamming, mean_average_precision
 from ibpzoo.hashing import updating
 from ibpzoo.hashing.keeping import rows_to_keep
 from ibpzoo.models.supervision.decoding import Ridge, nearest_accuracy
 from ibpzoo.models.supervision.labels import supervision_of, with_neighbourhoods
+from tests import prepared
+from tests.marks import cases
 
-SHORT = {"draws": 20, "warmup": 80, "chains": 1, "seed": 0}
+SHORT = prepared.UPDATED_RUN
+UPDATES = "three-classes", "five-classes", "six-classes"
 
 
 @pytest.fixture(scope="module")
 def data():
-    return planted.classes(np.random.default_rng(3), count=6, rows=20)
+    return prepared.six_classes()
 
 
-@pytest.fixture(scope="module")
-def fits(data):
-    """Three classes, and then two and one."""
-    X = pd.DataFrame(data.X).add_prefix("x")
-    made = [ibp.fit(ibp.SupervisedProbitIBP(max_features=16), X[:60], labels=data.y[:60], **SHORT)]
-    for rows in slice(60, 100), slice(100, 120):
-        made.append(made[-1].update(X.iloc[rows, ::-1], data.y[rows], seed=0))
-    return made
+@pytest.fixture
+def fits():
+    """A code of three classes, and its updates with two more and then one."""
+    return [prepared.loaded(name) for name in UPDATES]
+
+
+@pytest.fixture
+def sampled_fits():
+    return [prepared.sampled(name) for name in UPDATES]
 
 
 def accuracy(fit, data, **options):
@@ -40,7 +43,11 @@ def accuracy(fit, data, **options):
     return np.bincount(data.y, right) / np.bincount(data.y)
 
 
-def test_updates_change_no_bit_and_find_every_class_with_or_without_hashing_again(fits, data):
+@pytest.mark.parametrize("source", cases(["fits", "sampled_fits"], "sampled_fits"))
+def test_updates_change_no_bit_and_find_every_class_with_or_without_hashing_again(
+    source, data, request
+):
+    fits = request.getfixturevalue(source)
     codes = [fit.hash(data.queries) for fit in fits]
     for old, new in itertools.pairwise(codes):
         assert 0 < new.shape[1] - old.shape[1] <= 8
@@ -56,8 +63,9 @@ def test_updates_change_no_bit_and_find_every_class_with_or_without_hashing_agai
         fit.nearest(data.queries, 1, database=stored[0])
 
 
-def test_one_file_holds_the_whole_code_and_numpy_applies_it(fits, data, tmp_path, examples):
-    fit, names = fits[-1], {"np": np}
+@pytest.mark.slow
+def test_one_file_holds_the_whole_code_and_numpy_applies_it(sampled_fits, data, tmp_path, examples):
+    fit, names = sampled_fits[-1], {"np": np}
     fit.save(tmp_path / "fit.nc")
     again = ibp.load(tmp_path / "fit.nc")
     np.testing.assert_array_equal(again.hash(data.queries), fit.hash(data.queries))
@@ -70,25 +78,29 @@ def test_one_file_holds_the_whole_code_and_numpy_applies_it(fits, data, tmp_path
     again.report(tmp_path / "fit.html")
 
 
+@pytest.mark.slow
 def test_more_rows_of_classes_that_it_knows_well_add_no_bits(fits, data):
     fit = fits[0].update(data.queries[:40], data.y[:40] * 1.0, seed=0)
     np.testing.assert_array_equal(fit.hash(data.X), fits[0].hash(data.X))
     assert fit.nearest(data.X, 100)[1].max() == 99
 
 
-def test_the_command_and_partial_fit_make_the_same_update(fits, data, tmp_path):
+@pytest.mark.slow
+def test_the_command_and_partial_fit_make_the_same_update(sampled_fits, data, tmp_path):
     old, rows, new = (str(tmp_path / name) for name in ("old.nc", "rows.csv", "new.nc"))
-    fits[0].save(old)
+    sampled_fits[0].save(old)
     pd.DataFrame(data.X).add_prefix("x").assign(kind=data.y)[60:100].to_csv(rows, index=False)
     assert main(["update", old, rows, "--out", new]) == 2
     assert main(["update", old, rows, "--labels", "kind", "--out", new, "--seed", "0"]) == 0
-    np.testing.assert_array_equal(ibp.load(new).hash(data.queries), fits[1].hash(data.queries))
+    np.testing.assert_array_equal(
+        ibp.load(new).hash(data.queries), sampled_fits[1].hash(data.queries)
+    )
     settings = {"draws": 20, "warmup": 80, "chains": 1, "random_state": 0}
     hasher = ibp.IBPHasher(ibp.SupervisedProbitIBP(max_features=16), **settings)
     with pytest.warns(UserWarning, match="did not converge"):
         hasher.partial_fit(data.X[:60], data.y[:60])
     bits = hasher.partial_fit(data.X[60:100], data.y[60:100]).transform(data.queries)
-    np.testing.assert_array_equal(bits, fits[1].hash(data.queries))
+    np.testing.assert_array_equal(bits, sampled_fits[1].hash(data.queries))
     assert len(hasher.get_feature_names_out()) == bits.shape[1]
 
 
@@ -143,6 +155,7 @@ def test_triplets_follow_distances_in_the_share_that_is_asked_for(data):
     assert given.sets.max() == 2
 
 
+@pytest.mark.slow
 def test_rows_that_share_more_tags_are_nearer():
     rng = np.random.default_rng(0)
     tags, directions = rng.random((240, 4)) < 0.4, rng.normal(size=(4, 16))

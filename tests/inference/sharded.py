@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import ibpzoo as ibp
-from benchmarks import planted, recordings, sprites, tables, verdict
+from benchmarks import planted, sprites, tables, verdict
 from ibpzoo.inference.data import rows
 from ibpzoo.io import checkpoints
 from ibpzoo.models import ibp as plain
@@ -16,7 +16,7 @@ from ibpzoo.sampler.sharding import mesh_for
 if __name__ == "__main__" and len(sys.argv) > 3:  # join first, as making the cases starts JAX
     mesh_for((sys.argv[3], 2, int(sys.argv[4])))
 
-from tests import listed, occluded, tiny
+from tests import listed, occluded, prepared, program_cache, tiny
 from tests.inference import test_supervised_enumeration as supervised
 
 REAL = np.array([[1.9, -0.8, 0.1], [0.4, 2.1, -1.2], [1.6, -0.3, 0.5]])
@@ -27,7 +27,6 @@ TINY = {
     "known": (ibp.IBP(tiny.GAUSSIAN, alpha=1.3, max_features=3), REAL + GAP),
     "covers": (ibp.IBP(ibp.NoisyOr(0.85, 0.1, 0.4), alpha=1.3, max_features=3), BINARY + GAP),
     "ones": (ibp.IBP(ibp.NoisyOr(0.85, 0.1, 0.4), alpha=1.3, max_features=3), BINARY + GAP),
-    "posed": tiny.CASES["rotated noisy-or"][:2],
     "repeats": listed.CASES["two rows"][:2],
     "anchored": tiny.ANCHORED["anchored rotations"][:2],
 }
@@ -42,10 +41,6 @@ def blocks():
 
 def shapes():
     return planted.sprites(np.random.default_rng(3), n=101, k=2, size=10)
-
-
-def recording():
-    return recordings.planted(np.random.default_rng(1), 15_000, 20, noise=0.1)
 
 
 def film():
@@ -89,7 +84,7 @@ def main(job, folder, *place):
         fit(model, verdict.spoiled("t(3) noise", 0, 203)[0].X, draws=40, chains=2, seed=0)
     elif job == "recordings":
         model = ibp.TransformedIBP(None, listed.CLIP, 24, repeats=True, amplitudes="positive")
-        fit(model, recording().X.reshape(5, -1), draws=10, chains=1, seed=0)
+        fit(model, prepared.recording().X.reshape(5, -1), draws=10, chains=1, seed=0)
     elif job == "opaque":
         fit(*occluded.CASES["repeats"][:2], warmup=0, draws=3100, chains=32, seed=0)
     elif job == "sprites":
@@ -105,4 +100,5 @@ def main(job, folder, *place):
 
 
 if __name__ == "__main__":
+    program_cache.install()
     main(*sys.argv[1:])

@@ -3,8 +3,6 @@
 import gc
 import os
 import signal
-import subprocess
-import sys
 import threading
 
 import jax
@@ -20,6 +18,8 @@ from ibpzoo.inference.runtime import cache, compiler, programs
 from ibpzoo.io import storage
 from ibpzoo.models.common.hyperpriors import hyper
 from ibpzoo.sampler.run import Sweeping
+from tests import program_cache
+from tests.processes import run_python
 
 posix = pytest.mark.skipif(os.name != "posix", reason="it uses permissions or signals")
 
@@ -27,12 +27,12 @@ posix = pytest.mark.skipif(os.name != "posix", reason="it uses permissions or si
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """The user's cache folder, which is empty, as is the process."""
-    monkeypatch.setattr(programs, "_held", type(programs._held)())
     monkeypatch.setattr("platformdirs.user_cache_dir", lambda *_: str(tmp_path / "ibpzoo"))
     monkeypatch.delenv(cache.FOLDER_VARIABLE, raising=False)
     before = jax.config.jax_compilation_cache_dir
     jax.config.update("jax_compilation_cache_dir", None)
-    yield tmp_path / "ibpzoo"
+    with program_cache.uninstalled():
+        yield tmp_path / "ibpzoo"
     jax.config.update("jax_compilation_cache_dir", before)
 
 
@@ -221,6 +221,7 @@ def test_running_out_of_memory_on_the_device_says_what_to_do():
         programs.compiled()(lambda x: jnp.broadcast_to(x, (2**24, 2**24)))(1.0)
 
 
+@pytest.mark.usefixtures("folder")
 def test_ctrl_c_is_heard_while_xla_works(monkeypatch):
     release = threading.Event()
     monkeypatch.setattr(compiler, "_compile", lambda *_: release.wait(60))
@@ -250,21 +251,21 @@ run, sweeping, compiler.tick = sampling.run_sweeps, [], tick
 # No cache has a program with room for 77 draws.
 sampling.run_sweeps = lambda *a, **k: sweeping.append(1) or run(a[0], 77, *a[2:], **k)
 if sys.argv[1] == "command":
-    sys.exit(cli.main("fit X.npy --out fit.nc --seed 0 --checkpoint run.nc".split()))
-ibp.fit(ibp.IBP(), ibp.read("X.npy"), seed=0, checkpoint="run.nc")
+    sys.exit(cli.main("fit X.npy --out fit.nc --seed 0 --draws 20 --checkpoint run.nc".split()))
+ibp.fit(ibp.IBP(), ibp.read("X.npy"), seed=0, draws=20, checkpoint="run.nc")
 """
 
 
 @posix
+@pytest.mark.slow
 @pytest.mark.parametrize(("way", "status"), [("command", 130), ("library", -signal.SIGINT)])
 def test_ctrl_c_while_compiling_ends_cleanly_and_keeps_the_checkpoint(
-    way, status, blocks, blocks_fit, tmp_path
+    way, status, blocks, tmp_path
 ):
+    unbroken = ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=20)
     np.save(tmp_path / "X.npy", blocks.X)
-    command = [sys.executable, "-c", INTERRUPTED, way]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
-    assert done.returncode == status, done.stderr
+    done = run_python(INTERRUPTED, way, folder=tmp_path, status=status)
     assert "nterrupt" in done.stderr.splitlines()[-1]
     assert isinstance(storage.read(tmp_path / "run.nc").run, Sweeping)
-    resumed = ibp.fit(ibp.IBP(), blocks.X, seed=0, checkpoint=tmp_path / "run.nc")
-    assert resumed.posterior.equals(blocks_fit.posterior)
+    resumed = ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=20, checkpoint=tmp_path / "run.nc")
+    assert resumed.posterior.equals(unbroken.posterior)

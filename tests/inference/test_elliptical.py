@@ -37,6 +37,7 @@ def test_it_matches_a_closed_form_posterior(arc):
     np.testing.assert_allclose(np.cov(standard.T), np.eye(3), atol=0.08)
 
 
+@pytest.mark.slow
 def test_it_ends_and_moves_in_float32_when_the_log_likelihood_is_near_minus_1e8():
     # Each output is the mean of 5e7 observations with unit noise, so the posterior is a speck.
     count, target = 5e7, DESIGN @ np.array([0.3, -0.2, 0.1], "f4")

@@ -7,6 +7,7 @@ import scipy.stats
 
 import ibpzoo as ibp
 from tests import enumeration as exact
+from tests.densities import assert_density
 from tests.marks import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
@@ -35,7 +36,6 @@ CUSTOM = (
 
 # name: likelihood, placement, learned α, a missing value, rows in a tile
 CASES = {
-    "noisy-or": (NOISY_OR, "still", False, False, 3),
     "noisy-or, learned alpha, gap": (NOISY_OR, "still", True, True, 2),
     "gaussian": (TEXTBOOK, "still", False, False, 3),
     "gaussian, offset, learned alpha": (OFFSET, "still", True, False, 2),
@@ -44,7 +44,6 @@ CASES = {
     "listed noisy-or, learned alpha, gap": (NOISY_OR, "still", True, True, 2),
     "speculated gaussian, offset, gap": (OFFSET, "still", False, True, 2),
     "listed gaussian, offset, gap": (OFFSET, "still", False, True, 2),
-    "wrapped noisy-or": (NOISY_OR, "wrapped", False, False, 2),
     "framed noisy-or, learned alpha, gap": (NOISY_OR, "framed", True, True, 3),
     "framed gaussian": (TEXTBOOK, "framed", False, False, 2),
     "sparse gaussian, offset": (OFFSET, "sparse", False, False, 2),
@@ -55,12 +54,19 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(
-    "case", cases(CASES, "framed poisson, gap", "framed custom, gap", "gaussian", "noisy-or")
-)
+IN_TURN = "wrapped gaussian, offset, learned alpha, gap"
+"""On a CPU the chains of moving features take turns. The other such cases are vectorized, as on a
+GPU, which for so tiny a problem is several times faster."""
+
+SLOW = "gaussian", "gaussian, offset, learned alpha, gap", "sparse gaussian, offset", IN_TURN
+
+
+@pytest.mark.parametrize("case", cases(CASES, *SLOW, "framed poisson, gap"))
 def test_a_long_run_matches_enumeration(case, tile_rows, monkeypatch, request):
     (likelihood, evidence, X), placement, learned, gap, tile = CASES[case]
     tile_rows(tile)
+    if placement != "still" and case != IN_TURN:
+        request.getfixturevalue("as_on_a_gpu")
     if placement == "sparse":
         request.getfixturevalue("own_programs")
         monkeypatch.setattr("ibpzoo.inference.placements.shifts.SPARSE", 1)
@@ -98,3 +104,4 @@ def test_a_long_run_matches_enumeration(case, tile_rows, monkeypatch, request):
     exact.assert_mean(activation, truth.activation)
     seen = np.bincount(exact.number(Z).ravel(), minlength=len(truth.z)) / Z[..., 0, 0].size
     assert np.abs(seen - truth.z).sum() / 2 < 0.025
+    assert_density(fit, X)

@@ -58,12 +58,13 @@ def test_the_density_of_each_kind_of_cell_is_that_of_its_draws(df):
         jnp.array([0.9, 1.2, 1.4, 1, 0.7, 1, 1, 1]),
     )
     cells = Cells(TABLE, mean, noise, jnp.asarray(cuts_of(TABLE).first), df)
-    drawn = np.asarray(cells.sample(jax.random.key(0), (200_000,)))
+    drawn = np.asarray(jax.jit(lambda key: cells.sample(key, (200_000,)))(jax.random.key(0)))
+    log_prob = jax.jit(lambda rows: cells.log_prob(rows))
 
     def density(column, values):
-        return np.exp(
-            cells.log_prob(jnp.repeat(drawn[:1], len(values), 0).at[:, column].set(values))
-        )[:, column]
+        rows = np.repeat(drawn[:1], 400, 0)  # always as many, so that one program serves
+        rows[: len(values), column] = values
+        return np.exp(log_prob(rows))[: len(values), column]
 
     for column, values in {0: [0], 1: [0], 2: range(6), 3: [0, 1], 4: range(1, 6)}.items():
         shares = (drawn[:, column, None] == np.array(values)).mean(0)
@@ -101,7 +102,6 @@ GAUSSIAN = ibp.LinearGaussian(
 MIXED = ibp.Mixed().with_table(TABLE)
 MODELS = {
     "mixed, signed": ibp.IBP(MIXED, amplitudes="signed", **COMMON),
-    "gaussian, positive": ibp.IBP(GAUSSIAN, amplitudes="positive", **COMMON),
     "mixed": ibp.IBP(MIXED, **COMMON),
     "mixed, heavy tails": ibp.IBP(replace(MIXED, heavy_tails=True), **COMMON),
     "positive, heavy tails": ibp.IBP(
@@ -110,7 +110,9 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", cases(MODELS, "mixed", "mixed, heavy tails"))
+@pytest.mark.parametrize(
+    "name", cases(MODELS, "mixed", "mixed, heavy tails", "positive, heavy tails")
+)
 def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatch):
     """Geweke's test, as in ``test_joint_distribution``. The first row has missing values."""
     model, mixed = MODELS[name], "mixed" in name

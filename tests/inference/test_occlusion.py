@@ -19,6 +19,7 @@ from ibpzoo.inference.occurrences.scans import plan_of
 from ibpzoo.models.likelihoods.likelihood import Units
 from tests import enumeration as exact
 from tests import occluded
+from tests.densities import assert_density
 from tests.listed import CLIP, clipped
 from tests.marks import cases
 
@@ -32,6 +33,7 @@ def test_draws_match_enumeration(name):
     case = occluded.CASES[name]
     fit = ibp.fit(case.model, case.X, warmup=0, draws=3100, chains=32, seed=0)
     occluded.assert_exact(case, {name: a.values[:, 100:] for name, a in fit.posterior.items()})
+    assert_density(fit, case.X)
 
 
 def held(X, features, lines):

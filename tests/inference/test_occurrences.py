@@ -21,13 +21,17 @@ from ibpzoo.models.likelihoods.likelihood import Units
 from ibpzoo.models.occurring import convolved
 from tests import enumeration as exact
 from tests import listed, tiny
+from tests.densities import assert_density
 from tests.listed import CLIP
 from tests.marks import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
 
 
-@pytest.mark.parametrize("name", cases(listed.CASES, "image", "two rows", "flipped", "counts"))
+@pytest.mark.parametrize(
+    "name", cases(listed.CASES, "image", "signal in blocks", "flipped", "counts")
+)
+@pytest.mark.usefixtures("as_on_a_gpu")
 def test_repeats_match_enumeration(name):
     case = listed.CASES[name]
     assert any(Cut.of(case.model.placement(case.X.shape[1:])).split) == ("blocks" in name)
@@ -35,6 +39,7 @@ def test_repeats_match_enumeration(name):
     draws = {name: a.values[:, 100:] for name, a in fit.posterior.items()}
     listed.assert_exact(case, draws["occurs"], draws["features"], draws.get("offset", 0))
     np.testing.assert_array_equal(draws["Z"], draws["occurs"].max(-1))
+    assert_density(fit, case.X)
 
 
 @pytest.mark.slow

@@ -3,27 +3,22 @@
 import jax
 import numpy as np
 import pytest
-from numpyro.infer.util import log_density
 
 from tests import enumeration as exact
 from tests import tiny
+from tests.densities import assert_density
 from tests.marks import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
 
 
-@pytest.mark.parametrize(
-    "name",
-    cases(
-        tiny.CASES | tiny.ANCHORED,
-        "anchored scalings",
-        "anchored rotations",
-        "three types of noisy-or",
-    ),
-)
+CASES = tiny.CASES | {"anchored types": tiny.ANCHORED["anchored types"]}
+
+
+@pytest.mark.parametrize("name", cases(CASES, *list(tiny.CASES)[1:]))
 def test_a_long_run_matches_enumeration(name, tile_rows):
     tile_rows(2)
-    case = (tiny.CASES | tiny.ANCHORED)[name]
+    case = CASES[name]
     truth = case.posterior()
 
     fit = tiny.fit(case, 2600)
@@ -45,7 +40,4 @@ def test_a_long_run_matches_enumeration(name, tile_rows):
     exact.assert_mean(Z[..., None] & same.all(-1).T[draws["R"]], truth.transforms)
     if "types" in draws:
         exact.assert_mean(draws["types"][..., None] == np.arange(3), truth.types)
-
-    sites = {name: a.values for name, a in fit.posterior.isel(chain=3, draw=-1).items()}
-    density = jax.jit(lambda sites: log_density(fit.model, (case.X,), {}, sites)[0])(sites)
-    assert density == pytest.approx(sites["log_joint"], abs=1e-3)
+    assert_density(fit, case.X)

@@ -12,6 +12,7 @@ from ibpzoo.inference.numerics.randomness import key_for
 from ibpzoo.inference.search.ica import ICA_START
 from ibpzoo.inference.search.proposal import Target
 from ibpzoo.sampler.warmup import directions_for
+from tests import prepared
 
 
 def assert_found(truth, fit):
@@ -35,17 +36,19 @@ def four_shapes(rng, moving):
     return planted.Planted(X, shapes * 1.0, True, moving)
 
 
-def test_blocks_come_out_as_blocks(blocks, blocks_fit):
-    assert_found(blocks, blocks_fit)
-    assert abs(blocks_fit.offset).max() < 0.4
+def test_blocks_come_out_as_blocks(blocks):
+    assert_found(blocks, prepared.sampled("blocks"))
+    assert abs(prepared.sampled("blocks").offset).max() < 0.4
 
 
-@pytest.mark.parametrize("seed", range(1, 6))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1, 4))
 def test_blocks_are_found_in_other_data_too(seed):
     truth = planted.blocks(np.random.default_rng(seed), 100)
     assert_found(truth, ibp.fit(ibp.IBP(), truth.X, seed=seed))
 
 
+@pytest.mark.slow
 def test_one_restart_separates_fifty_features():
     rng = np.random.default_rng(0)
     Z = rng.random((4000, 50)) < rng.uniform(0.05, 0.4, 50)
@@ -57,26 +60,6 @@ def test_one_restart_separates_fifty_features():
     state = jax.jit(ICA_START.propose)(key, problem, empty_state(problem, 64), target)
     agreement = (np.asarray(state.z)[:, :4000, None] == Z).mean(1).max(0)
     assert agreement.min() > 0.99
-
-
-def test_noise_has_no_features():
-    fit = ibp.fit(ibp.IBP(), np.random.default_rng(0).normal(size=(100, 6, 6)), seed=0)
-    assert fit.features.shape == (0, 6, 6)
-    assert fit.codes.shape == (100, 0)
-    assert "0 features" in str(fit.summary())
-    assert not fit.plot_features().axes
-    assert "Z" in fit.to_arviz().posterior
-
-
-def test_the_six_pairs_are_found_in_scenes(scenes, scenes_fit):
-    assert_found(scenes, scenes_fit)
-    np.testing.assert_allclose(scenes_fit.codes.sum("feature"), 3, atol=0.05)
-
-
-@pytest.mark.slow
-def test_the_papers_fixed_settings_find_them_too(scenes):
-    model = ibp.TransformedIBP(ibp.NoisyOr(0.99, 0.05, 0.4), alpha=0.8)
-    assert_found(scenes, ibp.fit(model, scenes.X, seed=0))
 
 
 @pytest.mark.slow

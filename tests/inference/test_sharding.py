@@ -23,10 +23,10 @@ from ibpzoo.io import storage
 from ibpzoo.sampler import sharding
 from ibpzoo.sampler.sharding import own_gpus
 from tests import enumeration as exact
-from tests import listed, occluded, tiny
+from tests import listed, occluded, prepared, tiny
 from tests.inference import sharded
 
-LARGE_DATA = ("gaps", 1), ("known", 1), ("covers", 1), ("ones", 1), ("ones", 2)
+LARGE_DATA = ("gaps", 1), ("known", 1), ("covers", 1), ("ones", 2)
 
 
 @contextlib.contextmanager
@@ -59,26 +59,17 @@ def fitted(job, folder, processes):
     return [ibp.load(path) for path in sorted(folder.glob(f"{job}*.nc"))]
 
 
-@pytest.mark.parametrize(
-    ("job", "processes"),
-    [
-        ("gaussian", 1),
-        *(
-            pytest.param(*own, marks=pytest.mark.slow)
-            for own in [("posed", 1), ("anchored", 1), ("gaussian", 2), *LARGE_DATA]
-        ),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("job", "processes"), [("gaussian", 1), ("anchored", 1), *LARGE_DATA])
 def test_a_long_run_matches_enumeration(job, processes, tmp_path):
     fits = fitted(job, tmp_path, processes)
-    moves = job in ("posed", "anchored")
+    moves = job == "anchored"
     if not moves:
         model, X = sharded.TINY[job]
         known = exact.noisy_or(0.85, 0.1, 0.4) if model.likelihood.binary else tiny.EXACT_GAUSSIAN
         size, truth = 3, exact.posterior(X, 3, np.eye(3)[None], 1.3, known)
     else:
-        name = {"posed": "rotated noisy-or", "anchored": "anchored rotations"}[job]
-        size, truth = 2, (tiny.CASES | tiny.ANCHORED)[name].posterior()
+        size, truth = 2, tiny.ANCHORED["anchored rotations"].posterior()
     Z = np.concatenate([fit.posterior["Z"][:, 100:] for fit in fits], 2)
     every = exact.every_z(3, size)
     exact.assert_mean(Z, np.tensordot(truth.z, every, 1))
@@ -99,7 +90,7 @@ def test_repeats_on_four_devices_match_enumeration(tmp_path):
 
 @pytest.mark.slow
 def test_four_devices_find_the_templates_of_five_recordings(tmp_path):
-    fit, truth = fitted("recordings", tmp_path, 1)[0], sharded.recording()
+    fit, truth = fitted("recordings", tmp_path, 1)[0], prepared.recording()
     table = fit.occurrences(truth.X)
     assert fit.n_features == 3
     assert recordings.f1_of_events(table["feature"].values, table["x"].values, truth) > 0.97

@@ -10,7 +10,7 @@ from ibpzoo.inference.kernels.gibbs import scan_features
 from ibpzoo.inference.numerics.randomness import key_for
 
 
-@pytest.mark.parametrize("axes", [None, 1])
+@pytest.mark.parametrize("axes", [None, pytest.param(1, marks=pytest.mark.slow)])
 def test_the_fast_scan_makes_the_plain_scans_choices(axes, tile_rows):
     tile_rows(16)
     rng = np.random.default_rng(0)

@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri_exp
 
 import ibpzoo as ibp
 from tests import enumeration as exact
+from tests.densities import assert_density
 
 X = np.array([[1.9, -0.8], [0.4, 2.1], [1.6, -0.3], [-0.5, 0.2], [0.1, 0.9]])
 # Rows 3 and 4 share no triplet, so they are redrawn together. Row 0 needs two lines of slots.
@@ -19,6 +20,7 @@ BASE = np.array([[1], [0], [0], [0], [1]])
 EVERY = exact.every_z(5, 2)
 SLIP, STRENGTH = 0.1, 0.8
 COMMON = {"slip": SLIP, "strength": STRENGTH, "max_features": 2}
+PLAIN = pytest.param(False, id="plain", marks=pytest.mark.slow)
 
 
 def factor(base, weights):
@@ -59,10 +61,11 @@ def check(model, data, learned, unsupervised, fit=None, draws=3100):
     assert np.abs(unsupervised - truth).sum() / 2 > 0.2, "the triplets must matter"
     if learned:
         exact.assert_mean(draws["bit_weights"], joint.sum(0) @ weights)
+    assert_density(fit, data, triplets=TRIPLETS, base_codes=base if learned else None)
     return truth, draws
 
 
-@pytest.mark.parametrize("learned", [False, True], ids=["plain", "base, weights, offset and gap"])
+@pytest.mark.parametrize("learned", [PLAIN, pytest.param(True, id="base, weights, offset and gap")])
 def test_the_gaussian_model_matches_enumeration(learned, tile_rows):
     data, offset, evidence = X.copy(), False, exact.gaussian(0.8, 1.2)
     if learned:
@@ -109,7 +112,7 @@ def probit_model(learned):
     )
 
 
-@pytest.mark.parametrize("learned", [False, True], ids=["plain", "base and everything learned"])
+@pytest.mark.parametrize("learned", [PLAIN, pytest.param(True, id="base and everything learned")])
 def test_the_probit_model_matches_quadrature(learned, tile_rows):
     if learned:
         tile_rows(3)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
+from matplotlib import pyplot
 from scipy.special import logsumexp
 
 import ibpzoo as ibp
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:E
 def _no_windows():
     matplotlib.use("Agg")
     yield
-    pytest.importorskip("matplotlib.pyplot").close("all")
+    pyplot.close("all")
 
 
 @pytest.mark.slow
@@ -45,13 +46,19 @@ def test_compare_ranks_the_transformed_model_first_on_moving_shapes():
     assert abs(ranking["elpd_diff"].iloc[1]) > 5 * ranking["dse"].iloc[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimated", [False, True])
-def test_the_log_likelihood_sums_over_every_z_and_r_of_every_column(estimated, monkeypatch):
+def test_the_log_likelihood_sums_over_every_z_and_r_of_every_column(
+    estimated, tile_rows, monkeypatch
+):
     if estimated:
         monkeypatch.setattr("ibpzoo.analysis.prediction.EXACT_CELLS", 4)
         monkeypatch.setattr("ibpzoo.analysis.prediction.PARTICLES", 64)
     case = tiny.CASES["scaled gaussian that moves, with a gap"]
-    result = tiny.fit(case, 40).to_arviz(log_likelihood=True, draws=2)
+    tile_rows(2)
+    fit = tiny.fit(case, 40)
+    tile_rows(512)
+    result = fit.to_arviz(log_likelihood=True, draws=2)
     draws, errors = result.posterior, []
     assert (draws["n_active"] < 2).any()
     placings = np.concatenate([0 * case.matrices[:1], case.matrices])
@@ -80,6 +87,7 @@ def test_replicates_are_the_data_with_new_noise(blocks, blocks_fit, kept):
     assert again.std(("chain", "draw")).mean() == pytest.approx(0.5, rel=0.1)
 
 
+@pytest.mark.slow
 def test_every_group_has_the_datas_names_and_arviz_takes_them(tmp_path):
     rng = np.random.default_rng(0)
     values = planted.gaussian(rng, 30, 2, 5).X

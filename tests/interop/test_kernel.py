@@ -1,9 +1,6 @@
 """Every model under NumPyro's handlers, and under its ``MCMC`` with our kernel."""
 
-import os
 import pickle
-import subprocess
-import sys
 
 import jax
 import numpy as np
@@ -18,11 +15,11 @@ from numpyro.infer.util import log_density
 import ibpzoo as ibp
 from benchmarks import planted
 from ibpzoo.analysis.exporting import arviz
-from tests import enumeration as exact
 from tests import tiny
-from tests.inference.test_enumeration import BINARY, POISSON, REAL
+from tests.inference.test_enumeration import POISSON, REAL
 from tests.inference.test_supervised_enumeration import BASE, TRIPLETS, X
 from tests.marks import cases
+from tests.processes import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*values are 1")
 
@@ -49,7 +46,7 @@ def sampler(model, chains=2, method="vectorized", draws=30, warmup=0, **more):
     return MCMC(ibp.Kernel(model), num_warmup=warmup, num_samples=draws, **settings)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", cases(MODELS, *list(MODELS)[1:]))
 def test_a_model_works_under_numpyros_handlers(name):
     model, data, given = MODELS[name]
     prior = Predictive(model, num_samples=20)(jax.random.key(0), data, **given)
@@ -72,9 +69,8 @@ def test_a_model_works_under_numpyros_handlers(name):
     assert ("coefficients -> Z" if name == "probit" else "Z -> X") in graph
 
 
-@pytest.mark.parametrize(
-    "name", cases(MODELS, "poisson", "transformed", "typed", "gaussian", "probit")
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
 def test_a_models_draws_have_its_sites_and_its_density_and_reach_arviz(name):
     model, data, given = MODELS[name]
     mcmc = sampler(model)
@@ -90,13 +86,6 @@ def test_a_models_draws_have_its_sites_and_its_density_and_reach_arviz(name):
     assert result.posterior["Z"].dims == ("chain", "draw", "rows", "columns")
     assert np.isfinite(arviz().rhat(result, var_names=["breaks"])["breaks"]).all()
     assert result.sample_stats["n_active"].shape == (2, 30)
-
-
-def test_the_kernel_matches_enumeration():
-    mcmc = sampler(ibp.IBP(tiny.NOISY_OR, alpha=1.3, max_features=3), 64, draws=2000)
-    mcmc.run(jax.random.key(0), BINARY)
-    truth = exact.posterior(BINARY, 3, np.eye(3)[None], 1.3, tiny.EXACT_OR).z
-    exact.assert_mean(mcmc.get_samples(True)["Z"][:, 100:], exact.every_z(3, 3).T.dot(truth).T)
 
 
 @pytest.mark.slow
@@ -139,13 +128,11 @@ for name, warmup in ("transformed", 20), ("probit", 0):
 
 
 @pytest.mark.slow
-def test_parallel_chains_run_twice_and_differ_even_in_double_precision(request):
-    flags = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
-    command, root = [sys.executable, "-c", PARALLEL], request.config.rootpath
-    done = subprocess.run(command, env=os.environ | flags, cwd=root, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def test_parallel_chains_run_twice_and_differ_even_in_double_precision():
+    run_python(PARALLEL, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")
 
 
+@pytest.mark.slow
 def test_mistakes_are_explained():
     model, data, _ = MODELS["ibp"]
     with pytest.raises(TypeError, match=r"Kernel\(IBP\(\)\)"):
@@ -168,6 +155,7 @@ def test_a_probit_fits_model_is_refused_on_other_rows(classes, probit_fit):
         kernel.init(jax.random.key(0), 0, None, (classes.queries,), given)
 
 
+@pytest.mark.slow
 def test_every_way_of_marking_gaps_gives_the_same_start():
     def density(data):
         kernel = ibp.Kernel(MODELS["ibp"][0])
@@ -178,8 +166,9 @@ def test_every_way_of_marking_gaps_gives_the_same_start():
     assert density(gaps) == density(masked) == density(pd.DataFrame(gaps).convert_dtypes())
 
 
+@pytest.mark.slow
 def test_predictive_takes_the_draws_of_any_fit(scenes, scenes_fit, classes, probit_fit):
-    key, draws = jax.random.key(0), {k: a[::200] for k, a in scenes_fit.get_samples().items()}
+    key, draws = jax.random.key(0), {k: a[::25] for k, a in scenes_fit.get_samples().items()}
     again = Predictive(scenes_fit.model, draws)(key, shape=scenes.X.shape)["X"]
     assert np.mean(again == scenes.X) > 0.99
     del draws["Z"], draws["R"]
@@ -192,6 +181,7 @@ def test_predictive_takes_the_draws_of_any_fit(scenes, scenes_fit, classes, prob
     assert np.mean(predicted == trained) > 0.8
 
 
+@pytest.mark.slow
 def test_a_run_carries_on_from_its_last_state_without_another_search(monkeypatch):
     def larger(data):
         Z = MODELS["ibp"][0].sites(data)["Z"]

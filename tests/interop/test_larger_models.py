@@ -1,8 +1,6 @@
 """Our models inside larger ones, against enumeration and quadrature."""
 
 import functools
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +10,7 @@ import numpyro.distributions as dist
 import pytest
 import scipy.stats
 from numpyro import handlers
-from numpyro.infer import MCMC, NUTS
+from numpyro.infer import MCMC, NUTS, Gibbs
 from scipy.special import expit
 
 import ibpzoo as ibp
@@ -21,6 +19,7 @@ from tests import enumeration as exact
 from tests import tiny
 from tests.inference import test_supervised_enumeration as supervised
 from tests.inference.test_enumeration import BINARY, REAL
+from tests.processes import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*values are 1")
 
@@ -105,9 +104,8 @@ def coupling(Z):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["three types of noisy-or", "anchored types"])
-def test_a_factor_that_couples_the_rows_of_a_typed_model_matches_enumeration(name):
-    case, y = (tiny.CASES | tiny.ANCHORED)[name], np.array([1, 0, 1])
+def test_a_factor_that_couples_the_rows_of_a_typed_model_matches_enumeration():
+    case, y = tiny.ANCHORED["anchored types"], np.array([1, 0, 1])
 
     def model():
         Z = case.model.sites(case.X)["Z"]
@@ -119,6 +117,7 @@ def test_a_factor_that_couples_the_rows_of_a_typed_model_matches_enumeration(nam
     exact.assert_mean(draws["types"][..., None] == np.arange(3), truth.types)
 
 
+@pytest.mark.slow
 def test_a_factor_is_exact_even_if_it_is_mistaken_for_one_by_rows(monkeypatch):
     monkeypatch.setattr(OuterModel, "_row_axes", lambda self: {"tied": 0})
 
@@ -131,6 +130,7 @@ def test_a_factor_is_exact_even_if_it_is_mistaken_for_one_by_rows(monkeypatch):
     assert_z(run(model)["Z"], truth.z, given().z)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gaussian", "probit"])
 def test_a_supervised_model_with_an_outcome_matches_enumeration(name):
     X, beta, y = supervised.X, np.array([1.5, -1.0]), np.array([1.2, -0.9, 0.1, 1.4, -0.4])
@@ -183,6 +183,7 @@ def mine():
     return numpyro.sample("mine", dist.LogNormal(0.0, 1.0))
 
 
+@pytest.mark.slow
 def test_initial_values_may_be_integers():
     def model():
         outcome(PARTS(REAL).sum(1) * mine())
@@ -226,9 +227,8 @@ def test_what_the_kernels_cannot_take_into_account_is_refused(message):
 
 
 def test_a_kernel_is_not_a_block_of_gibbs():
-    gibbs = getattr(numpyro.infer, "Gibbs", None) or pytest.skip("this NumPyro has no Gibbs")
     with pytest.raises(ValueError, match="Give it your whole model"):
-        gibbs([(ibp.Kernel(PARTS), ["Z"]), (NUTS(PARTS), None)])
+        Gibbs([(ibp.Kernel(PARTS), ["Z"]), (NUTS(PARTS), None)])
 
 
 def test_rows_are_taken_together_only_if_each_term_is_its_rows_own():
@@ -260,7 +260,7 @@ np.testing.assert_allclose(mcmc.get_samples()["total"], (np.expm1(y) + np.expm1(
 """
 
 
+@pytest.mark.slow
 def test_a_users_sums_are_right_under_a_jaxlib_that_gets_them_wrong_by_default():
     """It needs a process in which no earlier ``Kernel`` has turned the faulty step off."""
-    done = subprocess.run([sys.executable, "-c", FAULTY_SUM], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_python(FAULTY_SUM)

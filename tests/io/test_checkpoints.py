@@ -5,7 +5,6 @@ import itertools
 import os
 import signal
 import subprocess
-import sys
 import time
 
 import numpy as np
@@ -18,7 +17,7 @@ from ibpzoo.api import fitting
 from ibpzoo.cli import main
 from ibpzoo.io import checkpoints, schema, storage
 from ibpzoo.sampler import sampling
-from tests.marks import cases
+from tests.processes import python
 
 
 @pytest.fixture
@@ -50,8 +49,9 @@ def assert_same(a, b):
     assert str(a) == str(b)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Interrupted")
-@pytest.mark.parametrize("name", cases(["blocks", "scenes", "classes"], "scenes", "classes"))
+@pytest.mark.parametrize("name", ["blocks", "scenes", "classes"])
 def test_a_run_stopped_again_and_again_in_every_phase_ends_the_same(
     name, request, press_ctrl_c, path
 ):
@@ -101,14 +101,13 @@ ibp.fit(ibp.IBP(), np.load(sys.argv[1]), seed=0, draws=2000, checkpoint=sys.argv
 
 
 @pytest.mark.slow
-def test_a_process_that_is_killed_carries_on_to_the_same_draws(blocks, path, pytestconfig):
+def test_a_process_that_is_killed_carries_on_to_the_same_draws(blocks, path):
     """It saves all the time, so most kills land in a save. ``benchmarks.killing`` makes 20."""
     unbroken = ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=2000)
     np.save(data := path.with_name("data.npy"), blocks.X)
-    command = [sys.executable, "-c", FIT, data, path]
     for wait in np.random.default_rng(0).uniform(0, 0.3, 2):
         saved = storage.read(path).run.steps if path.exists() else 0
-        with subprocess.Popen(command, cwd=pytestconfig.rootpath) as process:
+        with subprocess.Popen(**python(FIT, data, path)) as process:
             while process.poll() is None and not (
                 path.exists() and (run := storage.read(path).run).steps + run.made > saved + 1
             ):
@@ -134,6 +133,7 @@ def test_a_checkpoint_of_another_call_is_refused_and_kept(blocks, path):
             ibp.fit(**call | change)
     assert path.read_bytes() == content
     assert_same(ibp.fit(**call), first)  # with no seed, it takes the checkpoint's
+    assert_same(ibp.fit(**call | {"draws": 9}), first.sample_more(4))
     first.save(path)
     with pytest.raises(ValueError, match="a saved fit, and not a checkpoint"):
         ibp.fit(**call)

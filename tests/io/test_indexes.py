@@ -53,7 +53,7 @@ def indexes(size):
 
 
 def comes_back(frame, path):
-    fit = ibp.fit(ibp.IBP(max_features=8), frame, seed=0, draws=4, warmup=8)
+    fit = ibp.fit(ibp.IBP(max_features=8), frame, seed=0, draws=4, warmup=0)
     fit.save(path)
     again = ibp.load(path)
     pd.testing.assert_frame_equal(again.impute(), frame, check_exact=True, check_freq=False)
@@ -63,6 +63,7 @@ def comes_back(frame, path):
     np.testing.assert_array_equal(again.score(frame.iloc[:, ::-1]), fit.score(frame))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
 @settings(max_examples=12, phases=[Phase.generate])  # shrinking would take minutes
 @given(indexes(len(X)), indexes(X.shape[1]))
@@ -70,6 +71,7 @@ def test_any_index_is_saved_and_predicted_on(tmp_path_factory, index, columns):
     comes_back(pd.DataFrame(X, index, columns), tmp_path_factory.getbasetemp() / "index.nc")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
 @pytest.mark.parametrize(
     ("index", "columns"),

@@ -13,11 +13,12 @@ from scipy.spatial.distance import cdist
 import ibpzoo as ibp
 from ibpzoo.models.supervision.basis import points_of
 from ibpzoo.models.supervision.centroids import centroids_of
+from tests.marks import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 ROWS = 60
-QUICK = {"draws": 10, "warmup": 8, "chains": 2, "seed": 0}
+QUICK = {"draws": 10, "warmup": 0, "chains": 2, "seed": 0}
 WILD = 987654.25
 
 
@@ -56,7 +57,7 @@ def patients():
     return table.rename(index="Person {:02d}".format)
 
 
-@pytest.fixture(scope="module", params=["mixed", "numbers"])
+@pytest.fixture(scope="module", params=cases(["mixed", "numbers"], "mixed"))
 def fitted(request, patients):
     table = patients if request.param == "mixed" else patients[["a", "b", "c"]]
     return ibp.fit(ibp.IBP(max_features=4), table, **QUICK), table
@@ -132,6 +133,7 @@ def test_an_old_encoder_of_rows_is_not_passed_on_in_silence(tmp_path):
         fit.save(tmp_path / "fit.nc", data=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [2**15, 2**18])
 def test_a_long_fit_is_thinned_and_still_predicts_and_resumes_exactly(
     patients, tmp_path, monkeypatch, budget
@@ -151,6 +153,7 @@ def test_a_long_fit_is_thinned_and_still_predicts_and_resumes_exactly(
         xr.testing.assert_identical(first.score(table[5:]), second.score(table[5:]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

@@ -91,6 +91,7 @@ def test_a_mistake_is_named_with_its_place_and_remedy(text, read):
         read(text)
 
 
+@pytest.mark.slow
 def test_the_command_fits_the_model_in_a_file(tmp_path, blocks, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.save("X.npy", blocks.X)

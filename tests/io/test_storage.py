@@ -1,5 +1,7 @@
 import json
+import shutil
 import warnings
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -11,12 +13,12 @@ from hypothesis import strategies as st
 
 import ibpzoo as ibp
 from ibpzoo.models import spec
+from tests import prepared
 
 
 @pytest.fixture
-def saved(blocks, tmp_path):
-    ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=50).save(tmp_path / "fit.nc")
-    return tmp_path / "fit.nc"
+def saved(tmp_path):
+    return Path(shutil.copy(prepared.FOLDER / "table.nc", tmp_path / "fit.nc"))
 
 
 def assert_same(a, b):
@@ -31,23 +33,27 @@ def assert_same(a, b):
         xr.testing.assert_identical(getattr(a, name), getattr(b, name))
 
 
-def test_fifty_draws_saved_and_fifty_more_are_a_hundred(blocks, saved):
-    half = ibp.load(saved)
+def test_fifty_draws_saved_and_fifty_more_are_a_hundred(blocks, tmp_path):
+    ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=50).save(tmp_path / "fit.nc")
+    half = ibp.load(tmp_path / "fit.nc")
     assert_same(half.sample_more(50), ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=100))
     assert half.posterior.sizes["draw"] == 50
 
 
-def test_a_transformed_fit_comes_back_and_carries_on(scenes_fit, tmp_path):
+@pytest.mark.slow
+def test_a_transformed_fit_comes_back_and_carries_on(tmp_path):
+    scenes_fit = prepared.sampled("scenes")
     scenes_fit.save(tmp_path / "fit.nc")
     assert_same(ibp.load(tmp_path / "fit.nc").sample_more(3), scenes_fit.sample_more(3))
 
 
-@pytest.mark.parametrize("name", ["probit_fit", "gaussian_fit", "extended_fit"])
-def test_a_hash_code_survives_saving_and_more_draws(name, classes, request, tmp_path):
-    fit = request.getfixturevalue(name)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["lpm", "lgm", "extended"])
+def test_a_hash_code_survives_saving_and_more_draws(name, tmp_path):
+    fit = prepared.sampled(name)
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(3000, 16)) * 3
-    base = rng.random((3000, 13)) < 0.5 if name == "extended_fit" else None
+    base = rng.random((3000, 13)) < 0.5 if name == "extended" else None
     fit.save(tmp_path / "fit.nc")
     longer = ibp.load(tmp_path / "fit.nc").sample_more(20)
     assert_same(longer, fit.sample_more(20))
@@ -66,8 +72,8 @@ def test_xarray_alone_can_read_the_results(saved):
         xr.testing.assert_equal(tree["results/codes"], ibp.load(saved).codes)
 
 
-def test_large_data_is_given_again_and_checked(blocks, saved, monkeypatch):
-    whole = ibp.load(saved)
+def test_large_data_is_given_again_and_checked(blocks, blocks_fit, saved, monkeypatch):
+    whole = blocks_fit
     monkeypatch.setattr("ibpzoo.data.observations.MOST_CELLS", 10)
     whole.save(saved)
     fit = ibp.load(saved)
@@ -86,6 +92,7 @@ def test_a_save_that_fills_the_disk_leaves_the_earlier_file(saved, full_disk):
     assert list(saved.parent.iterdir()) == [saved]
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(st.lists(st.text(st.characters(exclude_categories=["Cs", "Cc"])), min_size=3), st.data())
 def test_a_fit_survives_a_file_whatever_its_names(blocks, tmp_path_factory, names, data):
@@ -187,6 +194,7 @@ def test_a_model_that_cannot_be_saved_is_named_before_sampling():
         ibp.fit(Mine(), np.eye(3))
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_gives_the_same_fit_or_a_refusal(saved):
     content, fit = np.fromfile(saved, np.uint8), ibp.load(saved)
     for bit in np.random.default_rng(0).choice(8 * len(content), 200, replace=False):

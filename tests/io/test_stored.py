@@ -15,6 +15,7 @@ from ibpzoo.hashing.encoder import new_bits
 STORED = Path(__file__).parents[1] / "stored"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The truncation binds")
 def test_a_file_of_format_version_1_opens_whole_and_carries_on():
     fit = ibp.load(STORED / "version-1.nc")
@@ -26,6 +27,7 @@ def test_a_file_of_format_version_1_opens_whole_and_carries_on():
     assert more.sizes["draw"] == 12
 
 
+@pytest.mark.slow
 def test_a_file_of_format_version_2_opens_whole_and_carries_on():
     fit = ibp.load(STORED / "version-2.nc")
     assert fit.features.to_pandas().to_dict("list") == {"a": [1], "b": [0], "c": [1]}
@@ -59,6 +61,7 @@ def test_a_stored_fit_of_each_model_gives_the_results_that_it_gave(stem):
     assert name != "typed" or fit.types.values.tolist() == expected["typed_types"].tolist()
 
 
+@pytest.mark.slow
 def test_a_stored_anchored_fit_keeps_its_condition_as_it_carries_on():
     fit = ibp.load(STORED / "version-4-anchored.nc")
     assert fit.model.anchored
@@ -67,6 +70,7 @@ def test_a_stored_anchored_fit_keeps_its_condition_as_it_carries_on():
     assert draws["Z"].any()
 
 
+@pytest.mark.slow
 def test_a_stored_checkpoint_is_carried_on(tmp_path):
     path = shutil.copy(STORED / "version-3-checkpoint.nc", tmp_path)
     before = ibp.load(path)
@@ -90,6 +94,7 @@ def test_a_stored_fit_is_saved_again_under_the_same_names(stem, tmp_path):
     assert again - optional == contents(STORED / f"version-{stem}.nc") - optional
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The truncation binds")
 def test_draws_that_were_stored_without_acceptance_rates_have_none():
     fit = ibp.load(STORED / "version-2.nc")
@@ -163,6 +168,7 @@ def test_a_stored_table_keeps_its_outliers_and_how_it_was_read():
     assert (reading["decimal"], reading["layout"]["ticks"]) == (",", ["tea"])
 
 
+@pytest.mark.slow
 def test_a_stored_fit_without_data_predicts_and_carries_on_as_its_checkpoint_does(tmp_path):
     then = np.load(STORED / "version-6-results.npz")
     table = pd.DataFrame(then["table"], columns=list("abc")).rename(index="p{}".format)

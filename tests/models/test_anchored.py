@@ -27,6 +27,7 @@ def test_draws_from_the_prior_match_enumeration():
     assert np.abs(truth.transforms - free.transforms).max() > 0.02
 
 
+@pytest.mark.slow
 def test_simulated_features_in_use_are_seen_in_their_own_pose():
     turns = ibp.Rotations([90, 180, 360, 270])
     model = ibp.TransformedIBP(ibp.NoisyOr(), turns, alpha=8.0, anchored=True)

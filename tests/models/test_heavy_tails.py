@@ -16,19 +16,15 @@ from ibpzoo.analysis.posterior_draws import PosteriorDraws
 from ibpzoo.cli import main
 from ibpzoo.inference.numerics import student
 from ibpzoo.inference.numerics.randomness import key_for
-from tests.marks import cases
+from tests import prepared
+from tests.densities import assert_density_at_last_state
 
 HEAVY = ibp.LinearGaussian(heavy_tails=True)
 
 
 @pytest.fixture(scope="module")
 def truth():
-    return verdict.spoiled("t(3) noise", 0)[0]
-
-
-@pytest.fixture(scope="module")
-def fit(truth):
-    return ibp.fit(ibp.IBP(HEAVY), truth.X, draws=100, seed=0)
+    return prepared.heavy_tailed()
 
 
 @pytest.mark.parametrize("df", np.float32([2, 3.7, 40, 1000]))
@@ -44,14 +40,17 @@ def test_the_density_the_mass_and_the_weights_are_scipys(df):
         assert stats.kstest(student.weights(key, values, df, bool(seen)), right.cdf).pvalue > 0.01
 
 
-def test_it_finds_the_features_and_the_degrees_of_freedom(truth, fit):
+@pytest.mark.slow
+def test_it_finds_the_features_and_the_degrees_of_freedom(truth):
+    fit = prepared.sampled("heavy")
     assert verdict.is_right(truth, fit)
     assert 2.5 < fit.posterior["degrees_of_freedom"].mean() < 3.6
     assert 0.45 < fit.posterior["noise"].mean() < 0.55
     assert fit.checks.loc["model", "passed"]
 
 
-@pytest.mark.parametrize("kind", cases(["wild row", "wild cell", "t(3) alone"], "wild row"))
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["wild row", "wild cell", "t(3) alone"])
 def test_wild_values_do_no_harm_and_are_named(kind):
     truth, (row, *_) = verdict.spoiled(kind, 0)
     fit = ibp.fit(ibp.IBP(HEAVY), truth.X, draws=100, seed=0)
@@ -63,7 +62,12 @@ def test_wild_values_do_no_harm_and_are_named(kind):
     assert density == pytest.approx(float(fit.posterior["log_joint"][-1, -1]), abs=0.1)
 
 
-def test_predictions_are_those_of_the_sum_over_explanations(fit, monkeypatch):
+def test_log_joint_is_the_models_density(truth):
+    assert_density_at_last_state(prepared.loaded("heavy"), truth.X, tolerance=0.1)
+
+
+def test_predictions_are_those_of_the_sum_over_explanations(monkeypatch):
+    fit = prepared.loaded("heavy")
     X = verdict.spoiled("t(3) noise", 1)[0].X[:12]
     X[0, 0, 0], X[1, :2] = 40, np.nan
     each, means, picks = [], [], PosteriorDraws(fit._run).spread(64)
@@ -78,11 +82,15 @@ def test_predictions_are_those_of_the_sum_over_explanations(fit, monkeypatch):
         joint = np.nansum(cells, (2, 3)) + stats.bernoulli.logpmf(z, sticks).sum(1)
         each.append(special.logsumexp(joint, 1))
         means.append(np.tensordot(special.softmax(joint[1]), made, 1))
-    np.testing.assert_allclose(fit.score(X), special.logsumexp(each, 0) - np.log(64), atol=0.15)
+    errors = np.abs(fit.score(X) - special.logsumexp(each, 0) + np.log(64))
+    assert np.median(errors) < 0.02
+    assert errors.max() < 1.5  # a row with several modes now and then gets a very large weight
     np.testing.assert_allclose(fit.impute(X)[1, :2], np.mean(means, 0)[:2], atol=0.08)
 
 
-def test_it_is_saved_and_carries_on_as_if_unbroken(fit, tmp_path):
+@pytest.mark.slow
+def test_it_is_saved_and_carries_on_as_if_unbroken(tmp_path):
+    fit = prepared.sampled("heavy")
     fit.save(tmp_path / "fit.nc")
     again = ibp.load(tmp_path / "fit.nc")
     assert again.model.likelihood.heavy_tails

@@ -1,8 +1,6 @@
 """The Poisson and a user's own. Their samplers are tested beside the others', in ``inference``."""
 
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -14,9 +12,10 @@ import scipy.stats
 from scipy.special import gammaln
 
 import ibpzoo as ibp
-from benchmarks import planted
 from ibpzoo.inference.numerics.randomness import key_for
 from ibpzoo.models.likelihoods.poisson import PoissonTerms
+from tests import prepared, program_cache
+from tests.processes import run_python
 
 TERMS, PARAMS = PoissonTerms(None, np.float32(0), None), {"feature_scale": jnp.float32(0.5)}
 
@@ -39,11 +38,9 @@ def test_multipliers_are_gamma(shape):
     assert scipy.stats.kstest(drawn, scipy.stats.loggamma(shape, -np.log(shape)).cdf).pvalue > 0.01
 
 
-@pytest.mark.slow
-def test_a_poisson_fit_is_saved_and_predicts_counts(tmp_path):
-    X = planted.counts(np.random.default_rng(0)).X
-    ibp.fit(ibp.IBP(ibp.Poisson()), X, seed=0, draws=50).save(tmp_path / "fit.nc")
-    fit, hidden = ibp.load(tmp_path / "fit.nc"), np.where(np.arange(60) < 10, np.nan, X[:60])
+def test_a_saved_poisson_fit_predicts_counts():
+    X, fit = prepared.counts().X, prepared.loaded("counts")
+    hidden = np.where(np.arange(60) < 10, np.nan, X[:60])
     rates = np.exp(fit.offset.values + fit.codes.values[:60] @ fit.features.values)
     assert np.median(np.abs(fit.impute(hidden) / rates - 1)[:, :10]) < 0.05
     copies = fit.impute(hidden, draws=20)[..., :10]
@@ -80,6 +77,7 @@ assert type(ibp.load("fit.nc").model.likelihood) is ibp.Newcomer
 """
 
 
+@pytest.mark.slow
 def test_one_new_file_makes_a_likelihood_public_storable_and_a_flag(tmp_path):
     ignored = shutil.ignore_patterns("__pycache__")
     package = shutil.copytree(Path(ibp.__file__).parent, tmp_path / "ibpzoo", ignore=ignored)
@@ -87,5 +85,4 @@ def test_one_new_file_makes_a_likelihood_public_storable_and_a_flag(tmp_path):
     source = (models / "poisson.py").read_text(encoding="utf-8").replace('"poisson"', '"newcomer"')
     source = source.replace("dist.Poisson", "KEPT").replace("Poisson", "Newcomer")
     (models / "newcomer.py").write_text(source.replace("KEPT", "dist.Poisson"), encoding="utf-8")
-    done = subprocess.run([sys.executable, "-c", NEWCOMER], cwd=tmp_path, capture_output=True)
-    assert done.returncode == 0, done.stderr.decode()
+    run_python(NEWCOMER, folder=tmp_path, **{program_cache.DIGEST_VARIABLE: "with a newcomer"})

@@ -5,29 +5,23 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpyro.infer import MCMC, NUTS, DiscreteHMCGibbs, Predictive
-from numpyro.infer.util import log_density
 
 import ibpzoo as ibp
 from tests import enumeration
+from tests.densities import assert_density, assert_density_at_last_state
 
 pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds")
 
 
-def assert_same_density(fit, X, tolerance):
-    density = jax.jit(lambda sites: log_density(fit.model, (X,), {}, sites)[0])
-    for chain, draw in [(0, 0), (1, 7), (-1, -1)]:
-        sites = {name: a.values for name, a in fit.posterior.isel(chain=chain, draw=draw).items()}
-        assert density(sites) == pytest.approx(sites["log_joint"], abs=tolerance)
-
-
 def test_log_joint_is_the_density_of_a_gaussian_ibp(blocks, blocks_fit):
-    assert_same_density(blocks_fit, blocks.X, 0.02)
+    assert_density_at_last_state(blocks_fit, blocks.X, tolerance=0.02)
 
 
 def test_log_joint_is_the_density_of_a_noisy_or_tibp(scenes, scenes_fit):
-    assert_same_density(scenes_fit, scenes.X, 0.05)
+    assert_density_at_last_state(scenes_fit, scenes.X, tolerance=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "shape"),
     [
@@ -54,7 +48,7 @@ def test_log_joint_is_the_density_with_gaps(model, shape):
     X[rng.random(shape) < 0.2] = np.nan
     fit = ibp.fit(model, X, warmup=0, draws=60, chains=2, seed=0)
     assert all(np.isfinite(a).all() for a in fit.posterior.values())
-    assert_same_density(fit, X, 0.005)
+    assert_density(fit, X, tolerance=0.005)
 
 
 def test_the_prior_over_z_is_the_stick_breaking_one():

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpyro.infer import Predictive
-from numpyro.infer.util import log_density
 
 import ibpzoo as ibp
 from ibpzoo.inference.supervised.blocks import blocks_of
 from ibpzoo.models.supervision.labels import supervision_of
+from tests.densities import assert_density
 
 
 @pytest.mark.parametrize("name", ["probit_fit", "gaussian_fit", "extended_fit"])
@@ -19,12 +19,10 @@ def test_log_joint_is_the_numpyro_models_density(name, classes, request):
         "triplets": fit.triplets,
         "base_codes": classes.base if name == "extended_fit" else None,
     }
-    for at in (0, 0), (1, -1):
-        sites = {key: a.values[at] for key, a in fit.posterior.items()}
-        density = log_density(fit.model, (classes.X,), given, sites)[0]
-        assert density == pytest.approx(sites["log_joint"], abs=0.05)
+    assert_density(fit, classes.X, tolerance=0.05, **given)
 
 
+@pytest.mark.slow
 def test_the_prior_can_be_drawn_from():
     X = np.random.default_rng(0).normal(size=(7, 3))
     model = ibp.SupervisedProbitIBP(alpha=0.01, weights=None, max_features=100)

@@ -99,6 +99,7 @@ def test_a_sparse_matrix_too_large_to_fit_is_refused():
         ibp.fit(ibp.IBP(), scipy.sparse.eye_array(10**6, format="csr"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs a limit on address space")
 def test_a_limit_on_the_process_is_found(tmp_path, monkeypatch, pytestconfig):
     monkeypatch.delenv("IBPZOO_MEMORY")

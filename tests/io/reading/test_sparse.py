@@ -44,6 +44,7 @@ def test_10x_genomics_files_give_a_named_row_for_each_cell(reader, tmp_path, gen
     assert "4 genes and 1 barcodes" in reader(tmp_path)[1]
 
 
+@pytest.mark.slow
 def test_a_large_sparse_matrix_in_a_matlab_file(reader, tmp_path):
     matrix = scipy.sparse.random_array((40_000, 1000), density=1e-4, format="csc", random_state=0)
     scipy.io.savemat(tmp_path / "a.mat", {"X": matrix})

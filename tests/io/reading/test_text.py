@@ -199,6 +199,8 @@ def tables(draw):
     values = (values > 0) * 1.0 if binary else values.round(draw(st.integers(0, 5)))
     gaps = rng.random(values.shape) < draw(st.sampled_from([0, 0.2]))
     gaps[np.arange(rows), rng.integers(columns, size=rows)] = gaps[0] = False
+    if binary:  # a column of nothing but yes and blanks is a tick box, in which a blank is no
+        gaps &= ((values == 0) & ~gaps).any(0)
     index, header = (
         draw(st.none() | st.lists(_NAMES, min_size=n, max_size=n, unique=True))
         for n in values.shape

@@ -1,0 +1,157 @@
+"""Small fits that were sampled beforehand, for the tests of what the host does with a fit.
+
+python -m tests.prepared [NAME ...] samples them again, and writes them to ``tests/prepared_fits``.
+That is needed only after a change to a recipe or its data, as every later version opens the files.
+A test of the sampler itself, or one that compares draws bit for bit, takes ``sampled(name)``.
+"""
+
+import functools
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import ibpzoo as ibp
+from benchmarks import planted, recordings, sprites, tables, verdict
+from ibpzoo.sampler.draws import _every
+from tests import program_cache
+
+FOLDER = Path(__file__).with_name("prepared_fits")
+
+MOST_BYTES, LEAST_DRAWS = 2**20, 8
+"""The sites are thinned to this size, but to no fewer draws in a chain. The traces stay whole."""
+
+CLIP = ibp.Translations(edges="clip")
+MOODS = ["low", "fair", "good", "great", "=top"]
+
+MIXED = ibp.IBP(ibp.Mixed({"ordinal0": MOODS}), amplitudes="signed", max_features=8)
+OPAQUE = ibp.TransformedIBP(ibp.Opaque(), CLIP, (10, 10))
+REPEATS = ibp.TransformedIBP(None, CLIP, 24, repeats=True, amplitudes="positive")
+
+MIXED_RUN = {"draws": 60, "warmup": 120, "chains": 2, "seed": 0}
+OPAQUE_RUN = {"draws": 20, "chains": 2, "seed": 0}
+REPEATS_RUN = {"draws": 20, "seed": 0}
+UPDATED_RUN = {"draws": 20, "warmup": 80, "chains": 1, "seed": 0}
+
+
+def blocks():
+    return planted.blocks(np.random.default_rng(0), 100)
+
+
+def table():
+    """The blocks, with a name for each row and column."""
+    frame = pd.DataFrame(blocks().X.reshape(100, 36))
+    return frame.add_prefix("p").add_prefix("r", axis=0)
+
+
+def scenes():
+    return planted.scenes(np.random.default_rng(1))
+
+
+def counts():
+    return planted.counts(np.random.default_rng(0))
+
+
+def heavy_tailed():
+    return verdict.spoiled("t(3) noise", 0)[0]
+
+
+def classes():
+    return planted.classes(np.random.default_rng(2))
+
+
+def six_classes():
+    return planted.classes(np.random.default_rng(3), count=6, rows=20)
+
+
+def film():
+    return sprites.planted(np.random.default_rng(2), frames=120, side=22, size=7)
+
+
+def recording():
+    return recordings.planted(np.random.default_rng(1), 15_000, 20, noise=0.1)
+
+
+def mixed_table():
+    """A table with columns of every kind and dtype, the same with gaps, and its features."""
+    whole, features = tables.planted_table(np.random.default_rng(0), n=500, k=2, each=2)
+    whole["ordinal0"] = np.array(MOODS, object)[whole["ordinal0"] - 1]
+    whole["ordinal1"] = pd.cut(whole["ordinal1"], range(7))
+    dtypes = {"count0": "Int32", "real1": "f4", "binary0": "boolean", "category0": "category"}
+    whole = whole.astype(dtypes).assign(remark=[f"no. {i}" for i in range(500)])
+    whole = whole.set_axis(pd.period_range("1990", periods=500, freq="M"))
+    return whole, tables.hide(whole, 0)[0], features
+
+
+def fit_classes(X, kind=ibp.SupervisedProbitIBP, draws=60, **given):
+    """A short supervised fit. They all have one size, so that few programs are compiled."""
+    settings = {name: given.pop(name) for name in ("weights", "decoder") if name in given}
+    model = kind(max_features=8, **settings)
+    return ibp.fit(model, X, draws=draws, warmup=160, chains=2, seed=0, **given)
+
+
+def _hash_code(**given):
+    return fit_classes(classes().X, labels=classes().y, **given)
+
+
+def _updated(earlier, rows):
+    """A hash code of some of the six classes' rows, which updates an earlier one if it is named."""
+    X = pd.DataFrame(six_classes().X).add_prefix("x")[rows]
+    labels = six_classes().y[rows]
+    if earlier:
+        return sampled(earlier).update(X.iloc[:, ::-1], labels, seed=0)
+    return ibp.fit(ibp.SupervisedProbitIBP(max_features=16), X, labels=labels, **UPDATED_RUN)
+
+
+RECIPES = {
+    "blocks": lambda: ibp.fit(ibp.IBP(), blocks().X, seed=0),
+    "table": lambda: ibp.fit(ibp.IBP(), table(), draws=10, seed=0),
+    "scenes": lambda: ibp.fit(ibp.TransformedIBP(ibp.NoisyOr()), scenes().X, seed=1),
+    "counts": lambda: ibp.fit(ibp.IBP(ibp.Poisson()), counts().X, draws=10, seed=0),
+    "heavy": lambda: ibp.fit(
+        ibp.IBP(ibp.LinearGaussian(heavy_tails=True)), heavy_tailed().X, draws=100, seed=0
+    ),
+    "mixed": lambda: ibp.fit(MIXED, mixed_table()[1], **MIXED_RUN),
+    "opaque": lambda: ibp.fit(OPAQUE, film().X, **OPAQUE_RUN),
+    "repeats": lambda: ibp.fit(REPEATS, recording().X, **REPEATS_RUN),
+    "lpm": lambda: _hash_code(draws=None),
+    "lgm": lambda: _hash_code(kind=ibp.SupervisedGaussianIBP, draws=400),
+    "extended": lambda: _hash_code(base_codes=classes().base, weights=None),
+    "three-classes": lambda: _updated(None, slice(0, 60)),
+    "five-classes": lambda: _updated("three-classes", slice(60, 100)),
+    "six-classes": lambda: _updated("five-classes", slice(100, 120)),
+}
+
+
+@functools.cache
+def loaded(name):
+    """A recipe's fit, from its file."""
+    return ibp.load(FOLDER / f"{name}.nc")
+
+
+@functools.cache
+def sampled(name):
+    """A recipe's fit, sampled by this process."""
+    with warnings.catch_warnings(action="ignore"):
+        return RECIPES[name]()
+
+
+def _thinned(fit):
+    draws = fit._whole.draws
+    while len(draws.numbers) >= 2 * LEAST_DRAWS and _size(draws.kept()) > MOST_BYTES:
+        draws = draws._replace(chunks=(_every(draws.kept(), 2, 0),), stride=2 * draws.stride)
+    return ibp.Fit(fit._whole.replace(draws=draws), fit._values, fit._digest)
+
+
+def _size(sites):
+    return sum(values.nbytes for values in sites.values())
+
+
+if __name__ == "__main__":
+    program_cache.install()
+    FOLDER.mkdir(exist_ok=True)
+    for name in sys.argv[1:] or RECIPES:
+        _thinned(sampled(name)).save(FOLDER / f"{name}.nc")
+        print(f"{name}: {sampled(name)!r}", flush=True)
