@@ -6,13 +6,21 @@ BIN = $(VENV)/bin
 # Each worker starts on its own half of the files, so that few programs are compiled by both.
 PYTEST = $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-all lint bench gpu
+.PHONY: demo test test-slow test-all test-libraries lint bench gpu
 
 demo: $(VENV)/.has-demo
 	$(BIN)/ibpzoo demo
 
 test: $(VENV)/.has-test
 	$(PYTEST) -m "not slow" $(TESTS)
+
+test-slow: $(VENV)/.has-test
+	$(PYTEST) -m slow $(TESTS)
+
+# The tests that depend most on the versions of JAX, NumPyro and ArviZ.
+test-libraries: $(VENV)/.has-test
+	$(PYTEST) -m "not slow or libraries" tests/interop tests/models/test_numpyro.py \
+		tests/inference/test_cache.py tests/analysis/test_mixing.py
 
 test-all: $(VENV)/.has-test
 	$(PYTEST) $(TESTS)
@@ -39,5 +47,5 @@ $(VENV)/.has-demo: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
 	@touch $@

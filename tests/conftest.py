@@ -64,6 +64,13 @@ def as_on_a_gpu():
 
 
 @pytest.fixture
+def unoptimised():
+    """For a short run of a model or a shape that few other tests have."""
+    with program_cache.unoptimised():
+        yield
+
+
+@pytest.fixture
 def compiling():
     """A list that gains each stage of tracing and compiling that JAX goes through."""
     stages = []

@@ -65,7 +65,7 @@ def repeating(likelihood, transforms, shape, size):
     )
 
 
-OR = ibp.NoisyOr(0.7, 0.1, 0.5), exact.noisy_or(0.7, 0.1, 0.5)
+OR = ibp.NoisyOr(0.7, 0.1, 0.5, ink=1), exact.noisy_or(0.7, 0.1, 0.5)
 NORMAL = ibp.LinearGaussian(0.5, 1.2, dist.Normal(0.3, 0.4)), exact.gaussian(0.5, 1.2, 0.3, 0.4)
 COUNTS = ibp.Poisson(0.7, dist.Gamma(6.0, 3.0)), exact.poisson(0.7, 6, 3)
 T = (

@@ -102,8 +102,20 @@ def as_on_a_gpu():
         _holding_nothing(),
         _traced_backend("gpu"),
         mock.patch.object(cache, "_SOURCE", f"{cache._SOURCE} on a GPU"),
+        mock.patch.dict(os.environ, IBPZOO_MEMORY="100"),  # the estimate is for whole large tiles
         mock.patch.object(jax, "default_backend", return_value="gpu"),
     ):
+        yield
+
+
+@contextlib.contextmanager
+def unoptimised():
+    """Halve the time to compile small programs, which then run up to four times slower."""
+
+    def options_for(platform, small, repeated, users_code, usual=compiler.options_for):
+        return usual(platform, small, False, users_code)
+
+    with _holding_nothing(), mock.patch.object(compiler, "options_for", options_for):
         yield
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -85,6 +86,8 @@ def _is_default(value: Any, default: Any) -> bool:
 
 
 def _brief(value: Any) -> str:
+    if isinstance(value, types.FunctionType):  # a user's own, whose address would tell nothing
+        return "…"
     if not isinstance(value, Distribution):
         return repr(value)
     arguments = [getattr(value, name, None) for name in value.arg_constraints]

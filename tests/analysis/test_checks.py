@@ -89,6 +89,7 @@ def test_heavy_tailed_noise_is_named(kind):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_structure_that_a_truncation_leaves_is_found_and_the_advice_mends_it():
     rng = np.random.default_rng(0)
     X = (rng.random((100, 3)) < 0.4) @ rng.normal(size=(3, 36)) + rng.normal(0, 0.3, (100, 36))

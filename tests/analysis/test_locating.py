@@ -43,6 +43,7 @@ def test_both_types_are_named_rightly(planted):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_parts_are_located_in_pixels_degrees_and_factors(planted):
     _, truth, fit = planted
     places = fit.locate()
@@ -55,6 +56,7 @@ def test_parts_are_located_in_pixels_degrees_and_factors(planted):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_an_image_is_drawn_beside_its_parts(planted):
     X, truth, fit = planted
     row = int(np.flatnonzero(~np.isnan(truth).any((1, 2)))[0])

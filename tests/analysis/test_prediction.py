@@ -88,6 +88,7 @@ def test_scores_of_blocks_are_densities_in_the_users_units(blocks, few_draws, mo
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_rows_with_few_ones_are_predicted_as_by_the_sum_over_every_explanation(monkeypatch):
     rng = np.random.default_rng(0)
     features = rng.random((4, 36)) < 0.15

@@ -119,6 +119,7 @@ def test_a_default_fit_goes_on_while_its_chains_mix_slowly(blocks, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_one_chain_proves_nothing_and_a_truncation_that_binds_is_named(blocks):
     model = ibp.IBP(ibp.LinearGaussian(noise=0.2), max_features=2)
     with pytest.warns(UserWarning, match="truncation binds.*max_features=2"):

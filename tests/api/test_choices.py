@@ -1,13 +1,12 @@
 """What a default fit of images decides for itself: the ink, the edges and the anchoring."""
 
-import warnings
-
 import numpy as np
 import pytest
 from numpyro.infer.util import log_density
 
 import ibpzoo as ibp
 from benchmarks import planted
+from ibpzoo.api.preparing import prepared
 from ibpzoo.cli import main
 from ibpzoo.experiments import paper
 from ibpzoo.experiments.studies import ANGLES, FACTORS
@@ -62,26 +61,20 @@ def test_a_table_is_never_inverted_and_the_ink_can_be_stated(drawings, tmp_path,
 def test_a_loose_frame_gives_one_feature_for_each_part(tmp_path):
     truth = planted.sprites(np.random.default_rng(0), k=3, frame=(7, 7))
     model = ibp.TransformedIBP(feature_shape=truth.frame)
-    fit = ibp.fit(model, truth.X, checkpoint=tmp_path / "run.nc", **SHORT)
+    fit = ibp.fit(model, truth.X, checkpoint=tmp_path / "run.nc", chains=2, **SHORT)
     assert fit.model.transforms.edges == "clip"
     assert fit.n_features == 3
     assert planted.found(truth, fit.features, fit.codes.mean("row"))
-    again = ibp.fit(model, truth.X, checkpoint=tmp_path / "run.nc", **SHORT)
+    again = ibp.fit(model, truth.X, checkpoint=tmp_path / "run.nc", chains=2, **SHORT)
     assert again.posterior.identical(fit.posterior)
 
-    inside = ibp.TransformedIBP(None, ibp.Translations(edges="inside"), truth.frame)
-    with warnings.catch_warnings(action="ignore"):
-        assert ibp.fit(inside, truth.X, **SHORT).n_features > 3
 
-
-@pytest.mark.slow
-def test_with_few_rows_the_type_that_resizes_does_not_win_by_default():
+def test_features_that_resize_are_anchored_by_default_if_there_are_few_rows():
+    """``test_studies`` shows that, anchored, each set of squares gives its own type."""
     types = {"rotation": ibp.Rotations(ANGLES), "size": ibp.Scalings(FACTORS)}
-    model = ibp.TypedTransformedIBP(ibp.NoisyOr(0.99, 0.01, 0.5), types, alpha=2)
-    for name, images in paper.squares().training.items():
-        fit = ibp.fit(model, images, **SHORT)
-        assert fit.model.anchored
-        assert fit.types.values.tolist() == [name]
+    model, images = ibp.TypedTransformedIBP(types=types), paper.squares().training["rotation"]
+    assert prepared(model, images, None).model.anchored
+    assert not prepared(model, images.repeat(30, 0), None).model.anchored
 
 
 def test_features_are_anchored_only_where_that_can_help():

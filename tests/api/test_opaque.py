@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpyro.infer import MCMC, Predictive
-from numpyro.infer.util import log_density
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -14,6 +13,7 @@ import ibpzoo as ibp
 from benchmarks import sprites
 from ibpzoo.cli import main
 from tests import listed, occluded, prepared
+from tests.densities import assert_density
 from tests.listed import CLIP
 
 SHORT = prepared.OPAQUE_RUN
@@ -121,7 +121,9 @@ def test_the_command_fits_resumes_segments_and_reports(truth, tmp_path, capsys):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The model does not fit")
 def test_edges_are_clipped_unasked_if_objects_hang_over_them(truth):
-    fit = ibp.fit(ibp.TransformedIBP(ibp.Opaque(), feature_shape=(10, 10)), truth.X, **SHORT)
+    fit = ibp.fit(
+        ibp.TransformedIBP(ibp.Opaque(), feature_shape=(10, 10), max_features=16), truth.X, **SHORT
+    )
     assert (fit.model.clips, fit.n_features) == (True, 4)
 
 
@@ -140,25 +142,15 @@ def test_grey_sprites_that_turn_repeat_and_have_gaps_are_found():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:The model does not fit")
-@pytest.mark.parametrize(
-    ("transforms", "frame", "item", "repeats"),
-    [
-        (CLIP * ibp.Scalings([1, 2]), (2, 2), (4, 5, 2), True),
-        (ibp.Translations() * ibp.Flips(), None, (2, 3), False),
-    ],
-)
-def test_log_joint_is_the_models_density_and_its_draws_reach_arviz(
-    transforms, frame, item, repeats
-):
-    model = ibp.TransformedIBP(ibp.Opaque(), transforms, frame, repeats=repeats, max_features=3)
+@pytest.mark.usefixtures("unoptimised")
+def test_log_joint_is_the_models_density_and_its_draws_reach_arviz():
+    transforms, item = CLIP * ibp.Scalings([1, 2]), (4, 5, 2)
+    model = ibp.TransformedIBP(ibp.Opaque(), transforms, (2, 2), repeats=True, max_features=3)
     X = 30 + 5 * ibp.simulate(model, 3, item, seed=1)["X"].values
     X[0, 1, 0] = np.nan
     fit = ibp.fit(model, X, warmup=0, draws=60, chains=2, seed=0)
     assert fit.posterior["Z"].any()
-    density = jax.jit(lambda sites: log_density(fit.model, (X,), {}, sites)[0])
-    for draw in 20, 40, 59:
-        sites = {name: a.values for name, a in fit.posterior.isel(chain=1, draw=draw).items()}
-        assert density(sites) == pytest.approx(sites["log_joint"], abs=0.01)
+    assert_density(fit, X, tolerance=0.01)
     data = fit.to_arviz(log_likelihood=True, posterior_predictive=True, draws=3)
     assert np.isfinite(data.log_likelihood["X"]).all()
     made = Predictive(fit.model, fit.get_samples())(jax.random.key(0), shape=X.shape)["X"]
@@ -167,6 +159,7 @@ def test_log_joint_is_the_models_density_and_its_draws_reach_arviz(
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The truncation binds")
+@pytest.mark.usefixtures("unoptimised")
 def test_the_score_is_near_the_sum_over_every_explanation():
     rng, matrices = np.random.default_rng(0), listed.clipped((1, 9), (1, 3))
     X = 0.1 * rng.normal(size=(12, 1, 9))
@@ -187,6 +180,7 @@ def test_the_score_is_near_the_sum_over_every_explanation():
 def test_numpyros_mcmc_samples_it_exactly():
     case = occluded.CASES["image"]
     settings = {"num_chains": 32, "chain_method": "vectorized", "progress_bar": False}
-    mcmc = MCMC(ibp.Kernel(case.model), num_warmup=100, num_samples=3000, **settings)
+    mcmc = MCMC(ibp.Kernel(case.model), num_warmup=0, num_samples=3100, **settings)
     mcmc.run(jax.random.key(0), case.X)
-    occluded.assert_exact(case, {name: np.asarray(a) for name, a in mcmc.get_samples(True).items()})
+    draws = {name: np.asarray(a)[:, 100:] for name, a in mcmc.get_samples(True).items()}
+    occluded.assert_exact(case, draws)

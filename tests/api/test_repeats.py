@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpyro.infer import MCMC
-from numpyro.infer.util import log_density
 from scipy.signal import lfilter
 from scipy.special import logsumexp
 
@@ -16,6 +15,7 @@ import ibpzoo as ibp
 from benchmarks import recordings
 from ibpzoo.cli import main
 from tests import listed, prepared
+from tests.densities import assert_density
 from tests.listed import CLIP
 
 MODEL = prepared.REPEATS
@@ -139,14 +139,13 @@ def test_a_model_without_repeats_lists_what_locate_finds(scenes_fit, scenes):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:The model does not fit")
-@pytest.mark.parametrize("repeats", [False, True])
-def test_log_joint_is_the_models_density_and_its_draws_reach_arviz(repeats):
+@pytest.mark.usefixtures("unoptimised")
+def test_log_joint_is_the_models_density_and_its_draws_reach_arviz():
     transforms = CLIP * ibp.Flips()
     model = ibp.TransformedIBP(
         ibp.LinearGaussian(),
         transforms,
         (2, 2),
-        repeats=repeats,
         amplitudes="signed",
         max_features=3,
     )
@@ -154,10 +153,7 @@ def test_log_joint_is_the_models_density_and_its_draws_reach_arviz(repeats):
     X[0, 1] = np.nan
     fit = ibp.fit(model, X, warmup=0, draws=60, chains=2, seed=0)
     assert fit.posterior["Z"].any()
-    density = jax.jit(lambda sites: log_density(fit.model, (X,), {}, sites)[0])
-    for draw in 20, 40, 59:
-        sites = {name: a.values for name, a in fit.posterior.isel(chain=1, draw=draw).items()}
-        assert density(sites) == pytest.approx(sites["log_joint"], abs=0.01)
+    assert_density(fit, X, tolerance=0.01)
     data = fit.to_arviz(log_likelihood=True, posterior_predictive=True, draws=3)
     assert np.isfinite(data.log_likelihood["X"]).all()
     assert data.posterior_predictive["X"].mean() == pytest.approx(np.nanmean(X), abs=3)
@@ -165,6 +161,7 @@ def test_log_joint_is_the_models_density_and_its_draws_reach_arviz(repeats):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.*values are 1")
+@pytest.mark.usefixtures("unoptimised")
 def test_the_score_is_near_the_sum_over_every_explanation():
     model = listed.repeating(ibp.LinearGaussian(0.3, 1.2, offset=False), CLIP, 3, 1)
     X = 0.3 * np.random.default_rng(0).normal(size=(12, 10))
@@ -198,22 +195,21 @@ def test_numpyros_mcmc_samples_it_exactly_and_refuses_a_site_that_depends_on_z()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("repeats", [False, True])
-def test_turned_shapes_that_hang_over_the_edge_come_back_whole_from_a_loose_frame(repeats):
+def test_turned_shapes_that_hang_over_the_edge_come_back_whole_from_a_loose_frame():
     rng = np.random.default_rng(0)
     shapes = np.array([[[1, 0, 0], [1, 0, 0], [1, 1, 1]], [[1, 1, 1], [1, 0, 1], [1, 1, 1]]])
     X = np.zeros((80, 14, 14))
     for image in X:
-        for k in rng.choice(2, 2, replace=repeats):
+        for k in rng.choice(2, 2, replace=True):
             top, left = rng.integers(12, size=2)
             image[top : top + 3, left : left + 3] += np.rot90(shapes[k], rng.integers(4))
     X = (X[:, 1:-1, 1:-1] > 0) ^ (rng.random((80, 12, 12)) < 0.005)
     transforms = CLIP * ibp.Rotations([0, 90, 180, 270])
-    fit = ibp.fit(ibp.TransformedIBP(None, transforms, (5, 5), repeats=repeats), X, **SHORT)
+    fit = ibp.fit(ibp.TransformedIBP(None, transforms, (5, 5), repeats=True), X, **SHORT)
     assert sorted((fit.features.values > 0.5).sum((1, 2))) == [5, 8]
     assert len(fit.occurrences()) == pytest.approx(160, abs=12)
     assert len(fit.plot_parts().axes) == 8
-    assert repeats or fit.locate(X[:4])["degrees"].notnull().sum() >= 6
+    assert set(fit.occurrences()["degrees"]) == {0, 90, 180, 270}
 
 
 @pytest.mark.slow

@@ -43,6 +43,7 @@ def test_fit_hash_and_extend(classes, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_triplets_come_from_a_file(probit_fit, tmp_path):
     np.savetxt(
         "triplets.csv", probit_fit.triplets[::2, ::-1], "%d", ",", header="L,j,i", comments=""

@@ -100,6 +100,7 @@ def test_a_model_of_numbers_gives_back_the_names_the_text_and_the_dropped(tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_a_level_that_is_spelled_as_a_gap_reads_back_as_a_level(tmp_path):
     table = numbers().assign(region=["NA", "north", "south", None] * 15)
     table.rename_axis("case").rename(index="p{}".format).to_parquet(tmp_path / "given.parquet")
@@ -110,6 +111,7 @@ def test_a_level_that_is_spelled_as_a_gap_reads_back_as_a_level(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("likelihood", [ibp.LinearGaussian(), ibp.Mixed()])
+@pytest.mark.usefixtures("unoptimised")
 def test_nullable_arrow_and_half_columns_are_filled_and_saved(tmp_path, likelihood):
     import pyarrow as pa
 

@@ -85,6 +85,7 @@ def test_a_data_arrays_dimensions_are_kept_unless_results_need_the_name():
     [np.ones((3, 3)), np.zeros((3, 3)), [[1.5, -2, 0]], [[1.5], [-2], [0], [7]]],
     ids=["ones", "zeros", "one row", "one column"],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_degenerate_data_gives_a_finite_fit(X):
     fit = ibp.fit(ibp.IBP(max_features=8), X, seed=0, draws=100)
     for result in (fit.features, fit.offset, fit.codes, *fit.posterior.values()):
@@ -93,6 +94,7 @@ def test_degenerate_data_gives_a_finite_fit(X):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_a_tiny_alpha_with_a_hundred_sticks_gives_no_nan(blocks):
     model = ibp.IBP(alpha=0.01, max_features=100)
     fit = ibp.fit(model, blocks.X, seed=0, warmup=0, draws=50, chains=1)

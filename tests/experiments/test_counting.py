@@ -27,6 +27,7 @@ def test_the_number_of_parts_follows_the_dirichlet_multinomial():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The truncation binds")
+@pytest.mark.usefixtures("unoptimised")
 def test_scores_sum_to_one_and_without_either_change_are_the_fits_own(monkeypatch):
     every = np.array(list(itertools.product([False, True], repeat=4))).reshape(-1, 1, 4)
     model = ibp.TransformedIBP(ibp.NoisyOr(0.9, 0.1, 0.4), alpha=2.0, max_features=2)

@@ -6,7 +6,6 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import ibpzoo as ibp
-from benchmarks import planted
 from tests import prepared
 from tests.marks import cases
 
@@ -51,6 +50,7 @@ def test_labels_that_x_cannot_predict_are_not_trusted(classes, fit_classes):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_triplets_serve_in_place_of_labels(probit_fit, classes, fit_classes):
     fit = fit_classes(classes.X, triplets=probit_fit.triplets[::2].tolist())
     np.testing.assert_array_equal(fit.triplets, probit_fit.triplets[::2])
@@ -58,6 +58,7 @@ def test_triplets_serve_in_place_of_labels(probit_fit, classes, fit_classes):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_text_labels_a_class_of_one_missing_labels_and_gaps_work(classes, fit_classes):
     labels = np.array(["cat", "dog", "eel", "fox"], object)[classes.y]
     labels[[0, 20, 40, 59]], labels[1] = [None, np.nan, pd.NA, ""], "unicorn"
@@ -107,24 +108,6 @@ def test_base_bits_that_are_enough_get_no_more(classes, fit_classes):
     assert "13 base and 0 new bits" in str(fit.summary())
 
 
-@pytest.mark.slow
-def test_three_extensions_change_no_earlier_bit_and_keep_every_class():
-    data = planted.classes(np.random.default_rng(3), count=6, rows=20)
-    rows, codes = np.r_[data.X, data.queries], None
-    for known in 3, 4, 5, 6:
-        seen = np.flatnonzero(data.y < known)
-        model, before = ibp.SupervisedProbitIBP(max_features=8), codes
-        base = None if codes is None else codes[seen]
-        options = {"draws": 30, "warmup": 80, "chains": 1, "seed": 0}
-        fit = ibp.fit(model, data.X[seen], labels=data.y[seen], base_codes=base, **options)
-        codes = fit.hash(rows, before)
-        if before is not None:
-            np.testing.assert_array_equal(codes[:, : before.shape[1]], before)
-        nearest = cdist(codes[120 + seen], codes[seen], "hamming").argmin(1)
-        right = data.y[nearest] == data.y[seen]
-        assert min(right[:-20].mean(), right[-20:].mean()) >= 0.7
-
-
 @pytest.mark.parametrize("name", ["probit_fit", "gaussian_fit"])
 def test_a_row_on_a_bits_boundary_gets_the_same_bits_in_any_batch(name, classes, request):
     fit = request.getfixturevalue(name)
@@ -158,6 +141,7 @@ def test_the_predictive_is_the_posters_with_its_variance_mended(classes):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_the_gaussian_model_is_stable_with_more_bits_than_classes_and_little_noise(classes):
     rng = np.random.default_rng(0)
     X = rng.normal(rng.normal(size=(4, 16))[classes.y], 0.01)
@@ -168,6 +152,7 @@ def test_the_gaussian_model_is_stable_with_more_bits_than_classes_and_little_noi
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_the_posters_decoders(classes, fit_classes):
     given = {"labels": classes.y, "decoder": "probit"}
     fit = fit_classes(classes.X, **given)

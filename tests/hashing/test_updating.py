@@ -79,6 +79,7 @@ def test_one_file_holds_the_whole_code_and_numpy_applies_it(sampled_fits, data, 
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_more_rows_of_classes_that_it_knows_well_add_no_bits(fits, data):
     fit = fits[0].update(data.queries[:40], data.y[:40] * 1.0, seed=0)
     np.testing.assert_array_equal(fit.hash(data.X), fits[0].hash(data.X))
@@ -112,6 +113,7 @@ def test_an_update_that_cannot_be_made_says_why(fits, data):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [ibp.SupervisedProbitIBP, ibp.SupervisedGaussianIBP])
+@pytest.mark.usefixtures("unoptimised")
 def test_a_saved_fit_with_base_codes_and_data_too_large_to_save_is_updated(
     kind, data, tmp_path, monkeypatch
 ):
@@ -136,6 +138,7 @@ def test_an_update_keeps_a_bounded_number_of_rows_and_some_of_every_class():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_neighbourhoods_rank_rows_within_a_class(data, tmp_path):
     far, same = cdist(data.queries, data.X), np.equal.outer(data.y, data.y)
     model = ibp.SupervisedProbitIBP(neighbourhood=0.5)
@@ -156,6 +159,7 @@ def test_triplets_follow_distances_in_the_share_that_is_asked_for(data):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_rows_that_share_more_tags_are_nearer():
     rng = np.random.default_rng(0)
     tags, directions = rng.random((240, 4)) < 0.4, rng.normal(size=(4, 16))

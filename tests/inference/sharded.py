@@ -1,19 +1,24 @@
 """Fits on several devices, which only a new process can have: ``python -m`` this, with a job."""
 
+import contextlib
+import os
 import sys
 from pathlib import Path
 
 import numpy as np
 
 import ibpzoo as ibp
-from benchmarks import planted, sprites, tables, verdict
+from benchmarks import planted, sprites, tables
 from ibpzoo.inference.data import rows
+from ibpzoo.inference.runtime import compiler
 from ibpzoo.io import checkpoints
 from ibpzoo.models import ibp as plain
 from ibpzoo.sampler import draws, sampling
 from ibpzoo.sampler.sharding import mesh_for
 
 if __name__ == "__main__" and len(sys.argv) > 3:  # join first, as making the cases starts JAX
+    if hasattr(os, "sched_setaffinity"):  # on their worker's one core, each would spin in turn
+        os.sched_setaffinity(0, range(os.cpu_count()))
     mesh_for((sys.argv[3], 2, int(sys.argv[4])))
 
 from tests import listed, occluded, prepared, program_cache, tiny
@@ -68,25 +73,22 @@ def main(job, folder, *place):
         result.save(Path(folder, f"{job}{me}.nc"))
 
     if job in TINY:
-        rows.TILE_CELLS = rows.LEAST_ROWS = 1
+        rows.TILE_CELLS = rows.ACCELERATOR_TILE_CELLS = rows.LEAST_ROWS = 1
         plain.FEW_CELLS, plain.FEW_ONES, plain.FEW_KNOWN = 0, job == "ones", job == "known"
-        fit(*TINY[job], warmup=0, draws=1100, chains=64, seed=0)
+        fit(*TINY[job], warmup=0, draws=350, chains=256, seed=0)
     elif job in ("probit", "supervised"):
         own = supervised.probit_model(True) if job == "probit" else GAUSSIAN_HASH
         given = {"base_codes": supervised.BASE} if job == "probit" else {}
-        settings = {"warmup": 0, "draws": 3100, "chains": 64, "seed": 0}
+        settings = {"warmup": 0, "draws": 850, "chains": 256, "seed": 0}
         fit(own, supervised.X, triplets=supervised.TRIPLETS, **given, **settings)
     elif job == "mixed":
-        model = ibp.IBP(ibp.Mixed(), amplitudes="signed", max_features=8)
+        model = ibp.IBP(ibp.Mixed(heavy_tails=True), amplitudes="signed", max_features=8)
         fit(model, mixed()[0], draws=40, warmup=120, chains=2, seed=0)
-    elif job == "heavy":
-        model = ibp.IBP(ibp.LinearGaussian(heavy_tails=True), max_features=8)
-        fit(model, verdict.spoiled("t(3) noise", 0, 203)[0].X, draws=40, chains=2, seed=0)
     elif job == "recordings":
         model = ibp.TransformedIBP(None, listed.CLIP, 24, repeats=True, amplitudes="positive")
         fit(model, prepared.recording().X.reshape(5, -1), draws=10, chains=1, seed=0)
     elif job == "opaque":
-        fit(*occluded.CASES["repeats"][:2], warmup=0, draws=3100, chains=32, seed=0)
+        fit(*occluded.CASES["repeats"][:2], warmup=0, draws=850, chains=128, seed=0)
     elif job == "sprites":
         model = ibp.TransformedIBP(ibp.Opaque(), listed.CLIP, (10, 10))
         fit(model, film().X, draws=10, chains=1, seed=0)
@@ -101,4 +103,9 @@ def main(job, folder, *place):
 
 if __name__ == "__main__":
     program_cache.install()
-    main(*sys.argv[1:])
+    if len(sys.argv) > 3:  # the library keeps no program of several processes, but JAX can
+        compiler.without_jax_cache = contextlib.nullcontext
+    # Vectorized chains share each exchange among the devices, which is most of a tiny sweep.
+    is_tiny = sys.argv[1] in {*TINY, "opaque"}
+    with program_cache.as_on_a_gpu() if is_tiny else contextlib.nullcontext():
+        main(*sys.argv[1:])

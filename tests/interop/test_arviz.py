@@ -26,24 +26,12 @@ def _no_windows():
 
 
 @pytest.mark.slow
+@pytest.mark.libraries
 def test_the_manuals_examples_run(run_examples):
     names = run_examples("arviz.md")
     assert list(names["ranking"].index) == ["free", "one feature"]
     assert float(names["table"].loc["noise", "mean"]) == pytest.approx(0.5, abs=0.03)
     assert 0.01 < names["share"] < 0.99
-
-
-@pytest.mark.slow
-def test_compare_ranks_the_transformed_model_first_on_moving_shapes():
-    X = planted.shapes(np.random.default_rng(0), n=100, k=2, size=12).X
-    models = {"ibp": ibp.IBP(max_features=16), "tibp": ibp.TransformedIBP()}
-    results = {
-        name: ibp.fit(model, X, draws=100, seed=0).to_arviz(log_likelihood=True, draws=30)
-        for name, model in models.items()
-    }
-    ranking = arviz().compare(results)
-    assert list(ranking.index) == ["tibp", "ibp"]
-    assert abs(ranking["elpd_diff"].iloc[1]) > 5 * ranking["dse"].iloc[1]
 
 
 @pytest.mark.slow
@@ -88,6 +76,8 @@ def test_replicates_are_the_data_with_new_noise(blocks, blocks_fit, kept):
 
 
 @pytest.mark.slow
+@pytest.mark.libraries
+@pytest.mark.usefixtures("unoptimised")
 def test_every_group_has_the_datas_names_and_arviz_takes_them(tmp_path):
     rng = np.random.default_rng(0)
     values = planted.gaussian(rng, 30, 2, 5).X

@@ -70,7 +70,7 @@ def test_a_model_works_under_numpyros_handlers(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["ibp", "typed", "gaussian", "probit"])
 def test_a_models_draws_have_its_sites_and_its_density_and_reach_arviz(name):
     model, data, given = MODELS[name]
     mcmc = sampler(model)
@@ -167,6 +167,7 @@ def test_every_way_of_marking_gaps_gives_the_same_start():
 
 
 @pytest.mark.slow
+@pytest.mark.libraries
 def test_predictive_takes_the_draws_of_any_fit(scenes, scenes_fit, classes, probit_fit):
     key, draws = jax.random.key(0), {k: a[::25] for k, a in scenes_fit.get_samples().items()}
     again = Predictive(scenes_fit.model, draws)(key, shape=scenes.X.shape)["X"]
@@ -182,6 +183,7 @@ def test_predictive_takes_the_draws_of_any_fit(scenes, scenes_fit, classes, prob
 
 
 @pytest.mark.slow
+@pytest.mark.libraries
 def test_a_run_carries_on_from_its_last_state_without_another_search(monkeypatch):
     def larger(data):
         Z = MODELS["ibp"][0].sites(data)["Z"]

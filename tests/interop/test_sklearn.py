@@ -26,6 +26,7 @@ import ibpzoo as ibp
     ],
     ids=["features", "imputer", "hasher"],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_scikit_learns_checks_pass(transformer):
     results = check_estimator(transformer)
     others = {result["check_name"] for result in results if result["status"] != "passed"}

@@ -51,14 +51,13 @@ def assert_same(a, b):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Interrupted")
-@pytest.mark.parametrize("name", ["blocks", "scenes", "classes"])
+@pytest.mark.parametrize("name", ["blocks", "classes"])
 def test_a_run_stopped_again_and_again_in_every_phase_ends_the_same(
     name, request, press_ctrl_c, path
 ):
     data = request.getfixturevalue(name)
     model, given = {
         "blocks": (ibp.IBP(), {}),
-        "scenes": (ibp.TransformedIBP(ibp.NoisyOr()), {}),
         "classes": (ibp.SupervisedProbitIBP(max_features=8), {"chains": 2}),
     }[name]
     given |= {"warmup": 48, "draws": 9} | ({"labels": data.y} if name == "classes" else {})

@@ -67,6 +67,7 @@ def comes_back(frame, path):
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
 @settings(max_examples=12, phases=[Phase.generate])  # shrinking would take minutes
 @given(indexes(len(X)), indexes(X.shape[1]))
+@pytest.mark.usefixtures("unoptimised")
 def test_any_index_is_saved_and_predicted_on(tmp_path_factory, index, columns):
     comes_back(pd.DataFrame(X, index, columns), tmp_path_factory.getbasetemp() / "index.nc")
 
@@ -87,5 +88,6 @@ def test_any_index_is_saved_and_predicted_on(tmp_path_factory, index, columns):
         ),
     ],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_the_names_that_netcdf_cannot_hold(tmp_path, index, columns):
     comes_back(pd.DataFrame(X, index, columns), tmp_path / "fit.nc")

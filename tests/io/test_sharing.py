@@ -162,6 +162,7 @@ def test_a_long_fit_is_thinned_and_still_predicts_and_resumes_exactly(
     ],
     ids=["likelihood", "prior"],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_a_fit_with_code_of_ones_own_is_saved_and_takes_it_back(patients, tmp_path, model):
     table = patients[["a", "b", "c"]].clip(-3, 3)
     fit = ibp.fit(model, table, **QUICK)

@@ -92,6 +92,7 @@ def test_a_mistake_is_named_with_its_place_and_remedy(text, read):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_the_command_fits_the_model_in_a_file(tmp_path, blocks, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.save("X.npy", blocks.X)

@@ -17,6 +17,7 @@ STORED = Path(__file__).parents[1] / "stored"
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The truncation binds")
+@pytest.mark.usefixtures("unoptimised")
 def test_a_file_of_format_version_1_opens_whole_and_carries_on():
     fit = ibp.load(STORED / "version-1.nc")
     np.testing.assert_array_equal(fit.features, [[1, 0, 1]])
@@ -28,6 +29,7 @@ def test_a_file_of_format_version_1_opens_whole_and_carries_on():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_a_file_of_format_version_2_opens_whole_and_carries_on():
     fit = ibp.load(STORED / "version-2.nc")
     assert fit.features.to_pandas().to_dict("list") == {"a": [1], "b": [0], "c": [1]}
@@ -62,6 +64,7 @@ def test_a_stored_fit_of_each_model_gives_the_results_that_it_gave(stem):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_a_stored_anchored_fit_keeps_its_condition_as_it_carries_on():
     fit = ibp.load(STORED / "version-4-anchored.nc")
     assert fit.model.anchored
@@ -71,6 +74,7 @@ def test_a_stored_anchored_fit_keeps_its_condition_as_it_carries_on():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_a_stored_checkpoint_is_carried_on(tmp_path):
     path = shutil.copy(STORED / "version-3-checkpoint.nc", tmp_path)
     before = ibp.load(path)
@@ -96,6 +100,7 @@ def test_a_stored_fit_is_saved_again_under_the_same_names(stem, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The truncation binds")
+@pytest.mark.usefixtures("unoptimised")
 def test_draws_that_were_stored_without_acceptance_rates_have_none():
     fit = ibp.load(STORED / "version-2.nc")
     assert "acceptance_rate" not in fit.to_arviz().sample_stats

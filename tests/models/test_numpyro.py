@@ -40,6 +40,7 @@ def test_log_joint_is_the_density_of_a_noisy_or_tibp(scenes, scenes_fit):
     ],
     ids=["noisy-or, tiny alpha", "table in mixed units", "colour images in a frame", "one pose"],
 )
+@pytest.mark.usefixtures("unoptimised")
 def test_log_joint_is_the_density_with_gaps(model, shape):
     rng = np.random.default_rng(0)
     X = rng.normal(size=shape) * 10.0 ** rng.uniform(-1, 2, shape[-1]) + 30

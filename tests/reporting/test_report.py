@@ -69,6 +69,7 @@ def test_the_report_of_images_opens_with_the_verdict_and_shows_the_fit(scenes, s
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_a_tables_names_stay_text_everywhere(report):
     rng = np.random.default_rng(0)
     X = np.outer(rng.random(100) < 0.3, np.arange(36) < 4) * 9 + rng.normal(size=(100, 36))
@@ -87,6 +88,7 @@ def test_a_tables_names_stay_text_everywhere(report):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_a_supervised_report_names_the_classes_after_saving(classes, fit_classes, tmp_path, capsys):
     fit_classes(classes.X, labels=np.array([*NAMES, None])[classes.y]).save(tmp_path / "hash.nc")
     assert main(["report", str(tmp_path / "hash.nc"), "--rows"]) == 0
@@ -99,12 +101,14 @@ def test_a_supervised_report_names_the_classes_after_saving(classes, fit_classes
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["version-1", "version-2", "version-3-lgm", "version-3-lpm"])
+@pytest.mark.usefixtures("unoptimised")
 def test_every_stored_fit_has_a_report(name, report, request):
     fit = ibp.load(request.config.rootpath / "tests" / "stored" / f"{name}.nc")
     assert f"The fit reports {fit.n_features}:" in report(fit).text["count"]
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_a_fit_with_no_features_no_data_or_one_draw_has_a_report(report):
     X = np.random.default_rng(0).normal(size=(100, 6, 6))
     X[0] = X[1, 0] = np.nan
@@ -126,6 +130,7 @@ def test_a_report_never_replaces_a_fit(blocks_fit, tmp_path, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
 def test_a_signal_is_drawn_as_curves_over_its_baseline(report):
     rng, t = np.random.default_rng(0), np.linspace(0, 1, 36)
     X = np.outer(rng.random(100) < 0.4, np.sin(3 * t)) + t + 0.1 * rng.normal(size=(100, 36))
