@@ -16,6 +16,7 @@ from benchmarks.sprites import best_ious
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_the_manuals_first_fit_runs_and_prints_what_it_shows(run_examples, examples):
     names = run_examples("first-fit.md")
     assert str(names["fit"]).startswith(*examples("first-fit.md", "text"))

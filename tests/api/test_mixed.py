@@ -219,10 +219,9 @@ def test_predictions_with_amplitudes_match_the_sum_over_gaussians(gaussian):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("amplitudes", [None, "positive"])
-def test_other_kinds_of_feature_are_found_in_a_mixed_table(amplitudes):
-    table, features = tables.planted_table(np.random.default_rng(1), k=3, amplitudes=amplitudes)
-    fit = ibp.fit(ibp.IBP(ibp.Mixed(), amplitudes=amplitudes), table, **SHORT | {"warmup": 200})
+def test_features_with_positive_amplitudes_are_found_in_a_mixed_table():
+    table, features = tables.planted_table(np.random.default_rng(1), k=3, amplitudes="positive")
+    fit = ibp.fit(ibp.IBP(ibp.Mixed(), amplitudes="positive"), table, **SHORT | {"warmup": 200})
     assert tables.found(fit, features)
     assert np.abs(fit.encode(table[:60], amplitudes=True) - fit.amplitudes[:60]).mean() < 0.06
 

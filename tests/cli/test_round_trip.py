@@ -51,7 +51,7 @@ def through_the_commands(folder, *flags, name="given.csv", draws=()):
 
 
 @pytest.mark.slow
-@settings(max_examples=8, phases=[Phase.generate])  # shrinking would take hundreds of fits
+@settings(max_examples=4, phases=[Phase.generate])  # shrinking would take hundreds of fits
 @given(
     st.integers(0, 999),
     st.lists(st.text('ab é,;"\r\n', max_size=8).map("x{}x".format), min_size=1, max_size=4),

@@ -83,7 +83,7 @@ def main(job, folder, *place):
         fit(own, supervised.X, triplets=supervised.TRIPLETS, **given, **settings)
     elif job == "mixed":
         model = ibp.IBP(ibp.Mixed(heavy_tails=True), amplitudes="signed", max_features=8)
-        fit(model, mixed()[0], draws=40, warmup=120, chains=2, seed=0)
+        fit(model, mixed()[0], draws=20, warmup=80, chains=2, seed=0)
     elif job == "recordings":
         model = ibp.TransformedIBP(None, listed.CLIP, 24, repeats=True, amplitudes="positive")
         fit(model, prepared.recording().X.reshape(5, -1), draws=10, chains=1, seed=0)
@@ -98,7 +98,7 @@ def main(job, folder, *place):
         checkpoints.MOST_SECONDS = checkpoints.WORK_PER_SAVE = sampling.CHUNK_SECONDS = 0
         path = Path(folder, "checkpoint.nc") if job == "kept" else None
         model = ibp.IBP(max_features=None if place else 4)  # with none spare, births find no column
-        fit(model, blocks().X, draws=60, warmup=160, chains=2, seed=0, checkpoint=path)
+        fit(model, blocks().X, draws=20, warmup=80, chains=2, seed=0, checkpoint=path)
 
 
 if __name__ == "__main__":

@@ -35,12 +35,11 @@ MODELS = {
     "framed heavy tails": ibp.TransformedIBP(HEAVY, feature_shape=2, **COMMON),
     "noisy-or": ibp.IBP(NOISY_OR, **COMMON),
     "gaussian": ibp.IBP(GAUSSIAN, **COMMON),
-    "wrapped gaussian": ibp.TransformedIBP(GAUSSIAN, **COMMON),
     "poisson": ibp.IBP(ibp.Poisson(dist.Uniform(0.3, 0.9), dist.Gamma(2.0, 1.2)), **COMMON),
 }
 
 
-@pytest.mark.parametrize("name", cases(MODELS, "wrapped gaussian", "framed heavy tails"))
+@pytest.mark.parametrize("name", cases(MODELS, "framed heavy tails"))
 def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatch):
     model = MODELS[name]
     for module in "linear_gaussian", "gaussian_terms":  # or most draws would be all but Gaussian

@@ -51,7 +51,7 @@ def test_a_truncated_normal_and_its_mass_are_scipys(low, high):
         assert log_mass(low, min(high - low, 1e3)) == pytest.approx(mass, abs=1e-3)
 
 
-@pytest.mark.parametrize("df", [pytest.param(None, marks=pytest.mark.slow), jnp.float32(2.5)])
+@pytest.mark.parametrize("df", [None, pytest.param(jnp.float32(2.5), marks=pytest.mark.slow)])
 def test_the_density_of_each_kind_of_cell_is_that_of_its_draws(df):
     mean, noise = (
         jnp.array([0.1, -1.5, -0.3, 0.4, 0.5, 0.8, -1.0, 0.0]),

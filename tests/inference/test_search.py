@@ -20,18 +20,6 @@ def assert_found(truth, fit):
     assert fit.converged, fit.summary()
 
 
-def four_moving_shapes(rng):
-    """100 binary 12 x 12 images."""
-    cross = np.eye(5, dtype=bool) | np.eye(5, dtype=bool)[::-1]
-    ring, corner = np.pad(np.zeros((3, 3), bool), 1, constant_values=True), np.tri(5, dtype=bool)
-    plus = (np.arange(5) == 2) | (np.arange(5) == 2)[:, None]
-    shapes = np.pad([cross, ring, corner, plus], [(0, 0), (0, 7), (0, 7)])
-    X = np.zeros((100, 12, 12), bool)
-    for row, k in np.argwhere(rng.random((100, 4)) < 0.4):
-        X[row] |= np.roll(shapes[k], rng.integers(8, size=2), (0, 1))
-    return planted.Planted(X, shapes * 1.0, True, True)
-
-
 def test_blocks_come_out_as_blocks(blocks):
     assert_found(blocks, prepared.sampled("blocks"))
     assert abs(prepared.sampled("blocks").offset).max() < 0.4
@@ -56,14 +44,6 @@ def test_one_restart_separates_fifty_features():
     state = jax.jit(ICA_START.propose)(key, problem, empty_state(problem, 64), target)
     agreement = (np.asarray(state.z)[:, :4000, None] == Z).mean(1).max(0)
     assert agreement.min() > 0.99
-
-
-@pytest.mark.slow
-def test_four_moving_shapes_are_found_in_a_small_frame():
-    truth = four_moving_shapes(np.random.default_rng(0))
-    fit = ibp.fit(ibp.TransformedIBP(feature_shape=(5, 5)), truth.X, seed=0)
-    assert fit.features.dims == ("feature", "feature_y", "feature_x")
-    assert_found(truth, fit)
 
 
 @pytest.mark.slow

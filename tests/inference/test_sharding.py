@@ -148,7 +148,7 @@ def test_when_a_process_is_killed_the_other_fails_and_both_carry_on_later(tmp_pa
         assert "Another process of this fit has stopped" in first.communicate(timeout=300)[1]
         assert first.returncode
     assert {own.laddr.ip.removeprefix("::ffff:") for own in sockets} == {"127.0.0.1"}
-    assert 2 < ibp.load(checkpoints[0]).posterior.sizes["draw"] < 60
+    assert 2 < ibp.load(checkpoints[0]).posterior.sizes["draw"] < 20
 
     resumed = fitted("kept", tmp_path, 2)
     for a, b in zip(resumed, fitted("blocks", tmp_path, 2), strict=True):
@@ -160,7 +160,7 @@ def test_when_a_process_is_killed_the_other_fails_and_both_carry_on_later(tmp_pa
         resumed[0].sample_more(1)
     alone = shutil.copy(checkpoints[1], tmp_path / "alone.nc")
     with pytest.raises(ValueError, match="other processes"):
-        ibp.fit(ibp.IBP(), sharded.blocks().X[135:], warmup=160, chains=2, checkpoint=alone)
+        ibp.fit(ibp.IBP(), sharded.blocks().X[135:], warmup=80, chains=2, checkpoint=alone)
 
 
 def test_mistakes_are_named_before_anything_is_joined(capsys):

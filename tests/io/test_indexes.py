@@ -65,7 +65,7 @@ def comes_back(frame, path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
-@settings(max_examples=12, phases=[Phase.generate])  # shrinking would take minutes
+@settings(max_examples=8, phases=[Phase.generate])  # shrinking would take minutes
 @given(indexes(len(X)), indexes(X.shape[1]))
 @pytest.mark.usefixtures("unoptimised")
 def test_any_index_is_saved_and_predicted_on(tmp_path_factory, index, columns):

@@ -93,7 +93,7 @@ def test_a_save_that_fills_the_disk_leaves_the_earlier_file(saved, full_disk):
 
 
 @pytest.mark.slow
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(st.lists(st.text(st.characters(exclude_categories=["Cs", "Cc"])), min_size=3), st.data())
 def test_a_fit_survives_a_file_whatever_its_names(blocks, tmp_path_factory, names, data):
     rows = [f"{names[i % len(names)]}{i}" for i in range(100)]

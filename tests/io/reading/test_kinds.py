@@ -176,6 +176,7 @@ SURVEY = beside_sizes(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.sampled_from([",.", ";,", ";.", "\t.", "\t,", "|.", "xlsx"]),
