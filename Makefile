@@ -4,7 +4,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 # Each worker starts on its own half of the files, so that few programs are compiled by both.
-PYTEST = $(BIN)/python -m pytest -n 2 --dist worksteal
+# NumPyro orders arguments by their hashes, so with another seed JAX would not find its programs.
+PYTEST = PYTHONHASHSEED=0 $(BIN)/python -m pytest -n 2 --dist worksteal
 
 .PHONY: demo test test-slow test-all test-libraries lint bench gpu
 
