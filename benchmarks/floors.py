@@ -17,9 +17,10 @@ from numpyro.diagnostics import effective_sample_size
 
 import ibpzoo as ibp
 from ibpzoo.data.observations import Axes
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.core.align import empty_means
 from ibpzoo.inference.data.padding import widened
-from ibpzoo.inference.interfaces.state import empty_state, resized
-from ibpzoo.inference.kernels.align import empty_means
+from ibpzoo.inference.interfaces.states import empty_state, resized
 from ibpzoo.sampler.run import Setup, Sweeping
 from ibpzoo.sampler.sampling import sweeps
 
@@ -53,7 +54,7 @@ def planted_case(model, n, item, k, gaps=0.0):
 
     model = model.resolved(X, item)
     units = model.units(X)
-    problem = model.problem(X, units, pad=True)
+    problem = engine_for(model).problem(X, units, pad=True)
     state = empty_state(problem, size)
     state = state._replace(
         z=problem.data.pad(z),
@@ -63,9 +64,12 @@ def planted_case(model, n, item, k, gaps=0.0):
         - (0 if binary else widened(np.float32(units.centre / units.scale), problem.data.spare)),
     )
     states = resized(problem, jax.tree.map(lambda a: np.asarray(a)[None], state), size)
-    setup, means = Setup(model, Axes.plain(X.shape), units, 0), empty_means(problem, states)
+    setup, means = (
+        Setup(model, type(engine_for(model)), Axes.plain(X.shape), units, 0),
+        empty_means(problem, states),
+    )
     X, poses = np.nan_to_num(X), placement.r_prior.n_poses
-    floor = _correlations(X, k * poses) if model.transformed else _products(X, k)
+    floor = _correlations(X, k * poses) if problem.keeps_r else _products(X, k)
     return Case(Sweeping(setup, states, 0, problem.data.spare, 0, True, means), problem, floor)
 
 
@@ -74,12 +78,15 @@ def sparse_case(d, n=100_000, k=30, ones=5e6):
     rng = np.random.default_rng(0)
     X, features = planted.topics(rng, n, k, d, ones / n / d)[:2]
     model = ibp.IBP(ibp.NoisyOr(), max_features=32).resolved(X, (d,))
-    problem = model.problem(X, units := model.units(X), pad=True)
+    problem = engine_for(model).problem(X, units := model.units(X), pad=True)
     features = np.pad(features, [(0, 32 - k), (0, 0)]).astype("f4")
     z = (features.sum(1) / 2 < X @ features.T).T
     state = empty_state(problem, 32)._replace(z=problem.data.pad(z), features=features)
     states = resized(problem, jax.tree.map(lambda a: np.asarray(a)[None], state), 32)
-    setup, means = Setup(model, Axes.plain(X.shape), units, 0), empty_means(problem, states)
+    setup, means = (
+        Setup(model, type(engine_for(model)), Axes.plain(X.shape), units, 0),
+        empty_means(problem, states),
+    )
     loads = z.astype("f4")
     run = Sweeping(setup, states, 0, 0, 0, True, means)
     return Case(run, problem, lambda: (X @ features.T, loads @ X))

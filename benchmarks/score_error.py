@@ -11,7 +11,6 @@ from unittest import mock
 import numpy as np
 
 import ibpzoo as ibp
-from ibpzoo.analysis import prediction
 from ibpzoo.experiments.stimuli import bars
 
 

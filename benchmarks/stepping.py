@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from ibpzoo.data.observations import observe
+from ibpzoo.engines import engine_for
 from ibpzoo.sampler import sampling, warmup
-from ibpzoo.sampler.run import Setup, default_effort
+from ibpzoo.sampler.run import Setup
 
 from .planted import found
 from .recovery import model_for
@@ -39,13 +40,11 @@ def ours(planted, seed):
     values, axes = observe(planted.X, None)
     model = model_for(planted).resolved(values, axes.shape[1:])
     units = model.units(values)
-    problem = model.problem(values, units, pad=True)
-    effort, directions = (
-        default_effort(model, values.shape[1:], problem),
-        warmup.directions_for(model, problem),
-    )
-    setup = Setup(model, axes, units, seed, effort.warmup, effort.ceiling)
-    start = warmup.start(setup, problem, directions, chains=1)
+    problem = engine_for(model).problem(values, units, pad=True)
+    effort = engine_for(model).effort(values.shape[1:], problem)
+    directions = warmup.directions_for(engine_for(model), problem)
+    setup = Setup(model, type(engine_for(model)), axes, units, seed, effort.warmup, effort.ceiling)
+    start = setup.engine.start(setup, problem, directions, chains=1)
 
     def look(fits=()):
         usage = np.asarray(run.states.z)[0].sum(1) / len(values)

@@ -14,6 +14,7 @@ from numpyro.diagnostics import effective_sample_size
 import ibpzoo as ibp
 from ibpzoo import cli
 from ibpzoo.sampler import footprint
+from ibpzoo.sampler.engine import Load
 
 from . import planted
 from .measuring import compile_clock, peak
@@ -76,7 +77,7 @@ def demo(folder):
 
 def _estimate(fit, X):
     run, gaps = fit._run, bool(np.isnan(X.min()))
-    parts = footprint.estimate(run.model, X.shape, gaps, run.chains, run.made, run.states.size)
+    parts = run.engine.memory(Load(X.shape, gaps, run.chains, run.made, run.states.size))
     return footprint.COMPILING + sum(parts.values())
 
 

@@ -19,7 +19,8 @@ from ibpzoo.system.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ibpzoo.api.fitting import fit
-    from ibpzoo.api.result import Fit, load
+    from ibpzoo.api.loading import load
+    from ibpzoo.api.result import Fit
     from ibpzoo.api.simulation import simulate
     from ibpzoo.hashing.packing import pack, unpack
     from ibpzoo.interop.estimators import IBPFeatures, IBPHasher, IBPImputer
@@ -85,7 +86,7 @@ _HOMES = {
         ("Flips", "Rotations", "Scalings", "Translations", "Warps"), "models.transforms.sets"
     ),
     "fit": "api.fitting",
-    "load": "api.result",
+    "load": "api.loading",
     "pack": "hashing.packing",
     "read": "io.reading",
     "simulate": "api.simulation",

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import dataclasses
 import numbers
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +15,12 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
-from ibpzoo.inference.data.padding import rounded, widened
-from ibpzoo.inference.interfaces.state import Problem, State
-from ibpzoo.inference.supervised.blocks import blocks_of
-from ibpzoo.inference.supervised.preferences import Preferences, log_probability, sides
+from ibpzoo.inference.numerics.triplets import log_probability, sides
 from ibpzoo.models.common import hyperpriors
+from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.models.common.hyperpriors import Setting
 from ibpzoo.models.common.site_recorder import SiteRecorder
-from ibpzoo.models.model import Model, whole_number
+from ibpzoo.models.model import Model
 from ibpzoo.models.supervision.basis import lift, scaling_for
 from ibpzoo.models.supervision.labels import Supervision, as_bits, as_triplets
 from ibpzoo.system.errors import InputError
@@ -32,7 +29,7 @@ Arrays = Mapping[str, np.ndarray]
 
 MOST_NEIGHBOURHOOD = 0.9
 
-GRIP = 12.0
+STRENGTH_PER_BIT = 12.0
 """The default strength is this many times the bits in the code, over the triplets for each row.
 
 One bit of many barely changes A/(A + B). Without a strength that grows to match, rows drift to
@@ -57,15 +54,9 @@ class Supervised(Model):
     slip: float = 0.02
     triplets_per_row: int = 10
     neighbourhood: float = 0.0
-    couples_rows: ClassVar[bool] = True
-    copies_data: ClassVar[bool] = True
-    burn_in_share: ClassVar[float] = 1 / 4
-    """It starts further from its typical draws than a search would, and has no search to do."""
-    draw_share: ClassVar[float] = 1 / 4
-    """A hash code is passed around, and needs few draws."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
         self._set("weights", hyperpriors.checked("weights", self.weights))
         hyperpriors.shape_of("weights", self.weights, ())
         self._set("slip", hyperpriors.checked("slip", self.slip, 1, learned=False))
@@ -90,7 +81,7 @@ class Supervised(Model):
     ) -> Array:
         """The generative model, with the factor of any ``triplets``."""
         with SiteRecorder(self, X=X, shape=shape, triplets=triplets, base_codes=base_codes):
-            result, z = self._generate(X, shape)
+            result, z = self._run(X, shape)
             self._prefer(z, triplets, base_codes)
         return result
 
@@ -112,18 +103,18 @@ class Supervised(Model):
     def reserved_names(self) -> tuple[str, ...]:
         return "coefficients", "coefficient_scale", "basis", "bit", "bit_weights", "mean", "sd"
 
-    def factor_sites(self, records: Any, order: Any, xp: Any) -> dict[str, Any]:
-        if isinstance(self.weights, float):
-            return {}
-        size = records.log_sticks.shape[-1]
-        base, new = records.weights[..., :-size], records.weights[..., -size:]
-        return {"bit_weights": xp.concatenate([base, new[order]], -1)}
-
     def as_asked(self, resolved: Self) -> Self:
         return self
 
+    def open_choices(self, item: tuple[int, ...], asked: Self) -> tuple[str, ...]:
+        return ()  # it has no search to judge them by
+
+    def features_of(self, sites: Arrays) -> np.ndarray:
+        """What ``Fit.features`` shows for each bit, from the sites of one draw or of many."""
+        return sites["features"]
+
     def prepared(self, X: np.ndarray, supervision: Supervision) -> Self:
-        """``resolved``, for a fit of this data under this supervision."""
+        """A copy whose defaults are resolved for a fit of this data under this supervision."""
         return self.resolved(X, X.shape[1:]).weighted()
 
     def points(self, X: np.ndarray) -> np.ndarray:
@@ -132,46 +123,18 @@ class Supervised(Model):
         return lift(scaling_for(x, X.ndim == 2), x).astype(np.float32)
 
     def near_bits(self, size: int) -> int:
-        """How many of so many bits, the last ones, begin by following those distances."""
+        """How many of ``size`` bits, the last ones, begin by following distances between rows."""
         return min(round(self.neighbourhood * size), size - 1)
 
     def weighted(self) -> Self:
         """A copy with the default prior of the weights, if None stands for it."""
-        return dataclasses.replace(self, weights=self._weight_prior())
+        return self.replace(weights=self._weight_prior())
 
     def strengthened(self, supervision: Supervision, new_bits: int) -> Self:
         """A copy with the default strength for a code of this length, if it has none."""
         bits = max(supervision.base.shape[1] + new_bits, 1)
-        default = GRIP * bits * int(supervision.known.sum()) / len(supervision.triplets)
-        return dataclasses.replace(self, strength=self.strength or default)
-
-    def with_factors(self, problem: Problem, supervision: Supervision) -> Problem:
-        """A problem with the triplets' factor."""
-        count = len(supervision.triplets)
-        arrays: Any = (
-            widened(
-                supervision.triplets.T,
-                rounded(count * problem.data.padded / problem.data.n, 5) - count,
-            ),
-            np.int32(count),
-            problem.data.pad(supervision.base.T),
-            blocks_of(supervision.triplets, supervision.sets, problem.data.padded),
-            np.float32(self.slip),
-            np.float32(self.strength),
-        )
-        preferences = Preferences(*jax.device_put(arrays), hyperpriors.hyper(self.weights))  # type: ignore[call-arg]
-        return problem._replace(factors=(preferences,))
-
-    def first_weights(self, count: int) -> Any:
-        """Equal weights that the model allows."""
-        usual = 1.0
-        with contextlib.suppress(AttributeError, NotImplementedError):  # not every prior has one
-            usual = np.nan_to_num(self.weights.mean, nan=1, posinf=1)  # type: ignore[union-attr]
-        return np.full(count, hyperpriors.hyper(self.weights).permitted(jnp.float32(usual)))
-
-    @abc.abstractmethod
-    def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
-        """A state that fits a code, (columns, rows), in the rows that are ``known``."""
+        default = STRENGTH_PER_BIT * bits * int(supervision.known.sum()) / len(supervision.triplets)
+        return self.replace(strength=self.strength or default)
 
     @abc.abstractmethod
     def encoder(
@@ -194,9 +157,3 @@ class Supervised(Model):
 
     def _weight_prior(self) -> Setting:
         return dist.Gamma(1.0, 1.0) if self.weights is None else self.weights
-
-
-def one_of(name: str, value: Any, *choices: str) -> None:
-    """Refuse any other value."""
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")

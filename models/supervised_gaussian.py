@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import cast
+from typing import ClassVar, cast
 
-import jax
 import numpy as np
+import numpyro
 from jax import Array
 
-from ibpzoo.inference.interfaces.moves import Sweep
-from ibpzoo.inference.interfaces.state import Problem, State, empty_state, resized
-from ibpzoo.inference.kernels.sticks import ALPHA, STICKS
-from ibpzoo.inference.kernels.sweep import HYPERPARAMETERS
-from ibpzoo.inference.runtime.programs import compiled
-from ibpzoo.inference.supervised.codes import BIT_WEIGHTS, scan_gaussian
+from ibpzoo.models.common import hyperpriors
+from ibpzoo.models.common.arguments import one_of
 from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
-from ibpzoo.models.supervised import Arrays, Supervised, one_of
+from ibpzoo.models.sites.data import ModelData, sample_data
+from ibpzoo.models.sites.features import sample_features, sample_presence, sample_sticks
+from ibpzoo.models.supervised import Arrays, Supervised
 from ibpzoo.models.supervision.basis import best_scaling, unit_rows
 from ibpzoo.models.supervision.labels import Supervision
-from ibpzoo.system.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -46,40 +43,29 @@ class SupervisedGaussianIBP(Supervised):
     _: dataclasses.KW_ONLY
     decoder: str = "likeliest"
 
-    def __post_init__(self) -> None:
+    family: ClassVar[str] = "gaussian code"
+
+    def _check_arguments(self) -> None:
         if self.likelihood is not None and not isinstance(self.likelihood, LinearGaussian):
             raise TypeError(
                 f"likelihood must be a LinearGaussian or None, not {self.likelihood!r}."
             )
-        super().__post_init__()
-        if self.heavy_tails:
-            raise InputError(
-                "SupervisedGaussianIBP hashes new rows by least squares, so it cannot have "
-                "heavy_tails. Leave that out: it takes wild values as missing anyway."
-            )
+        super()._check_arguments()
         if self.likelihood is None:
             self._set("likelihood", LinearGaussian())
         one_of("decoder", self.decoder, "likeliest", "least-squares")
 
-    def sweep(self, problem: Problem) -> Sweep:
-        return Sweep((HYPERPARAMETERS, STICKS, ALPHA, BIT_WEIGHTS), scan_gaussian, matched=False)
-
-    def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
-        n, likelihood = problem.data.n, problem.likelihood
-        x = np.asarray(problem.data.x, np.float64)[:n]
-        design = np.c_[z.T, np.full(n, float(likelihood.has_offset))]
-        solved = _ridge(design[known], x[known])
-        if not known.all():  # the other rows take the nearest of the codes
-            codes = np.unique(design[known], axis=0)
-            means = codes @ solved
-            design[~known] = codes[(x[~known] @ means.T - (means**2).sum(1) / 2).argmax(1)]
-        squares = ((x - design @ solved) ** 2).sum(0)
-        features, offset = solved[:-1].astype(np.float32), solved[-1].astype(np.float32)
-        z = design[:, :-1].T > 0
-        counts = n * (np.arange(len(squares)) < len(squares) - problem.data.spare)
-        statistics = np.stack([counts, squares]).astype(np.float32)
-        one_chain = _fitted(problem, problem.data.pad(z), features, offset, statistics)
-        return jax.tree.map(lambda a: np.asarray(a)[0], one_chain)
+    def program(self, data: ModelData) -> tuple[Array, Array]:
+        """Every site but the triplets' factor on Z, which ``Supervised.__call__`` then adds."""
+        alpha = hyperpriors.sample("alpha", self.alpha)
+        likelihood = self.resolved_likelihood.generative_model(self.layout(data.item))
+        features = sample_features(likelihood.feature, self.truncation, data.item)
+        with numpyro.plate("columns", self.truncation):
+            log_sticks = sample_sticks(alpha)
+            with numpyro.plate("rows", data.rows):
+                z = sample_presence(log_sticks)
+        total = (z.astype(features.dtype) @ features).reshape(data.rows, *data.item)
+        return sample_data(likelihood.observe(total), data), z
 
     def encoder(
         self,
@@ -111,7 +97,7 @@ class SupervisedGaussianIBP(Supervised):
         """
         fill = np.ma.masked_invalid(x).mean(0).filled(0)
         centred, design = np.nan_to_num(x - fill)[known], np.c_[codes, np.ones(len(x))][known]
-        solved = _ridge(design, centred)
+        solved = ridge_solution(design, centred)
         noise = (centred - design @ solved).std(0)
         scaling = {"fill": fill, "low": fill, "gain": 1 / noise.clip(noise.mean() / 4 + 1e-12)}
         encoder = self.under(scaling, {"offset": fill + solved[-1], "features": solved[:-1]}, codes)
@@ -136,15 +122,6 @@ class SupervisedGaussianIBP(Supervised):
         return {**encoder, **linear, "codes": distinct, "code_bias": priors}
 
 
-@compiled()
-def _fitted(problem: Problem, z: Array, features: Array, offset: Array, statistics: Array) -> State:
-    """One chain with these values, and hyperparameters to suit them."""
-    params = problem.likelihood.estimate(statistics, features, z.any(1))
-    state = empty_state(problem, len(z))._replace(
-        features=features, offset=offset, z=z, params=params
-    )
-    return resized(problem, jax.tree.map(lambda a: a[None], state), len(z))
-
-
-def _ridge(design: np.ndarray, x: np.ndarray) -> np.ndarray:
+def ridge_solution(design: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The coefficients of a ridge regression of x on the design, with a penalty of 1."""
     return np.linalg.solve(design.T @ design + np.eye(design.shape[1]), design.T @ x)

@@ -14,7 +14,7 @@ from ibpzoo.models.transforms.sets import Transforms, Translations, checked
 class TransformedIBP(Transforming):
     """An IBP in which each row transforms each of its features in its own way.
 
-    The generative model is the IBP's, with one more draw::
+    The generative model is the IBP's with one more draw. ``Transforming.program`` has its sites::
 
         R[n, k] ~ a pose, and then a position at which it fits, each uniformly
         X[n] ~ likelihood(Σ_k Z[n, k] · R[n, k](features[k]))
@@ -41,17 +41,16 @@ class TransformedIBP(Transforming):
     transforms: Transforms = Translations()  # noqa: RUF009 (it is immutable)
     feature_shape: int | Sequence[int] | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
         checked("transforms", self.transforms)
-        self._check_sets()
 
     def sets(self) -> tuple[tuple[Transforms, ...], tuple[float, ...]]:
         return (self.transforms,), (1.0,)
 
     def with_clipped_edges(self) -> Self:
-        return dataclasses.replace(self, transforms=self.transforms._clipped(), anchored=False)
+        return self.replace(transforms=self.transforms._clipped(), anchored=False)
 
     def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
         transforms = self.transforms.resolved(self.layout(item).feature[:2])
-        return dataclasses.replace(super().resolved(X, item), transforms=transforms)
+        return super().resolved(X, item).replace(transforms=transforms)

@@ -9,8 +9,13 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
 
+from ibpzoo.inference.interfaces.placement import Placement
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.transforming import Transforming
 from ibpzoo.models.transforms.sets import Transforms, checked
@@ -40,19 +45,24 @@ class TypedTransformedIBP(Transforming):
     type_prior: Mapping[str, float] | Sequence[float] | None = None
     feature_shape: int | Sequence[int] | None = None
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
         example = '{"turns": Rotations([0, 90]), "grows": Scalings([1, 2])}'
         self._set("types", Named.checked("types", self.types, example))
         for name, transforms in self.types.items():
             checked(f"The type {name!r}", transforms)
         if self.type_prior is not None:
             self._set("type_prior", _weights(self.type_prior, self.type_names))
-        self._check_sets()
 
     @property
     def type_names(self) -> tuple[str, ...]:
         return tuple(self.types)
+
+    def sample_types(self, placement: Placement) -> Array:
+        """The site ``types``, which is all that this model adds to ``Transforming.program``."""
+        return jnp.asarray(
+            numpyro.sample("types", dist.Categorical(logits=placement.r_prior.types))
+        )
 
     def sets(self) -> tuple[tuple[Transforms, ...], tuple[float, ...]]:
         weights = (
@@ -62,12 +72,12 @@ class TypedTransformedIBP(Transforming):
 
     def with_clipped_edges(self) -> Self:
         types = {name: transforms._clipped() for name, transforms in self.types.items()}
-        return dataclasses.replace(self, types=types, anchored=False)
+        return self.replace(types=types, anchored=False)
 
     def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
         frame = self.layout(item).feature[:2]
         types = {name: transforms.resolved(frame) for name, transforms in self.types.items()}
-        return dataclasses.replace(super().resolved(X, item), types=types)
+        return super().resolved(X, item).replace(types=types)
 
 
 def _weights(prior: Any, names: tuple[str, ...]) -> tuple[float, ...]:

@@ -1,12 +1,8 @@
 """Checks that the density that the kernels work with is that of the NumPyro model."""
 
 import jax
-import numpy as np
 import pytest
 from numpyro.infer.util import log_density
-
-from ibpzoo.inference.kernels.sweep import log_joint
-from ibpzoo.sampler.draws import sites_of
 
 
 def assert_density(fit, X, tolerance=1e-3, **given):
@@ -15,17 +11,6 @@ def assert_density(fit, X, tolerance=1e-3, **given):
     for chain, draw in [(0, 0), (1, 7), (-1, -1)]:
         sites = {name: a.values[chain, draw] for name, a in fit.posterior.items()}
         assert density(sites) == pytest.approx(sites["log_joint"], abs=tolerance)
-
-
-def assert_density_at_last_state(fit, X, tolerance):
-    """Compare what the kernels make of a chain's last state now, for a fit from a file."""
-    problem = fit._run.problem(fit._values)
-    state = jax.tree.map(lambda a: np.asarray(a)[0], fit._run.padded(problem).states)
-    one_draw = jax.tree.map(lambda a: np.asarray(a)[:1, None], fit._run.states)
-    sites = sites_of(fit.model, fit._run.axes.shape[1:], fit._run.units, one_draw)
-    sites = {name: a[0, 0] for name, a in (sites | {"alpha": one_draw.alpha}).items()}
-    expected = float(_density_of(fit.model, X, {})(sites))
-    assert jax.jit(log_joint)(problem, state) == pytest.approx(expected, abs=tolerance)
 
 
 def _density_of(model, X, given):

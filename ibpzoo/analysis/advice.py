@@ -56,8 +56,6 @@ def advise(findings: Findings, misfits: list[Misfit], predict_alike: bool) -> Ad
     No change undoes another, so following the advice again and again never leads back.
     """
     run, kinds = findings.run, {own.kind for own in misfits} - {"resisted"}
-    if run.model.couples_rows:
-        return _more_draws(findings)
     changes = _of_likelihood(run, kinds)
     if "wild" not in kinds:  # or the rest may be only what those did
         changes += _of_features(findings, kinds, changes)
@@ -66,15 +64,16 @@ def advise(findings: Findings, misfits: list[Misfit], predict_alike: bool) -> Ad
         warmup = 4 * max(run.setup.warmup, 200)
         changes.append(_Change("a longer warm-up", f"--warmup {warmup}", {"warmup": warmup}))
     if not changes:
-        return _more_draws(findings)
+        return more_draws(findings)
     arguments = {name: value for own in changes for name, value in own.arguments.items()}
     rest = f", warmup={arguments.pop('warmup')}" if "warmup" in arguments else ""
-    model = _written(dataclasses.replace(_as_typed(run), **arguments))
+    model = _written(_as_typed(run).replace(**arguments))
     reason = f"Try {'; and '.join(own.reason for own in changes)}:"
     return Advice(reason, f"ibp.fit({model}, X{rest})", " ".join(own.flags for own in changes))
 
 
-def _more_draws(findings: Findings) -> Advice | None:
+def more_draws(findings: Findings) -> Advice | None:
+    """The advice to sample more, if the chains agree and have only not yet mixed."""
     if findings.mixing_doubts and findings.found.agrees.all() and findings.run.chains > 1:
         return Advice("Try more draws:", f"fit.sample_more({max(3 * findings.run.made, 200)})", "")
     return None
@@ -86,7 +85,7 @@ def _of_likelihood(run: Sampled, kinds: set[str]) -> list[_Change]:
     bounded = "range" in kinds or (run.axes.looks_mixed and bool(kinds) and "wild" not in kinds)
     # Skewed columns leave long tails under Gaussian noise, and heavy tails would discount them.
     ranges, gaussian = run.setup.ranges, isinstance(likelihood, LinearGaussian)
-    if gaussian and ranges is not None and run.model._discounted is not None:
+    if gaussian and ranges is not None and run.model.discounted is not None:
         bounded |= bool(kinds & {"outliers", "tails"}) and not ranges.regular.all()
     if table and (bounded or (isinstance(likelihood, Poisson) and "spread" in kinds)):
         reason = "Mixed, which gives each column its own distribution"
@@ -99,7 +98,7 @@ def _of_likelihood(run: Sampled, kinds: set[str]) -> list[_Change]:
     if not isinstance(likelihood, LinearGaussian | Mixed):
         return []
     if "spread" in kinds and isinstance(getattr(likelihood, "noise", None), float):
-        free = dataclasses.replace(likelihood, noise=None)  # type: ignore[arg-type]
+        free = likelihood.replace(noise=None)  # type: ignore[arg-type]
         return [_Change("learning the noise", "--likelihood linear-gaussian", {"likelihood": free})]
     able = not isinstance(run.likelihood, Mixed) or continuous(run.likelihood.table).any()
     # A pattern that the features lack looks like heavy tails too, so it is mended first.
@@ -112,7 +111,7 @@ def _of_likelihood(run: Sampled, kinds: set[str]) -> list[_Change]:
         reason = "heavy tails, which resist outliers" + " (or mend those values)" * (
             "wild" in kinds
         )
-        heavy = dataclasses.replace(likelihood, heavy_tails=True)
+        heavy = likelihood.replace(heavy_tails=True)
         return [_Change(reason, "--heavy-tails", {"likelihood": heavy})]
     return []
 
@@ -162,13 +161,13 @@ def _as_typed(run: Sampled) -> Any:
     def plain(value: Any) -> Any:
         fields = (f for f in dataclasses.fields(value) if f.init)
         learned = (f for f in fields if isinstance(getattr(value, f.name), Distribution))
-        return dataclasses.replace(value, **{f.name: f.default for f in learned})
+        return value.replace(**{f.name: f.default for f in learned})
 
     likelihood = plain(run.likelihood)
-    if run.model._discounted is not None and not run.model.heavy_tails:
+    if run.model.discounted is not None and not run.model.heavy_tails:
         likelihood = likelihood.with_tails(None)
     if getattr(likelihood, "ink", None) == 1:
-        likelihood = dataclasses.replace(likelihood, ink=None)
+        likelihood = likelihood.replace(ink=None)
     if isinstance(likelihood, Mixed):
         try:
             table = as_frame(run.axes.table)
@@ -181,8 +180,8 @@ def _as_typed(run: Sampled) -> Any:
         likelihood = Mixed(given or None, heavy_tails=likelihood.heavy_tails)
     size = run.states.size if run.setup.ceiling is None else None
     unanchored = {"anchored": None} if getattr(run.model, "anchored", None) is False else {}
-    model = dataclasses.replace(plain(run.model), **unanchored)
-    return dataclasses.replace(model, likelihood=likelihood, max_features=size)
+    model = plain(run.model).replace(**unanchored)
+    return model.replace(likelihood=likelihood, max_features=size)
 
 
 def _written(model: Any) -> str:

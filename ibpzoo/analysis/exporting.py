@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ibpzoo.analysis.findings import predictions_for
-from ibpzoo.analysis.posterior_draws import PosteriorDraws, spread
-from ibpzoo.models.occurring import COUNT
+from ibpzoo.analysis import prediction
+from ibpzoo.analysis.posterior_draws import spread
+from ibpzoo.data.new_data import RowData
 from ibpzoo.sampler.run import Sampled
 
 USUAL_DRAWS = 100
@@ -38,8 +38,8 @@ def arviz() -> ModuleType:
 
 def for_numpyro(run: Sampled, posterior: xr.Dataset, by_chain: bool) -> dict[str, np.ndarray]:
     """The model's sites, as ``MCMC.get_samples`` gives them."""
-    derived = *_DERIVED, *("occurrences", COUNT) * run.model.repeats
-    sites = posterior.drop_vars([*derived, *["alpha"] * isinstance(run.model.alpha, float)])
+    derived = *_DERIVED, *run.engine.derived, *["alpha"] * isinstance(run.model.alpha, float)
+    sites = posterior.drop_vars(derived, errors="ignore")
     return {
         # Z is stored as bytes, in which a user's Z.T @ Z would overflow.
         str(name): a.values.astype(np.int32 if a.dtype.kind == "i" else np.float32).reshape(
@@ -82,18 +82,18 @@ def for_arviz(
     if values is not None:
         groups["observed_data"] = axes.label(values.copy(), axes.dims, "X").to_dataset()
     if by_row and values is not None:
-        each_draw, x = PosteriorDraws(run), values.reshape(len(values), -1)
+        data = RowData(values, run.setup.inputs)
     if log_likelihood:
-        if run.model.couples_rows:
+        if run.setup.supervision:
             warnings.warn(
                 "The log-likelihood is of X alone. Triplets tie the rows together, so leaving one "
                 "out by loo is only a rough guide. Prefer score on rows that the fit has not seen.",
                 stacklevel=3,
             )
-        each = predictions_for(run).log_likelihoods(each_draw, picks, x)
+        each = prediction.log_likelihoods(run, picks, data)
         groups["log_likelihood"] = over_draws(each, axes.dims[:1])
     if posterior_predictive:
-        each = predictions_for(run).replicates(each_draw, picks, x)
+        each = prediction.replicates(run, picks, data)
         groups["posterior_predictive"] = over_draws(each, axes.dims)
     # ArviZ expects every dimension to have labels.
     groups = {

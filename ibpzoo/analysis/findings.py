@@ -8,21 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ibpzoo.analysis import listed_prediction, prediction, sampled_prediction
-from ibpzoo.analysis.mixing import bulk_ess, r_hat
+from ibpzoo.analysis import prediction
+from ibpzoo.analysis.locating import Locator
+from ibpzoo.analysis.mixing import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, measure
 from ibpzoo.analysis.relabelling import Relabelled, aligned_draws, relabel
-from ibpzoo.analysis.splits import splits
+from ibpzoo.data.new_data import RowData
 from ibpzoo.data.observations import printable
 from ibpzoo.models.common.hyperpriors import Floored
 from ibpzoo.models.likelihoods.gaussian_terms import LEAST_SCALE
+from ibpzoo.models.parts.part import ModelPart, Sites
 from ibpzoo.sampler.run import Sampled
-
-MOST_RHAT = 1.05
-HOPELESS_RHAT = 1.5
-"""With latent values or lists, more draws are dear, and they could not mend this."""
-LEAST_ESS = 100
-LEAST_DRAWS = 8
-"""R-hat needs four draws in each half of a chain."""
 
 
 class Doubt(NamedTuple):
@@ -32,13 +27,6 @@ class Doubt(NamedTuple):
     remedy: str = ""
     gist: str = ""
     """The finding in plain words, if it is not in them already."""
-
-
-def predictions_for(run: Sampled) -> Any:
-    """The module that predicts for this run's model."""
-    if run.model.lists:
-        return listed_prediction
-    return sampled_prediction if run.model.draws_latent else prediction
 
 
 class Findings:
@@ -71,8 +59,8 @@ class Findings:
     def table(self) -> pd.DataFrame:
         """The mean, sd, R-hat and ESS of each trace that does not depend on the features' order."""
         model = self.run.model
-        idle = *model.unjudged, *["alpha"] * isinstance(model.alpha, float)
-        rows = {name: _measure(a) for name, a in self.run.draws.trace.items() if name not in idle}
+        idle = *self.run.engine.unjudged, *["alpha"] * isinstance(model.alpha, float)
+        rows = {name: measure(a) for name, a in self.run.draws.trace.items() if name not in idle}
         return pd.DataFrame.from_dict(rows, "index", columns=["mean", "sd", "r_hat", "ess"])
 
     @functools.cached_property
@@ -93,7 +81,7 @@ class Findings:
             _floor_note(self.run),
             disputed,
         )
-        notes += _overlap_note(self.run), _crowding_note(self.run), _temperature_note(self.run)
+        notes += tuple(self.run.interpreter.notes)
         aside = (f"From the data, {printable(a)}." for a in self.run.axes.set_aside.splitlines())
         advice = self.run.axes.looks_mixed and (
             "This looks like a table of mixed kinds, such as answers on a scale or categories, and "
@@ -112,9 +100,24 @@ class Findings:
         """Each training row's class, or -1 if it has none, and the classes' names."""
         return np.full(self.run.axes.shape[0], -1), ()
 
-    def encode(self, x: np.ndarray) -> np.ndarray:
-        """(rows, K): the probability that each flat row has each feature."""
-        return predictions_for(self.run).encode(self.run, self.found, x)
+    @functools.cached_property
+    def locator(self) -> Locator:
+        """What finds the reported features in rows. It is refused if they have no places."""
+        return self.run.interpreter.locator(self.found)
+
+    def part_draws(self, part: ModelPart) -> Sites:
+        """The agreeing chains' draws of a part's sites, over (draws, ..., pixels) as reported."""
+        kept, found = self.run.draws.kept(), self.found
+        draws = {}
+        for name in part.site_names:
+            values = np.concatenate(kept[name][found.agrees])
+            flat = values.reshape(*values.shape[: -len(self.run.item)], -1)
+            draws[name] = self.run.interpreter.standardised(flat, found.shares)
+        return draws
+
+    def encode(self, data: RowData, amplitudes: bool = False) -> np.ndarray:
+        """(rows, K): the probability that each row has each feature, or else its ``amplitudes``."""
+        return prediction.encode(self.run, self.found, data, amplitudes)
 
     def concluded(self, values: np.ndarray | None) -> Sampled:
         """The run with anything fixed that must not change later. ``values`` is its data."""
@@ -129,7 +132,7 @@ class Findings:
         if self.run.chains == 1 or not self.found.agrees.all():
             return False
         rhat, ess = self.table[["r_hat", "ess"]].values.T
-        if (self.run.model.draws_latent or self.run.model.lists) and rhat.max() > HOPELESS_RHAT:
+        if rhat.max() > self.run.interpreter.hopeless_r_hat:
             return False
         return not (rhat.max() < 1 + (MOST_RHAT - 1) * 0.7 and ess.min() > 1.5 * LEAST_ESS)
 
@@ -138,12 +141,8 @@ class Findings:
         size, ceiling = self.run.states.size, self.run.setup.ceiling
         if (share := (self.run.draws.trace["n_active"] == size).mean()) <= 0.05:
             return None
-        if (
-            self.run.model.amplitudes
-            and not self.run.model.lists
-            and 2 * len(self.found.features) <= size
-        ):
-            return None  # the rest are faint and pass, and would fill any truncation
+        if self.run.interpreter.fills_any_truncation(self.found):
+            return None
         limit = f"max_features={size}" if ceiling is None else f"the default limit of {size}"
         return (
             f"The truncation binds: {share:.0%} of the draws use every feature that {limit} "
@@ -188,46 +187,11 @@ class Findings:
         )
 
     def _split_note(self) -> str:
-        sets = [" + ".join(map(str, own)) for own in splits(self.run, self.found)]
+        sets = [" + ".join(map(str, own)) for own in self.run.interpreter.splits(self.found)]
         return (
             f"Another chain has the same part as each of these features or sums, but split in "
             f"another way: {'; '.join(sets)}. Interpret each as one whole."
         ) * bool(sets)
-
-
-def _overlap_note(run: Sampled) -> str | None:
-    """A warning if the chains keep to different numbers of occurrences."""
-    counts = run.draws.trace.get("occurrences")
-    if counts is None or run.chains == 1 or not _measure(counts)[2] > MOST_RHAT:
-        return None
-    means = counts.mean(1)
-    return (
-        f"The chains have from {means.min():,.0f} to {means.max():,.0f} occurrences. They keep to "
-        "different explanations of some, most often where parts overlap."
-    )
-
-
-def _crowding_note(run: Sampled) -> str | None:
-    """A warning if some row's list of occurrences is all but full."""
-    if not run.model.repeats:
-        return None
-    owners = np.asarray(run.states.owners)
-    if (owners > 0).mean(1).max() < 0.95:
-        return None
-    return (
-        f"Some rows hold nearly the {owners.shape[1]:,} occurrences that there is room for, "
-        "and may have more. A smaller feature_shape makes more room."
-    )
-
-
-def _temperature_note(run: Sampled) -> str | None:
-    """What was done about noise that is not white."""
-    if run.temperature == 1:
-        return None
-    return (
-        f"Neighbouring residuals are alike, so every {run.temperature:g} values were "
-        "counted as one. That keeps slow waves in the noise from being taken for occurrences."
-    )
 
 
 def _floor_note(run: Sampled) -> str | None:
@@ -248,27 +212,3 @@ def _floor_note(run: Sampled) -> str | None:
         f"The noise is at its floor in these columns: {listed}. They are constant, or features "
         "copy them exactly, as they can a column with two values. Consider leaving them out."
     )
-
-
-def _measure(values: np.ndarray) -> tuple[float, float, float, float]:
-    """The mean, the standard deviation, rank-normalised split R-hat and bulk ESS."""
-    values = values.astype(np.float64)
-    mean, sd = values.mean(), values.std()
-    if values.shape[1] < LEAST_DRAWS:
-        return mean, sd, np.nan, np.nan
-    if not np.ptp(values):
-        return mean, 0.0, 1.0, float(values.size)
-    values = _untied(values)
-    if len(values) == 1:
-        values = values[0, : values.shape[1] // 2 * 2].reshape(2, -1)
-    return mean, sd, r_hat(values), bulk_ess(values)
-
-
-def _untied(values: np.ndarray) -> np.ndarray:
-    """Values with their ties broken at random.
-
-    A count that each chain holds constant has no variance within chains otherwise, and so an
-    R-hat that is not finite.
-    """
-    gap = np.diff(np.unique(values)).min()
-    return values + gap * np.random.default_rng(0).random(values.shape) / 2

@@ -1,26 +1,24 @@
-"""Where the reported features lie in some rows."""
+"""Where the reported features lie in some rows, for a model whose features move."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import abc
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 import xarray as xr
-from jax import Array
 
-from ibpzoo.analysis import listed_prediction, sampled_prediction
-from ibpzoo.analysis.occurring import explained, transforming, whereabouts
-from ibpzoo.analysis.posterior_draws import PosteriorDraws
-from ibpzoo.analysis.prediction import best_explanations
 from ibpzoo.analysis.relabelling import Relabelled
-from ibpzoo.data.new_data import Rows
-from ibpzoo.inference.data.padding import widened
-from ibpzoo.inference.interfaces.parts import Likelihood, Params, Placement
-from ibpzoo.inference.runtime.programs import compiled
-from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.data.new_data import RowData, Rows
 from ibpzoo.models.transforming import Transforming
 from ibpzoo.sampler.run import Sampled
-from ibpzoo.system.errors import InputError
+
+SWEEPS = 24
+"""How many draws of a row's occurrences give the probability of each."""
+
+NEAR = 0.1
+"""An occurrence's probability is of one within this share of the frame on each axis, or a pixel."""
 
 
 class Parts(NamedTuple):
@@ -36,79 +34,113 @@ class Parts(NamedTuple):
     """(rows, *item shape): the mean of the data, given those."""
 
 
-def locate(run: Sampled, found: Relabelled, rows: Rows) -> xr.Dataset:
-    """Each feature's probability in each row, and its place in the row's likeliest explanation."""
-    model = transforming(run)
-    if model.repeats:
-        raise InputError("With repeats, a feature has no one place in a row. Use occurrences.")
-    if not model.lists:
-        return _places(model, rows, *best_explanations(run, found, rows.flat))
-    codes, lines = (
-        listed_prediction.encode(run, found, rows.flat),
-        explained(run, found, rows.flat, 0)[0],
-    )
-    z, r = np.zeros(codes.shape, bool), np.zeros(codes.shape, int)
-    z[lines.row, lines.feature], r[lines.row, lines.feature] = True, lines.r
-    return _places(model, rows, codes, z, r)
+class Explained(NamedTuple):
+    """The occurrences in some rows' likeliest explanations. Each array has an entry for each.
+
+    Attributes:
+        row, feature: the row's position, and the reported feature's number.
+        r: the transformation.
+        amplitude: its strength, which is 1 in a model with no amplitudes.
+        probability: that of an occurrence of the feature near there.
+        depth: how many of the row's occurrences are nearer, or 0 unless they are opaque.
+    """
+
+    row: np.ndarray
+    feature: np.ndarray
+    r: np.ndarray
+    amplitude: np.ndarray
+    probability: np.ndarray
+    depth: np.ndarray
 
 
-def take_apart(run: Sampled, found: Relabelled, rows: Rows) -> Parts:
-    """The likeliest explanation of a few rows, as pictures."""
-    if run.likelihood.latent:
-        raise InputError(
-            "The parts of a mixed table are not pictures. Use plot_features or report."
-        )
-    if run.model.amplitudes:
-        degrees = sampled_prediction.encode(run, found, rows.flat, amplitudes=True)
-        images = (degrees[..., None] * found.features).reshape(*degrees.shape, *run.axes.shape[1:])
-        present = sampled_prediction.encode(run, found, rows.flat) > 0.5
-        return Parts(
-            None, present, images, images.sum(1) + found.offset.reshape(run.axes.shape[1:])
-        )
-    codes, z, r = best_explanations(run, found, rows.flat)
-    placement, images = (
-        run.model.placement(run.axes.shape[1:]),
-        np.zeros((*z.shape, rows.flat.shape[1])),
-    )
-    for k, feature in enumerate(found.features):
-        sources = (
-            sources_of(placement, r[:, k]) if run.model.transformed else np.arange(len(feature))
-        )
-        images[:, k] = np.r_[feature, 0][np.asarray(sources)]
-    places = _places(run.model, rows, codes, z, r) if isinstance(run.model, Transforming) else None
-    images, shape = images * z[..., None], run.axes.shape[1:]
-    made = rebuilt(run, found, images.sum(1)).reshape(rows.values.shape)
-    return Parts(places, z, images.reshape(*z.shape, *shape), made)
+class Locator(abc.ABC):
+    """Finds a run's reported features in rows. Each engine whose features move has a subclass."""
 
+    def __init__(self, run: Sampled, found: Relabelled) -> None:
+        self.run = run
+        self.found = found
+        self.model = cast(Transforming, run.model)
 
-def rebuilt(run: Sampled, found: Relabelled, total: np.ndarray) -> np.ndarray:
-    """The mean of flat rows whose reported features add up to this, or a mixed table's median."""
-    if isinstance(run.likelihood, Mixed) and found.shares:
-        cuts = run.draws.kept()["cuts"][found.agrees].mean((0, 1))
-        return run.likelihood.cells((found.offset + total) * found.shares.spread, cuts, run.units)
-    posterior = PosteriorDraws(run)
-    given, total = posterior.reported(found), widened(total / run.units.scale, posterior.spare)
-    mean = _mean(posterior.padded_terms, given.params, (given.offset + total).astype(np.float32))
-    return posterior.cells(mean, len(total))
+    @property
+    def extra_columns(self) -> tuple[str, ...]:
+        """Which of ``Explained``'s ``amplitude`` and ``depth`` mean anything in this model."""
+        return ()
 
+    @abc.abstractmethod
+    def locate(self, rows: Rows) -> xr.Dataset:
+        """Each feature's probability in each row, and its place in the row's likeliest explanation."""
 
-@compiled()
-def sources_of(placement: Placement, r: Array) -> Array:
-    """``Placement.sources``, for the host."""
-    return placement.sources(r)
+    @abc.abstractmethod
+    def unordered(self, data: RowData, sweeps: int) -> tuple[Explained, np.ndarray | None]:
+        """What ``explained`` gives, with the occurrences in any order."""
 
+    @abc.abstractmethod
+    def footprints(self, r: np.ndarray, item: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """For each transformation, some pixels of an image, and the pixel of the frame on each.
 
-@compiled()
-def _mean(likelihood: Likelihood, params: Params, activation: Array) -> Array:
-    return likelihood.distribution(params, activation).mean
+        A pixel past the image's last is one that the frame does not reach.
+        """
 
+    def explained(self, data: RowData, sweeps: int = SWEEPS) -> tuple[Explained, np.ndarray | None]:
+        """The occurrences in these rows, in order of row, position and feature.
 
-def _places(
-    model: Transforming, rows: Rows, codes: np.ndarray, z: np.ndarray, r: np.ndarray
-) -> xr.Dataset:
-    values = {"probability": codes.astype(float)}
-    for name, own in whereabouts(model, rows.axes.shape[1:], r).items():
-        values[name] = np.where(z, own, "" if name == "warp" else np.nan)
-    dims = rows.axes.dims[0], "feature"
-    places = xr.Dataset({name: rows.axes.result(a, dims, name) for name, a in values.items()})
-    return places.assign_coords(feature=np.arange(z.shape[1]))
+        With lists of occurrences, the mean of the data given them comes too. ``sweeps`` may be 0 if
+        no probabilities are needed.
+        """
+        found, means = self.unordered(data, sweeps)
+        positions = self.points(found, data.values.shape[1:]).T[:1:-1]
+        order = np.lexsort((found.feature, *positions, found.row))
+        return Explained(*(array[order] for array in found)), means
+
+    def reach(self, item: tuple[int, ...]) -> np.ndarray:
+        """How far, down and across, two places may be from each other and count as near."""
+        frame = self.model.layout(item).feature[:2]
+        return np.maximum(NEAR * np.array((1, *frame)[-2:]), 1) + 1e-6
+
+    def points(self, found: Explained, item: tuple[int, ...]) -> np.ndarray:
+        """A point for each occurrence. Those of one feature near one place of a row are within 1."""
+        centres = cast(Any, self.model.placement(item)).centres(found.r)
+        return np.c_[2 * found.row, 2 * found.feature, centres / self.reach(item)]
+
+    def occurrences(self, rows: Rows, X: Any) -> pd.DataFrame:
+        """``Fit.occurrences`` of some checked rows, which are from X, or None for the training data."""
+        table = self.table_of(rows, self.explained(rows.unnamed)[0])
+        axes = self.run.axes
+        times = axes.coords.get("time") if X is None else getattr(X, "indexes", {}).get("time")
+        dims = axes.dims if X is None else getattr(X, "dims", ())
+        if times is not None and dims[1:3][-1] == "time" and times.dtype.kind in "iuf":
+            seconds = np.interp(table["x"], np.arange(len(times)), times)
+            table.insert(table.columns.get_loc("x") + 1, "time", seconds)
+        return table
+
+    def table_of(self, rows: Rows, found: Explained) -> pd.DataFrame:
+        """A table of these rows' occurrences, with the rows' names, and places in pixels."""
+        names = rows.axes.index(rows.axes.dims[0])
+        row = found.row if names is None else pd.Index(names).to_flat_index()[found.row]
+        columns = {"row": row, "feature": found.feature}
+        columns |= self.whereabouts(rows.axes.shape[1:], found.r)
+        columns |= {name: getattr(found, name) for name in self.extra_columns}
+        return pd.DataFrame(columns | {"probability": found.probability})
+
+    def places(self, rows: Rows, codes: np.ndarray, z: np.ndarray, r: np.ndarray) -> xr.Dataset:
+        """``Fit.locate``, from (rows, K) of probabilities and of the likeliest z and r."""
+        arrays = {"probability": codes.astype(float)}
+        for name, values in self.whereabouts(rows.axes.shape[1:], r).items():
+            arrays[name] = np.where(z, values, "" if name == "warp" else np.nan)
+        dims = rows.axes.dims[0], "feature"
+        places = xr.Dataset({name: rows.axes.result(a, dims, name) for name, a in arrays.items()})
+        return places.assign_coords(feature=np.arange(z.shape[1]))
+
+    def whereabouts(self, item: tuple[int, ...], r: np.ndarray) -> dict[str, np.ndarray]:
+        """The place and the pose that each transformation stands for, in rows of this shape."""
+        placement, poses = self.model.pose_table(item)
+        centres = placement.centres(r)
+        pose = r // (placement.n_transforms // len(poses))
+        values = {"y": centres[..., 0].astype(float), "x": centres[..., 1].astype(float)}
+        for name in ("degrees", "factor", "flipped"):
+            values[name] = np.array([getattr(step, name) for step in poses], float)[pose]
+        if len(item) == 1:
+            del values["y"], values["degrees"]
+        if any(step.warp for step in poses):
+            values["warp"] = np.array([step.warp for step in poses])[pose]
+        return values

@@ -44,7 +44,7 @@ class Misfit(NamedTuple):
 def misfits(run: Sampled, sample: Sample) -> list[Misfit]:
     """Those that the sample shows. Wild values spoil all else, so with them no other is given."""
     # A fit that screened its data has dealt with the outliers that a rare feature could copy.
-    found = residuals_of(run, sample, run.best_chain, RARE if run.model._discounted is None else 0)
+    found = residuals_of(run, sample, run.best_chain, RARE if run.model.discounted is None else 0)
     outliers = list(_outliers(run, sample, found))
     if any(own.kind == "wild" for own in outliers):
         return outliers

@@ -8,9 +8,18 @@ from __future__ import annotations
 import numpy as np
 import scipy.special
 
+MOST_RHAT = 1.05
+
+
+LEAST_ESS = 100
+
+
+LEAST_DRAWS = 8
+"""R-hat needs four draws in each half of a chain."""
+
 
 def r_hat(values: np.ndarray) -> float:
-    """The larger of that of the values, and that of their distances from the median."""
+    """The larger of the R-hat of the values, and that of their distances from the median."""
     halves = _halves(values)
     both = (_variances(_scores(a)) for a in (halves, np.abs(halves - np.median(halves))))
     return max(float(np.sqrt(pooled / within)) for within, pooled in both)
@@ -45,3 +54,27 @@ def _variances(values: np.ndarray) -> tuple[float, float]:
     """Within the chains, and of all of them pooled."""
     within, n = values.var(1, ddof=1).mean(), values.shape[1]
     return within, within * (n - 1) / n + values.mean(1).var(ddof=1)
+
+
+def measure(values: np.ndarray) -> tuple[float, float, float, float]:
+    """The mean, the standard deviation, rank-normalised split R-hat and bulk ESS."""
+    values = values.astype(np.float64)
+    mean, sd = values.mean(), values.std()
+    if values.shape[1] < LEAST_DRAWS:
+        return mean, sd, np.nan, np.nan
+    if not np.ptp(values):
+        return mean, 0.0, 1.0, float(values.size)
+    values = _untied(values)
+    if len(values) == 1:
+        values = values[0, : values.shape[1] // 2 * 2].reshape(2, -1)
+    return mean, sd, r_hat(values), bulk_ess(values)
+
+
+def _untied(values: np.ndarray) -> np.ndarray:
+    """Values with their ties broken at random.
+
+    A count that each chain holds constant has no variance within chains otherwise, and so an
+    R-hat that is not finite.
+    """
+    gap = np.diff(np.unique(values)).min()
+    return values + gap * np.random.default_rng(0).random(values.shape) / 2

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import cast
 
 import numpy as np
 
 from ibpzoo.analysis.residuals import state_of
+from ibpzoo.data.new_data import RowData
 from ibpzoo.data.ranges import Ranges
 from ibpzoo.models.likelihoods.gaussian import Gaussian
 from ibpzoo.models.likelihoods.mixed import Mixed
@@ -19,62 +19,59 @@ UNPREDICTED = 8.0
 MOST_IN_A_ROW = 4
 """Within the training data's range, a row has at most this many outliers."""
 
-FURTHEST = 1e4
-"""No value is taken to lie further out than this many of its column's ranges."""
 
 CELLS_AT_ONCE = 2**22
 
 
 def within_reach(run: Sampled, x: np.ndarray) -> np.ndarray:
     """Rows with any absurdly large values brought in, so that float32 can still score them."""
-    ranges = run.setup.ranges
-    if ranges is None or not (run.likelihood.quadratic or run.model.opaque):
+    ranges, furthest = run.setup.ranges, run.likelihood.furthest
+    if ranges is None or furthest is None:
         return x
     least, greatest = np.nan_to_num([ranges.least, ranges.greatest])
-    margin = FURTHEST * np.where(greatest > least, greatest - least, np.abs(least).clip(1))
-    margin = margin / 100 if run.likelihood.latent else margin  # its end segments may be steep
+    margin = furthest * np.where(greatest > least, greatest - least, np.abs(least).clip(1))
     return x.clip(least - margin, greatest + margin).astype(x.dtype)
 
 
-def outliers_in(run: Sampled, x: np.ndarray) -> np.ndarray:
-    """Which cells of these rows, flat or not, are to be taken as missing.
+def outliers_in(run: Sampled, data: RowData) -> np.ndarray:
+    """Which cells of these rows are to be taken as missing.
 
     They hold one of the training data's missing-value codes, or are far from what the fit and the
     rest of their row predict. A row's answer does not depend on the rows that come with it.
     """
-    ranges, flat = run.setup.ranges, x.reshape(len(x), math.prod(x.shape[1:]))
-    if ranges is None or not (run.likelihood.quadratic or run.model.opaque) or not flat.size:
+    ranges, x, flat = run.setup.ranges, data.values, data.flat
+    if ranges is None or run.likelihood.furthest is None or not flat.size:
         return np.zeros(x.shape, bool)
     outliers, by_column = np.zeros(flat.shape, bool), run.model.layout(run.axes.shape[1:]).by_column
-    if (trained := run.model._discounted) is not None:
+    if (trained := run.model.discounted) is not None:
         codes = trained.only(trained.is_code)
         for pixel, code in set(zip(codes.pixels, codes.values, strict=True)):
             column = np.s_[:, pixel] if by_column else np.s_[:]
             outliers[column] |= flat[column] == flat.dtype.type(code)
-    if run.model.shares_offset:  # each such row has a level of its own
-        levels = np.ma.median(np.ma.masked_invalid(flat), 1).filled(0)[:, None]
-        flat = flat - levels + run.units.centre.mean()
+    flat = run.interpreter.levelled(flat)
     far_out = (flat < ranges.low_limit) | (flat > ranges.high_limit)
     if by_column and not ranges.empty.all():
         step = max(CELLS_AT_ONCE // max(flat.shape[1], run.states.size**2), 1)
         for start in range(0, len(flat), step):
             rows = np.s_[start : start + step]
             known = np.where(outliers[rows] | ranges.empty, np.nan, flat[rows])
-            far_out[rows] = _unpredicted(run, ranges, known, far_out[rows])
+            far_out[rows] = _unpredicted(
+                run, ranges, data.only(rows)._replace(values=known), far_out[rows]
+            )
     return (outliers | far_out).reshape(x.shape)
 
 
-def _unpredicted(run: Sampled, ranges: Ranges, x: np.ndarray, far_out: np.ndarray) -> np.ndarray:
+def _unpredicted(run: Sampled, ranges: Ranges, data: RowData, far_out: np.ndarray) -> np.ndarray:
     """The outliers of a table's rows: far-out cells that the others do not bear out, and then, one
     at a time, cells that look ordinary in their columns but not in their rows."""
     likelihood, state = cast(Gaussian, run.likelihood), state_of(run, run.best_chain)
     used, noise = state.z.any(1), state.params["noise"]
     loadings = (state.features[used] / noise).astype(float)
-    usage = state.z[used].sum(1) / run.axes.shape[0] * (run.model.amplitudes != "signed")
-    # With amplitudes a row may have a feature far more strongly than any training row does.
-    loadings *= 3 if run.model.amplitudes else 1
-    x = within_reach(run, x.astype(float))
-    cells = (likelihood.link(x, run.units)[1] - state.offset - usage @ state.features[used]) / noise
+    loadings *= run.interpreter.outlier_spread
+    x = within_reach(run, data.values.astype(float))
+    usual = run.interpreter.mean_loads(state)[used] @ state.features[used]
+    centred = likelihood.link(x, run.units)[1] - state.offset - usual
+    cells = (centred - run.baseline(state, data.inputs)) / noise
     known, judged = ~np.isnan(x), likelihood.measured(x.shape[1])
 
     if isinstance(likelihood, Mixed):  # its columns' maps say little beyond the training range

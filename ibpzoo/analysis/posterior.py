@@ -6,43 +6,26 @@ import numpy as np
 import xarray as xr
 
 from ibpzoo.data.observations import Axes
-from ibpzoo.models.model import Model
-from ibpzoo.models.occluding import DEPTH, MASKS
-from ibpzoo.models.occurring import COUNT, OCCURS, SPREAD
 from ibpzoo.sampler.draws import Arrays
+from ibpzoo.sampler.engine import Engine
 from ibpzoo.sampler.run import Sampled
 
 BOOKKEEPING = ("slot", "shift", "flip")
 """Kept with each draw to align it, and no part of the posterior."""
 
 
-def labelled(model: Model, axes: Axes, arrays: Arrays, lead: tuple[str, ...]) -> xr.Dataset:
-    """A model's sites, each with the dimensions ``lead`` before its own."""
-    row, item, feature = axes.dims[0], axes.dims[1:], axes.feature_dims(model.transformed)
-    known = {
-        **dict.fromkeys(("breaks", "sticks", "types", *BOOKKEEPING), ("stick",)),
-        **dict.fromkeys(("Z", "R"), (row, "stick")),
-        "features": ("stick", *feature),
-        "coefficients": ("stick", "basis"),
-        "bit_weights": ("bit",),
-        "aligned_features": ("feature", *feature),
-        "X": axes.dims,
+def labelled(engine: Engine, axes: Axes, arrays: Arrays, lead: tuple[str, ...]) -> xr.Dataset:
+    """Some sites of an engine's model, each with the dimensions ``lead`` before its own."""
+    dims = engine.site_dims(axes) | dict.fromkeys(BOOKKEEPING, ("stick",))
+    dims["aligned_features"] = ("feature", *engine.feature_dims(axes))
+    sites = {
+        # Any other site is a number, or has one for each pixel.
+        name: axes.label(
+            values, lead + dims.get(name, axes.dims[1:][: values.ndim - len(lead)]), name
+        )
+        for name, values in arrays.items()
     }
-    if model.draws_latent:
-        known |= {"W": (row, "stick"), "cuts": (*item, "cut")}
-    if model.lists:
-        places = ("place",) * model.repeats
-        known |= dict.fromkeys((OCCURS, "W", DEPTH), (row, "stick", *places))
-        known |= dict.fromkeys((SPREAD, COUNT), ("stick",))
-        known["offset"] = item[2:] if model.shares_offset else item
-        known[MASKS] = ("stick", *feature[:2])
-    return xr.Dataset(
-        {
-            # Any other site is a number, or has one for each pixel.
-            name: axes.label(a, lead + known.get(name, item[: a.ndim - len(lead)]), name)
-            for name, a in arrays.items()
-        }
-    )
+    return xr.Dataset(sites, {k: v for part in engine.model.parts for k, v in part.coords.items()})
 
 
 def posterior_of(run: Sampled, aligned: np.ndarray) -> xr.Dataset:
@@ -54,7 +37,7 @@ def posterior_of(run: Sampled, aligned: np.ndarray) -> xr.Dataset:
         "sticks": np.exp(-np.cumsum(kept["breaks"], -1)),
         "aligned_features": aligned.reshape(*aligned.shape[:3], *shape),
     }
-    return labelled(run.model, run.axes, arrays, ("chain", "draw")).assign_coords(
+    return labelled(run.engine, run.axes, arrays, ("chain", "draw")).assign_coords(
         chain=np.arange(run.chains),
         draw=run.draws.numbers,
         stick=np.arange(run.states.size),

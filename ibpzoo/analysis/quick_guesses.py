@@ -6,10 +6,11 @@ serve only for the verdict, which falls back on the real ones wherever they fail
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
-from ibpzoo.analysis.posterior_draws import PosteriorDraws
 from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.analysis.residuals import activation_in, state_of
 from ibpzoo.sampler.run import Sampled
@@ -32,19 +33,22 @@ def by_gibbs(run: Sampled, found: Relabelled, rows: np.ndarray, x: np.ndarray) -
         rows: the rows' positions in the training data.
         x: their flat values, with NaN in the cells that are hidden or missing.
     """
-    posterior, likelihood, rng = PosteriorDraws(run), run.likelihood, np.random.default_rng(0)
-    draw, pixels = posterior.reported(found), np.s_[: posterior.pixels]
-    params = {name: a[pixels] if np.ndim(a) else a for name, a in draw.params.items()}
-    features, odds = draw.features[: draw.in_use, pixels], special.logit(np.exp(draw.log_sticks))
+    likelihood, rng = run.likelihood, np.random.default_rng(0)
+    terms = likelihood.terms(run.units, run.layout)
+    centre, scale = likelihood.data_units(run.units)
+    draw: Any = run.interpreter.reported(found)
+    params, features = draw.params, draw.features[: draw.in_use]
+    odds = special.logit(np.exp(draw.log_sticks))
     known = ~np.isnan(x)
-    cells = np.nan_to_num((x - posterior.centre) / posterior.scale).astype(np.float32)
+    cells = np.nan_to_num((x - centre) / scale).astype(np.float32)
 
     def log_density(activation: np.ndarray) -> np.ndarray:
-        each = likelihood.cell_log_densities(posterior.terms, params, cells, activation)
+        each = likelihood.cell_log_densities(terms, params, cells, activation)
         return np.sum(each, 1, where=known)
 
     z = found.codes[rows] > 0.5
-    activation = draw.offset[pixels] + z.astype(np.float32) @ features
+    activation = draw.offset + z.astype(np.float32) @ features
+    activation += run.baseline(draw, run.inputs_of(rows))
     sweeps = int(np.clip(WORK // (x.size * max(len(features), 1)), LEAST_SWEEPS, MOST_SWEEPS))
     current, sums = log_density(activation), np.zeros(x.shape)
     for sweep, heat in enumerate([*WARM_SWEEPS, *[1.0] * sweeps]):
@@ -55,8 +59,8 @@ def by_gibbs(run: Sampled, found: Relabelled, rows: np.ndarray, x: np.ndarray) -
             z[flips, k] ^= True
             activation[flips], current[flips] = other[flips], proposed[flips]
         if sweep >= len(WARM_SWEEPS):
-            sums += likelihood.cell_means(posterior.terms, params, activation)
-    return sums / sweeps * posterior.scale + posterior.centre
+            sums += likelihood.cell_means(terms, params, activation)
+    return sums / sweeps * scale + centre
 
 
 def left_out_errors(run: Sampled, rows: np.ndarray, x: np.ndarray) -> np.ndarray:

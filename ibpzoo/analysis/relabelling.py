@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple, TypeVar, cast
 
@@ -9,15 +10,10 @@ import numpy as np
 from jax.sharding import Mesh
 from scipy.optimize import linear_sum_assignment
 
-from ibpzoo.analysis.loadings import Shares, shares_of, strong
-from ibpzoo.inference.data.padding import rounded, widened
-from ibpzoo.inference.interfaces.parts import Placement
-from ibpzoo.inference.kernels.align import Flips, Overlap, compare
-from ibpzoo.inference.placements.identity import Identity
+from ibpzoo.analysis.loadings import Shares
+from ibpzoo.inference.core.align import Overlap, compare, for_comparing
+from ibpzoo.inference.interfaces.placement import Placement
 from ibpzoo.inference.runtime.devices import gathered
-from ibpzoo.models.likelihoods.mixed import Mixed
-from ibpzoo.models.occluding import MASKS, joined, parted
-from ibpzoo.models.occurring import COUNT
 from ibpzoo.sampler.run import Run, Sampled
 
 AnyRun = TypeVar("AnyRun", bound=Run)
@@ -98,7 +94,8 @@ def relabel(run: Sampled) -> Relabelled:
     """
     run = run.widened(0)
     n, draws, placement = run.rows, run.draws.made, _placement(run)
-    symmetry = Flips.of(placement, run.likelihood.has_offset, run.model.amplitude_prior)
+    interpreter = run.interpreter
+    symmetry = interpreter.flips
     flips = symmetry.complement
     seen, _, feature_sums, code_sums, offset_sums, type_sums, load_sums = map(
         np.asarray, run.running_means
@@ -111,14 +108,12 @@ def relabel(run: Sampled) -> Relabelled:
     shared = overlaps[..., :-2] / per_draw[..., None] / per_draw[best]
     sizes = np.array([users / per_draw, squares / per_draw**2], np.float32)
 
-    if isinstance(run.likelihood, Mixed):
-        means = run.likelihood.contrasts(means)
-    if run.model.amplitudes and not run.model.lists:
-        presence *= [strong(run, means[c], sizes[0, c] / n, c) for c in range(run.chains)]
+    means = run.likelihood.contrasts(means)
+    presence *= [interpreter.is_strong(means[c], sizes[0, c] / n, c) for c in range(run.chains)]
 
     lone_rows: set[int] = set()
     is_table = run.model.layout(run.axes.shape[1:]).by_column
-    if is_table and run.model._discounted is not None and n >= LONE_AMONG:
+    if is_table and run.model.discounted is not None and n >= LONE_AMONG:
         # The codes' squares sum to about 1 if one row has the feature, though a few others may.
         lone = (sizes[1] < 1.5) & (sizes[0] < 4)
         for slot in np.flatnonzero(lone[best] & (presence[best] > PERSISTS)):
@@ -126,10 +121,7 @@ def relabel(run: Sampled) -> Relabelled:
             lone_rows.update(np.flatnonzero(row_sums > PERSISTS * draws).tolist())
         presence *= ~lone
 
-    compared: Placement = placement
-    if isinstance(placement, Identity):  # so that nearby widths share a program
-        compared = Identity(rounded(max(placement.feature_size, 256), 1))
-        means = widened(means, compared.feature_size - placement.feature_size)
+    compared, means = for_comparing(placement, means)
 
     slots, shifts = np.full(seen.shape, -1), np.zeros(seen.shape, int)
     flipped, agrees = np.zeros(seen.shape, bool), np.ones(run.chains, bool)
@@ -162,26 +154,23 @@ def relabel(run: Sampled) -> Relabelled:
 
     turn = flips & _upside_down(features * _ink_sign(run), users / n / np.maximum(count, 1), n)
     turn &= count > PERSISTS * total
-    each_draw, shares = np.maximum(count, 1)[:, None], None
-    if run.model.draws_latent:
-        rates = users / n / total * (count > PERSISTS * total)
-        shares = shares_of(run, features / each_draw, rates, agrees)
-        if symmetry.sign:  # the largest loading is positive
-            turn = shares.loadings.max(1) < -shares.loadings.min(1)
+    each_draw = np.maximum(count, 1)[:, None]
+    rates = users / n / total * (count > PERSISTS * total)
+    shares = interpreter.shares(features / each_draw, rates, agrees)
+    if symmetry.sign and shares:  # the largest loading is positive
+        turn = shares.loadings.max(1) < -shares.loadings.min(1)
     elif symmetry.sign:  # the mean amplitude is positive
         turn = (load_sums[chains, slots].sum(-1) * np.where(flipped, -1, 1) * weight).sum(0) < 0
     offset = (offset + (features[turn].sum(0) if flips else 0)) / total
     features = np.where(turn[:, None], -features, features) / each_draw
 
     usage = np.where(flips & turn, count - users / n, users / n) / total
-    occurrences = usage * n
-    if run.model.repeats:
-        occurrences = (slot_means(run, run.draws.kept()[COUNT])[chains, slots] * counts).sum(
-            0
-        ) / total
-    order = np.argsort(
-        -(shares.explained if shares and run.model.amplitudes else occurrences), kind="stable"
-    )
+
+    def mean_of(site: str) -> np.ndarray:
+        return (slot_means(run, run.draws.kept()[site])[chains, slots] * counts).sum(0) / total
+
+    occurrences = interpreter.occurrences(usage * n, mean_of)
+    order = np.argsort(-interpreter.importance(occurrences, shares), kind="stable")
     order = order[count[order] > PERSISTS * total]
     rows = run.axes.shape[0]
     codes, disputed = np.empty((len(order), rows)), np.zeros(rows, bool)
@@ -192,15 +181,15 @@ def relabel(run: Sampled) -> Relabelled:
         disputed |= np.ptp(each[agrees], axis=0) > 0.9 * draws
     centring, signs = placement.centring(features[order]), np.where(flipped ^ turn, -1, 1)
     amplitudes = codes.T
-    if run.model.amplitudes:
+    if run.running_means.loads is not None:
         sums = ((signs * weight)[:, k] @ load_sums[chains[:, 0], slots[:, k], :rows] for k in order)
         amplitudes = np.reshape([*sums], codes.shape).T / total
-    features, masks = _shown(run, placement.shifted(features[order], centring))
+    features, masks = interpreter.in_users_units(placement.shifted(features[order], centring))
     offset = offset * run.units.scale + run.units.centre
-    offset = np.resize(offset, np.prod(run.axes.shape[1:])) if run.model.shares_offset else offset
+    offset = np.resize(offset, math.prod(run.item))  # all the pixels may share one
     if shares:
         shares = shares.of(order, np.where(turn, -1, 1))
-        features, offset = (shares.reported(run, a) for a in (features, offset))
+        features, offset = (interpreter.standardised(a, shares) for a in (features, offset))
     return Relabelled(
         features=features,
         offset=offset,
@@ -231,25 +220,28 @@ def pooled(run: AnyRun, mesh: Mesh | None) -> AnyRun:
 
 def aligned_draws(run: Sampled, found: Relabelled) -> np.ndarray:
     """(chain, draw, feature, values): each kept draw of each feature, or 0 where it is absent."""
-    kept, placement, since = run.draws.kept(), _placement(run), np.asarray(run.running_means.since)
-    chains, draws, size = kept["slot"].shape
-    raw = run.model.features_of(kept).reshape(chains, draws, size, -1)
-    aligned = np.zeros((chains, draws, *found.features.shape), np.float32)
+    kept, placement, interpreter = run.draws.kept(), _placement(run), run.interpreter
+    since = np.asarray(run.running_means.since)
+
+    def shifted(by_draw: np.ndarray, chain: int, k: int, values: np.ndarray) -> np.ndarray:
+        """Onto the chain's running mean, from there onto the best chain's, and then centred."""
+        values = placement.shifted(values, by_draw)
+        for shift in found.shifts[chain, k], found.centring[k]:
+            values = placement.shifted(values, np.full(1, shift))
+        return values
+
+    aligned = np.zeros((*kept["slot"].shape[:2], *found.features.shape), np.float32)
     for chain, k in np.argwhere(found.slots >= 0):
         slot = found.slots[chain, k]
         current = run.kept_sweeps >= since[chain, slot]
         draw, column = np.nonzero((kept["slot"][chain] == slot) & current[:, None])
-        at = chain, draw, column
         if not len(draw):
             continue
-        values = joined(raw[at], kept[MASKS][at], run.units) if run.model.opaque else raw[at]
-        values = placement.shifted(values, kept["shift"][at])
-        for shift in found.shifts[chain, k], found.centring[k]:
-            values = placement.shifted(values, np.full(1, shift))
+        at = chain, draw, column
+        values = interpreter.aligned(at, functools.partial(shifted, kept["shift"][at], chain, k))
         signs = np.where(kept["flip"][at], -1, 1) * found.signs[chain, k]
-        values = _shown(run, values)[0] if run.model.opaque else values
         aligned[chain, draw, k] = values * signs[:, None]
-    return found.shares.reported(run, aligned) if found.shares else aligned
+    return interpreter.standardised(aligned, found.shares)
 
 
 def reported_counts(run: Sampled, found: Relabelled) -> np.ndarray:
@@ -276,15 +268,6 @@ def slot_means(run: Sampled, values: np.ndarray) -> np.ndarray:
     return (sums / counts.clip(1)).reshape(since.shape)
 
 
-def _shown(run: Sampled, features: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """The kernels' features in the user's units, and any masks."""
-    if not run.model.opaque:
-        return features * run.units.scale, None
-    shape = run.model.layout(run.axes.shape[1:]).feature
-    looks, masks = parted(features, shape, run.units)
-    return looks.reshape(len(looks), np.prod(shape)), masks
-
-
 def _overlaps(run: Sampled) -> np.ndarray:
     """(chains, slots, slots + 2): the summed codes times the best chain's, 1, and themselves."""
     codes, best = np.asarray(run.running_means.codes)[..., : run.axes.shape[0]], run.best_chain
@@ -301,7 +284,7 @@ def _ink_sign(run: Sampled) -> int:
     Fits before format version 6, which screened no data, keep the orientation that they had.
     """
     ranges = run.setup.ranges
-    if len(run.axes.shape) < 3 or ranges is None or run.model._discounted is None:
+    if len(run.axes.shape) < 3 or ranges is None or run.model.discounted is None:
         return 1
     usual = np.median(run.units.centre)
     return -1 if usual - ranges.least[0] > ON_WHITE * (ranges.greatest[0] - usual) else 1

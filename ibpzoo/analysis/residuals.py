@@ -13,26 +13,20 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from ibpzoo.analysis.locating import sources_of
 from ibpzoo.data.screening import dense_rows, screen
 from ibpzoo.inference.data.tiling import blocks
 from ibpzoo.inference.interfaces.state import State
-from ibpzoo.inference.occurrences.lists import Occurrences, activation_of
-from ibpzoo.inference.runtime.programs import compiled
 from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.sampler.run import Run
 
 MOST_CELLS, LEAST_ROWS, EXTREME_ROWS = 2**20, 32, 16
 
-ROWS_AT_ONCE = 64
 
 RARE = 2
 """A feature in no more rows than this may only be copying their wild values."""
 
 SPIKE = 15
 """And so it is if its largest square is this many times the mean of its others."""
-
-_listed = compiled()(activation_of)
 
 
 class Sample(NamedTuple):
@@ -78,10 +72,11 @@ def sample_of(run: Run, values: Any) -> Sample:
     n, item, model = values.shape[0], values.shape[1:], run.model
     rows = np.linspace(0, n - 1, min(n, max(MOST_CELLS // math.prod(item), LEAST_ROWS))).astype(int)
     screened = model.screened(values)
-    if len(rows) < n and not run.likelihood.binary:
+    can_be_wild = not run.likelihood.binary
+    if len(rows) < n and can_be_wild:
         rows = np.union1d(rows, np.argsort(-_extremes(run, screened))[:EXTREME_ROWS])
     wild = Discounted.of()
-    if model._discounted is None and not run.likelihood.binary:
+    if model.discounted is None and can_be_wild:
         found = screen(dense_rows(values, rows).reshape(-1, *item), model.layout(item).by_column)
         wild = Discounted.of(rows[found.rows], found.pixels, found.values, found.is_code)
     return Sample(rows, dense_rows(screened, rows), wild)
@@ -102,45 +97,16 @@ def residuals_of(run: Run, sample: Sample, chain: int, rare: float = RARE) -> Re
     peaks = np.abs(state.features).argmax(1)
     spikes = _spikes(state.features) & likelihood.measured(state.features.shape[1])[peaks]
     copies = sample.is_wild.any(1) | spikes[:, None]
-    counts = (state.z if state.totals is None else state.totals).sum(1)
+    counts = run.interpreter.occurrence_counts(state)
     z = state.z[:, sample.rows] & ~((counts <= rare)[:, None] & copies)
     activation = activation_in(run, state, sample.rows, z)
-    centre, scale = run.model.data_units(run.units, item)
-    cells = state.latent[:, sample.rows].T if likelihood.latent else (sample.x - centre) / scale
+    cells = run.interpreter.fitted_cells(state, sample.rows, sample.x)
     terms, rng = likelihood.terms(run.units, run.model.layout(item)), np.random.default_rng(0)
     scores = likelihood.residuals(terms, state.params, np.nan_to_num(cells), activation, rng)
     unseen = np.isnan(sample.x)
     sizes = np.where(unseen, np.nan, (cells - activation) / state.params.get("noise", 1))
     scores[unseen] = rng.normal(size=unseen.sum())
     return Residuals(scores, sizes, activation, state.params)
-
-
-def corner(run: Run, x: np.ndarray, cells: int) -> np.ndarray:
-    """About this many cells from the start of each item, but at least two frames on each axis."""
-    item = run.axes.shape[1:]
-    x, frame = x.reshape(len(x), *item), run.model.layout(item).feature[:2]
-    share = (cells / math.prod(item)) ** (1 / max(np.greater(item[:2], frame).sum(), 1))
-    sizes = (max(round(n * share), 2 * own) for n, own in zip(item, frame, strict=False))
-    return x[:, *map(slice, sizes)]
-
-
-def activation_in(run: Run, state: State, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """(rows, pixels): a state's offset plus those of these rows' features that ``z`` marks."""
-    if run.model.lists:
-        every = Occurrences.of(state).map(lambda a: a[:, rows])
-        every = every.only(z[every.owners - 1, np.arange(len(rows))])
-        return np.asarray(_listed(run.model.placement(run.axes.shape[1:]), state, every))
-    loads = z * (np.float32(1) if state.amplitudes is None else state.amplitudes[:, rows])
-    if not run.model.transformed:
-        return state.offset + loads.T @ state.features
-    placement = run.model.placement(run.axes.shape[1:])
-    total = np.zeros((len(rows), len(state.offset)), np.float32)
-    for k in np.flatnonzero(z.any(1)):
-        values, users = np.r_[state.features[k], np.float32(0)], np.flatnonzero(z[k])
-        for own in np.split(users, range(ROWS_AT_ONCE, len(users), ROWS_AT_ONCE)):
-            r = np.resize(state.r[k, rows[own] % state.r.shape[1]], ROWS_AT_ONCE).astype(np.int32)
-            total[own] += values[np.asarray(sources_of(placement, r))[: len(own)]]
-    return np.asarray(state.offset) + total
 
 
 def _spikes(features: np.ndarray) -> np.ndarray:
@@ -157,3 +123,8 @@ def _extremes(run: Run, values: Any) -> np.ndarray:
     centre, scale = run.model.data_units(run.units, run.axes.shape[1:])
     each = (np.abs(block.reshape(len(block), -1) - centre) / scale for _, block in blocks(values))
     return np.concatenate([np.fmax.reduce(own, 1, initial=0) for own in each])
+
+
+def activation_in(run: Run, state: State, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """(rows, pixels): the activation of some training rows, with only the features that ``z`` marks."""
+    return run.interpreter.activation(state, rows, z) + run.baseline(state, run.inputs_of(rows))

@@ -7,7 +7,6 @@ fit starts again with it. Clean data goes straight on, and pays only for this lo
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from typing import Any, NamedTuple, cast
 
@@ -19,14 +18,12 @@ from ibpzoo.analysis.misfits import CHANCE, LEAST_CELL, leftover_structure
 from ibpzoo.analysis.residuals import RARE, Sample, residuals_of, sample_of, state_of
 from ibpzoo.data.extremes import Tally, is_regular
 from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.models.common.choices import CELLS, EDGES, TAILS
 from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.models.likelihoods.gaussian import Gaussian
 from ibpzoo.models.model import Model
 from ibpzoo.models.transforming import Transforming
 from ibpzoo.sampler.run import Run
-
-TAILS, CELLS, EDGES = "heavy_tails", "outliers", "edges"
-"""The choices, as ``Setup.undecided`` and a checkpoint name them."""
 
 TAIL, TAIL_SHARE = 3.0, 0.007
 """Noise is heavy-tailed if clearly over this share of it lies this many deviations out. Gaussian
@@ -81,23 +78,6 @@ class _Column(NamedTuple):
     regular: bool
 
 
-def undecided_in(model: Model, item: tuple[int, ...], asked_anchored: bool) -> tuple[str, ...]:
-    """The choices that an unresolved model leaves until its search has ended.
-
-    Clipped edges rule out anchoring, so they are no choice if the user has ``asked_anchored``.
-    """
-    choices = []
-    if model._discounted is not None and not model.couples_rows and not model.heavy_tails:
-        choices.append(CELLS)
-        if model.resolved_likelihood.heavy_tails is None:
-            choices.append(TAILS)
-    if isinstance(model, Transforming) and model.feature_shape is not None:
-        stated = model.clips or asked_anchored or any(a.keeps_inside for a in model.sets()[0])
-        if not stated and model.reach(item)[1] > 1:
-            choices.append(EDGES)
-    return tuple(choices)
-
-
 def revised(model: Model, run: Run, values: Any, mesh: Mesh | None) -> Revision | None:
     """The model to start again with, or None if the run should go on as it is.
 
@@ -121,12 +101,12 @@ def revised(model: Model, run: Run, values: Any, mesh: Mesh | None) -> Revision 
         return None
     if TAILS in undecided and _has_heavy_tails(_by_column(run, sample, found.sizes), mesh):
         likelihood = cast(Gaussian, model.likelihood).with_tails(True)
-        return Revision(dataclasses.replace(model, likelihood=likelihood))
+        return Revision(model.replace(likelihood=likelihood))
     outliers = _outlying_cells(run, sample, chain)
     if not gathered(mesh, len(outliers)).any():
         return None
-    discounted = cast(Discounted, model._discounted) | outliers
-    return Revision(dataclasses.replace(model, _discounted=discounted))
+    discounted = cast(Discounted, model.discounted) | outliers
+    return Revision(model.replace(discounted=discounted))
 
 
 def _closest_chain(run: Run) -> int:
@@ -210,11 +190,9 @@ def _has_shifted_copies(run: Run, chain: int) -> bool:
     """
     state, item = state_of(run, chain), run.axes.shape[1:]
     shape = run.model.layout(item).feature
-    used = (state.z if state.totals is None else state.totals).any(1)
+    used = run.interpreter.occurrence_counts(state) > 0
     values = state.features[used].reshape(used.sum(), *shape[:2], -1).astype(float)
-    if run.model.opaque:  # the last channel is the mask
-        background = state.offset.reshape(-1, values.shape[-1] - 1).mean(0)
-        values = (values[..., :-1] - background) * values[..., -1:]
+    values = run.interpreter.outlines(state, values)
     axes, sizes = tuple(range(1, 1 + len(shape[:2]))), [2 * n for n in shape[:2]]
     spectra, lengths = np.fft.rfftn(values, sizes, axes), np.sqrt((values**2).sum((*axes, -1)))
     for k in range(1, len(values)):

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ibpzoo.analysis.findings import Findings
-from ibpzoo.analysis.locating import sources_of
-from ibpzoo.analysis.occurring import Explained, explained, transforming
+from ibpzoo.analysis.locating import Explained
 from ibpzoo.data.new_data import Rows
 from ibpzoo.system.errors import InputError
 
@@ -21,14 +19,12 @@ LINES_AT_ONCE = 64
 
 
 def segment(findings: Findings, rows: Rows) -> xr.DataArray:
-    """``Fit.segment``."""
-    transforming(findings.run)
+    """``Fit.segment`` of some checked rows."""
+    locator = findings.locator
     if rows.values.ndim < 3:
         raise InputError("Only images have segments. For a signal, use occurrences.")
-    lines = explained(findings.run, findings.found, rows.values, 0)[0]
-    return rows.axes.result(
-        segments_of(findings, lines, rows.values.shape), rows.axes.dims[:3], "segment"
-    )
+    segments = segments_of(findings, locator.explained(rows.unnamed, 0)[0], rows.values.shape)
+    return rows.axes.result(segments, rows.axes.dims[:3], "segment")
 
 
 def segments_of(findings: Findings, lines: Explained, shape: tuple[int, ...]) -> np.ndarray:
@@ -38,12 +34,12 @@ def segments_of(findings: Findings, lines: Explained, shape: tuple[int, ...]) ->
     segments, best = np.zeros((shape[0], pixels), int), np.zeros((shape[0], pixels))
     for first in range(0, len(numbers), LINES_AT_ONCE):
         r = np.resize(lines.r[first : first + LINES_AT_ONCE], LINES_AT_ONCE).astype(np.int32)
-        at, read = _placed(findings.run.model.placement(shape[1:]), r, shape)
-        for i, own, sources in zip(range(first, len(numbers)), at, read, strict=False):
+        at, read = findings.locator.footprints(r, shape[1:])
+        for i, covered, sources in zip(range(first, len(numbers)), at, read, strict=False):
             claim = sizes[lines.feature[i], sources] * abs(lines.amplitude[i])
-            claim = claim / (1 + lines.depth[i] * findings.run.model.opaque)
-            wins = (own < pixels) & (claim > best[lines.row[i], own.clip(max=pixels - 1)])
-            segments[lines.row[i], own[wins]], best[lines.row[i], own[wins]] = (
+            claim = claim / (1 + lines.depth[i])
+            wins = (covered < pixels) & (claim > best[lines.row[i], covered.clip(max=pixels - 1)])
+            segments[lines.row[i], covered[wins]], best[lines.row[i], covered[wins]] = (
                 numbers[i],
                 claim[wins],
             )
@@ -65,22 +61,3 @@ def _sizes(findings: Findings) -> np.ndarray:
             )
         sizes = np.linalg.norm(values.reshape(shape), axis=-1)
     return np.pad(sizes.astype(float), [(0, 0), (0, 1)])
-
-
-def _placed(placement: Any, r: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """For each transformation, some pixels of the item, and the pixel of the frame on each."""
-    channels = math.prod(shape[3:])
-    if hasattr(placement, "reads"):
-        pose, centre = placement.split(r)
-        down, across = np.moveaxis(
-            centre[:, None] + np.argwhere(np.ones(placement.box)) - placement.middle, -1, 0
-        )
-        height, width = shape[1:3]
-        inside = placement.wraps | (
-            (down >= 0) & (down < height) & (across >= 0) & (across < width)
-        )
-        return np.where(
-            inside, down % height * width + across % width, height * width
-        ), placement.reads[pose]
-    read = np.asarray(sources_of(placement, r))[:, ::channels] // channels
-    return np.broadcast_to(np.arange(read.shape[1]), read.shape), read

@@ -20,7 +20,7 @@ def splits(run: Sampled, found: Relabelled) -> list[list[int]]:
     What a feature adds to the data is its codes times its values. Two sets are the same if the
     cosine between the sums of those is as high as it must be for two features.
     """
-    if run.model.transformed or (found.slots >= 0).all():
+    if (found.slots >= 0).all():
         return []
     running, best = run.running_means, run.best_chain
     rows = np.s_[: run.axes.shape[0] : -(-run.axes.shape[0] // MOST_ROWS)]

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ibpzoo.analysis.advice import Advice, advise
-from ibpzoo.analysis.findings import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, Doubt, Findings
+from ibpzoo.analysis.findings import Doubt, Findings
 from ibpzoo.analysis.hidden_cells import Usefulness, usefulness
 from ibpzoo.analysis.misfits import Misfit, misfits
+from ibpzoo.analysis.mixing import LEAST_DRAWS, LEAST_ESS, MOST_RHAT
 from ibpzoo.analysis.outliers import NAMED, discount_note, row_name
 from ibpzoo.analysis.residuals import Sample, sample_of
 from ibpzoo.data.observations import listed
@@ -47,9 +48,8 @@ class Verdict:
         """``saved`` is an earlier verdict's, for a fit that no longer has its ``values``."""
         self.findings, self._run, self._saved = findings, findings.run, saved or {}
         self._is_anonymous = self._run.axes.anonymous
-        looks = values is not None and self._run.likelihood.generative
         # Taken now, as large data is not copied and its owner may change it.
-        self._sample: Sample | None = sample_of(self._run, values) if looks else None
+        self._sample: Sample | None = None if values is None else sample_of(self._run, values)
 
     @functools.cached_property
     def misfits(self) -> list[Misfit]:
@@ -67,7 +67,7 @@ class Verdict:
     @property
     def discounts(self) -> str | None:
         """What to say of the training cells that were taken as missing, if there are any."""
-        cells = self._run.model._discounted
+        cells = self._run.model.discounted
         return discount_note(self._run.axes, cells) if cells else None
 
     @property
@@ -82,27 +82,29 @@ class Verdict:
 
     @functools.cached_property
     def _residual_misfits(self) -> list[Misfit]:
-        if self._sample is None or self._run.model.couples_rows:
-            return [Misfit(*own) for own in self._saved.get("misfits", ())]
+        if self._sample is None:
+            return [Misfit(*finding) for finding in self._saved.get("misfits", ())]
         return misfits(self._run, self._sample)
 
     @property
     def doubts(self) -> list[Doubt]:
         """Those of convergence. Wild values leave nothing of use, so then they have no remedies."""
-        spoiled = any(own.kind == "wild" for own in self.misfits)
-        return [own._replace(remedy="") if spoiled else own for own in self.findings.doubts]
+        spoiled = any(finding.kind == "wild" for finding in self.misfits)
+        return [
+            finding._replace(remedy="") if spoiled else finding for finding in self.findings.doubts
+        ]
 
     @property
     def mixing(self) -> Check:
         """Have the chains mixed?"""
         good = f"R-hat is at most {MOST_RHAT}, and the effective sample size at least {LEAST_ESS}."
-        return _check(self.findings.mixing_doubts, good)
+        return check_of(self.findings.mixing_doubts, good)
 
     @property
     def features(self) -> Check:
         """Did they find the same features?"""
         good = f"All {self._run.chains} chains {self.findings.agreement}."
-        return _check(self.findings.mode_doubts, good)
+        return check_of(self.findings.mode_doubts, good)
 
     @property
     def predictions(self) -> Check:
@@ -115,14 +117,10 @@ class Verdict:
             return Usefulness(False, "One chain cannot show that another would predict alike.")
         if self._run.made < LEAST_DRAWS:
             return Usefulness(False, TOO_FEW)
-        if self._run.model.couples_rows:  # its main prediction is its code
-            doubts = [*self.findings.mode_doubts, *self.findings.model_doubts]
-            if "predictions" in self._saved:
-                return Usefulness(*self._saved["predictions"])
-            if doubts or self._sample is None:
-                good = "The chains kept to one code, and it orders rows better than chance."
-                return Usefulness(*_check(doubts, good))
-            return usefulness(self.findings, self._sample, agreed=True)
+        return self._judge_predictions()
+
+    def _judge_predictions(self) -> Usefulness:
+        """The check of the predictions, once there are enough chains and draws to compare."""
         if self._sample is None:
             return Usefulness(*self._saved.get("predictions", (False, NO_DATA)))
         agreed = self.features.passed and self.findings.table["r_hat"]["log_joint"] <= MOST_RHAT
@@ -136,16 +134,22 @@ class Verdict:
 
     @property
     def _fits(self) -> Check:
-        notes = [own.text for own in self.misfits]
-        if self._run.model.couples_rows:
-            good = "X says who is near whom better than chance."
-            passed, detail = _check(self.findings.model_doubts, good)
-            return Check(passed, " ".join([detail, *notes]))
+        notes = [finding.text for finding in self.misfits]
         if self._sample is None and not self._saved:
             return Check(False, NO_DATA)
-        passed = all(own.kind == "resisted" for own in self.misfits)
+        passed = all(finding.kind == "resisted" for finding in self.misfits)
         good = "The residuals look like the model's own noise."
         return Check(passed, " ".join([good] * passed + notes))
+
+    @property
+    def remarks(self) -> list[str]:
+        """What the checks add, in a summary, to the doubts about convergence."""
+        remarks = []
+        if (self.findings.doubts or not self.predictions.passed) and self._run.chains > 1:
+            remarks.append(self.predictions.detail)
+        if not self.model.passed or self.misfits:
+            remarks.append(self.model.detail)
+        return [*dict.fromkeys(remarks)]
 
     @property
     def checks(self) -> pd.DataFrame:
@@ -191,9 +195,9 @@ class Verdict:
     @property
     def misfit_warning(self) -> str | None:
         """What ``fit`` says if the model does not fit. It does not wait for any predictions."""
-        if self._sample is None or self._run.model.couples_rows or self._fits.passed:
+        if self._sample is None or self._fits.passed:
             return None
-        found = " ".join(own.text for own in self.misfits if own.kind != "resisted")
+        found = " ".join(finding.text for finding in self.misfits if finding.kind != "resisted")
         return f"{MISFIT} {found} {advise(self.findings, self.misfits, True) or ''}".strip()
 
     @property
@@ -223,7 +227,8 @@ def _by_how_much(relative_error: float) -> str:
     return f"Their error on hidden cells is {change} that of the column means."
 
 
-def _check(doubts: list[Doubt], good: str) -> Check:
+def check_of(doubts: list[Doubt], good: str) -> Check:
+    """A check that fails with these doubts, or passes with the words ``good`` if there are none."""
     return Check(not doubts, " ".join(doubt.finding for doubt in doubts) or good)
 
 

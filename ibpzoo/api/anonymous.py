@@ -7,6 +7,7 @@ import dataclasses
 import numpy as np
 
 from ibpzoo.hashing.encoder import holds_rows
+from ibpzoo.inference.interfaces.link import LatentValues
 from ibpzoo.sampler.run import Sampled
 from ibpzoo.system.errors import InputError
 
@@ -26,13 +27,13 @@ def anonymous(run: Sampled) -> Sampled:
         table=None if axes.table is None else axes.table.iloc[:0].reset_index(drop=True),
         anonymous=True,
     )
-    if (cells := model._discounted) is not None:
+    if (cells := model.discounted) is not None:
         blank = dataclasses.replace(cells, values=np.where(cells.is_code, cells.values, np.nan))
-        model = dataclasses.replace(model, _discounted=blank)
+        model = model.replace(discounted=blank)
     if supervision and supervision.code:
         earlier = supervision.earlier.encoders if supervision.earlier else ()
         if any(map(holds_rows, (*earlier, supervision.code.encoder))):
             raise InputError(f"The rows cannot be left out. {OLD_ANCHORS}")
         supervision = supervision._replace(kept=None)
-    states = run.states._replace(latent=None)
-    return run.replace(axes=axes, model=model, supervision=supervision, states=states)
+    states = run.states.without(LatentValues)
+    return run.replace(axes=axes, model=model, supervision=supervision, states=states, inputs={})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -12,19 +11,17 @@ from jax.sharding import Mesh
 from ibpzoo.data import polarity
 from ibpzoo.data.observations import Axes, observe
 from ibpzoo.data.screening import screen
-from ibpzoo.data.tables import observe_table
+from ibpzoo.data.tables import looks_mixed, observe_table
+from ibpzoo.engines import engine_for
 from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.models.columns import frames
 from ibpzoo.models.columns.column import spans
+from ibpzoo.models.columns.tables import for_table, takes_as_mixed
 from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.models.likelihoods.noisy_or import NoisyOr
 from ibpzoo.models.model import Model
-from ibpzoo.models.transforming import Transforming
 from ibpzoo.sampler.sharding import pooled_moments
-
-FEW_ROWS = 64
-"""With up to this many rows, features that grow or turn by odd angles are anchored by default."""
 
 
 class Prepared(NamedTuple):
@@ -46,39 +43,42 @@ class Prepared(NamedTuple):
 
 def prepared(model: Model, X: Any, mesh: Mesh | None, screens: bool = True) -> Prepared:
     """Take in a fit's data. Without ``screens``, no cell is discounted, whatever the model."""
-    if model.takes_as_mixed(X, mesh):
+    if takes_as_mixed(model, X, mesh):
         return _prepared_table(model, X, mesh, screens)
-    asked, notes = model, []
-    values, axes = observe(X, model.likelihood, model.reserved_names, borrow=not model.copies_data)
+    asked = model
+    borrow = engine_for(model).borrows_data
+    values, axes = observe(X, model.likelihood, model.reserved_names, borrow=borrow)
     item = axes.shape[1:]
     if model.likelihood is None:
         moments = pooled_moments(mesh, model.pooled(values), axes)
-        model = dataclasses.replace(model, likelihood=model.likelihood_for(moments))
+        model = model.replace(likelihood=model.likelihood_for(moments))
+        if model.takes_tables and not model.resolved_likelihood.binary:
+            axes = axes._replace(looks_mixed=looks_mixed(values, axes))
+
+    notes = []
     if isinstance(model.likelihood, NoisyOr) and model.likelihood.ink is None:
         overall, margin = polarity.shares_of_ones(values, mesh)
-        dark = polarity.is_dark_on_white(item, overall, margin)
-        likelihood = dataclasses.replace(model.likelihood, ink=int(not dark))
-        model = dataclasses.replace(model, likelihood=likelihood)
-        notes += [polarity.note(overall, dark)] * (overall > 0.5)
-    is_open = isinstance(model, Transforming) and model.anchored is None
-    if is_open and gathered(mesh, axes.shape[0]).sum() <= FEW_ROWS:
-        model = cast(Transforming, model).anchored_if_needed(item)
+        is_dark = polarity.is_dark_on_white(item, overall, margin)
+        model = model.replace(likelihood=model.likelihood.replace(ink=int(not is_dark)))
+        if overall > 0.5:
+            notes.append(polarity.note(overall, is_dark))
+    model = model.for_rows(int(gathered(mesh, axes.shape[0]).sum()), item)
     resists = screens and model.resists_outliers
     discounted = screen(values, model.layout(item).by_column) if resists else None
-    return Prepared(asked, dataclasses.replace(model, _discounted=discounted), values, axes, notes)
+    return Prepared(asked, model.replace(discounted=discounted), values, axes, notes)
 
 
 def _prepared_table(model: Model, X: Any, mesh: Mesh | None, screens: bool) -> Prepared:
     """A code would become a level, and a wild cell a knot, so they are found before the kinds."""
     frame = frames.as_frame(X)
-    model = dataclasses.replace(model, likelihood=model.likelihood or Mixed())
+    model = model.replace(likelihood=model.likelihood or Mixed())
     resists = screens and model.resists_outliers
     cells = _outliers_of_table(frame, cast(Mixed, model.likelihood)) if resists else Discounted.of()
     clean = frame.copy(deep=False)
     for place in np.unique(cells.pixels).tolist():
         outlying = np.isin(np.arange(len(frame)), cells.rows[cells.pixels == place])
         clean.isetitem(place, frame.iloc[:, place].mask(outlying))
-    model, aside = model.for_table(clean, mesh)
+    model, aside = for_table(model, clean, mesh)
     table = cast(Mixed, model.likelihood).table
     values, axes = observe_table(X, table, aside, clean)
 
@@ -87,7 +87,7 @@ def _prepared_table(model: Model, X: Any, mesh: Mesh | None, screens: bool) -> P
     cells = Discounted.of(cells.rows, pixel_of[cells.pixels], cells.values, cells.is_code)
     discounted = cells.only(cells.pixels >= 0) if resists else None
     notes = [f"From X, {note}. To keep it, give its kind in Mixed(columns=...)." for note in aside]
-    return Prepared(model, dataclasses.replace(model, _discounted=discounted), values, axes, notes)
+    return Prepared(model, model.replace(discounted=discounted), values, axes, notes)
 
 
 def _outliers_of_table(frame: pd.DataFrame, likelihood: Mixed) -> Discounted:

@@ -14,12 +14,14 @@ from numpyro import handlers
 
 from ibpzoo.analysis.posterior import labelled
 from ibpzoo.data.observations import Axes
+from ibpzoo.engines import engine_for
 from ibpzoo.inference.runtime.forks import refuse_if_forked
 from ibpzoo.models.columns.column import spans
 from ibpzoo.models.columns.frames import decoded
+from ibpzoo.models.columns.tables import takes_as_mixed
+from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.models.common.truncation import DEFAULT_SIZE
-from ibpzoo.models.likelihoods.mixed import Mixed
-from ibpzoo.models.model import Model, whole_number
+from ibpzoo.models.model import Model
 from ibpzoo.system import memory
 from ibpzoo.system.errors import InputError
 
@@ -62,16 +64,17 @@ def simulate(
         given["X"] = np.random.default_rng(seed).normal(size=axes.shape)
     trace = handlers.trace(handlers.seed(model, key)).get_trace(**given, shape=axes.shape)
     sites = {name: np.array(s["value"]) for name, s in trace.items() if s["type"] != "plate"}
-    likelihood = model.likelihood and model.resolved(None, item).likelihood if model.mixes else None
-    if not isinstance(likelihood, Mixed):
-        return labelled(model, axes, sites | given, ())
-    drawn, table = sites.pop("X").astype(float), likelihood.table
+    engine = engine_for(model)
+    if not takes_as_mixed(model, None):
+        return labelled(engine, axes, sites | given, ())
+    drawn = sites.pop("X").astype(float)
+    table = model.resolved(None, item).resolved_likelihood.table
     names = np.array([name for column in table for name in column.names])
     axes = Axes.plain(drawn.shape)._replace(coords={"column": names})
     X = pd.DataFrame(
-        {own.name: decoded(own, drawn[:, span]) for own, span in spans(table)}
+        {column.name: decoded(column, drawn[:, span]) for column, span in spans(table)}
     ).infer_objects()
     dim = "column" if X.shape == drawn.shape else "variable"
-    return labelled(model, axes, sites, ()).assign(
+    return labelled(engine, axes, sites, ()).assign(
         X=xr.DataArray(X.to_numpy(), {dim: np.array([*X])}, ("row", dim))
     )

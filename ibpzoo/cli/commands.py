@@ -196,7 +196,7 @@ def segment(options: Namespace) -> None:
     for path in _picture(options):
         from ibpzoo.reporting.marks import plot_segments
 
-        shown = result._rows(data).take(None)
+        shown = result._rows(data, {}).take(None)
         write_picture(path, plot_segments(shown, segments.values[: len(shown.values)]))
     print(f"Wrote the segments of {len(segments):,} images to {options.out}.")
 

@@ -15,7 +15,9 @@ from ibpzoo.models.model import Model
 def request_for(model: Model, options: Namespace) -> Request:
     """How to read the data for a new fit. Text is set aside only if the model cannot take it."""
     usual = (
-        None if model.likelihood is None and model.mixes else isinstance(model.likelihood, Mixed)
+        None
+        if model.likelihood is None and model.takes_tables
+        else isinstance(model.likelihood, Mixed)
     )
     given: dict[str, Any] = {"categories": usual} | _given(options)
     return Request(options.data, command=True, **given)

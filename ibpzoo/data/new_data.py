@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +12,30 @@ import scipy.sparse
 import xarray as xr
 
 from ibpzoo.data.observations import Axes, observe
-from ibpzoo.data.tables import observe_table
-from ibpzoo.models.columns.frames import as_frame, columns_in, is_missing
+from ibpzoo.models.columns.frames import is_missing
 from ibpzoo.models.likelihoods.likelihood import Likelihood
-from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.system.errors import InputError
+
+
+class RowData(NamedTuple):
+    """Some rows with no names.
+
+    Attributes:
+        values: (rows, *item) in the user's units, with NaN in the cells that are not known.
+        inputs: for each of the model's parts by name, (rows, values) of its known inputs.
+    """
+
+    values: np.ndarray
+    inputs: Mapping[str, np.ndarray]
+
+    @property
+    def flat(self) -> np.ndarray:
+        """The values with one line for each row."""
+        return self.values.reshape(len(self.values), math.prod(self.values.shape[1:]))
+
+    def only(self, rows: Any) -> RowData:
+        """The rows that a slice, a mask or some positions choose."""
+        return RowData(self.values[rows], {name: a[rows] for name, a in self.inputs.items()})
 
 
 class Rows(NamedTuple):
@@ -22,11 +43,18 @@ class Rows(NamedTuple):
 
     values: np.ndarray
     axes: Axes
+    inputs: Mapping[str, np.ndarray] = {}  # noqa: RUF012 (it is never changed)
+    """For each of the model's parts by name, (rows, values) of its known inputs."""
 
     @property
     def flat(self) -> np.ndarray:
         """One line for each row."""
         return self.values.reshape(len(self.values), -1)
+
+    @property
+    def unnamed(self) -> RowData:
+        """The values and the inputs, which is all that predictions take."""
+        return RowData(self.values, self.inputs)
 
     def take(self, positions: Any) -> Rows:
         """The rows at these positions, or the first four, named by position if by nothing else."""
@@ -36,7 +64,8 @@ class Rows(NamedTuple):
         if not whole or chosen.min() < -count or chosen.max() >= count:
             raise InputError(f"rows must be positions from 0 to {count - 1}, not {positions!r}.")
         values, names = self.values[chosen], self.axes.coords.get(dim, np.arange(count))[chosen]
-        return Rows(values, Axes(values.shape, self.axes.dims, {**self.axes.coords, dim: names}))
+        axes = Axes(values.shape, self.axes.dims, {**self.axes.coords, dim: names})
+        return Rows(values, axes, self.unnamed.only(chosen).inputs)
 
 
 def matched(trained: Axes, likelihood: Likelihood, X: Any, any_size: bool = False) -> Rows:
@@ -47,9 +76,7 @@ def matched(trained: Axes, likelihood: Likelihood, X: Any, any_size: bool = Fals
     shape, old = tuple(getattr(X, "shape", ())), trained.shape
     if any_size and len(shape) == len(old) and shape[1:3] != old[1:3] and shape[3:] == old[3:]:
         return Rows(*observe(X, likelihood, item=shape[1:]))
-    if isinstance(likelihood, Mixed):
-        return Rows(*observe_table(as_frame(X, trained.table), likelihood.table))
-    if (columns := _columns(trained, X)) is not None:
+    if (columns := columns_by_name(trained, X)) is not None:
         X = X.iloc[:, columns] if isinstance(X, pd.DataFrame) else X[:, columns]
     elif isinstance(X, xr.DataArray) and (order := _axis_order(trained, X)):
         return matched(trained, likelihood, X.transpose(*order))
@@ -77,25 +104,13 @@ def check_order(X: Any, **others: Any) -> None:
                 )
 
 
-def unfilled(trained: Axes, likelihood: Likelihood, X: Any) -> list[str]:
-    """The columns of X that have missing values, and that the fit does not know."""
-    if isinstance(likelihood, Mixed):
-        X = as_frame(trained.table if X is None else X, trained.table)
-    columns = (
-        columns_in(X, likelihood.table) if isinstance(likelihood, Mixed) else _columns(trained, X)
-    )
-    if columns is None or not isinstance(X, pd.DataFrame):
-        return []
-    return [repr(name) for j, name in enumerate(X) if j not in columns and X.iloc[:, j].hasnans]
-
-
 def like(trained: Axes, X: Any, filled: np.ndarray) -> Any:
     """X with the values in ``filled``, which may have a first axis of copies.
 
     Cells keep their order, and columns that the fit does not know are left as they were. Copies of
     a DataFrame are a DataFrame too, with one more level in its index.
     """
-    many, columns = filled.ndim > len(trained.shape), _columns(trained, X)
+    many, columns = filled.ndim > len(trained.shape), columns_by_name(trained, X)
     if isinstance(X, pd.DataFrame):
         if many:
             return pd.concat(dict(enumerate(like(trained, X, a) for a in filled)), names=["draw"])
@@ -140,7 +155,7 @@ def _axis_order(trained: Axes, X: xr.DataArray) -> tuple[str, ...] | None:
     return trained.dims if set(X.dims) == set(trained.dims) and X.dims != trained.dims else None
 
 
-def _columns(trained: Axes, X: Any) -> np.ndarray | None:
+def columns_by_name(trained: Axes, X: Any) -> np.ndarray | None:
     """Where each training column is in X, or None if they can only be matched by position."""
     index = X.columns if isinstance(X, pd.DataFrame) else None
     if isinstance(X, xr.DataArray) and X.ndim == 2 and not _axis_order(trained, X):

@@ -12,8 +12,8 @@ from ibpzoo.analysis.relabelling import PERSISTS, SAME, Relabelled
 from ibpzoo.data.observations import is_large
 from ibpzoo.hashing.encoder import new_bits
 from ibpzoo.hashing.keeping import rows_to_keep
-from ibpzoo.inference.supervised.codebook import MOST_ROWS
 from ibpzoo.models.supervised import Supervised
+from ibpzoo.models.supervision.codebook import MOST_ROWS
 from ibpzoo.models.supervision.labels import Code, Kept, Supervision
 from ibpzoo.sampler.draws import Arrays
 from ibpzoo.sampler.run import Sampled
@@ -60,7 +60,7 @@ class BitFindings(Findings):
         pixels = len(run.units.centre)
         mean_codes = codes[agrees][:, columns].mean(0).T
         return Relabelled(
-            features=run.model.features_of(means).reshape(len(columns), pixels).astype(np.float64),
+            features=self.model.features_of(means).reshape(len(columns), pixels).astype(np.float64),
             offset=np.ravel(means.get("offset", run.units.centre)),
             codes=mean_codes,
             usage=codes[agrees][:, columns].mean((0, 2), np.float64),
@@ -123,9 +123,6 @@ class BitFindings(Findings):
                 "need not be linear in X.",
             )
         ]
-
-    def _split_note(self) -> str:
-        return ""
 
     def _disagreement(self) -> Doubt:
         agrees = self.found.agrees

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.special
 
+from ibpzoo.analysis.explainer import row_seeds_of
 from ibpzoo.analysis.posterior_draws import spread
-from ibpzoo.analysis.prediction import tickets_of
+from ibpzoo.data.new_data import RowData
 from ibpzoo.hashing import neighbours
 from ibpzoo.hashing.bits import BitFindings
 from ibpzoo.hashing.encoder import BATCH, new_bits
-from ibpzoo.inference.supervised.preferences import sides
-from ibpzoo.models.model import whole_number
+from ibpzoo.inference.numerics.triplets import sides
+from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.models.supervised import Supervised
 from ibpzoo.models.supervised_gaussian import SupervisedGaussianIBP
-from ibpzoo.models.supervised_probit import SupervisedProbitIBP
 from ibpzoo.models.supervision.basis import lift
 from ibpzoo.models.supervision.labels import Code, Supervision, as_bits
 from ibpzoo.sampler.run import Sampled
@@ -119,34 +119,22 @@ class HashCode(BitFindings):
             raise InputError(
                 f"k is {k:,}, but there are only {len(database):,} codes. Ask for fewer."
             )
-        bits, tickets = self.hash(x, base_codes), tickets_of(x)
+        bits, row_seeds = self.hash(x, base_codes), row_seeds_of(x)
         if average:
             costs = np.zeros((2, *bits.shape))
             for rows, share, drawn, chances in self._by_draw(x):
                 on = np.hstack([bits[rows, : len(weights) - chances.shape[1]], chances])
                 own = weights if self._earlier else drawn
                 costs[:, rows] += share * np.stack([on, 1 - on]) * (own if weighted else 1)
-            return neighbours.by_cost(costs[0], costs[1], database, k, tickets)
+            return neighbours.by_cost(costs[0], costs[1], database, k, row_seeds)
         if weighted and len(set(weights)) > 1:
-            return neighbours.by_cost(bits * weights, ~bits * weights, database, k, tickets)
-        counts, positions = neighbours.by_count(bits, database, k, tickets)
+            return neighbours.by_cost(bits * weights, ~bits * weights, database, k, row_seeds)
+        counts, positions = neighbours.by_count(bits, database, k, row_seeds)
         return counts * weights.max(initial=0) if weighted else counts, positions
-
-    def encode(self, x: np.ndarray) -> np.ndarray:
-        """With no model of X, it is the mean over draws of Φ(x·g + Φ⁻¹(stick))."""
-        if self.run.likelihood.generative:
-            return super().encode(x)
-        means = np.zeros((len(x), len(self.found.features)))
-        for rows, share, _, chances in self._by_draw(x):
-            means[rows] += share * chances
-        return means
 
     def predictive(self, codes: Any) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of a flat row with each code, over the draws."""
-        if not isinstance(self.model, SupervisedGaussianIBP):
-            raise InputError(
-                f"predictive needs a fit of SupervisedGaussianIBP, not of {self.subject}."
-            )
+        noise_in = cast(SupervisedGaussianIBP, self.model).noise_in
         bits, count, pixels = (
             as_bits("codes", codes),
             len(self.found.features),
@@ -165,7 +153,7 @@ class HashCode(BitFindings):
         for pick in picks:
             sites = self.sites_at(self.code.columns, *pick)
             drawn = np.ravel(sites.get("offset", 0)) + z @ sites["features"].reshape(count, pixels)
-            variance += (drawn - mean) ** 2 + self.model.noise_in(sites) ** 2
+            variance += (drawn - mean) ** 2 + noise_in(sites) ** 2
         return mean, np.sqrt(variance / len(picks))
 
     def _by_draw(self, x: np.ndarray) -> Iterator[tuple[slice, float, np.ndarray, np.ndarray]]:
@@ -174,18 +162,17 @@ class HashCode(BitFindings):
             len(self.run.draws.numbers), AVERAGED_DRAWS, np.flatnonzero(self.found.agrees)
         )
         draws = [self.sites_at(self.code.columns, *pick) for pick in picks]
-        fixed = self.code.encoder
-        encoders = [self.model.under(fixed, sites, self.found.codes) for sites in draws]
+        encoders = [self.model.under(self.code.encoder, sites, self.found.codes) for sites in draws]
         for start in range(0, len(x), BATCH):
             rows = slice(start, start + BATCH)
-            probit = isinstance(self.model, SupervisedProbitIBP)
-            lifted = lift(fixed, x[rows].astype(np.float64)) if probit else None
-            for sites, encoder in zip(draws, encoders, strict=True):
-                if lifted is None:
-                    chances = 1.0 * new_bits(encoder, x[rows])
-                else:
-                    chances = scipy.special.ndtr(lifted @ encoder["weights"] + encoder["bias"])
+            for sites, chances in zip(draws, self._chances(x[rows], encoders), strict=True):
                 yield rows, 1 / len(picks), sites["bit_weights"], chances
+
+    def _chances(
+        self, x: np.ndarray, encoders: list[dict[str, np.ndarray]]
+    ) -> Iterator[np.ndarray]:
+        """Under each draw's encoder, the chance of each new bit of some flat rows."""
+        return (1.0 * new_bits(encoder, x) for encoder in encoders)
 
     def _database(self, given: Any) -> np.ndarray:
         """One array of whole codes, from that or from a list of older and newer ones."""
@@ -236,3 +223,23 @@ class HashCode(BitFindings):
                 f"{width}. {remedy if width else 'Leave base_codes out.'}"
             )
         return base
+
+
+class ProbitHashCode(HashCode):
+    """The code of the probit model, which gives each bit a chance, and has no model of X."""
+
+    def encode(self, data: RowData, amplitudes: bool = False) -> np.ndarray:
+        """The mean over draws of Φ(x·g + Φ⁻¹(stick))."""
+        means = np.zeros((len(data.values), len(self.found.features)))
+        for rows, share, _, chances in self._by_draw(data.flat):
+            means[rows] += share * chances
+        return means
+
+    def predictive(self, codes: Any) -> tuple[np.ndarray, np.ndarray]:
+        raise InputError(f"predictive needs a fit of SupervisedGaussianIBP, not of {self.subject}.")
+
+    def _chances(
+        self, x: np.ndarray, encoders: list[dict[str, np.ndarray]]
+    ) -> Iterator[np.ndarray]:
+        lifted = lift(self.code.encoder, x.astype(np.float64))
+        return (scipy.special.ndtr(lifted @ e["weights"] + e["bias"]) for e in encoders)

@@ -19,7 +19,7 @@ GRID = 2.0**-24
 
 
 def by_cost(
-    if_off: np.ndarray, if_on: np.ndarray, database: np.ndarray, k: int, tickets: np.ndarray
+    if_off: np.ndarray, if_on: np.ndarray, database: np.ndarray, k: int, row_seeds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Distances and positions, given what each bit of a code costs each query.
 
@@ -30,8 +30,8 @@ def by_cost(
     if_off, if_on = (np.round(costs / unit) * unit for costs in (if_off, if_on))
     width = max(min(len(database), 2**14), k)
     height = max(CELLS // width, 1)
-    distances, positions = np.empty((len(tickets), k)), np.empty((len(tickets), k), np.int64)
-    for top in range(0, len(tickets), height):
+    distances, positions = np.empty((len(row_seeds), k)), np.empty((len(row_seeds), k), np.int64)
+    for top in range(0, len(row_seeds), height):
         rows = slice(top, top + height)
         slopes, flat = if_on[rows] - if_off[rows], if_off[rows].sum(1, keepdims=True)
         best, where = np.empty((len(flat), 0)), np.empty((len(flat), 0), np.int64)
@@ -44,7 +44,7 @@ def by_cost(
                 np.r_[start + column, where.ravel()],
             )
             row = np.r_[row, np.repeat(np.arange(len(best)), best.shape[1])]
-            order = np.lexsort((_scrambled(tickets[rows][row], place), far, row))
+            order = np.lexsort((_scrambled(row_seeds[rows][row], place), far, row))
             kept = order[np.searchsorted(row[order], np.arange(len(flat)))[:, None] + np.arange(k)]
             best, where = far[kept], place[kept]
         distances[rows], positions[rows] = best, where
@@ -52,11 +52,11 @@ def by_cost(
 
 
 def by_count(
-    queries: np.ndarray, database: np.ndarray, k: int, tickets: np.ndarray
+    queries: np.ndarray, database: np.ndarray, k: int, row_seeds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The same for Hamming distance."""
     if len(database) < LARGE or not database.size or importlib.util.find_spec("faiss") is None:
-        distances, positions = by_cost(1.0 * queries, 1.0 - queries, database, k, tickets)
+        distances, positions = by_cost(1.0 * queries, 1.0 - queries, database, k, row_seeds)
         return distances.astype(np.int64), positions
     import faiss
 
@@ -79,9 +79,9 @@ def continued(codes: np.ndarray, known: np.ndarray, weights: np.ndarray) -> np.n
     return np.concatenate(parts)[which.ravel()]
 
 
-def _scrambled(tickets: np.ndarray, positions: np.ndarray) -> np.ndarray:
+def _scrambled(row_seeds: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """A different, random-looking number for each pair: two rounds of multiply and shift."""
-    mixed = (tickets.astype(np.uint64) << np.uint64(32)) + positions.astype(np.uint64)
+    mixed = (row_seeds.astype(np.uint64) << np.uint64(32)) + positions.astype(np.uint64)
     for odd in 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93:
         mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(odd)
     return mixed ^ (mixed >> np.uint64(32))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ibpzoo.models.model import whole_number
+from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.models.supervision.labels import as_bits
 from ibpzoo.system.errors import InputError
 

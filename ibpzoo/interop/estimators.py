@@ -22,12 +22,15 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from ibpzoo.api.fitting import fit
-from ibpzoo.api.result import Fit, rows_with
+from ibpzoo.api.result import Fit
+from ibpzoo.data.formats import format_of
 from ibpzoo.data.observations import listed
 from ibpzoo.data.ranges import Ranges
+from ibpzoo.models.columns.tables import takes_as_mixed
+from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.models.common.value import Value
 from ibpzoo.models.ibp import IBP
-from ibpzoo.models.model import Model, whole_number
+from ibpzoo.models.model import Model
 from ibpzoo.models.supervised import Supervised
 from ibpzoo.models.supervised_probit import SupervisedProbitIBP
 from ibpzoo.models.transforming import Transforming
@@ -108,7 +111,7 @@ class _Transformer(TransformerMixin, BaseEstimator):
         if not reset:
             check_is_fitted(self, "fit_")
         model = (self._usual if self.model is None else self.model) if reset else self.fit_.model
-        if model.takes_as_mixed(X):
+        if takes_as_mixed(model, X):
             validate_data(
                 self,
                 X := X if hasattr(X, "shape") else np.array(X, object),
@@ -172,7 +175,11 @@ class IBPFeatures(ClassNamePrefixFeaturesOutMixin, _Transformer):
                 f"X has {codes.shape[1]} columns, but there are {self.fit_.n_features} features. "
                 "Give what transform gives."
             )
-        return rows_with(self.fit_, codes)
+        run, found = self.fit_._run, self.fit_._found
+        total = run.interpreter.summed(found, codes)
+        return format_of(run.likelihood).as_array(
+            run.axes, run.interpreter.rebuilt(found, total, {})
+        )
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's log predictive probability, by ``Fit.score``."""
@@ -232,7 +239,7 @@ class IBPImputer(OneToOneFeatureMixin, _Transformer):
             warnings.filterwarnings("ignore", "Not filled, as the training data had no value")
             filled = self.fit_.impute(items)
         is_sparse = scipy.sparse.issparse(filled)
-        if not (is_sparse or self.fit_.model.takes_as_mixed(items)):
+        if not (is_sparse or takes_as_mixed(self.fit_.model, items)):
             filled = np.asarray(filled).reshape(len(filled), -1)
         if not empty.any():
             return filled
@@ -328,4 +335,4 @@ def _replaced(value: Any, path: list[str], new: Any, name: str) -> Any:
             "that part first. get_params() lists what can be set."
         )
     own = _replaced(getattr(value, path[0]), path[1:], new, name)
-    return dataclasses.replace(value, **{path[0]: own})
+    return value.replace(**{path[0]: own})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -14,21 +13,24 @@ from numpyro.infer import NUTS
 from numpyro.infer.util import constrain_fn, log_density, potential_energy
 
 from ibpzoo.analysis.outliers import discount_note
-from ibpzoo.api.fitting import starter_for
 from ibpzoo.data.observations import observe
 from ibpzoo.data.screening import screen
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.core.embedded import sweep_under
+from ibpzoo.inference.core.sweep import SWEEP_STREAM, Draw, Keep, log_joint, sweep_once
 from ibpzoo.inference.interfaces.state import State
-from ibpzoo.inference.kernels.embedded import sweep_under
-from ibpzoo.inference.kernels.sweep import SWEEP_STREAM, log_joint, sweep_once
-from ibpzoo.inference.numerics.randomness import Key, key_for
+from ibpzoo.inference.numerics.randomness import key_for
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.programs import precisely
 from ibpzoo.interop.outer_model import OuterModel, Sites
+from ibpzoo.models.columns.tables import with_cells
+from ibpzoo.models.common.site_recorder import SiteRecorder
 from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
 from ibpzoo.models.likelihoods.moments import Moments
 from ibpzoo.models.model import Model
+from ibpzoo.models.parts.part import part_types
 from ibpzoo.sampler import warmup
-from ibpzoo.sampler.draws import sites_of
-from ibpzoo.sampler.run import Setup, default_effort
+from ibpzoo.sampler.run import Setup
 
 
 class KernelState(NamedTuple):
@@ -49,35 +51,28 @@ class JointChain:
     """A model with its data, as pure functions of one chain."""
 
     def __init__(self, around: OuterModel, nuts: functools.partial[NUTS], num_warmup: int) -> None:
-        given, model = around.recorder.arguments, around.recorder.model
-        X = around.recorder.after["X"]["value"] if given["X"] is None else given["X"]
-        if given["X"] is None:
-            model = model.resolved(None, given["shape"][1:])
-        model, X = model.with_cells(X)
-        X = np.asarray(X, float)
-        if given["X"] is not None:
-            model = _with_discounts(model, X)
-            tame = X if model._discounted is None else model.screened(X)
-            model = model.resolved(tame, X.shape[1:])
+        given = around.recorder.arguments
+        model, X = _model_and_data(around.recorder)
         self.size = len(around.recorder.after["breaks"]["value"])
-        self._may_grow = model.max_features is None and not model.couples_rows
-        model = dataclasses.replace(model, max_features=self.size)
+        self._may_grow = model.max_features is None and len(engine_for(model).truncations) > 1
+        model = model.replace(max_features=self.size)
         values, axes = observe(X, model.likelihood)
-        self.item = values.shape[1:]
-        self.units = model.units(values if model._discounted is None else model.screened(values))
-        self.discounts = (
-            discount_note(axes, model._discounted, False) if model._discounted else None
-        )
-        self.problem = model.problem(values, self.units)
-        effort = default_effort(model, self.item, self.problem)
+        units = model.units(values if model.discounted is None else model.screened(values))
+        self.discounts = discount_note(axes, model.discounted, False) if model.discounted else None
+
+        engine = engine_for(model)
+        inputs = model.inputs_from(_inputs_among(given), len(values))
+        self.problem = engine.problem(values, units, inputs)
+        effort = engine.effort(values.shape[1:], self.problem)
         steps = effort.warmup if num_warmup else 0
-        self.setup = Setup(model, axes, self.units, 0, steps, effort.ceiling)
+        self.setup = Setup(model, type(engine), axes, units, 0, steps, effort.ceiling, inputs)
         self.first: State | None = None
-        if run := starter_for(model).start_for_kernel(self.setup, self.problem, given):
-            model, self.first = run.model, run.states
-            self.problem = model.with_factors(self.problem, run.setup.supervision)
-        self.directions = warmup.directions_for(model, self.problem)
-        self.model: Model = model
+        if run := engine.start_in_kernel(self.setup, self.problem, given):
+            engine, self.first = run.engine, run.states
+            self.problem = engine.supervised(self.problem, run.setup.supervision)
+        self.engine = engine
+        self.site_map = engine.site_map(values.shape[1:], units)
+        self.directions = warmup.directions_for(engine, self.problem)
         # NumPy's arrays cannot take traced indices. The counts of rows stay plain numbers.
         self.problem = jax.tree.map(
             lambda a: a if isinstance(a, int) else jax.device_put(a), self.problem
@@ -92,9 +87,9 @@ class JointChain:
         """The truncation that a search grows to, if the model leaves it open and is to search."""
         if not (self._may_grow and self.setup.warmup):
             return self.size
-        model = dataclasses.replace(self.setup.model, max_features=None)
-        directions = warmup.directions_for(model, self.problem)
-        run = warmup.start(self.setup._replace(model=model), self.problem, directions, chains=1)
+        setup = self.setup._replace(model=self.setup.model.replace(max_features=None))
+        directions = warmup.directions_for(setup.engine, self.problem)
+        run = setup.engine.start(setup, self.problem, directions, chains=1)
         *_, last = warmup.search(run, self.problem, directions)
         return max(last.states.size, self.size)
 
@@ -140,23 +135,17 @@ class JointChain:
     def _sweep(self, key: Key, last: KernelState) -> tuple[State, Sites]:
         problem, factor, now = self.problem, self.factor, (last.ours, _variables(last.nuts))
         if factor is None:
-            return sweep_once(key, self.model.sweep(problem), problem, last.ours)[0], now[1]
-        parts = self.model.embedded(problem)
+            return sweep_once(key, self.engine.sweep(problem), problem, last.ours)[0], now[1]
+        parts = self.engine.embedded(problem)
         # The user's sites start at random, and would pull Z out of the mode that the search found.
         ready = last.step >= self.num_warmup // 5
         return lax.cond(ready, lambda: sweep_under(key, parts, factor, problem, *now), lambda: now)
 
     def _sites(self, state: State) -> Sites:
-        rows = self.problem.data.n
-        if self.problem.lists:
-            state = self.problem.lists.as_sites(self.problem, state)
-        state = state._replace(z=state.z[:, :rows], r=state.r[..., :rows])
-        for name in "amplitudes", "depths":
-            if (own := getattr(state, name)) is not None:
-                state = state._replace(**{name: own[..., :rows]})
-        records = jax.tree.map(lambda a: a[None, None], state)
-        sites = sites_of(self.model, self.item, self.units, records, jnp)
-        sites |= {"alpha": records.alpha, "sticks": jnp.exp(-jnp.cumsum(sites["breaks"], -1))}
+        draw = Draw.of(self.problem, state, Keep(z=True, others=True)).of_rows(self.problem.data.n)
+        draws = jax.tree.map(lambda array: array[None, None], draw)
+        sites = self.site_map.to_sites(draws, jnp)
+        sites |= {"alpha": draws.shared.alpha, "sticks": jnp.exp(-jnp.cumsum(sites["breaks"], -1))}
         return {
             name: a[0, 0].astype(int if jnp.issubdtype(a.dtype, jnp.integer) else float)
             for name, a in sites.items()
@@ -179,13 +168,32 @@ class JointChain:
         )
 
 
+def _model_and_data(recorder: SiteRecorder) -> tuple[Model, np.ndarray]:
+    """The resolved model that a recorder saw run, and its data: given, or else conditioned on."""
+    given, model = recorder.arguments, recorder.model
+    if given["X"] is None:
+        rows, *item = given["shape"]
+        model = model.with_parts(_inputs_among(given), rows).resolved(None, tuple(item))
+        model, X = with_cells(model, recorder.after["X"]["value"])
+        return model, np.asarray(X, float)
+    model, X = with_cells(model, given["X"])
+    X = np.asarray(X, float)
+    model = _with_discounts(model.with_parts(_inputs_among(given), len(X)), X)
+    return model.resolved(X if model.discounted is None else model.screened(X), X.shape[1:]), X
+
+
+def _inputs_among(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of a model's arguments that are the inputs of an optional part."""
+    return {name: value for name, value in arguments.items() if name in part_types()}
+
+
 def _with_discounts(model: Model, X: np.ndarray) -> Model:
     """The model, with any gross errors discounted if its ``LinearGaussian`` leaves that open."""
     likelihood = model.likelihood or model.likelihood_for(Moments.of(X))
     is_open = isinstance(likelihood, LinearGaussian) and likelihood.heavy_tails is None
-    if not is_open or model._discounted is not None:
+    if not is_open or model.discounted is not None:
         return model
-    return dataclasses.replace(model, _discounted=screen(X, model.layout(X.shape[1:]).by_column))
+    return model.replace(discounted=screen(X, model.layout(X.shape[1:]).by_column))
 
 
 def _seed(key: Array) -> Array:

@@ -16,7 +16,10 @@ from numpyro.infer.util import potential_energy
 from numpyro.ops.provenance import eval_provenance
 
 from ibpzoo.data.observations import observe
-from ibpzoo.inference.kernels.outer_factor import OuterFactor, Terms
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.core.outer_factor import OuterFactor, Terms
+from ibpzoo.models.columns.tables import takes_as_mixed
+from ibpzoo.models.combinations import check_program
 from ibpzoo.models.common.site_recorder import SiteRecorder, listening
 from ibpzoo.system.errors import InputError
 
@@ -40,7 +43,7 @@ class OuterModel:
             heard.append(recorder)
             X, model = recorder.arguments["X"], recorder.model
             # NumPyro's errors would not name the cell. A mixed table is checked by its model.
-            if X is not None and not model.takes_as_mixed(X):
+            if X is not None and not takes_as_mixed(model, X):
                 observe(X, model.likelihood)
 
         with listening(hear):
@@ -51,6 +54,7 @@ class OuterModel:
                 f"{len(heard)}. Give it such as IBP(), or a function that calls one on the data."
             )
         self.recorder: SiteRecorder = heard[0]
+        check_program(self.recorder.model)
         self.names = {own: site["name"] for own, site in self.recorder.after.items()}
         """Our sites' names in the whole model, which a scope may have changed."""
         for own in self.names:
@@ -113,12 +117,8 @@ class OuterModel:
                     "data and the priors of an ibpzoo model to be constants. Make them so, or "
                     "sample with NumPyro's DiscreteHMCGibbs."
                 )
-            if name not in ours and parents & ours and self.recorder.model.lists:
-                raise InputError(
-                    f"Your site {name!r} depends on the model's, and Kernel cannot take that into "
-                    "account with repeats, amplitudes that move, edges='clip' or Opaque(). Fit "
-                    "first, and model fit.codes."
-                )
+            if name not in ours and parents & ours:
+                engine_for(self.recorder.model).check_outer_use(name)
             if name not in ours and (others := sorted(parents & ours - {z})):
                 raise InputError(
                     f"Your site {name!r} depends on {others[0]!r}, and Kernel can take into "

@@ -15,10 +15,10 @@ from jax.sharding import Mesh
 
 from ibpzoo.analysis.relabelling import pooled
 from ibpzoo.inference.runtime.devices import gathered
-from ibpzoo.io import storage
+from ibpzoo.io import migrations, storage
 from ibpzoo.io.schema import phase_of
 from ibpzoo.models.model import Model
-from ibpzoo.models.spec import from_spec, to_spec
+from ibpzoo.models.spec import to_spec
 from ibpzoo.sampler.run import Run, Setup
 from ibpzoo.sampler.sharding import own_path, part_of
 from ibpzoo.system.errors import InputError
@@ -63,7 +63,7 @@ class Checkpoint:
     @property
     def is_unscreened(self) -> bool:
         """Whether there is a run so far, and it began without looking for outliers."""
-        return self._saved is not None and self._saved.run.model._discounted is None
+        return self._saved is not None and self._saved.run.model.discounted is None
 
     def attach(self, values: Any, digest: str, model: Model) -> None:
         """Take the data that is to be saved, and refuse it if the run so far has other data."""
@@ -88,8 +88,7 @@ class Checkpoint:
             return None
         saved, self._saved = self._saved, None
         run, call = saved.run, dict(saved.call or {})
-        # Before version 6 nothing was left to the data, so the same call then asked for less.
-        if saved.version < 6 and _is_same_when_settled(call["model"], self._call["model"]):
+        if migrations.is_same_call(saved.version, call["model"], self._call["model"]):
             call["model"] = self._call["model"]
         for name, value in self._call.items():
             if call.get(name) != value:
@@ -99,6 +98,9 @@ class Checkpoint:
             now, then = (getattr(own.supervision, name, ()) for own in (setup, run.setup))
             if not np.array_equal(now, then):
                 raise self._refusal("other labels, triplets or base codes")
+        for name in {*setup.inputs, *run.setup.inputs}:
+            if not np.array_equal(setup.inputs.get(name, ()), run.setup.inputs.get(name, ())):
+                raise self._refusal(f"other {name}")
         if draws is not None and run.made > draws:
             raise InputError(
                 f"The checkpoint {self._name} has {run.made:,} draws, which is more than "
@@ -164,13 +166,8 @@ class Checkpoint:
 
 def _levels(model: Model) -> dict[str, Any]:
     """The levels of each column of a mixed table, by the column's name and kind."""
-    table = getattr(model.likelihood, "table", ())
+    table = model.resolved_likelihood.table
     return {f"{column.name}: {column.kind}": column.levels for column in table}
-
-
-def _is_same_when_settled(*specs: Any) -> bool:
-    first, second = (to_spec(from_spec(spec).settled()) for spec in specs)
-    return bool(first == second)
 
 
 def _tried(step: Callable[[], Any]) -> bool:

@@ -1,12 +1,12 @@
 """The saved format: the name that each field of a run has in a file.
 
-Every string here is part of that format, which ``docs/file-format.md`` describes. Fields can be
-renamed freely, but no string may change.
+Every string here is part of that format, which ``docs/file-format.md`` describes. The fields of a
+chain's state, of its search's counters and of a model's optional parts are saved under their own
+names, so those are part of it too. ``migrations`` brings older files up to date.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from typing import Any
 
@@ -16,24 +16,31 @@ import xarray as xr
 
 from ibpzoo.analysis.posterior import labelled
 from ibpzoo.data.observations import Axes
-from ibpzoo.data.ranges import Ranges, ranges_for
-from ibpzoo.inference.interfaces.state import State
-from ibpzoo.inference.kernels.align import RunningMeans
+from ibpzoo.data.ranges import Ranges
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.core.align import RunningMeans
+from ibpzoo.inference.data.padding import widened
+from ibpzoo.inference.interfaces.state import arrays_of
+from ibpzoo.inference.numerics.axes import map_axis
+from ibpzoo.io import migrations
 from ibpzoo.io.indexes import as_index, from_bytes, to_bytes
+from ibpzoo.io.migrations import Groups
 from ibpzoo.models.columns.column import Column
 from ibpzoo.models.columns.frames import columns_in
 from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.likelihood import Units
-from ibpzoo.models.likelihoods.mixed import Mixed
-from ibpzoo.models.likelihoods.opaque import Opaque
+from ibpzoo.models.model import Model
+from ibpzoo.models.parts.part import part_types
 from ibpzoo.models.spec import from_saved_spec, to_spec
 from ibpzoo.models.supervision.labels import Code, Earlier, Kept, Supervision
 from ibpzoo.sampler.draws import Arrays, Draws
 from ibpzoo.sampler.run import Run, Sampled, Searching, Setup, Share, Sweeping
-from ibpzoo.system.errors import InputError
 
-VERSION = 6
+VERSION = 7
+
+_UNSAVED = ("cell_weights",)
+"""Variables that each sweep draws before it uses them."""
 
 
 class _Names:
@@ -68,27 +75,6 @@ _RANGES = _Names(
     regular="regular",
 )
 _DISCOUNTED = _Names(rows="rows", pixels="pixels", values="values", is_code="is_code")
-_STATE = _Names(
-    alpha="alpha",
-    log_sticks="log_sticks",
-    features="features",
-    offset="offset",
-    z="z",
-    r="r",
-    statistics="statistics",
-    types="types",
-    weights="weights",
-    amplitudes="amplitudes",
-    latent="latent",
-    cuts="cuts",
-    owners="owners",
-    totals="totals",
-    rate="rate",
-    spreads="spreads",
-    temperature="temperature",
-    depths="depths",
-)
-_SEARCH = _Names(costs="costs", failures="failures")
 _MEANS = _Names(
     draws="draws",
     since="since",
@@ -122,9 +108,8 @@ def phase_of(run: Run) -> str:
 
 def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
     """A run as attributes and groups, without its padding, which depends on the device."""
-    run, rows = run.widened(0), run.axes.shape[0]
-    supervision, share, states = run.setup.supervision, run.setup.share, run.states
-    states = _first(rows, states, "z", "r", "amplitudes", "latent", "owners", "depths")
+    run = run.widened(0)
+    supervision, share = run.setup.supervision, run.setup.share
     details = _SETUP.pack(run.setup) | {
         "phase": phase_of(run),
         "steps": run.steps,
@@ -136,155 +121,191 @@ def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
         "class_names": supervision and supervision.names,
         "share": share and (share.part, share.parts, share.rows),
     }
-    details |= {name: own for name, own in _SOURCE.pack(run.axes).items() if own}
-    plain = {"units": _UNITS.pack(run.units), "state": _STATE.pack(states), "params": states.params}
+    details |= {name: value for name, value in _SOURCE.pack(run.axes).items() if value}
     if run.setup.undecided:
         details["undecided"] = run.setup.undecided
+
+    plain = {"units": _UNITS.pack(run.units), **_pack_chains(run)}
     if run.setup.ranges is not None:
         plain["ranges"] = _RANGES.pack(run.setup.ranges)
-    if run.model._discounted is not None:
-        plain["discounted"] = _DISCOUNTED.pack(run.model._discounted)
     if run.axes.indexes:
         plain["indexes"] = {dim: to_bytes(index) for dim, index in run.axes.indexes.items()}
-    if isinstance(run, Searching):
-        plain["search"] = _SEARCH.pack(run)
-    if isinstance(run, Sweeping):
-        plain["tally"] = _MEANS.pack(_first(rows, run.running_means, "codes", "loads"))
-    if isinstance(run.likelihood, Mixed) and (frame := run.axes.table) is not None:
-        details["columns"] = [_COLUMN.pack(column) for column in run.likelihood.table]
-        frame = frame.iloc[:, sorted(columns_in(frame, run.likelihood.table))]  # none set aside
-        parts = [frame.columns, *(frame.iloc[:, j] for j in range(frame.shape[1]))]
-        plain["table"] = {
-            f"part_{j}": to_bytes(as_index(a) if j else a) for j, a in enumerate(parts)
-        }
+    if run.setup.inputs:
+        plain["inputs"] = dict(run.setup.inputs)
     if share and share.overlaps is not None:
         plain["share"] = {"overlaps": share.overlaps}
+    _pack_model(run, details, plain)
     if supervision:
-        plain["supervision"] = _SUPERVISION.pack(supervision)
-        if supervision.code:
-            plain |= {"code": _CODE.pack(supervision.code), "encoder": supervision.code.encoder}
-        if supervision.by_distance:
-            details["by_distance"] = supervision.by_distance
-        if supervision.kept:
-            plain["kept"] = _KEPT.pack(supervision.kept)
-        if earlier := supervision.earlier:
-            plain["earlier"], details["updates"] = _EARLIER.pack(earlier), len(earlier.encoders)
-            plain |= {f"encoder_{i}": own for i, own in enumerate(earlier.encoders)}
-            plain["stored"] = {f"codes_{i}": own for i, own in enumerate(earlier.stored)}
-    if basis := getattr(run.model, "basis", None):
-        plain["basis"] = dict(basis)
+        _pack_supervision(supervision, details, plain)
+
     groups = {name: _group(arrays) for name, arrays in plain.items()}
     if isinstance(run, Sampled):
         lead = "chain", "draw"
-        groups["draws"] = labelled(run.model, run.axes, run.draws.kept(), lead)
+        groups["draws"] = labelled(run.engine, run.axes, run.draws.kept(), lead)
         for name, arrays in ("trace", run.draws.trace), ("acceptance", run.draws.acceptance):
-            groups[name] = xr.Dataset({own: (lead, a) for own, a in arrays.items()})
-    return {
-        "model": json.dumps(to_spec(run.model, allow_code=True)),
-        "run": json.dumps(details),
-    }, groups
+            groups[name] = xr.Dataset({key: (lead, values) for key, values in arrays.items()})
+    spec = to_spec(run.model, allow_code=True)
+    return {"model": json.dumps(spec), "run": json.dumps(details)}, groups
 
 
 def unpack(tree: xr.DataTree, version: int, finished: bool, code: Any = None) -> Run:
-    """The inverse of ``pack``, for any version. A ``finished`` run may lack no group.
+    """The run that ``pack`` saved, in this format version or an earlier one.
 
-    ``code`` is a model that has any likelihood or prior of the user's own.
+    Args:
+        tree, version: the file's groups, and its format version.
+        finished: whether it is a saved fit, which may lack no group, and not a checkpoint.
+        code: a model that has any likelihood or prior of the user's own.
     """
-
-    def arrays(group: str) -> dict[str, Any]:
-        return {str(name): a.values for name, a in tree[group].data_vars.items()}
-
-    def has(group: str) -> bool:
-        return group in tree.children
-
-    details = json.loads(tree.attrs["run"])
-    model = from_saved_spec(json.loads(tree.attrs["model"]), code)
-    model = model.settled()  # before version 6, a choice that was not set was not written
-    if has("discounted"):
-        discounted = Discounted(**_DISCOUNTED.unpack(arrays("discounted")))
-        model = dataclasses.replace(model, _discounted=discounted)
-    coords = {
-        str(dim): a.values.astype(str) if a.dtype == object else a.values
-        for dim, a in tree["data"].coords.items()
+    groups: Groups = {
+        str(name): {str(key): array.values for key, array in group.data_vars.items()}
+        for name, group in tree.children.items()
     }
-    state, means = arrays("state"), arrays("tally") if finished or has("tally") else {}
-    if version == 1:  # there were no types, and the form that the data came in was not kept
-        state["types"] = np.zeros(state["log_sticks"].shape, np.int32)
-        means["types"] = means["draws"][..., None]
-        details |= {"kind": "DataArray" if coords else "array", "one": 1}
+    coords = {
+        str(dim): labels.values.astype(str) if labels.dtype == object else labels.values
+        for dim, labels in tree["data"].coords.items()
+    }
+    details = json.loads(tree.attrs["run"])
+    migrations.migrate(version, details, groups, is_labelled=bool(coords))
     details |= {"shape": tuple(details["shape"]), "dims": tuple(details["dims"])}
-    indexes = {d: from_bytes(a) for d, a in arrays("indexes").items()} if has("indexes") else {}
-    if hasattr(model, "basis"):
-        model = dataclasses.replace(model, _basis=Named(arrays("basis").items()))
-    axes, units = (
-        Axes(coords=coords, indexes=indexes, **_AXES.unpack(details), **_SOURCE.unpack(details)),
-        Units(**_UNITS.unpack(arrays("units"))),
+
+    indexes = {dim: from_bytes(stored) for dim, stored in groups.get("indexes", {}).items()}
+    axes = Axes(coords=coords, indexes=indexes, **_AXES.unpack(details), **_SOURCE.unpack(details))
+    if "table" in groups:
+        axes = axes._replace(table=_unpack_table(groups["table"], axes))
+    units = Units(**_UNITS.unpack(groups["units"]))
+    model = from_saved_spec(json.loads(tree.attrs["model"]), code)
+    model = _unpack_model(migrations.with_choices(model), details, groups, units)
+
+    engine = engine_for(model)
+    setup = Setup(model, type(engine), axes, units, **_SETUP.unpack(details))
+    setup = setup._replace(
+        undecided=tuple(details.get("undecided", ())),
+        inputs=groups.get("inputs", {}),
+        ranges=Ranges(**_RANGES.unpack(groups["ranges"]))
+        if "ranges" in groups
+        else migrations.ranges_from_data(model, groups),
     )
-    if isinstance(model.likelihood, Opaque):
-        model = dataclasses.replace(
-            model, likelihood=model.likelihood.with_units(units, axes.shape[1:])
-        )
-    if isinstance(model.likelihood, Mixed):
-        table = [Column(**_COLUMN.unpack(own)) for own in details["columns"]]
-        table = [
-            c._replace(levels=(*c.levels,), knots=(*c.knots,), scores=(*c.scores,)) for c in table
-        ]
-        model = dataclasses.replace(model, likelihood=model.likelihood.with_table(tuple(table)))
-        stored = arrays("table")
-        names, *columns = (from_bytes(stored[f"part_{j}"]) for j in range(len(stored)))
-        frame = pd.concat([pd.Series(own, dtype=own.dtype) for own in columns], axis=1)
-        frame = frame if axes.anonymous else frame.set_axis(axes.index(axes.dims[0]))
-        axes = axes._replace(table=frame.set_axis(names, axis=1))
-    setup = Setup(model, axes, units, **_SETUP.unpack(details))
-    setup = setup._replace(undecided=tuple(details.get("undecided", ())))
-    if has("ranges"):
-        setup = setup._replace(ranges=Ranges(**_RANGES.unpack(arrays("ranges"))))
-    elif "X" in tree["data"]:  # before version 6 they were not stored
-        setup = setup._replace(ranges=ranges_for(model, tree["data"].dataset["X"].values))
-    if model.couples_rows:
-        fixed = None
-        if finished or has("code"):
-            fixed = Code(arrays("encoder"), **_CODE.unpack(arrays("code")))
-        given = _SUPERVISION.unpack(arrays("supervision"))
-        given["by_distance"] = details.get("by_distance", 0)
-        if has("kept"):
-            given["kept"] = Kept(**_KEPT.unpack(arrays("kept")))
-        if each := range(details.get("updates", 0)):
-            given["earlier"] = Earlier(
-                encoders=tuple(arrays(f"encoder_{i}") for i in each),
-                stored=tuple(arrays("stored")[f"codes_{i}"] for i in each),
-                **_EARLIER.unpack(arrays("earlier")),
-            )
-        names, held_out = tuple(details.get("class_names", ())), details["held_out"]
-        setup = setup._replace(
-            supervision=Supervision(**given, names=names, held_out=held_out, code=fixed)
-        )
+    if details.get("held_out") is not None or "supervision" in groups:
+        setup = setup._replace(supervision=_unpack_supervision(details, groups, finished))
+    has_draws = finished or "draws" in groups
     if details.get("share"):
-        overlaps = arrays("share")["overlaps"] if finished or has("draws") else None
+        overlaps = groups["share"]["overlaps"] if has_draws else None
         setup = setup._replace(share=Share(*details["share"])._replace(overlaps=overlaps))
 
-    states = State(**_STATE.unpack(state), params=arrays("params"))
-    expected = len(states.alpha), model.max_features, axes.shape[0]
-    shapes = [expected, (*expected[:2], 1)] if states.owners is None else [states.owners.shape]
-    if states.z.shape != expected or states.r.shape not in shapes:
-        raise InputError("The state is not that of this model and data.")
+    states = engine.restored(groups["state"], groups["params"], axes.shape[0])
     common = setup, states, details["steps"], 0
     if details["phase"] in ("loose", "strict"):
-        search = _SEARCH.unpack(arrays("search"))
-        return Searching(*common, **search, strict=details["phase"] == "strict")
-    run = Sweeping(
-        *common, details["sweeps"], details["searched_out"], RunningMeans(**_MEANS.unpack(means))
-    )
-    if not (finished or has("draws")):
+        kind: Any = engine.progress_type
+        progress = kind(*(groups["search"][name] for name in kind._fields))
+        return Searching(*common, progress, strict=details["phase"] == "strict")
+    running_means = RunningMeans(**_MEANS.unpack(groups["tally"]))
+    run = Sweeping(*common, details["sweeps"], details["searched_out"], running_means)
+    if not has_draws:
         return run
-    acceptance = arrays("acceptance") if has("acceptance") else {}
-    return run.with_draws(Draws(arrays("trace"), (arrays("draws"),), acceptance, details["stride"]))
+    acceptance = groups.get("acceptance", {})
+    return run.with_draws(Draws(groups["trace"], (groups["draws"],), acceptance, details["stride"]))
 
 
-def _first(rows: int, value: Any, *names: str) -> Any:
-    """The value, with only the first rows of these fields."""
-    own = {name: getattr(value, name) for name in names}
-    return value._replace(**{k: np.asarray(a)[..., :rows] for k, a in own.items() if a is not None})
+def _pack_chains(run: Run) -> Groups:
+    """The chains' states, and their searches' counters or their running means."""
+
+    def unpadded(value: Any) -> Any:
+        def first_rows(array: Any, axis: int) -> np.ndarray:
+            return widened(array, min(run.axes.shape[0] - array.shape[axis], 0), axis=axis)
+
+        return map_axis(value, ("rows", "#rows"), first_rows)
+
+    arrays = arrays_of(unpadded(run.states))
+    groups: Groups = {
+        "state": {name: values for name, values in arrays.items() if name not in _UNSAVED},
+        "params": run.states.params,
+    }
+    if isinstance(run, Searching):
+        groups["search"] = run.progress._asdict()
+    if isinstance(run, Sweeping):
+        groups["tally"] = _MEANS.pack(unpadded(run.running_means))
+    return groups
+
+
+def _pack_model(run: Run, details: dict[str, Any], groups: Groups) -> None:
+    """Add what a fit has worked out for its model, which the model's spec leaves out."""
+    model, columns = run.model, run.likelihood.table
+    if model.discounted is not None:
+        groups["discounted"] = _DISCOUNTED.pack(model.discounted)
+    if columns and (frame := run.axes.table) is not None:
+        details["columns"] = [_COLUMN.pack(column) for column in columns]
+        frame = frame.iloc[:, sorted(columns_in(frame, columns))]  # none that was set aside
+        indexes = [frame.columns, *(as_index(frame.iloc[:, j]) for j in range(frame.shape[1]))]
+        groups["table"] = {f"part_{j}": to_bytes(index) for j, index in enumerate(indexes)}
+    if basis := getattr(model, "basis", None):
+        groups["basis"] = dict(basis)
+    for part in model.parts:
+        fields = vars(part).items()
+        groups[part.name] = {name: a for name, a in fields if isinstance(a, np.ndarray)}
+        plain = {name: value for name, value in fields if name not in groups[part.name]}
+        details.setdefault("parts", {})[part.name] = plain
+
+
+def _unpack_model(model: Model, details: dict[str, Any], groups: Groups, units: Units) -> Model:
+    """The model of a spec, with what its fit had worked out."""
+    changes: dict[str, Any] = {}
+    if "discounted" in groups:
+        changes["discounted"] = Discounted(**_DISCOUNTED.unpack(groups["discounted"]))
+    if "basis" in groups:
+        changes["_basis"] = Named(groups["basis"].items())
+    stored = (Column(**_COLUMN.unpack(column)) for column in details.get("columns", ()))
+    columns = tuple(
+        c._replace(levels=(*c.levels,), knots=(*c.knots,), scores=(*c.scores,)) for c in stored
+    )
+    changes["likelihood"] = model.resolved_likelihood.restored(units, details["shape"][1:], columns)
+    changes["parts"] = tuple(
+        part_types()[name](**plain, **groups[name])
+        for name, plain in details.get("parts", {}).items()
+    )
+    return model.replace(**changes)
+
+
+def _unpack_table(stored: Arrays, axes: Axes) -> pd.DataFrame:
+    names, *columns = (from_bytes(stored[f"part_{j}"]) for j in range(len(stored)))
+    frame = pd.concat([pd.Series(column, dtype=column.dtype) for column in columns], axis=1)
+    frame = frame if axes.anonymous else frame.set_axis(axes.index(axes.dims[0]))
+    return frame.set_axis(names, axis=1)
+
+
+def _pack_supervision(supervision: Supervision, details: dict[str, Any], groups: Groups) -> None:
+    """Add a supervised run's triplets, its code, and those of any earlier fits that it updates."""
+    groups["supervision"] = _SUPERVISION.pack(supervision)
+    if supervision.code:
+        groups |= {"code": _CODE.pack(supervision.code), "encoder": supervision.code.encoder}
+    if supervision.by_distance:
+        details["by_distance"] = supervision.by_distance
+    if supervision.kept:
+        groups["kept"] = _KEPT.pack(supervision.kept)
+    if earlier := supervision.earlier:
+        details["updates"] = len(earlier.encoders)
+        groups["earlier"] = _EARLIER.pack(earlier)
+        groups |= {f"encoder_{i}": encoder for i, encoder in enumerate(earlier.encoders)}
+        groups["stored"] = {f"codes_{i}": codes for i, codes in enumerate(earlier.stored)}
+
+
+def _unpack_supervision(details: dict[str, Any], groups: Groups, finished: bool) -> Supervision:
+    fields = _SUPERVISION.unpack(groups["supervision"])
+    if finished or "code" in groups:
+        fields["code"] = Code(groups["encoder"], **_CODE.unpack(groups["code"]))
+    if "kept" in groups:
+        fields["kept"] = Kept(**_KEPT.unpack(groups["kept"]))
+    if updates := range(details.get("updates", 0)):
+        fields["earlier"] = Earlier(
+            encoders=tuple(groups[f"encoder_{i}"] for i in updates),
+            stored=tuple(groups["stored"][f"codes_{i}"] for i in updates),
+            **_EARLIER.unpack(groups["earlier"]),
+        )
+    return Supervision(
+        **fields,
+        names=tuple(details.get("class_names", ())),
+        held_out=details["held_out"],
+        by_distance=details.get("by_distance", 0),
+    )
 
 
 def _group(arrays: Arrays) -> xr.Dataset:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import pandas as pd
 
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.relabelling import Relabelled, reported_counts
-from ibpzoo.reporting.colours import cut_out, shaded, signed
+from ibpzoo.reporting.colours import shaded
 from ibpzoo.reporting.pictures import LONGEST_SIGNAL, curves, picture
-from ibpzoo.reporting.summary import leading_columns, value_names
+from ibpzoo.reporting.styles import style_of
+from ibpzoo.reporting.summary import value_names
 from ibpzoo.sampler.run import Sampled
 
 BARS = 8
@@ -42,20 +44,21 @@ def column_names(run: Sampled) -> list[str] | None:
 
 def _is_signal(run: Sampled, names: np.ndarray | None) -> bool:
     """Whether columns are the samples of a curve: numbered in order, and like their neighbours."""
-    if run.likelihood.latent or run.axes.shape[1] < (
+    if run.likelihood.table or run.axes.shape[1] < (
         SHORTEST_SIGNAL if names is None else FEW_COLUMNS
     ):
-        return False
-    if run.model.couples_rows:  # it keeps no running means of its features
         return False
     if names is not None:
         numbers = pd.Series(names).astype(str).str.extract(r"(-?\d+(?:\.\d+)?)")[0].astype(float)
         if not (numbers.is_monotonic_increasing or numbers.is_monotonic_decreasing):
             return False
-    values = np.asarray(run.running_means.features)[run.best_chain] * run.units.scale.astype(float)
-    each = (values[:, 1:] * values[:, :-1]).sum(1) / ((values**2).sum(1) + 1e-300)
+    sums = np.asarray(run.running_means.features)[run.best_chain]
+    if not sums.any():  # a hash code keeps no running means of its features
+        return False
+    values = sums * run.units.scale.astype(float)
+    correlations = (values[:, 1:] * values[:, :-1]).sum(1) / ((values**2).sum(1) + 1e-300)
     usage = np.asarray(run.running_means.codes)[run.best_chain].sum(1, float)
-    return bool(each @ usage > SMOOTH * usage.sum())
+    return bool(correlations @ usage > SMOOTH * usage.sum())
 
 
 def row_name(findings: Findings, row: int) -> str:
@@ -68,53 +71,35 @@ def row_name(findings: Findings, row: int) -> str:
 
 
 def feature_cards(run: Sampled, found: Relabelled, most: int | None = None) -> list[Item]:
-    """A picture, a curve or the main columns of each feature."""
-    shape, binary = run.model.layout(run.axes.shape[1:]).feature, run.likelihood.binary
-    names, cards = column_names(run), []
+    """A picture, a curve or the main columns of each feature, or of the first ``most``."""
+    style, shape, names = style_of(run, found), run.layout.feature, column_names(run)
+    cards = []
     for k in found.stable_first[:most]:
-        flat = found.features[k]
         card = {"number": k, "share": found.usage[k], "chains": (found.slots[:, k] >= 0).sum()}
-        if run.model.type_names:
-            card["type"] = run.model.type_names[found.types[k].argmax()], found.types[k].max()
-        if run.model.repeats:
-            card["occurrences"] = f"{found.occurrences[k]:,.0f}"
-        if found.masks is not None:
-            card["picture"] = picture(
-                cut_out(flat.reshape(shape), found.masks[k], black_and_white(found))
-            )
-        elif len(shape) == 3 and shape[0] == 1:
-            card["curves"] = curves(flat.reshape(shape[1:]).T, LONGEST_SIGNAL)
-        elif len(shape) > 1:
-            image, card["limit"] = flat.reshape(shape), 0 if binary else np.abs(flat).max()
-            card["picture"] = picture(
-                shaded(image) if binary else signed(image, card["limit"] or 1)
-            )
+        details = run.interpreter.details(found, k)
+        if details.type is not None:
+            card["type"] = details.type
+        if details.occurrences is not None:
+            card["occurrences"] = f"{details.occurrences:,.0f}"
+        if style.is_image():
+            card |= style.card(k)
         elif names is None:
-            card["curves"] = curves(flat[None], LONGEST_SIGNAL)
+            channels = found.features[k].reshape(-1, math.prod(shape[2:])).T
+            card["curves"] = curves(channels, LONGEST_SIGNAL)
         else:
-            top, sizes = leading_columns(run, found, k)
-            if not binary:  # each in its own spread, as the columns' units may differ
-                sizes = (flat / run.units.scale)[top]
-                sizes = sizes / (np.abs(sizes).max() or 1)
-            bars = zip(top[:BARS], sizes, strict=False)
-            card["bars"] = [(names[d], size, size if binary else flat[d]) for d, size in bars]
-            card["others"] = max(len(top) - BARS, 0)
+            bars = style.bars(k)
+            card["bars"] = [(names[d], length, value) for d, length, value in bars[:BARS]]
+            card["others"] = max(len(bars) - BARS, 0)
         cards.append(card)
     return cards
 
 
-def black_and_white(found: Relabelled) -> tuple[float, float]:
-    """The least and the greatest value of the background and of the opaque features."""
-    looks = found.looks[found.looks != 0]
-    return looks.min(initial=found.offset.min()), looks.max(initial=found.offset.max())
-
-
 def baseline_card(run: Sampled, found: Relabelled) -> Item:
     """The offset, if the model has one: a picture, a curve or its first columns."""
-    if not run.likelihood.has_offset or run.likelihood.latent:
+    if not run.likelihood.has_offset or run.likelihood.table:
         return {}
     offset, names = found.offset.reshape(run.axes.shape[1:]), column_names(run)
-    if run.model.shares_offset:
+    if run.layout.item != run.item:  # all the pixels share one
         levels = offset.reshape(-1, *offset.shape[2:] or [1])[0]
         label = "channel {}" if len(levels) > 1 else "everywhere"
         return {
@@ -122,7 +107,7 @@ def baseline_card(run: Sampled, found: Relabelled) -> Item:
             "others": max(len(levels) - BARS, 0),
         }
     if offset.ndim > 1:
-        low, high = black_and_white(found) if run.model.opaque else (offset.min(), offset.max())
+        low, high = style_of(run, found).offset_ends()
         shades = (offset - low) / (high - low or 1)
         return {"picture": picture(shaded(shades, "gray")), "ends": (low, high)}
     if names is None:
@@ -138,7 +123,7 @@ def loadings(findings: Findings) -> Item:
     shares, names = findings.found.shares, column_names(findings.run)
     if shares is None or names is None or not len(shares.sizes):
         return {}
-    unit = 1 if findings.run.likelihood.latent else shares.spread * findings.run.units.scale
+    unit = 1 if findings.run.likelihood.table else shares.spread * findings.run.units.scale
     bounds, shown = (
         findings.intervals * shares.sizes[:, None] / unit,
         findings.found.stable_first[: LOADINGS[0]],

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import matplotlib
 import numpy as np
-from matplotlib.colors import to_rgb
 
 GAP = "#f4d58d"
 
@@ -16,6 +14,9 @@ def signed(image: np.ndarray, limit: float) -> np.ndarray:
 
 def shaded(image: np.ndarray, ramp: str = "Greys") -> np.ndarray:
     """(height, width, 3), from values between 0 and 1. Any channels but three go side by side."""
+    import matplotlib  # only now, as a summary needs none of it
+    from matplotlib.colors import to_rgb
+
     if image.shape[2:] == (3,):
         colours, missing = image.clip(0, 1), np.isnan(image).any(-1)
     else:
@@ -38,5 +39,7 @@ def cut_out(look: np.ndarray, mask: np.ndarray, ends: tuple[float, float]) -> np
 
 def labelled(segments: np.ndarray) -> np.ndarray:
     """A colour for each segment, on white."""
+    import matplotlib  # only now, as a summary needs none of it
+
     colours = matplotlib.colormaps["tab10"]((segments - 1) % 10)[..., :3]
     return np.where(segments[..., None] > 0, colours, 1.0)

@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from ibpzoo.analysis.findings import Findings
-from ibpzoo.analysis.occurring import explained, table_of
 from ibpzoo.analysis.segmenting import segments_of
 from ibpzoo.data.new_data import Rows
 from ibpzoo.reporting.colours import labelled
-from ibpzoo.reporting.plots import NotebookFigure, is_signal, show_image
+from ibpzoo.reporting.plots import NotebookFigure, plot_parts
+from ibpzoo.reporting.styles import is_signal, show_image
 
 FRAMES = 25
 """A signal longer than this many frames is shown whole as marks, and in part as a curve."""
@@ -22,13 +22,18 @@ FRAMES = 25
 _SHAPES = "os^DvP"
 
 
+def plot_rows(findings: Findings, rows: Rows) -> Figure:
+    """``Fit.plot_parts`` of some rows: their parts side by side, or their occurrences marked."""
+    return (plot_occurrences if findings.run.model.lists else plot_parts)(findings, rows)
+
+
 def plot_occurrences(findings: Findings, rows: Rows) -> Figure:
     """A line for each row: the data with a mark at each occurrence, and what those add up to."""
     run, item = findings.run, rows.values.shape[1:]
-    lines, made = explained(run, findings.found, rows.values, 0)
-    if run.model.opaque:
+    lines, made = findings.locator.explained(rows.unnamed, sweeps=0)
+    if findings.found.masks is not None:
         return plot_segments(rows, segments_of(findings, lines, rows.values.shape), made)
-    table, names = table_of(run, rows, lines), rows.axes.coords[rows.axes.dims[0]]
+    table, names = findings.locator.table_of(rows, lines), rows.axes.coords[rows.axes.dims[0]]
     length = item[len(item) > 1]
     shown = FRAMES * run.model.layout(item).feature[len(item) > 1]
     long, side = is_signal(item) and length > shown, 3 if max(item) < 100 else 6

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from ibpzoo.analysis.findings import LEAST_ESS, MOST_RHAT
+from ibpzoo.analysis.mixing import LEAST_ESS, MOST_RHAT
 from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.data.observations import printable
 from ibpzoo.reporting.cards import (
@@ -23,7 +23,7 @@ from ibpzoo.reporting.cards import (
 )
 from ibpzoo.reporting.examples import examples
 from ibpzoo.reporting.pictures import curves
-from ibpzoo.reporting.summary import headline, kinds_of
+from ibpzoo.reporting.summary import headline, kinds_of, part_findings
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import replacing, writable
 from ibpzoo.system.version import __version__
@@ -56,6 +56,7 @@ def write_report(
         cards=feature_cards(run, findings.found),
         loadings=loadings(findings),
         kinds=kinds_of(run),
+        parts=part_findings(findings),
         membership=membership(findings),
         counts=feature_counts(run, findings.found),
         examples=examples(findings, values) if rows else {},

@@ -6,7 +6,6 @@ import base64
 import io
 from typing import NamedTuple
 
-import matplotlib.image
 import numpy as np
 
 MOST_PIXELS = 320
@@ -39,6 +38,8 @@ class Curves(NamedTuple):
 
 def picture(colours: np.ndarray, most: int = MOST_PIXELS) -> Picture:
     """From (height, width, 3), with no more than so many pixels a side."""
+    import matplotlib.image  # only now, as a summary needs none of it
+
     step = -(-max(colours.shape[:2]) // most)
     colours, file = colours[::step, ::step].clip(0, 1), io.BytesIO()
     matplotlib.image.imsave(

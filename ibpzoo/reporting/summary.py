@@ -15,7 +15,7 @@ from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.data.observations import listed, printable
 from ibpzoo.hashing.hash_code import CodeFacts
 from ibpzoo.models.columns.column import KINDS
-from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.reporting.styles import style_of
 from ibpzoo.sampler.run import Sampled
 
 WIDTH = 96
@@ -47,25 +47,12 @@ class Summary:
 def headline(findings: Findings) -> str:
     """The model, the data, and how much was found."""
     run, count = findings.run, len(findings.found.features)
-    shape = " x ".join(map(str, run.axes.shape[1:]))
-    if isinstance(run.likelihood, Mixed):
-        shape = str(len(run.likelihood.table))
+    shape = len(run.likelihood.table) or " x ".join(map(str, run.item))
     part = f" (this process has {run.axes.shape[0]:,})" if run.setup.share else ""
     found = f"{count} {findings.counted}{'s' * (count != 1)}"
     return (
         f"{findings.subject}, on {run.rows:,} row{'s' * (run.rows != 1)} of {shape}{part}: {found}."
     )
-
-
-def remarks(verdict: Verdict) -> list[str]:
-    """What the checks add to the doubts about convergence."""
-    if verdict.findings.run.model.couples_rows:
-        return []
-    predictions, model = verdict.predictions, verdict.model
-    in_doubt = verdict.findings.doubts or not predictions.passed
-    said = [predictions.detail] * bool(in_doubt and verdict.findings.run.chains > 1)
-    said += [model.detail] * (not model.passed or bool(verdict.misfits))
-    return [*dict.fromkeys(said)]
 
 
 def summarise(verdict: Verdict) -> Summary:
@@ -75,7 +62,7 @@ def summarise(verdict: Verdict) -> Summary:
     converged = f"Converged: all {run.chains} chains {findings.agreement}, and they mix well."
     lines = [verdict.sentence, headline(findings), "Not converged." if doubts else converged]
     lines += [_paragraph("- ", f"{doubt.finding} {doubt.remedy}") for doubt in doubts]
-    lines += [_paragraph("", remark) for remark in remarks(verdict)]
+    lines += [_paragraph("", remark) for remark in verdict.remarks]
     if advice := verdict.advice:
         reason, *rest = str(advice).splitlines()
         lines += [_paragraph("", reason), *map(printable, rest)]
@@ -85,6 +72,8 @@ def summarise(verdict: Verdict) -> Summary:
         lines += ["", *_loading_lines(findings, found.shares)]
     elif len(found.features):
         lines += ["", *_feature_lines(run, found)]
+    for lines_of_part in part_findings(findings):
+        lines += ["", *map(printable, lines_of_part)]
     if kinds := kinds_of(run):
         lines += ["", "The columns were taken as below. To change that, give Mixed(columns=...)."]
         lines += [_paragraph(f"{kind:>11}: ", listed(names, 40)) for kind, names in kinds.items()]
@@ -106,39 +95,29 @@ def summarise(verdict: Verdict) -> Summary:
     return Summary(not doubts, table, "\n".join(lines))
 
 
-def leading_columns(run: Sampled, found: Relabelled, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The columns of a table that matter to a feature, most telling first, and a value for each.
-
-    A real-valued feature's are those that it changes most, each by its own spread. A binary
-    feature has its columns or not, so they are ranked by how much of each it alone accounts for.
-    """
-    values = found.features[k]
-    size = np.abs(values / run.units.scale)
-    matters = size >= size.max() / 2
-    if run.likelihood.binary:
-        covers = found.usage[:, None] * found.features
-        size = values = covers[k] / np.maximum(covers.sum(0), 1e-12)
-    order = np.argsort(-size, kind="stable")
-    return order[matters[order]], values[order[matters[order]]]
+def part_findings(findings: Findings) -> list[list[str]]:
+    """For each optional part of the model, the lines in which it says what it found."""
+    run = findings.run
+    return [part.findings(findings.part_draws(part), value_names(run)) for part in run.model.parts]
 
 
 def kinds_of(run: Sampled) -> dict[str, list[str]]:
     """A mixed table's columns, by their kinds."""
-    table = run.likelihood.table if isinstance(run.likelihood, Mixed) else ()
-    kinds = {kind: [own.label for own in table if own.kind == kind] for kind in KINDS}
+    table = run.likelihood.table
+    kinds = {kind: [column.label for column in table if column.kind == kind] for kind in KINDS}
     return {kind: names for kind, names in kinds.items() if names}
 
 
 def value_names(run: Sampled) -> list[str]:
     """What rises with each of a table's values: its column, or a level of it."""
-    if isinstance(run.likelihood, Mixed):
+    if run.likelihood.table:
         return [name for column in run.likelihood.table for name in column.rising]
     return [*map(str, run.axes.coords.get(run.axes.dims[1], range(run.axes.shape[1])))]
 
 
 def _loading_lines(findings: Findings, shares: Shares) -> list[str]:
     run, found, names = findings.run, findings.found, value_names(findings.run)
-    form = ".2f" if run.likelihood.latent else ".3g"
+    form = ".2f" if run.likelihood.table else ".3g"
     lines = ["feature    rows  chains  variance  main columns, with 90% intervals"]
     for k in found.stable_first:
         feature, (low, high) = found.features[k], findings.intervals[:, k]
@@ -168,31 +147,28 @@ def _code_lines(facts: CodeFacts) -> list[str]:
 
 
 def _feature_lines(run: Sampled, found: Relabelled) -> list[str]:
-    table = run.model.layout(run.axes.shape[1:]).by_column
-    names = run.axes.coords.get(run.axes.dims[1]) if table else None
-    types = run.model.type_names
-    lines = [
-        "feature    rows  chains"
-        + "  occurrences" * run.model.repeats
-        + "  type" * bool(types)
-        + "  main columns" * (names is not None)
-    ]
+    names = run.axes.coords.get(run.axes.dims[1]) if run.layout.by_column else None
+    style = style_of(run, found)
+    lines = []
     for k in found.stable_first:
-        feature = found.features[k]
+        header = "feature    rows  chains"
         line = f"{k:7}{found.usage[k]:8.1%}{(found.slots[:, k] >= 0).sum():8}"
-        if run.model.repeats:
-            line += f"{found.occurrences[k]:13,.0f}"
-        if types:
-            line += f"  {types[found.types[k].argmax()]} ({found.types[k].max():.0%})"
+        details = run.interpreter.details(found, k)
+        if details.occurrences is not None:
+            header += "  occurrences"
+            line += f"{details.occurrences:13,.0f}"
+        if details.type is not None:
+            header += "  type"
+            line += f"  {details.type[0]} ({details.type[1]:.0%})"
         if names is not None:
-            signs = np.where(feature < 0, "-", "" if run.likelihood.binary else "+")
-            top = leading_columns(run, found, k)[0]
-            words = [f"{signs[d]}{names[d]}" for d in top[:TOP_COLUMNS]]
-            line += "  " + ", ".join(words + ["..."] * (len(top) > TOP_COLUMNS))
+            header += "  main columns"
+            top = style.leading_columns(k)[0]
+            words = [f"{style.signs[int(found.features[k, d] >= 0)]}{names[d]}" for d in top]
+            line += "  " + ", ".join(words[:TOP_COLUMNS] + ["..."] * (len(top) > TOP_COLUMNS))
         lines.append(printable(line))
-    if run.model.repeats:
+    if details.occurrences is not None:
         lines.append(_paragraph("", _OCCURRENCES))
-    return lines
+    return [header, *lines]
 
 
 def _paragraph(lead: str, text: str) -> str:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ibpzoo.models.likelihoods.likelihood import Units
-from ibpzoo.models.model import Model
-from ibpzoo.models.occluding import DEPTH
-from ibpzoo.models.occurring import OCCURS
+from ibpzoo.inference.core.sweep import Record
+from ibpzoo.models.sites.occlusion import DEPTH
+from ibpzoo.models.sites.occurrences import OCCURS
+from ibpzoo.sampler.engine import SiteMap
 
 BUDGET = 2**29
 """Bytes for the posterior. Past that every other draw is dropped, as often as it takes."""
@@ -19,37 +19,9 @@ SAVED_BYTES, LEAST_SAVED = 6 * 2**20, 100
 
 ROW_SITES = "Z", "R", "W", OCCURS, DEPTH
 
-MOST_ASSIGNMENTS = 2**16
-"""Z and R are kept only if they have at most this many entries."""
 
 Arrays = dict[str, np.ndarray]
 """Arrays over (chain, draw, ...)."""
-
-
-def keeps_rows(rows: int, size: int) -> bool:
-    """Whether draws include Z and R."""
-    return rows * size <= MOST_ASSIGNMENTS
-
-
-def sites_of(
-    model: Model, item: tuple[int, ...], units: Units, records: Any, xp: Any = np
-) -> dict[str, Any]:
-    """The sites but for α, from ``Record``s or ``State``s over (chain, draw), in NumPy or JAX."""
-    order = _by_stick(records, xp)
-    sites = {
-        **{name: a.copy() for name, a in model.learned(records.params, units).items()},
-        "breaks": -xp.diff(records.log_sticks[order], prepend=np.float32(0)),
-        **model.feature_site(records.features[order], item, units),
-    }
-    if model.type_names:
-        sites["types"] = records.types[order]
-    sites |= model.factor_sites(records, order, xp)
-    if model.resolved_likelihood.has_offset:
-        offset = records.offset * units.scale + units.centre
-        sites["offset"] = offset.reshape((*records.alpha.shape, *model.layout(item).item))
-    if records.cuts is not None:
-        sites["cuts"] = records.cuts.copy()
-    return sites | model.row_sites(item, records, order, xp)
 
 
 class Draws(NamedTuple):
@@ -64,20 +36,22 @@ class Draws(NamedTuple):
     stride: int = 1
 
     @classmethod
-    def of(
-        cls, model: Model, item: tuple[int, ...], units: Units, records: Any, moves: list[str]
-    ) -> Draws:
-        """Put a host copy of ``Record``s in the model's terms: by stick, in the user's units."""
-        trace = {name: getattr(records, name).copy() for name in ("n_active", "log_joint", "alpha")}
-        for name, values in model.learned(records.params, units).items():
-            # A table's features are pooled, whatever their units.
-            trace[name] = values.copy() if values.ndim == 2 else np.exp(np.log(values).mean(-1))
-        if model.repeats:
-            trace["occurrences"] = records.totals.sum((2, 3)).astype(np.int32)
-        order = _by_stick(records, np)
-        matches = {name: a[order] for name, a in records.match._asdict().items()}
-        acceptance = {name: records.acceptance[..., i].copy() for i, name in enumerate(moves)}
-        return cls(trace, (sites_of(model, item, units, records) | matches,), acceptance)
+    def of(cls, site_map: SiteMap, records: Record, moves: list[str]) -> Draws:
+        """A host copy of some records, as sites: sorted by stick, and in the user's units.
+
+        ``moves`` names the sweep's moves, in order.
+        """
+        shared = records.draw.shared
+        trace: Arrays = {
+            "n_active": np.array(records.n_active),
+            "log_joint": np.array(records.log_joint),
+            "alpha": np.array(shared.alpha),
+            **site_map.traces(records.draw),
+        }
+        order = by_stick(shared.log_sticks, np)
+        matches = {name: values[order] for name, values in records.match._asdict().items()}
+        acceptance = {name: np.array(records.acceptance[..., i]) for i, name in enumerate(moves)}
+        return cls(trace, (site_map.to_sites(records.draw) | matches,), acceptance)
 
     @property
     def made(self) -> int:
@@ -140,9 +114,9 @@ class Draws(NamedTuple):
         return draws
 
 
-def _by_stick(records: Any, xp: Any) -> tuple[Any, ...]:
-    """The index that sorts each draw's features."""
-    order = xp.argsort(-records.log_sticks, stable=True)
+def by_stick(log_sticks: Any, xp: Any) -> tuple[Any, ...]:
+    """The index that sorts arrays over (chain, draw, feature) by stick, largest first."""
+    order = xp.argsort(-log_sticks, stable=True)
     return *np.indices(order.shape, sparse=True)[:2], order
 
 

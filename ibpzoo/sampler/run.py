@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -13,63 +13,40 @@ from jax.sharding import Mesh
 
 from ibpzoo.data.observations import Axes
 from ibpzoo.data.ranges import Ranges
+from ibpzoo.inference.core.align import RunningMeans
 from ibpzoo.inference.data.padding import widened
-from ibpzoo.inference.interfaces.state import Problem, State
-from ibpzoo.inference.kernels.align import RunningMeans
-from ibpzoo.inference.kernels.amplitudes import scan_amplitudes
-from ibpzoo.inference.kernels.gram import scan_gram
-from ibpzoo.inference.supervised.codes import MANY
-from ibpzoo.models.likelihoods.likelihood import Likelihood, Units
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import Shared, State
+from ibpzoo.inference.numerics.axes import Fields, map_axis
+from ibpzoo.models.likelihoods.likelihood import Layout, Likelihood, Units
 from ibpzoo.models.model import Model
 from ibpzoo.models.supervision.labels import Supervision
 from ibpzoo.sampler.draws import Draws
+from ibpzoo.sampler.engine import Engine, SiteMap
+
+if TYPE_CHECKING:
+    from ibpzoo.analysis.interpreter import Interpreter
 
 LADDER = (16, 32, 64)
 """The truncations that warm-up climbs. Each is compiled anew, so there are few."""
 
-# Up to each load: steps of warm-up, and draws. Small data needs the most draws, as the number
-# of features is least certain there.
-_STEPS = ((5e4, (800, 2000)), (5e5, (800, 500)), (6.4e6, (400, 250)), (math.inf, (240, 100)))
-_LIST_STEPS = ((2**12, (400, 500)), (2**15, (400, 250)), (math.inf, (240, 100)))
 
+def with_more_pixels(value: Fields, more: int) -> Fields:
+    """A state, a draw or running means with ``more`` pixels of padding, or fewer if negative."""
+    if not more:
+        return value
 
-class Effort(NamedTuple):
-    """The defaults that depend on how much a sweep costs."""
+    def changed(array: Any, axis: int) -> Any:
+        return widened(array, more, axis=axis) if array.size else array  # some have no offset
 
-    warmup: int
-    draws: int
-    ceiling: int
-    """The largest truncation that warm-up may reach."""
-
-
-def default_effort(model: Model, item: tuple[int, ...], problem: Problem) -> Effort:
-    """Shorter runs for larger data, so that a default fit ends in minutes."""
-    data, quick = problem.data, model.sweep(problem).scan in (scan_gram, scan_amplitudes)
-    roomy = quick or data.speculative or data.ones is not None or data.known is not None
-    cells, cost = data.n * (data.pixels - data.spare), model.cell_cost(item, quick)
-    # Poses make each step of the search dearer, but it needs more of them, not fewer.
-    step_cost = 1 if roomy and model.resolved_likelihood.binary and cells <= 5e5 else min(cost, 20)
-    (warmup, _), (_, draws) = (
-        next(steps for most, steps in _STEPS if cells * c <= most) for c in (step_cost, cost)
-    )
-    if model.couples_rows and data.n >= MANY:  # it starts near its typical draws
-        warmup = min(warmup, 120)
-    if model.lists:  # each step and sweep passes over the data several times
-        return Effort(*next(steps for most, steps in _LIST_STEPS if cells <= most), LADDER[-1])
-    return Effort(warmup, draws, LADDER[-1] if roomy or cells <= 800_000 else LADDER[-2])
-
-
-def with_more_pixels(value: Any, more: int) -> Any:
-    """Anything that has features and an offset, with more pixels of padding, or fewer."""
-    new = {"features": widened(value.features, more)}
-    if value.offset.size:  # the probit model has none
-        new["offset"] = widened(value.offset, more)
-    if hasattr(value, "params"):
-        new["params"] = {  # type: ignore[assignment]
-            name: widened(a, more, "edge") if a.ndim == value.offset.ndim else a
-            for name, a in value.params.items()
+    wider: Any = map_axis(value, ("pixels", "values"), changed)
+    if hasattr(wider, "params"):
+        params = {
+            name: widened(values, more, "edge") if values.ndim == wider.offset.ndim else values
+            for name, values in wider.params.items()
         }
-    return value._replace(**new)
+        wider = wider._replace(params=params)
+    return wider
 
 
 class Share(NamedTuple):
@@ -84,27 +61,47 @@ class Share(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """What is decided before the chains start."""
+    """What is decided before the chains start.
+
+    Attributes:
+        model: with its likelihood and priors resolved from the data.
+        engine_type: the class of the engine that samples it.
+        axes: the data's shape and names.
+        units: those in which the kernels work.
+        seed: from which every random number follows.
+        warmup: the most steps of search and burn-in.
+        ceiling: the largest truncation that the warm-up may grow to, or None if it is fixed.
+        inputs: the training rows' inputs, for each of the model's parts by name. A fit that was
+            saved without its data has none.
+        supervision: a supervised model's triplets and classes, and in the end its code.
+        share: this process's place among several.
+        ranges: what the training data shows of each column. A large fit from an early release has
+            none.
+        undecided: the choices that ``analysis.revising`` is to make once the search has ended.
+    """
 
     model: Model
-    """With its likelihood and priors resolved from the data."""
+    engine_type: type[Engine]
     axes: Axes
     units: Units
     seed: int
     warmup: int = 0
     ceiling: int | None = None
-    """The largest truncation that warm-up may grow to, or None if it is fixed."""
+    inputs: Mapping[str, np.ndarray] = {}  # noqa: RUF012 (it is never changed)
     supervision: Supervision | None = None
     share: Share | None = None
     ranges: Ranges | None = None
-    """What the training data shows of each column. A large fit from an early release has none."""
     undecided: tuple[str, ...] = ()
-    """The choices that ``analysis.revising`` is still to make, once the search has ended."""
+
+    @property
+    def engine(self) -> Engine:
+        """The engine of the model as it starts."""
+        return self.engine_type(self.model)
 
     @property
     def burn_in(self) -> int:
         """How many of the warm-up's steps are exact sweeps. The search may use the rest."""
-        return int(self.warmup * self.model.burn_in_share)
+        return int(self.warmup * self.engine_type.burn_in_share)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,15 +121,50 @@ class Run:
 
     @functools.cached_property
     def model(self) -> Model:
-        """The model, with the truncation and any temperature reached so far."""
-        reached: Any = {"_temperature": self.temperature} if self.setup.model.lists else {}
-        return dataclasses.replace(self.setup.model, max_features=self.states.size, **reached)
+        """The model, with the truncation and anything else that the chains have reached so far."""
+        return self.setup.engine.model_at(self.states)
+
+    @functools.cached_property
+    def engine(self) -> Engine:
+        """The engine of that model."""
+        return self.setup.engine_type(self.model)
+
+    @functools.cached_property
+    def site_map(self) -> SiteMap:
+        """The map between the kernels' variables and the model's sites."""
+        return self.engine.site_map(self.item, self.units)
 
     @property
-    def temperature(self) -> float:
-        """The middle one of the chains'. After the search they all have it."""
-        each = [1.0] if self.states.temperature is None else np.sort(self.states.temperature)
-        return float(each[len(each) // 2])
+    def interpreter(self) -> Interpreter:
+        """What the analysis must know of the engine's states and features."""
+        return self.engine.interpreter(self)
+
+    @property
+    def limits(self) -> Ranges | None:
+        """The ranges that guesses and new rows are held to. Data of 0 and 1 needs none."""
+        return None if self.likelihood.binary else self.setup.ranges
+
+    def inputs_of(self, rows: Any) -> dict[str, np.ndarray]:
+        """The inputs of some training rows, by their positions, for each of the model's parts."""
+        return {name: values[rows] for name, values in self.setup.inputs.items()}
+
+    def baseline(self, shared: Shared, inputs: Mapping[str, Any]) -> Any:
+        """(rows, pixels): what the model's parts add for these inputs, or 0 if it has no parts.
+
+        It is in the kernels' units, under the ``shared`` variables of one draw.
+        """
+        parts = (part.terms(self.units, None) for part in self.model.parts)
+        return sum(part.of_inputs(shared)(dict(inputs)) for part in parts)
+
+    @property
+    def item(self) -> tuple[int, ...]:
+        """The shape of one row of the data."""
+        return self.axes.shape[1:]
+
+    @property
+    def layout(self) -> Layout:
+        """The shapes of the model's offset and features."""
+        return self.setup.model.layout(self.item)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -172,25 +204,22 @@ class Run:
         return np.stack([sequence.generate_state(2) for sequence in sequences])
 
     def problem(self, values: Any, mesh: Mesh | None = None) -> Problem:
-        """The model and the training data, as the kernels take them."""
-        problem = self.model.problem(values, self.units, mesh, pad=True)
-        return self.model.with_factors(problem, self.setup.supervision)
+        """The model and its training data ``values``, as the kernels take them."""
+        problem = self.engine.problem(values, self.units, self.setup.inputs, mesh, pad=True)
+        return self.engine.supervised(problem, self.setup.supervision)
 
     def padded(self, problem: Problem) -> Self:
-        """A copy with the problem's padding, which a file does not hold."""
-        pad, run = problem.data.pad, self.widened(problem.data.spare)
+        """A copy with what a file does not hold: the problem's padding, and any unsaved variables."""
+        run = self.widened(problem.data.spare)
         states = jax.device_get(run.states)
-        r = pad(states.r) if problem.keeps_r else states.r[..., :1]
-        others = {
-            name: pad(a)
-            for name in ("amplitudes", "latent", "owners", "depths")
-            if (a := getattr(states, name)) is not None
-        }
-        if problem.tails:
-            others["cell_weights"] = jax.device_put(
-                np.ones((run.chains, *problem.data.x.shape), "f4")
-            )
-        return run.replace(states=states._replace(z=pad(states.z), r=r, **others))
+        if not problem.keeps_r:
+            states = states._replace(r=states.r[..., :1])
+        states = map_axis(states, problem.row_axis_names, problem.data.pad)
+        for variables in problem.initial_parts(states.size):
+            if states.get(type(variables)) is None:
+                by_chain = jax.tree.map(lambda a: np.stack([np.asarray(a)] * run.chains), variables)
+                states = states.having(by_chain)
+        return run.replace(states=states)
 
     def widened(self, spare: int) -> Self:
         """A copy with this many pixels of padding."""
@@ -198,11 +227,12 @@ class Run:
             return self
         states = with_more_pixels(self.states, more)
         if self.likelihood.by_pixel:
-            states = states._replace(statistics=widened(states.statistics, more))
+            statistics: Any = widened(states.statistics, more)
+            states = states._replace(statistics=statistics)
         return self.replace(states=states, spare=spare)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed, of its own or of its ``setup``."""
+        """A copy with some fields changed, whether they are its own or its ``setup``."""
         settled = {name: changes.pop(name) for name in Setup._fields if name in changes}
         return dataclasses.replace(self, setup=self.setup._replace(**settled), **changes)
 
@@ -211,9 +241,8 @@ class Run:
 class Searching(Run):
     """Each chain is searching for the main mode."""
 
-    costs: Any
-    failures: Any
-    """These two are as in ``Search``."""
+    progress: Any
+    """The search's own counters, for every chain."""
     strict: bool = False
     """Whether the search has come to obey the hyperparameters that the model fixes."""
 
@@ -234,11 +263,7 @@ class Sweeping(Run):
 
     def padded(self, problem: Problem) -> Self:
         run = super().padded(problem)
-        own = {
-            name: getattr(run.running_means, name) for name in run.running_means.row_axes(problem)
-        }
-        own = {name: problem.data.pad(a) for name, a in own.items() if a is not None}
-        return run.replace(running_means=run.running_means._replace(**own))
+        return run.replace(running_means=map_axis(run.running_means, ("rows",), problem.data.pad))
 
     def widened(self, spare: int) -> Self:
         run, more = super().widened(spare), spare - self.spare
@@ -246,8 +271,8 @@ class Sweeping(Run):
 
     def with_draws(self, draws: Draws) -> Sampled:
         """The same run, with these as its draws."""
-        own = self.sweeps, self.searched_out, self.running_means
-        return Sampled(self.setup, self.states, self.steps, self.spare, *own, draws)
+        sweeping = self.sweeps, self.searched_out, self.running_means
+        return Sampled(self.setup, self.states, self.steps, self.spare, *sweeping, draws)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,12 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from ibpzoo.inference.interfaces.state import Problem
-from ibpzoo.inference.kernels.align import RunningMeans, empty_means
-from ibpzoo.inference.kernels.sweep import Keep, Record, in_turn, run_sweeps
+from ibpzoo.inference.core.align import RunningMeans, empty_means
+from ibpzoo.inference.core.sweep import Record, in_turn, run_sweeps
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import arrays_of
 from ibpzoo.inference.numerics.chains import is_many
 from ibpzoo.inference.runtime.devices import gathered
-from ibpzoo.sampler.draws import Draws, keeps_rows
+from ibpzoo.sampler.draws import Draws
 from ibpzoo.sampler.run import Sampled, Sweeping, with_more_pixels
 from ibpzoo.system import memory
 
@@ -25,7 +26,6 @@ CHUNK_SECONDS = 0.5
 """About how long a chunk should run, for the progress bar's sake and for Ctrl-C's."""
 
 
-_CHECKED = "features", "offset", "alpha", "log_sticks", "weights", "log_joint"
 _OFF_SCALE = (
     "Check that fixed hyperparameters and priors are on the scale of the data, or leave them as "
     "None, and that any likelihood of your own is finite for every sum of features."
@@ -33,7 +33,14 @@ _OFF_SCALE = (
 
 
 def check_finite(values: dict[str, Any], step: str, first: int, remedy: str = _OFF_SCALE) -> None:
-    """Stop at the earliest NaN or infinity in arrays over (chain, step, ...), and say where."""
+    """Stop at the earliest NaN or infinity in some named arrays, and say where it is.
+
+    Args:
+        values: arrays over (chain, step, ...).
+        step: the word for a step, such as "sweep".
+        first: the number of the first step.
+        remedy: what the user can do about it.
+    """
     faults = {
         name: ~np.isfinite(a).reshape(*a.shape[:2], -1).all(-1)
         for name, a in values.items()
@@ -49,28 +56,23 @@ def check_finite(values: dict[str, Any], step: str, first: int, remedy: str = _O
 
 
 def sweeps(run: Sweeping, problem: Problem, most: int) -> tuple[Sweeping, Record]:
-    """Make one chunk of up to ``most`` sweeps. The records are over (chain, draw)."""
-    states, size = run.states, run.states.size
-    places = problem.placement.n_transforms if run.model.repeats else 1
-    keep = Keep(keeps_rows(run.rows, size), keeps_rows(run.rows, size * places))
-    draw_bytes = states.features.nbytes + states.offset.nbytes * run.model.lists
-    draw_bytes += states.z.nbytes * (
-        keep.z + keep.r * places * (8 if problem.amplitudes or run.model.opaque else 4)
-    )
+    """Make one chunk of up to ``most`` sweeps. The records are over (chain, draw), unpadded."""
+    keep, draw_bytes = run.engine.recording(problem, run.states, run.rows)
     room = min(max(CHUNK_BYTES // draw_bytes, 1), 512)
-    count, sweep = min(most, room), run.model.sweep(problem)
-    given = sweep, room, keep, problem, run.seeds, states, _roomy(run, count), run.sweeps, count
-    states, running_means, records = run_sweeps(*given, threads=in_turn(sweep, problem))
+    count = min(most, room)
+    sweep = run.engine.sweep(problem)
+    states, running_means, records = run_sweeps.tuned(threads=in_turn(sweep, problem))(
+        sweep, room, keep, problem, run.seeds, run.states, _roomy(run, count), run.sweeps, count
+    )
     if is_many(problem.data.padded):
         memory.release()
-    records = jax.tree.map(lambda a: np.asarray(a)[:, :count], records)
-    records = with_more_pixels(records, -run.spare)
-    own = {name: getattr(records, name) for name in ("z", "r", "amplitudes", "depths")}
-    records = records._replace(
-        **{name: a[..., : run.axes.shape[0]] for name, a in own.items() if a is not None}
-    )
-    numbers = {name: getattr(records, name) for name in _CHECKED}
-    check_finite({**records.params, **numbers}, "sweep", run.sweeps)
+
+    records = jax.tree.map(lambda array: np.asarray(array)[:, :count], records)
+    shared = with_more_pixels(records.draw.shared, -run.spare)
+    draw = records.draw._replace(shared=shared).of_rows(run.axes.shape[0])
+    records = records._replace(draw=draw)
+    numbers = {**shared.params, **arrays_of(shared), "log_joint": records.log_joint}
+    check_finite(numbers, "sweep", run.sweeps)
     return run.replace(
         states=states, running_means=running_means, sweeps=run.sweeps + count
     ), records
@@ -86,16 +88,16 @@ def _roomy(run: Sweeping, count: int) -> RunningMeans:
 
 def sample(run: Sweeping, problem: Problem, draws: int) -> Iterator[Sampled]:
     """Add draws to a run that is warmed up, and yield it after each chunk."""
-    goal, pace, share = run.sweeps + draws, 2, run.model.draw_share
-    moves = [move.name for move in run.model.sweep(problem).moves]
+    goal, pace, share = run.sweeps + draws, 2, run.engine.draw_share
+    moves = [move.name for move in run.engine.sweep(problem).moves]
     if not isinstance(run, Sampled):  # the burn-in has no part in the means
         run = run.replace(running_means=empty_means(problem, run.states))
     while run.sweeps < goal:
         began, before = time.perf_counter(), run.sweeps
         run, records = sweeps(run, problem, min(pace, goal - run.sweeps))
-        each = (time.perf_counter() - began) / (run.sweeps - before)
-        pace = max(1, int(CHUNK_SECONDS / gathered(problem.data.mesh, each).max()))
-        new = Draws.of(run.model, run.axes.shape[1:], run.units, records, moves)
+        seconds = (time.perf_counter() - began) / (run.sweeps - before)
+        pace = max(1, int(CHUNK_SECONDS / gathered(problem.data.mesh, seconds).max()))
+        new = Draws.of(run.site_map, records, moves)
         check_finite(new.kept(), "sweep", before, "Divide the data by a power of ten.")
         kept = run.draws.then(new, share) if isinstance(run, Sampled) else new.within_budget(share)
         yield (run := run.with_draws(kept))

@@ -22,8 +22,9 @@ from ibpzoo.data.observations import Axes
 from ibpzoo.inference.runtime import internals
 from ibpzoo.inference.runtime.devices import AXIS, gathered
 from ibpzoo.inference.runtime.forks import refuse_if_forked
+from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.models.likelihoods.moments import Moments
-from ibpzoo.models.model import Model, whole_number
+from ibpzoo.models.model import Model
 from ibpzoo.models.spec import to_spec
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import PathLike

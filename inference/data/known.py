@@ -18,5 +18,5 @@ class KnownCells(NamedTuple):
     x: Float[Array, " cells"]
 
     def row_axes(self, problem: Any) -> dict[str, int]:
-        """As ``State.row_axes``."""
+        """The axis along which devices share each field that has one for the rows."""
         return dict.fromkeys(self._fields, 0)

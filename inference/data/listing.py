@@ -1,10 +1,10 @@
-"""On the host: lists of the few cells that a scan must visit, added to data that is ``tiled``."""
+"""On the host: what is added to data that is ``tiled``, such as lists of the cells to visit."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -56,6 +56,18 @@ def with_known(data: Data) -> Data:
         places[:, i, : len(own[0])], values[i, : len(own[0])] = own, x[i][own]
     arrays: Any = *places.reshape(2, -1), values.ravel()
     return dataclasses.replace(data, known=_placed(KnownCells(*arrays), data.mesh))
+
+
+@enough_memory()
+def with_inputs(data: Data, inputs: Mapping[str, np.ndarray]) -> Data:
+    """Tiled data with the known inputs of this process's rows, (rows, values) under each name."""
+    if not inputs:
+        return data
+    padded = {
+        name: np.pad(values.astype(np.float32), [(0, data.padded - len(values)), (0, 0)])
+        for name, values in inputs.items()
+    }
+    return dataclasses.replace(data, inputs=_placed(padded, data.mesh))
 
 
 def _placed(arrays: Any, mesh: Mesh | None) -> Any:

@@ -54,9 +54,12 @@ def rounded(size: float, digits: int = 3) -> int:
     return -(-size // step) * step
 
 
-def widened(values: Any, more: int, mode: Any = "constant") -> np.ndarray:
-    """On the host: an array with more columns, or fewer. They are 0, or copy the "edge"."""
-    values = np.asarray(values)
+def widened(values: Any, more: int, mode: Any = "constant", axis: int = -1) -> np.ndarray:
+    """On the host: an array with ``more`` entries along an axis, or fewer if that is negative.
+
+    The new entries are 0, or with the mode "edge" copies of the last.
+    """
+    values = np.asarray(values).swapaxes(axis, -1)
     if more <= 0:
-        return values[..., : values.shape[-1] + more]
-    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, more)], mode)
+        return values[..., : values.shape[-1] + more].swapaxes(axis, -1)
+    return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, more)], mode).swapaxes(axis, -1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
@@ -17,13 +17,17 @@ from ibpzoo.inference.data.ones import Ones
 from ibpzoo.inference.data.padding import Width, widened
 from ibpzoo.inference.data.sparse import SparseRows
 from ibpzoo.inference.numerics.chains import is_many
-from ibpzoo.inference.numerics.randomness import Key, fold_in
+from ibpzoo.inference.numerics.randomness import fold_in
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import device, enough_memory, from_owner, sum_over_devices
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
 T = TypeVar("T")
+
+Inputs = dict[str, Array]
+"""What is known of each row besides its data, such as covariates: (rows, values) under each name."""
 
 TILE_CELLS = 2**17
 """About this many cells make a tile, so that a tile's temporaries stay in a CPU's cache."""
@@ -70,6 +74,13 @@ class Tile(NamedTuple):
     """Each pixel's sum and sum of squares, if the data keeps them."""
     weights: Float[Array, "rows pixels"] | None = None
     """Under heavy tails, a factor on each cell's precision."""
+    inputs: Inputs = {}  # noqa: RUF012 (it is never changed)
+    baseline: Float[Array, "rows pixels"] | None = None
+    """What the inputs add to the activation, unless that was taken from ``x`` instead."""
+
+    def with_baseline(self, activation: Array) -> Array:
+        """What the likelihood compares with ``x``, given the offset plus the placed features."""
+        return activation if self.baseline is None else activation + self.baseline
 
     def key(self, key: Key) -> Key:
         """A key of its own. The numbers 0 and those past ``Data.span`` are left for other draws."""
@@ -109,27 +120,44 @@ class Data:
     """How many real rows each device has."""
     mesh: Mesh | None = dataclasses.field(default=None, metadata={"static": True})
     sums: Float[Array, "tiles 2 pixels"] | None = None
-    """Those of each tile, which save the Gram scan two passes over dense rows."""
+    """Each tile's column sums and sums of squares. They save the Gram scan two passes."""
     width: Width = Width()  # noqa: RUF009
     speculative: bool = dataclasses.field(default=False, metadata={"static": True})
     """Whether its tiles are cut for a speculative scan."""
     ones: Ones | None = None
     """The same data again, if it is 0/1 and a scan should pass over its zeros."""
     known: KnownCells | None = None
-    """Or if a scan should pass over its missing values."""
+    """The known cells again, if so many are missing that a scan should pass over those."""
     row_ones: Int[Array, "rows ones"] | None = None
     """For new rows that are mostly 0: where each has its ones, and then pixels out of range."""
     weights: Float[Array, "rows pixels"] | None = None
-    """As a tile's. They are one chain's, so only ``Problem.completed`` has any."""
+    """Under heavy tails, a factor on each cell's precision. This field and the next three depend on
+    one chain's state, so only ``Problem.completed`` sets them."""
+    temperature: Array | None = None
+    """What the log-likelihood of lists of occurrences is divided by, or None for 1."""
+    baselines: tuple[Callable[[Inputs], Array], ...] = ()
+    """Functions from some rows' inputs to (rows, pixels) that add to their activation."""
+    subtracts_baselines: bool = dataclasses.field(default=False, metadata={"static": True})
+    """Whether tiles have those taken from ``x``, which comes to the same under Gaussian noise."""
+    inputs: Inputs = dataclasses.field(default_factory=dict)
 
     def row_axes(self, problem: Any) -> dict[str, int]:
-        """As ``State.row_axes``. Sparse rows declare their own."""
-        return {"observed": 0, "sums": 0} | ({} if self.sparse else {"x": 0})
+        """The axis along which devices share each field. Sparse rows declare their own."""
+        return {"observed": 0, "sums": 0, "inputs": 0} | ({} if self.sparse else {"x": 0})
 
     @classmethod
-    def whole(cls, x: Any, observed: Any = None, width: Width = Width()) -> Data:  # noqa: B008
-        """A few rows, as one tile."""
-        return cls(x, observed, len(x), 1, observed is not None, (len(x),), width=width)
+    def whole(
+        cls,
+        x: Any,
+        observed: Any = None,
+        width: Width = Width(),
+        inputs: Mapping[str, Any] | None = None,  # noqa: B008
+    ) -> Data:
+        """A few rows as one tile, on one device. ``observed`` is None if no value is missing."""
+        has_missing = observed is not None
+        return cls(
+            x, observed, len(x), 1, has_missing, (len(x),), width=width, inputs=dict(inputs or {})
+        )
 
     @property
     def sparse(self) -> bool:
@@ -175,27 +203,31 @@ class Data:
         tiles = self.tiles * len(self.held)
         return dataclasses.replace(self, **own, tiles=tiles, held=(self.n,), mesh=None)
 
-    def pad(self, array: Any) -> Array:
-        """On the host: an array over rows, on its last axis, with the padding that this has."""
+    def pad(self, array: Any, axis: int = -1) -> Array:
+        """On the host: an array that has rows along this axis, with the padding that the data has."""
         with enough_memory():
-            return jax.device_put(widened(array, self.padded - array.shape[-1]))
+            return jax.device_put(widened(array, self.padded - array.shape[axis], axis=axis))
 
     def tile(self, index: Array | int) -> Tile:
-        """One of this device's tiles."""
+        """One of this device's tiles, by its place among them."""
         height = self.padded // self.tiles
         start = index * height if self.tiles > 1 else 0
-        rows, first = start + jnp.arange(height), start + self.padded * device()
+        rows = start + jnp.arange(height)
+        first = start + self.padded * device()
         if self.sparse:
             return self.own_rows(rows)._replace(start=start, first=first)
-        row_mask, x = rows < self._own, lax.dynamic_slice_in_dim(self.x, start, height)
-        observed, weights = (
-            None if a is None else lax.dynamic_slice_in_dim(a, start, height)
-            for a in (self.observed, self.weights)
+        row_mask = rows < self._own
+        x, observed, weights, inputs = jax.tree.map(
+            lambda array: lax.dynamic_slice_in_dim(array, start, height),
+            (self.x, self.observed, self.weights, self.inputs),
         )
-        if observed is not None:
-            return Tile(x, observed, row_mask, start, first, None, weights)
-        sums = None if self.sums is None else self.sums[index]
-        return Tile(x, self._seen(row_mask), row_mask, start, first, sums, weights)
+        sums = None
+        if observed is None:
+            observed = self._seen(row_mask)
+            sums = None if self.sums is None else self.sums[index]
+        return self._allowing_for_baselines(
+            Tile(x, observed, row_mask, start, first, sums, weights, inputs)
+        )
 
     def own_rows(self, rows: Array) -> Tile:
         """Any of this device's rows, as a tile that has no place in the data."""
@@ -208,20 +240,34 @@ class Data:
         if self.sparse:
             observed = observed & ~jnp.isnan(x) if self.missing else observed
             x = jnp.where(observed, x, 0)
-        weights = None if self.weights is None else self.weights[rows]
-        return Tile(x, observed, row_mask, None, weights=weights)
+        weights, inputs = jax.tree.map(lambda array: array[rows], (self.weights, self.inputs))
+        tile = Tile(x, observed, row_mask, None, weights=weights, inputs=inputs)
+        return self._allowing_for_baselines(tile)
 
     def take(self, rows: Array) -> Tile:
-        """The same for rows of any device, by their numbers."""
+        """Rows of any device, by their numbers, as a tile that every device has a copy of."""
         if len(self.held) == 1:
             return self.own_rows(rows)
-        mine, tile = rows // self.padded == device(), self.own_rows(rows % self.padded)
-        x, observed = (from_owner(mine[:, None], a) for a in (tile.x, tile.observed))
-        weights = None if tile.weights is None else from_owner(mine[:, None], tile.weights)
-        return Tile(x, observed, from_owner(mine, tile.row_mask), None, weights=weights)
+        is_mine = rows // self.padded == device()
+        return jax.tree.map(
+            lambda array: from_owner(is_mine if array.ndim == 1 else is_mine[:, None], array),
+            self.own_rows(rows % self.padded),
+        )
+
+    def baseline_of(self, inputs: Inputs) -> Array | int:
+        """(rows, pixels): what ``baselines`` add to rows with these inputs, or 0 if there are none."""
+        return sum(baseline(inputs) for baseline in self.baselines)
+
+    def _allowing_for_baselines(self, tile: Tile) -> Tile:
+        if not self.baselines:
+            return tile
+        baseline = jnp.asarray(self.baseline_of(tile.inputs))
+        if self.subtracts_baselines:
+            return tile._replace(x=jnp.where(tile.observed, tile.x - baseline, 0), sums=None)
+        return tile._replace(baseline=baseline)
 
     def at(self, array: Array, rows: Array) -> Array:
-        """Those rows of an array that has them last."""
+        """The entries of an array over rows, which has them last, for rows of any device by number."""
         if len(self.held) == 1:
             return array[..., rows]
         return from_owner(rows // self.padded == device(), array[..., rows % self.padded])

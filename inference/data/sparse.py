@@ -24,7 +24,7 @@ class SparseRows:
     """The most values that a row has."""
 
     def row_axes(self, problem: object) -> dict[str, int]:
-        """As ``State.row_axes``."""
+        """The axis along which devices share each field that has one for the rows."""
         return {"values": 0, "columns": 0, "spans": 0}
 
     @property

@@ -9,15 +9,19 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.parts import Pairs
+from ibpzoo.inference.interfaces.likelihood import Pairs
 from ibpzoo.inference.numerics.gaussian_tails import log_cdf, log_pdf, truncated_normal
-from ibpzoo.inference.numerics.randomness import Key, normal, split, uniform
+from ibpzoo.inference.numerics.randomness import normal, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 
 @jax.tree_util.register_static
@@ -82,3 +86,9 @@ class TwoScales(NamedTuple):
         wide = uniform(choice_key, odds.shape) < jax.nn.sigmoid(odds)
         precision = jnp.where(wide, scale, scale * self.narrow) ** -2 - 2 * sums[1]
         return sums[0] / precision + normal(value_key, odds.shape) * lax.rsqrt(precision)
+
+
+class RowAmplitudes(NamedTuple):
+    """The degree w to which each row has each feature. Where it lacks one, w follows the prior."""
+
+    amplitudes: Float[Array, "features rows"]

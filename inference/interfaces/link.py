@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ibpzoo.inference.data.rows import Tile
-from ibpzoo.inference.interfaces.parts import Params
+from ibpzoo.inference.interfaces.likelihood import Params
 from ibpzoo.inference.interfaces.tails import DEGREES, Tails
 
 if TYPE_CHECKING:
@@ -43,6 +43,18 @@ class Latent(NamedTuple):
         return cls(mean, noise if weights is None else noise / jnp.sqrt(weights.T + 1e-30), cuts)
 
 
+class LatentValues(NamedTuple):
+    """The Gaussian number behind each cell, or behind each level of a category."""
+
+    latent: Float[Array, "pixels rows"]
+
+
+class CutPoints(NamedTuple):
+    """Where each ordered column's latent axis is cut into its values."""
+
+    cuts: Float[Array, "pixels cuts"]
+
+
 class Link(Protocol):
     """How the cells follow from the latent values, with the cells themselves, as a pytree."""
 
@@ -59,7 +71,7 @@ class Link(Protocol):
         """How many ``draw`` needs for each row."""
 
     def row_axes(self, problem: Any) -> dict[str, int]:
-        """As ``State.row_axes``."""
+        """The axis along which devices share each field that has one for the rows."""
 
     def observed(self, tile: Tile) -> Bool[Array, "pixels rows"]:
         """Which latent values the cells say anything of."""
@@ -84,3 +96,9 @@ def with_rows(link: Any, change: Callable[[Any], Any]) -> Any:
     return link._replace(
         **parts, **{name: change(getattr(link, name)) for name in link.row_axes(None)}
     )
+
+
+def cuts_in(parts: dict[str, Any]) -> Array | None:
+    """The cut points among a state's or a draw's ``parts``, or None if its link has none."""
+    points = parts.get(CutPoints.__name__)
+    return None if points is None else points.cuts

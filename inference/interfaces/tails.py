@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ibpzoo.inference.interfaces.parts import Params
+from ibpzoo.inference.interfaces.likelihood import Params
 from ibpzoo.inference.numerics import student
 from ibpzoo.inference.numerics.hyper import Hyper
-from ibpzoo.inference.numerics.randomness import Key
+from ibpzoo.inference.numerics.splitmix import Key
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -47,6 +47,12 @@ class Tails(NamedTuple):
         t, log_scale = residual / params["noise"], jnp.log(params["noise"] * self.noise.unit)
         normal = student.log_constant(jnp.float32(jnp.inf)) - student.squared(t) / 2
         return jnp.where(self.pixels, student.log_pdf(t, params[DEGREES]), normal) - log_scale
+
+
+class CellWeights(NamedTuple):
+    """A factor on each cell's precision. Each sweep draws them before it uses them."""
+
+    cell_weights: Float[Array, "rows pixels"]
 
 
 def tails_of(likelihood: Any) -> Tails | None:

@@ -21,7 +21,8 @@ from jax import Array
 
 from ibpzoo.inference.data.rows import Data, Tile, count
 from ibpzoo.inference.interfaces.transform_prior import TransformPrior
-from ibpzoo.inference.numerics.randomness import Key, uniform
+from ibpzoo.inference.numerics.randomness import uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import device, sum_over_devices
 
 if TYPE_CHECKING:

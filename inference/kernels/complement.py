@@ -11,12 +11,15 @@ from typing import cast
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ibpzoo.inference.interfaces.likelihood import OffsetLikelihood
 from ibpzoo.inference.interfaces.moves import Info, Move
-from ibpzoo.inference.interfaces.parts import OffsetLikelihood, Placement
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.placement import Placement
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.sticks import log_complement
 from ibpzoo.inference.numerics.chains import choose
-from ibpzoo.inference.numerics.randomness import Key, logistic
+from ibpzoo.inference.numerics.randomness import logistic
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.placements.identity import Identity
 
 

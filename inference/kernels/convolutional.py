@@ -14,13 +14,15 @@ import numpy as np
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import Tile
-from ibpzoo.inference.interfaces.parts import QuadraticLikelihood
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.interfaces.likelihood import QuadraticLikelihood
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.gains import assign, uniforms_needed
 from ibpzoo.inference.kernels.gibbs import scan_features
-from ibpzoo.inference.kernels.sticks import log_odds
 from ibpzoo.inference.numerics.chains import choose, max_over_chains, when
-from ibpzoo.inference.numerics.randomness import Key, split, uniform
+from ibpzoo.inference.numerics.randomness import split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.placements.shifts import Shifts
 
 
@@ -69,7 +71,7 @@ def _reassign(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Arr
 
             scores = shifts.match(data, spectra[k]) - alone[k]
             scores = precision * lax.fori_loop(0, max_over_chains(present.sum()), take_out, scores)
-            odds = log_odds(state.log_sticks[k])
+            odds = problem.prior.log_odds(state, k, tile)
             new = assign(u if u is None else u[k], shifts.r_prior, odds, scores)
             drawn = new.z[0] & tile.row_mask, new.r[0].astype(r.dtype)
             has, how = choose(i < plan.length, drawn, (z[k], r[k]))

@@ -11,10 +11,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from ibpzoo.inference.data.rows import Tile
-from ibpzoo.inference.interfaces.parts import BinaryLikelihood
-from ibpzoo.inference.interfaces.state import Plan, Problem, State, statistics_of
+from ibpzoo.inference.interfaces.likelihood import BinaryLikelihood
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.interfaces.states import statistics_of
 from ibpzoo.inference.kernels.speculative import draw_rows, speculate, turns_of
-from ibpzoo.inference.numerics.randomness import Key, logistic, split
+from ibpzoo.inference.numerics.randomness import logistic, split
+from ibpzoo.inference.numerics.splitmix import Key
 
 
 def scan_covers(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:

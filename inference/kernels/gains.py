@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from ibpzoo.inference.data.rows import Tile
-from ibpzoo.inference.interfaces.parts import Pairs, Params
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.likelihood import Pairs, Params
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.interfaces.transform_prior import TransformPrior
 from ibpzoo.inference.kernels.anchoring import Anchor
 from ibpzoo.inference.numerics.randomness import pick, pick_among_many
@@ -29,7 +30,7 @@ def gains_of(problem: Problem, params: Params, tile: Tile, activation: Array) ->
 
     A gain that all the rows share has shape (1, pixels).
     """
-    gains = problem.likelihood.gains(params, tile.x, activation)
+    gains = problem.likelihood.gains(params, tile.x, tile.with_baseline(activation))
     if tile.weights is not None:
         return tuple(jnp.where(tile.observed, gain * tile.weights, 0) for gain in gains)
     if problem.data.missing:

@@ -11,10 +11,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import Tile
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.gram import Moments, occam_factors, precisions_of, value_steps
 from ibpzoo.inference.kernels.speculative import draw_rows
-from ibpzoo.inference.numerics.randomness import Key, normal, split
+from ibpzoo.inference.numerics.randomness import normal, split
+from ibpzoo.inference.numerics.splitmix import Key
 
 
 def scan_gaps(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:

@@ -14,8 +14,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import Tile, add, count
-from ibpzoo.inference.interfaces.parts import OffsetLikelihood, Pairs
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.interfaces.likelihood import OffsetLikelihood, Pairs
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.anchoring import draw_anchor, in_own_pose
 from ibpzoo.inference.kernels.gains import (
     activation_of,
@@ -25,9 +27,9 @@ from ibpzoo.inference.kernels.gains import (
     sums_of,
     uniforms_needed,
 )
-from ibpzoo.inference.kernels.sticks import log_odds
 from ibpzoo.inference.numerics.chains import choose, max_over_chains, when
-from ibpzoo.inference.numerics.randomness import Key, fold_in, pick, uniform
+from ibpzoo.inference.numerics.randomness import fold_in, pick, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.placements.rendering import added
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
@@ -111,11 +113,12 @@ def scan_features(key: Key, problem: Problem, state: State, plan: Plan) -> tuple
         sums = data.sum(offset_sums)
         drawn = cast(OffsetLikelihood, likelihood).draw_offset(offset_key, state.params, sums)
         offset = choose(plan.refit, drawn, offset)
-    statistics = data.sum(
-        lambda tile: likelihood.statistics(
-            tile.x, tile.observed, without_offset(tile) + offset, state.size
-        )
-    )
+
+    def tile_statistics(tile: Tile) -> Array:
+        mean = tile.with_baseline(without_offset(tile) + offset)
+        return likelihood.statistics(tile.x, tile.observed, mean, state.size)
+
+    statistics = data.sum(tile_statistics)
     return state._replace(offset=offset, statistics=statistics), costs
 
 
@@ -131,7 +134,7 @@ def _visit(key: Key, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _Sc
     state, likelihood, r_prior = scan.state, problem.likelihood, problem.placement.r_prior
     k, live = plan.order[i], i < plan.length
     old = Feature(state.features[k], state.z[k], state.r[k])
-    prior_odds, anchor_key = log_odds(state.log_sticks[k]), fold_in(key, problem.data.span + 2)
+    anchor_key = fold_in(key, problem.data.span + 2)
     anchor = draw_anchor(anchor_key, problem.data, r_prior, state.types[k], *old[1:], plan.greedy)
 
     def for_each_type(a: Array) -> Array:
@@ -155,6 +158,7 @@ def _visit(key: Key, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _Sc
             scores, held = scores_of(problem, gains, old.feature), tile.of(old.z)
             own = anchor and anchor.of(tile)
             given = held if plan.hold else None
+            prior_odds = problem.prior.log_odds(state, k, tile)
             has, how, odds = assign(u, r_prior, prior_odds, scores, given, own)
             worth = odds.clip(0) if plan.greedy else jax.nn.softplus(odds)
             worth = jnp.where(held, odds, 0) if plan.hold else worth

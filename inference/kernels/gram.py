@@ -11,12 +11,14 @@ from typing import NamedTuple, cast
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.data.rows import Tile, add
-from ibpzoo.inference.interfaces.parts import QuadraticLikelihood
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
-from ibpzoo.inference.kernels.sticks import log_odds
+from ibpzoo.inference.data.rows import Data, Tile, add
+from ibpzoo.inference.interfaces.likelihood import QuadraticLikelihood
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import EVERY_FEATURE, Factor, Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.numerics.chains import choose, max_over_chains, when
-from ibpzoo.inference.numerics.randomness import Key, fold_in, logistic, normal
+from ibpzoo.inference.numerics.randomness import fold_in, logistic, normal
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
 ROUNDING = 4e-6
@@ -35,12 +37,17 @@ class Moments(NamedTuple):
     squares: Array
 
 
-def row_odds(state: State, precision: Array) -> tuple[Array, Array, Array]:
-    """W, b and C, such that a row's log odds of each feature are W x + b - C z."""
+def linear_odds(
+    problem: Problem, state: State, precision: Array, rows: Tile | Data
+) -> tuple[Array, Array, Array]:
+    """W, b and C, such that a row's log odds of each feature are W x + b - C z.
+
+    ``precision`` is the noise's, for each pixel. b is (features, #rows), and has the prior odds.
+    """
     weighted = state.features * precision
     gram = weighted @ state.features.T
-    bias = log_odds(state.log_sticks) - jnp.diag(gram) / 2 - weighted @ state.offset
-    return weighted, bias, gram - jnp.diag(jnp.diag(gram))
+    bias = problem.prior.log_odds(state, EVERY_FEATURE, rows) - jnp.diag(gram)[:, None] / 2
+    return weighted, bias - (weighted @ state.offset)[:, None], gram - jnp.diag(jnp.diag(gram))
 
 
 def scan_gram(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
@@ -49,9 +56,9 @@ def scan_gram(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
     The likelihood's statistics must be the count and the residual sum of squares by pixel.
     """
     data, features, noise = problem.data, state.features, precisions_of(problem, state)[0]
-    weighted, bias, coupling = row_odds(state, noise)
+    weighted, bias, coupling = linear_odds(problem, state, noise, data)
     if plan.greedy:  # an empty feature would otherwise be taken as a copy of nothing
-        bias = jnp.where(features.any(1), bias, -jnp.inf)
+        bias = jnp.where(features.any(1, keepdims=True), bias, -jnp.inf)
 
     signal = 1 + state.offset**2 + state.counts / data.n @ features**2
     loud = max_over_chains(data.width.only(signal * noise).max() > LOUD)
@@ -61,7 +68,7 @@ def scan_gram(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
 
         def reassign() -> Array:
             tile_key = None if plan.greedy else tile.key(key)
-            odds = weighted @ tile.x.T + bias[:, None] - logistic(tile_key, has.shape)
+            odds = weighted @ tile.x.T + tile.of(bias) - logistic(tile_key, has.shape)
             return _draw_rows(jnp.where(tile.row_mask, odds, -jnp.inf), coupling, has)
 
         has = tile.of(z).astype(jnp.float32)
@@ -113,7 +120,7 @@ def value_steps(
     pull = basis.T @ (z_residual * noise - features * prior)
     shocks = normal(None if plan.greedy else fold_in(key, 0), (size + 1, data.pixels))
     shocks = data.width.only(shocks)
-    if problem.factors:
+    if problem.parts_of(Factor):
         # A factor can make Z rank-deficient, as a hash code is. Eigenvalues are then lost in
         # rounding, and a step along one can overshoot without end. Conditioning on an auxiliary
         # draw around the features adds more precision than is lost, and is still exact.
@@ -137,20 +144,20 @@ def value_steps(
 
 
 def occam_factors(problem: Problem, state: State, counts: Array) -> Array:
-    """Of each feature, if ``counts`` of its rows have a value in each pixel."""
+    """What each feature's values cost, if ``counts`` of its rows have a value in each pixel."""
     noise, prior, _ = precisions_of(problem, state)
     costs = state.features**2 * prior + jnp.log1p(counts * noise / prior)
     return problem.data.width.only(costs).sum(1) / 2
 
 
 def residual_moments(state: State, tile: Tile, z: Array) -> Moments:
-    """Those of one tile. ``z`` may also be scaled by amplitudes."""
+    """One tile's sums of its residual under ``z``, which may also be scaled by amplitudes."""
     residual = jnp.where(tile.observed, tile.x - state.offset - z.T @ state.features, 0)
     return Moments(z @ z.T, z @ residual, residual.sum(0), (residual**2).sum(0))
 
 
 def _by_products(state: State, tile: Tile, z: Array) -> Moments:
-    """The same with one large product fewer, but as differences of large sums."""
+    """``residual_moments`` with one large product fewer, but as differences of large sums."""
     features, offset, zz, zx = state.features, state.offset, z @ z.T, z @ tile.x
     sums, squares = (tile.x.sum(0), (tile.x**2).sum(0)) if tile.sums is None else tile.sums
     z_residual = zx - zz @ features - jnp.diag(zz)[:, None] * offset

@@ -6,19 +6,23 @@ and the degrees of freedom are redrawn with the weights summed out, as given tho
 
 from __future__ import annotations
 
+import dataclasses
 from typing import cast
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.data.rows import Data, Tile
+from ibpzoo.inference.interfaces.likelihood import Params, QuadraticLikelihood
 from ibpzoo.inference.interfaces.moves import Info, Move
-from ibpzoo.inference.interfaces.parts import Params, QuadraticLikelihood
-from ibpzoo.inference.interfaces.state import Plan, Problem, State, activation_in
-from ibpzoo.inference.interfaces.tails import DEGREES, Tails
-from ibpzoo.inference.kernels.gibbs import scan_features
+from ibpzoo.inference.interfaces.problem import Part, Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.interfaces.states import activation_in
+from ibpzoo.inference.interfaces.tails import DEGREES, CellWeights, Tails
 from ibpzoo.inference.numerics import student
-from ibpzoo.inference.numerics.randomness import Key, split
+from ibpzoo.inference.numerics.randomness import split
+from ibpzoo.inference.numerics.splitmix import Key
 
 EM_STEPS = 3
 
@@ -69,17 +73,23 @@ def draw_tails(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     return _weighted(weights_key, problem, state, residuals), Info()
 
 
-def reweighted(problem: Problem, state: State) -> State:
-    """The state with each weight at its mean, if it has any."""
-    if problem.tails is None:
-        return state
-    return _weighted(None, problem, state, _residuals(problem.completed(state), state))
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class HeavyTails(Part):
+    """The part that owns the ``CellWeights`` of a likelihood with Student-t noise."""
 
+    def initial(self, problem: Problem, size: int) -> tuple[CellWeights]:
+        return (CellWeights(jnp.ones(problem.data.x.shape, jnp.float32)),)
 
-def scan_reweighted(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """The search's scan: a step of iteratively reweighted least squares."""
-    state = reweighted(problem, state)
-    return scan_features(key, problem.completed(state), state, plan)
+    def moves(self, problem: Problem) -> tuple[Move, ...]:
+        return (TAILS,)
+
+    def completed(self, data: Data, state: State) -> Data:
+        return dataclasses.replace(data, weights=state.of(CellWeights).cell_weights)
+
+    def refitted(self, problem: Problem, state: State) -> State:
+        """Each weight at its mean, which makes a scan a step of reweighted least squares."""
+        return _weighted(None, problem, state, _residuals(problem.completed(state), state))
 
 
 def best_noise(problem: Problem, state: State, params: Params) -> Array:
@@ -123,7 +133,7 @@ def _weighted(key: Key | None, problem: Problem, state: State, residuals: Array)
         return tile.into(weights, new, 0)
 
     tails = cast(Tails, problem.tails)
-    return state._replace(cell_weights=problem.data.fold(visit, residuals))
+    return state.having(CellWeights(problem.data.fold(visit, residuals)))
 
 
 TAILS = Move("tails", draw_tails, keeps_z=True)

@@ -11,17 +11,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ibpzoo.inference.data.known import KnownCells
-from ibpzoo.inference.interfaces.parts import Pairs, QuadraticLikelihood
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.interfaces.likelihood import Pairs, QuadraticLikelihood
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.gram import precisions_of
-from ibpzoo.inference.kernels.sticks import log_odds
 from ibpzoo.inference.numerics.chains import choose, max_over_chains, when
-from ibpzoo.inference.numerics.randomness import Key, fold_in, logistic, split
+from ibpzoo.inference.numerics.randomness import fold_in, logistic, split
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
 
 
 def scan_known(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """As ``gibbs.scan_features``."""
+    """Redraw each planned feature's rows and then its values. It is a ``Scan``."""
     data, likelihood = problem.data, cast(QuadraticLikelihood, problem.likelihood)
     (rows, pixels, x), noise = cast(KnownCells, data.known), precisions_of(problem, state)[0]
     params, precision = state.params, noise[pixels]
@@ -45,7 +47,8 @@ def scan_known(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[St
 
         def reassign() -> Array:
             gains = precision * values * (residual - values / 2)
-            odds = jnp.full(data.padded, log_odds(state.log_sticks[k])).at[rows].add(gains)
+            odds = jnp.broadcast_to(problem.prior.log_odds(state, k, data), data.padded)
+            odds = odds.at[rows].add(gains)
             has = odds > logistic(rows_key and own_key(rows_key), odds.shape)
             return jnp.where(live, has & data.row_mask, z[k])
 

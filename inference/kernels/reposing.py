@@ -13,13 +13,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.interfaces.likelihood import Pairs
 from ibpzoo.inference.interfaces.moves import Info, Move
-from ibpzoo.inference.interfaces.parts import Pairs
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.anchoring import log_condition
 from ibpzoo.inference.kernels.gains import activation_of, gains_of, sums_of
 from ibpzoo.inference.numerics.chains import choose, max_over_chains, when
-from ibpzoo.inference.numerics.randomness import Key, pick, split, uniform
+from ibpzoo.inference.numerics.randomness import pick, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.placements.posed import Posed
 from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
 

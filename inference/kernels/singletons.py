@@ -12,14 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from ibpzoo.inference.interfaces.likelihood import Pairs, Params
 from ibpzoo.inference.interfaces.moves import Info, Move
-from ibpzoo.inference.interfaces.parts import Pairs, Params
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.anchoring import log_condition
 from ibpzoo.inference.kernels.gains import activation_of, gains_of, sums_of
-from ibpzoo.inference.kernels.sticks import log_odds
 from ibpzoo.inference.numerics.chains import choose
-from ibpzoo.inference.numerics.randomness import Key, pick, pick_among_many, split, uniform
+from ibpzoo.inference.numerics.randomness import pick, pick_among_many, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import device, from_owner
 
 
@@ -51,13 +52,15 @@ def birth_or_death(key: Key, problem: Problem, state: State) -> tuple[State, Inf
     if r_prior.identity is not None:
         each = jnp.arange(len(prior))[:, None]
         prior += log_condition(r_prior, kind, each >= 0, each, sample=True)
-    joint = jnp.where(tile.row_mask[:, None], guess + prior, -jnp.inf)
+    prior_odds = problem.prior.log_odds(state, k, tile)
+    joint = guess + prior + (prior_odds - prior_odds.max())[:, None]
+    joint = jnp.where(tile.row_mask[:, None], joint, -jnp.inf)
     best = joint.max()
     weights = jnp.exp(joint - best)
     by_row = weights.sum(1)
     row, weight = (a[0] for a in pick_among_many(u[2:3], by_row[None]))
     transform = pick_among_many(u[3:4], weights[row][None])[0][0]
-    odds = log_odds(state.log_sticks[k]) + math.log(tiles)
+    odds = prior_odds.max() + math.log(tiles)
     born = u[4] < jax.nn.sigmoid(odds + best + jnp.log(weight))
 
     def weigh(alive: Array, row: Array, transform: Array) -> tuple[Pairs, Array]:

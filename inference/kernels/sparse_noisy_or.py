@@ -13,18 +13,21 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ibpzoo.inference.data.ones import NO_CELL, Ones, Segments, packed, with_bit
-from ibpzoo.inference.interfaces.state import Plan, Problem, State, statistics_of
-from ibpzoo.inference.kernels.sticks import log_odds
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.interfaces.states import statistics_of
 from ibpzoo.inference.numerics.chains import max_over_chains, when
-from ibpzoo.inference.numerics.randomness import Key, fold_in, logistic, split
+from ibpzoo.inference.numerics.randomness import fold_in, logistic, split
 from ibpzoo.inference.numerics.selection import in_batches
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
 
 BATCH_CELLS = 2**12
 
 
 def scan_ones(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """As ``gibbs.scan_features``."""
+    """Redraw each planned feature's rows and then its values. It is a ``Scan``."""
     data, likelihood, params = problem.data, problem.likelihood, state.params
     ones, covers = cast(Ones, data.ones), jnp.arange(state.size, dtype=jnp.float32)
     x = jnp.arange(2, dtype=jnp.float32)[:, None]
@@ -39,7 +42,7 @@ def scan_ones(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
         def reassign() -> Array:
             worth = _worth(ones.by_column, features[k] > 0, column_bits, row_bits, zero[0], one)
             cut = logistic(rows_key and own_key(rows_key), worth.shape)
-            has = (worth + log_odds(state.log_sticks[k]) > cut) & data.row_mask
+            has = (worth + problem.prior.log_odds(state, k, data) > cut) & data.row_mask
             return jnp.where(live, has, z[k])
 
         has = when(plan.assign, reassign, z[k])

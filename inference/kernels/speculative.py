@@ -14,11 +14,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import Tile
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
-from ibpzoo.inference.kernels.sticks import log_odds
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import EVERY_FEATURE, Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.numerics.chains import max_over_chains, when
-from ibpzoo.inference.numerics.randomness import Key, logistic
+from ibpzoo.inference.numerics.randomness import logistic
 from ibpzoo.inference.numerics.selection import in_batches
+from ibpzoo.inference.numerics.splitmix import Key
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -70,16 +72,17 @@ def draw_rows(
     key: Key, problem: Problem, state: State, plan: Plan, worth_of: Callable[[Tile, Array], Array]
 ) -> State:
     """Redraw Z. ``worth_of(tile, z)`` is what each feature is worth to each row of a tile."""
-    odds, turns = log_odds(state.log_sticks), turns_of(plan)
-    if plan.greedy:  # an empty feature would otherwise be taken as a copy of nothing
-        odds = jnp.where(state.features.any(1), odds, -jnp.inf)
+    turns = turns_of(plan)
 
     def visit(tile: Tile, z: Array) -> Array:
         def worth(rows: Any, has: Array) -> Array:
             return worth_of(Tile(tile.x[rows], tile.observed[rows], tile.row_mask[rows], None), has)
 
         has = tile.of(z)
-        cuts = logistic(None if plan.greedy else tile.key(key), has.shape) - odds[:, None]
+        odds = problem.prior.log_odds(state, EVERY_FEATURE, tile)
+        if plan.greedy:  # an empty feature would otherwise be taken as a copy of nothing
+            odds = jnp.where(state.features.any(1, keepdims=True), odds, -jnp.inf)
+        cuts = logistic(None if plan.greedy else tile.key(key), has.shape) - odds
         cuts = jnp.where(tile.row_mask, cuts, jnp.inf)
         batch = min(max(BATCH_CELLS // problem.data.pixels, LEAST_BATCH), len(tile.x))
         return tile.into(z, speculate(has, cuts, turns, worth, batch)[0])

@@ -13,12 +13,15 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ibpzoo.inference.data.rows import Data, Tile
 from ibpzoo.inference.interfaces.moves import Info, Move
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import Shared, State
 from ibpzoo.inference.kernels.anchoring import log_condition
 from ibpzoo.inference.numerics.hyper import Hyper
-from ibpzoo.inference.numerics.randomness import Key, fold_in, split, uniform
+from ibpzoo.inference.numerics.randomness import fold_in, split, uniform
 from ibpzoo.inference.numerics.slice import slice_step
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
 Ratio = Callable[[Array], Array]
@@ -37,7 +40,7 @@ def log_odds(log_stick: Array) -> Array:
 
 
 def log_density(problem: Problem, alpha: Array, log_sticks: Array) -> Array:
-    """Of α and the sticks."""
+    """The log prior density of α and of the log sticks."""
     own = problem.prior.alpha.log_prior(alpha)
     return own + len(log_sticks) * jnp.log(alpha) + alpha * log_sticks.min()
 
@@ -51,6 +54,19 @@ class StickPrior(NamedTuple):
     """The IBP as a ``Prior``: each row has each feature with the probability of its stick."""
 
     alpha: Hyper
+
+    def log_odds(self, shared: Shared, k: Array | slice, rows: Tile | Data) -> Array:
+        """The log odds of feature k's stick, which are the same in every row."""
+        return log_odds(shared.log_sticks[k])[..., None]
+
+    def log_chances(self, shared: Shared, rows: Tile | Data) -> tuple[Array, Array]:
+        """log π and log(1 - π), (features, 1) each."""
+        log_sticks = shared.log_sticks[:, None]
+        return log_sticks, log_complement(log_sticks)
+
+    def moves(self, problem: Problem) -> tuple[Move, ...]:
+        """A slice step for the sticks, and then one for α."""
+        return STICKS, ALPHA
 
     def log_prob(self, problem: Problem, state: State) -> Array:
         """The log density of α, the sticks, Z, the types and the transformations."""
@@ -122,7 +138,7 @@ def draw_alpha(
 
 
 def plain_ratio(problem: Problem, state: State) -> Ratio:
-    """When each row has a feature with the probability of its stick."""
+    """The ``Ratio`` of a prior under which each row has a feature with the chance of its stick."""
     t, counts = state.log_sticks, state.counts
 
     def ratio(step: Array) -> Array:

@@ -32,7 +32,7 @@ class Categorical(NamedTuple):
     """The level that was seen, by its place among all the levels, or -1."""
 
     def row_axes(self, problem: Any) -> dict[str, int]:
-        """As ``State.row_axes``."""
+        """The axis along which devices share each field that has one for the rows."""
         return {"winner": -1}
 
     def draw(self, u: Array, tile: Tile, mean: Array, values: Array) -> Float[Array, "levels rows"]:

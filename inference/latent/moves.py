@@ -2,20 +2,58 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, cast
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ibpzoo.inference.data.rows import Tile
-from ibpzoo.inference.interfaces.link import Link
+from ibpzoo.inference.data.rows import Data, Tile
+from ibpzoo.inference.interfaces.likelihood import QuadraticLikelihood
+from ibpzoo.inference.interfaces.link import CutPoints, Latent, LatentValues, Link, cuts_in
 from ibpzoo.inference.interfaces.moves import Info, Move
-from ibpzoo.inference.interfaces.parts import QuadraticLikelihood
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.problem import Baseline, LinkedPart, Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.interfaces.tails import Tails
 from ibpzoo.inference.latent.ordered import CUT_SCALE
 from ibpzoo.inference.latent.table import TableLink
-from ibpzoo.inference.numerics.randomness import Key, fold_in, split, uniform
+from ibpzoo.inference.numerics.randomness import fold_in, split, uniform
 from ibpzoo.inference.numerics.slice import slice_step
+from ibpzoo.inference.numerics.splitmix import Key
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class LatentLayer(LinkedPart):
+    """The part that owns the ``LatentValues`` behind the cells, and any ``CutPoints``."""
+
+    link: Link
+
+    def initial(self, problem: Problem, size: int) -> tuple[Any, ...]:
+        values = LatentValues(problem.data.x.T)
+        cuts = self.link.first_cuts
+        return (values,) if cuts is None else (values, CutPoints(cuts))
+
+    def log_prob(self, problem: Problem, state: State) -> Array | float:
+        return self.link.log_prior(cuts_in(state.parts))
+
+    def moves(self, problem: Problem) -> tuple[Move, ...]:
+        has_fixed_noise = cast(QuadraticLikelihood, problem.likelihood).held is not None
+        return (RESCALE, LATENT_VALUES) if has_fixed_noise else (LATENT_VALUES,)
+
+    def completed(self, data: Data, state: State) -> Data:
+        return dataclasses.replace(data, x=state.of(LatentValues).latent.T, sums=None)
+
+
+def latent_in(problem: Problem, state: State, tile: Tile, tails: Tails | None = None) -> Latent:
+    """The distribution of a tile's latent values given the features, before its cells are seen.
+
+    It is given any weights that the tile has. With ``tails``, those are summed out instead.
+    """
+    mean = state.offset[:, None] + state.features.T @ tile.of(problem.rows.loads(state))
+    mean += jnp.transpose(problem.data.baseline_of(tile.inputs))
+    return Latent.of(mean, state.params, cuts_in(state.parts), tile.weights, tails)
 
 
 def draw_latent(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
@@ -29,19 +67,23 @@ def draw_latent(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
     def visit(tile: Tile, values: Array) -> Array:
         u = uniform(tile.key(key), (link.uniforms, len(tile.x)))
-        new = link.draw(u, tile, state.latent_in(tile), tile.of(values))
+        new = link.draw(u, tile, latent_in(problem, state, tile), tile.of(values))
         return tile.into(values, jnp.where(tile.row_mask, new, 0))
 
-    return state._replace(latent=problem.data.fold(visit, cast(Array, state.latent))), info
+    latent = problem.data.fold(visit, state.of(LatentValues).latent)
+    return state.having(LatentValues(latent)), info
 
 
 def _draw_cuts(key: Key, problem: Problem, link: Any, state: State) -> tuple[State, Info]:
     """A Metropolis step for every other cut. No cell depends on two of those."""
-    ordered, old, (step_key, test_key) = link.ordered, cast(Array, state.cuts), split(key)
+    ordered = link.ordered
+    old = state.of(CutPoints).cuts
+    step_key, test_key = split(key)
     new, odd = link.cuts.proposal(step_key, old, state.params["noise"][:, None], problem.data.n)
 
     def changes(tile: Tile) -> Array:
-        given, segment = state.latent_in(tile), ordered.segments(tile)
+        given = latent_in(problem, state, tile)
+        segment = ordered.segments(tile)
         each = ordered.log_prob(tile, given._replace(cuts=new)) - ordered.log_prob(tile, given)
         moved = (segment + 1 - odd) // 2  # which of the moved cuts each cell depends on
         own = moved[:, None] == jnp.arange(old.shape[1] // 2 + 1)[:, None]
@@ -52,7 +94,7 @@ def _draw_cuts(key: Key, problem: Problem, link: Any, state: State) -> tuple[Sta
     ratio = jnp.zeros_like(old).at[ordered.pixels].set(ratio) + (old**2 - new**2) / CUT_SCALE**2 / 2
     accepted = (new != old) & (jnp.log(uniform(test_key, old.shape)) < ratio)
     rate = accepted.sum(dtype=jnp.float32) / (new != old).sum(dtype=jnp.float32).clip(1)
-    return state._replace(cuts=jnp.where(accepted, new, old)), Info(rate)
+    return state.having(CutPoints(jnp.where(accepted, new, old))), Info(rate)
 
 
 def rescale(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
@@ -75,6 +117,8 @@ def rescale(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
         each = (
             used @ (values + step) + (problem.data.n + 1) * step - squares * jnp.expm1(2 * step) / 2
         )
+        for baseline in problem.parts_of(Baseline):
+            each += baseline.stretch_log_ratio(state, step)
         return jnp.zeros(pixels, jnp.float32).at[column].add(jnp.where(likelihood.held, each, 0))
 
     half = jnp.full(pixels, 0.5, jnp.float32)
@@ -83,9 +127,10 @@ def rescale(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     state = state._replace(
         features=state.features * jnp.where(used[:, None], factor, 1),
         offset=state.offset * factor,
-        latent=cast(Array, state.latent) * factor[:, None],
     )
-    return state, Info()
+    for baseline in problem.parts_of(Baseline):
+        state = baseline.stretched(state, factor)
+    return state.having(LatentValues(state.of(LatentValues).latent * factor[:, None])), Info()
 
 
 LATENT_VALUES = Move("latent_values", draw_latent, keeps_z=True)

@@ -19,7 +19,8 @@ from ibpzoo.inference.interfaces.link import Latent
 from ibpzoo.inference.numerics import student
 from ibpzoo.inference.numerics.chains import max_over_chains, when
 from ibpzoo.inference.numerics.gaussian_tails import log_mass, log_pdf, truncated_normal
-from ibpzoo.inference.numerics.randomness import Key, normal, split, uniform
+from ibpzoo.inference.numerics.randomness import normal, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -74,7 +75,7 @@ class Ordered(NamedTuple):
     """The cut at which the last segment begins."""
 
     def row_axes(self, problem: Any) -> dict[str, int]:
-        """As ``State.row_axes``."""
+        """The axis along which devices share each field that has one for the rows."""
         return {"position": -1, "reach": -1}
 
     def segments(self, tile: Tile) -> Int[Array, "columns rows"]:

@@ -34,17 +34,18 @@ def each_chain(function: Callable[..., T], *arguments: Any) -> T:
     return jax.vmap(function)(*arguments)
 
 
-def take_turns(rows: int, pixels: int, positions: int, passes: int = 1) -> bool:
-    """Whether chains sweep one after another.
+def take_turns(rows: int, pixels: int, is_heavy: bool) -> bool:
+    """Whether chains sweep one after another, on data of this shape.
 
-    A CPU gains nothing by vectorizing FFTs, passes or many cells.
+    A CPU gains nothing by vectorizing many cells, or a sweep that ``is_heavy``: one with FFTs or
+    several passes.
     """
-    heavy = max(positions, passes) > 1 or rows * pixels > MANY_CELLS
-    return is_many(rows) or (heavy and jax.default_backend() == "cpu")
+    is_heavy = is_heavy or rows * pixels > MANY_CELLS
+    return is_many(rows) or (is_heavy and jax.default_backend() == "cpu")
 
 
 def each_step(
-    in_turn: bool, step: Callable[[Array, Array, T], T], count: Array, seeds: Array, values: T
+    in_turn: bool, step: Callable[[Array, Array, T], T], count: Array | int, seeds: Any, values: T
 ) -> T:
     """Pass each chain's value through ``step(i, seed, value)``, for each i below ``count``."""
 

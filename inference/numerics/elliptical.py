@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array
 
-from ibpzoo.inference.numerics.randomness import Key, normal, split
+from ibpzoo.inference.numerics.randomness import normal, split
 from ibpzoo.inference.numerics.slice import slice_step
+from ibpzoo.inference.numerics.splitmix import Key
 
 if TYPE_CHECKING:
     from jaxtyping import Float

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ibpzoo.inference.numerics.randomness import Key
 from ibpzoo.inference.numerics.slice import slice_step
+from ibpzoo.inference.numerics.splitmix import Key
 
 WIDTH = 6.0
 """The slice's width, in log units. Too wide costs only the logarithm of the excess."""

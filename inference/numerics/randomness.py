@@ -16,12 +16,16 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 
-def key_for(seed: Array, stream: int, step: Array | int) -> Key:
+Seeds = Array | np.ndarray
+"""Raw unsigned words from which keys are made. The host passes them as NumPy arrays."""
+
+
+def key_for(seed: Seeds, stream: int, step: Array | int) -> Key:
     """The key of one step in one phase of a chain, from the chain's two raw words."""
     return fold_in(fold_in(Key(seed[0], seed[1]), stream), step)
 
 
-def fold_in(key: Key, number: Array | int) -> Key:
+def fold_in(key: Key, number: Seeds | int) -> Key:
     """Another key for each number. Swapping the halves keeps them apart from the key's draws."""
     return output(Key(key.low, key.high), number)
 

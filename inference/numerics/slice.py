@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ibpzoo.inference.numerics.chains import max_over_chains
-from ibpzoo.inference.numerics.randomness import Key, uniform
+from ibpzoo.inference.numerics.randomness import uniform
+from ibpzoo.inference.numerics.splitmix import Key
 
 MOST_TRIES = 64
 """A variable that finds no point in this many tries stays put, which is still reversible."""

@@ -30,7 +30,7 @@ class Key(NamedTuple):
     low: Array
 
 
-def output(key: Key, index: Array | int) -> Key:
+def output(key: Key, index: Array | np.ndarray | int) -> Key:
     """The generator's output with this number, counting from 0. The two are broadcast together."""
     operands = [a if hasattr(a, "astype") else np.uint32(a) for a in (*key, index)]
     return Key(*_output.bind(*(a.astype(np.uint32) for a in operands)))

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import betainc
 
-from ibpzoo.inference.numerics.randomness import Key, fold_in, normal, uniform
+from ibpzoo.inference.numerics.randomness import fold_in, normal, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 
 MOST_TRIES = 16
 """Each try of a gamma variable fails less than one time in twenty."""

@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.occlusion.greedy import outlier_cost
 from ibpzoo.inference.occlusion.scores import Pixels, cells_of
 from ibpzoo.inference.occurrences.centring import offsets_of, room_to_slide, slid, with_margin
 from ibpzoo.inference.occurrences.lists import Occurrences, places_of, spaced_sample
-from ibpzoo.inference.occurrences.places import Places
+from ibpzoo.inference.placements.places import Places
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
 SAMPLE, NARROWINGS = 48, 9
@@ -92,7 +93,7 @@ def agreed(problem: Problem, state: State, k: Array) -> tuple[State, Array]:
     owners = Occurrences.of(state).owners
     own = owners == k + 1
     kept = state.features[k].any() & (sum_over_devices(own.sum()) > 1)
-    return state._replace(owners=owners * (kept | ~own)), changed
+    return state.having(Occurrences.of(state)._replace(owners=owners * (kept | ~own))), changed
 
 
 def _worth(places: Places, every: Occurrences, k: Array, mask: Array, margin: np.ndarray) -> Array:

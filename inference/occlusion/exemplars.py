@@ -6,8 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.state import Problem, State
-from ibpzoo.inference.numerics.randomness import Key, pick, split, uniform
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.randomness import pick, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occlusion.scores import Pixels, Scene, cells_of
 from ibpzoo.inference.occurrences.centring import offsets_of
 from ibpzoo.inference.occurrences.compositing import BACK

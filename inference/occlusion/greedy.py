@@ -9,16 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.gains import best_transform
 from ibpzoo.inference.numerics.chains import choose
-from ibpzoo.inference.numerics.randomness import Key, fold_in, uniform
+from ibpzoo.inference.numerics.randomness import fold_in, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occlusion.masks import LOOK_SCALE
 from ibpzoo.inference.occlusion.scores import Pixels, Scene, Templates, over_rows, put_in, taken_out
 from ibpzoo.inference.occurrences.compositing import BACK, extents
 from ibpzoo.inference.occurrences.lists import Occurrences, packed, places_of
-from ibpzoo.inference.occurrences.places import Places
 from ibpzoo.inference.occurrences.steps import NEVER
+from ibpzoo.inference.placements.places import Places
 
 
 class Job(NamedTuple):

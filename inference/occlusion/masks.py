@@ -15,8 +15,10 @@ import numpy as np
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import add
-from ibpzoo.inference.interfaces.state import Problem, State
-from ibpzoo.inference.numerics.randomness import Key, logistic, normal, split
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.randomness import logistic, normal, split
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occlusion.scores import Pixels, cells_of
 from ibpzoo.inference.occurrences.compositing import BACK, extents, in_mask, looks, planes, sources
 from ibpzoo.inference.occurrences.lists import Chunk, Occurrences, places_of, through

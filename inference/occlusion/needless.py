@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import count
-from ibpzoo.inference.interfaces.state import Problem, State
-from ibpzoo.inference.numerics.randomness import Key, fold_in, uniform
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.randomness import fold_in, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occlusion.greedy import outlier_cost
 from ibpzoo.inference.occlusion.masks import LOOK_SCALE
 from ibpzoo.inference.occurrences.compositing import nearest
-from ibpzoo.inference.occurrences.lists import Occurrences, places_of
+from ibpzoo.inference.occurrences.lists import Occurrences, places_of, totals_of
 from ibpzoo.inference.occurrences.scans import plan_of
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
@@ -36,7 +36,7 @@ def replaceable(problem: Problem, state: State, target: Array, gains: Array) -> 
     """Those that cost more than their rows lost without them."""
     places, sums = places_of(problem), jnp.zeros(state.size + 1, jnp.float32).at[target]
     tried, gained = sum_over_devices((sums.add(1)[1:], sums.add(gains)[1:]))
-    totals: Any = state.totals
+    totals = totals_of(state)
     seen, pixels = (
         totals.sum(1),
         state.features.reshape(state.size, places.area, -1)[..., -1].sum(1),
@@ -48,7 +48,7 @@ def replaceable(problem: Problem, state: State, target: Array, gains: Array) -> 
     return sure & (gained / tried.clip(1) * state.counts + seen + occam > 0)
 
 
-def slivers(problem: Problem, state: State) -> Array:
+def tiny_features(problem: Problem, state: State) -> Array:
     """Those that are only a piece of a commoner one, and show at the edge of the item.
 
     They stand for an object whose centre is beyond the edge, where the model cannot put it.

@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
+from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.numerics.chains import choose
-from ibpzoo.inference.numerics.randomness import fold_in, key_for
+from ibpzoo.inference.numerics.randomness import Seeds, fold_in, key_for
 from ibpzoo.inference.occlusion import greedy
 from ibpzoo.inference.occlusion.scores import Pixels, Scene, Templates, over_rows, taken_out
 from ibpzoo.inference.occlusion.steps import redrawn
 from ibpzoo.inference.occurrences.compositing import extents
 from ibpzoo.inference.occurrences.lists import Occurrences, places_of
-from ibpzoo.inference.occurrences.new_rows import STREAM, Shared
+from ibpzoo.inference.occurrences.new_rows import STREAM, plan_of_used, state_under
 from ibpzoo.inference.occurrences.passes import chosen_by
 from ibpzoo.inference.occurrences.rates import log_none
 from ibpzoo.inference.runtime.programs import compiled
@@ -28,13 +29,16 @@ if TYPE_CHECKING:
 
 @compiled(repeated=True)
 def likeliest(
-    problem: Problem, given: Shared, seed: Array, tickets: Array, rounds: Array
+    problem: Problem, given: PosteriorDraw, seed: Seeds, row_seeds: Seeds, rounds: Array | int
 ) -> Occurrences:
     """Each row's best explanation. Those that may be wrong are tried afresh ``rounds`` times."""
     places = places_of(problem)
 
     def one_pass(i: Array, every: Occurrences) -> Occurrences:
-        state, keys = given.state(problem, every), fold_in(key_for(seed, STREAM, i), tickets)
+        state, keys = (
+            state_under(problem, given, every),
+            fold_in(key_for(seed, STREAM, i), row_seeds),
+        )
         scene, revise = (
             Scene.of(problem, state, Pixels.of(problem), every),
             (i == 1) | (i == rounds + 2),
@@ -42,31 +46,42 @@ def likeliest(
         doubtful = greedy.unexplained(places, state, scene).any(1) | greedy.partly_hidden(
             places, state, scene
         )
-        afresh, limit = (i > 0) & ~revise, jnp.full(len(tickets), given.in_use, jnp.int32)
+        afresh, limit = (i > 0) & ~revise, jnp.full(len(row_seeds), given.in_use, jnp.int32)
         dropped = afresh & greedy.around_one(keys, places, every)
-        job = greedy.Job((i == 0) | doubtful, dropped, given.plan, limit, revise, 0.5 * afresh)
+        job = greedy.Job(
+            (i == 0) | doubtful, dropped, plan_of_used(given), limit, revise, 0.5 * afresh
+        )
         found, gains = greedy.improved(keys, problem, state, job, np.inf)
         return choose(~afresh | (gains > 0), found, every)
 
-    return lax.fori_loop(0, rounds + 3, one_pass, Occurrences.of(given.state(problem)))
+    return lax.fori_loop(0, rounds + 3, one_pass, Occurrences.of(state_under(problem, given)))
 
 
 @compiled(repeated=True)
 def swept(
-    problem: Problem, given: Shared, seed: Array, tickets: Array, found: Occurrences, step: Array
+    problem: Problem,
+    given: PosteriorDraw,
+    seed: Seeds,
+    row_seeds: Seeds,
+    found: Occurrences,
+    step: Array | int,
 ) -> Occurrences:
     """The occurrences after one more exact sweep."""
     key = key_for(seed, STREAM, -1 - step)
-    return Occurrences.of(redrawn(key, problem, given.state(problem, found), given.plan, tickets))
+    return Occurrences.of(
+        redrawn(key, problem, state_under(problem, given, found), plan_of_used(given), row_seeds)
+    )
 
 
 @compiled(repeated=True)
-def log_probability(problem: Problem, given: Shared, found: Occurrences) -> Float[Array, " rows"]:
+def log_probability(
+    problem: Problem, given: PosteriorDraw, found: Occurrences
+) -> Float[Array, " rows"]:
     """Roughly each row's log probability, from its likeliest explanation.
 
     Each occurrence is summed over its places and over its depths, with the rest held.
     """
-    places, state = places_of(problem), given.state(problem, found)
+    places, state = places_of(problem), state_under(problem, given, found)
     known, noise = Templates.of(problem, state), given.params["noise"]
 
     def some(rows: Array, _: Array) -> Array:
@@ -90,4 +105,4 @@ def log_probability(problem: Problem, given: Shared, found: Occurrences) -> Floa
     each = over_rows(
         problem, problem.data.row_mask, jnp.zeros(problem.data.padded, jnp.float32), some
     )
-    return each + jnp.where(chosen_by(given.plan), log_none(problem, state), 0).sum()
+    return each + jnp.where(chosen_by(plan_of_used(given)), log_none(problem, state), 0).sum()

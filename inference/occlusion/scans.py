@@ -8,11 +8,13 @@ from typing import cast
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.moves import Info, Move
-from ibpzoo.inference.interfaces.parts import OffsetLikelihood
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.interfaces.likelihood import OffsetLikelihood
+from ibpzoo.inference.interfaces.moves import Info, Move, Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.numerics.gaussian_tails import log_pdf
-from ibpzoo.inference.numerics.randomness import Key, fold_in, normal, split, uniform
+from ibpzoo.inference.numerics.randomness import fold_in, normal, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occlusion.masks import LOOK_SCALE, refitted
 from ibpzoo.inference.occlusion.scores import Pixels
 from ibpzoo.inference.occlusion.steps import redrawn
@@ -26,7 +28,7 @@ from ibpzoo.inference.runtime.devices import sum_over_devices
 
 
 class OpaquePrior(OccurrencePrior):
-    """The same, with that of the masks and the looks. A depth's density is 1."""
+    """The prior of occurrences, with that of the masks and the looks. A depth's density is 1."""
 
     __slots__ = ()
 

@@ -15,15 +15,16 @@ import numpy as np
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import tile_height
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.occurrences import compositing
 from ibpzoo.inference.occurrences.blocks import Cut
 from ibpzoo.inference.occurrences.compositing import extents, in_mask, looks, planes, shown
 from ibpzoo.inference.occurrences.correlation import period_of, spectra_of
 from ibpzoo.inference.occurrences.lists import Occurrences, places_of
-from ibpzoo.inference.occurrences.places import Places
 from ibpzoo.inference.occurrences.rates import log_odds_of
 from ibpzoo.inference.occurrences.steps import NEVER
+from ibpzoo.inference.placements.places import Places
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float

@@ -10,34 +10,37 @@ anything. While much is left unexplained, both are then done again with twice th
 
 from __future__ import annotations
 
+import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
-from ibpzoo.inference.numerics.chains import choose, each_chain, when
-from ibpzoo.inference.numerics.randomness import Key, fold_in, key_for, split, uniform
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.search import SEARCH_STREAM, Search, Steps
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.chains import choose, when
+from ibpzoo.inference.numerics.randomness import fold_in, key_for, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occlusion import greedy, needless
 from ibpzoo.inference.occlusion.consensus import agreed, mode_of, usual_noise
 from ibpzoo.inference.occlusion.exemplars import born
 from ibpzoo.inference.occlusion.scores import Pixels, Scene
 from ibpzoo.inference.occurrences.compositing import BACK, nearest, planes
+from ibpzoo.inference.occurrences.estimates import estimated, lenient
 from ibpzoo.inference.occurrences.lists import Occurrences, activation_of, holding, places_of
-from ibpzoo.inference.occurrences.prior import estimated, lenient
 from ibpzoo.inference.occurrences.scans import plan_of
 from ibpzoo.inference.occurrences.values import with_statistics
 from ibpzoo.inference.runtime.devices import device, sum_over_devices
-from ibpzoo.inference.runtime.programs import compiled
-from ibpzoo.inference.search.local_search import SEARCH_STREAM, Search, Strategy
 
 PATIENCE, FINISHED = 2, 2**20
-"""A stage ends after so many steps that made no progress. ``Search.failures`` counts them all."""
+"""A stage ends after so many steps that made no progress."""
 
 LEAST_NOISE, VISIBLE = 0.01, 0.8
 """In the first stage, this share of an occurrence must show."""
 
-PROGRESS, TRIFLE = 0.05, 0.01
+PROGRESS, TOLERANCE = 0.05, 0.01
 """Progress explains this share of what was not. That share of the foreground may be left."""
 
 NEARLY = 1.5
@@ -59,38 +62,40 @@ class _Step(NamedTuple):
     """How many pixels were unexplained as it began."""
 
 
-@compiled("strategy", by_chain=("seeds", "searches"))
-def object_search(
-    strategy: Strategy,
-    problem: Problem,
-    directions: None,
-    seeds: Array,
-    searches: Search,
-    strict: Array,
-    first: Array,
-    count: Array,
-) -> tuple[Search, Array]:
-    """As ``local_search``."""
+class ObjectProgress(NamedTuple):
+    """How many of a chain's steps have made no progress, or ``FINISHED``. It fixes the stage."""
 
-    def one_chain(seed: Array, search: Search) -> tuple[Search, Array]:
+    idle_steps: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class ObjectSearch(Search[ObjectProgress]):
+    """A ``Search`` that cuts whole objects out of the images."""
+
+    def fresh(self, size: int) -> ObjectProgress:
+        return ObjectProgress(jnp.int32(0))
+
+    def advance(
+        self, problem: Problem, seed: Array, state: State, progress: ObjectProgress, steps: Steps
+    ) -> tuple[State, ObjectProgress, Array]:
         def step(carry: tuple[Array, State, Array]) -> tuple[Array, State, Array]:
-            key = key_for(seed, SEARCH_STREAM, carry[0])
-            return carry[0] + 1, *_step(key, lenient(problem), strict, *carry[1:])
+            number, state, idle_steps = carry
+            key = key_for(seed, SEARCH_STREAM, number)
+            strict = jnp.asarray(steps.strict)
+            return number + 1, *_step(key, lenient(problem), strict, state, idle_steps)
 
-        _, state, quiet = lax.while_loop(
-            lambda carry: (carry[0] < first + count) & (carry[2] < FINISHED),
+        _, state, idle_steps = lax.while_loop(
+            lambda carry: (carry[0] < steps.first + steps.count) & (carry[2] < FINISHED),
             step,
-            (jnp.int32(first), search.state, search.failures[0, 0]),
+            (jnp.int32(steps.first), state, progress.idle_steps),
         )
-        return Search(state, search.costs, 0 * search.failures + quiet), quiet >= FINISHED
-
-    return each_chain(one_chain, seeds, searches)
+        return state, ObjectProgress(idle_steps), idle_steps >= FINISHED
 
 
 def _step(
-    key: Key, problem: Problem, strict: Array, state: State, quiet: Array
+    key: Key, problem: Problem, strict: Array, state: State, idle_steps: Array
 ) -> tuple[State, Array]:
-    places, likelihood, stage = places_of(problem), problem.likelihood, quiet // PATIENCE
+    places, likelihood, stage = places_of(problem), problem.likelihood, idle_steps // PATIENCE
     alone, before = stage % 2 == 0, (state.counts > 0).sum()
     state, noise = _with_background(problem, state, jnp.where(before == 0, 3, ~alone))
     noise = jnp.where(strict, likelihood.permitted(state.params | {"noise": noise})["noise"], noise)
@@ -100,7 +105,11 @@ def _step(
     def one_pass(i: Array, step: _Step) -> _Step:
         wanted = jnp.select(
             [i < ADD, i == ADD, i == PRUNE],
-            [~alone | (i == REVISE), True, step.new.any() | (~alone & (quiet % PATIENCE == 0))],
+            [
+                ~alone | (i == REVISE),
+                True,
+                step.new.any() | (~alone & (idle_steps % PATIENCE == 0)),
+            ],
             sum_over_devices(step.rows.sum()) > 0,
         )
         return when(wanted, lambda: _pass(fold_in(key, i), problem, alone, i, step), step)
@@ -115,11 +124,13 @@ def _step(
     state = with_statistics(problem, state, activation_of(places, state))
     params = likelihood.estimate(state.statistics, state.features, used)
     progress = (used.sum() > before) | (left < (1 - PROGRESS) * odd)
-    quiet = jnp.where(progress, stage * PATIENCE, quiet + 1)
-    enough = (NEARLY * noise > params["noise"]) | (left <= TRIFLE * covered)
+    idle_steps = jnp.where(progress, stage * PATIENCE, idle_steps + 1)
+    enough = (NEARLY * noise > params["noise"]) | (left <= TOLERANCE * covered)
     enough = (enough & (2 * cost <= NEARLY**2 * places.channels * covered)) | used.all()
-    quiet = jnp.where((quiet == (stage + 1) * PATIENCE) & ~alone & enough, FINISHED, quiet)
-    return state._replace(params=params, features=state.features * used[:, None]), quiet
+    idle_steps = jnp.where(
+        (idle_steps == (stage + 1) * PATIENCE) & ~alone & enough, FINISHED, idle_steps
+    )
+    return state._replace(params=params, features=state.features * used[:, None]), idle_steps
 
 
 def _scene(problem: Problem, state: State) -> Scene:
@@ -187,7 +198,7 @@ def _pass(key: Key, problem: Problem, alone: Array, i: Array, step: _Step) -> _S
     found, gains = greedy.improved(keys, problem, state, job, greedy.outlier_cost(places, state))
     gone = (i == PRUNE) & needless.replaceable(problem, state, target * job.rows, gains)
     if places.clips:
-        gone |= when(i == PRUNE, lambda: needless.slivers(problem, state), gone)
+        gone |= when(i == PRUNE, lambda: needless.tiny_features(problem, state), gone)
     lost = gone[every.owners - 1] & (every.owners > 0)
     found = choose((i != PRUNE) & (~afresh | (gains > 0)), found, every.only(~lost))
     state = holding(places, state, found)
@@ -202,7 +213,8 @@ def _agreed(problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     def one(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, changed = agreed(problem, carry[0], plan.order[i])
         return state, carry[1] | (
-            changed & (sum_over_devices(jnp.sum(state.owners == plan.order[i] + 1)) > 0)
+            changed
+            & (sum_over_devices(jnp.sum(Occurrences.of(state).owners == plan.order[i] + 1)) > 0)
         )
 
     state, changed = lax.fori_loop(0, plan.length, one, (state, jnp.bool_(False)))

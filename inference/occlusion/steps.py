@@ -11,9 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.numerics.chains import choose
-from ibpzoo.inference.numerics.randomness import Key, fold_in, pick, pick_among_many, uniform
+from ibpzoo.inference.numerics.randomness import Seeds, fold_in, pick, pick_among_many, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occlusion.scores import Pixels, Scene, Templates, over_rows, put_in, taken_out
 from ibpzoo.inference.occurrences.lists import Occurrences, holding, places_of
 from ibpzoo.inference.occurrences.rates import expected
@@ -24,14 +27,14 @@ OFFERED = 3
 
 
 def redrawn(
-    key: Key, problem: Problem, state: State, plan: Plan, tickets: Array | None = None
+    key: Key, problem: Problem, state: State, plan: Plan, row_seeds: Seeds | None = None
 ) -> State:
-    """Steps for the planned features. ``tickets`` stand in for the rows' numbers in their keys.
+    """Steps for the planned features. ``row_seeds`` stand in for the rows' numbers in their keys.
 
     How many there are follows the sticks, which a step does not change.
     """
     known, rows = Templates.of(problem, state), problem.data.padded
-    keys = fold_in(key, jnp.arange(rows) + rows * device() if tickets is None else tickets)
+    keys = fold_in(key, jnp.arange(rows) + rows * device() if row_seeds is None else row_seeds)
     count = jnp.ceil(0.75 + expected(problem, state).sum() / 3).astype(jnp.int32)
 
     def some(rows: Array, every: Occurrences) -> Occurrences:

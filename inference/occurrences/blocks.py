@@ -18,9 +18,11 @@ import scipy.fft
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import tile_height
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.numerics.chains import choose
-from ibpzoo.inference.numerics.randomness import Key, fold_in
+from ibpzoo.inference.numerics.randomness import Seeds, fold_in
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences.cells import Cells, under
 from ibpzoo.inference.occurrences.lists import (
     Occurrences,
@@ -29,7 +31,7 @@ from ibpzoo.inference.occurrences.lists import (
     packed,
     places_of,
 )
-from ibpzoo.inference.occurrences.places import Pair, Places
+from ibpzoo.inference.placements.places import Pair, Places
 from ibpzoo.inference.runtime.devices import device
 
 if TYPE_CHECKING:
@@ -105,12 +107,12 @@ def each_block(
     chosen: Bool[Array, " features"],
     shift: Array | None,
     visit: Visit,
-    tickets: Array | None = None,
+    row_seeds: Seeds | None = None,
 ) -> tuple[State, Float[Array, " rows"]]:
     """Visit the blocks of one cut, with the chosen features' occurrences, and sum up each row's.
 
     With no ``shift`` blocks overlap so as to hold each centre once, and must not be changed.
-    ``tickets`` stand in for the rows' numbers in their keys.
+    ``row_seeds`` stand in for the rows' numbers in their keys.
     """
     places, rows = places_of(problem), problem.data.padded
     cut, every = Cut.of(places), Occurrences.of(state)
@@ -128,7 +130,7 @@ def each_block(
     height = tile_height(2 * math.prod(cut.shape) * max(places.channels, len(places.reads)))
     tiles = -(-count // height)
     height, activation = -(-count // tiles), activation_of(places, state)
-    tickets = jnp.arange(rows) + rows * device() if tickets is None else tickets
+    row_seeds = jnp.arange(rows) + rows * device() if row_seeds is None else row_seeds
 
     def one_tile(numbers: Array) -> tuple[Occurrences, Array]:
         real, numbers = numbers < count, numbers.clip(max=count - 1)
@@ -145,7 +147,7 @@ def each_block(
             Cells.at(problem, row, cells),
             first,
             real & whole[numbers] & problem.data.row_mask[row],
-            fold_in(fold_in(key, tickets[row]), own),
+            fold_in(fold_in(key, row_seeds[row]), own),
         )
         return visit(blocks)
 

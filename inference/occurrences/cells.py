@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import jax.numpy as jnp
 from jax import Array
 
-from ibpzoo.inference.interfaces.parts import Pairs, Params
-from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.interfaces.likelihood import Pairs, Params
+from ibpzoo.inference.interfaces.problem import Problem
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -78,4 +78,4 @@ def under(images: Array, rows: Array, cells: Array) -> Array:
 
 
 def _temperature(problem: Problem) -> Any:
-    return 1.0 if problem.temperature is None else problem.temperature
+    return 1.0 if problem.data.temperature is None else problem.data.temperature

@@ -9,11 +9,12 @@ import numpy as np
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import add
-from ibpzoo.inference.interfaces.parts import Pairs
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.likelihood import Pairs
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.occurrences.lists import Chunk, Occurrences, places_of, through
-from ibpzoo.inference.occurrences.places import Places
 from ibpzoo.inference.occurrences.values import gains_under
+from ibpzoo.inference.placements.places import Places
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
 TAPER = 0.004
@@ -77,11 +78,9 @@ def slid(places: Places, state: State, k: Array, image: Array, worth: Array) -> 
     pose, centre = places.split(every.r)
     centre += _moved(places, corner - np.array(worth.shape) // 2)[pose]
     own, allowed = every.owners == k + 1, places.allows(pose, centre)
-    return state._replace(
-        features=state.features.at[k].set(values.ravel()),
-        r=jnp.where(own & allowed, places.joined(pose, centre), every.r),
-        owners=every.owners * (allowed | ~own),
-    )
+    moved = every._replace(r=jnp.where(own & allowed, places.joined(pose, centre), every.r))
+    state = state._replace(features=state.features.at[k].set(values.ravel()))
+    return state.having(moved.only(allowed | ~own))
 
 
 def with_margin(places: Places, values: Array, margin: np.ndarray) -> Array:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ibpzoo.inference.occurrences.places import Places
+from ibpzoo.inference.placements.places import Places
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int

@@ -13,9 +13,9 @@ import numpy as np
 import scipy.fft
 from jax import Array
 
-from ibpzoo.inference.interfaces.parts import Pairs
+from ibpzoo.inference.interfaces.likelihood import Pairs
 from ibpzoo.inference.occurrences.blocks import Cut
-from ibpzoo.inference.occurrences.places import Places
+from ibpzoo.inference.placements.places import Places
 
 MOST_VALUES, MOST_ENTRIES = 640, 2**19
 """A block with more values, or whose matrix would have more entries, takes FFTs."""

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.occurrences.compositing import nearest, shown
-from ibpzoo.inference.occurrences.places import Places
+from ibpzoo.inference.placements.places import Places
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
 if TYPE_CHECKING:
@@ -24,18 +25,31 @@ CELLS_AT_ONCE = 2**14
 
 
 class Occurrences(NamedTuple):
-    """Any array of slots, each of which is empty or holds one."""
+    """An array of slots, each of which is empty or holds one occurrence of a feature.
 
-    owners: Int[Array, "*slots"]
-    """The feature, counted from 1. An empty slot has 0."""
-    r: Int[Array, "*slots"]
-    amplitudes: Float[Array, "*slots"] | None
-    depths: Float[Array, "*slots"] | None = None
+    A state has (slots, rows) of them. Its ``z`` then says which features occur in a row at all.
+
+    Attributes:
+        owners: the feature, counted from 1. An empty slot has 0.
+        r: the transformation: a pose and a centre.
+        amplitudes: each one's strength, if the model has amplitudes.
+        depths: from 0 in front to 1 behind, if the features are opaque.
+    """
+
+    owners: Int[Array, "*slots rows"]
+    r: Int[Array, "*slots rows"]
+    amplitudes: Float[Array, "*slots rows"] | None
+    depths: Float[Array, "*slots rows"] | None = None
 
     @classmethod
     def of(cls, state: State) -> Occurrences:
-        """(slots, rows)"""
-        return cls(cast(Array, state.owners), state.r, state.amplitudes, state.depths)
+        """The lists of a state's rows, (slots, rows)."""
+        return state.of(cls)
+
+    @property
+    def sizes(self) -> Array:
+        """The absolute amplitudes, in a model that has any."""
+        return jnp.abs(cast(Array, self.amplitudes))
 
     @property
     def depth(self) -> Array:
@@ -54,6 +68,17 @@ class Occurrences(NamedTuple):
         """What each adds to its box, given every feature in every pose."""
         size = (self.owners > 0) * (1 if self.amplitudes is None else self.amplitudes)
         return posed[self.owners - 1, self.r // places.pixels] * size[..., None]
+
+
+class Totals(NamedTuple):
+    """How many occurrences each feature has in each pose, in the rows of all devices."""
+
+    totals: Float[Array, "features poses"]
+
+
+def totals_of(state: State) -> Float[Array, "features poses"]:
+    """How many occurrences each feature has in each pose, in the rows of all devices."""
+    return state.of(Totals).totals
 
 
 class Chunk(NamedTuple):
@@ -113,7 +138,7 @@ def rendered(places: Places, features: Array, every: Occurrences) -> Array:
 
 
 def activation_of(places: Places, state: State, every: Occurrences | None = None) -> Array:
-    """The same with the offset, by default of all the state's occurrences."""
+    """(rows, cells): the offset with these occurrences on it, by default all the state's."""
     if places.opaque:
         source = nearest(places, state.features, every or Occurrences.of(state))[1]
         made = shown(places, state.features, state.offset, source)
@@ -129,7 +154,7 @@ def offset_of(places: Places, state: State) -> Array:
 
 def by_feature(state: State, values: Any) -> Float[Array, " features"]:
     """Add up a number for each slot, over each feature's occurrences on all devices."""
-    owners = cast(Array, state.owners)
+    owners = Occurrences.of(state).owners
     sums = jnp.zeros(state.size + 1, jnp.float32).at[owners].add(values)
     return sum_over_devices(sums[1:])
 
@@ -140,14 +165,7 @@ def holding(places: Places, state: State, every: Occurrences) -> State:
     z = jnp.zeros((state.size + 1, len(rows)), bool).at[owners, rows].set(True)
     totals = jnp.zeros((state.size + 1, len(places.reads)), jnp.int32)
     totals = sum_over_devices(totals.at[owners, every.r // places.pixels].add(1))
-    return state._replace(
-        owners=owners,
-        r=every.r,
-        amplitudes=every.amplitudes,
-        depths=every.depths,
-        z=z[1:],
-        totals=totals[1:].astype(jnp.float32),
-    )
+    return state._replace(z=z[1:]).having(every, Totals(totals[1:].astype(jnp.float32)))
 
 
 def packed(every: Occurrences, slots: int) -> tuple[Occurrences, Bool[Array, " rows"]]:

@@ -10,18 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.parts import QuadraticLikelihood
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
-from ibpzoo.inference.numerics.randomness import Key, fold_in, split, uniform
+from ibpzoo.inference.interfaces.likelihood import QuadraticLikelihood
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.randomness import Seeds, fold_in, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences import amplitudes
 from ibpzoo.inference.occurrences.blocks import Blocks, Cut, Visit, each_block
 from ibpzoo.inference.occurrences.lists import Occurrences, places_of
 from ibpzoo.inference.occurrences.rates import expected
+from ibpzoo.inference.occurrences.spreads import spreads_of
 from ibpzoo.inference.occurrences.steps import Dictionary, step, without
 
 
 def redrawn(
-    key: Key, problem: Problem, state: State, plan: Plan, tickets: Array | None = None
+    key: Key, problem: Problem, state: State, plan: Plan, row_seeds: Seeds | None = None
 ) -> State:
     """Exact steps for the planned features' occurrences.
 
@@ -49,7 +53,7 @@ def redrawn(
             0, most, functools.partial(one_step, known.within(blocks)), blocks
         ).found, blocks.live
 
-    return _each_cut(key, known, visit, tickets)
+    return _each_cut(key, known, visit, row_seeds)
 
 
 def improved(
@@ -58,17 +62,17 @@ def improved(
     state: State,
     plan: Plan,
     afresh: Any,
-    tickets: Array | None = None,
-    toll: Any = 0.0,
+    row_seeds: Seeds | None = None,
+    penalty: Any = 0.0,
 ) -> State:
     """Give each occurrence its best place and feature, and add any that are worth it.
 
     Steps cannot mend two wrong choices that overlap. So with ``afresh``, each block is also
     explained anew around one of its occurrences, and keeps the better of the two. Each occurrence
-    must gain ``toll`` more nats than it costs.
+    must gain ``penalty`` more nats than it costs.
     """
     known = Dictionary.of(problem, state, plan)
-    known = known._replace(odds=known.odds - toll)
+    known = known._replace(odds=known.odds - penalty)
 
     def visit(blocks: Blocks) -> tuple[Occurrences, Array]:
         ready = known.within(blocks)
@@ -86,7 +90,7 @@ def improved(
         better = (gain > 1e-3)[:, None]
         return trial.found.map(lambda a, b: jnp.where(better, a, b), kept.found), blocks.live
 
-    return _each_cut(key, known, visit, tickets)
+    return _each_cut(key, known, visit, row_seeds)
 
 
 def chosen_by(plan: Plan) -> Array:
@@ -100,22 +104,22 @@ def chosen_by(plan: Plan) -> Array:
 
 def log_amplitudes(problem: Problem, state: State, found: Occurrences) -> Array:
     """For each slot, roughly the log prior mass of the amplitudes that would suit it."""
-    if found.amplitudes is None or state.spreads is None:
+    if found.amplitudes is None:
         return jnp.zeros(found.owners.shape, jnp.float32)
     likelihood: QuadraticLikelihood = problem.likelihood  # type: ignore[assignment]
     precision = (state.features**2).sum(1) * likelihood.precisions(state.params)[0]
-    width = jnp.log(math.tau / (precision + state.spreads**-2)) / 2
-    usual = amplitudes.log_peak(places_of(problem).signed, state.spreads) + width
+    width = jnp.log(math.tau / (precision + spreads_of(state) ** -2)) / 2
+    usual = amplitudes.log_peak(places_of(problem).signed, spreads_of(state)) + width
     k = found.owners - 1
-    return usual[k] - ((jnp.abs(found.amplitudes) - 1) / state.spreads[k]) ** 2 / 2
+    return usual[k] - ((jnp.abs(found.amplitudes) - 1) / spreads_of(state)[k]) ** 2 / 2
 
 
-def _each_cut(key: Key, known: Dictionary, visit: Visit, tickets: Array | None) -> State:
+def _each_cut(key: Key, known: Dictionary, visit: Visit, row_seeds: Seeds | None) -> State:
     problem, (shift_key, block_key) = known.problem, split(key)
     shifts = Cut.of(places_of(problem)).shifts(uniform(shift_key, (2,)))
 
     def one(i: Array, state: State) -> State:
-        given = chosen_by(known.plan), shifts[i], visit, tickets
+        given = chosen_by(known.plan), shifts[i], visit, row_seeds
         return each_block(fold_in(block_key, i), problem, state, *given)[0]
 
     return lax.fori_loop(0, len(shifts), one, known.state)

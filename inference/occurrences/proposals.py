@@ -6,8 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.state import Problem, State
-from ibpzoo.inference.numerics.randomness import Key, normal, pick, split, uniform
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.randomness import normal, pick, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences.cells import Cells, under
 from ibpzoo.inference.occurrences.lists import (
     Occurrences,
@@ -18,8 +20,9 @@ from ibpzoo.inference.occurrences.lists import (
     spaced_sample,
 )
 from ibpzoo.inference.occurrences.scans import scan_for_mode
+from ibpzoo.inference.occurrences.tempering import Temperature
 from ibpzoo.inference.runtime.devices import device, from_owner, own_key, sum_over_devices
-from ibpzoo.inference.search.local_search import Strategy
+from ibpzoo.inference.search.local_search import LocalSearch
 from ibpzoo.inference.search.proposal import ASSIGN, BOTH, REFIT, Proposal, Target
 
 TRUST = 8
@@ -146,7 +149,7 @@ def rescan(key: Key, problem: Problem, state: State, target: Target) -> State:
     chance = 4 / jnp.sqrt(jnp.float32(problem.data.n) * x[0].size)
     tie = (shared / (squares + 1e-20) - chance).clip(max=0.99)
     worth = jnp.round((1 + tie) / (1 - tie))
-    return state._replace(temperature=worth.clip(max=(state.counts > 0).sum()).clip(1))
+    return state.having(Temperature(worth.clip(max=(state.counts > 0).sum()).clip(1)))
 
 
 BIRTH = Proposal(birth, (BOTH, BOTH, BOTH), 4, adds=True)
@@ -163,5 +166,5 @@ RESCAN = Proposal(rescan, (ASSIGN, ASSIGN, REFIT, REFIT), 8, always_kept=True)
 
 
 _CYCLE = BIRTH, BIRTH, RESCAN, BIRTH, COMBINE, DELETE, SPLIT, COMBINE, ABSORB, DELETE, REBIRTH
-SEARCH = Strategy(scan_for_mode, _CYCLE, 2**16)
+SEARCH = LocalSearch(scan_for_mode, _CYCLE, neighbours=2**16, scans_are_global=True)
 """Every feature in use takes part in every scan."""

@@ -7,49 +7,58 @@ with probability π, and then at one place.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ibpzoo.inference.interfaces.moves import Info, Move
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.problem import EVERY_FEATURE, Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels import sticks
-from ibpzoo.inference.numerics.randomness import Key, fold_in, pick, split, uniform
+from ibpzoo.inference.numerics.randomness import fold_in, pick, split, uniform
 from ibpzoo.inference.numerics.slice import slice_step
-from ibpzoo.inference.occurrences.lists import places_of
+from ibpzoo.inference.numerics.splitmix import Key
+from ibpzoo.inference.occurrences.lists import places_of, totals_of
 
 if TYPE_CHECKING:
     from jaxtyping import Float
 
 
+class Rate(NamedTuple):
+    """With repeats, the odds of an occurrence at one place under a stick of 1."""
+
+    rate: Array
+
+
 def log_odds_of(problem: Problem, state: State) -> Float[Array, "features poses"]:
     """The prior log odds of an occurrence at any one centre."""
-    places, t = places_of(problem), state.log_sticks[:, None]
+    places = places_of(problem)
     poses = jnp.asarray(places.r_prior.poses)[state.types]
-    if state.rate is None:
-        return poses + sticks.log_odds(t) - jnp.log(places.positions)
-    return poses + t + jnp.log(state.rate)
+    if not places_of(problem).repeats:
+        odds = problem.prior.log_odds(state, EVERY_FEATURE, problem.data)
+        return poses + odds - jnp.log(places.positions)
+    return poses + state.log_sticks[:, None] + jnp.log(state.of(Rate).rate)
 
 
 def log_none(problem: Problem, state: State) -> Float[Array, " features"]:
     """The log probability that a row has no occurrence of each feature."""
-    if state.rate is None:
+    if not places_of(problem).repeats:
         return sticks.log_complement(state.log_sticks)
     return -jax.nn.softplus(log_odds_of(problem, state)) @ places_of(problem).positions
 
 
 def expected(problem: Problem, state: State) -> Float[Array, " features"]:
     """How many occurrences of each feature a row is expected to have."""
-    if state.rate is None:
+    if not places_of(problem).repeats:
         return jnp.exp(state.log_sticks)
     return jax.nn.sigmoid(log_odds_of(problem, state)) @ places_of(problem).positions
 
 
 def log_lists(problem: Problem, state: State) -> Float[Array, " features"]:
     """The log probability of where each feature occurs, and of its type."""
-    totals, none = cast(Array, state.totals), problem.data.n * log_none(problem, state)
+    totals, none = totals_of(state), problem.data.n * log_none(problem, state)
     there = jnp.where(totals > 0, totals * log_odds_of(problem, state), 0).sum(1)
     return there + none + places_of(problem).r_prior.log_type(state.types)
 
@@ -63,21 +72,21 @@ def draw_sticks(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
 
 def draw_alpha(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
-    """As ``sticks.draw_alpha``, for which a stick of 1 gives this many occurrences."""
-    most = problem.data.n * places_of(problem).positions.max() * cast(Array, state.rate)
+    """Redraw α, stretching the sticks that are too small to give even one occurrence."""
+    most = problem.data.n * places_of(problem).positions.max() * state.of(Rate).rate
     return sticks.draw_alpha(key, problem, state, _ratio(problem, state), most)
 
 
 def draw_rate(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Redraw the rate, with the sticks scaled the other way. The data fixes only their products."""
-    t, rate = state.log_sticks, cast(Array, state.rate)
+    t, rate = state.log_sticks, state.of(Rate).rate
 
     def log_ratio(step: Array) -> Array:
         prior = step - rate * places_of(problem).area * jnp.expm1(step)
         return jnp.where(t.max() < step, prior - state.alpha * step, -jnp.inf)
 
     step = slice_step(key, log_ratio, jnp.float32(-3), jnp.float32(3), slide=True)
-    return state._replace(rate=rate * jnp.exp(step), log_sticks=t - step), Info()
+    return state._replace(log_sticks=t - step).having(Rate(rate * jnp.exp(step))), Info()
 
 
 def type_weights(problem: Problem, state: State) -> Float[Array, "features types"]:
@@ -95,7 +104,7 @@ def draw_types(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
 def _ratio(problem: Problem, state: State) -> sticks.Ratio:
     chances = jax.nn.sigmoid(log_odds_of(problem, state))
-    count, tries = cast(Array, state.totals).sum(1), problem.data.n * places_of(problem).positions
+    count, tries = totals_of(state).sum(1), problem.data.n * places_of(problem).positions
 
     def ratio(step: Array) -> Array:
         # A stick can be so small that it underflows, while the step overflows.

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from typing import cast
-
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.state import ListPrior, Plan, Problem, State
-from ibpzoo.inference.kernels.heavy_tails import reweighted
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.numerics.chains import when
-from ibpzoo.inference.numerics.randomness import Key, fold_in, split, uniform
+from ibpzoo.inference.numerics.randomness import fold_in, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences.centring import recentred
+from ibpzoo.inference.occurrences.estimates import estimated, lenient
 from ibpzoo.inference.occurrences.lists import Occurrences, activation_of, holding, places_of
 from ibpzoo.inference.occurrences.passes import improved, redrawn
-from ibpzoo.inference.occurrences.prior import estimated, lenient
 from ibpzoo.inference.occurrences.rates import expected
 from ibpzoo.inference.occurrences.values import refitted, with_offset
 
@@ -41,7 +41,7 @@ def scan_occurrences(key: Key, problem: Problem, state: State, _: Plan) -> tuple
 
 def scan_for_mode(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """The search's scan. A refit centres each feature, and a pass with none tries afresh."""
-    places, state = places_of(problem), reweighted(problem, state)
+    places, state = places_of(problem), problem.refitted(state)
     problem = lenient(problem.completed(state))
     state, afresh = estimated(problem, state), ~jnp.asarray(plan.refit)
     likelihood = problem.likelihood
@@ -67,7 +67,7 @@ def scan_for_mode(key: Key, problem: Problem, state: State, plan: Plan) -> tuple
     start = state, activation_of(places, state), jnp.full((2, state.size), jnp.nan, jnp.float32)
     state, _, (costs, evidence) = lax.fori_loop(0, used.length, refit, start)
     # Two features may each be worthless only given the other, so just one goes at a time.
-    worth = jnp.nan_to_num(evidence + cast(ListPrior, problem.lists).usage(problem, state))
+    worth = jnp.nan_to_num(evidence + problem.rows.worth(problem, state, 0.0))
     every, worst = Occurrences.of(state), jnp.where(worth.min() < 0, worth.argmin() + 1, 0)
     state = holding(places, state, every.only(every.owners != worst))
     state = with_offset(None, problem, state, activation_of(places, state))

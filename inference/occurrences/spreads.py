@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import jax.numpy as jnp
 from jax import Array
 
+from ibpzoo.inference.interfaces.likelihood import QuadraticLikelihood
 from ibpzoo.inference.interfaces.moves import Info, Move
-from ibpzoo.inference.interfaces.parts import QuadraticLikelihood
-from ibpzoo.inference.interfaces.state import Problem, State
-from ibpzoo.inference.numerics.randomness import Key, split
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.randomness import split
 from ibpzoo.inference.numerics.slice import slice_step
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences.amplitudes import (
     LEAST_SPREAD,
     USUAL_SPREAD,
     floor,
     log_peak,
 )
-from ibpzoo.inference.occurrences.lists import by_feature
+from ibpzoo.inference.occurrences.lists import Occurrences, by_feature, totals_of
 from ibpzoo.inference.runtime.devices import device, sum_over_devices
 
 if TYPE_CHECKING:
@@ -28,11 +30,22 @@ NEW_SPREAD = 0.3
 """That of a new feature in the search, whose scale is not yet known."""
 
 
+class Spreads(NamedTuple):
+    """The standard deviation of each feature's amplitudes about 1."""
+
+    spreads: Float[Array, " features"]
+
+
+def spreads_of(state: State) -> Float[Array, " features"]:
+    """The standard deviation of each feature's amplitudes about 1."""
+    return state.of(Spreads).spreads
+
+
 def draw_spreads(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Redraw each feature's spread, and then trade its scale against that of its amplitudes."""
     likelihood, (spread_key, scale_key) = cast(QuadraticLikelihood, problem.likelihood), split(key)
-    old, sizes = cast(Array, state.spreads), jnp.abs(cast(Array, state.amplitudes))
-    count, half = cast(Array, state.totals).sum(1), jnp.full(state.size, 1.5, jnp.float32)
+    old, sizes = spreads_of(state), Occurrences.of(state).sizes
+    count, half = totals_of(state).sum(1), jnp.full(state.size, 1.5, jnp.float32)
     (first, second), least = (
         (by_feature(state, (sizes - 1) ** n) for n in (1, 2)),
         _least(problem, state),
@@ -55,7 +68,7 @@ def draw_spreads(key: Key, problem: Problem, state: State) -> tuple[State, Info]
         return jnp.where(possible, change - squares / spreads**2 / 2, -jnp.inf)
 
     factors = jnp.exp(slice_step(scale_key, of_scale, -half / 3, half / 3, slide=True))
-    return _rescaled(state._replace(spreads=spreads), factors), Info()
+    return _rescaled(state.having(Spreads(spreads)), factors), Info()
 
 
 def with_best_spreads(problem: Problem, state: State) -> State:
@@ -63,27 +76,35 @@ def with_best_spreads(problem: Problem, state: State) -> State:
 
     Each counts by its square. Otherwise faint ones would widen the spread, and let in more.
     """
-    count, sizes = cast(Array, state.totals).sum(1), jnp.abs(cast(Array, state.amplitudes))
+    count, sizes = totals_of(state).sum(1), Occurrences.of(state).sizes
     total, first, second = (by_feature(state, sizes**n) for n in (2, 3, 4))
     means = jnp.where(count > 0, first / total, 1)
     squares = jnp.where(count > 0, count * (second / total / means**2 - 1), 0)
     spreads = jnp.sqrt((squares + NEW_SPREAD**2) / (count + 1)).clip(1.01 * LEAST_SPREAD)
-    state = _rescaled(state._replace(spreads=spreads), means)
-    w, least = cast(Array, state.amplitudes), jnp.append(0, floor(spreads))[state.owners] + 1e-4
-    return state._replace(amplitudes=jnp.sign(w) * jnp.maximum(jnp.abs(w), least))
+    state = _rescaled(state.having(Spreads(spreads)), means)
+    w, least = (
+        cast(Array, Occurrences.of(state).amplitudes),
+        jnp.append(0, floor(spreads))[Occurrences.of(state).owners] + 1e-4,
+    )
+    floored = jnp.sign(w) * jnp.maximum(jnp.abs(w), least)
+    return state.having(Occurrences.of(state)._replace(amplitudes=floored))
 
 
 def _least(problem: Problem, state: State) -> Float[Array, " features"]:
     """The size of each feature's faintest amplitude, on any device."""
-    sizes = jnp.abs(cast(Array, state.amplitudes))
-    own = jnp.full(state.size + 1, 1e6, jnp.float32).at[state.owners].min(sizes)[1:]
+    sizes = Occurrences.of(state).sizes
+    own = jnp.full(state.size + 1, 1e6, jnp.float32).at[Occurrences.of(state).owners].min(sizes)[1:]
     return sum_over_devices(own * (jnp.arange(len(problem.data.held)) == device())[:, None]).min(0)
 
 
 def _rescaled(state: State, factors: Float[Array, " features"]) -> State:
     """Larger features, with smaller amplitudes."""
-    w = cast(Array, state.amplitudes) / jnp.append(1, factors)[state.owners]
-    return state._replace(features=state.features * factors[:, None], amplitudes=w)
+    w = (
+        cast(Array, Occurrences.of(state).amplitudes)
+        / jnp.append(1, factors)[Occurrences.of(state).owners]
+    )
+    state = state._replace(features=state.features * factors[:, None])
+    return state.having(Occurrences.of(state)._replace(amplitudes=w))
 
 
 SPREADS = Move("spreads", draw_spreads)

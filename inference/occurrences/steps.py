@@ -5,23 +5,27 @@ So a step is a birth, a death, a shift, or a change of pose or of feature, which
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.parts import Pairs
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.interfaces.likelihood import Pairs
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.gains import best_transform
-from ibpzoo.inference.numerics.randomness import Key, fold_in, pick_among_many, uniform
+from ibpzoo.inference.numerics.randomness import fold_in, pick_among_many, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences import amplitudes
 from ibpzoo.inference.occurrences.blocks import Blocks, Cut
 from ibpzoo.inference.occurrences.cells import inner, is_quadratic, under
 from ibpzoo.inference.occurrences.correlation import correlated, filter_of, transformed
 from ibpzoo.inference.occurrences.lists import Occurrences, places_of
 from ibpzoo.inference.occurrences.rates import log_odds_of
+from ibpzoo.inference.occurrences.spreads import Spreads, spreads_of
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -77,21 +81,21 @@ class Dictionary(NamedTuple):
             own = jnp.where(allowed, self.odds[k, :, None], NEVER).reshape(count, -1)
             if is_quadratic(self.problem):  # its second gain does not depend on the activation
                 term = correlated(places, last, (self.filters[-1][k],))
-                if state.spreads is not None:
+                if state.get(Spreads):
                     precisions = precisions.at[i].set((-2 * term).clip(0))
-                    term = amplitudes.log_narrowing((-2 * term).clip(0), state.spreads[k])
+                    term = amplitudes.log_narrowing((-2 * term).clip(0), spreads_of(state)[k])
                 own += term
             return steady.at[i].set(own), precisions
 
         blank = jnp.zeros((state.size, count, allowed[0].size), jnp.float32)
         both = lax.fori_loop(
-            0, self.plan.length, add, (blank, None if state.spreads is None else blank)
+            0, self.plan.length, add, (blank, blank if state.get(Spreads) else None)
         )
         return self._replace(steady=both[0], precisions=both[1])
 
     def spread(self, owners: Array) -> Array:
         """That of these features' amplitudes."""
-        return cast(Array, self.state.spreads)[owners - 1]
+        return spreads_of(self.state)[owners - 1]
 
 
 class Offer(NamedTuple):
@@ -170,8 +174,8 @@ def offer(
     def visit(i: Array, so_far: Offer) -> Offer:
         k = known.plan.order[i]
         scores = correlated(places, spectra, tuple(own[k] for own in known.filters[: len(spectra)]))
-        if state.spreads is not None:
-            sums = places.signed, scores, precisions[i], state.spreads[k]
+        if state.get(Spreads):
+            sums = places.signed, scores, precisions[i], spreads_of(state)[k]
             scores = amplitudes.peak(*sums) + (amplitudes.shortfall(*sums) if exact else 0)
         scores += steady[i]
         own = scores.max(1)

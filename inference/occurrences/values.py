@@ -15,11 +15,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from ibpzoo.inference.data.rows import add
-from ibpzoo.inference.interfaces.parts import OffsetLikelihood, Pairs
-from ibpzoo.inference.interfaces.state import Problem, State
-from ibpzoo.inference.numerics.randomness import Key, split, uniform
+from ibpzoo.inference.interfaces.likelihood import OffsetLikelihood, Pairs
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.randomness import split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences.cells import Cells, under
 from ibpzoo.inference.occurrences.lists import Chunk, Occurrences, offset_of, places_of, through
+from ibpzoo.inference.occurrences.tempering import temperature_of
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
 MOST_COVERS = 32
@@ -36,7 +39,7 @@ def refitted(
     With no key, each value goes to the mode of its conditional.
     """
     likelihood, places, old = problem.likelihood, places_of(problem), state.features[k]
-    fold = through(places, Occurrences.of(state), cast(Array, state.owners) == k + 1)
+    fold = through(places, Occurrences.of(state), Occurrences.of(state).owners == k + 1)
     sums = _sums(problem, state, fold, old, activation)
     if key is None:
         new = likelihood.draw_feature(None, state.params, sums)
@@ -78,7 +81,7 @@ def with_statistics(problem: Problem, state: State, activation: Array) -> State:
         a.reshape(-1, state.offset.size) for a in (*Cells.whole(problem), activation)
     )
     statistics = problem.likelihood.statistics(x, weights > 0, made, state.size + MOST_COVERS)
-    return state._replace(statistics=sum_over_devices(statistics) / cast(Array, state.temperature))
+    return state._replace(statistics=sum_over_devices(statistics) / temperature_of(state))
 
 
 def gains_under(

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ibpzoo.inference.interfaces.parts import AnyArray, Likelihood, Pairs, Params
+from ibpzoo.inference.interfaces.likelihood import LikelihoodTerms, Pairs, Params
+from ibpzoo.inference.interfaces.placement import AnyArray
 from ibpzoo.inference.interfaces.transform_prior import TransformPrior
-from ibpzoo.inference.numerics.randomness import Key
+from ibpzoo.inference.numerics.splitmix import Key
 
 
 @jax.tree_util.register_static
@@ -58,7 +59,7 @@ class Identity:
     def reframe(
         self,
         key: Key | None,
-        likelihood: Likelihood,
+        likelihood: LikelihoodTerms,
         params: Params,
         gains: Pairs,
         z: Array,

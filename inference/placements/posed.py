@@ -14,10 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.parts import AnyArray, Likelihood, Pairs, Params
+from ibpzoo.inference.interfaces.likelihood import LikelihoodTerms, Pairs, Params
+from ibpzoo.inference.interfaces.placement import AnyArray
 from ibpzoo.inference.interfaces.transform_prior import TransformPrior
 from ibpzoo.inference.numerics.chains import max_over_chains
-from ibpzoo.inference.numerics.randomness import Key
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.placements.reframing import best_move, enlarged
 from ibpzoo.inference.placements.rendering import rendered
 from ibpzoo.inference.placements.shifts import Shifts, circular_correlation
@@ -154,7 +155,7 @@ class Posed:
     def reframe(
         self,
         key: Key | None,
-        likelihood: Likelihood,
+        likelihood: LikelihoodTerms,
         params: Params,
         gains: Pairs,
         z: Array,

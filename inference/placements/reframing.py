@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ibpzoo.inference.numerics.randomness import Key, uniform
+from ibpzoo.inference.numerics.randomness import uniform
+from ibpzoo.inference.numerics.splitmix import Key
 
 
 def enlarged(frame: tuple[int, int]) -> tuple[tuple[int, int], tuple[int, int]]:

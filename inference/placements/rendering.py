@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.parts import Placement
+from ibpzoo.inference.interfaces.placement import Placement
 from ibpzoo.inference.numerics.chains import max_over_chains
 
 SPARSE = 8

@@ -11,9 +11,10 @@ import numpy as np
 import scipy.fft
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.parts import AnyArray, Likelihood, Pairs, Params
+from ibpzoo.inference.interfaces.likelihood import LikelihoodTerms, Pairs, Params
+from ibpzoo.inference.interfaces.placement import AnyArray
 from ibpzoo.inference.interfaces.transform_prior import TransformPrior
-from ibpzoo.inference.numerics.randomness import Key
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.placements.reframing import best_move, enlarged
 from ibpzoo.inference.placements.rendering import SPARSE, rendered
 
@@ -150,7 +151,7 @@ class Shifts:
     def reframe(
         self,
         key: Key | None,
-        likelihood: Likelihood,
+        likelihood: LikelihoodTerms,
         params: Params,
         gains: Pairs,
         z: Array,

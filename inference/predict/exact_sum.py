@@ -10,9 +10,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
+from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.kernels.gains import best_transform
-from ibpzoo.inference.predict.new_rows import PosteriorDraw
 from ibpzoo.inference.runtime.programs import compiled
 
 BATCH = 64

@@ -9,19 +9,19 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import Data
-from ibpzoo.inference.interfaces.parts import Params
-from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
+from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.kernels.gains import assign, gains_of, scores_of, uniforms_needed
-from ibpzoo.inference.kernels.sticks import log_complement, log_odds
 from ibpzoo.inference.numerics.chains import choose
-from ibpzoo.inference.numerics.randomness import Key, fold_in, jax_key, key_for, pick, uniform
+from ibpzoo.inference.numerics.randomness import Seeds, fold_in, jax_key, key_for, pick, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.placements.rendering import added
 from ibpzoo.inference.predict.shortcuts import Shortcut, shortcut_for
 from ibpzoo.inference.runtime.programs import compiled
@@ -36,29 +36,6 @@ AVERAGED = 4
 """Sweeps over which means are taken."""
 
 _STREAM = 2
-
-
-class PosteriorDraw(NamedTuple):
-    """One draw of all that rows share. The features in use come first."""
-
-    features: Float[Array, "features values"]
-    offset: Float[Array, " pixels"]
-    log_sticks: Float[Array, " features"]
-    types: Int[Array, " features"]
-    params: Params
-    in_use: Array
-    """How many features are in use. No row may have another."""
-    cuts: Float[Array, "pixels cuts"] | None = None
-
-    def activation(self, problem: Problem, z: Array, r: Array) -> Array:
-        """The activation of rows with these assignments."""
-        return self.offset + problem.placement.render(self.features, z, r)
-
-    def log_prior(self, problem: Problem, z: Array, r: Array) -> Array:
-        """Of each row's assignments, with r summed out where it lacks the feature."""
-        t, r_prior = self.log_sticks[:, None], problem.placement.r_prior
-        each = jnp.where(z, t + r_prior.log_prob(self.types[:, None], r), log_complement(t))
-        return jnp.where(jnp.arange(len(t))[:, None] < self.in_use, each, 0).sum(0)
 
 
 class Particles(NamedTuple):
@@ -90,11 +67,12 @@ class _Walk(NamedTuple):
 
 @compiled("particles", repeated=True)
 def explain(
-    problem: Problem, given: PosteriorDraw, seed: Array, tickets: Array, particles: int
+    problem: Problem, given: PosteriorDraw, seed: Seeds, row_seeds: Seeds, particles: int
 ) -> Particles:
-    """Draw weighted particles. A row's random numbers come from the seed and its own ticket."""
+    """Draw weighted particles. A row's random numbers come from the seed and its own row seed."""
     shortcut = shortcut_for(problem, given.features, given.offset, given.params)
-    problem, shape = _copied(problem, particles), (particles, len(tickets))
+    problem, given = _copied(problem, given, particles)
+    shape = particles, len(row_seeds)
     blank = jnp.zeros((len(given.features), problem.data.padded), jnp.int32)
 
     def step(i: Array, carry: tuple[_Walk, _Walk, Array]) -> tuple[_Walk, _Walk, Array]:
@@ -104,7 +82,7 @@ def explain(
         turn = jnp.maximum(i - ANNEALING, 0)
         start = _start(problem, given, *(_roll(a, turn * shape[1]) for a in (modes.z, modes.r)))
         heat = jnp.exp(coldest * (1 - (i + phase) / (ANNEALING - 2)).clip(0))
-        u = _uniforms(problem, given, seed, tickets, i + 1)
+        u = _uniforms(problem, given, seed, row_seeds, i + 1)
         own = _weighted(problem, given, start)
         walk = _sweep(own, given, start, u, heat, shortcut, (turn > 0, drawn))
         log_proposal = jnp.logaddexp(jnp.where(turn > 0, log_proposal, -jnp.inf), walk.log_step)
@@ -125,13 +103,13 @@ def explain(
 
 @compiled(repeated=True)
 def average(
-    problem: Problem, given: PosteriorDraw, seed: Array, tickets: Array, found: Particles
+    problem: Problem, given: PosteriorDraw, seed: Seeds, row_seeds: Seeds, found: Particles
 ) -> Means:
     """Resample the particles by their weights, and average over a few more sweeps."""
     particles, rows = found.log_weights.shape
     shortcut = shortcut_for(problem, given.features, given.offset, given.params)
-    problem = _copied(problem, particles)
-    keys = row_keys(seed, tickets, 0)
+    problem, given = _copied(problem, given, particles)
+    keys = row_keys(seed, row_seeds, 0)
     u = jax.vmap(lambda key: uniform(fold_in(key, 0)))(keys)
     # Evenly spaced points keep every particle if the weights are equal.
     points = (u + jnp.arange(particles)[:, None]) / particles
@@ -140,8 +118,8 @@ def average(
 
     def step(i: Array, carry: tuple[_Walk, Array, Array]) -> tuple[_Walk, Array, Array]:
         walk, codes, x = carry
-        u = _uniforms(problem, given, seed, tickets, ANNEALING + particles + i + 1)
-        own = _weighted(problem, given, walk, row_keys(seed, tickets, -1 - i))
+        u = _uniforms(problem, given, seed, row_seeds, ANNEALING + particles + i + 1)
+        own = _weighted(problem, given, walk, row_keys(seed, row_seeds, -1 - i))
         walk = _sweep(own, given, walk, u, jnp.float32(1), shortcut)
         mean = problem.likelihood.distribution(given.params, walk.activation).mean
         return walk, codes + jax.nn.sigmoid(walk.odds), x + mean
@@ -166,7 +144,7 @@ def average(
 def likeliest(problem: Problem, given: PosteriorDraw, found: Particles) -> tuple[Array, Array]:
     """Each row's best z and r, after its particles have climbed to their peaks."""
     particles, rows = found.log_weights.shape
-    problem = _copied(problem, particles)
+    problem, given = _copied(problem, given, particles)
     walk = _start(problem, given, *(a.reshape(len(a), -1) for a in (found.z, found.r)))
 
     def climb(_: int, walk: _Walk) -> _Walk:
@@ -180,21 +158,21 @@ def likeliest(problem: Problem, given: PosteriorDraw, found: Particles) -> tuple
 
 @compiled(repeated=True)
 def replicate(
-    problem: Problem, given: PosteriorDraw, seed: Array, tickets: Array, z: Array, r: Array
+    problem: Problem, given: PosteriorDraw, seed: Seeds, row_seeds: Seeds, z: Any, r: Any
 ) -> Float[Array, "rows pixels"]:
     """New data for rows with these assignments."""
 
     def sample(key: Key, activation: Array) -> Array:
         return problem.likelihood.distribution(given.params, activation).sample(jax_key(key))
 
-    return jax.vmap(sample)(row_keys(seed, tickets, 0), given.activation(problem, z, r))
+    return jax.vmap(sample)(row_keys(seed, row_seeds, 0), given.activation(problem, z, r))
 
 
 def log_joint(
     problem: Problem, given: PosteriorDraw, z: Array, r: Array
 ) -> Float[Array, "particles rows"]:
     """The log probability of each row together with each of its explanations."""
-    problem = _copied(problem, z.shape[1])
+    problem, given = _copied(problem, given, z.shape[1])
     walk = _start(problem, given, *(a.reshape(len(a), -1) for a in (z, r)))
     return _log_joint(problem, given, walk).reshape(z.shape[1:])
 
@@ -219,7 +197,8 @@ def _sweep(
         else:
             others = added(problem.placement, walk.activation, (-feature, walk.z[k], walk.r[k]))
             scores = scores_of(problem, gains_of(problem, given.params, tile, others), feature)
-        scores, prior_odds = scores * heat[..., None], log_odds(given.log_sticks[k])
+        scores = scores * heat[..., None]
+        prior_odds = problem.prior.log_odds(given, k, tile)
         z, r, odds = (a[0] for a in assign(u if u is None else u[k], r_prior, prior_odds, scores))
         if forced is not None:
             z, r = choose(forced[0], (forced[1].z[k], forced[1].r[k]), (z, r))
@@ -278,28 +257,31 @@ def _log_joint(problem: Problem, given: PosteriorDraw, walk: _Walk) -> Array:
     return jnp.where(tile.observed, cells, 0).sum(1) + given.log_prior(problem, walk.z, walk.r)
 
 
-def _copied(problem: Problem, times: int) -> Problem:
-    """The problem with a copy of its rows for each particle."""
-    x, observed = jax.tree.map(
-        lambda a: jnp.tile(a, (times, 1)), (problem.data.x, problem.data.observed)
+def _copied(problem: Problem, given: PosteriorDraw, times: int) -> tuple[Problem, PosteriorDraw]:
+    """The problem with a copy of its rows for each particle, and the draw for those rows."""
+    data = problem.data
+    x, observed, inputs = jax.tree.map(
+        lambda array: jnp.tile(array, (times, 1)), (data.x, data.observed, data.inputs)
     )
-    return problem._replace(data=Data.whole(x, observed, problem.data.width))
+    if given.offset.ndim == 2:
+        given = given._replace(offset=jnp.tile(given.offset, (times, 1)))
+    return problem._replace(data=Data.whole(x, observed, data.width, inputs)), given
 
 
 def _roll(a: Array, by: Array) -> Array:
     return jnp.roll(a, by, -1)
 
 
-def row_keys(seed: Array, tickets: Array, step: Array | int) -> Key:
-    """A key for each row in one step, which depends on its ticket alone."""
-    return jax.vmap(fold_in, (None, 0))(key_for(seed, _STREAM, step), tickets)
+def row_keys(seed: Seeds, row_seeds: Seeds, step: Array | int) -> Key:
+    """A key for each row in one step, which depends on its row seed alone."""
+    return jax.vmap(fold_in, (None, 0))(key_for(seed, _STREAM, step), row_seeds)
 
 
 def _uniforms(
-    problem: Problem, given: PosteriorDraw, seed: Array, tickets: Array, step: Array
+    problem: Problem, given: PosteriorDraw, seed: Seeds, row_seeds: Seeds, step: Array
 ) -> Array:
     """(features, uniforms, copied rows), for one sweep."""
     lead = len(given.features), uniforms_needed(problem.placement.r_prior)
-    shape = (*lead, problem.data.padded // len(tickets))
-    u = jax.vmap(lambda key: uniform(key, shape), out_axes=-1)(row_keys(seed, tickets, step))
+    shape = (*lead, problem.data.padded // len(row_seeds))
+    u = jax.vmap(lambda key: uniform(key, shape), out_axes=-1)(row_keys(seed, row_seeds, step))
     return u.reshape(*lead, -1)

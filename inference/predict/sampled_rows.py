@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.link import Latent, Link
-from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.interfaces.link import Latent, Link, cuts_in
+from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
+from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.tails import WILD
-from ibpzoo.inference.kernels.sticks import log_complement, log_odds
 from ibpzoo.inference.numerics.chains import when
-from ibpzoo.inference.numerics.randomness import fold_in, uniform
-from ibpzoo.inference.predict.new_rows import PosteriorDraw, row_keys
+from ibpzoo.inference.numerics.randomness import Seeds, fold_in, uniform
+from ibpzoo.inference.predict.new_rows import row_keys
 from ibpzoo.inference.runtime.programs import compiled
 
 if TYPE_CHECKING:
@@ -45,18 +46,18 @@ class Walk(NamedTuple):
 def walk(
     problem: Problem,
     given: PosteriorDraw,
-    seed: Array,
-    tickets: Array,
+    seed: Seeds,
+    row_seeds: Seeds,
     latent: Float[Array, "pixels rows"],
-    loads: Float[Array, "features rows"],
-    settling: Array,
-    averaged: Array,
+    loads: Float[Array | np.ndarray, "features rows"],
+    settling: Array | int,
+    averaged: Array | int,
 ) -> Walk:
     """Run ``settling`` sweeps from these latent values and loads, and then ``averaged``.
 
     Both may be from a chain under another draw. Loads of NaN start at their ridge regression.
     """
-    link, tile, prior = cast(Link, problem.link), problem.data.tile(0), problem.amplitudes
+    link, tile, prior = cast(Link, problem.link), problem.data.tile(0), problem.rows.amplitudes
     size, settling = len(given.features), settling + WITH_OLD_VALUES
     features = given.features * (jnp.arange(size) < given.in_use)[:, None]
     weighted = features / given.params["noise"] ** 2
@@ -66,17 +67,17 @@ def walk(
 
     def sweep(i: Array, carry: tuple[Array, Walk]) -> tuple[Array, Walk]:
         latent, (kept, loads, sums) = carry
-        u = _uniforms(seed, tickets, i, link.uniforms + 2 * size)
+        u = _uniforms(seed, row_seeds, i, link.uniforms + 2 * size)
         (observed, precisions), weights = unweighted, None
         if tails:
             draw = jax.vmap(tails.weights, (0, None, 1, 1))
-            keys = jax.vmap(lambda key: fold_in(key, 0))(row_keys(seed, tickets, i))
+            keys = jax.vmap(lambda key: fold_in(key, 0))(row_keys(seed, row_seeds, i))
             weights = draw(keys, given.params, latent - _mean(given, loads), seen)
             observed = seen * weights.T
             precisions = weighted * features @ observed
 
         def redrawn() -> Array:
-            own = Latent.of(_mean(given, loads), given.params, given.cuts, weights)
+            own = Latent.of(_mean(given, loads), given.params, cuts_in(given.parts), weights)
             return link.draw(u[2 * size :], tile, own, latent)
 
         new = when(i >= WITH_OLD_VALUES, redrawn, latent)
@@ -85,7 +86,7 @@ def walk(
             (residual, loads, sums), precision = carry, precisions[k]
             pull = weighted[k] @ residual + precision * loads[k]
             evidence = prior.evidence(pull, precision) if prior else pull - precision / 2
-            chance = jax.nn.sigmoid(log_odds(given.log_sticks[k]) + evidence)
+            chance = jax.nn.sigmoid(problem.prior.log_odds(given, k, tile) + evidence)
             w = prior.draw(u[size + k], pull, precision) if prior else jnp.ones_like(pull)
             moments = (i >= settling) * chance * jnp.stack([w**0, w, w**2])
             now = (u[k] < chance) * w
@@ -97,7 +98,7 @@ def walk(
         return new, Walk(kept.at[i % KEPT].set(new), loads, sums)
 
     ridge = weighted @ features.T + jnp.eye(size, dtype=features.dtype)
-    centred = latent - given.offset[:, None]
+    centred = latent - jnp.atleast_2d(given.offset).T
     regressed = jnp.linalg.solve(ridge, weighted) @ (
         centred.clip(-WILD, WILD) if tails else centred
     )
@@ -113,18 +114,19 @@ def walk(
 def log_probability(
     problem: Problem,
     given: PosteriorDraw,
-    seed: Array,
-    tickets: Array,
+    seed: Seeds,
+    row_seeds: Seeds,
     moments: Array,
-    samples: Array,
+    samples: Array | int,
 ) -> Float[Array, " rows"]:
     """The log of an unbiased estimate of each row's probability, by importance sampling.
 
     The proposal takes the features one by one, with the ``moments`` of a walk and logistic tails.
     """
-    link, tile, prior = cast(Link, problem.link), problem.data.tile(0), problem.amplitudes
+    link, tile, prior = cast(Link, problem.link), problem.data.tile(0), problem.rows.amplitudes
     size = len(given.features)
-    used, sticks = (jnp.arange(size) < given.in_use)[:, None], given.log_sticks[:, None]
+    used = (jnp.arange(size) < given.in_use)[:, None]
+    log_present, log_absent = problem.prior.log_chances(given, tile)
     least = 0.2 / (given.in_use + 1)
     chance, mean = moments[0].clip(least, 1 - least), moments[1] / (moments[0] + 1e-30)
     variance = (moments[2] / (moments[0] + 1e-30) - mean**2).clip(1e-6 * mean**2 + 1e-12)
@@ -135,27 +137,35 @@ def log_probability(
         return -t - 2 * jnp.log1p(jnp.exp(-t)) - jnp.log(scale)
 
     def add(i: Array, total: Array) -> Array:
-        u = _uniforms(seed, tickets, -1 - i, 2 * size)
-        z, w, present = used & (u[:size] < chance), jnp.ones_like(mean), sticks - jnp.log(chance)
+        u = _uniforms(seed, row_seeds, -1 - i, 2 * size)
+        z, w, present = (
+            used & (u[:size] < chance),
+            jnp.ones_like(mean),
+            log_present - jnp.log(chance),
+        )
         if prior:
             w = mean + scale * jnp.log(u[size:] / (1 - u[size:]))
             w = jnp.abs(w) if prior.positive else w
             folded = log_proposal(-w) if prior.positive else -jnp.inf
             present += prior.log_prob(w) - jnp.logaddexp(log_proposal(w), folded)
-        each = jnp.where(z, present, log_complement(sticks) - jnp.log1p(-chance))
+        each = jnp.where(z, present, log_absent - jnp.log1p(-chance))
         made = _mean(given, (z * w).astype(jnp.float32))
-        fit = link.log_prob(tile, Latent.of(made, given.params, given.cuts, tails=problem.tails))
+        fit = link.log_prob(
+            tile, Latent.of(made, given.params, cuts_in(given.parts), tails=problem.tails)
+        )
         return jnp.logaddexp(total, jnp.where(used, each, 0).sum(0) + fit)
 
-    total = lax.fori_loop(0, samples, add, jnp.full(len(tickets), -jnp.inf, jnp.float32))
+    total = lax.fori_loop(0, samples, add, jnp.full(len(row_seeds), -jnp.inf, jnp.float32))
     return total - jnp.log(jnp.float32(samples))
 
 
 def _mean(given: PosteriorDraw, loads: Array) -> Array:
     used = jnp.arange(len(loads)) < given.in_use
-    return given.offset[:, None] + given.features.T @ (loads * used[:, None])
+    return jnp.atleast_2d(given.offset).T + given.features.T @ (loads * used[:, None])
 
 
-def _uniforms(seed: Array, tickets: Array, step: Array, count: int) -> Array:
+def _uniforms(seed: Seeds, row_seeds: Seeds, step: Array, count: int) -> Array:
     """(count, rows)"""
-    return jax.vmap(lambda key: uniform(key, (count,)), out_axes=-1)(row_keys(seed, tickets, step))
+    return jax.vmap(lambda key: uniform(key, (count,)), out_axes=-1)(
+        row_keys(seed, row_seeds, step)
+    )

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.parts import Params, QuadraticLikelihood
-from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.interfaces.likelihood import Params, QuadraticLikelihood, is_quadratic
+from ibpzoo.inference.interfaces.problem import Problem
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -40,7 +40,7 @@ def shortcut_for(
     """That of one tile, or None if the model has none, or its rows are too short to gain by it."""
     if problem.data.row_ones is not None:
         return _by_ones(problem, features, params)
-    quadratic = hasattr(problem.likelihood, "precisions") and not (problem.keeps_r or problem.tails)
+    quadratic = is_quadratic(problem.likelihood) and not (problem.keeps_r or problem.tails)
     if quadratic and features.shape[1] >= 2 * len(features):
         return _by_grams(problem, features, offset, params)
     return None

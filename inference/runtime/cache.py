@@ -47,7 +47,9 @@ _CPU_FIELDS = {
 
 _PACKAGE = __name__.partition(".")[0]
 _VERSIONED = {_PACKAGE, "builtins", "jax", "jaxlib", "numpy", "numpyro"}
-_TRACED = [Path(__file__).parents[2] / name for name in ("analysis", "inference", "models")]
+_TRACED = [
+    Path(__file__).parents[2] / name for name in ("analysis", "engines", "inference", "models")
+]
 # Read now, as the files may be upgraded while this process runs what they were.
 _SOURCE = hashlib.sha256(
     b"".join(file.read_bytes() for folder in _TRACED for file in sorted(folder.rglob("*.py")))

@@ -62,7 +62,12 @@ def options_for(platform: str, small: bool, repeated: bool, users_code: bool) ->
     if small:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
         options["xla_cpu_use_fusion_emitters"] = False  # quicker to compile, but slow to scatter
-    return options | ({GUARD: ""} if users_code and miscompiles() else {})
+    return options | (guard_options() if users_code else {})
+
+
+def guard_options() -> dict[str, Any]:
+    """The options that keep this JAX from getting wrong a sum that has not been checked."""
+    return {GUARD: ""} if miscompiles() else {}
 
 
 def tick() -> None:

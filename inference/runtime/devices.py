@@ -17,7 +17,9 @@ from jax import Array, lax
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, PartitionSpec
 
-from ibpzoo.inference.numerics.randomness import Key, fold_in
+from ibpzoo.inference.numerics.axes import axes_named
+from ibpzoo.inference.numerics.randomness import fold_in
+from ibpzoo.inference.numerics.splitmix import Key
 
 T = TypeVar("T")
 Function = Callable[..., Any]
@@ -121,20 +123,27 @@ def _rows_at(rank: int) -> PartitionSpec:
 
 
 def _specs(problem: Any, tree: Any) -> Any:
-    """How each array is shared out: along the axis that its owner's ``row_axes`` names, or not."""
-
-    axes = tree.row_axes(problem) if hasattr(tree, "row_axes") else {}
+    """How each array is shared out: along its axis over rows, if its owner declares one, or not."""
+    axes = _row_axes(problem, tree)
 
     def is_owner(node: Any) -> bool:
-        return node is not tree and hasattr(node, "row_axes")
+        return node is not tree and bool(_row_axes(problem, node))
 
     def spec(path: tuple[Any, ...], node: Any) -> Any:
         if is_owner(node):
             return _specs(problem, node)
-        axis = axes.get(path[0].name) if axes and len(path) == 1 else None
+        axis = axes.get(path[0].name) if axes else None
         return _rows_at(0 if axis is None else axis % node.ndim + 1)
 
     return jax.tree.map_with_path(spec, tree, is_leaf=is_owner)
+
+
+def _row_axes(problem: Any, node: Any) -> dict[str, int]:
+    """Where a value's fields have rows, by its method ``row_axes`` or else its annotations."""
+    if hasattr(node, "row_axes"):
+        return node.row_axes(problem)
+    kind: type = type(node)
+    return axes_named(kind, *problem.row_axis_names) if hasattr(kind, "_fields") else {}
 
 
 def _together(work: Callable[[], T]) -> T:

@@ -1,37 +1,60 @@
 """Every use of JAX's private modules. Each does something for which JAX has no public name.
 
-A new JAX that moves one of them breaks this file alone.
+A new JAX that moves one of them breaks only what needs it, and a plain fit needs none.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib
 import math
 from collections.abc import Callable
 from typing import Any
 
-from jax._src import compiler, config, distributed, lib, xla_bridge
-from jax._src.interpreters import pxla
+_SETTINGS = (
+    "traceback_in_locations_limit",
+    "persistent_cache_min_compile_time_secs",
+    "embedded_constants_max_bytes",
+)
+
+
+def _private(path: str) -> Any:
+    """A name below ``jax._src``, such as "config.x". It is looked up only when it is needed."""
+    module, _, name = path.rpartition(".")
+    return getattr(importlib.import_module(f"jax._src.{module}"), name)
+
+
+@functools.cache
+def can_keep_programs() -> bool:
+    """Whether this JAX has all that our cache of programs needs. If not, ``jax.jit`` serves."""
+    try:
+        for setting in _SETTINGS:
+            _private(f"config.{setting}")
+        return callable(_private("lib.lapack")._lapack.initialize)
+    except (ImportError, AttributeError):
+        return False
 
 
 def without_source_locations() -> contextlib.AbstractContextManager[Any]:
     """Trace in this thread without recording Python's stack, which is slow to record."""
-    return config.traceback_in_locations_limit(0)
+    return _private("config.traceback_in_locations_limit")(0)
 
 
 def without_jax_cache() -> contextlib.AbstractContextManager[Any]:
     """Compile in this thread without JAX storing a second copy of the program."""
-    return config.persistent_cache_min_compile_time_secs(math.inf)
+    return _private("config.persistent_cache_min_compile_time_secs")(math.inf)
 
 
 def with_embedded_constants() -> contextlib.AbstractContextManager[Any]:
     """Lower in this thread with every constant in the program's text. JAX 0.12 omits large ones."""
-    return config.embedded_constants_max_bytes(2**62)
+    return _private("config.embedded_constants_max_bytes")(2**62)
 
 
 def add_default_option(name: str, value: Any, applies: Callable[[], bool]) -> None:
     """Give XLA an option for each later CPU program that does not set it, while ``applies()``."""
-    usual: Any = compiler.get_compile_options
+    compiler: Any = importlib.import_module("jax._src.compiler")
+    usual = compiler.get_compile_options
     if getattr(usual, "added_option", None) == name:
         return
 
@@ -48,35 +71,38 @@ def add_default_option(name: str, value: Any, applies: Callable[[], bool]) -> No
 def forget_stages() -> None:
     """JAX 0.12 keeps what it has lowered and compiled, even when the function is gone."""
     for name in "_cached_compilation", "_cached_lowering_to_hlo":
-        with contextlib.suppress(AttributeError):
-            getattr(pxla, name).cache_clear()
+        with contextlib.suppress(ImportError, AttributeError):
+            _private(f"interpreters.pxla.{name}").cache_clear()
 
 
 def start_lapack() -> None:
     """JAX sets up LAPACK as it lowers a call to it. Loaded code would find null pointers."""
-    lib.lapack._lapack.initialize()
+    _private("lib.lapack")._lapack.initialize()
 
 
 def has_started() -> bool:
     """Whether JAX has made its threads. Asking JAX for its devices would make them."""
-    return bool(xla_bridge._backends)
+    with contextlib.suppress(ImportError, AttributeError):
+        return bool(_private("xla_bridge._backends"))
+    return False
 
 
 def coordinator() -> Any:
     """The store of keys and values that the processes of a fit share."""
-    return distributed.global_state.client
+    return _private("distributed.global_state").client
 
 
 def has_cuda() -> bool:
     """Whether JAX has a CUDA plugin. Asking JAX for its devices would take them."""
-    xla_bridge._discover_and_register_pjrt_plugins()
-    return "cuda" in xla_bridge._backend_factories
+    _private("xla_bridge._discover_and_register_pjrt_plugins")()
+    return "cuda" in _private("xla_bridge._backend_factories")
 
 
 def talk_at(host: str) -> None:
     """Make CPUs exchange sums at this address, and not at that of the machine's name."""
 
     def client() -> Any:
-        return xla_bridge.make_cpu_client(lib._jax.make_gloo_tcp_collectives(coordinator(), host))
+        collectives = _private("lib._jax").make_gloo_tcp_collectives(coordinator(), host)
+        return _private("xla_bridge.make_cpu_client")(collectives)
 
-    xla_bridge.register_backend_factory("cpu", client, priority=0, fail_quietly=False)
+    _private("xla_bridge.register_backend_factory")("cpu", client, priority=0, fail_quietly=False)

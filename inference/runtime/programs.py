@@ -9,7 +9,7 @@ import inspect
 import secrets
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -20,6 +20,8 @@ from ibpzoo.inference.runtime.forks import refuse_if_forked
 from ibpzoo.inference.runtime.garbage import no_collection
 
 Function = Callable[..., Any]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result", covariant=True)
 
 MOST_HELD = 32
 """Each takes up to some thousand memory maps, and Linux ends a process that wants over 65,530."""
@@ -34,9 +36,18 @@ _held: collections.OrderedDict[Any, Any] = collections.OrderedDict()
 _lock = threading.Lock()
 
 
+class Compiled(Protocol[Arguments, Result]):
+    """A function that is compiled as it is first called. It takes the function's own arguments."""
+
+    def __call__(self, *arguments: Arguments.args, **named: Arguments.kwargs) -> Result: ...
+
+    def tuned(self, *, repeated: bool = ..., threads: bool = ...) -> Callable[Arguments, Result]:
+        """The function with other settings, which ``compiled`` describes."""
+
+
 def compiled(
     *static: str, repeated: bool = False, by_chain: tuple[str, ...] = ()
-) -> Callable[[Function], Function]:
+) -> Callable[[Callable[Arguments, Result]], Compiled[Arguments, Result]]:
     """Compile a function, for each value of its ``static`` arguments and each shape of the rest.
 
     It runs on all the devices that its ``problem`` is on. On the host, an array over rows has only
@@ -46,7 +57,7 @@ def compiled(
     batched LAPACK calls wait on the pool that they run in, so two such programs can deadlock.
     """
 
-    def decorate(function: Function) -> Function:
+    def decorate(function: Function) -> Any:
         signature = inspect.signature(function)
         inside = jax.jit(function, static_argnames=static)
 
@@ -80,6 +91,7 @@ def compiled(
                     run(leaves) if mesh is None else across(run, jax.tree.unflatten(tree, leaves))
                 )
 
+        call.tuned = lambda **settings: functools.partial(call, **settings)  # type: ignore[attr-defined]
         return call
 
     return decorate
@@ -133,6 +145,10 @@ def _make(
     def flat(leaves: list[Any]) -> Any:
         body, given = functools.partial(function, **dict(fixed)), tree.unflatten(leaves)
         return body(**given) if mesh is None else spread(body, given)
+
+    if not internals.can_keep_programs():
+        with precisely():
+            return jax.jit(flat).lower(leaves).compile(compiler.guard_options())
 
     # With a new name each time, nothing comes from JAX's own cache, which anyone may have written.
     token = secrets.token_hex(8) if alone else ""

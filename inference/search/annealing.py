@@ -10,10 +10,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import Data, Tile
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.gains import activation_of
-from ibpzoo.inference.numerics.randomness import Key, logistic, split
-from ibpzoo.inference.predict.new_rows import PosteriorDraw, explain, log_joint
+from ibpzoo.inference.numerics.randomness import logistic, split
+from ibpzoo.inference.numerics.splitmix import Key
+from ibpzoo.inference.predict.new_rows import explain, log_joint
 from ibpzoo.inference.runtime.devices import own_key
 from ibpzoo.inference.search.proposal import BOTH, Proposal, Target
 
@@ -45,7 +48,7 @@ def _anneal(key: Key, problem: Problem, state: State, target: Target) -> State:
 
     order = jnp.argsort(~common)
     columns = state.features[order], state.offset, state.log_sticks[order], state.types[order]
-    given = PosteriorDraw(*columns, state.params, common.sum())
+    given = PosteriorDraw(*columns, state.params, common.sum(), {})
     worst = data.own_rows(rows)
     few = problem._replace(data=Data.whole(worst.x, worst.observed if data.missing else None))
     found = explain(few, given, jnp.stack(seed_key), rows.astype(jnp.uint32), PARTICLES)

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import Tile
-from ibpzoo.inference.interfaces.parts import Pairs, Params
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.likelihood import Pairs, Params
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.kernels.assignments import usage_prior
 from ibpzoo.inference.kernels.gains import (
     activation_of,
     best_transform,
@@ -21,8 +23,9 @@ from ibpzoo.inference.kernels.gains import (
     sums_of,
 )
 from ibpzoo.inference.kernels.sticks import log_odds
-from ibpzoo.inference.numerics.randomness import Key, pick, pick_among_many, split, uniform
+from ibpzoo.inference.numerics.randomness import pick, pick_among_many, split, uniform
 from ibpzoo.inference.numerics.selection import in_batches
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.placements.rendering import added
 from ibpzoo.inference.search.proposal import (
     BOTH,
@@ -33,7 +36,6 @@ from ibpzoo.inference.search.proposal import (
     log_rate,
     sample_rows,
     sampled,
-    usage_prior,
 )
 
 ROUNDS = 4

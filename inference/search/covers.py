@@ -9,9 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from ibpzoo.inference.data.rows import Tile, count
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.numerics.chains import choose
-from ibpzoo.inference.numerics.randomness import Key, uniform
+from ibpzoo.inference.numerics.randomness import uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.search.proposal import BOTH, Proposal, Target, log_rate
 
 

@@ -14,13 +14,16 @@ import numpy as np
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import Tile, tile_height
-from ibpzoo.inference.interfaces.state import Problem, State
-from ibpzoo.inference.numerics.randomness import Key, key_for, normal, split, uniform
+from ibpzoo.inference.interfaces.problem import Baseline, Problem
+from ibpzoo.inference.interfaces.search import Directions
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.interfaces.states import empty_state
+from ibpzoo.inference.numerics.randomness import key_for, normal, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.programs import compiled
 from ibpzoo.inference.search.proposal import (
     BOTH,
     REFIT,
-    Directions,
     Proposal,
     Target,
     linear_values,
@@ -42,6 +45,8 @@ def principal_directions(problem: Problem, most: int) -> Directions:
     As in factor analysis, each column is weighted by its own noise. Otherwise the noisier
     columns would pass for strong directions.
     """
+    if problem.parts_of(Baseline):  # what the rows' inputs explain must not pass for features
+        problem = problem.with_baselines(problem.refitted(empty_state(problem, 1)))
     data, values = problem.data, functools.partial(linear_values, problem.likelihood)
     rank, n = min(most, data.pixels, data.span), jnp.float32(data.n)
     pixels = jnp.float32(data.width.of(data.pixels))

@@ -11,11 +11,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import Tile
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.problem import EVERY_FEATURE, Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.gains import activation_of, best_transform, gains_of, scores_of
-from ibpzoo.inference.kernels.sticks import log_odds
 from ibpzoo.inference.numerics.chains import max_over_chains
-from ibpzoo.inference.numerics.randomness import Key, pick, split, uniform
+from ibpzoo.inference.numerics.randomness import pick, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.search.proposal import ASSIGN, BOTH, Proposal, Target
 
 MOST_ROUNDS = 6
@@ -30,11 +31,12 @@ def _pursue(key: Key, problem: Problem, state: State, target: Target) -> State:
     rare = pick(uniform(drop_key), (counts > 0) / counts.clip(1) ** 2)
     used = (counts > 0) & ~((target.tries > 0) & (columns[:, 0] == rare))
     state = state._replace(features=state.features * used[:, None])
-    order, odds = jnp.argsort(~used), log_odds(state.log_sticks)
+    order = jnp.argsort(~used)
 
     def pursue_tile(tile: Tile, everywhere: tuple[Array, Array]) -> tuple[Array, Array]:
         # A handicap, slight in most rows, lets another try come out differently.
         u = uniform(tile.key(key), (state.size + 1, len(tile.x)))
+        odds = problem.prior.log_odds(state, EVERY_FEATURE, tile)
         handicap = 1 - 0.6 * u[-1] ** 2 * u[:-1]
 
         def take_one(_: int, taken: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -65,7 +67,7 @@ def _pursue(key: Key, problem: Problem, state: State, target: Target) -> State:
 
 def better_rows(problem: Problem, a: State, b: State) -> State:
     """Give each row whichever of two assignments it prefers, under the features of ``b``."""
-    likelihood, odds = problem.likelihood, log_odds(a.log_sticks)[:, None]
+    likelihood = problem.likelihood
 
     def row_fit(x: Array, observed: Array, activation: Array) -> Array:
         if tails := problem.tails:
@@ -76,8 +78,10 @@ def better_rows(problem: Problem, a: State, b: State) -> State:
     def compare(tile: Tile, keep: Array) -> Array:
         def value(assignment: tuple[Array, Array]) -> Array:
             z, r = assignment
-            prior = odds + problem.placement.r_prior.log_prob(b.types[:, None], r)
-            fit = jax.vmap(row_fit)(tile.x, tile.observed, activation_of(problem, b, z, r))
+            prior = problem.prior.log_odds(a, EVERY_FEATURE, tile)
+            prior += problem.placement.r_prior.log_prob(b.types[:, None], r)
+            activation = tile.with_baseline(activation_of(problem, b, z, r))
+            fit = jax.vmap(row_fit)(tile.x, tile.observed, activation)
             return fit + jnp.where(z, prior, 0).sum(0)
 
         z, r = (jnp.stack([tile.of(x), tile.of(y)]) for x, y in ((a.z, b.z), (a.r, b.r)))

@@ -8,8 +8,10 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array
 
-from ibpzoo.inference.interfaces.state import Problem, State
-from ibpzoo.inference.numerics.randomness import Key
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.kernels.assignments import usage_prior
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.search.proposal import (
     BOTH,
     REFIT,
@@ -18,7 +20,6 @@ from ibpzoo.inference.search.proposal import (
     linear_values,
     sample_rows,
     sampled,
-    usage_prior,
 )
 
 

@@ -7,11 +7,12 @@ from typing import cast
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.anchoring import log_condition
 from ibpzoo.inference.kernels.gains import assign, scores_of, sums_of
-from ibpzoo.inference.kernels.sticks import log_odds
-from ibpzoo.inference.numerics.randomness import Key, pick, split, uniform
+from ibpzoo.inference.numerics.randomness import pick, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.placements.posed import Posed
 from ibpzoo.inference.search.proposal import BOTH, Proposal, Target, gains_at, sample_rows
 
@@ -57,7 +58,7 @@ def _repose(key: Key, problem: Problem, state: State, target: Target) -> State:
 
     def worth(feature: Array) -> Array:
         scores = scores_of(problem, gains, feature)
-        choice = assign(None, r_prior, log_odds(state.log_sticks[k]), scores)
+        choice = assign(None, r_prior, problem.prior.log_odds(state, k, tile), scores)
         kind = (choice.odds.clip(0) * tile.row_mask).sum(1).argmax()
         z, r = choice.z[kind] & tile.row_mask, choice.r[kind]
         evidence = likelihood.evidence(params, sums_of(problem, gains, z, r)).sum()

@@ -9,10 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from ibpzoo.inference.data.rows import Tile
-from ibpzoo.inference.interfaces.parts import Likelihood, Linked, Pairs
-from ibpzoo.inference.interfaces.state import Problem, State
+from ibpzoo.inference.interfaces.likelihood import LikelihoodTerms, Linked, Pairs
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.search import Directions
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.gains import activation_of, gains_of
-from ibpzoo.inference.numerics.randomness import Key, uniform
+from ibpzoo.inference.numerics.randomness import uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
 SAMPLE_CELLS = 2**17
@@ -27,18 +30,6 @@ class Pass(NamedTuple):
 
 
 REFIT, ASSIGN, BOTH = Pass(False, True), Pass(True, False), Pass(True, True)
-
-
-class Directions(NamedTuple):
-    """The data's principal directions, which ``spectral`` finds and uses."""
-
-    mean: Array
-    whiten: Array
-    """(pixels, directions), strongest first. It gives centred rows scores of variance 1."""
-    sample: Array
-    """(directions, rows): the scores of some evenly spaced rows, and then 0 for any padding."""
-    strong: Array
-    """How many directions stand above the noise."""
 
 
 class Target(NamedTuple):
@@ -76,13 +67,6 @@ def log_rate(count: Array, n: Array | int) -> Array:
     return jnp.log((count + 0.5) / (n + 1.0)).clip(max=-1e-7)
 
 
-def usage_prior(count: Array, n: Array | int) -> Array:
-    """The log prior of a feature in use, by Stirling's formula."""
-    others = n - count
-    entropy = count * jnp.log(count.clip(1) / n) + others * jnp.log(others.clip(1) / n)
-    return entropy - jnp.log(count.clip(1)) / 2
-
-
 def sample_rows(key: Key, problem: Problem, among: Array, most: int = 1024) -> Array:
     """Evenly spaced rows from ``among``. If it has too few, the rest are past the last row."""
     data = problem.data
@@ -97,10 +81,11 @@ def sampled(problem: Problem, rows: int) -> Array:
     return jnp.minimum(rows, problem.data.n).astype(jnp.float32)
 
 
-def linear_values(likelihood: Likelihood, tile: Tile) -> Array:
+def linear_values(likelihood: LikelihoodTerms, tile: Tile) -> Array:
     """A tile's values in a form that suits linear regression, with 0 in missing values."""
     if isinstance(likelihood, Linked):
-        return jnp.where(tile.observed, likelihood.linearised(tile.x), 0)
+        baseline = 0 if tile.baseline is None else tile.baseline
+        return jnp.where(tile.observed, likelihood.linearised(tile.x) - baseline, 0)
     return tile.x
 
 

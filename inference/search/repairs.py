@@ -5,8 +5,10 @@ from __future__ import annotations
 import jax.numpy as jnp
 
 from ibpzoo.inference.data.rows import count
-from ibpzoo.inference.interfaces.state import Problem, State
-from ibpzoo.inference.numerics.randomness import Key, split
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.randomness import split
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.search.proposal import BOTH, REFIT, Proposal, Target, gains_at, sample_rows
 
 

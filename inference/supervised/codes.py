@@ -10,15 +10,18 @@ from typing import cast
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.moves import Info, Move
-from ibpzoo.inference.interfaces.parts import QuadraticLikelihood
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.interfaces.likelihood import QuadraticLikelihood
+from ibpzoo.inference.interfaces.moves import Info, Move, Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.gains import activation_of
 from ibpzoo.inference.kernels.gibbs import scan_features
-from ibpzoo.inference.kernels.gram import row_odds, scan_gram
-from ibpzoo.inference.numerics.randomness import Key, fold_in, normal, split
+from ibpzoo.inference.kernels.gram import linear_odds, scan_gram
+from ibpzoo.inference.numerics.randomness import fold_in, normal, split
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import all_rows, device, own_key
 from ibpzoo.inference.supervised import preferences
+from ibpzoo.inference.supervised.preferences import BitWeights
 
 MANY, TURNS = 4096, 8
 """With this many rows few bits ever change, so the bits take so many turns to be redrawn."""
@@ -27,7 +30,7 @@ MANY, TURNS = 4096, 8
 def draw_weights(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Redraw the bits' weights."""
     weights = preferences.draw_weights(key, *_triplets(problem, state))
-    return state._replace(weights=weights), Info()
+    return state.having(BitWeights(weights)), Info()
 
 
 def draw_codes(
@@ -55,16 +58,16 @@ def scan_gaussian(key: Key, problem: Problem, state: State, plan: Plan) -> tuple
     ):  # a draw for each missing value, used once, gives every row the same coupling
         noise = normal(own_key(fill_key), x.shape) * lax.rsqrt(precision)
         x = jnp.where(data.observed, x, activation_of(problem, state, state.z, state.r) + noise)
-    weighted, bias, coupling = row_odds(state, precision)
-    state = draw_codes(codes_key, problem, state, weighted @ x.T + bias[:, None], coupling)
+    weighted, bias, coupling = linear_odds(problem, state, precision, data)
+    state = draw_codes(codes_key, problem, state, weighted @ x.T + bias, coupling)
     every = Plan(jnp.arange(state.size), jnp.int32(state.size), assign=False)
     return (scan_gram if data.observed is None else scan_features)(refit_key, problem, state, every)
 
 
 def _triplets(problem: Problem, state: State) -> tuple[preferences.Preferences, Array, Array]:
     return (
-        cast(preferences.Preferences, problem.factors[0]),
-        jnp.asarray(state.weights),
+        problem.parts_of(preferences.Preferences)[0],
+        state.of(BitWeights).weights,
         all_rows(state.z),
     )
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.interfaces.state import Problem
+from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.numerics.gaussian_tails import log_cdf
 from ibpzoo.inference.runtime.programs import compiled
 from ibpzoo.inference.supervised.probit import ProbitPrior
@@ -27,7 +27,7 @@ def likeliest_coefficients(
 
 @compiled("version", repeated=True)
 def _ascend(
-    version: str, problem: Problem, z: Array, known: Array, scale: Array, steps: Array
+    version: str, problem: Problem, z: Array, known: Array, scale: Array, steps: Array | int
 ) -> tuple[Array, Array]:
     """``version`` is optax's, which so becomes part of the program's name in the cache."""
     import optax

@@ -9,15 +9,19 @@ The likelihood is that of Quadrianto and others (2013). The slip η and the stre
 
 from __future__ import annotations
 
+import dataclasses
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ibpzoo.inference.interfaces.problem import Factor, Problem
 from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.numerics.hyper import Hyper
-from ibpzoo.inference.numerics.randomness import Key, fold_in, logistic
+from ibpzoo.inference.numerics.randomness import fold_in, logistic
+from ibpzoo.inference.numerics.splitmix import Key
+from ibpzoo.inference.numerics.triplets import log_probability, sides
 from ibpzoo.inference.runtime.devices import all_rows
 from ibpzoo.inference.supervised.blocks import Blocks
 
@@ -27,8 +31,21 @@ if TYPE_CHECKING:
 WORD = 32
 
 
-class Preferences(NamedTuple):
-    """A ``Factor``: the triplets, the base codes and the settings of their likelihood."""
+class BitWeights(NamedTuple):
+    """The weight of each base bit, and then of each feature's bit."""
+
+    weights: Float[Array, " bits"]
+
+    def reordered(self, order: Int[Array, " features"]) -> BitWeights:
+        """The weights after the features have been put in this order."""
+        size = len(order)
+        return BitWeights(self.weights.at[-size:].set(self.weights[-size:][order]))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Preferences(Factor):
+    """The triplets' factor on Z, with the base codes. It owns the ``BitWeights``."""
 
     triplets: Int[Array, "3 triplets"]
     """Padding names row 0 three times, which is a tie whatever its bits."""
@@ -42,27 +59,14 @@ class Preferences(NamedTuple):
     """The power to which the likelihood is raised."""
     weight: Hyper
 
-    def log_prob(self, state: State) -> Array:
+    def log_prob(self, problem: Problem, state: State) -> Array:
         """The log of the tempered likelihood and of the weights' prior."""
         words = _packed(jnp.concatenate([self.base, all_rows(state.z)]))
-        weights = jnp.asarray(state.weights)
+        weights = state.of(BitWeights).weights
         a, b = (_weigh(self, side, weights) for side in _sides_of(words, self.triplets))
         each = log_probability(a, b, self.slip)
         likelihood = jnp.where(jnp.arange(len(each)) < self.given, each, 0).sum()
         return self.strength * likelihood + self.weight.log_prior(weights).sum()
-
-
-def log_probability(a: Array, b: Array, slip: Any) -> Array:
-    """Of each triplet, from its A and B."""
-    both = a + b
-    share = jnp.where(both > 0, a / jnp.where(both > 0, both, 1), 0.5)
-    return jnp.log(slip / 2 + (1 - slip) * share)
-
-
-def sides(i: Array, j: Array, other: Array) -> tuple[Array, Array]:
-    """The bits that count towards A, and towards B. They may be booleans or words."""
-    near, far = i ^ j, i ^ other
-    return far & ~near, near & ~far
 
 
 def draw_rows(

@@ -17,17 +17,19 @@ import numpy as np
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import Data, Tile
-from ibpzoo.inference.interfaces.moves import Info, Move
-from ibpzoo.inference.interfaces.state import Plan, Problem, State
+from ibpzoo.inference.interfaces.moves import Info, Move, Plan
+from ibpzoo.inference.interfaces.problem import EVERY_FEATURE, Problem
+from ibpzoo.inference.interfaces.state import Shared, State
 from ibpzoo.inference.kernels import sticks
 from ibpzoo.inference.numerics.chains import choose
 from ibpzoo.inference.numerics.elliptical import elliptical_step
 from ibpzoo.inference.numerics.gaussian_tails import log_cdf, normal_below, quantile
 from ibpzoo.inference.numerics.hyper import Hyper
-from ibpzoo.inference.numerics.randomness import Key, fold_in, logistic, normal, split, uniform
+from ibpzoo.inference.numerics.randomness import fold_in, logistic, normal, split, uniform
 from ibpzoo.inference.numerics.slice import slice_step
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import all_rows, sum_over_devices
-from ibpzoo.inference.supervised.codes import draw_codes
+from ibpzoo.inference.supervised.codes import MANY, draw_codes
 
 SCALE = "coefficient_scale"
 
@@ -45,6 +47,20 @@ class ProbitPrior(NamedTuple):
     coefficient_scale: Hyper
     squares: Any
     """The sum of squares of each column of the data."""
+
+    def log_odds(self, shared: Shared, k: Array | slice, rows: Tile | Data) -> Array:
+        """Each row's log odds of bit k, from its margin."""
+        margins = _margins(shared, k, rows)
+        return log_cdf(margins) - log_cdf(-margins)
+
+    def log_chances(self, shared: Shared, rows: Tile | Data) -> tuple[Array, Array]:
+        """The log probabilities that each bit is on and off in each row."""
+        margins = _margins(shared, EVERY_FEATURE, rows)
+        return log_cdf(margins), log_cdf(-margins)
+
+    def moves(self, problem: Problem) -> tuple[Move, ...]:
+        """One for the coefficients, the sticks and α, and one for the coefficients' scale."""
+        return UTILITIES if problem.data.n >= MANY else REGRESSION, COEFFICIENT_SCALE
 
     def log_prob(self, problem: Problem, state: State) -> Array:
         """The log density of α, the sticks, the coefficients and Z, as of the last scan."""
@@ -68,8 +84,7 @@ def suits(data: Data) -> bool:
 
 def scan_probit(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw Z, unless it is held."""
-    margins = (problem.data.x @ state.features.T + quantile(state.log_sticks)).T
-    on, off = log_cdf(margins), log_cdf(-margins)
+    on, off = problem.prior.log_chances(state, problem.data)
     state = state if plan.hold else draw_codes(key, problem, state, on - off)
     each = jnp.where(problem.data.row_mask, jnp.where(state.z, on, off), 0)
     statistics = sum_over_devices(each.sum())
@@ -80,8 +95,7 @@ def offer_bit(
     key: Key, problem: Problem, state: State, k: Array, tilt: Array
 ) -> tuple[Array, Array]:
     """Draw who has bit k, but for the triplets, with a tilt added to each row's log odds."""
-    margins = problem.data.x @ state.features[k] + quantile(state.log_sticks[k])
-    odds = log_cdf(margins) - log_cdf(-margins) + tilt
+    odds = problem.prior.log_odds(state, k, problem.data) + tilt
     return problem.data.row_mask & (odds > logistic(key, odds.shape)), state.r[k]
 
 
@@ -118,7 +132,7 @@ def draw_regression(key: Key, problem: Problem, state: State) -> tuple[State, In
 
 
 def draw_by_utilities(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
-    """The same for many rows, where the ellipse and the offers to the sticks gain nothing."""
+    """Redraw the coefficients, the sticks and α by Albert–Chib steps alone, which suits many rows."""
 
     def again(i: Array, state: State) -> State:
         return draw_through_utilities(fold_in(key, i), problem, state)
@@ -252,6 +266,11 @@ def _stick_ratio(problem: Problem, state: State, fitted: Array, log_sticks: Arra
 
 def _log_each(problem: Problem, state: State, margins: Array) -> Array:
     return jnp.where(problem.data.row_mask, log_cdf(jnp.where(state.z, margins, -margins)), 0)
+
+
+def _margins(shared: Shared, k: Array | slice, rows: Tile | Data) -> Array:
+    """x·g + Φ⁻¹(stick), with the rows last."""
+    return (rows.x @ shared.features[k].T + quantile(shared.log_sticks[k])).T
 
 
 def _prior(problem: Problem) -> ProbitPrior:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import types
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -29,6 +29,21 @@ class Value:
             if field.repr and not _is_default(getattr(self, field.name), field.default)
         ]
         return f"{type(self).__name__}({', '.join(given)})"
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed, whose arguments are checked again.
+
+        Unlike ``dataclasses.replace``, it keeps and can set the fields that are not arguments. Those
+        hold what a fit has worked out from its data.
+        """
+        copy = object.__new__(type(self))
+        for field in dataclasses.fields(self):
+            if field.init:
+                changes.setdefault(field.name, getattr(self, field.name))
+            else:
+                copy._set(field.name, changes.pop(field.name, getattr(self, field.name)))
+        type(self).__init__(copy, **changes)
+        return copy
 
     def _set(self, name: str, value: Any) -> None:
         """Store an argument in its checked form. For ``__post_init__`` only."""

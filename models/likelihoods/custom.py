@@ -18,8 +18,9 @@ from jax import Array
 from numpyro.distributions import Distribution, constraints
 
 from ibpzoo.inference.data.padding import Width, rounded
-from ibpzoo.inference.interfaces.parts import Pairs, Params
-from ibpzoo.inference.numerics.randomness import Key, pick, uniform
+from ibpzoo.inference.interfaces.likelihood import Pairs, Params
+from ibpzoo.inference.numerics.randomness import pick, uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.programs import compiled
 from ibpzoo.models.common import hyperpriors
 from ibpzoo.models.likelihoods.likelihood import Fault, GenerativeModel, Layout, Likelihood, Units
@@ -127,7 +128,7 @@ class CustomLikelihood(Likelihood):
 
 
 @compiled()
-def _possible(observe: Any, x: Array) -> Array:
+def _possible(observe: Any, x: Any) -> Array:
     return jnp.isfinite(observe(0 * x).log_prob(x))
 
 
@@ -151,7 +152,7 @@ class _Levels(Distribution):
 
 
 class CustomTerms(NamedTuple):
-    """An ``interfaces.parts.Likelihood``, with a pair for each value that says where it is.
+    """The ``LikelihoodTerms``, with a pair for each value that says where it is.
 
     Its statistics are each pixel's log-likelihood.
     """

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
+from ibpzoo.inference.interfaces.likelihood import Params
 from ibpzoo.inference.interfaces.link import Link
-from ibpzoo.inference.interfaces.parts import Params
 from ibpzoo.inference.interfaces.tails import DEGREES
 from ibpzoo.models.likelihoods.likelihood import Likelihood, Units
 
@@ -21,6 +21,7 @@ class Gaussian(Likelihood):
     """A latent value is the activation plus Gaussian noise. Only these can have amplitudes."""
 
     quadratic: ClassVar[bool] = True
+    furthest: ClassVar[float | None] = 1e4
 
     def __post_init__(self) -> None:
         if self.heavy_tails is None:
@@ -36,8 +37,7 @@ class Gaussian(Likelihood):
 
     def with_tails(self, heavy: bool | None) -> Self:
         """A copy with this value of ``heavy_tails``."""
-        changed: Any = {"heavy_tails": heavy}
-        return dataclasses.replace(self, **changed)
+        return self.replace(heavy_tails=heavy)
 
     @abc.abstractmethod
     def link(self, x: np.ndarray, units: Units) -> tuple[Link, np.ndarray]:
@@ -53,10 +53,6 @@ class Gaussian(Likelihood):
         Under heavy tails it is the median, as the mean of a few hundred draws is still rough.
         """
         return np.median(drawn, 0).astype(float) if self.heavy_tails else drawn.mean(0, float)
-
-    def contrasts(self, values: np.ndarray) -> np.ndarray:
-        """Values over the pixels, less any part that no data could show."""
-        return values
 
     def cell_means(self, terms: Any, params: Params, activation: np.ndarray) -> np.ndarray:
         return activation

@@ -11,12 +11,13 @@ from jax import Array, lax
 
 from ibpzoo.inference.data.padding import Width
 from ibpzoo.inference.interfaces.amplitudes import TwoScales
-from ibpzoo.inference.interfaces.parts import Pairs, Params
+from ibpzoo.inference.interfaces.likelihood import Pairs, Params
 from ibpzoo.inference.interfaces.tails import DEGREES, WILD
 from ibpzoo.inference.numerics import student
 from ibpzoo.inference.numerics.gaussian_tails import log_pdf
 from ibpzoo.inference.numerics.hyper import Hyper
-from ibpzoo.inference.numerics.randomness import Key, normal, split
+from ibpzoo.inference.numerics.randomness import normal, split
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.models.common.hyperpriors import Floored, hyper
 
 # The default priors, in standard deviations of the data.
@@ -36,7 +37,7 @@ _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
 class GaussianTerms(NamedTuple):
-    """An ``interfaces.parts.QuadraticLikelihood``, in units where the offset's prior mean is 0.
+    """An ``QuadraticLikelihood``, in units where the offset's prior mean is 0.
 
     Its statistics are each pixel's count and residual sum of squares.
     """

@@ -1,4 +1,4 @@
-"""What a model asks of a likelihood. The kernels' side is ``interfaces.parts.Likelihood``."""
+"""What a model asks of a likelihood. The kernels' side is ``LikelihoodTerms``."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from numpyro.distributions import Distribution
 from scipy import special
 
 from ibpzoo.inference.data.padding import Width
-from ibpzoo.inference.interfaces import parts
+from ibpzoo.inference.interfaces.likelihood import LikelihoodTerms, Params
+from ibpzoo.models.columns.column import Column
 from ibpzoo.models.common.value import Value
 
 
@@ -73,6 +74,9 @@ class Likelihood(Value, abc.ABC):
     """Whether features hide what is behind them, and so have masks and depths."""
     latent: ClassVar[bool] = False
     """Whether even complete data has latent values behind it."""
+    furthest: ClassVar[float | None] = None
+    """How many of its column's ranges a new value may lie outside that range, before it is brought
+    in for float32's sake. None means that new values are never taken to be outliers."""
     by_pixel: ClassVar[bool] = True
     """Whether its statistics have the pixels on their last axis."""
     heavy_tails: bool | None = dataclasses.field(default=False, init=False, repr=False)
@@ -86,6 +90,10 @@ class Likelihood(Value, abc.ABC):
     def resolved(self, X: Any, layout: Layout) -> Self:
         """A copy with each None replaced by its default prior, scaled to X if that is given."""
 
+    def restored(self, units: Units, item: tuple[int, ...], columns: tuple[Column, ...]) -> Self:
+        """A likelihood from a file's spec, with what its fit's units and any columns say of it."""
+        return self
+
     @abc.abstractmethod
     def generative_model(self, layout: Layout) -> GenerativeModel:
         """Sample the hyperparameters as NumPyro sites."""
@@ -95,10 +103,10 @@ class Likelihood(Value, abc.ABC):
         """The units in which the kernels work."""
 
     @abc.abstractmethod
-    def terms(self, units: Units, layout: Layout) -> parts.Likelihood:
+    def terms(self, units: Units, layout: Layout) -> LikelihoodTerms:
         """The same likelihood, in the form that the kernels use."""
 
-    def widened(self, terms: Any, width: Width, more: int) -> parts.Likelihood | None:
+    def widened(self, terms: Any, width: Width, more: int) -> LikelihoodTerms | None:
         """Its terms, for data with ``more`` columns of padding, or None if there can be none."""
         return None
 
@@ -130,7 +138,7 @@ class Likelihood(Value, abc.ABC):
         """Which pixels hold measurements, and not levels or counts, and so can have outliers."""
         return np.full(pixels, not self.binary)
 
-    def cell_means(self, terms: Any, params: parts.Params, activation: np.ndarray) -> np.ndarray:
+    def cell_means(self, terms: Any, params: Params, activation: np.ndarray) -> np.ndarray:
         """The mean of each cell given its activation, in NumPy and in the kernels' units.
 
         It and ``cell_log_densities`` are optional. With them, the verdict compiles no prediction.
@@ -138,7 +146,7 @@ class Likelihood(Value, abc.ABC):
         raise NotImplementedError
 
     def cell_log_densities(
-        self, terms: Any, params: parts.Params, x: np.ndarray, activation: np.ndarray
+        self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray
     ) -> np.ndarray:
         """The log density of each cell, less any term that its activation does not enter."""
         raise NotImplementedError
@@ -146,7 +154,7 @@ class Likelihood(Value, abc.ABC):
     def residuals(
         self,
         terms: Any,
-        params: parts.Params,
+        params: Params,
         x: np.ndarray,
         activation: np.ndarray,
         rng: Generator,
@@ -165,6 +173,10 @@ class Likelihood(Value, abc.ABC):
         """The features that it allows that are most like these means."""
         return features
 
+    def contrasts(self, values: np.ndarray) -> np.ndarray:
+        """Values over the pixels, less any part that no data could show."""
+        return values
+
     @property
     def constrained(self) -> bool:
         """Whether it fixes any hyperparameter."""
@@ -174,6 +186,11 @@ class Likelihood(Value, abc.ABC):
     def has_offset(self) -> bool:
         """Whether it has a site ``offset``."""
         return False
+
+    @property
+    def table(self) -> tuple[Column, ...]:
+        """The columns of the mixed table that it has seen, or nothing if it is not for such tables."""
+        return ()
 
 
 def normal_scores(below: np.ndarray, through: np.ndarray, rng: Generator) -> np.ndarray:

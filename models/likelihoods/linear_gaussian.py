@@ -77,7 +77,7 @@ class LinearGaussian(Gaussian):
             defaults["feature_scale"] = Floored(FEATURE_FLOOR * spread, spread)
         if self.offset is True:
             defaults["offset"] = dist.Normal(centre, OFFSET_SCALE * spread + 0 * centre)
-        return dataclasses.replace(self, **defaults)
+        return self.replace(**defaults)
 
     def generative_model(self, layout: Layout) -> GenerativeModel:
         shape = layout.item if layout.by_column else ()

@@ -67,10 +67,11 @@ class Mixed(Gaussian):
 
     columns: Mapping[Any, str | Sequence[Level]] | None = None
     heavy_tails: bool | None = dataclasses.field(default=None, kw_only=True)
-    _table: tuple[Column, ...] = dataclasses.field(default=(), repr=False, kw_only=True)
+    _table: tuple[Column, ...] = dataclasses.field(default=(), init=False, repr=False)
     flag: ClassVar[str] = "mixed"
     legend: ClassVar[str] = "Values are in standard deviations of each column's latent values."
     latent: ClassVar[bool] = True
+    furthest: ClassVar[float | None] = 100  # a column's end segments may be steep
     linear: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -127,7 +128,10 @@ class Mixed(Gaussian):
                 "out, or give a column one of those kinds in Mixed(columns=...)."
             )
         kinds = {own.name: given.get(str(own.name), own.kind) for own in table}
-        return Mixed(kinds, heavy_tails=self.heavy_tails, _table=table)
+        return self.replace(columns=kinds, _table=table)
+
+    def restored(self, units: Units, item: tuple[int, ...], columns: tuple[Column, ...]) -> Mixed:
+        return self.with_table(columns)
 
     def resolved(self, X: Any, layout: Layout) -> Mixed:
         if not layout.by_column:

@@ -16,10 +16,11 @@ from jax import Array, lax
 from numpy.random import Generator
 
 from ibpzoo.inference.data.padding import Width
-from ibpzoo.inference.interfaces.parts import Pairs, Params
+from ibpzoo.inference.interfaces.likelihood import Pairs, Params
 from ibpzoo.inference.numerics.chains import max_over_chains
 from ibpzoo.inference.numerics.hyper import Hyper
-from ibpzoo.inference.numerics.randomness import Key, logistic, split
+from ibpzoo.inference.numerics.randomness import logistic, split
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.models.common import hyperpriors
 from ibpzoo.models.common.hyperpriors import Setting
 from ibpzoo.models.likelihoods.likelihood import (
@@ -67,11 +68,11 @@ class NoisyOr(Likelihood):
         self._set("ink", self.ink if self.ink is None else int(self.ink))
 
     def settled(self) -> NoisyOr:
-        return dataclasses.replace(self, ink=1) if self.ink is None else self
+        return self.replace(ink=1) if self.ink is None else self
 
     def resolved(self, X: Any, layout: Layout) -> NoisyOr:
         unset = [name for name in _DEFAULTS if getattr(self, name) is None]
-        return dataclasses.replace(self, **{name: dist.Beta(*_DEFAULTS[name]) for name in unset})
+        return self.replace(**{name: dist.Beta(*_DEFAULTS[name]) for name in unset})
 
     def generative_model(self, layout: Layout) -> GenerativeModel:
         efficacy, leak, density = (
@@ -127,7 +128,7 @@ class NoisyOr(Likelihood):
 
 
 class NoisyOrTerms(NamedTuple):
-    """An ``interfaces.parts.Likelihood``. The activation is how many features cover a pixel.
+    """The ``LikelihoodTerms``. The activation is how many features cover a pixel.
 
     Its statistics count the pixels that are 0 and that are 1, for each activation.
     """

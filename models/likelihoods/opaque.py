@@ -10,8 +10,9 @@ import numpyro.distributions as dist
 from jax import Array
 from numpy.random import Generator
 
-from ibpzoo.inference.interfaces.parts import Params
+from ibpzoo.inference.interfaces.likelihood import Params
 from ibpzoo.inference.occlusion.masks import LOOK_SCALE
+from ibpzoo.models.columns.column import Column
 from ibpzoo.models.common import hyperpriors
 from ibpzoo.models.common.hyperpriors import Floored, Setting
 from ibpzoo.models.likelihoods.gaussian_terms import NOISE_FLOOR, GaussianTerms
@@ -35,10 +36,11 @@ class Opaque(Likelihood):
 
     noise: Setting = None
     background: bool = True
-    _look: dist.Normal | None = dataclasses.field(default=None, kw_only=True, repr=False)
+    _look: dist.Normal | None = dataclasses.field(default=None, init=False, repr=False)
     """The prior of each channel of a look and of the background, which follows from the data."""
     flag: ClassVar[str] = "opaque"
     opaque: ClassVar[bool] = True
+    furthest: ClassVar[float | None] = 1e4
 
     def __post_init__(self) -> None:
         self._set("noise", hyperpriors.checked("noise", self.noise))
@@ -56,12 +58,11 @@ class Opaque(Likelihood):
         look: Any = self._look or self._look_for(X, layout)
         spread = (look.scale + 0 * look.loc).max() / LOOK_SCALE
         noise = Floored(NOISE_FLOOR * spread, spread / 2) if self.noise is None else self.noise
-        return dataclasses.replace(self, noise=noise, _look=look)
+        return self.replace(noise=noise, _look=look)
 
-    def with_units(self, units: Units, item: tuple[int, ...]) -> Opaque:
-        """The likelihood that gave these ``units``."""
+    def restored(self, units: Units, item: tuple[int, ...], columns: tuple[Column, ...]) -> Opaque:
         look = dist.Normal(units.centre.reshape(item)[0, 0], LOOK_SCALE * units.scale.reshape(()))
-        return dataclasses.replace(self, _look=look)
+        return self.replace(_look=look)
 
     def generative_model(self, layout: Layout) -> GenerativeModel:
         """Its ``observe`` takes the looks that show, and 0 for the background, and their masks."""

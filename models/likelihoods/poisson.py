@@ -20,9 +20,10 @@ from numpyro.distributions import constraints
 from scipy import special
 
 from ibpzoo.inference.data.padding import Width, widened
-from ibpzoo.inference.interfaces.parts import Pairs, Params
+from ibpzoo.inference.interfaces.likelihood import Pairs, Params
 from ibpzoo.inference.numerics.hyper import Hyper
-from ibpzoo.inference.numerics.randomness import Key, uniform
+from ibpzoo.inference.numerics.randomness import uniform
+from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.models.common import hyperpriors
 from ibpzoo.models.common.hyperpriors import Floored, Setting
 from ibpzoo.models.likelihoods.likelihood import (
@@ -167,7 +168,7 @@ class _LogGamma(dist.Distribution):
 
 
 class PoissonTerms(NamedTuple):
-    """An ``interfaces.parts.OffsetLikelihood``. Its statistics are each pixel's log-likelihood.
+    """An ``OffsetLikelihood``. Its statistics are each pixel's log-likelihood.
 
     A pixel's sums are the counts that read it, and minus the rates that they have without it.
     """

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ibpzoo.inference.supervised.codebook import evened, leave_one_out, sample_rows, structure
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.moments import Moments
 from ibpzoo.models.supervision.centroids import BLENDED, centroids_of
+from ibpzoo.models.supervision.codebook import evened, leave_one_out, sample_rows, structure
 from ibpzoo.models.supervision.labels import Supervision
 
 SCALING = ("low_limit", "high_limit", "unit_rows", "fill", "low", "gain")

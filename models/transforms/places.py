@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from ibpzoo.inference.interfaces.transform_prior import TransformPrior
-from ibpzoo.inference.occurrences.places import Places
+from ibpzoo.inference.placements.places import Places
 from ibpzoo.models.transforms import geometry
 from ibpzoo.models.transforms.geometry import Pose, Step
 from ibpzoo.models.transforms.placements import lay_out

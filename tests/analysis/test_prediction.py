@@ -11,8 +11,7 @@ import xarray as xr
 
 import ibpzoo as ibp
 from benchmarks import planted
-from ibpzoo.analysis import prediction
-from ibpzoo.analysis.posterior_draws import PosteriorDraws
+from ibpzoo.engines.explainers import particles
 from tests import prepared, tiny
 from tests.marks import cases
 
@@ -64,8 +63,8 @@ def test_tiny_predictions_match_the_sum_over_every_explanation(name, tile_rows, 
     np.testing.assert_allclose(fit.impute(X), np.where(gaps, means, X), atol=0.09)
     assert np.abs(fit.impute(X) - means)[gaps].mean() < 0.02
 
-    monkeypatch.setattr(prediction, "EXACT_CELLS", 1)
-    monkeypatch.setattr(prediction, "PARTICLES", 12)  # the weights have a heavy tail
+    monkeypatch.setattr(particles, "EXACT_CELLS", 1)
+    monkeypatch.setattr(particles, "PARTICLES", 12)  # the weights have a heavy tail
     errors = fit.score(X).values - scores
     assert 1e-4 < np.abs(errors).max() < 0.05
     assert abs(errors.mean()) < 0.005
@@ -83,7 +82,7 @@ def test_scores_of_blocks_are_densities_in_the_users_units(blocks, few_draws, mo
     other_units = ibp.fit(ibp.IBP(), 1000 * blocks.X + 1e6, seed=0, draws=10)
     shifted = other_units.score(1000 * X + 1e6) + (~np.isnan(X)).sum((1, 2)) * np.log(1000)
     np.testing.assert_allclose(shifted, expected, atol=0.5)
-    monkeypatch.setattr(prediction, "EXACT_CELLS", 1)
+    monkeypatch.setattr(particles, "EXACT_CELLS", 1)
     np.testing.assert_allclose(few_draws.score(X), expected, atol=0.1)
 
 
@@ -97,9 +96,9 @@ def test_rows_with_few_ones_are_predicted_as_by_the_sum_over_every_explanation(m
     )
     fit = ibp.fit(ibp.IBP(ibp.NoisyOr(0.7, 0.02), max_features=6), X[:100], draws=10, seed=0)
     new = X[100:] + np.where(rng.random((20, 36)) < 0.3, np.nan, 0)
-    assert PosteriorDraws(fit._run).room_for_ones(new)
+    assert fit._run.engine.explainer(fit._run)._room_for_ones(new)
     scores, means = by_brute_force(fit, new, np.eye(36)[None], np.ones((1, 1)))
-    monkeypatch.setattr(prediction, "EXACT_CELLS", 1)
+    monkeypatch.setattr(particles, "EXACT_CELLS", 1)
     np.testing.assert_allclose(fit.score(new), scores, atol=0.1)
     np.testing.assert_allclose(fit.impute(new), np.where(np.isnan(new), means, new), atol=0.04)
 

@@ -113,7 +113,7 @@ def test_a_constant_count_is_no_reason_for_doubt(blocks_fit):
 
 
 def test_a_default_fit_goes_on_while_its_chains_mix_slowly(blocks, monkeypatch):
-    monkeypatch.setattr("ibpzoo.sampler.run._STEPS", ((np.inf, (800, 30)),))
+    monkeypatch.setattr("ibpzoo.engines.base._STEPS", ((np.inf, (800, 30)),))
     assert ibp.fit(ibp.IBP(), blocks.X, seed=0).posterior.sizes["draw"] in range(60, 241, 30)
     assert ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=30).posterior.sizes["draw"] == 30
 

@@ -6,8 +6,8 @@ import pytest
 import scipy.stats
 
 import ibpzoo as ibp
-from ibpzoo.analysis import prediction
 from ibpzoo.cli import main
+from ibpzoo.engines.explainers import particles
 from ibpzoo.experiments import paper, stimuli
 from ibpzoo.experiments.agreement import correlations, tied
 from ibpzoo.experiments.inputs import read_ratings, read_stimuli
@@ -62,10 +62,10 @@ def test_a_users_ratings_take_the_place_of_the_papers(tmp_path, capsys, monkeypa
 
     # Two equal features can swap places, which an estimator that finds one mode would miss.
     fit, test = ibp.load(tmp_path / "separate.nc"), paper.bars().test
-    monkeypatch.setattr(prediction, "EXACT_CELLS", 2**25)
+    monkeypatch.setattr(particles, "EXACT_CELLS", 2**25)
     exact = fit.score(test).values
-    monkeypatch.setattr(prediction, "EXACT_CELLS", 1)
-    monkeypatch.setattr(prediction, "PARTICLE_WORK", 1)
+    monkeypatch.setattr(particles, "EXACT_CELLS", 1)
+    monkeypatch.setattr(particles, "PARTICLE_WORK", 1)
     errors = np.abs(fit.score(test).values - exact)
     assert 0 < errors[:6].max() < 0.3
     assert errors.max() < 1.5

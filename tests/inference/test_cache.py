@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 import pytest
 
 import ibpzoo as ibp
-from ibpzoo.inference.kernels.align import Flips, Overlap, compare
+from ibpzoo.inference.core.align import Flips, Overlap, compare
 from ibpzoo.inference.placements.identity import Identity
 from ibpzoo.inference.runtime import cache, compiler, programs
 from ibpzoo.io import storage

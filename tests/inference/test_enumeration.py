@@ -71,9 +71,9 @@ def test_a_long_run_matches_enumeration(case, tile_rows, monkeypatch, request):
         request.getfixturevalue("own_programs")
         monkeypatch.setattr("ibpzoo.inference.placements.shifts.SPARSE", 1)
     if case.startswith(("speculated", "listed")):  # the scans of large data
-        monkeypatch.setattr("ibpzoo.models.ibp.FEW_CELLS", 0)
+        monkeypatch.setattr("ibpzoo.engines.binary.FEW_CELLS", 0)
         for name in "FEW_ONES", "FEW_KNOWN":
-            monkeypatch.setattr(f"ibpzoo.models.ibp.{name}", case.startswith("listed"))
+            monkeypatch.setattr(f"ibpzoo.engines.binary.{name}", case.startswith("listed"))
     X = X.copy()
     if gap:
         X[1, 1] = np.nan

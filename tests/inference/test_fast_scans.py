@@ -7,7 +7,9 @@ import scipy.sparse
 
 import ibpzoo as ibp
 from benchmarks import planted
-from ibpzoo.inference.interfaces.state import Plan, empty_state
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.states import empty_state
 from ibpzoo.inference.kernels.dense_noisy_or import scan_covers
 from ibpzoo.inference.kernels.gaps import scan_gaps
 from ibpzoo.inference.kernels.gibbs import scan_features
@@ -23,8 +25,8 @@ N, D, K = 3000, 50, 36
 def greedy(scan, model, X, rng, features, **params):
     """The state before and after one scan of most features, in a random order, and that order."""
     model = model.resolved(X, (D,))
-    problem = model.problem(X, model.units(X))
-    assert model.sweep(problem).scan is scan
+    problem = engine_for(model).problem(X, model.units(X))
+    assert engine_for(model).sweep(problem).scan is scan
     state = empty_state(problem, K)
     state = state._replace(
         z=problem.data.pad(rng.random((K, N)) < 0.03),
@@ -142,7 +144,10 @@ def test_small_data_and_data_whose_gaps_would_mix_slowly_take_the_plain_scan():
     lopsided = np.where(np.arange(D) > 0, 0.5 + np.zeros((N, 1)), np.nan)
     for own in X, lopsided, np.nan_to_num(X[:100]) > 0:
         model = ibp.IBP().resolved(own, (D,))
-        assert model.sweep(model.problem(own, model.units(own))).scan is scan_features
+        assert (
+            engine_for(model).sweep(engine_for(model).problem(own, model.units(own))).scan
+            is scan_features
+        )
 
 
 def test_sparse_and_dense_data_list_the_same_ones():
@@ -151,7 +156,9 @@ def test_sparse_and_dense_data_list_the_same_ones():
     stored = scipy.sparse.csr_array(X)
     X[0, stored.indices[0]] = stored.data[0] = 0  # a zero that is stored
     model = ibp.IBP().resolved(X, (D,))
-    dense, sparse = (model.problem(own, model.units(X)).data.ones for own in (X, stored))
+    dense, sparse = (
+        engine_for(model).problem(own, model.units(X)).data.ones for own in (X, stored)
+    )
     jax.tree.map(np.testing.assert_array_equal, dense, sparse)
     assert (np.asarray(dense.by_row.cells) < 2 * D).sum() == np.count_nonzero(X)
 

@@ -10,13 +10,16 @@ import pytest
 
 import ibpzoo as ibp
 from ibpzoo.api.preparing import prepared as prepared_input
-from ibpzoo.inference.kernels.align import empty_means
-from ibpzoo.inference.kernels.sweep import Keep, in_turn, run_sweeps
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.core.align import empty_means
+from ibpzoo.inference.core.search import advance, begin
+from ibpzoo.inference.core.sweep import Keep, in_turn, run_sweeps
+from ibpzoo.inference.interfaces.search import Steps
 from ibpzoo.inference.numerics.chains import MANY_ROWS, is_many
-from ibpzoo.inference.search.local_search import begin
 from ibpzoo.models.likelihoods.catalogue import likelihoods
 from ibpzoo.models.spec import MODELS
 from ibpzoo.sampler import warmup
+from ibpzoo.sampler.engine import Request
 from tests import prepared
 from tests.listed import CLIP
 
@@ -82,18 +85,17 @@ def test_every_model_and_every_likelihood_has_a_case():
 @pytest.mark.parametrize("name", UNSUPERVISED)
 def test_the_search_and_the_sweep_lower_for_cuda(name):
     _, model, X, axes, _ = prepared_input(*UNSUPERVISED[name], None, False)
-    setup = warmup.prepare(model, X, axes, {}, seed=0, chains=2, draws=2, mesh=None)
-    model, seeds = setup.model, np.zeros((2, 2), np.uint32)
-    problem = model.problem(X, setup.units, pad=True)
-    strategy, sweep = model.strategy(problem), model.sweep(problem)
+    setup = engine_for(model).prepare(Request(X, axes, {}, {}, seed=0, chains=2, draws=2))
+    engine, seeds = setup.engine, np.zeros((2, 2), np.uint32)
+    problem = engine.problem(X, setup.units, pad=True)
+    search, sweep = engine.search(problem), engine.sweep(problem)
     assert not in_turn(sweep, problem)
     assert not is_many(problem.data.padded)
 
     def whole_fit(problem):
-        directions = warmup.directions_for(model, problem)
-        search = begin(strategy, problem, 4, len(seeds))
-        given = strategy, problem, directions, seeds, search, np.True_, 0, 1
-        states = warmup._searcher(problem)(*given)[0].state
+        steps = Steps(0, 1, np.True_, warmup.directions_for(engine, problem))
+        chains = begin(search, problem, 4, len(seeds))
+        states = advance(search, problem, seeds, chains, steps)[0].states
         return two_sweeps(sweep, problem, seeds, states, empty_means(problem, states))
 
     assert_lowers_for_cuda(whole_fit, problem)
@@ -104,7 +106,7 @@ def test_the_search_and_the_sweep_lower_for_cuda(name):
 def test_a_supervised_sweep_lowers_for_cuda(name, classes):
     run = prepared.loaded(name)._run
     problem = run.problem(classes.X)
-    run, sweep = run.padded(problem), run.model.sweep(problem)
+    run, sweep = run.padded(problem), run.engine.sweep(problem)
     given = problem, run.seeds, run.states, run.running_means
     assert_lowers_for_cuda(lambda *arguments: two_sweeps(sweep, *arguments), *given)
 

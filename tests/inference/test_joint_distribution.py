@@ -14,9 +14,10 @@ import pytest
 from numpyro import handlers
 
 import ibpzoo as ibp
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.core.sweep import sweep_once
 from ibpzoo.inference.data.rows import Data
-from ibpzoo.inference.interfaces.state import State
-from ibpzoo.inference.kernels.sweep import sweep_once
+from ibpzoo.inference.interfaces.state import State, by_class
 from ibpzoo.inference.numerics.hyper import Hyper
 from ibpzoo.inference.numerics.randomness import jax_key, key_for, split, uniform
 from ibpzoo.models.common.hyperpriors import Floored
@@ -46,7 +47,7 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
         monkeypatch.setattr(
             f"ibpzoo.models.likelihoods.{module}.degrees_prior", lambda: Floored(2.0, 1.0)
         )
-    blank = model.problem(
+    blank = engine_for(model).problem(
         np.zeros(SHAPE), Units(np.zeros(3), np.ones(model.units(np.eye(3)).scale.shape))
     )
     likelihood, placement = blank.likelihood, blank.placement
@@ -66,14 +67,14 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
             params={name: sites[name] for name in learned},
             statistics=likelihood.statistics(sites["X"], jnp.ones(SHAPE, bool), activation, 4),
             types=jnp.zeros(4, int),
+            parts=by_class(*blank.initial_parts(4)),
         )
         # The kernels' target has the columns in no order. Sorted, they are not a draw from it.
         key, shuffle_key = split(key)
         mixed = jnp.argsort(uniform(shuffle_key, (4,)))
-        columns = ("log_sticks", "features", "z", "r")
-        state = state._replace(**{name: getattr(state, name)[mixed] for name in columns})
+        state = state.reordered(mixed)
         problem = blank._replace(data=Data.whole(sites["X"]))
-        state = sweep_once(key, model.sweep(problem), problem, state)[0]
+        state = sweep_once(key, engine_for(model).sweep(problem), problem, state)[0]
         order = jnp.argsort(-state.log_sticks)
         return {
             **state.params,

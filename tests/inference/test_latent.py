@@ -11,10 +11,14 @@ from numpyro import handlers
 from scipy import integrate, stats
 
 import ibpzoo as ibp
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.core.sweep import sweep_once
 from ibpzoo.inference.data.rows import Data
-from ibpzoo.inference.interfaces.state import State
-from ibpzoo.inference.kernels.sweep import sweep_once
+from ibpzoo.inference.interfaces.amplitudes import RowAmplitudes
+from ibpzoo.inference.interfaces.link import CutPoints, LatentValues
+from ibpzoo.inference.interfaces.state import State, by_class
 from ibpzoo.inference.latent.missing import MissingValues
+from ibpzoo.inference.latent.moves import LatentLayer
 from ibpzoo.inference.numerics.gaussian_tails import log_mass, truncated_normal
 from ibpzoo.inference.numerics.randomness import jax_key, key_for, normal, split, uniform
 from ibpzoo.models.columns.column import Column
@@ -122,7 +126,7 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
         )
     shape = ROWS, 8 if mixed else 3
     missing = (np.arange(ROWS) == 0)[:, None] & (np.arange(shape[1]) != 1)
-    blank = model.problem(
+    blank = engine_for(model).problem(
         np.where(missing, np.nan, 1.0), Units(np.zeros(shape[1]), np.ones(shape[1]))
     )
 
@@ -144,9 +148,8 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
             missing, jnp.nan, cells_of(TABLE, latent, sites["cuts"], jnp) if mixed else latent
         )
         link = link_of(TABLE, cells, jnp) if mixed else MissingValues(cells.T, jnp.zeros((3, 1)))
-        problem = jax.tree.map(jnp.asarray, blank._replace(link=link))._replace(
-            data=Data.whole(latent)
-        )
+        problem = blank._replace(parts=(*blank.parts[:-1], LatentLayer(link)))
+        problem = jax.tree.map(jnp.asarray, problem)._replace(data=Data.whole(latent))
         activation = sites["offset"] + sites["Z"] * (1 if w is None else w) @ sites["features"]
         state = State(
             *(sites["alpha"], -jnp.cumsum(sites["breaks"]), sites["features"], sites["offset"], z),
@@ -158,13 +161,17 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
             },
             statistics=blank.likelihood.statistics(latent, jnp.ones(shape, bool), activation, SIZE),
             types=jnp.zeros(SIZE, int),
-            amplitudes=None if w is None else w.T,
-            latent=latent.T,
-            cuts=sites.get("cuts"),
+            parts=by_class(*problem.initial_parts(SIZE)),
         )
+        if mixed:
+            state = state.having(CutPoints(sites["cuts"]))
+        if w is not None:
+            state = state.having(RowAmplitudes(w.T))
         key, shuffle_key = split(key)
         state = state.reordered(jnp.argsort(uniform(shuffle_key, (SIZE,))))
-        state = sweep_once(key, model.sweep(problem)._replace(passes=1), problem, state)[0]
+        state = sweep_once(
+            key, engine_for(model).sweep(problem)._replace(passes=1), problem, state
+        )[0]
         state = state.reordered(jnp.argsort(-state.log_sticks))
         new = {
             **state.params,
@@ -172,9 +179,11 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
             "breaks": -jnp.diff(state.log_sticks, prepend=0),
         }
         new |= {"features": state.features, "offset": state.offset, "Z": state.z.T * 1}
-        return new | ({"cuts": state.cuts} if mixed else {}) | (
-            {} if w is None else {"W": state.amplitudes.T}
-        ), state.latent.T
+        if mixed:
+            new["cuts"] = state.of(CutPoints).cuts
+        if w is not None:
+            new["W"] = state.of(RowAmplitudes).amplitudes.T
+        return new, state.of(LatentValues).latent.T
 
     @jax.jit
     @jax.vmap

@@ -11,10 +11,12 @@ from jax import lax
 from scipy import stats
 
 import ibpzoo as ibp
+from ibpzoo.engines import engine_for
 from ibpzoo.inference.numerics.randomness import key_for
 from ibpzoo.inference.occlusion import masks, steps
-from ibpzoo.inference.occurrences import prior
 from ibpzoo.inference.occurrences.lists import Occurrences, holding
+from ibpzoo.inference.occurrences.rates import Rate
+from ibpzoo.inference.occurrences.rows import blank as blank_state
 from ibpzoo.inference.occurrences.scans import plan_of
 from ibpzoo.models.likelihoods.likelihood import Units
 from tests import enumeration as exact
@@ -39,12 +41,17 @@ def test_draws_match_enumeration(name):
 def held(X, features, lines):
     """A problem with repeats in the data's own units, and a state with these occurrences."""
     model = ibp.TransformedIBP(ibp.Opaque(0.5, False), CLIP, (1, 3), repeats=True)
-    problem = model.resolved(None, X.shape).problem(X[None], Units(np.zeros(X.size), np.ones(1)))
+    problem = engine_for(model.resolved(None, X.shape)).problem(
+        X[None], Units(np.zeros(X.size), np.ones(1))
+    )
     problem = jax.tree.map(lambda a: a if isinstance(a, int) else jnp.asarray(a), problem)
-    state = prior.blank(problem, len(features))._replace(
-        features=jnp.float32(features).reshape(len(features), -1),
-        params={"noise": jnp.float32(0.5)},
-        rate=jnp.float32(0.2),
+    state = (
+        blank_state(problem, len(features))
+        ._replace(
+            features=jnp.float32(features).reshape(len(features), -1),
+            params={"noise": jnp.float32(0.5)},
+        )
+        .having(Rate(jnp.float32(0.2)))
     )
     owners, r, depths = np.pad(np.reshape(lines, (-1, 3)), [(0, 16 - len(lines)), (0, 0)]).T[
         ..., None

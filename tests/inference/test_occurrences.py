@@ -11,14 +11,18 @@ from numpyro import handlers
 from scipy import integrate, stats
 
 import ibpzoo as ibp
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.core.sweep import sweep_once
 from ibpzoo.inference.data.rows import Data
-from ibpzoo.inference.kernels.sweep import sweep_once
 from ibpzoo.inference.numerics.hyper import Hyper
 from ibpzoo.inference.numerics.randomness import jax_key, key_for, split, uniform
-from ibpzoo.inference.occurrences import amplitudes, correlation, lists, prior, values
+from ibpzoo.inference.occurrences import amplitudes, correlation, lists, values
 from ibpzoo.inference.occurrences.blocks import Cut
+from ibpzoo.inference.occurrences.rates import Rate
+from ibpzoo.inference.occurrences.rows import blank as blank_state
+from ibpzoo.inference.occurrences.spreads import Spreads
 from ibpzoo.models.likelihoods.likelihood import Units
-from ibpzoo.models.occurring import convolved
+from ibpzoo.models.sites.occurrences import convolved
 from tests import enumeration as exact
 from tests import listed, tiny
 from tests.densities import assert_density
@@ -73,7 +77,7 @@ GRADED = {
 def test_sweeps_with_amplitudes_and_new_data_leave_the_joint_distribution_alone(name):
     """Geweke's test, as in ``test_joint_distribution``."""
     model, shape, chains = GRADED[name], (2, 4), 4000
-    blank = model.problem(np.zeros(shape), Units(np.zeros(1), np.ones(1)))
+    blank = engine_for(model).problem(np.zeros(shape), Units(np.zeros(1), np.ones(1)))
     places, rows = blank.placement, jnp.arange(2)
     learned = [name for name, own in blank.likelihood._asdict().items() if isinstance(own, Hyper)]
 
@@ -93,20 +97,22 @@ def test_sweeps_with_amplitudes_and_new_data_leave_the_joint_distribution_alone(
         owners, r, w = (a.reshape(-1, len(rows)) for a in each)
         every = lists.Occurrences(owners.astype("i4"), r.astype("i4"), w)
         problem = blank._replace(data=Data.whole(sites["X"]))
-        state = prior.blank(problem, 2)._replace(
+        state = blank_state(problem, 2)._replace(
             alpha=sites["alpha"],
             log_sticks=-jnp.cumsum(sites["breaks"])[mixed],
             features=sites["features"][mixed],
             offset=sites["offset"].ravel(),
             params={name: sites[name] for name in learned},
-            rate=sites.get("occurrence_rate"),
-            spreads=sites["amplitude_spread"][mixed],
         )
-        state = lists.holding(places, state, lists.packed(every, len(state.r))[0])
+        state = state.having(Spreads(sites["amplitude_spread"][mixed]))
+        if model.repeats:
+            state = state.having(Rate(sites["occurrence_rate"]))
+        state = lists.holding(places, state, lists.packed(every, places.slots(2))[0])
         state = values.with_statistics(problem, state, lists.activation_of(places, state))
-        state = sweep_once(key, model.sweep(problem), problem, state)[0]
-        state, order = problem.lists.as_sites(problem, state), jnp.argsort(-state.log_sticks)
-        by_row = {"occurs" if model.repeats else "R": state.r, "W": state.amplitudes, "Z": state.z}
+        state = sweep_once(key, engine_for(model).sweep(problem), problem, state)[0]
+        kept, order = problem.rows.by_feature(problem, state), jnp.argsort(-state.log_sticks)
+        by_row = {"occurs" if model.repeats else "R": kept["r"], "W": kept["amplitudes"]}
+        by_row["Z"] = state.z
         new = {
             **state.params,
             **{name: jnp.moveaxis(a[order], -1, 0) * 1 for name, a in by_row.items()},
@@ -114,8 +120,8 @@ def test_sweeps_with_amplitudes_and_new_data_leave_the_joint_distribution_alone(
             "breaks": -jnp.diff(state.log_sticks[order], prepend=0),
             "features": state.features[order],
             "offset": state.offset.reshape(sites["offset"].shape),
-            "occurrence_rate": state.rate,
-            "amplitude_spread": state.spreads[order],
+            "occurrence_rate": state.of(Rate).rate if model.repeats else None,
+            "amplitude_spread": state.of(Spreads).spreads[order],
         }
         return {name: a for name, a in new.items() if name in sites}
 

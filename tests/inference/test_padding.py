@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 
 import ibpzoo as ibp
 from ibpzoo.data.observations import Axes
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.core.sweep import log_joint
 from ibpzoo.inference.data.padding import padded_shape
-from ibpzoo.inference.interfaces.state import Plan, empty_state, resized
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.states import empty_state, resized
 from ibpzoo.inference.kernels.gibbs import scan_features
 from ibpzoo.inference.kernels.gram import scan_gram
-from ibpzoo.inference.kernels.sweep import log_joint
 from ibpzoo.inference.numerics.randomness import key_for
 from ibpzoo.inference.runtime.programs import compiled
 from ibpzoo.inference.search.local_search import score
@@ -52,12 +54,17 @@ def test_a_padded_problem_has_the_conditionals_and_the_density_of_the_plain_one(
     model = ibp.IBP(likelihood).resolved(X, (11,))
     units, results = model.units(X), []
     for pad, shape in (False, (21, 11)), (True, (32, 16)):
-        problem = model.problem(X, units, pad=pad)
+        problem = engine_for(model).problem(X, units, pad=pad)
         assert problem.data.x.shape == shape
         scan = scan_gram if case == "gaussian" else scan_features
         states, numbers = settled(scan, problem, problem.data.pad(Z))
         assert not np.asarray(states.features)[..., 11:].any()
-        run = Run(Setup(model, Axes.plain(X.shape), units, 0), states, 0, shape[1] - 11)
+        run = Run(
+            Setup(model, type(engine_for(model)), Axes.plain(X.shape), units, 0),
+            states,
+            0,
+            shape[1] - 11,
+        )
         results.append((run.widened(0).states._replace(z=None), numbers))
     assert np.asarray(results[0][0].features).any()
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-4), *results)
@@ -65,7 +72,10 @@ def test_a_padded_problem_has_the_conditionals_and_the_density_of_the_plain_one(
 
 def test_the_scales_of_padded_columns_stay_where_they_are():
     model = ibp.IBP().resolved(REAL, (11,))
-    terms, ones = model.problem(REAL, model.units(REAL), pad=True).likelihood, np.ones(16, "f4")
+    terms, ones = (
+        engine_for(model).problem(REAL, model.units(REAL), pad=True).likelihood,
+        np.ones(16, "f4"),
+    )
     given = {"noise": ones, "feature_scale": ones}, np.stack([ones, ones]), ones[None], ones[:1] > 0
     key = key_for(np.zeros(2, np.uint32), 0, 0)
     for scale in compiled()(type(terms).draw_params)(terms, key, *given).values():
@@ -74,7 +84,7 @@ def test_the_scales_of_padded_columns_stay_where_they_are():
 
 def test_a_prior_for_each_column_that_cannot_be_widened_keeps_the_columns():
     model = ibp.IBP(ibp.LinearGaussian(dist.HalfNormal(np.arange(1.0, 12)))).resolved(REAL, (11,))
-    assert model.problem(REAL, model.units(REAL), pad=True).data.x.shape == (32, 11)
+    assert engine_for(model).problem(REAL, model.units(REAL), pad=True).data.x.shape == (32, 11)
 
 
 @given(st.integers(1, 10**8), st.integers(1, 10**4), st.sampled_from([1, 5, 20]))

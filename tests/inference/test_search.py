@@ -7,7 +7,8 @@ import pytest
 import ibpzoo as ibp
 from benchmarks import planted
 from benchmarks.recovery import model_for
-from ibpzoo.inference.interfaces.state import empty_state
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.interfaces.states import empty_state
 from ibpzoo.inference.numerics.randomness import key_for
 from ibpzoo.inference.search.ica import ICA_START
 from ibpzoo.inference.search.proposal import Target
@@ -38,7 +39,7 @@ def test_one_restart_separates_fifty_features():
     Z = rng.random((4000, 50)) < rng.uniform(0.05, 0.4, 50)
     X = Z @ rng.normal(size=(50, 300)) + rng.normal(size=(4000, 300))
     model = ibp.IBP().resolved(X, (300,))
-    problem = model.problem(X, model.units(X))
+    problem = engine_for(model).problem(X, model.units(X))
     target = Target(0, 0, 0, directions_for(model, problem))
     key = key_for(np.zeros(2, np.uint32), 0, 0)
     state = jax.jit(ICA_START.propose)(key, problem, empty_state(problem, 64), target)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import ibpzoo as ibp
-from ibpzoo.inference.interfaces.state import Plan, empty_state
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.states import empty_state
 from ibpzoo.inference.kernels.convolutional import scan_convolutional
 from ibpzoo.inference.kernels.gibbs import scan_features
 from ibpzoo.inference.numerics.randomness import key_for
@@ -17,8 +19,8 @@ def test_the_fast_scan_makes_the_plain_scans_choices(axes, tile_rows):
     X = rng.normal(size=(31, 7, 11, 2))
     model = ibp.TransformedIBP(transforms=ibp.Translations(axes), feature_shape=(2, 4))
     model = model.resolved(X, X.shape[1:])
-    problem = model.problem(X, model.units(X))
-    assert model.sweep(problem).scan is scan_convolutional
+    problem = engine_for(model).problem(X, model.units(X))
+    assert engine_for(model).sweep(problem).scan is scan_convolutional
     state = empty_state(problem, 5)
     state = state._replace(
         features=jnp.asarray(0.6 * rng.normal(size=state.features.shape), "f4"),

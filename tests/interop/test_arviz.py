@@ -40,8 +40,8 @@ def test_the_log_likelihood_sums_over_every_z_and_r_of_every_column(
     estimated, tile_rows, monkeypatch
 ):
     if estimated:
-        monkeypatch.setattr("ibpzoo.analysis.prediction.EXACT_CELLS", 4)
-        monkeypatch.setattr("ibpzoo.analysis.prediction.PARTICLES", 64)
+        monkeypatch.setattr("ibpzoo.engines.explainers.particles.EXACT_CELLS", 4)
+        monkeypatch.setattr("ibpzoo.engines.explainers.particles.PARTICLES", 64)
     case = tiny.CASES["scaled gaussian that moves, with a gap"]
     tile_rows(2)
     fit = tiny.fit(case, 40)

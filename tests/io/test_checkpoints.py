@@ -13,7 +13,7 @@ import xarray as xr
 
 import ibpzoo as ibp
 from benchmarks import planted
-from ibpzoo.api import fitting
+from ibpzoo.api import running
 from ibpzoo.cli import main
 from ibpzoo.io import checkpoints, schema, storage
 from ibpzoo.sampler import sampling
@@ -36,9 +36,9 @@ def press_ctrl_c(monkeypatch):
                 if reached(i, run):
                     signal.raise_signal(signal.SIGINT)
 
-        monkeypatch.setattr(fitting, "_course", course)
+        monkeypatch.setattr(running, "_course", course)
 
-    whole, handler = fitting._course, signal.signal(signal.SIGINT, signal.default_int_handler)
+    whole, handler = running._course, signal.signal(signal.SIGINT, signal.default_int_handler)
     yield when
     signal.signal(signal.SIGINT, handler)
 
@@ -84,7 +84,7 @@ def test_a_search_begun_with_the_plain_scan_carries_on_with_a_fast_one(
         ibp.fit(ibp.IBP(), X, draws=50, seed=0, checkpoint=path)
     assert schema.phase_of(storage.read(path).run) == "loose"
     press_ctrl_c(lambda i, run: False)
-    monkeypatch.setattr("ibpzoo.models.ibp.FEW_CELLS", 0)
+    monkeypatch.setattr("ibpzoo.engines.binary.FEW_CELLS", 0)
     fit = ibp.fit(ibp.IBP(), X, draws=50, seed=0, checkpoint=path)
     assert planted.found(blocks, fit.features, fit.codes.mean("row"))
 

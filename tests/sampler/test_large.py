@@ -11,9 +11,11 @@ import ibpzoo as ibp
 from benchmarks import planted
 from ibpzoo.cli import main
 from ibpzoo.data.observations import fingerprint, observe
+from ibpzoo.engines import engine_for
 from ibpzoo.inference.data.rows import count
 from ibpzoo.inference.data.tiling import tiled
-from ibpzoo.inference.interfaces.state import Plan, empty_state
+from ibpzoo.inference.interfaces.moves import Plan
+from ibpzoo.inference.interfaces.states import empty_state
 from ibpzoo.inference.kernels import gram
 from ibpzoo.inference.kernels.gibbs import scan_features
 from ibpzoo.inference.numerics.randomness import key_for
@@ -56,7 +58,9 @@ def test_a_scan_of_sparse_rows_is_that_of_dense_ones(gaps, tile_rows):
     X = rng.normal(size=(45, 7)) * (rng.random((45, 7)) < 0.4)
     X[gaps & (X > 1)] = np.nan
     model = ibp.IBP().resolved(X, (7,))
-    problems = [model.problem(form, model.units(X)) for form in (X, scipy.sparse.csr_array(X))]
+    problems = [
+        engine_for(model).problem(form, model.units(X)) for form in (X, scipy.sparse.csr_array(X))
+    ]
     state = empty_state(problems[0], 4)._replace(
         log_sticks=np.full(4, -1, "f4"), features=rng.normal(size=(4, 7)).astype("f4") / 2
     )
@@ -81,7 +85,7 @@ def test_a_tiles_moments_are_the_same_from_products_as_from_the_residual(summed,
     tile_rows(16)
     rng = np.random.default_rng(0)
     X, model = rng.normal(size=(45, 7)), ibp.IBP().resolved(np.eye(7) / 2, (7,))
-    problem = model.problem(X, model.units(X))
+    problem = engine_for(model).problem(X, model.units(X))
     state = empty_state(problem, 4)._replace(features=rng.normal(size=(4, 7)), offset=X[0])
     tile = tiled(X[:44], summed=summed).tile(2)
     assert (tile.sums is not None) == summed
@@ -99,7 +103,7 @@ def test_a_large_sparse_matrix_is_never_made_dense():
     try:
         values = observe(X, None, borrow=True)[0]
         model = ibp.IBP().resolved(known := Moments.of(values), (5000,))
-        problem = model.problem(values, model.units(known))
+        problem = engine_for(model).problem(values, model.units(known))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

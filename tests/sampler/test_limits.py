@@ -13,7 +13,9 @@ import scipy.sparse
 from PIL import Image
 
 import ibpzoo as ibp
+from ibpzoo.engines import engine_for
 from ibpzoo.sampler import footprint
+from ibpzoo.sampler.engine import Load
 
 POSES = ibp.Translations() * ibp.Rotations(range(360)) * ibp.Scalings([1, 2, 3])
 
@@ -39,7 +41,10 @@ def test_a_fit_is_refused_with_its_estimate_and_a_remedy(model, shape, settings,
 
 def test_the_truncation_grows_only_as_far_as_there_is_memory_for():
     model = ibp.IBP(ibp.LinearGaussian())
-    sizes = [footprint.affordable(model, (int(10**i), 4), False, 4, 100) for i in (3, 6.4)]
+    sizes = [
+        footprint.affordable(engine_for(model), Load((int(10**i), 4), False, 4, 100))
+        for i in (3, 6.4)
+    ]
     assert sizes[0] == 64 > sizes[1]
 
 

@@ -40,7 +40,7 @@ def test_the_time_left_follows_the_pace_and_leaves_out_compiling(blocks_fit, mon
     clock = [0.0]
     monkeypatch.setattr(meter.time, "monotonic", lambda: clock[0])
     fitted = blocks_fit._run.replace(warmup=800)
-    start = Searching(fitted.setup, fitted.states, 0, 0, None, None)
+    start = Searching(fitted.setup, fitted.states, 0, 0, None)
     shown = meter.Meter(0, 1800)
     shown.start(start)
     assert shown.seconds_left() is None

@@ -1,0 +1,280 @@
+"""What the engines share. By default features are fixed in place, and a row has each or not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse
+from jax.sharding import Mesh
+
+from ibpzoo.analysis.explainer import Explainer
+from ibpzoo.analysis.findings import Findings
+from ibpzoo.analysis.verdict import Verdict
+from ibpzoo.data.observations import Axes
+from ibpzoo.engines.explainers.particles import ParticleExplainer
+from ibpzoo.engines.memory import keeps_rows, usual_memory
+from ibpzoo.engines.sites import PlainSites
+from ibpzoo.inference.core.embedded import Embedded, offer_feature
+from ibpzoo.inference.core.sweep import Keep
+from ibpzoo.inference.data.listing import with_inputs
+from ibpzoo.inference.data.padding import Width, padded_shape
+from ibpzoo.inference.data.rows import Data
+from ibpzoo.inference.data.tiling import has_missing, tiled
+from ibpzoo.inference.interfaces.likelihood import Params
+from ibpzoo.inference.interfaces.placement import Placement
+from ibpzoo.inference.interfaces.problem import Part, Prior, Problem, RowModel
+from ibpzoo.inference.interfaces.search import Directions
+from ibpzoo.inference.interfaces.state import State, by_class
+from ibpzoo.inference.kernels.assignments import Assignments
+from ibpzoo.inference.kernels.gibbs import scan_features
+from ibpzoo.inference.kernels.gram import scan_gram
+from ibpzoo.inference.kernels.heavy_tails import HeavyTails
+from ibpzoo.inference.kernels.singletons import BIRTH_OR_DEATH
+from ibpzoo.inference.kernels.sticks import StickPrior, plain_ratio
+from ibpzoo.inference.placements.identity import Identity
+from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.inference.search.local_search import LocalProgress
+from ibpzoo.models.common.hyperpriors import hyper
+from ibpzoo.models.likelihoods.likelihood import Units
+from ibpzoo.sampler import warmup
+from ibpzoo.sampler.engine import Effort, Engine, Load, Request, SiteMap
+from ibpzoo.sampler.footprint import affordable
+from ibpzoo.sampler.run import LADDER, Run, Sampled, Setup
+from ibpzoo.sampler.sharding import pooled_moments
+from ibpzoo.system.errors import InputError
+
+MOST_EXTENSIONS = 7
+"""How many more batches of one-pass draws a default fit may take while its chains mix slowly."""
+
+_STEPS = ((5e4, (800, 2000)), (5e5, (800, 500)), (6.4e6, (400, 250)), (math.inf, (240, 100)))
+"""Up to each cost of a sweep: steps of warm-up, and draws. Small data needs the most draws, as the
+number of features is least certain there."""
+
+
+class BaseEngine(Engine):
+    """An ``Engine`` that searches for the mode, and then sweeps. Each method is described there."""
+
+    variables: ClassVar[tuple[type, ...]] = ()
+    """The classes of the variables that its states may have among their ``parts``."""
+    sites_type: ClassVar[type[PlainSites]] = PlainSites
+
+    # How the data is laid out.
+
+    def uses_gram(self, missing: bool) -> bool:
+        """Whether all rows share one Gram matrix, so that matrix products can do a scan's work."""
+        likelihood = self.model.likelihood
+        is_gaussian = likelihood is not None and likelihood.quadratic and not self.model.heavy_tails
+        return is_gaussian and not missing
+
+    def cell_cost(self, item: tuple[int, ...], uses_gram: bool = False) -> int:
+        """Roughly what a feature's visit costs for each cell, with the Gram scan's cost as 1."""
+        if self.model.heavy_tails:
+            return 20
+        return 1 if uses_gram else 5
+
+    def terms(self, item: tuple[int, ...], units: Units) -> Any:
+        """The likelihood as the kernels take it, with no padding."""
+        return self.model.resolved_likelihood.terms(units, self.model.layout(item))
+
+    def padded_terms(
+        self, item: tuple[int, ...], units: Units, columns: int | None
+    ) -> tuple[Any, Placement, int | None]:
+        """The likelihood's terms and the placement, padded to ``columns`` if they can be.
+
+        The last value is ``columns`` if they were, and otherwise None.
+        """
+        terms = self.terms(item, units)
+        pixels = math.prod(item)
+        if columns is not None and not self.model.parts:
+            wider = self.model.resolved_likelihood.widened(terms, Width(pixels), columns - pixels)
+            if wider is not None:
+                return wider, Identity(columns), columns
+        return terms, self.model.placement(item), None
+
+    def assembled(
+        self,
+        data: Data,
+        terms: Any,
+        placement: Placement,
+        parts: Sequence[Part] = (),
+    ) -> Problem:
+        """The problem of some tiled data, with the prior and the parts that the model has."""
+        tails = [HeavyTails()] if self.model.heavy_tails else []
+        return Problem(data, terms, placement, self.prior, self.rows, (*tails, *parts))
+
+    @property
+    def prior(self) -> Prior:
+        """The prior over Z, as the kernels take it."""
+        return StickPrior(hyper(self.model.alpha))
+
+    @property
+    def rows(self) -> RowModel:
+        """How a state holds what each row has."""
+        return Assignments()
+
+    def problem(
+        self,
+        X: Any,
+        units: Units,
+        inputs: Mapping[str, np.ndarray] | None = None,
+        mesh: Mesh | None = None,
+        pad: bool = False,
+    ) -> Problem:
+        problem = self.laid_out(self.model.screened(X), units, mesh, pad)
+        inputs = inputs or {}
+        parts = (part.terms(units, inputs[part.name], mesh) for part in self.model.parts)
+        return problem._replace(
+            data=with_inputs(problem.data, inputs), parts=(*problem.parts, *parts)
+        )
+
+    def laid_out(self, X: Any, units: Units, mesh: Mesh | None, pad: bool) -> Problem:
+        """The problem of screened data, before any optional parts. See ``problem``."""
+        return self.in_tiles(X, units, mesh, pad)
+
+    def in_tiles(
+        self, X: Any, units: Units, mesh: Mesh | None, pad: bool, by_products: bool = False
+    ) -> Problem:
+        """The problem with its data in tiles, which are larger if a scan goes ``by_products``."""
+        item = X.shape[1:]
+        uses_gram = self.uses_gram(bool(gathered(mesh, has_missing(X)).any()))
+        rows, columns = self.padding(X.shape, uses_gram) if pad and mesh is None else (0, None)
+        columns = None if scipy.sparse.issparse(X) else columns
+        terms, placement, columns = self.padded_terms(item, units, columns)
+        # Each pose needs a copy of a tile. Matrix products mind the cache by themselves.
+        load = 1 / 4 if uses_gram or by_products else placement.r_prior.n_poses
+        data_units = self.model.resolved_likelihood.data_units(units)
+        data = tiled(X, data_units, load, mesh, uses_gram, rows, columns)
+        return self.assembled(data, terms, placement)
+
+    def padding(self, shape: tuple[int, ...], uses_gram: bool = False) -> tuple[int, int | None]:
+        """The rows and columns to compile for, for data of this shape. None means no more columns."""
+        return padded_shape(shape[0], math.prod(shape[1:]), self.cell_cost(shape[1:], uses_gram))
+
+    # Starting.
+
+    @property
+    def truncations(self) -> tuple[int, ...]:
+        return LADDER
+
+    def memory(self, load: Load) -> dict[str, float]:
+        return usual_memory(self.model, load, self.uses_gram(load.missing))
+
+    def prepare(self, request: Request) -> Setup:
+        model, axes, mesh = self.model, request.axes, request.mesh
+        if any(argument is not None for argument in request.supervision.values()):
+            raise InputError(
+                f"{type(model).__name__} takes no labels, triplets or base_codes. Use "
+                "SupervisedProbitIBP or SupervisedGaussianIBP, or leave them out."
+            )
+        values = request.values if model.discounted is None else model.screened(request.values)
+        moments = pooled_moments(mesh, model.pooled(values), axes, model.heavy_tails)
+        model = model.resolved(moments, axes.shape[1:])
+        stored = values.nnz if scipy.sparse.issparse(values) else None
+        load = Load(
+            axes.shape, has_missing(values), request.chains, request.draws or 100, stored=stored
+        )
+        largest = affordable(type(self)(model), load, mesh)
+        ceiling = None if model.max_features else int(gathered(mesh, largest).min())
+        units = model.units(moments)
+        return Setup(model, type(self), axes, units, request.seed, 0, ceiling, request.inputs)
+
+    def effort(self, item: tuple[int, ...], problem: Problem) -> Effort:
+        data = problem.data
+        uses_gram = self.scans_by_gram(problem)
+        is_quick = uses_gram or data.speculative or data.ones is not None or data.known is not None
+        cells = data.n * (data.pixels - data.spare)
+        sweep_cost = self.cell_cost(item, uses_gram)
+        # Poses make each step of the search cost more, but it needs more of them, not fewer.
+        step_cost = min(sweep_cost, 20)
+        if is_quick and self.model.resolved_likelihood.binary and cells <= 5e5:
+            step_cost = 1
+        return Effort(
+            warmup=next(steps for most, (steps, _) in _STEPS if cells * step_cost <= most),
+            draws=next(draws for most, (_, draws) in _STEPS if cells * sweep_cost <= most),
+            ceiling=LADDER[-1] if is_quick or cells <= 800_000 else LADDER[-2],
+            batches=1 + MOST_EXTENSIONS // self.sweep(problem).passes,
+        )
+
+    def scans_by_gram(self, problem: Problem) -> bool:
+        """Whether its sweep on this problem works from Gram matrices, and so is quick."""
+        return self.sweep(problem).scan is scan_gram
+
+    def start(
+        self, setup: Setup, problem: Problem, directions: Directions | None, chains: int
+    ) -> Run:
+        expected = 0
+        if directions and self.model.resolved_likelihood.quadratic:
+            expected = int(directions.strong)  # only in a linear model is each of those a feature
+        if problem.link:  # a category's levels make directions of their own
+            expected = min(expected, LADDER[0] // 2)
+        return warmup.start(setup, problem, expected, chains)
+
+    # Sampling.
+
+    @property
+    def progress_type(self) -> type:
+        return LocalProgress
+
+    def embedded(self, problem: Problem) -> Embedded:
+        moves = self.sweep(problem).moves
+        refit = scan_gram if self.uses_gram(problem.data.missing) else scan_features
+        unseen = tuple(move for move in moves if move.keeps_z)
+        return Embedded(offer_feature, plain_ratio, refit, unseen, births=BIRTH_OR_DEATH in moves)
+
+    # What is kept.
+
+    def recording(self, problem: Problem, states: State, rows: int) -> tuple[Keep, int]:
+        keeps = keeps_rows(rows, states.size)
+        by_row = keeps * (9 if problem.rows.amplitudes else 5)
+        return Keep(keeps, keeps), states.features.nbytes + by_row * states.z.nbytes
+
+    def site_map(self, item: tuple[int, ...], units: Units) -> SiteMap:
+        return self.sites_type(self.model, item, units)
+
+    def feature_dims(self, axes: Axes) -> tuple[str, ...]:
+        return axes.feature_dims(False)
+
+    def site_dims(self, axes: Axes) -> dict[str, tuple[str, ...]]:
+        row, *item = axes.dims
+        dims: dict[str, tuple[str, ...]] = {
+            **dict.fromkeys(("breaks", "sticks", "types"), ("stick",)),
+            **dict.fromkeys(("Z", "R"), (row, "stick")),
+            "features": ("stick", *self.feature_dims(axes)),
+            "X": axes.dims,
+        }
+        for part in self.model.parts:
+            dims |= part.site_dims(tuple(item))
+        return dims
+
+    def restored(self, arrays: dict[str, np.ndarray], params: Params, rows: int) -> State:
+        kinds: list[Any] = [*self.variables, *(part.variables for part in self.model.parts)]
+        parts = (
+            kind(*map(arrays.get, kind._fields)) for kind in kinds if kind._fields[0] in arrays
+        )
+        fields: Any = {name: arrays[name] for name in State._fields if name in arrays}
+        states = State(**fields, params=params, parts=by_class(*parts))
+        expected = len(states.alpha), self.model.max_features, rows
+        if states.z.shape != expected or not self.fits_transforms(states):
+            raise InputError("The state is not that of this model and data.")
+        return states
+
+    def fits_transforms(self, states: State) -> bool:
+        """Whether the transformations that were read from a file have the shape that Z calls for."""
+        return states.r.shape in (states.z.shape, (*states.z.shape[:2], 1))
+
+    # Results.
+
+    def explainer(self, run: Sampled) -> Explainer:
+        columns = self.padding((run.rows, *run.item))[1]
+        terms, placement, columns = self.padded_terms(run.item, run.units, columns)
+        model = self.assembled(Data.whole(np.zeros((1, 1))), terms, placement)
+        return ParticleExplainer(run, model, columns, self.cell_cost(run.item))
+
+    def findings(self, run: Sampled) -> Findings:
+        return Findings(run)
+
+    def verdict(self, run: Sampled, values: Any, saved: dict[str, Any] | None) -> Verdict:
+        return Verdict(self.findings(run), values, saved)

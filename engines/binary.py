@@ -1,0 +1,125 @@
+"""The engine of the plain IBP, whose rows have each feature or not, always in the same place."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from jax.sharding import Mesh
+
+from ibpzoo.analysis.interpreter import Interpreter
+from ibpzoo.engines.base import BaseEngine
+from ibpzoo.engines.interpreters.fixed import FEW_CELLS, BinaryFeatures
+from ibpzoo.inference.data.listing import share_of, with_known, with_ones
+from ibpzoo.inference.interfaces.moves import Scan, Sweep
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.search import Search
+from ibpzoo.inference.kernels.complement import COMPLEMENT
+from ibpzoo.inference.kernels.dense_noisy_or import scan_covers
+from ibpzoo.inference.kernels.gaps import scan_gaps
+from ibpzoo.inference.kernels.gibbs import scan_features
+from ibpzoo.inference.kernels.gram import scan_gram
+from ibpzoo.inference.kernels.hyperparameters import HYPERPARAMETERS
+from ibpzoo.inference.kernels.known_cells import scan_known
+from ibpzoo.inference.kernels.singletons import BIRTH_OR_DEATH
+from ibpzoo.inference.kernels.sparse_noisy_or import scan_ones
+from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.inference.search.births import BIRTH, SPLIT
+from ibpzoo.inference.search.covers import EXTRACT, MERGE
+from ibpzoo.inference.search.ica import ICA_START
+from ibpzoo.inference.search.local_search import LocalSearch, RefittingScan
+from ibpzoo.inference.search.matching_pursuit import MATCHING_PURSUIT
+from ibpzoo.inference.search.pairs import RECOMBINE
+from ibpzoo.inference.search.repairs import DELETE, RESCAN
+from ibpzoo.models.likelihoods.likelihood import Units
+from ibpzoo.models.likelihoods.moments import Moments
+from ibpzoo.sampler.run import Run
+
+FEW_ONES = 1 / 4
+"""Up to this share of ones and missing values, it is quicker to list them than to multiply."""
+
+FEW_KNOWN = 1 / 10
+"""Up to this share of known values, it is quicker to list those than to visit every cell."""
+
+MOST_MISSING, MOST_IN_A_COLUMN = 0.5, 0.9
+"""Beyond these shares, drawing the missing values would leave the features to mix too slowly."""
+
+NEIGHBOURS = 12
+"""After a proposal of one or two features, the search scans only this many others."""
+
+
+class BinaryEngine(BaseEngine):
+    """It has several exact scans, and lays the data out for whichever is quickest."""
+
+    def sweep(self, problem: Problem) -> Sweep:
+        moves = [HYPERPARAMETERS, *problem.part_moves]
+        if problem.likelihood.has_offset:
+            moves.append(COMPLEMENT)
+        moves += [*problem.prior.moves(problem), BIRTH_OR_DEATH]
+        return Sweep(tuple(moves), self._scan(problem))
+
+    def search(self, problem: Problem) -> Search[Any]:
+        scan = self._scan(problem)
+        half = BIRTH, RESCAN, DELETE, RECOMBINE, BIRTH, SPLIT, DELETE, RECOMBINE
+        cycle = [ICA_START, RESCAN, *half, SPLIT, RESCAN, *half]
+        # A pursuit passes over every cell, which for a large sparse matrix would be all the cost.
+        if scan in (scan_features, scan_covers) or (scan is scan_ones and not problem.data.sparse):
+            cycle.append(MATCHING_PURSUIT)
+        if self.model.resolved_likelihood.binary:
+            cycle += [EXTRACT, SPLIT, MERGE, SPLIT]
+        has_parts_to_refit = self.model.heavy_tails or self.model.parts
+        return LocalSearch(
+            RefittingScan(scan) if has_parts_to_refit else scan,
+            tuple(cycle),
+            NEIGHBOURS,
+            sweep=self.sweep(problem) if problem.link else None,
+            cell_cost=1 if scan is scan_gram else 5,
+        )
+
+    def laid_out(self, X: Any, units: Units, mesh: Mesh | None, pad: bool) -> Problem:
+        # The faster scans list the cells that have ink.
+        inked = 1 - X if getattr(self.model.likelihood, "ink", 1) == 0 else X
+        scan = self._quickest_scan(inked, mesh)
+        is_speculative = scan in (scan_covers, scan_gaps)
+        problem = self.in_tiles(X, units, mesh, pad, by_products=is_speculative)
+        data = dataclasses.replace(problem.data, speculative=is_speculative)
+        if scan is scan_ones:
+            data = with_ones(data, inked)
+        if scan is scan_known:
+            data = with_known(data)
+        return problem._replace(data=data)
+
+    def interpreter(self, run: Run) -> Interpreter:
+        return BinaryFeatures(run)
+
+    def _quickest_scan(self, X: Any, mesh: Mesh | None) -> Scan | None:
+        """Any scan that would beat the usual one on this data. All are exact."""
+        likelihood = self.model.resolved_likelihood
+        if gathered(mesh, math.prod(X.shape)).sum() <= FEW_CELLS or self.model.heavy_tails:
+            return None
+        if likelihood.binary:
+            return scan_ones if share_of(X, lambda a: a != 0, mesh) <= FEW_ONES else scan_covers
+        missing = share_of(X, np.isnan, mesh) if likelihood.quadratic else 0
+        is_dense = not gathered(mesh, scipy.sparse.issparse(X)).any()
+        # A list of the known cells has no place for the rows' inputs.
+        if missing and is_dense and 1 - missing <= FEW_KNOWN and not self.model.parts:
+            return scan_known
+        if not 0 < missing <= MOST_MISSING:
+            return None
+        known = gathered(mesh, Moments.of(X).counts).sum(0)
+        rows = gathered(mesh, X.shape[0]).sum()
+        return scan_gaps if 1 - known.min() / rows <= MOST_IN_A_COLUMN else None
+
+    def _scan(self, problem: Problem) -> Scan:
+        """The scan that ``laid_out`` arranged this problem's data for."""
+        data = problem.data
+        if data.speculative:
+            return scan_covers if self.model.resolved_likelihood.binary else scan_gaps
+        if data.ones is not None:
+            return scan_ones
+        if data.known is not None:
+            return scan_known
+        return scan_gram if self.uses_gram(data.missing) else scan_features

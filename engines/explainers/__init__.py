@@ -1,0 +1,1 @@
+"""The engines' ways to explain rows under one posterior draw, for ``analysis.prediction``."""

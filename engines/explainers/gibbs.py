@@ -1,0 +1,187 @@
+"""Explaining rows under a model with latent values or amplitudes, where no sum is possible.
+
+Each row has a Gibbs chain for each of the fit's chains, which passes from one posterior draw to the
+next.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+import jax
+import numpy as np
+
+from ibpzoo.analysis.explainer import Batch, Codes, Explainer, cut_into_batches
+from ibpzoo.analysis.posterior_draws import Pick
+from ibpzoo.data.new_data import RowData
+from ibpzoo.inference.data.rows import Data, tile_height
+from ibpzoo.inference.interfaces.link import cuts_in
+from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.tails import DEGREES
+from ibpzoo.inference.latent.moves import LatentLayer
+from ibpzoo.inference.predict.sampled_rows import KEPT, Walk, log_probability, walk
+from ibpzoo.models.likelihoods.gaussian import Gaussian
+from ibpzoo.sampler.run import Sampled
+
+GUESS_DRAWS, CODE_DRAWS, SCORE_DRAWS = 64, 32, 16
+"""How many posterior draws each prediction uses, for a table of over twelve latent columns."""
+
+FIRST_SWEEPS = 60
+"""A chain settles for this many sweeps more under its first draw."""
+
+PROPOSAL_SWEEPS, SAMPLES = 48, 192
+"""For a row's probability: the sweeps that shape the proposal, and the samples from it."""
+
+
+class GibbsExplainer(Explainer):
+    """The ``Explainer`` of such models. ``model`` is a problem whose data is only a stand-in."""
+
+    def __init__(self, run: Sampled, model: Problem) -> None:
+        super().__init__(run)
+        self._model = model
+        self._likelihood = cast(Gaussian, run.likelihood)
+        self._pixels = math.prod(run.item)
+        self._more_draws = int(np.clip(24 // self._pixels, 1, 4))  # a narrow table can afford them
+
+    @property
+    def score_draws(self) -> int:
+        return SCORE_DRAWS * self._more_draws
+
+    @property
+    def code_draws(self) -> int:
+        return CODE_DRAWS * self._more_draws
+
+    @property
+    def guess_draws(self) -> int:
+        return GUESS_DRAWS * self._more_draws
+
+    def batches(self, data: RowData) -> Iterator[Batch]:
+        def problem_of(rows: RowData) -> Problem:
+            link, guess = self._likelihood.link(rows.flat, self.run.units)
+            tile = Data.whole(guess.astype(np.float32), inputs=rows.inputs)
+            return self._model._replace(data=tile, parts=(*self._model.parts, LatentLayer(link)))
+
+        return cut_into_batches(data, tile_height(max(2 * self._pixels, 128)), problem_of)
+
+    def log_probabilities(
+        self, data: RowData, picks: list[Pick], least_stick: float
+    ) -> Iterator[tuple[int, slice, np.ndarray]]:
+        for batch in self.batches(data):
+            for i, (draw, path) in enumerate(
+                self._walks(batch, picks, PROPOSAL_SWEEPS, least_stick)
+            ):
+                seed = _seed(picks[i], i)
+                results = log_probability(
+                    batch.problem, draw, seed, batch.row_seeds, path.moments, SAMPLES
+                )
+                yield i, batch.rows, np.asarray(results)[: batch.real]
+
+    def codes(self, batch: Batch, picks: list[Pick], amplitudes: bool) -> Iterator[Codes]:
+        is_graded = bool(self._model.rows.amplitudes)
+        for pick, (_, path) in zip(picks, self._walks(batch, picks), strict=True):
+            presence, loads, _ = np.asarray(path.moments)
+            if not is_graded:
+                yield Codes(pick, presence, 1 - presence)
+            elif amplitudes:
+                yield Codes(pick, loads, -loads)
+            else:
+                yield Codes(pick, presence, presence)
+
+    def means(self, batch: Batch, picks: list[Pick]) -> np.ndarray:
+        return self._summarised(batch, picks, lambda drawn, pixels: drawn.mean(0))
+
+    def best_guesses(self, batch: Batch, picks: list[Pick]) -> np.ndarray:
+        return self._summarised(batch, picks, self._likelihood.estimates)
+
+    def copies(self, batch: Batch, picks: list[Pick], total: int) -> Iterator[np.ndarray]:
+        for draw, path in self._walks(batch.by_place(), picks, averaged=1):
+            yield self._missing_cells(batch, draw, path.latent[-1:])[0]
+
+    def replicates(self, batch: Batch, picks: list[Pick], total: int) -> Iterator[np.ndarray]:
+        for pick, (draw, path) in zip(picks, self._walks(batch.by_place(), picks), strict=True):
+            loads = np.asarray(path.loads).T[: batch.real, : draw.in_use]
+            mean = np.atleast_2d(draw.offset)[: batch.real] + loads @ draw.features[: draw.in_use]
+            rng = np.random.default_rng([*pick, batch.rows.start])
+            noise = rng.normal(size=mean.shape)
+            if tails := batch.problem.tails:
+                heavy = rng.standard_t(draw.params[DEGREES], mean.shape)
+                noise = np.where(tails.pixels, heavy, noise)
+            latent = mean + draw.params["noise"] * noise
+            cells = self._likelihood.cells(latent, cuts_in(draw.parts), self.run.units)
+            yield cells.astype(np.float32)
+
+    def _summarised(
+        self,
+        batch: Batch,
+        picks: list[Pick],
+        summary: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        """Flat rows in which each missing cell holds a summary of its draws.
+
+        ``summary`` takes (draws, cells) and each cell's pixel. The draws are first brought in to the
+        observed range, or a single one from the far tail of a skewed column would decide their mean.
+        """
+        missing = np.isnan(batch.padded.flat[: batch.real])
+        pixels = np.nonzero(missing)[1]
+        drawn = np.concatenate(
+            [
+                self._missing_cells(batch, draw, path.latent)[:, missing]
+                for draw, path in self._walks(batch, picks)
+            ]
+        )
+        if (ranges := self.run.setup.ranges) is not None:
+            drawn = ranges.at(pixels).within_observed(drawn)
+        summaries = np.zeros(missing.shape)
+        summaries[missing] = summary(drawn, pixels)
+        return summaries
+
+    def _walks(
+        self, batch: Batch, picks: list[Pick], averaged: int = KEPT, least_stick: float = 1
+    ) -> Iterator[tuple[PosteriorDraw, Walk]]:
+        """Each pick's draw, and the last ``averaged`` sweeps of the rows' chains under it."""
+        # The draws of a small fit differ most from each other, so its chains settle for longest.
+        settling = int(np.clip(300 / math.sqrt(self.run.rows), 4, 60))
+        last: dict[int, tuple[Pick, Walk]] = {}
+        for i, pick in enumerate(picks):
+            draw = self.draw_for(batch, self.posterior.at(pick, least_stick))
+            if pick.chain in last:
+                earlier, path = last[pick.chain]
+                latent = path.latent[-1]
+                loads = self._carried(earlier, pick, np.asarray(path.loads))
+                sweeps = settling
+            else:
+                latent = batch.problem.data.x.T
+                loads = np.full((len(draw.features), len(batch.row_seeds)), np.nan, np.float32)
+                sweeps = settling + FIRST_SWEEPS
+            seed = _seed(pick, i)
+            path = walk(batch.problem, draw, seed, batch.row_seeds, latent, loads, sweeps, averaged)
+            path = path._replace(latent=jax.device_get(path.latent))
+            last[pick.chain] = pick, path
+            yield draw, path
+
+    def _carried(self, old: Pick, new: Pick, loads: np.ndarray) -> np.ndarray:
+        """The rows' loads under the ``old`` draw, moved to the same features in the ``new`` one.
+
+        Where features overlap, a chain that began afresh under each draw would not have settled.
+        """
+        kept, order = self.posterior.kept, self.posterior.order
+        old_slots, old_flips = (kept[name][old][order(old)] for name in ("slot", "flip"))
+        new_slots, new_flips = (kept[name][new][order(new)] for name in ("slot", "flip"))
+        is_same = (new_slots[:, None] == old_slots) & (old_slots >= 0)
+        loads = is_same.astype(np.float32) @ loads
+        is_turned = (is_same & (new_flips[:, None] != old_flips)).any(1)[:, None]
+        return np.where(is_turned, -loads if self._model.rows.amplitudes else 1 - loads, loads)
+
+    def _missing_cells(self, batch: Batch, draw: PosteriorDraw, latent: Any) -> np.ndarray:
+        """(sweeps, real rows, cells) from latent values. Only the missing cells are worked out."""
+        latent = latent[..., : batch.real].swapaxes(1, 2)
+        missing = np.isnan(batch.padded.flat[: batch.real])
+        return self._likelihood.cells(latent, cuts_in(draw.parts), self.run.units, missing)
+
+
+def _seed(pick: Pick, number: int) -> np.ndarray:
+    """A raw key that differs each time that a list of picks repeats one."""
+    return np.array([pick.chain + (number << 10), pick.draw], np.uint32)

@@ -1,0 +1,170 @@
+"""Explaining rows as lists of occurrences.
+
+Under each posterior draw, a row's Gibbs chain starts from its likeliest explanation. With repeats,
+the rows may have any size.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from ibpzoo.analysis.explainer import Batch, Codes, Explainer, cut_into_batches, seed_of
+from ibpzoo.analysis.posterior_draws import Pick
+from ibpzoo.data.new_data import RowData
+from ibpzoo.engines.explainers import levels
+from ibpzoo.inference.data.rows import Data
+from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.occlusion import new_rows as opaque_rows
+from ibpzoo.inference.occurrences import new_rows
+from ibpzoo.inference.occurrences.lists import Occurrences
+from ibpzoo.models.likelihoods.likelihood import Units
+from ibpzoo.sampler.run import Sampled
+
+CELLS_AT_ONCE = 2**18
+
+WORK, LEAST_DRAWS, MOST_DRAWS = 2**19, 4, 32
+"""A fit of this many cells, or more, has draws so alike that the fewest will do."""
+
+ROUNDS, SETTLING, SWEEPS = 3, 2, 8
+"""Under each draw: rounds of search, sweeps that are discarded, and sweeps that are averaged."""
+
+
+class ListKernels(NamedTuple):
+    """The programs that differ between features that add up and features that hide each other."""
+
+    likeliest: Callable[[Problem, PosteriorDraw, np.ndarray, np.ndarray, int], Occurrences]
+    swept: Callable[[Problem, PosteriorDraw, np.ndarray, np.ndarray, Occurrences, int], Occurrences]
+    log_probability: Callable[[Problem, PosteriorDraw, Occurrences], Array]
+
+
+ADDITIVE_KERNELS = ListKernels(new_rows.likeliest, new_rows.swept, new_rows.log_probability)
+OPAQUE_KERNELS = ListKernels(opaque_rows.likeliest, opaque_rows.swept, opaque_rows.log_probability)
+
+
+class ListExplainer(Explainer):
+    """The ``Explainer`` of models with lists of occurrences.
+
+    Args:
+        run: the fit's run.
+        problem_of: makes the problem of some data, from the shape of its rows and the units.
+        kernels: those of the model's features.
+    """
+
+    def __init__(
+        self,
+        run: Sampled,
+        problem_of: Callable[[Data, tuple[int, ...], Units], Problem],
+        kernels: ListKernels,
+    ) -> None:
+        super().__init__(run)
+        self._problem_of = problem_of
+        self._kernels = kernels
+
+    @property
+    def code_draws(self) -> int:
+        cells = self.run.rows * math.prod(self.run.item)
+        return int(np.clip(LEAST_DRAWS * WORK / cells / 4, LEAST_DRAWS, MOST_DRAWS))
+
+    @property
+    def score_draws(self) -> int:
+        return self.code_draws
+
+    def batches(self, data: RowData) -> Iterator[Batch]:
+        """A row whose pixels share a Gaussian offset is first brought to the fit's level."""
+        run = self.run
+        if not (run.model.shares_offset and run.likelihood.quadratic and run.likelihood.has_offset):
+            yield from self._as_they_are(data)
+            return
+        draw = self.posterior.at(Pick(run.best_chain, len(run.draws.numbers) - 1))
+        for batch in self._as_they_are(data):
+            shifts = levels.shifts_for(batch.problem, draw, batch.row_seeds, ROUNDS)
+            yield batch._replace(problem=levels.shifted(batch.problem, shifts), shifts=shifts)
+
+    def log_probabilities(
+        self, data: RowData, picks: list[Pick], least_stick: float
+    ) -> Iterator[tuple[int, slice, np.ndarray]]:
+        scale = self.run.likelihood.data_units(self.run.units).scale
+        log_units = (~np.isnan(data.flat)).sum(1) * np.log(np.abs(scale))
+        for batch in self._as_they_are(data):
+            for i, pick in enumerate(picks):
+                draw = self.posterior.at(pick, least_stick)
+                best = next(self.walk(batch, draw, pick))
+                results = np.asarray(self._kernels.log_probability(batch.problem, draw, best))
+                yield i, batch.rows, results[: batch.real] - log_units[batch.rows]
+
+    def log_lacking(self, pick: Pick) -> float:
+        return 0.0
+
+    def codes(self, batch: Batch, picks: list[Pick], amplitudes: bool) -> Iterator[Codes]:
+        for pick in picks:
+            draw = self.posterior.at(pick)
+            owners = 1 + np.arange(len(draw.features))[:, None, None]
+            for lists in [*self.walk(batch, draw, pick)][1:]:
+                is_owner = np.asarray(lists.owners) == owners  # (features, slots, rows)
+                if amplitudes and lists.amplitudes is not None:
+                    sums = (is_owner * np.asarray(lists.amplitudes)).sum(1)
+                    means = sums / is_owner.sum(1).clip(1)
+                    yield Codes(pick, means, -means)
+                else:
+                    yield Codes(pick, is_owner.any(1), is_owner.any(1))
+
+    def means(self, batch: Batch, picks: list[Pick]) -> np.ndarray:
+        sums = np.zeros(batch.padded.flat[: batch.real].shape)
+        for pick in picks:
+            draw = self.posterior.at(pick)
+            for lists in [*self.walk(batch, draw, pick)][1:]:
+                sums += self.mean_given(batch, draw, lists)
+        return sums / len(picks) / SWEEPS
+
+    def copies(self, batch: Batch, picks: list[Pick], total: int) -> Iterator[np.ndarray]:
+        for copy, pick in enumerate(picks):
+            seeded = batch.by_place(copy * total)
+            draw = self.posterior.at(pick)
+            *_, lists = self.walk(seeded, draw, pick)
+            cells = new_rows.sample(batch.problem, draw, seed_of(pick), seeded.row_seeds, lists)
+            yield self._cells(batch, cells)
+
+    def walk(
+        self,
+        batch: Batch,
+        draw: PosteriorDraw,
+        pick: Pick,
+        sweeps: int = SWEEPS,
+        rounds: int = ROUNDS,
+    ) -> Iterator[Occurrences]:
+        """The rows' likeliest lists after ``rounds`` of search, and then ``sweeps`` draws of them."""
+        common = batch.problem, draw, seed_of(pick), batch.row_seeds
+        lists = self._kernels.likeliest(*common, rounds)
+        yield jax.device_get(lists)
+        for step in range(SETTLING + sweeps):
+            lists = self._kernels.swept(*common, lists, step)
+            if step >= SETTLING:
+                yield jax.device_get(lists)
+
+    def mean_given(self, batch: Batch, draw: PosteriorDraw, lists: Occurrences) -> np.ndarray:
+        """(real rows, cells): the mean of the data given these occurrences, in the user's units."""
+        return self._cells(batch, new_rows.mean(batch.problem, draw, lists))
+
+    def _as_they_are(self, data: RowData) -> Iterator[Batch]:
+        item = data.values.shape[1:]
+        centre, scale = self.run.model.data_units(self.run.units, item)
+        has_missing = bool(np.isnan(data.values).any())
+
+        def problem_of(rows: RowData) -> Problem:
+            x = ((rows.flat - centre) / scale).astype(np.float32)
+            tile = Data.whole(np.nan_to_num(x), ~np.isnan(x) if has_missing else None)
+            return self._problem_of(tile, item, self.run.units)
+
+        return cut_into_batches(data, max(CELLS_AT_ONCE // math.prod(item), 1), problem_of)
+
+    def _cells(self, batch: Batch, values: Array) -> np.ndarray:
+        """A kernel's result without its padding, and in the user's units."""
+        centre, scale = self.run.model.data_units(self.run.units, batch.padded.values.shape[1:])
+        return (np.asarray(values) + batch.shifts)[: batch.real] * scale + centre

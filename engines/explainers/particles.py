@@ -1,0 +1,232 @@
+"""Explaining rows whose features are binary: by an exact sum if that is short, or by particles."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from jax import Array
+from scipy import special
+
+from ibpzoo.analysis.explainer import Batch, Codes, Explainer, cut_into_batches, seed_of
+from ibpzoo.analysis.posterior_draws import Pick
+from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.data.new_data import RowData
+from ibpzoo.inference.data.padding import Width, rounded, widened
+from ibpzoo.inference.data.rows import Data, tile_height
+from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.predict.exact_sum import log_probability
+from ibpzoo.inference.predict.new_rows import (
+    ANNEALING,
+    Means,
+    Particles,
+    average,
+    explain,
+    likeliest,
+    replicate,
+)
+from ibpzoo.sampler.run import Sampled, with_more_pixels
+
+PARTICLES = 4
+
+EXACT_CELLS = 2**23
+"""A draw's sum is exact if its explanations, times the cells in a row, are at most this many."""
+
+EXACT_WORK, PARTICLE_WORK = 2**26, 2**24
+"""The work that each way is allowed, in cells visited for each row."""
+
+LEAST_DRAWS, MOST_DRAWS, MOST_EXACT_DRAWS = 16, 256, 8192
+
+LEAST_ONES = 16
+"""A row's list of its ones has room for at least this many."""
+
+
+class Likeliest(NamedTuple):
+    """What some rows have of the reported features, each (rows, K).
+
+    Attributes:
+        codes: the probability that the row has the feature.
+        z, r: whether it has it in its likeliest explanation, and under which transformation.
+        nearby: the probability that it has it near there, if that was asked for.
+    """
+
+    codes: np.ndarray
+    z: np.ndarray
+    r: np.ndarray
+    nearby: np.ndarray | None = None
+
+
+class ParticleExplainer(Explainer):
+    """The ``Explainer`` of models with no amplitudes, latent values or lists of occurrences.
+
+    Args:
+        run: the fit's run.
+        model: a problem whose data is only a stand-in.
+        columns: how many pixels its likelihood is padded to, or None if it is not.
+        cell_cost: what a feature's visit costs for each cell.
+    """
+
+    def __init__(self, run: Sampled, model: Problem, columns: int | None, cell_cost: int) -> None:
+        super().__init__(run)
+        self._model = model
+        self._cell_cost = cell_cost
+        self._pixels = math.prod(run.item)
+        self._width = Width(columns and self._pixels)
+        self._padded = columns or self._pixels
+        self._centre, self._scale = run.likelihood.data_units(run.units)
+        self._options = model.placement.n_transforms + 1  # what a row may do with one feature
+
+    @property
+    def score_draws(self) -> int:
+        counts = self.posterior.used.sum(-1)
+        explanations = float(self._options) ** np.minimum(counts, self._most_summed)
+        exact_work = self._pixels * explanations / EXACT_WORK
+        work = np.where(counts <= self._most_summed, exact_work, 1 / self.code_draws).mean()
+        return int(np.clip(1 / work, LEAST_DRAWS, MOST_EXACT_DRAWS))
+
+    @property
+    def code_draws(self) -> int:
+        cells = self._pixels * max(self.posterior.used.sum(-1).mean(), 1)
+        work = PARTICLES * (ANNEALING + PARTICLES) * cells * self._cell_cost
+        return int(np.clip(PARTICLE_WORK / work, LEAST_DRAWS, MOST_DRAWS))
+
+    def batches(self, data: RowData, particles: int = PARTICLES) -> Iterator[Batch]:
+        copies = self._model.placement.r_prior.n_poses
+        return self._batches(data, max(tile_height(self._padded * copies) // particles, 1))
+
+    def log_probabilities(
+        self, data: RowData, picks: list[Pick], least_stick: float
+    ) -> Iterator[tuple[int, slice, np.ndarray]]:
+        counts = np.array([self.posterior.counted(pick, least_stick) for pick in picks])
+        # Features that never move overlap most, so their rows have the most modes to miss.
+        particles = PARTICLES * (3 if self._options == 2 else 1)
+        log_units = (~np.isnan(data.flat) * np.log(np.abs(self._scale))).sum(1)
+
+        def summed(batch: Batch, draw: PosteriorDraw, pick: Pick) -> np.ndarray:
+            return np.asarray(log_probability(batch.problem, draw), float)
+
+        def estimated(batch: Batch, draw: PosteriorDraw, pick: Pick) -> np.ndarray:
+            found = explain(batch.problem, draw, seed_of(pick), batch.row_seeds, particles)
+            return np.logaddexp.reduce(np.asarray(found.log_weights, float)) - math.log(particles)
+
+        is_short = counts <= self._most_summed
+        for method, chosen, batches in (
+            (summed, is_short, self._batches(data, 8 * tile_height(self._padded))),
+            (estimated, ~is_short, self.batches(data, particles)),
+        ):
+            for batch in batches if chosen.any() else ():
+                for i in np.flatnonzero(chosen).tolist():
+                    draw = self.draw_for(batch, self.posterior.at(picks[i], least_stick))
+                    results = method(batch, draw, picks[i])[: batch.real]
+                    yield i, batch.rows, results - log_units[batch.rows]
+
+    def codes(self, batch: Batch, picks: list[Pick], amplitudes: bool) -> Iterator[Codes]:
+        for pick in picks:
+            codes = np.asarray(self._averaged(batch, pick).codes)
+            yield Codes(pick, codes, 1 - codes)
+
+    def means(self, batch: Batch, picks: list[Pick]) -> np.ndarray:
+        sums = np.zeros((batch.real, self._pixels))
+        for pick in picks:
+            sums += self._cells(batch, self._averaged(batch, pick).x)
+        return sums / len(picks)
+
+    def copies(self, batch: Batch, picks: list[Pick], total: int) -> Iterator[np.ndarray]:
+        for copy, pick in enumerate(picks):
+            yield self._cells(batch, self._averaged(batch.by_place(copy * total), pick).sample)
+
+    def replicates(self, batch: Batch, picks: list[Pick], total: int) -> Iterator[np.ndarray]:
+        """Where the draws have not kept each row's z and r, those are drawn given the row."""
+        batch, kept = batch.by_place(), self.posterior.kept
+        for pick in picks:
+            if "Z" in kept:
+                at = batch.row_seeds.clip(max=total - 1)[:, None], self.posterior.order(pick)
+                z = kept["Z"][pick][at].T
+                r = kept["R"][pick][at].T if "R" in kept else np.zeros_like(z)
+                draw = self.draw_for(batch, self.posterior.at(pick))
+                cells = replicate(batch.problem, draw, seed_of(pick), batch.row_seeds, z > 0, r)
+            else:
+                cells = self._averaged(batch, pick).sample
+            yield self._cells(batch, cells).astype(np.float32)
+
+    def draw_for(self, batch: Batch, draw: PosteriorDraw) -> PosteriorDraw:
+        return with_more_pixels(super().draw_for(batch, draw), self._padded - self._pixels)
+
+    def likeliest(
+        self, found: Relabelled, data: RowData, reach: np.ndarray | None = None
+    ) -> Likeliest:
+        """What the rows have of the reported features, taken as if those were one draw.
+
+        ``reach`` is how far, down and across, a place may be from the likeliest and count as near.
+        """
+        reported = self.run.interpreter.reported(found)
+        seed = seed_of(Pick(0, 0))
+        by_batch = []
+        for batch in self.batches(data, 2 * PARTICLES):
+            draw = self.draw_for(batch, reported)
+            particles = explain(batch.problem, draw, seed, batch.row_seeds, 2 * PARTICLES)
+            codes = average(batch.problem, draw, seed, batch.row_seeds, particles).codes
+            arrays = [np.asarray(a) for a in (codes, *likeliest(batch.problem, draw, particles))]
+            if reach is not None:
+                arrays.append(arrays[0] * (1 - self._share_far(particles, arrays[2], reach)))
+            by_batch.append([array[: len(found.features), : batch.real].T for array in arrays])
+        return Likeliest(*map(np.concatenate, zip(*by_batch, strict=True)))
+
+    def _share_far(self, particles: Particles, best_r: np.ndarray, reach: np.ndarray) -> np.ndarray:
+        """(features, rows): of the weight of the particles with a feature, how much lies far off."""
+        z, r, log_weights = map(np.asarray, particles)
+        centres = cast(Any, self._model.placement).centres
+        distances = np.abs(centres(r) - centres(best_r)[:, None])
+        weights = z * (special.softmax(log_weights.astype(float), 0) + 1e-12)
+        return (weights * (distances > reach).any(-1)).sum(1) / weights.sum(1).clip(1e-12)
+
+    @property
+    def _most_summed(self) -> int:
+        """With up to this many features, the sum over a row's explanations is exact.
+
+        That sum needs a log density that is linear in x, and one offset for all the rows.
+        """
+        likelihood = self.run.likelihood
+        if self.run.model.parts:
+            return -1
+        if not likelihood.linear or likelihood.heavy_tails:
+            return 0
+        return max(int(math.log(EXACT_CELLS / self._pixels, self._options) + 1e-9), 0)
+
+    def _averaged(self, batch: Batch, pick: Pick) -> Means:
+        draw = self.draw_for(batch, self.posterior.at(pick))
+        particles = explain(batch.problem, draw, seed_of(pick), batch.row_seeds, PARTICLES)
+        return average(batch.problem, draw, seed_of(pick), batch.row_seeds, particles)
+
+    def _batches(self, data: RowData, most: int) -> Iterator[Batch]:
+        has_missing = bool(np.isnan(data.values).any())
+        ones = self._room_for_ones(data.flat)
+        return cut_into_batches(data, most, lambda rows: self._problem(rows, has_missing, ones))
+
+    def _room_for_ones(self, x: np.ndarray) -> int:
+        """How many ones to list for each of these flat rows, or 0 if that would not be quicker."""
+        if not self.run.likelihood.binary or self._model.keeps_r:
+            return 0
+        most = (x == self._centre + self._scale).sum(1).max(initial=0)
+        room = rounded(max(most, LEAST_ONES), 2)
+        return room if 2 * room <= self._pixels else 0
+
+    def _problem(self, rows: RowData, has_missing: bool, ones: int) -> Problem:
+        x = ((rows.flat - self._centre) / self._scale).astype(np.float32)
+        spare = self._padded - self._pixels
+        observed = widened(~np.isnan(x), spare)
+        x = widened(np.where(np.isnan(x), np.float32(0), x), spare)
+        data = Data.whole(x, observed if has_missing else None, self._width, rows.inputs)
+        if ones:
+            places = np.argsort(x == 0, kind="stable")[:, :ones]
+            listed: Any = np.where(np.take_along_axis(x, places, 1), places, self._padded)
+            data = dataclasses.replace(data, row_ones=listed.astype(np.int32))
+        return self._model._replace(data=data)
+
+    def _cells(self, batch: Batch, values: Array) -> np.ndarray:
+        """A kernel's result without its padding, and in the user's units."""
+        return np.asarray(values)[: batch.real, : self._pixels] * self._scale + self._centre

@@ -1,0 +1,1 @@
+"""How the host is to read each engine's states and features. See ``analysis.interpreter``."""

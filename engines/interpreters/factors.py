@@ -1,0 +1,124 @@
+"""Reading a run with latent values or amplitudes, whose features are a factor analysis's loadings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from ibpzoo.analysis import prediction
+from ibpzoo.analysis.loadings import Shares
+from ibpzoo.analysis.locating import Parts
+from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.analysis.residuals import Sample
+from ibpzoo.data.new_data import Rows
+from ibpzoo.engines.interpreters.fixed import FixedFeatures
+from ibpzoo.inference.graded.rows import amplitudes_of
+from ibpzoo.inference.graded.search import is_strong
+from ibpzoo.inference.interfaces.link import LatentValues
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.system.errors import InputError
+
+
+class LatentFeatures(FixedFeatures):
+    """The ``Interpreter`` of a mixed table, whose features act on the latent values."""
+
+    hopeless_r_hat = 1.5
+
+    def fitted_cells(self, state: State, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
+        if not self.run.likelihood.latent:  # only the missing values are latent
+            return super().fitted_cells(state, rows, x)
+        return np.asarray(state.of(LatentValues).latent)[:, rows].T
+
+    def shares(self, features: np.ndarray, usage: np.ndarray, chains: np.ndarray) -> Shares:
+        likelihood = self.run.likelihood
+        sizes = self._sizes(usage)
+        owners = likelihood.owners(features.shape[1])
+        levels = np.bincount(owners)[owners]
+        loadings = likelihood.contrasts(features) * sizes[:, None]
+        variances = (loadings**2).sum(0) + self._noise(chains) ** 2
+        spread = np.sqrt(np.bincount(owners, variances)[owners] / levels)
+        loadings /= spread
+        return Shares(spread, sizes, loadings, (loadings**2 / levels).sum(1) / (owners[-1] + 1))
+
+    def standardised(self, values: np.ndarray, shares: Shares | None) -> np.ndarray:
+        """A mixed table's are in standard deviations of each column's latent values."""
+        if shares is None or not self.run.likelihood.latent:
+            return values
+        return (self.run.likelihood.contrasts(values) / shares.spread).astype(values.dtype)
+
+    def quick_errors(self, found: Relabelled, sample: Sample) -> None:
+        return None
+
+    def rebuilt(
+        self, found: Relabelled, total: np.ndarray, inputs: Mapping[str, Any]
+    ) -> np.ndarray:
+        """A mixed table's cells are their medians."""
+        run = self.run
+        if not isinstance(run.likelihood, Mixed):
+            return super().rebuilt(found, total, inputs)
+        cuts = run.draws.kept()["cuts"][found.agrees].mean((0, 1))
+        latent = (found.offset + total) * cast(Shares, found.shares).spread
+        return run.likelihood.cells(
+            latent + run.baseline(self.reported(found), inputs), cuts, run.units
+        )
+
+    def take_apart(self, found: Relabelled, rows: Rows) -> Parts:
+        raise InputError(
+            "The parts of a mixed table are not pictures. Use plot_features or report."
+        )
+
+    def _sizes(self, usage: np.ndarray) -> np.ndarray:
+        """The standard deviation of z·w, for features that are in this share of the rows."""
+        prior = self.amplitude_prior
+        return np.sqrt((usage - (usage * (prior.mean if prior else 1)) ** 2).clip(0))
+
+    def _noise(self, chains: np.ndarray) -> np.ndarray:
+        """The mean noise in these chains, in the kernels' units."""
+        draws = self.run.draws.kept().get("noise")
+        noise = (
+            cast(Any, self.run.likelihood).noise if draws is None else draws[chains].mean((0, 1))
+        )
+        return noise / self.run.units.scale
+
+
+class GradedFeatures(LatentFeatures):
+    """The ``Interpreter`` of features with amplitudes. Faint ones come and go, and are left out."""
+
+    outlier_spread = 3
+
+    def loads(self, state: State, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
+        return z * np.asarray(amplitudes_of(state))[:, rows]
+
+    def mean_loads(self, state: State) -> np.ndarray:
+        return super().mean_loads(state) * (self.run.model.amplitudes != "signed")
+
+    def is_strong(self, features: np.ndarray, usage: np.ndarray, chain: int) -> np.ndarray:
+        """Those that are more than chance, or than one column's own noise.
+
+        The others fit as well as none at all, so they come and go, and slowly.
+        """
+        pixels = features.shape[1]
+        squares = (features * self._sizes(usage)[:, None] / self._noise(np.array([chain]))) ** 2
+        ties = np.zeros_like(squares)
+        np.maximum.at(ties.T, self.run.likelihood.owners(pixels), (squares / (1 + squares)).T)
+        return is_strong(ties, self.run.rows, pixels)
+
+    def importance(self, occurrences: np.ndarray, shares: Shares | None) -> np.ndarray:
+        return cast(Shares, shares).explained
+
+    def fills_any_truncation(self, found: Relabelled) -> bool:
+        return 2 * len(found.features) <= self.run.states.size
+
+    def take_apart(self, found: Relabelled, rows: Rows) -> Parts:
+        run = self.run
+        if run.likelihood.latent:
+            return super().take_apart(found, rows)
+        loads = prediction.encode(run, found, rows.unnamed, amplitudes=True)
+        images = loads[..., None] * found.features
+        baseline = run.baseline(self.reported(found), rows.inputs) * run.units.scale
+        rebuilt = (images.sum(1) + found.offset + baseline).reshape(rows.values.shape)
+        present = prediction.encode(run, found, rows.unnamed) > 0.5
+        return Parts(None, present, images.reshape(*loads.shape, *run.item), rebuilt)

@@ -1,0 +1,96 @@
+"""The engine of a mixed table, whose cells follow from latent Gaussian values that it draws."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, ClassVar, cast
+
+import numpy as np
+from jax.sharding import Mesh
+
+from ibpzoo.analysis.explainer import Explainer
+from ibpzoo.analysis.interpreter import Interpreter
+from ibpzoo.data.observations import Axes
+from ibpzoo.engines.binary import BinaryEngine
+from ibpzoo.engines.explainers.gibbs import GibbsExplainer
+from ibpzoo.engines.interpreters.factors import LatentFeatures
+from ibpzoo.engines.memory import chains_at_once
+from ibpzoo.engines.sites import PlainSites
+from ibpzoo.inference.data.rows import Data
+from ibpzoo.inference.data.tiling import has_missing, tiled
+from ibpzoo.inference.interfaces.link import CutPoints, LatentValues, with_rows
+from ibpzoo.inference.interfaces.moves import Sweep
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.latent.moves import LatentLayer
+from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.models.columns.tables import as_floats
+from ibpzoo.models.likelihoods.gaussian import Gaussian
+from ibpzoo.models.likelihoods.likelihood import Units
+from ibpzoo.models.parts.part import Sites
+from ibpzoo.sampler.engine import Load
+from ibpzoo.sampler.run import Run, Sampled
+
+PASSES = 3
+"""Latent values and amplitudes move little in one pass, so a draw is this many."""
+
+
+class LatentSites(PlainSites):
+    """Adds the site ``cuts``, if the table has ordered columns."""
+
+    def own_sites(self, shared: State, order: Any, xp: Any) -> Sites:
+        points = shared.get(CutPoints)
+        return {} if points is None else {"cuts": points.cuts.copy()}
+
+    def own_variables(self, sites: Sites) -> list[Any]:
+        return [CutPoints(sites["cuts"])] if "cuts" in sites else []
+
+
+class LatentEngine(BinaryEngine):
+    """Given the latent values the data is complete and Gaussian, so the binary scans serve."""
+
+    variables: ClassVar[tuple[type, ...]] = LatentValues, CutPoints
+    sites_type = LatentSites
+
+    def uses_gram(self, missing: bool) -> bool:
+        return super().uses_gram(missing=False)
+
+    def cell_cost(self, item: tuple[int, ...], uses_gram: bool = False) -> int:
+        return 20 if self.model.heavy_tails else 10
+
+    def has_link(self, missing: bool) -> bool:
+        """Whether data with or without ``missing`` values has latent values behind its cells."""
+        return True
+
+    def laid_out(self, X: Any, units: Units, mesh: Mesh | None, pad: bool) -> Problem:
+        if not self.has_link(bool(gathered(mesh, has_missing(X)).any())):
+            return self.in_tiles(X, units, mesh, pad)
+        item = X.shape[1:]
+        likelihood = cast(Gaussian, self.model.likelihood)
+        link, guess = likelihood.link(as_floats(X).reshape(X.shape[0], -1), units)
+        rows = self.padding(X.shape)[0] if pad and mesh is None else 0
+        data = tiled(guess, mesh=mesh, rows=rows)
+        layer = LatentLayer(with_rows(link, data.pad))
+        return self.assembled(data, self.terms(item, units), self.model.placement(item), [layer])
+
+    def memory(self, load: Load) -> dict[str, float]:
+        uses = super().memory(load)
+        if self.has_link(load.missing):
+            cells = math.prod(load.shape)
+            uses["data"] += cells * 64.0
+            uses["chains"] += cells * (load.chains * 8 + chains_at_once(self.model, load) * 16)
+        return uses
+
+    def sweep(self, problem: Problem) -> Sweep:
+        return super().sweep(problem)._replace(passes=PASSES)
+
+    def site_dims(self, axes: Axes) -> dict[str, tuple[str, ...]]:
+        return super().site_dims(axes) | {"cuts": (*axes.dims[1:], "cut")}
+
+    def interpreter(self, run: Run) -> Interpreter:
+        return LatentFeatures(run)
+
+    def explainer(self, run: Sampled) -> Explainer:
+        terms = self.terms(run.item, run.units)
+        model = self.assembled(Data.whole(np.zeros((1, 1))), terms, self.model.placement(run.item))
+        return GibbsExplainer(run, model)

@@ -1,0 +1,79 @@
+"""The memory that a fit takes at its peak, from shapes alone.
+
+``python -m benchmarks.machine memory`` checks these estimates. Each engine adds what is its own.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ibpzoo.inference.data.rows import tile_height
+from ibpzoo.inference.numerics.chains import MANY_ROWS, take_turns
+from ibpzoo.inference.runtime.cores import groups_for
+from ibpzoo.models.model import Model
+from ibpzoo.sampler.draws import BUDGET
+from ibpzoo.sampler.engine import Load
+
+MOST_ASSIGNMENTS = 2**16
+"""Draws keep Z and R only if they have at most this many entries."""
+
+
+def keeps_rows(rows: int, size: int) -> bool:
+    """Whether the draws of so many rows and features include Z and R."""
+    return rows * size <= MOST_ASSIGNMENTS
+
+
+def chains_at_once(model: Model, load: Load) -> int:
+    """How many chains' temporaries are in memory at one time."""
+    rows, *item = load.shape
+    has_ffts = model.reach(tuple(item))[1] > 1
+    if take_turns(rows, math.prod(item), has_ffts):
+        return groups_for(load.chains, rows)
+    return load.chains
+
+
+def usual_memory(
+    model: Model, load: Load, uses_gram: bool, has_activation: bool = True, moves: bool = False
+) -> dict[str, float]:
+    """The bytes that every engine needs, by what they are for.
+
+    Args:
+        model, load: the model, and the size of its fit.
+        uses_gram: whether its scan works from Gram matrices.
+        has_activation: whether any other scan of dense data holds every row's activation.
+        moves: whether each row has a transformation for each feature.
+    """
+    shape, missing, chains, draws, size, triplets, stored = load
+    rows, pixels = shape[0], math.prod(shape[1:])
+    feature = math.prod(model.layout(shape[1:]).feature)
+    poses, positions = model.reach(shape[1:])
+    at_once = chains_at_once(model, load)
+
+    # For each row and feature: a chain's state and means, old and new, and then its temporaries.
+    held = (4 if rows >= MANY_ROWS else 10) + 8 * moves
+    temporary = 30 if moves else 8
+    activation = 12 * pixels if has_activation and stored is None and not uses_gram else 0
+    tile = min(rows, tile_height(pixels * poses)) * pixels * poses
+    draw = chains * size * (8 * feature + 5 * rows * keeps_rows(rows, size) + 24)
+    uses = {
+        "data": rows * pixels * (4.0 + missing) if stored is None else 12.0 * (stored + rows),
+        "chains": rows * (size * (chains * held + at_once * temporary) + at_once * activation),
+        "features": chains * size * (feature * 120 + size * 40),
+        "transformations": at_once * tile * 80,
+        "draws": 3 * min(draws * draw, max(BUDGET, 2 * draw)) + 200 * chains * draws,
+        "triplets": triplets * (200 + 12 * chains * size),
+    }
+    if stored is not None and model.likelihood and model.likelihood.binary:  # its ones, twice more
+        uses["data"] += 36.0 * stored
+    if stored is None and uses_gram:  # each tile's sums, at most
+        uses["data"] += 8 * pixels * rows / tile_height(pixels)
+    uses["chains"] += weights_memory(model, load)
+    if positions > 1:  # every feature is slid over every other, to match them
+        uses["features"] += chains * size * (size + 4) * feature * 12 * min(poses, 8)
+    return uses
+
+
+def weights_memory(model: Model, load: Load) -> float:
+    """Under heavy tails, the bytes of each cell's weight, old and new, and of its residual."""
+    by_cell = load.chains * 8 + chains_at_once(model, load) * 24
+    return math.prod(load.shape) * by_cell if model.heavy_tails else 0

@@ -1,0 +1,166 @@
+"""What every part of ``Fit`` has to work with: the run, its verdict, and its training data."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+
+from ibpzoo.analysis import outliers
+from ibpzoo.analysis.new_outliers import outliers_in, within_reach
+from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.api.running import Outcome, concluded
+from ibpzoo.data.formats import format_of
+from ibpzoo.data.new_data import Rows, check_order
+from ibpzoo.data.observations import fingerprint, is_large, observe
+from ibpzoo.data.ranges import check_scale
+from ibpzoo.models.absent import lacks_code
+from ibpzoo.models.common.discounted import Discounted
+from ibpzoo.models.model import Model
+from ibpzoo.sampler.run import Sampled
+from ibpzoo.system.errors import InputError
+from ibpzoo.system.interrupts import Interrupted, held
+
+
+class FitBase:
+    """The state of a ``Fit``, and the checking of the rows that users ask it about.
+
+    Args:
+        run: a run that has stopped.
+        values: its training data, or None if a file did not hold that.
+        digest: that data's fingerprint.
+        checks: the saved results of any checks that need the data.
+    """
+
+    def __init__(self, run: Sampled, values: Any, digest: str, checks: Any = None) -> None:
+        # All but the posterior comes from the draws that a file keeps, so loading changes nothing.
+        self._whole, self._run = concluded(run, values)
+        self._values = values
+        self._digest = digest
+        usable = None if lacks_code(run.model) else values
+        self._verdict = self._run.engine.verdict(self._run, usable, checks)
+        self._findings = self._verdict.findings
+
+    @classmethod
+    def _of(cls, outcome: Outcome) -> Self:
+        """The fit of chains that have just stopped. It warns if Ctrl-C stopped them."""
+        with held() as pressed:
+            fit = cls(outcome.run, outcome.values, outcome.digest)
+        if outcome.interrupted or pressed:
+            warning = Interrupted(
+                f"Interrupted: the fit has the {outcome.run.made:,} draws that each chain had made. "
+                "sample_more carries it on."
+            )
+            warning.fit = fit
+            warnings.warn(warning, stacklevel=3)
+        return fit
+
+    @property
+    def model(self) -> Model:
+        """The model, with its likelihood, priors and truncation resolved from the data."""
+        return self._run.model
+
+    @property
+    def n_features(self) -> int:
+        """K: how many features are in more than half of the draws. It may be 0."""
+        return len(self._found.features)
+
+    @property
+    def _found(self) -> Relabelled:
+        return self._findings.found
+
+    # The training data.
+
+    def _training(self, X: Any, usage: str) -> Any:
+        """The training data: the fit's own, or else X, which must be the same.
+
+        ``usage`` shows how to give it, for the error if there is neither.
+        """
+        given = None
+        if X is not None:
+            X = format_of(self._run.likelihood).as_fitted(
+                self._run.axes, self.model, X, self._values
+            )
+            given = observe(X, self.model.likelihood, borrow=self._run.engine.borrows_data)[0]
+            if fingerprint(given) != self._digest:
+                raise InputError(
+                    f"X, of shape {given.shape}, is not the data that this fit was made from, of "
+                    f"shape {self._run.axes.shape}. Give that data, or start a new fit."
+                )
+        values = self._unchanged() if given is None else given
+        if values is None:
+            cause = "saved with it" if self._values is None else "copied, and has changed since"
+            why = "not" if self._run.axes.anonymous else "too large to be"
+            raise InputError(f"This fit's data was {why} {cause}. Give it again: {usage}.")
+        return values
+
+    def _with_inputs(self, given: Mapping[str, Any]) -> Sampled:
+        """The whole run with its training rows' inputs, which a user gives if no file held them."""
+        if self._whole.setup.inputs and all(value is None for value in given.values()):
+            return self._whole
+        inputs = self.model.inputs_from(given, self._run.axes.shape[0])
+        for name, values in self._whole.setup.inputs.items():
+            if not np.array_equal(values, inputs[name]):
+                raise InputError(
+                    f"These are not the {name} that this fit was made with. Give those."
+                )
+        return self._whole.replace(inputs=inputs)
+
+    def _unchanged(self) -> Any:
+        """The fit's data, unless it is the user's own array and has been written to."""
+        is_stale = is_large(self._values) and fingerprint(self._values) != self._digest
+        return None if is_stale else self._values
+
+    def _shown(self) -> np.ndarray | None:
+        """The training data, if it is at hand and dense."""
+        return None if scipy.sparse.issparse(self._values) else self._unchanged()
+
+    def _dense(self, X: Any, usage: str) -> np.ndarray:
+        """What ``_training`` gives, as a dense array."""
+        values = self._training(X, usage)
+        return (
+            observe(values, self.model.likelihood)[0] if scipy.sparse.issparse(values) else values
+        )
+
+    def _training_rows(self, given: Mapping[str, Any]) -> Rows:
+        """The training data as it was given, with its inputs."""
+        return Rows(
+            self._dense(None, "as X"), self._run.axes, self._with_inputs(given).setup.inputs
+        )
+
+    # The rows that users ask about.
+
+    def _matched(self, X: Any, given: Mapping[str, Any]) -> Rows:
+        """New rows and the inputs ``given`` for them, checked and laid out as in training."""
+        run = self._run
+        rows = format_of(run.likelihood).matched(run.axes, run.model, X)
+        if run.limits is not None:
+            check_scale(run.limits, rows.values)
+        check_order(X, **given)
+        return rows._replace(inputs=self.model.inputs_from(given, len(rows.values)))
+
+    def _screened(self, rows: Rows) -> Rows:
+        """New rows with NaN for their outliers, which a warning names."""
+        is_outlier = outliers_in(self._run, rows.unnamed)
+        if is_outlier.any():
+            flat = is_outlier.reshape(rows.flat.shape)
+            row, pixel = np.nonzero(flat)
+            cells = Discounted.of(row, pixel, rows.flat[flat])
+            warnings.warn(
+                "Discounted as outliers, so that they sway nothing else in their rows: "
+                f"{outliers.in_words(rows.axes, cells)}.",
+                stacklevel=3,
+            )
+        return rows._replace(
+            values=within_reach(self._run, np.where(is_outlier, np.nan, rows.values))
+        )
+
+    def _rows(self, X: Any, given: Mapping[str, Any]) -> Rows:
+        """X, or else the training data, with NaN for any outliers."""
+        if X is not None:
+            return self._screened(self._matched(X, given))
+        rows = self._training_rows(given)
+        return rows._replace(values=self.model.screened(rows.values))

@@ -1,0 +1,125 @@
+"""The methods of ``Fit`` that say something about rows, new or not."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ibpzoo.analysis import prediction, segmenting
+from ibpzoo.analysis.imputing import completed
+from ibpzoo.analysis.new_outliers import within_reach
+from ibpzoo.api.base import FitBase
+from ibpzoo.data.formats import format_of
+from ibpzoo.data.observations import listed
+from ibpzoo.models.common.arguments import whole_number
+from ibpzoo.system import memory
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Predictions(FitBase):
+    """Scoring, encoding, imputing and locating."""
+
+    def score(self, X: Any) -> xr.DataArray:
+        """(n,): the log of each row's mean predictive probability over draws, in nats.
+
+        It is a density in the data's units, with missing values summed out. It allows no new
+        features, and discounts no cell, so a row with an outlier scores low.
+        """
+        rows = self._matched(X, {})
+        rows = rows._replace(values=within_reach(self._run, rows.values))
+        return rows.axes.result(
+            prediction.score(self._run, rows.unnamed), rows.axes.dims[:1], "score"
+        )
+
+    def encode(self, X: Any, amplitudes: bool = False) -> xr.DataArray:
+        """(n, K): the probability that each row has each feature, or else its ``amplitudes``."""
+        rows = self._screened(self._matched(X, {}))
+        codes = self._findings.encode(rows.unnamed, amplitudes)
+        name = "amplitudes" if amplitudes else "codes"
+        labelled = rows.axes.result(codes, (rows.axes.dims[0], "feature"), name)
+        return labelled.assign_coords(feature=np.arange(self.n_features))
+
+    def impute(self, X: Any = None, draws: int | None = None) -> Any:
+        """X, by default the training data, with its missing values filled by their posterior means.
+
+        Each lies within its column's observed range. Known cells stay as they are, even outliers,
+        and a column that had no value in training stays missing.
+
+        With ``draws``, that many completed copies along a new first axis, noise included. The
+        result is of the kind that was given. Under ``Mixed``, every value is one that its column
+        can have: a category's mode, and an ordinal column's median.
+        """
+        draws = draws if draws is None else whole_number("draws", draws, 1)
+        given: dict[str, Any] = {}
+        rows = self._training_rows(given) if X is None else self._matched(X, given)
+        job = f"{draws or 1:,} completed copies of data of shape {rows.values.shape}"
+        memory.require(3 * (draws or 1) * rows.values.nbytes, job, "Ask for fewer, or fewer rows.")
+        missing = np.isnan(rows.flat)
+        for note in self._unfillable(X, missing):
+            warnings.warn(note, stacklevel=2)
+
+        known = self._rows(None, given) if X is None else self._screened(rows)
+        filled = np.repeat(rows.flat[None], draws or 1, 0)
+        filled[:, missing] = completed(
+            self._run, known.unnamed, missing, draws, is_training=X is None
+        )
+        filled = rows.axes.one * filled.reshape(-1, *rows.values.shape)
+        data_format = format_of(self._run.likelihood)
+        return data_format.filled(self._run.axes, X, rows, filled if draws else filled[0])
+
+    def locate(self, X: Any = None) -> xr.Dataset:
+        """Where each of ``features`` lies in each row of X, by default the training data.
+
+        Over (row, feature) it holds the ``probability`` that the feature is there. For the row's
+        likeliest explanation it holds the pixel ``y`` and ``x`` of the feature's centre, and its
+        ``degrees``, ``factor`` and ``flipped``. These are NaN where the feature is absent.
+        """
+        rows = self._rows(X, {})
+        return self._findings.locator.locate(rows)
+
+    def occurrences(self, X: Any = None) -> pd.DataFrame:
+        """A line for each occurrence in the likeliest explanation of each row of X.
+
+        X is by default the training data. The columns are the ``row``, the ``feature``, the place
+        and pose as in ``locate``, any ``amplitude`` or ``depth``, and the ``probability`` that the
+        feature occurs within a tenth of its frame of that place, or within one pixel. A recording
+        with a coordinate ``time``, such as ``read`` gives, also has each one's ``time``.
+        """
+        rows = self._rows(X, {})
+        return self._findings.locator.occurrences(rows, X)
+
+    def segment(self, X: Any = None) -> xr.DataArray:
+        """(n, height, width): 0 for the background, and i for a row's i-th of ``occurrences``.
+
+        X is by default the training data. A pixel goes to the nearest opaque feature that covers
+        it, or else to the feature that adds most to it.
+        """
+        return segmenting.segment(self._findings, self._rows(X, {}))
+
+    def plot_parts(self, X: Any = None, rows: int | Sequence[int] | None = None) -> Figure:
+        """Draw images of X, by default the training data, each beside its parts where they lie.
+
+        ``rows`` are the images' positions, by default the first four. With repeats, amplitudes or
+        clipped edges, the occurrences are marked on each image or signal. Opaque features are shown
+        as segments.
+        """
+        from ibpzoo.reporting.marks import plot_rows
+
+        return plot_rows(self._findings, self._rows(X, {}).take(rows))
+
+    def _unfillable(self, X: Any, missing: np.ndarray) -> Iterator[str]:
+        """A warning for each kind of missing cell that ``impute`` leaves as it is."""
+        axes, ranges = self._run.axes, self._run.setup.ranges
+        if others := format_of(self._run.likelihood).unfilled(axes, self.model, X):
+            yield f"Not filled, as the fit was made without them: the columns {listed(others)}."
+        if ranges is not None and (empty := np.flatnonzero(ranges.empty & missing.any(0))).size:
+            names = axes.coords.get(axes.dims[1], np.arange(axes.shape[1]))[empty].tolist()
+            columns = listed([*map(repr, names)])
+            yield f"Not filled, as the training data had no value in them: the columns {columns}."

@@ -1,0 +1,243 @@
+"""From a call's arguments to chains that have stopped: the course of a fit, for any engine."""
+
+from __future__ import annotations
+
+import itertools
+import secrets
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.sharding import Mesh
+
+from ibpzoo.analysis.relabelling import pooled
+from ibpzoo.analysis.revising import revised
+from ibpzoo.analysis.verdict import Verdict
+from ibpzoo.api.preparing import prepared
+from ibpzoo.api.progress import follow
+from ibpzoo.data.new_data import check_order
+from ibpzoo.data.observations import fingerprint
+from ibpzoo.data.ranges import ranges_for
+from ibpzoo.engines import engine_for
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.search import Directions
+from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.inference.runtime.forks import refuse_if_forked
+from ibpzoo.io.checkpoints import Checkpoint
+from ibpzoo.models.combinations import check_program
+from ibpzoo.models.model import Model
+from ibpzoo.models.spec import to_spec
+from ibpzoo.sampler import warmup
+from ibpzoo.sampler.engine import Request
+from ibpzoo.sampler.footprint import check_size
+from ibpzoo.sampler.meter import Meter, meter_for
+from ibpzoo.sampler.run import Run, Sampled, Searching, Setup, Share
+from ibpzoo.sampler.sampling import sample
+from ibpzoo.sampler.sharding import Shard, agree, mesh_for, part_of
+from ibpzoo.system import memory
+from ibpzoo.system.errors import NotConverged
+from ibpzoo.system.files import PathLike
+
+
+class Options(NamedTuple):
+    """How to run a fit. ``fit`` describes each of these arguments."""
+
+    chains: int = 4
+    draws: int | None = None
+    warmup: int | None = None
+    seed: int | None = None
+    progress: bool | None = None
+    checkpoint: PathLike | None = None
+    shard: Shard = False
+
+
+class Outcome(NamedTuple):
+    """A run that has stopped, its training data and their fingerprint, and whether Ctrl-C did it."""
+
+    run: Sampled
+    values: Any
+    digest: str
+    interrupted: bool
+
+
+def run_chains(
+    model: Model, X: Any, supervision: dict[str, Any], inputs: dict[str, Any], options: Options
+) -> Outcome:
+    """Check the data, settle the model, and run the chains, or carry them on from a checkpoint.
+
+    Args:
+        model, X: as the user gave them to ``fit``.
+        supervision: the ``labels``, ``triplets`` and ``base_codes``, each as given or None.
+        inputs: what the user gave for each kind of optional part, by its name, or None.
+        options: the other arguments.
+    """
+    check_program(model)
+    if not isinstance(options.shard, bool | np.bool_ | None):
+        engine_for(model).check_processes()
+    mesh = mesh_for(options.shard)
+    check_size(engine_for(model), X, options.chains, mesh)
+    checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint, mesh)
+
+    screens = not (checkpoint and checkpoint.is_unscreened)
+    asked, model, values, axes, notes = prepared(model.replace(parts=()), X, mesh, screens)
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    check_order(X, labels=supervision["labels"], base_codes=supervision["base_codes"], **inputs)
+    agree(mesh, asked, axes, *options[:4], checkpoint is None)
+    model = model.with_parts(inputs, axes.shape[0], mesh)
+    digest = fingerprint(values)
+    if checkpoint:
+        checkpoint.attach(values, digest, model)
+
+    seed = _seed(options, checkpoint, mesh)
+    encoded = model.inputs_from(inputs, axes.shape[0])
+    request = Request(values, axes, encoded, supervision, seed, *options[:3], mesh)
+    setup = _setup(model, request, model.open_choices(axes.shape[1:], asked))
+    start: Run | Setup = setup
+    if checkpoint:
+        settings = {"seed": seed, "chains": options.chains, "warmup": options.warmup}
+        start = (
+            checkpoint.resume(asked.as_asked(setup.model), setup, options.draws, **settings)
+            or setup
+        )
+    try:
+        to_spec(setup.model, allow_code=True)
+    except ValueError as error:
+        warnings.warn(f"This fit will run, but it cannot be saved. {error}", stacklevel=3)
+
+    with meter_for(0, 1, options.progress) as meter:
+        course = _course(model, request, start, meter)
+        del start  # or its first state would stay in memory to the end
+        run, interrupted = follow(meter, course, checkpoint)
+    return Outcome(run, values, digest, interrupted)
+
+
+def carry_on(run: Sampled, values: Any, digest: str, draws: int, progress: bool | None) -> Outcome:
+    """Make ``draws`` more draws in each chain of a finished run, on its training ``values``."""
+    refuse_if_forked()
+    problem = run.problem(values)
+    run = run.padded(problem)
+    with meter_for(run.done, run.done + draws, progress) as meter:
+        run, interrupted = follow(meter, itertools.chain([run], sample(run, problem, draws)))
+    return Outcome(run, values, digest, interrupted)
+
+
+def concluded(run: Sampled, values: Any) -> tuple[Sampled, Sampled]:
+    """A stopped run with all its kept draws, and the same with only those that a file keeps.
+
+    Both are unpadded, and have whatever must not change later fixed, such as a hash code.
+    """
+    whole = run.widened(0).replace(draws=run.draws.joined())
+    compact = whole.replace(draws=whole.draws.compact())
+    compact = compact.engine.findings(compact).concluded(values)
+    return compact.replace(draws=whole.draws), compact
+
+
+def warn_of(verdict: Verdict, interrupted: bool) -> None:
+    """Say what a new fit must say unasked. One that was interrupted does not wait for any check."""
+    notes: list[tuple[type[Warning], str | None]] = [
+        (UserWarning, verdict.discounts),
+        (UserWarning, verdict.findings.truncation_note()),
+    ]
+    if not interrupted:
+        notes += [
+            (UserWarning, verdict.misfit_warning),
+            (NotConverged, verdict.convergence_warning),
+        ]
+    for category, note in notes:
+        if note:
+            warnings.warn(note, category, stacklevel=3)
+
+
+def _seed(options: Options, checkpoint: Checkpoint | None, mesh: Mesh | None) -> int:
+    """The user's seed, or else the checkpoint's, or else a fresh one that all processes share."""
+    if options.seed is not None:
+        return options.seed
+    fresh = int(gathered(mesh, secrets.randbits(32))[0])
+    return checkpoint.seed if checkpoint and checkpoint.seed is not None else fresh
+
+
+def _setup(model: Model, request: Request, undecided: tuple[str, ...]) -> Setup:
+    """The model resolved from the data, with the choices that wait for the end of a search."""
+    setup = engine_for(model).prepare(request)
+    ranges = ranges_for(setup.model, request.values, request.mesh)
+    return setup._replace(ranges=ranges, undecided=undecided)
+
+
+def _course(model: Model, request: Request, start: Run | Setup, meter: Meter) -> Iterator[Run]:
+    """The rest of a run, from its setup or from wherever a checkpoint left it.
+
+    What comes next depends on the run alone, so a break changes no draw. ``model`` is the one that
+    the run began with, before its priors were resolved.
+    """
+    run, problem, directions = _begun(request, start, meter)
+    del start
+    yield run
+    for run in warmup.search(run, problem, directions):  # noqa: B020
+        yield run
+    if run.setup.undecided and (revision := _revised(model, request, run)):
+        del run, problem, directions
+        yield from _course(revision[0], request, revision[1], meter)
+        return
+    for run in warmup.burn_in(run := run.replace(undecided=()), problem):  # noqa: B020
+        yield run
+
+    batch, batches = _batches(request, run, problem)
+    while run.made < batch * batches and (
+        run.made % batch or not run.made or run.engine.findings(run).wants_more_draws()
+    ):
+        goal = (run.made // batch + 1) * batch
+        meter.last = run.setup.warmup + goal
+        for run in sample(run, problem, goal - run.made):  # noqa: B020
+            run = pooled(run, problem.data.mesh) if run.made == goal else run
+            yield run
+
+
+def _begun(
+    request: Request, start: Run | Setup, meter: Meter
+) -> tuple[Any, Problem, Directions | None]:
+    """A run that is ready for its next step, its problem, and any directions for its search."""
+    if isinstance(start, Run):
+        problem = start.problem(request.values, request.mesh)
+        meter.last = start.setup.warmup + _batches(request, start, problem)[0]
+        directions = None
+        if isinstance(start, Searching):
+            directions = warmup.directions_for(start.setup.engine, problem)
+        return start.padded(problem), problem, directions
+
+    engine = start.engine
+    problem = engine.problem(request.values, start.units, start.inputs, request.mesh, pad=True)
+    effort = engine.effort(request.axes.shape[1:], problem)
+    place = part_of(request.mesh)
+    setup = start._replace(
+        warmup=effort.warmup if request.warmup is None else request.warmup,
+        ceiling=start.ceiling and min(start.ceiling, effort.ceiling),
+        share=Share(*place, problem.data.n) if place else None,
+    )
+    meter.last = setup.warmup + (request.draws or effort.draws)
+    directions = warmup.directions_for(engine, problem)
+    run = engine.start(setup, problem, directions, request.chains)
+    return run, run.engine.supervised(problem, run.setup.supervision), directions
+
+
+def _revised(model: Model, request: Request, run: Run) -> tuple[Model, Setup] | None:
+    """The model and the setup to start again with, if a finished search calls for another model."""
+    if not run.steps:  # there was no search to judge by
+        return None
+    # The run may be from a checkpoint that was saved after its edges were chosen.
+    revision = revised(model.with_edges_of(run.model), run, request.values, request.mesh)
+    if revision is None:
+        return None
+    try:
+        return revision.model, _setup(revision.model, request, revision.undecided)
+    except memory.TooLarge:  # the verdict will say what the fit lacks
+        return None
+
+
+def _batches(request: Request, run: Run, problem: Problem) -> tuple[int, int]:
+    """How many draws make a batch, and at most how many batches there are."""
+    if request.draws:
+        return request.draws, 1
+    effort = run.engine.effort(run.item, problem)
+    return effort.draws, effort.batches

@@ -1,0 +1,100 @@
+"""The two forms in which users hold a fit's rows: arrays of numbers, and tables of mixed kinds."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ibpzoo.data.new_data import Rows, as_trained, columns_by_name, like, matched
+from ibpzoo.data.observations import Axes
+from ibpzoo.data.tables import as_given, observe_table, table_like
+from ibpzoo.models.columns.column import Column
+from ibpzoo.models.columns.frames import as_frame, columns_in
+from ibpzoo.models.likelihoods.likelihood import Likelihood
+from ibpzoo.models.model import Model
+
+
+class ArrayFormat:
+    """Rows of numbers, in an array, a DataFrame, a DataArray or a sparse matrix.
+
+    In each method, ``trained`` describes the training data.
+    """
+
+    def matched(self, trained: Axes, model: Model, X: Any) -> Rows:
+        """New rows, checked and laid out as the training data was."""
+        return matched(
+            trained, model.resolved_likelihood, X, any_size=_takes_any_size(trained, model)
+        )
+
+    def as_fitted(self, trained: Axes, model: Model, X: Any, values: Any) -> Any:
+        """Training data that a user gives again, to compare with the fit's own ``values``."""
+        return X
+
+    def unfilled(self, trained: Axes, model: Model, X: Any) -> list[str]:
+        """The names of the columns of X that have missing values, and that the fit does not know."""
+        if _takes_any_size(trained, model):
+            return []
+        return _incomplete_besides(columns_by_name(trained, X), X)
+
+    def filled(self, trained: Axes, X: Any, rows: Rows, values: np.ndarray) -> Any:
+        """X, or the training data if that is None, in its own form but with these ``values``.
+
+        ``rows`` are X as it was matched. The values may have a first axis of copies.
+        """
+        if X is None:
+            return as_trained(trained, values)
+        has_own_size = rows.axes.shape[1:] != trained.shape[1:]
+        return like(rows.axes if has_own_size else trained, X, values)
+
+    def as_array(self, trained: Axes, cells: np.ndarray) -> np.ndarray:
+        """Flat rows of the fit's cells, with a column for each of those that the user gave."""
+        return cells
+
+
+@dataclasses.dataclass(frozen=True)
+class TableFormat(ArrayFormat):
+    """A table with these ``columns``. The fit has one cell for each level of a category."""
+
+    columns: tuple[Column, ...]
+
+    def matched(self, trained: Axes, model: Model, X: Any) -> Rows:
+        return Rows(*observe_table(as_frame(X, trained.table), self.columns))
+
+    def as_fitted(self, trained: Axes, model: Model, X: Any, values: Any) -> Any:
+        X = self.matched(trained, model, X).values
+        # The fit's own copy lacks the cells that were discounted before their columns were settled.
+        if values is not None and model.discounted and X.shape == values.shape:
+            return np.where(np.isnan(values), model.screened(X), X)
+        return X
+
+    def unfilled(self, trained: Axes, model: Model, X: Any) -> list[str]:
+        frame = as_frame(trained.table if X is None else X, trained.table)
+        return _incomplete_besides(columns_in(frame, self.columns), frame)
+
+    def filled(self, trained: Axes, X: Any, rows: Rows, values: np.ndarray) -> Any:
+        return table_like(trained, as_given(trained) if X is None else X, self.columns, values)
+
+    def as_array(self, trained: Axes, cells: np.ndarray) -> np.ndarray:
+        """A column that was set aside is NaN."""
+        blank = pd.DataFrame(np.nan, range(len(cells)), as_frame(trained.table).columns)
+        return table_like(trained, blank, self.columns, cells).to_numpy()
+
+
+def format_of(likelihood: Likelihood) -> ArrayFormat:
+    """The format of the rows that a resolved likelihood takes."""
+    return TableFormat(likelihood.table) if likelihood.table else ArrayFormat()
+
+
+def _takes_any_size(trained: Axes, model: Model) -> bool:
+    """Whether new rows may have their own length, as they may if no offset is tied to a place."""
+    return model.layout(trained.shape[1:]).item != trained.shape[1:]
+
+
+def _incomplete_besides(columns: Any, X: Any) -> list[str]:
+    """The names of a DataFrame's columns that have missing values, but for those at these places."""
+    if columns is None or not isinstance(X, pd.DataFrame):
+        return []
+    return [repr(name) for j, name in enumerate(X) if j not in columns and X.iloc[:, j].hasnans]

@@ -1,0 +1,79 @@
+"""A larger model's factor on Z, of which nothing is assumed but that it can be evaluated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ibpzoo.inference.numerics.chains import choose, max_over_chains
+from ibpzoo.inference.numerics.randomness import uniform
+from ibpzoo.inference.numerics.splitmix import Key
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+
+class Terms(NamedTuple):
+    """The factor's logarithm, not yet added up: float32 would lose a change in the total."""
+
+    by_row: Float[Array, " rows"]
+    """What seems to depend on each row's own z alone."""
+    rest: tuple[Array, ...]
+
+
+class OuterFactor(NamedTuple):
+    """It sees the features sorted by stick, and ``values``: the larger model's own variables."""
+
+    terms: Callable[[Bool[Array, "features rows"], Any], Terms]
+    reordered: Callable[[Any, Array], Any]
+    """The values, with any that belong to a feature following it to this order."""
+    coupled: bool
+    """Whether ``rest`` depends on Z. Like ``by_row``, it affects only how fast the chains mix."""
+
+
+def log_ratio(old: Terms, new: Terms, tilt: Array | float = 0.0) -> Array:
+    """The change in the factor, less each row's tilt."""
+    rows, *rest = jax.tree.leaves(jax.tree.map(lambda a, b: jnp.where(a == b, 0, b - a), old, new))
+    return sum((change.sum() for change in rest), (rows - tilt).sum())
+
+
+def tilt_of(terms: Callable[[Array], Terms], z: Array, k: Array) -> Float[Array, " rows"]:
+    """What each row's own term gains from feature k. It does not depend on who has it now."""
+    on, off = (terms(z.at[k].set(everyone)).by_row for everyone in (True, False))
+    return jnp.nan_to_num((on - off).astype(jnp.float32), posinf=1e30, neginf=-1e30)
+
+
+def vet(
+    key: Key,
+    terms: Callable[[Array], Terms],
+    coupled: bool,
+    z: Array,
+    k: Array,
+    offered: Array,
+    tilt: Array,
+) -> Array:
+    """Feature k, after a Metropolis-Hastings test of rows drawn independently under that tilt.
+
+    If the tilt is all that the factor does, every offer passes, and this is Gibbs sampling. Rows
+    that it couples are tested one at a time, as together they would hardly ever pass.
+    """
+    changed = offered != z[k]
+    turns = jnp.cumsum(changed) - 1 if coupled else 0
+    levels = jnp.log(uniform(key, changed.shape if coupled else (1,)))
+
+    def test(turn: Array | int, carry: tuple[Array, Terms]) -> tuple[Array, Terms]:
+        column, old = carry
+        rows = changed & (turns == turn)
+        trial = column ^ rows
+        new = terms(z.at[k].set(trial))
+        odds = log_ratio(old, new, rows * jnp.where(trial, tilt, -tilt))
+        return choose(odds > levels[turn], (trial, new), carry)
+
+    start = z[k], terms(z)
+    return (
+        lax.fori_loop(0, max_over_chains(changed.sum()), test, start) if coupled else test(0, start)
+    )[0]

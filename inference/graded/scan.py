@@ -1,0 +1,203 @@
+"""The scan of a linear-Gaussian model whose rows have features to a degree.
+
+It needs complete data, so missing values are drawn first. All rows then share one Gram matrix,
+unless their cells have weights.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ibpzoo.inference.data.rows import Tile
+from ibpzoo.inference.graded.rows import amplitude_prior_of, amplitudes_of, loads_of
+from ibpzoo.inference.interfaces.amplitudes import RowAmplitudes
+from ibpzoo.inference.interfaces.likelihood import QuadraticLikelihood
+from ibpzoo.inference.interfaces.moves import Info, Move, Plan
+from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.interfaces.states import statistics_of
+from ibpzoo.inference.kernels.gram import residual_moments
+from ibpzoo.inference.kernels.sticks import log_complement
+from ibpzoo.inference.numerics.chains import choose, max_over_chains, when
+from ibpzoo.inference.numerics.randomness import fold_in, normal, split, uniform
+from ibpzoo.inference.numerics.splitmix import Key
+from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
+
+
+def scan_amplitudes(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+    """Redraw each feature's z and w together, and then the features' values and the offset."""
+    rows_key, values_key = split(key)
+    state = _draw_rows(rows_key, problem, state, plan)
+    return _draw_values(values_key, problem, state, plan), jnp.zeros(state.size, jnp.float32)
+
+
+def offer_with_amplitudes(
+    key: Key, problem: Problem, state: State, k: Array, tilt: Array
+) -> tuple[Array, Array]:
+    """Draw which rows have feature k, given the amplitudes, which every row has.
+
+    It is for a model inside an outer one, whose factor adds ``tilt`` to each row's log odds.
+    It returns that column of Z, and the column of R as it was.
+    """
+    pull, precision = _row_sums(problem, state)(k, loads_of(state))
+    w = amplitudes_of(state)[k]
+    odds = problem.prior.log_odds(state, k, problem.data) + tilt + w * (pull - precision * w / 2)
+    return (uniform(key, w.shape) < jax.nn.sigmoid(odds)) & problem.data.row_mask, state.r[k]
+
+
+def draw_unused_amplitudes(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Redraw w from its prior where a row lacks the feature, as a scan may pass over those."""
+    new = amplitude_prior_of(problem).draw(uniform(own_key(key), state.z.shape))
+    return state.having(RowAmplitudes(jnp.where(state.z, amplitudes_of(state), new))), Info()
+
+
+def _row_sums(problem: Problem, state: State) -> Callable[[Array, Array], tuple[Array, Array]]:
+    """From a feature and all the loads to each row's pull on that feature's load, and precision."""
+    noise = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)[0]
+    weighted = state.features * noise
+
+    def visit(tile: Tile, pulls: Array) -> Array:
+        if tile.weights is not None:
+            return tile.into(pulls, weighted @ ((tile.x - state.offset) * tile.weights).T)
+        return tile.into(pulls, weighted @ tile.x.T - (weighted @ state.offset)[:, None])
+
+    pulls = problem.data.fold(visit, jnp.zeros(state.z.shape, jnp.float32))
+    gram, weights = weighted @ state.features.T, problem.data.weights
+
+    def sums(k: Array, loads: Array) -> tuple[Array, Array]:
+        if weights is None:
+            return pulls[k] - gram[k] @ loads + gram[k, k] * loads[k], gram[k, k]
+        own = weighted[k] * state.features @ weights.T
+        return pulls[k] - (own * loads).sum(0) + own[k] * loads[k], own[k]
+
+    return sums
+
+
+def _draw_rows(key: Key, problem: Problem, state: State, plan: Plan) -> State:
+    prior, row_sums = amplitude_prior_of(problem), _row_sums(problem, state)
+
+    # Until the end, a feature that has been stretched keeps its values and stretches its loads.
+    def visit(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        z, _, loads, sticks, factors = carry
+        k, (stick_key, row_key) = plan.order[i], split(fold_in(key, i))
+        pull, precision = row_sums(k, loads)
+        stick, factor, has = sticks[k], factors[k], z[k]
+        u = uniform(own_key(row_key), (2, len(pull)))
+        if not plan.hold:
+            current = state._replace(log_sticks=sticks)
+            stick, factor = _stick_and_scale(stick_key, problem, current, k, pull, precision)
+            current = state._replace(log_sticks=sticks.at[k].set(stick))
+            pull, precision = pull * factor, precision * factor**2
+            odds = problem.prior.log_odds(current, k, problem.data)
+            odds += prior.evidence(pull, precision)
+            has = (u[0] < jax.nn.sigmoid(odds)) & problem.data.row_mask
+        degree = prior.draw(u[1], pull * has, precision * has)
+        new: tuple[Array, ...] = has, degree, has * degree * factor, stick, factor
+        new = choose(i < plan.length, new, tuple(a[k] for a in carry))
+        return tuple(a.at[k].set(b) for a, b in zip(carry, new, strict=True))
+
+    start = (
+        state.z,
+        amplitudes_of(state),
+        loads_of(state),
+        state.log_sticks,
+        jnp.ones_like(state.log_sticks),
+    )
+    z, w, _, sticks, factors = lax.fori_loop(0, max_over_chains(plan.length), visit, start)
+    features = state.features * factors[:, None]
+    return state._replace(z=z, log_sticks=sticks, features=features).having(RowAmplitudes(w))
+
+
+def _stick_and_scale(
+    key: Key, problem: Problem, state: State, k: Array, pull: Array, precision: Array
+) -> tuple[Array, Array]:
+    """A Metropolis step for a feature's log stick and a factor on its values, with z, w summed out.
+
+    Fewer rows with larger values fit nearly as well, and Gibbs steps cross that ridge in about N
+    sweeps. Only a stick above 1/N moves, and stays there, so that the scan's plan still holds.
+    """
+    likelihood, prior = (
+        cast(QuadraticLikelihood, problem.likelihood),
+        amplitude_prior_of(problem),
+    )
+    sticks, feature, log_n = (
+        state.log_sticks,
+        state.features[k],
+        jnp.log(jnp.float32(problem.data.n)),
+    )
+    u, shocks = uniform(fold_in(key, 0), (3,)), normal(fold_in(key, 1), (2,))
+    shocks *= jnp.exp(-u[0] * log_n / 2)
+    stick, step = sticks[k] + 2 * shocks[0], shocks[1] / 2 - u[1] * shocks[0]
+    factor = jnp.exp(step)
+
+    def marginal(stick: Array, factor: Array | float) -> Array:
+        return jnp.logaddexp(
+            stick + prior.evidence(pull * factor, precision * factor**2), log_complement(stick)
+        )
+
+    def ratio() -> Array:
+        rows = jnp.where(problem.data.row_mask, marginal(stick, factor) - marginal(sticks[k], 1), 0)
+        old, new = (likelihood.log_values(state.params, feature * a) for a in (1, factor))
+        lowest = state.alpha * (sticks.at[k].set(stick).min() - sticks.min())
+        return sum_over_devices(rows.sum()) + (new - old + step).sum() + lowest
+
+    possible = (jnp.minimum(stick, sticks[k]) > -log_n) & (stick < 0)
+    accepted = possible & (jnp.log(u[2]) < when(max_over_chains(possible), ratio, jnp.float32(0)))
+    return choose(accepted, (stick, factor), (sticks[k], jnp.float32(1)))
+
+
+def _draw_values(key: Key, problem: Problem, state: State, plan: Plan) -> State:
+    """One feature after another with the offset integrated out, and then the offset."""
+    likelihood, data, loads = (
+        cast(QuadraticLikelihood, problem.likelihood),
+        problem.data,
+        loads_of(state),
+    )
+    noise, _, offset_prior = likelihood.precisions(state.params)
+    if data.weights is None:
+        gram, products, residual, squares = data.sum(
+            lambda tile: residual_moments(state, tile, tile.of(loads))
+        )
+        rows, totals = data.n, sum_over_devices(loads.sum(1, keepdims=True))
+    else:
+        weights = data.weights * data.row_mask[:, None]
+        x = data.x - data.baseline_of(data.inputs)
+        left = weights * (x - state.offset - loads.T @ state.features)
+        sums = weights.sum(0), loads @ weights, loads @ left, left.sum(0)
+        rows, totals, products, residual = sum_over_devices(sums)
+    variance = likelihood.has_offset / (rows * noise + offset_prior)
+
+    def offset_mean(step: Array) -> Array:
+        return (
+            (residual - (totals * step).sum(0)) * noise - state.offset * offset_prior
+        ) * variance
+
+    def visit(i: Array, step: Array) -> Array:
+        k = plan.order[i]
+        if data.weights is None:
+            own, others = gram[k, k], gram[k] @ step
+        else:  # each pixel has a Gram matrix of its own
+            line = sum_over_devices(loads[k] * loads @ weights)
+            own, others = line[k], (line * step).sum(0)
+        precision = (noise * (own - totals[k] ** 2 * noise * variance)).clip(0)
+        pull = noise * (products[k] - others - totals[k] * offset_mean(step))
+        sums = pull + precision * state.features[k], -precision / 2
+        new = likelihood.draw_feature(fold_in(key, i + 1), state.params, sums) - state.features[k]
+        return step.at[k].set(jnp.where(i < plan.length, new, 0))
+
+    step = lax.fori_loop(0, max_over_chains(plan.length), visit, jnp.zeros_like(state.features))
+    offset_step = offset_mean(step) + normal(fold_in(key, 0), (data.pixels,)) * jnp.sqrt(variance)
+    state = state._replace(features=state.features + step, offset=state.offset + offset_step)
+    if data.weights is not None:
+        return state._replace(statistics=statistics_of(problem, state))
+    squares += (step * (gram @ step - 2 * products)).sum(0)
+    squares += offset_step * (data.n * offset_step + 2 * (totals[:, 0] @ step - residual))
+    return state._replace(statistics=jnp.stack([jnp.zeros_like(squares) + data.n, squares.clip(0)]))
+
+
+UNUSED_AMPLITUDES = Move("unused_amplitudes", draw_unused_amplitudes, keeps_z=True)

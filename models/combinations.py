@@ -1,0 +1,96 @@
+"""Which engine samples each combination of a model's parts, and which combinations are refused."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ibpzoo.models.likelihoods.gaussian import Gaussian
+from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.system.errors import InputError
+
+if TYPE_CHECKING:
+    from ibpzoo.models.model import Model
+
+Test = Callable[[Any], object]
+
+ENGINES: dict[str, Test] = {
+    "probit code": lambda model: model.family == "probit code",
+    "gaussian code": lambda model: model.family == "gaussian code",
+    "occlusion": lambda model: model.opaque,
+    "occurrences": lambda model: model.lists,
+    "moving": lambda model: model.family == "transformed",
+    "graded": lambda model: model.amplitudes,
+    "latent": lambda model: isinstance(model.likelihood, Mixed),
+    "binary": lambda model: True,
+}
+"""The first engine whose test a model passes samples it. ``ibpzoo.engines`` has their classes."""
+
+REFUSED: list[tuple[Test, str]] = [
+    (
+        lambda model: isinstance(model.likelihood, Mixed) and not model.takes_tables,
+        "Mixed() is for the columns of a table, so it cannot go with {model}. Use IBP.",
+    ),
+    (
+        lambda model: model.opaque and model.family != "transformed",
+        "Opaque() is for objects that move, so it cannot go with {model}. Use TransformedIBP.",
+    ),
+    (
+        lambda model: model.amplitudes and not isinstance(model.likelihood, Gaussian | None),
+        "amplitudes need LinearGaussian() or Mixed(), and not {likelihood}. Mixed() takes 0/1 data "
+        "and counts too.",
+    ),
+    (
+        lambda model: model.lists and model.anchored,
+        "anchored does not go with repeats, amplitudes, edges='clip' or Opaque(). Leave it out.",
+    ),
+    (
+        lambda model: model.repeats and not model.moves,
+        "repeats needs features that move. Add Translations(), or leave it out.",
+    ),
+    (
+        lambda model: model.family == "gaussian code" and model.heavy_tails,
+        "SupervisedGaussianIBP hashes new rows by least squares, so it cannot have heavy_tails. "
+        "Leave that out: it takes wild values as missing anyway.",
+    ),
+]
+"""Each test that a model must not pass, with the cause and the remedy."""
+
+
+def engine_name(model: Model) -> str:
+    """The name of the engine that samples this model."""
+    return next(name for name, serves in ENGINES.items() if serves(model))
+
+
+def check_combination(model: Model) -> None:
+    """Refuse a model whose parts do not go together. An optional part may object for itself."""
+    names = {"model": type(model).__name__, "likelihood": type(model.likelihood).__name__}
+    for is_refused, message in REFUSED:
+        if is_refused(model):
+            raise InputError(message.format(**names))
+    for part in model.parts:
+        if refusal := part.refusal(model):
+            raise InputError(refusal)
+
+
+def check_program(model: Model) -> None:
+    """Refuse a subclass of one of our models or likelihoods that has changed what it does.
+
+    The kernels never run the NumPyro program. They would sample the original model, and not say so.
+    """
+    for part in model, model.likelihood:
+        classes = type(part).__mro__
+        ours = next((kind for kind in classes if kind.__module__.startswith("ibpzoo.")), None)
+        if ours is None or inspect.isabstract(ours):
+            continue
+        for kind in classes[: classes.index(ours)]:
+            for name, value in vars(kind).items():
+                is_code = callable(value) or isinstance(value, property)
+                if is_code and hasattr(ours, name) and (name == "__call__" or name[:2] != "__"):
+                    raise InputError(
+                        f"{kind.__name__} overrides {name}, but the sampler would still be that of "
+                        f"{ours.__name__}, and so of another model than yours. For a likelihood of "
+                        "your own use CustomLikelihood. For more sites, call the model inside your "
+                        "own NumPyro function and use Kernel."
+                    )

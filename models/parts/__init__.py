@@ -1,0 +1,1 @@
+"""The optional parts of a model that take known inputs for each row, one in each file."""

@@ -1,0 +1,1 @@
+"""The NumPyro sites that several models' programs share."""

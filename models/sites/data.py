@@ -1,0 +1,39 @@
+"""The data that a model's program is called with, and the site that observes it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpyro
+from jax import Array
+from numpyro.distributions import Distribution
+
+
+class ModelData(NamedTuple):
+    """What one run of a model's program is about.
+
+    Attributes:
+        X: the data as floats, with NaN in each cell that is left out, or None to draw new data.
+        rows: how many rows there are.
+        item: the shape of one row's activation.
+        inputs: for each of the model's ``parts`` by name, (rows, values) of its known inputs.
+    """
+
+    X: Any
+    rows: int
+    item: tuple[int, ...]
+    inputs: Mapping[str, Any]
+
+
+def sample_data(cells: Distribution, data: ModelData, is_binary: bool = False) -> Array:
+    """The site ``X``, given the distribution of each cell. Missing values are masked out."""
+    X = data.X
+    if X is not None:
+        observed = ~jnp.isnan(X)
+        cells = cells.mask(observed)
+        X = jnp.where(observed, X, 0)
+        X = X.astype(int) if is_binary else X
+    with numpyro.plate("items", data.rows):
+        return jnp.asarray(numpyro.sample("X", cells.to_event(len(data.item)), obs=X))
