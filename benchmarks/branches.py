@@ -13,12 +13,16 @@ KINDS = {
     "likelihood": r"likelihood\)?\.(binary|latent|quadratic|generative|table)\b|\.heavy_tails\b"
     r"|(isinstance|getattr|hasattr)\((likelihood := )?[a-z_.]*likelihood\b",
 }
-NOT_BRANCHES = re.compile(r"options\.|layout\.lists\(")
-"""The command's own flags, and a method of the reader that shares a name."""
+NOT_BRANCHES = re.compile(
+    r"options\.|layout\.lists\(|alpha, float\)|isinstance\(model, (Model|type|self\._takes)\)"
+    r"|^\s*[a-z, ]+ = [^?]*likelihood\)?\.table$|spans\(run\.likelihood\.table\)"
+)
+"""The command's own flags, a method of the reader that shares a name, whether α is fixed, checks of
+an argument's type, and lines that only read a table's columns."""
 
 
 def branches(host=Path(__file__).parents[1] / "ibpzoo"):
-    """For each kind, the lines that ask about it. The links to other top-level folders are skipped."""
+    """For each kind, the lines that ask about it. Links to other folders are skipped."""
     found = {kind: [] for kind in KINDS}
     for folder in sorted(
         path for path in host.iterdir() if path.is_dir() and not path.is_symlink()

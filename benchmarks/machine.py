@@ -16,7 +16,7 @@ import jax
 from matplotlib.figure import Figure
 
 import ibpzoo as ibp
-from ibpzoo.models import ibp as plain
+from ibpzoo.engines import binary
 
 from . import floors, whole_fits
 from .measuring import apart
@@ -57,8 +57,8 @@ def profile(options):
 
 
 def gaps(options):
-    for name, few in ("speculative", plain.FEW_CELLS), ("plain", float("inf")):
-        with mock.patch.object(plain, "FEW_CELLS", few):
+    for name, few in ("speculative", binary.FEW_CELLS), ("plain", float("inf")):
+        with mock.patch.object(binary, "FEW_CELLS", few):
             rate = floors.effective_rate(floors.CASES["gaussian-gaps"]())
         print(f"The {name} scan gives {rate:.2f} effective draws a second.", flush=True)
 

@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 
 import ibpzoo as ibp
+from ibpzoo.engines.explainers import particles
 from ibpzoo.experiments.stimuli import bars
 
 
@@ -18,7 +19,7 @@ def compare(name, model, training, new):
     fit = ibp.fit(model, training, draws=50, seed=0, progress=False)
     scores = []
     for cells in 2**26, 1:
-        with mock.patch.multiple(prediction, EXACT_CELLS=cells, EXACT_WORK=1, PARTICLE_WORK=1):
+        with mock.patch.multiple(particles, EXACT_CELLS=cells, EXACT_WORK=1, PARTICLE_WORK=1):
             scores.append(fit.score(new).values)
     errors = scores[1] - scores[0]
     print(

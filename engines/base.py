@@ -150,7 +150,7 @@ class BaseEngine(Engine):
         return self.assembled(data, terms, placement)
 
     def padding(self, shape: tuple[int, ...], uses_gram: bool = False) -> tuple[int, int | None]:
-        """The rows and columns to compile for, for data of this shape. None means no more columns."""
+        """The rows and columns to compile for, for data of this shape. None adds no columns."""
         return padded_shape(shape[0], math.prod(shape[1:]), self.cell_cost(shape[1:], uses_gram))
 
     # Starting.
@@ -262,7 +262,7 @@ class BaseEngine(Engine):
         return states
 
     def fits_transforms(self, states: State) -> bool:
-        """Whether the transformations that were read from a file have the shape that Z calls for."""
+        """Whether the transformations from a file have the shape that Z calls for."""
         return states.r.shape in (states.z.shape, (*states.z.shape[:2], 1))
 
     # Results.

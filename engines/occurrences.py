@@ -84,7 +84,7 @@ class OccurrenceSites(PlainSites):
 
 
 class OccurrenceEngine(MovingEngine):
-    """Each row holds a short list of occurrences, so nothing is as large as features × positions."""
+    """Each row holds a short list of occurrences, so nothing grows as features × positions."""
 
     model: Transforming
     variables: ClassVar[tuple[type, ...]] = Occurrences, Totals, Rate, Spreads, Temperature

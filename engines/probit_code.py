@@ -39,7 +39,7 @@ from ibpzoo.system.errors import InputError
 
 
 class ProbitSites(CodeSites):
-    """The state's ``features`` are the site ``coefficients``, and its one hyperparameter their scale."""
+    """The state's ``features`` are the site ``coefficients``, whose scale is its hyperparameter."""
 
     model: SupervisedProbitIBP
 
@@ -109,7 +109,7 @@ class ProbitCodeEngine(CodeEngine):
             )
 
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
-        """Each bit's coefficients are the likeliest for the code, and decide the other rows' bits."""
+        """Each bit's coefficients are the likeliest for the code, and decide other rows' bits."""
         data, prior = problem.data, cast(probit.ProbitPrior, problem.prior)
         scale = prior.coefficient_scale.permitted(jnp.float32(USUAL_SCALE))
         used = np.count_nonzero(z, axis=1) > 0

@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from ibpzoo.models.common import hyperpriors
+from ibpzoo.models.likelihoods.likelihood import Likelihood
 from ibpzoo.models.model import Model
 from ibpzoo.models.sites.data import ModelData, sample_data
 from ibpzoo.models.sites.features import (
@@ -70,3 +71,6 @@ class IBP(Model):
         for part in self.parts:
             total += part.sample(data.inputs[part.name], data.item)
         return sample_data(likelihood.observe(total), data, self.resolved_likelihood.binary), z
+
+    def can_gain_amplitudes(self, likelihood: Likelihood) -> bool:
+        return likelihood.quadratic and not self.amplitudes

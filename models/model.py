@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 from jax import Array
 from jax.sharding import Mesh
 
@@ -151,6 +152,13 @@ class Model(Value, abc.ABC):
             raise InputError(f"With no data to look at, {_CHOOSE}")
         return self.likelihood
 
+    @property
+    def takes_text(self) -> bool | None:
+        """Whether it can take columns of text, or None if one would decide its likelihood."""
+        if self.likelihood is None:
+            return None if self.takes_tables else False
+        return self.likelihood.latent
+
     def likelihood_for(self, moments: Moments) -> Likelihood:
         """The likelihood that None stands for, on numbers with these moments."""
         return NoisyOr() if moments.binary and not self.amplitudes else LinearGaussian()
@@ -172,7 +180,7 @@ class Model(Value, abc.ABC):
             likelihood = self.likelihood_for(X)
         likelihood = likelihood.resolved(self.pooled(X), self.layout(item))
         layout = self.layout(likelihood.latent_item(item))
-        parts = tuple(part.resolved(lambda: likelihood.units(X, layout)) for part in self.parts)
+        parts = tuple(part.resolved(likelihood, X, layout) for part in self.parts)
         return self.replace(likelihood=likelihood, alpha=self._alpha_prior(), parts=parts).settled()
 
     def _alpha_prior(self) -> Setting:
@@ -196,12 +204,28 @@ class Model(Value, abc.ABC):
         """
         return resolved.replace(likelihood=self.likelihood, alpha=self.alpha)
 
+    def as_typed(self, table: pd.DataFrame | None) -> Self:
+        """A fitted model as a user would write it, without its priors and what the data settled.
+
+        ``table`` is the training data as it was given, if its columns are of mixed kinds.
+        """
+        likelihood = self.resolved_likelihood.as_typed(self.discounted is not None, table)
+        return self.without_priors().replace(likelihood=likelihood, parts=())
+
+    def can_gain_amplitudes(self, likelihood: Likelihood) -> bool:
+        """Whether amplitudes are worth advising, for a fit that is to have this likelihood."""
+        return False
+
+    def larger_frame(self, item: tuple[int, ...]) -> tuple[int, ...] | None:
+        """A ``feature_shape`` half as large again, or None if it has none that could grow."""
+        return None
+
     def for_rows(self, rows: int, item: tuple[int, ...]) -> Self:
         """The model with any choice made that depends only on how many rows a fit has."""
         return self
 
     def open_choices(self, item: tuple[int, ...], asked: Self) -> tuple[str, ...]:
-        """The ``choices`` that wait for the end of the search, given the model that was ``asked``."""
+        """The ``choices`` that wait for the end of the search, given the model as ``asked``."""
         if self.discounted is None or self.heavy_tails:
             return ()
         return (CELLS, TAILS) if self.resolved_likelihood.heavy_tails is None else (CELLS,)

@@ -88,7 +88,7 @@ class SupervisedProbitIBP(Supervised):
         self._set("likelihood", Unmodelled())
 
     def program(self, data: ModelData) -> tuple[Array, Array]:
-        """Every site but the triplets' factor. X is given, so Z stands in its place as the result."""
+        """Every site but the triplets' factor. X is given, so Z takes its place in the result."""
         xp: Any = jnp if isinstance(data.X, jax.core.Tracer) else np
         features = jnp.asarray(project(self.basis, data.X.reshape(data.rows, -1), xp))
 

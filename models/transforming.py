@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import pandas as pd
 import scipy.sparse
 from jax import Array
 from numpyro import handlers
@@ -118,8 +119,20 @@ class Transforming(Model):
     def as_asked(self, resolved: Self) -> Self:
         return super().as_asked(resolved).replace(anchored=self.anchored)
 
+    def as_typed(self, table: pd.DataFrame | None) -> Self:
+        return super().as_typed(table).replace(anchored=self.anchored or None)
+
+    def larger_frame(self, item: tuple[int, ...]) -> tuple[int, ...] | None:
+        if self.feature_shape is None:
+            return None
+        frame = self.layout(item).feature[:2]
+        larger = tuple(
+            min(math.ceil(1.5 * size), most) for size, most in zip(frame, item, strict=False)
+        )
+        return None if larger == frame else larger
+
     def for_rows(self, rows: int, item: tuple[int, ...]) -> Self:
-        """With few rows it is anchored, if it can be and some pose reads fewer of a feature's pixels.
+        """With few rows it is anchored, if it can be and some pose reads fewer feature pixels.
 
         A feature that is only ever seen in such a pose would otherwise pay for less, and so win.
         """

@@ -121,8 +121,8 @@ class GibbsExplainer(Explainer):
     ) -> np.ndarray:
         """Flat rows in which each missing cell holds a summary of its draws.
 
-        ``summary`` takes (draws, cells) and each cell's pixel. The draws are first brought in to the
-        observed range, or a single one from the far tail of a skewed column would decide their mean.
+        ``summary`` takes (draws, cells) and each cell's pixel. Draws are first clipped to the
+        observed range, or one from the far tail of a skewed column would decide their mean.
         """
         missing = np.isnan(batch.padded.flat[: batch.real])
         pixels = np.nonzero(missing)[1]

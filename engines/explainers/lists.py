@@ -139,7 +139,7 @@ class ListExplainer(Explainer):
         sweeps: int = SWEEPS,
         rounds: int = ROUNDS,
     ) -> Iterator[Occurrences]:
-        """The rows' likeliest lists after ``rounds`` of search, and then ``sweeps`` draws of them."""
+        """The rows' likeliest lists after ``rounds`` of search, then ``sweeps`` draws of them."""
         common = batch.problem, draw, seed_of(pick), batch.row_seeds
         lists = self._kernels.likeliest(*common, rounds)
         yield jax.device_get(lists)

@@ -177,7 +177,7 @@ class ParticleExplainer(Explainer):
         return Likeliest(*map(np.concatenate, zip(*by_batch, strict=True)))
 
     def _share_far(self, particles: Particles, best_r: np.ndarray, reach: np.ndarray) -> np.ndarray:
-        """(features, rows): of the weight of the particles with a feature, how much lies far off."""
+        """(features, rows): how much of the weight of a feature's particles lies far off."""
         z, r, log_weights = map(np.asarray, particles)
         centres = cast(Any, self._model.placement).centres
         distances = np.abs(centres(r) - centres(best_r)[:, None])

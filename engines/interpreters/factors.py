@@ -1,4 +1,4 @@
-"""Reading a run with latent values or amplitudes, whose features are a factor analysis's loadings."""
+"""Reading a run with latent values or amplitudes, whose features are factor loadings."""
 
 from __future__ import annotations
 

@@ -70,7 +70,7 @@ class FixedFeatures(Interpreter):
         return self.run.site_map.from_sites(sites, padded_sticks, len(log_sticks))
 
     def reported_sites(self, found: Relabelled) -> tuple[Sites, np.ndarray]:
-        """The sites of the reported features and of the mean hyperparameters, and the log sticks."""
+        """The sites of the reported features and mean hyperparameters, and the log sticks."""
         run, kept = self.run, self.run.draws.kept()
         terms: Any = run.likelihood.terms(run.units, run.layout)
         names = [*terms._fields, *(name for part in run.model.parts for name in part.site_names)]
@@ -122,7 +122,7 @@ class FixedFeatures(Interpreter):
         return np.broadcast_to(found.features.astype(float), (len(r), *found.features.shape))
 
     def places(self, found: Relabelled, rows: Rows, best: Likeliest) -> xr.Dataset | None:
-        """Where the features lie in these rows' ``best`` explanations, or None if they never move."""
+        """Where the features lie in these rows' ``best`` explanations, or None if none moves."""
         return None
 
 

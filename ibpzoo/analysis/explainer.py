@@ -41,7 +41,7 @@ class Batch(NamedTuple):
     shifts: Any = 0
 
     def by_place(self, first: int = 0) -> Batch:
-        """The batch seeded by its rows' places, counted from ``first``, so that equal rows differ."""
+        """The batch seeded by its rows' places, from ``first`` on, so that equal rows differ."""
         places = first + self.rows.start + np.arange(len(self.row_seeds))
         return self._replace(row_seeds=places.astype(np.uint32))
 
@@ -99,7 +99,7 @@ class Explainer(abc.ABC):
 
     @abc.abstractmethod
     def codes(self, batch: Batch, picks: list[Pick], amplitudes: bool) -> Iterator[Codes]:
-        """Equally good estimates of each row's z, or with ``amplitudes`` of z times its amplitude."""
+        """Equally good estimates of each row's z, or with ``amplitudes`` of z times amplitude."""
 
     @abc.abstractmethod
     def means(self, batch: Batch, picks: list[Pick]) -> np.ndarray:

@@ -14,8 +14,6 @@ from ibpzoo.analysis.mixing import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, measure
 from ibpzoo.analysis.relabelling import Relabelled, aligned_draws, relabel
 from ibpzoo.data.new_data import RowData
 from ibpzoo.data.observations import printable
-from ibpzoo.models.common.hyperpriors import Floored
-from ibpzoo.models.likelihoods.gaussian_terms import LEAST_SCALE
 from ibpzoo.models.parts.part import ModelPart, Sites
 from ibpzoo.sampler.run import Sampled
 
@@ -196,10 +194,8 @@ class Findings:
 
 def _floor_note(run: Sampled) -> str | None:
     """A warning if the noise is as low as it may go."""
-    prior = getattr(run.model.likelihood, "noise", None)
-    if prior is None or isinstance(prior, float):
+    if (floor := run.likelihood.noise_floor(run.units)) is None:
         return None
-    floor = prior.floor if isinstance(prior, Floored) else LEAST_SCALE * run.units.scale
     noise = np.median(run.draws.kept()["noise"], axis=(0, 1))
     low = noise < 1.2 * np.reshape(floor, -1 if noise.ndim else ())
     if not low.any():

@@ -166,11 +166,11 @@ class Interpreter(abc.ABC):
         return None
 
     def leverages(self, found: Relabelled, rows: np.ndarray) -> np.ndarray:
-        """How much each of some training rows has swayed the features towards itself, from 0 to 1."""
+        """How much each training row has swayed the features towards itself, from 0 to 1."""
         return np.zeros(len(rows))
 
     def excerpt(self, x: np.ndarray, cells: int) -> np.ndarray:
-        """Flat rows as (rows, *item), cut down to about this many cells if they may have any size."""
+        """Flat rows as (rows, *item), cut to about this many cells if they may have any size."""
         return x.reshape(len(x), *self.run.item)
 
     # Rows.
@@ -180,11 +180,11 @@ class Interpreter(abc.ABC):
         return x
 
     def training_means(self, missing: np.ndarray) -> np.ndarray | None:
-        """The means of these cells of the flat training rows, if the run has kept what gives them."""
+        """The means of these cells of the flat training rows, if the run can give them."""
         return None
 
     def summed(self, found: Relabelled, loads: np.ndarray) -> np.ndarray:
-        """(rows, pixels): what the reported features add up to, given (rows, K) of codes or loads."""
+        """(rows, pixels): what the reported features add up to, given (rows, K) codes or loads."""
         return loads @ found.features
 
     @abc.abstractmethod

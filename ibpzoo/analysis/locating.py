@@ -68,7 +68,7 @@ class Locator(abc.ABC):
 
     @abc.abstractmethod
     def locate(self, rows: Rows) -> xr.Dataset:
-        """Each feature's probability in each row, and its place in the row's likeliest explanation."""
+        """Each feature's probability in each row, and its place in the likeliest explanation."""
 
     @abc.abstractmethod
     def unordered(self, data: RowData, sweeps: int) -> tuple[Explained, np.ndarray | None]:
@@ -98,12 +98,12 @@ class Locator(abc.ABC):
         return np.maximum(NEAR * np.array((1, *frame)[-2:]), 1) + 1e-6
 
     def points(self, found: Explained, item: tuple[int, ...]) -> np.ndarray:
-        """A point for each occurrence. Those of one feature near one place of a row are within 1."""
+        """A point for each occurrence. One feature's near one place of a row are within 1."""
         centres = cast(Any, self.model.placement(item)).centres(found.r)
         return np.c_[2 * found.row, 2 * found.feature, centres / self.reach(item)]
 
     def occurrences(self, rows: Rows, X: Any) -> pd.DataFrame:
-        """``Fit.occurrences`` of some checked rows, which are from X, or None for the training data."""
+        """``Fit.occurrences`` of some checked rows, from X or else the training data."""
         table = self.table_of(rows, self.explained(rows.unnamed)[0])
         axes = self.run.axes
         times = axes.coords.get("time") if X is None else getattr(X, "indexes", {}).get("time")

@@ -68,7 +68,7 @@ def best_guesses(run: Sampled, data: RowData) -> np.ndarray:
 
 
 def means(run: Sampled, picks: list[Pick], data: RowData) -> np.ndarray:
-    """(rows, cells): the mean of each missing cell under these draws, even in a column of levels."""
+    """(rows, cells): each missing cell's mean under these draws, even in a column of levels."""
     explainer = run.engine.explainer(run)
     return np.concatenate([explainer.means(batch, picks) for batch in explainer.batches(data)])
 

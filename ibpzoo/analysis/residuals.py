@@ -126,5 +126,5 @@ def _extremes(run: Run, values: Any) -> np.ndarray:
 
 
 def activation_in(run: Run, state: State, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """(rows, pixels): the activation of some training rows, with only the features that ``z`` marks."""
+    """(rows, pixels): some training rows' activation, from only the features in ``z``."""
     return run.interpreter.activation(state, rows, z) + run.baseline(state, run.inputs_of(rows))

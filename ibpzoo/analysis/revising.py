@@ -191,6 +191,8 @@ def _has_shifted_copies(run: Run, chain: int) -> bool:
     state, item = state_of(run, chain), run.axes.shape[1:]
     shape = run.model.layout(item).feature
     used = run.interpreter.occurrence_counts(state) > 0
+    if used.sum() < 2:
+        return False
     values = state.features[used].reshape(used.sum(), *shape[:2], -1).astype(float)
     values = run.interpreter.outlines(state, values)
     axes, sizes = tuple(range(1, 1 + len(shape[:2]))), [2 * n for n in shape[:2]]

@@ -51,7 +51,8 @@ class FitBase:
             fit = cls(outcome.run, outcome.values, outcome.digest)
         if outcome.interrupted or pressed:
             warning = Interrupted(
-                f"Interrupted: the fit has the {outcome.run.made:,} draws that each chain had made. "
+                f"Interrupted: the fit has the {outcome.run.made:,} draws that each chain had "
+                "made. "
                 "sample_more carries it on."
             )
             warning.fit = fit

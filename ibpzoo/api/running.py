@@ -53,7 +53,7 @@ class Options(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """A run that has stopped, its training data and their fingerprint, and whether Ctrl-C did it."""
+    """A stopped run, its training data and their fingerprint, and whether Ctrl-C did it."""
 
     run: Sampled
     values: Any

@@ -19,6 +19,7 @@ from ibpzoo.cli.code_files import read_codes, read_triplets, row_names
 from ibpzoo.cli.model_flags import model_for
 from ibpzoo.cli.reading_flags import request_for, request_like
 from ibpzoo.data.observations import is_sparse, labels_of, listed, observe, printable
+from ibpzoo.engines import engine_for
 from ibpzoo.inference.data.tiling import blocks
 from ibpzoo.io.reading.cells import Kind
 from ibpzoo.io.reading.formats import load
@@ -27,6 +28,7 @@ from ibpzoo.io.reading.table import Source
 from ibpzoo.io.rewriting import rewrite
 from ibpzoo.io.storage import is_ours
 from ibpzoo.io.writing import write_data, write_picture, write_table
+from ibpzoo.models.columns.tables import takes_as_mixed
 from ibpzoo.models.supervised import Supervised
 from ibpzoo.sampler.footprint import check_size
 from ibpzoo.sampler.sharding import Shard, mesh_for, own_path
@@ -73,8 +75,11 @@ def fit(options: Namespace) -> None:
     data, notes, labels = reading[:3]
     source = reading.set_aside, reading.remembered(ask)
     del reading  # it holds the file's text
-    check_size(model, data, options.chains, mesh)
-    values, likelihood = data, ibp.Mixed() if model.takes_as_mixed(data, mesh) else model.likelihood
+    check_size(engine_for(model), data, options.chains, mesh)
+    values, likelihood = (
+        data,
+        ibp.Mixed() if takes_as_mixed(model, data, mesh) else model.likelihood,
+    )
     if not isinstance(likelihood, ibp.Mixed):
         values = observe(data, likelihood, borrow=True)[0]
         likelihood = likelihood or model.resolved(values, values.shape[1:]).likelihood

@@ -10,6 +10,7 @@ from typing import Any
 import ibpzoo as ibp
 from ibpzoo.io.spec_files import read_spec
 from ibpzoo.models.likelihoods.catalogue import likelihoods
+from ibpzoo.models.model import Model
 from ibpzoo.models.supervised import Supervised
 from ibpzoo.system.errors import InputError
 
@@ -19,7 +20,7 @@ _LEFT_TO_THE_DATA = "heavy_tails", "anchored", "ink"
 """Flags that say something even when they are turned off, or are 0."""
 
 
-def model_for(options: Namespace) -> Any:
+def model_for(options: Namespace) -> Model:
     """The model, or an error that names a flag that does not suit it."""
     if options.spec is not None:
         stated = (

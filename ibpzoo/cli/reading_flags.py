@@ -8,18 +8,12 @@ from typing import Any
 
 from ibpzoo.data.observations import Axes, labels_of
 from ibpzoo.io.reading.request import REMEMBERED, Layout, Request
-from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.models.model import Model
 
 
 def request_for(model: Model, options: Namespace) -> Request:
     """How to read the data for a new fit. Text is set aside only if the model cannot take it."""
-    usual = (
-        None
-        if model.likelihood is None and model.takes_tables
-        else isinstance(model.likelihood, Mixed)
-    )
-    given: dict[str, Any] = {"categories": usual} | _given(options)
+    given: dict[str, Any] = {"categories": model.takes_text} | _given(options)
     return Request(options.data, command=True, **given)
 
 

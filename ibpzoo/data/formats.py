@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import pandas as pd
 from ibpzoo.data.new_data import Rows, as_trained, columns_by_name, like, matched
 from ibpzoo.data.observations import Axes
 from ibpzoo.data.tables import as_given, observe_table, table_like
-from ibpzoo.models.columns.column import Column
+from ibpzoo.models.columns.column import KINDS, Column
 from ibpzoo.models.columns.frames import as_frame, columns_in
 from ibpzoo.models.likelihoods.likelihood import Likelihood
 from ibpzoo.models.model import Model
@@ -22,6 +22,27 @@ class ArrayFormat:
 
     In each method, ``trained`` describes the training data.
     """
+
+    number_form: ClassVar[str] = ".3g"
+    """How to write a feature's values, which are in the data's units."""
+
+    def row_size(self, trained: Axes) -> str:
+        """The size of one row as the user gave it, such as "6 x 6"."""
+        return " x ".join(map(str, trained.shape[1:]))
+
+    def value_names(self, trained: Axes) -> list[str]:
+        """What rises with each of a feature's flat values: a column, a level of one, or a pixel."""
+        if len(trained.shape) > 2:
+            return [f"pixel {place}" for place in np.ndindex(trained.shape[1:])]
+        return [*map(str, trained.coords.get(trained.dims[1], range(trained.shape[1])))]
+
+    def kinds(self) -> dict[str, list[str]]:
+        """The columns' names under each kind that any has, if they are of mixed kinds."""
+        return {}
+
+    def loading_unit(self, spread: np.ndarray) -> np.ndarray | int:
+        """What to divide a reported feature by for its loadings, given each column's ``spread``."""
+        return spread
 
     def matched(self, trained: Axes, model: Model, X: Any) -> Rows:
         """New rows, checked and laid out as the training data was."""
@@ -34,7 +55,7 @@ class ArrayFormat:
         return X
 
     def unfilled(self, trained: Axes, model: Model, X: Any) -> list[str]:
-        """The names of the columns of X that have missing values, and that the fit does not know."""
+        """The names of X's columns that have missing values, and that the fit does not know."""
         if _takes_any_size(trained, model):
             return []
         return _incomplete_besides(columns_by_name(trained, X), X)
@@ -59,6 +80,22 @@ class TableFormat(ArrayFormat):
     """A table with these ``columns``. The fit has one cell for each level of a category."""
 
     columns: tuple[Column, ...]
+
+    number_form: ClassVar[str] = ".2f"
+
+    def row_size(self, trained: Axes) -> str:
+        return str(len(self.columns))
+
+    def value_names(self, trained: Axes) -> list[str]:
+        return [name for column in self.columns for name in column.rising]
+
+    def kinds(self) -> dict[str, list[str]]:
+        labels = {kind: [c.label for c in self.columns if c.kind == kind] for kind in KINDS}
+        return {kind: names for kind, names in labels.items() if names}
+
+    def loading_unit(self, spread: np.ndarray) -> np.ndarray | int:
+        """1, as a mixed table's features are reported in standard deviations already."""
+        return 1
 
     def matched(self, trained: Axes, model: Model, X: Any) -> Rows:
         return Rows(*observe_table(as_frame(X, trained.table), self.columns))
@@ -94,7 +131,7 @@ def _takes_any_size(trained: Axes, model: Model) -> bool:
 
 
 def _incomplete_besides(columns: Any, X: Any) -> list[str]:
-    """The names of a DataFrame's columns that have missing values, but for those at these places."""
+    """The names of a DataFrame's columns that have missing values, except at these places."""
     if columns is None or not isinstance(X, pd.DataFrame):
         return []
     return [repr(name) for j, name in enumerate(X) if j not in columns and X.iloc[:, j].hasnans]

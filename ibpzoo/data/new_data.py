@@ -43,7 +43,7 @@ class Rows(NamedTuple):
 
     values: np.ndarray
     axes: Axes
-    inputs: Mapping[str, np.ndarray] = {}  # noqa: RUF012 (it is never changed)
+    inputs: Mapping[str, np.ndarray] = {}
     """For each of the model's parts by name, (rows, values) of its known inputs."""
 
     @property

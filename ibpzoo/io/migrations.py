@@ -36,12 +36,12 @@ def migrate(version: int, details: dict[str, Any], groups: Groups, is_labelled: 
 
 
 def with_choices(model: Model) -> Model:
-    """A saved model with every choice made. Before version 6, one that was not set was not written."""
+    """A saved model with every choice made. Before version 6, an unset one was not written."""
     return model.settled()
 
 
 def ranges_from_data(model: Model, groups: Groups) -> Ranges | None:
-    """The training data's ranges, which were not stored before version 6, if the data itself was."""
+    """The training data's ranges, not stored before version 6, if the data itself was."""
     values = groups["data"].get("X")
     return None if values is None else ranges_for(model, values)
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.relabelling import Relabelled, reported_counts
+from ibpzoo.data.formats import format_of
 from ibpzoo.reporting.colours import shaded
 from ibpzoo.reporting.pictures import LONGEST_SIGNAL, curves, picture
 from ibpzoo.reporting.styles import style_of
@@ -123,7 +124,7 @@ def loadings(findings: Findings) -> Item:
     shares, names = findings.found.shares, column_names(findings.run)
     if shares is None or names is None or not len(shares.sizes):
         return {}
-    unit = 1 if findings.run.likelihood.table else shares.spread * findings.run.units.scale
+    unit = format_of(findings.run.likelihood).loading_unit(shares.spread * findings.run.units.scale)
     bounds, shown = (
         findings.intervals * shares.sizes[:, None] / unit,
         findings.found.stable_first[: LOADINGS[0]],

@@ -13,6 +13,7 @@ import numpy as np
 
 from ibpzoo.analysis.mixing import LEAST_ESS, MOST_RHAT
 from ibpzoo.analysis.verdict import Verdict
+from ibpzoo.data.formats import format_of
 from ibpzoo.data.observations import printable
 from ibpzoo.reporting.cards import (
     baseline_card,
@@ -23,7 +24,7 @@ from ibpzoo.reporting.cards import (
 )
 from ibpzoo.reporting.examples import examples
 from ibpzoo.reporting.pictures import curves
-from ibpzoo.reporting.summary import headline, kinds_of, part_findings
+from ibpzoo.reporting.summary import headline, part_findings
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import replacing, writable
 from ibpzoo.system.version import __version__
@@ -55,7 +56,7 @@ def write_report(
         baseline=baseline_card(run, findings.found),
         cards=feature_cards(run, findings.found),
         loadings=loadings(findings),
-        kinds=kinds_of(run),
+        kinds=format_of(run.likelihood).kinds(),
         parts=part_findings(findings),
         membership=membership(findings),
         counts=feature_counts(run, findings.found),

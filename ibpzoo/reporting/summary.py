@@ -12,9 +12,9 @@ from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.loadings import Shares
 from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.analysis.verdict import Verdict
+from ibpzoo.data.formats import format_of
 from ibpzoo.data.observations import listed, printable
 from ibpzoo.hashing.hash_code import CodeFacts
-from ibpzoo.models.columns.column import KINDS
 from ibpzoo.reporting.styles import style_of
 from ibpzoo.sampler.run import Sampled
 
@@ -47,7 +47,7 @@ class Summary:
 def headline(findings: Findings) -> str:
     """The model, the data, and how much was found."""
     run, count = findings.run, len(findings.found.features)
-    shape = len(run.likelihood.table) or " x ".join(map(str, run.item))
+    shape = format_of(run.likelihood).row_size(run.axes)
     part = f" (this process has {run.axes.shape[0]:,})" if run.setup.share else ""
     found = f"{count} {findings.counted}{'s' * (count != 1)}"
     return (
@@ -74,7 +74,7 @@ def summarise(verdict: Verdict) -> Summary:
         lines += ["", *_feature_lines(run, found)]
     for lines_of_part in part_findings(findings):
         lines += ["", *map(printable, lines_of_part)]
-    if kinds := kinds_of(run):
+    if kinds := format_of(run.likelihood).kinds():
         lines += ["", "The columns were taken as below. To change that, give Mixed(columns=...)."]
         lines += [_paragraph(f"{kind:>11}: ", listed(names, 40)) for kind, names in kinds.items()]
     indent = max(14, *map(len, table.index))
@@ -101,23 +101,14 @@ def part_findings(findings: Findings) -> list[list[str]]:
     return [part.findings(findings.part_draws(part), value_names(run)) for part in run.model.parts]
 
 
-def kinds_of(run: Sampled) -> dict[str, list[str]]:
-    """A mixed table's columns, by their kinds."""
-    table = run.likelihood.table
-    kinds = {kind: [column.label for column in table if column.kind == kind] for kind in KINDS}
-    return {kind: names for kind, names in kinds.items() if names}
-
-
 def value_names(run: Sampled) -> list[str]:
-    """What rises with each of a table's values: its column, or a level of it."""
-    if run.likelihood.table:
-        return [name for column in run.likelihood.table for name in column.rising]
-    return [*map(str, run.axes.coords.get(run.axes.dims[1], range(run.axes.shape[1])))]
+    """What rises with each of a feature's flat values: a column, a level of one, or a pixel."""
+    return format_of(run.likelihood).value_names(run.axes)
 
 
 def _loading_lines(findings: Findings, shares: Shares) -> list[str]:
     run, found, names = findings.run, findings.found, value_names(findings.run)
-    form = ".2f" if run.likelihood.table else ".3g"
+    form = format_of(run.likelihood).number_form
     lines = ["feature    rows  chains  variance  main columns, with 90% intervals"]
     for k in found.stable_first:
         feature, (low, high) = found.features[k], findings.intervals[:, k]

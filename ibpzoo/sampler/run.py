@@ -87,7 +87,7 @@ class Setup(NamedTuple):
     seed: int
     warmup: int = 0
     ceiling: int | None = None
-    inputs: Mapping[str, np.ndarray] = {}  # noqa: RUF012 (it is never changed)
+    inputs: Mapping[str, np.ndarray] = {}
     supervision: Supervision | None = None
     share: Share | None = None
     ranges: Ranges | None = None
@@ -209,7 +209,7 @@ class Run:
         return self.engine.supervised(problem, self.setup.supervision)
 
     def padded(self, problem: Problem) -> Self:
-        """A copy with what a file does not hold: the problem's padding, and any unsaved variables."""
+        """A copy with what a file does not hold: the problem's padding, and unsaved variables."""
         run = self.widened(problem.data.spare)
         states = jax.device_get(run.states)
         if not problem.keeps_r:

@@ -1,4 +1,8 @@
-"""A larger model's factor on Z, of which nothing is assumed but that it can be evaluated."""
+"""A larger model's factor on Z, of which nothing is assumed but that it can be evaluated.
+
+We guess which of its terms belong to a row, and which of its values to a feature. The guesses only
+shape proposals, so a wrong one costs speed and not exactness.
+"""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ class Segments(NamedTuple):
     """Twice each cell's place in its owner, and 1 more if it is missing."""
 
     def row_axes(self, problem: Any) -> dict[str, int]:
-        """The axis along which devices share each field. Each device lists the cells of its own rows."""
+        """The axis along which devices share each field. Each lists its own rows' cells."""
         return {"owner": 0, "cells": 0}
 
     def covers(self, owners: Array, places: Array) -> Int[Array, "segments length"]:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Inputs = dict[str, Array]
-"""What is known of each row besides its data, such as covariates: (rows, values) under each name."""
+"""What is known of each row besides its data, such as covariates: (rows, values) by name."""
 
 TILE_CELLS = 2**17
 """About this many cells make a tile, so that a tile's temporaries stay in a CPU's cache."""
@@ -150,13 +150,20 @@ class Data:
         cls,
         x: Any,
         observed: Any = None,
-        width: Width = Width(),
-        inputs: Mapping[str, Any] | None = None,  # noqa: B008
+        width: Width | None = None,
+        inputs: Mapping[str, Any] | None = None,
     ) -> Data:
         """A few rows as one tile, on one device. ``observed`` is None if no value is missing."""
         has_missing = observed is not None
         return cls(
-            x, observed, len(x), 1, has_missing, (len(x),), width=width, inputs=dict(inputs or {})
+            x,
+            observed,
+            len(x),
+            1,
+            has_missing,
+            (len(x),),
+            width=width or Width(),
+            inputs=dict(inputs or {}),
         )
 
     @property
@@ -204,7 +211,7 @@ class Data:
         return dataclasses.replace(self, **own, tiles=tiles, held=(self.n,), mesh=None)
 
     def pad(self, array: Any, axis: int = -1) -> Array:
-        """On the host: an array that has rows along this axis, with the padding that the data has."""
+        """On the host: an array that has rows along this axis, padded as the data is."""
         with enough_memory():
             return jax.device_put(widened(array, self.padded - array.shape[axis], axis=axis))
 
@@ -255,7 +262,7 @@ class Data:
         )
 
     def baseline_of(self, inputs: Inputs) -> Array | int:
-        """(rows, pixels): what ``baselines`` add to rows with these inputs, or 0 if there are none."""
+        """(rows, pixels): what ``baselines`` add to rows with these inputs, or 0 for none."""
         return sum(baseline(inputs) for baseline in self.baselines)
 
     def _allowing_for_baselines(self, tile: Tile) -> Tile:
@@ -267,7 +274,7 @@ class Data:
         return tile._replace(baseline=baseline)
 
     def at(self, array: Array, rows: Array) -> Array:
-        """The entries of an array over rows, which has them last, for rows of any device by number."""
+        """Some entries of an array that has the rows last, by their numbers on any device."""
         if len(self.held) == 1:
             return array[..., rows]
         return from_owner(rows // self.padded == device(), array[..., rows % self.padded])

@@ -6,15 +6,11 @@ likelihood sees the features only through it.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from jax import Array
 
 from ibpzoo.inference.numerics.splitmix import Key
-
-if TYPE_CHECKING:
-    pass
-
 
 Params = dict[str, Array]
 """A likelihood's hyperparameters, fixed and learned alike."""

@@ -81,7 +81,7 @@ class RowModel(Protocol):
         """The log density of any of the rows' variables that the prior leaves out."""
 
     def worth(self, problem: Problem, state: State, costs: Array | float) -> Array:
-        """For the search: the log prior of each feature's rows at its best stick, less ``costs``."""
+        """For the search: each feature's log prior of Z at its best stick, less ``costs``."""
 
     def by_feature(self, problem: Problem, state: State) -> dict[str, Array]:
         """What a draw records of the rows besides Z, with the features first and the rows last."""

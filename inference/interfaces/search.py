@@ -70,7 +70,7 @@ class Search(abc.ABC, Generic[Progress]):
         """Take some steps in one chain. Also says whether it has nothing left to try."""
 
     def reopened(self, progress: Progress, size: int) -> Progress:
-        """One chain's progress once everything is worth trying again, now with ``size`` features."""
+        """One chain's progress once everything is worth trying again, with ``size`` features."""
         return self.fresh(size)
 
     def resumed(self, progress: Progress) -> Progress:

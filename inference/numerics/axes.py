@@ -25,7 +25,9 @@ def axes_named(kind: type, *names: str) -> dict[str, int]:
         text = getattr(annotation, "__forward_arg__", str(annotation))
         if shape := re.search(r"""Array, ["']([^"']*)["']""", text):
             axes = shape[1].split()
-            places |= {field: i - len(axes) for i, axis in enumerate(axes) if axis in names}
+            for place, axis in enumerate(axes, -len(axes)):
+                if axis in names:
+                    places[field] = place
     return places
 
 

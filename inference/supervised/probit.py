@@ -132,7 +132,7 @@ def draw_regression(key: Key, problem: Problem, state: State) -> tuple[State, In
 
 
 def draw_by_utilities(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
-    """Redraw the coefficients, the sticks and α by Albert–Chib steps alone, which suits many rows."""
+    """Redraw the coefficients, the sticks and α by Albert–Chib steps alone, for many rows."""
 
     def again(i: Array, state: State) -> State:
         return draw_through_utilities(fold_in(key, i), problem, state)

@@ -33,7 +33,7 @@ class Value:
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, whose arguments are checked again.
 
-        Unlike ``dataclasses.replace``, it keeps and can set the fields that are not arguments. Those
+        Unlike ``dataclasses.replace``, it keeps and can set fields that are not arguments. Those
         hold what a fit has worked out from its data.
         """
         copy = object.__new__(type(self))
@@ -44,6 +44,12 @@ class Value:
                 copy._set(field.name, changes.pop(field.name, getattr(self, field.name)))
         type(self).__init__(copy, **changes)
         return copy
+
+    def without_priors(self) -> Self:
+        """A copy in which each argument that holds a NumPyro distribution has its default again."""
+        arguments = (field for field in dataclasses.fields(self) if field.init)
+        priors = (f for f in arguments if isinstance(getattr(self, f.name), Distribution))
+        return self.replace(**{field.name: field.default for field in priors})
 
     def _set(self, name: str, value: Any) -> None:
         """Store an argument in its checked form. For ``__post_init__`` only."""

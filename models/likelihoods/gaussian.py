@@ -7,12 +7,14 @@ import dataclasses
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.random import Generator
 from scipy import special
 
 from ibpzoo.inference.interfaces.likelihood import Params
 from ibpzoo.inference.interfaces.link import Link
 from ibpzoo.inference.interfaces.tails import DEGREES
+from ibpzoo.models.common.remedies import Change, Symptoms
 from ibpzoo.models.likelihoods.likelihood import Likelihood, Units
 
 
@@ -38,6 +40,21 @@ class Gaussian(Likelihood):
     def with_tails(self, heavy: bool | None) -> Self:
         """A copy with this value of ``heavy_tails``."""
         return self.replace(heavy_tails=heavy)
+
+    def as_typed(self, screened: bool, table: pd.DataFrame | None) -> Self:
+        plain = self.without_priors()
+        return plain.with_tails(None) if screened and not self.heavy_tails else plain
+
+    def remedy(self, symptoms: Symptoms) -> Change | None:
+        kinds = symptoms.kinds
+        # A pattern that the features lack looks like heavy tails too, so it is mended first.
+        has_outliers = kinds & {"wild", "outliers", "tails"} and "structure" not in kinds
+        if self.heavy_tails or not has_outliers or not symptoms.has_measurements:
+            return None
+        reason = "heavy tails, which resist outliers"
+        if "wild" in kinds:
+            reason += " (or mend those values)"
+        return Change(reason, "--heavy-tails", {"likelihood": self.with_tails(True)})
 
     @abc.abstractmethod
     def link(self, x: np.ndarray, units: Units) -> tuple[Link, np.ndarray]:

@@ -26,6 +26,9 @@ NOISE_FLOOR = 0.01
 FEATURE_FLOOR = 0.2
 """Without it, any number of features too faint to matter would come for free."""
 
+OFFSET_SCALE = 3.0
+"""The standard deviation of the offset's default prior, in standard deviations of the data."""
+
 LEAST_SCALE = 1e-4
 """The floor under any prior. On a constant column there may be no proper posterior without one."""
 

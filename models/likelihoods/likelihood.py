@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
+import pandas as pd
 from numpy.random import Generator
 from numpyro.distributions import Distribution
 from scipy import special
@@ -15,7 +16,10 @@ from scipy import special
 from ibpzoo.inference.data.padding import Width
 from ibpzoo.inference.interfaces.likelihood import LikelihoodTerms, Params
 from ibpzoo.models.columns.column import Column
+from ibpzoo.models.common.hyperpriors import Floored
+from ibpzoo.models.common.remedies import Change, Symptoms
 from ibpzoo.models.common.value import Value
+from ibpzoo.models.likelihoods.gaussian_terms import LEAST_SCALE
 
 
 class Layout(NamedTuple):
@@ -85,6 +89,26 @@ class Likelihood(Value, abc.ABC):
     def settled(self) -> Self:
         """A copy in which each choice that was left to ``fit`` has its plain value."""
         return self
+
+    def as_typed(self, screened: bool, table: pd.DataFrame | None) -> Self:
+        """A fitted likelihood as a user would write it, without what a fit works out for itself.
+
+        Args:
+            screened: whether the fit looked for outliers.
+            table: the training data as it was given, if its columns are of mixed kinds.
+        """
+        return self.without_priors()
+
+    def remedy(self, symptoms: Symptoms) -> Change | None:
+        """Another likelihood to try in place of this one, if the symptoms point to one."""
+        return None
+
+    def noise_floor(self, units: Units) -> Any:
+        """The least value that its learned ``noise`` can have, or None if it learns none."""
+        prior = getattr(self, "noise", None)
+        if prior is None or isinstance(prior, float):
+            return None
+        return prior.floor if isinstance(prior, Floored) else LEAST_SCALE * units.scale
 
     @abc.abstractmethod
     def resolved(self, X: Any, layout: Layout) -> Self:
@@ -189,7 +213,7 @@ class Likelihood(Value, abc.ABC):
 
     @property
     def table(self) -> tuple[Column, ...]:
-        """The columns of the mixed table that it has seen, or nothing if it is not for such tables."""
+        """The columns of the mixed table that it has seen, or nothing if it takes none."""
         return ()
 
 

@@ -17,20 +17,20 @@ from ibpzoo.inference.interfaces.tails import DEGREES
 from ibpzoo.inference.latent.missing import MissingValues
 from ibpzoo.models.common import hyperpriors
 from ibpzoo.models.common.hyperpriors import Floored, Setting
+from ibpzoo.models.common.remedies import Change, Symptoms
 from ibpzoo.models.likelihoods.gaussian import Gaussian
 from ibpzoo.models.likelihoods.gaussian_terms import (
     FEATURE_FLOOR,
     NOISE_FLOOR,
+    OFFSET_SCALE,
     SCALES,
     GaussianTerms,
     StudentTerms,
     degrees_prior,
 )
 from ibpzoo.models.likelihoods.likelihood import GenerativeModel, Layout, Units
+from ibpzoo.models.likelihoods.mixed import change_to_mixed
 from ibpzoo.models.likelihoods.moments import Moments, wild_rows
-
-OFFSET_SCALE = 3.0
-"""That of the default prior, in standard deviations of the data."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -78,6 +78,20 @@ class LinearGaussian(Gaussian):
         if self.offset is True:
             defaults["offset"] = dist.Normal(centre, OFFSET_SCALE * spread + 0 * centre)
         return self.replace(**defaults)
+
+    def remedy(self, symptoms: Symptoms) -> Change | None:
+        kinds = symptoms.kinds
+        is_bounded = "range" in kinds or (symptoms.looks_mixed and kinds and "wild" not in kinds)
+        # Skewed columns leave long tails under Gaussian noise, and heavy tails would discount them.
+        has_skewed_tails = symptoms.is_skewed and kinds & {"outliers", "tails"}
+        if symptoms.suits_mixed and (is_bounded or has_skewed_tails):
+            return change_to_mixed()
+        if "spread" in kinds and isinstance(self.noise, float):
+            learning = self.replace(noise=None)
+            return Change(
+                "learning the noise", "--likelihood linear-gaussian", {"likelihood": learning}
+            )
+        return super().remedy(symptoms)
 
     def generative_model(self, layout: Layout) -> GenerativeModel:
         shape = layout.item if layout.by_column else ()

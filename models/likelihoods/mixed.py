@@ -29,16 +29,17 @@ from ibpzoo.models.columns.distributions import (
 )
 from ibpzoo.models.columns.inferring import column_for, kind_of, reason_to_set_aside, usual_column
 from ibpzoo.models.common.hyperpriors import Floored, hyper
+from ibpzoo.models.common.remedies import Change
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.gaussian import Gaussian
 from ibpzoo.models.likelihoods.gaussian_terms import (
     FEATURE_FLOOR,
+    OFFSET_SCALE,
     GaussianTerms,
     StudentTerms,
     degrees_prior,
 )
 from ibpzoo.models.likelihoods.likelihood import GenerativeModel, Layout, Units
-from ibpzoo.models.likelihoods.linear_gaussian import OFFSET_SCALE
 from ibpzoo.system.errors import InputError
 
 NOISE = 0.1, 0.5
@@ -133,6 +134,18 @@ class Mixed(Gaussian):
     def restored(self, units: Units, item: tuple[int, ...], columns: tuple[Column, ...]) -> Mixed:
         return self.with_table(columns)
 
+    def as_typed(self, screened: bool, table: pd.DataFrame | None) -> Mixed:
+        """A likelihood that names only the columns whose kinds would not be inferred anyway."""
+        try:
+            frame = frames.as_frame(table)
+            inferred = (Mixed().for_table(frame)[0] if len(frame) else self).columns or {}
+        except InputError:  # every column needed its kind
+            inferred = {}
+        stated = {
+            name: kind for name, kind in (self.columns or {}).items() if kind != inferred.get(name)
+        }
+        return Mixed(stated or None, heavy_tails=super().as_typed(screened, table).heavy_tails)
+
     def resolved(self, X: Any, layout: Layout) -> Mixed:
         if not layout.by_column:
             raise InputError(
@@ -225,6 +238,12 @@ class Mixed(Gaussian):
 
     def measured(self, pixels: int) -> np.ndarray:
         return continuous(self._table)
+
+
+def change_to_mixed() -> Change:
+    """The advice to fit ``Mixed``, for a table that another likelihood fits badly."""
+    reason = "Mixed, which gives each column its own distribution"
+    return Change(reason, "--likelihood mixed", {"likelihood": Mixed()})
 
 
 def _checked(name: Any, kind: Any) -> str | list[Level]:

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 from jax import Array, lax
 from numpy.random import Generator
 
@@ -69,6 +70,9 @@ class NoisyOr(Likelihood):
 
     def settled(self) -> NoisyOr:
         return self.replace(ink=1) if self.ink is None else self
+
+    def as_typed(self, screened: bool, table: pd.DataFrame | None) -> NoisyOr:
+        return self.without_priors().replace(ink=None if self.ink == 1 else self.ink)
 
     def resolved(self, X: Any, layout: Layout) -> NoisyOr:
         unset = [name for name in _DEFAULTS if getattr(self, name) is None]

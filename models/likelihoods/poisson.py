@@ -26,6 +26,7 @@ from ibpzoo.inference.numerics.randomness import uniform
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.models.common import hyperpriors
 from ibpzoo.models.common.hyperpriors import Floored, Setting
+from ibpzoo.models.common.remedies import Change, Symptoms
 from ibpzoo.models.likelihoods.likelihood import (
     Fault,
     GenerativeModel,
@@ -34,6 +35,8 @@ from ibpzoo.models.likelihoods.likelihood import (
     Units,
     normal_scores,
 )
+from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
+from ibpzoo.models.likelihoods.mixed import change_to_mixed
 from ibpzoo.models.likelihoods.moments import Moments
 
 FEATURE_FLOOR = 0.2
@@ -85,6 +88,17 @@ class Poisson(Likelihood):
             return Poisson(scale, self.rate)
         prior = (1.0, 1.0) if X is None else (VAGUE[0], VAGUE[1] / _means(X))
         return Poisson(scale, dist.Gamma(*prior))
+
+    def remedy(self, symptoms: Symptoms) -> Change | None:
+        if symptoms.suits_mixed and "spread" in symptoms.kinds:
+            return change_to_mixed()
+        if symptoms.kinds & {"spread", "wild"}:
+            return Change(
+                "noise that can be wider than a count's",
+                "--likelihood linear-gaussian --heavy-tails",
+                {"likelihood": LinearGaussian(heavy_tails=True)},
+            )
+        return None
 
     def generative_model(self, layout: Layout) -> GenerativeModel:
         shape = hyperpriors.sample(_SCALE, self.feature_scale) ** -2

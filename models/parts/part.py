@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from ibpzoo.inference.interfaces.problem import Baseline
 from ibpzoo.inference.interfaces.state import Shared
 from ibpzoo.models.common.finding import classes_in
 from ibpzoo.models.common.value import Value
-from ibpzoo.models.likelihoods.likelihood import Units
+from ibpzoo.models.likelihoods.likelihood import Layout, Likelihood, Units
 
 if TYPE_CHECKING:
     from ibpzoo.models.model import Model
@@ -51,11 +51,11 @@ class ModelPart(Value, abc.ABC):
 
     @abc.abstractmethod
     def encoded(self, given: Any, rows: int) -> np.ndarray:
-        """(rows, values): a user's inputs as the program and the kernels take them, once checked."""
+        """(rows, values): a user's inputs, checked, as the program and the kernels take them."""
 
     @abc.abstractmethod
-    def resolved(self, units: Callable[[], Units]) -> Self:
-        """A copy whose priors are scaled to the data, whose units it can ask for."""
+    def resolved(self, likelihood: Likelihood, X: Any, layout: Layout) -> Self:
+        """A copy whose priors are scaled to the data X, or to its moments. X may be None."""
 
     @abc.abstractmethod
     def sample(self, inputs: Any, item: tuple[int, ...]) -> Array:

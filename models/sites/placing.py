@@ -71,5 +71,5 @@ def sample_occluding(
 
 
 def sample_rate(placement: Placement) -> Array:
-    """Outside that plate, for repeats: the odds of an occurrence at one place under a stick of 1."""
+    """Outside that plate, for repeats: an occurrence's odds at one place under a stick of 1."""
     return jnp.asarray(numpyro.sample(RATE, dist.Exponential(float(cast(Places, placement).area))))

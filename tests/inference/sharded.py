@@ -9,10 +9,10 @@ import numpy as np
 
 import ibpzoo as ibp
 from benchmarks import planted, sprites, tables
+from ibpzoo.engines import binary
 from ibpzoo.inference.data import rows
 from ibpzoo.inference.runtime import compiler
 from ibpzoo.io import checkpoints
-from ibpzoo.models import ibp as plain
 from ibpzoo.sampler import draws, sampling
 from ibpzoo.sampler.sharding import mesh_for
 
@@ -74,7 +74,7 @@ def main(job, folder, *place):
 
     if job in TINY:
         rows.TILE_CELLS = rows.ACCELERATOR_TILE_CELLS = rows.LEAST_ROWS = 1
-        plain.FEW_CELLS, plain.FEW_ONES, plain.FEW_KNOWN = 0, job == "ones", job == "known"
+        binary.FEW_CELLS, binary.FEW_ONES, binary.FEW_KNOWN = 0, job == "ones", job == "known"
         fit(*TINY[job], warmup=0, draws=350, chains=256, seed=0)
     elif job in ("probit", "supervised"):
         own = supervised.probit_model(True) if job == "probit" else GAUSSIAN_HASH

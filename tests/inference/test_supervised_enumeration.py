@@ -122,7 +122,7 @@ def test_the_probit_model_matches_quadrature(learned, tile_rows):
 @pytest.mark.slow
 def test_so_do_its_kernels_for_many_rows(tile_rows, own_programs, monkeypatch):
     tile_rows(3)
-    for module in "inference.supervised.codes", "models.supervised_probit":
+    for module in "inference.supervised.codes", "inference.supervised.probit", "engines.supervised":
         monkeypatch.setattr(f"ibpzoo.{module}.MANY", 0)
     check_probit(False, draws=8100)
 

@@ -27,7 +27,7 @@ def large(monkeypatch, tile_rows, own_programs):
     tile_rows(50)
     for module in "data.observations", "io.reading.sparse":
         monkeypatch.setattr(f"ibpzoo.{module}.MOST_CELLS", 100)
-    for module in "inference.numerics.chains", "inference.kernels.align", "sampler.warmup":
+    for module in "inference.numerics.chains", "inference.core.align", "sampler.warmup":
         monkeypatch.setattr(f"ibpzoo.{module}.MANY_ROWS", 100)
     monkeypatch.setattr("ibpzoo.inference.data.tiling.BLOCK_CELLS", 500)
 

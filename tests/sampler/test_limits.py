@@ -52,7 +52,10 @@ def test_a_gpu_must_hold_the_data_or_its_share_of_it(monkeypatch):
     monkeypatch.setenv("IBPZOO_MEMORY", "100")
     gpu = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 8e9})
     monkeypatch.setattr("jax.local_devices", lambda: [gpu] * 4)
-    job = ibp.IBP(ibp.LinearGaussian(), max_features=8), (10**6, 5000), False, 1, 10
+    job = (
+        engine_for(ibp.IBP(ibp.LinearGaussian(), max_features=8)),
+        Load((10**6, 5000), False, 1, 10),
+    )
     with pytest.raises(ValueError, match=r"the GPU can have 8.0 GB more. Most is for the data"):
         footprint.affordable(*job)
     with pytest.raises(ValueError, match=r"about 10.\d GB of memory, and each GPU"):

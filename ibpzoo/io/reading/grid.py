@@ -1,4 +1,8 @@
-"""The cells of a text file or a sheet, before anything is known of its layout."""
+"""The cells of a text file or a sheet, before anything is known of its layout.
+
+pandas' readers are not used, as they silently shift a short header onto the columns and pad short
+lines.
+"""
 
 from __future__ import annotations
 
