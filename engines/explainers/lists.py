@@ -105,15 +105,15 @@ class ListExplainer(Explainer):
     def codes(self, batch: Batch, picks: list[Pick], amplitudes: bool) -> Iterator[Codes]:
         for pick in picks:
             draw = self.posterior.at(pick)
-            owners = 1 + np.arange(len(draw.features))[:, None, None]
+            owners = 1 + np.arange(len(draw.features))
             for lists in [*self.walk(batch, draw, pick)][1:]:
-                is_owner = np.asarray(lists.owners) == owners  # (features, slots, rows)
+                is_owner = np.asarray(lists.owners)[..., None] == owners  # (slots, rows, features)
                 if amplitudes and lists.amplitudes is not None:
-                    sums = (is_owner * np.asarray(lists.amplitudes)).sum(1)
-                    means = sums / is_owner.sum(1).clip(1)
+                    sums = (is_owner * np.asarray(lists.amplitudes)[..., None]).sum(0)
+                    means = (sums / is_owner.sum(0).clip(1)).T
                     yield Codes(pick, means, -means)
                 else:
-                    yield Codes(pick, is_owner.any(1), is_owner.any(1))
+                    yield Codes(pick, is_owner.any(0).T, is_owner.any(0).T)
 
     def means(self, batch: Batch, picks: list[Pick]) -> np.ndarray:
         sums = np.zeros(batch.padded.flat[: batch.real].shape)

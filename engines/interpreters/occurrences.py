@@ -67,22 +67,32 @@ class OccurringFeatures(MovingFeatures):
         run = self.run
         sites, log_sticks = super().reported_sites(found)
         if run.model.repeats:  # only the product of the rate and a stick matters
-            places: Any = run.model.placement(run.item)
             sites[RATE] = np.float32(1)
-            log_sticks = np.log(found.occurrences / (run.rows * places.positions.max()))
+            log_sticks = np.log(found.occurrences / self._places)
         if run.model.amplitudes:
             spreads = slot_means(run, run.draws.kept()[SPREAD])
             sites[SPREAD] = spreads[run.best_chain, found.slots[run.best_chain]].astype(np.float32)
         return sites, log_sticks
 
     def reported(self, found: Relabelled) -> PosteriorDraw:
+        """With repeats, each feature of the padding is as rare as one that occurred once."""
         draw = super().reported(found)
-        if not self.run.model.amplitudes:
-            return draw
-        spreads: Any = np.where(
-            draw.of(Spreads).spreads > 0, draw.of(Spreads).spreads, np.float32(1)
-        )
-        return draw._replace(parts=draw.parts | by_class(Spreads(spreads)))  # padding has none
+        is_padding = np.arange(len(draw.features)) >= draw.in_use
+        if self.run.model.repeats:
+            log_sticks: Any = np.where(
+                is_padding, np.float32(np.log(1 / self._places)), draw.log_sticks
+            )
+            draw = draw._replace(log_sticks=log_sticks)
+        if self.run.model.amplitudes:
+            spreads: Any = np.where(is_padding, np.float32(1), draw.of(Spreads).spreads)
+            draw = draw._replace(parts=draw.parts | by_class(Spreads(spreads)))
+        return draw
+
+    @property
+    def _places(self) -> int:
+        """How many places the training data has for an occurrence of one feature."""
+        places: Any = self.run.model.placement(self.run.item)
+        return self.run.rows * int(places.positions.max())
 
     @property
     def notes(self) -> list[str]:

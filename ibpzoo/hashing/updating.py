@@ -7,7 +7,6 @@ together. Among the old classes, which share one new code, the old bits still de
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import re
 from typing import Any
@@ -132,7 +131,7 @@ def _model(old: Supervised, groups: int) -> Supervised:
     """The old model, less what was resolved from its rows. The old bits keep any neighbourhoods."""
     budget = max(BUDGET, 3 * math.ceil(math.log2(groups)))
     own: Any = {"_basis": None} if isinstance(old, SupervisedProbitIBP) else {}
-    return dataclasses.replace(old, strength=None, neighbourhood=0.0, max_features=budget, **own)
+    return old.replace(strength=None, neighbourhood=0.0, max_features=budget, **own)
 
 
 def _class_of(label: str, names: list[str], known: int) -> int:

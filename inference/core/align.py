@@ -24,7 +24,7 @@ from ibpzoo.inference.placements.identity import Identity
 from ibpzoo.inference.runtime.programs import compiled
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
+    from jaxtyping import Bool, Float, Int, Shaped
 
 SPARE_SLOTS = 4
 """Passing features go to these, so that they never evict one that is briefly unmatched."""
@@ -57,8 +57,8 @@ class RunningMeans(NamedTuple):
     since: Int[Array, " slots"]
     """The sweep in which it first appeared."""
     features: Float[Array, "slots values"]
-    codes: Array
-    """(slots, rows). With many rows they start as bytes, which the host widens when it must."""
+    codes: Shaped[Array, "slots rows"]
+    """Floats, but with many rows they start as bytes, which the host widens when it must."""
     offset: Float[Array, " pixels"]
     types: Int[Array, "slots types"]
     loads: Float[Array, "slots rows"] | None = None

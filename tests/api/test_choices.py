@@ -80,7 +80,7 @@ def test_features_that_resize_are_anchored_by_default_if_there_are_few_rows():
 def test_features_are_anchored_only_where_that_can_help():
     def is_anchored(transforms, **more):
         model = ibp.TransformedIBP(transforms=transforms, **more)
-        return model.anchored_if_needed((8, 8)).anchored
+        return model.for_rows(10, (8, 8)).anchored
 
     assert is_anchored(ibp.Scalings([0.5, 1]))
     assert is_anchored(ibp.Translations() * ibp.Rotations([0, 45]))

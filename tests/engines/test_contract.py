@@ -116,8 +116,6 @@ def test_the_kernels_have_the_density_and_the_sites_of_the_numpyro_program(name)
         ours, theirs = again[site][0, 0], sites[site]
         if engine.model.lists and site in ("R", "W", "depth"):  # elsewhere they are masked
             ours, theirs = ours[present], theirs[present]
-        if "masks" in sites and site == "features":
-            theirs = theirs * sites["masks"]
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5, err_msg=site)
 
     if name in SLOW:  # test_gpu_lowering.py does more than this for every engine
