@@ -36,4 +36,5 @@ def anonymous(run: Sampled) -> Sampled:
             raise InputError(f"The rows cannot be left out. {OLD_ANCHORS}")
         supervision = supervision._replace(kept=None)
     states = run.states.without(LatentValues)
-    return run.replace(axes=axes, model=model, supervision=supervision, states=states, inputs={})
+    run = run.replace(inputs={}, inputs_digest=run.setup.digest_of_inputs())
+    return run.replace(axes=axes, model=model, supervision=supervision, states=states)

@@ -103,12 +103,11 @@ class FitBase:
         if self._whole.setup.inputs and all(value is None for value in given.values()):
             return self._whole
         inputs = self.model.inputs_from(given, self._run.axes.shape[0])
-        for name, values in self._whole.setup.inputs.items():
-            if not np.array_equal(values, inputs[name]):
-                raise InputError(
-                    f"These are not the {name} that this fit was made with. Give those."
-                )
-        return self._whole.replace(inputs=inputs)
+        run = self._whole.replace(inputs=inputs)
+        if run.setup.digest_of_inputs() != self._whole.setup.digest_of_inputs():
+            names = " and ".join(inputs)
+            raise InputError(f"These are not the {names} that this fit was made with. Give those.")
+        return run
 
     def _unchanged(self) -> Any:
         """The fit's data, unless it is the user's own array and has been written to."""

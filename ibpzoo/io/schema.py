@@ -124,6 +124,8 @@ def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
     details |= {name: value for name, value in _SOURCE.pack(run.axes).items() if value}
     if run.setup.undecided:
         details["undecided"] = run.setup.undecided
+    if run.setup.inputs_digest:
+        details["inputs_sha256"] = run.setup.inputs_digest
 
     plain = {"units": _UNITS.pack(run.units), **_pack_chains(run)}
     if run.setup.ranges is not None:
@@ -181,6 +183,7 @@ def unpack(tree: xr.DataTree, version: int, finished: bool, code: Any = None) ->
     setup = setup._replace(
         undecided=tuple(details.get("undecided", ())),
         inputs=groups.get("inputs", {}),
+        inputs_digest=details.get("inputs_sha256", ""),
         ranges=Ranges(**_RANGES.unpack(groups["ranges"]))
         if "ranges" in groups
         else migrations.ranges_from_data(model, groups),

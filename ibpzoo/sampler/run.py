@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from ibpzoo.data.observations import Axes
+from ibpzoo.data.observations import Axes, fingerprint
 from ibpzoo.data.ranges import Ranges
 from ibpzoo.inference.core.align import RunningMeans
 from ibpzoo.inference.data.padding import widened
@@ -73,6 +73,7 @@ class Setup(NamedTuple):
         ceiling: the largest truncation that the warm-up may grow to, or None if it is fixed.
         inputs: the training rows' inputs, for each of the model's parts by name. A fit that was
             saved without its data has none.
+        inputs_digest: what tells those inputs from any others, if they were left out.
         supervision: a supervised model's triplets and classes, and in the end its code.
         share: this process's place among several.
         ranges: what the training data shows of each column. A large fit from an early release has
@@ -88,6 +89,7 @@ class Setup(NamedTuple):
     warmup: int = 0
     ceiling: int | None = None
     inputs: Mapping[str, np.ndarray] = {}
+    inputs_digest: str = ""
     supervision: Supervision | None = None
     share: Share | None = None
     ranges: Ranges | None = None
@@ -102,6 +104,12 @@ class Setup(NamedTuple):
     def burn_in(self) -> int:
         """How many of the warm-up's steps are exact sweeps. The search may use the rest."""
         return int(self.warmup * self.engine_type.burn_in_share)
+
+    def digest_of_inputs(self) -> str:
+        """The fingerprint of the training rows' inputs, even if left out, or "" for none."""
+        if not self.inputs:
+            return self.inputs_digest
+        return fingerprint(np.hstack([self.inputs[part.name] for part in self.model.parts]))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,7 @@ import pytest
 import ibpzoo as ibp
 from ibpzoo.inference.core.align import Flips, Overlap, compare
 from ibpzoo.inference.placements.identity import Identity
-from ibpzoo.inference.runtime import cache, compiler, programs
+from ibpzoo.inference.runtime import cache, compiler, internals, programs
 from ibpzoo.io import storage
 from ibpzoo.models.common.hyperpriors import hyper
 from ibpzoo.sampler.run import Sweeping
@@ -54,6 +54,13 @@ def test_a_stored_program_is_neither_traced_nor_compiled_again(folder, compiling
     assert not compiling
     assert len(list(folder.iterdir())) == 1
     assert jax.config.jax_compilation_cache_dir is None
+
+
+def test_programs_still_run_if_a_private_name_of_jax_has_gone(folder, monkeypatch):
+    monkeypatch.setattr(internals, "_SETTINGS", ("a_setting_that_has_gone",))
+    monkeypatch.setattr(internals, "can_keep_programs", internals.can_keep_programs.__wrapped__)
+    use()
+    assert not [path for path in folder.rglob("*") if path.is_file()]
 
 
 def flipped(data):
@@ -236,7 +243,7 @@ def test_ctrl_c_is_heard_while_xla_works(monkeypatch):
 
 
 INTERRUPTED = """
-import signal, sys
+import signal, sys, types
 import ibpzoo as ibp
 from ibpzoo import cli
 from ibpzoo.inference.runtime import compiler
@@ -249,7 +256,10 @@ def tick():
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 run, sweeping, compiler.tick = sampling.run_sweeps, [], tick
 # No cache has a program with room for 77 draws.
-sampling.run_sweeps = lambda *a, **k: sweeping.append(1) or run(a[0], 77, *a[2:], **k)
+def tuned(**options):
+    return lambda *a: sweeping.append(1) or run.tuned(**options)(a[0], 77, *a[2:])
+
+sampling.run_sweeps = types.SimpleNamespace(tuned=tuned)
 if sys.argv[1] == "command":
     sys.exit(cli.main("fit X.npy --out fit.nc --seed 0 --draws 20 --checkpoint run.nc".split()))
 ibp.fit(ibp.IBP(), ibp.read("X.npy"), seed=0, draws=20, checkpoint="run.nc")
