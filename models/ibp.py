@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
 from ibpzoo.models.common import hyperpriors
+from ibpzoo.models.common.site_recorder import SiteRecorder
 from ibpzoo.models.likelihoods.likelihood import Likelihood
 from ibpzoo.models.model import Model
 from ibpzoo.models.sites.data import ModelData, sample_data
@@ -49,6 +50,16 @@ class IBP(Model):
 
     family: ClassVar[str] = "plain"
     takes_tables: ClassVar[bool] = True
+
+    def __call__(
+        self, X: Any = None, *, covariates: Any = None, shape: tuple[int, ...] | None = None
+    ) -> Array:
+        """Run as a NumPyro model: of the data ``X``, or of new data with ``shape``, rows first.
+
+        With ``covariates``, it also samples their ``slopes``.
+        """
+        with SiteRecorder(self, X=X, shape=shape, covariates=covariates):
+            return self._run(X, shape, covariates=covariates)[0]
 
     def program(self, data: ModelData) -> tuple[Array, Array]:
         alpha = hyperpriors.sample("alpha", self.alpha)

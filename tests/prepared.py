@@ -85,6 +85,18 @@ def mixed_table():
     return whole, tables.hide(whole, 0)[0], features
 
 
+def adjusted():
+    """The blocks' table with the effects of two covariates added, those, and their slopes."""
+    rng = np.random.default_rng(0)
+    X = table()
+    covariates = pd.DataFrame(
+        {"age": rng.normal(50, 10, 100), "site": rng.choice(["Ayr", "Bath", "=Cork"], 100)}, X.index
+    )
+    design = np.c_[covariates["age"], covariates["site"] == "Ayr", covariates["site"] == "Bath"]
+    slopes = rng.normal(size=(3, 36)) * [[0.1], [1], [1]]
+    return X + design @ slopes, covariates, slopes
+
+
 def fit_classes(X, kind=ibp.SupervisedProbitIBP, draws=60, **given):
     """A short supervised fit. They all have one size, so that few programs are compiled."""
     settings = {name: given.pop(name) for name in ("weights", "decoder") if name in given}
@@ -108,6 +120,9 @@ def _updated(earlier, rows):
 RECIPES = {
     "blocks": lambda: ibp.fit(ibp.IBP(), blocks().X, seed=0),
     "table": lambda: ibp.fit(ibp.IBP(), table(), draws=10, seed=0),
+    "covariates": lambda: ibp.fit(
+        ibp.IBP(), adjusted()[0], covariates=adjusted()[1], draws=100, seed=0
+    ),
     "scenes": lambda: ibp.fit(ibp.TransformedIBP(ibp.NoisyOr()), scenes().X, seed=1),
     "counts": lambda: ibp.fit(ibp.IBP(ibp.Poisson()), counts().X, draws=10, seed=0),
     "heavy": lambda: ibp.fit(

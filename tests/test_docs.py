@@ -148,3 +148,10 @@ def test_the_manuals_update_runs_and_its_numpy_gives_the_same_bits(
 def test_the_manuals_outliers_are_the_ones_that_it_planted(run_examples):
     reasons = run_examples("outliers.md")["cells"]["reason"].value_counts().to_dict()
     assert reasons == {"missing-value code": 10, "outlier": 1}
+
+
+@pytest.mark.slow
+def test_the_manuals_covariates_give_the_slopes_that_it_says(run_examples):
+    fit = run_examples("covariates.md")["fit"]
+    assert fit.n_features == 3
+    assert fit.slopes[:, 0].to_pandas().round(1).to_dict() == {"age": 0.1, "batch=b": 2.0}

@@ -16,6 +16,7 @@ def fit(
     model: Model,
     X: Any,
     *,
+    covariates: Any = None,
     labels: Any = None,
     triplets: Any = None,
     base_codes: Any = None,
@@ -34,6 +35,8 @@ def fit(
         X: an array, DataFrame, DataArray or SciPy sparse matrix, with rows on axis 0 and NaN
             for what is missing. Two axes are a table or signals, three are images, and four
             are colour images.
+        covariates: for an ``IBP``, known variables of each row, as a DataFrame or an array of
+            numbers or categories. Their effects on the columns are estimated as ``Fit.slopes``.
         labels: for a supervised model, each row's class, or None or NaN if that is unknown. A 0/1
             table of two or more columns gives tags, and rows that share more of them are nearer.
         triplets: in place of labels, lines of three positions: a row, its neighbour, and a row
@@ -73,7 +76,7 @@ def fit(
         shard=shard,
     )
     supervision = {"labels": labels, "triplets": triplets, "base_codes": base_codes}
-    outcome = run_chains(model, X, supervision, {}, options)
+    outcome = run_chains(model, X, supervision, {"covariates": covariates}, options)
     result = Fit._of(outcome)
     warn_of(result._verdict, outcome.interrupted)
     return result

@@ -24,29 +24,32 @@ if TYPE_CHECKING:
 
 
 class Predictions(FitBase):
-    """Scoring, encoding, imputing and locating."""
+    """Scoring, encoding, imputing and locating.
 
-    def score(self, X: Any) -> xr.DataArray:
+    A fit that was made with ``covariates`` needs those of the rows in X too.
+    """
+
+    def score(self, X: Any, *, covariates: Any = None) -> xr.DataArray:
         """(n,): the log of each row's mean predictive probability over draws, in nats.
 
         It is a density in the data's units, with missing values summed out. It allows no new
         features, and discounts no cell, so a row with an outlier scores low.
         """
-        rows = self._matched(X, {})
+        rows = self._matched(X, {"covariates": covariates})
         rows = rows._replace(values=within_reach(self._run, rows.values))
         return rows.axes.result(
             prediction.score(self._run, rows.unnamed), rows.axes.dims[:1], "score"
         )
 
-    def encode(self, X: Any, amplitudes: bool = False) -> xr.DataArray:
+    def encode(self, X: Any, amplitudes: bool = False, *, covariates: Any = None) -> xr.DataArray:
         """(n, K): the probability that each row has each feature, or else its ``amplitudes``."""
-        rows = self._screened(self._matched(X, {}))
+        rows = self._screened(self._matched(X, {"covariates": covariates}))
         codes = self._findings.encode(rows.unnamed, amplitudes)
         name = "amplitudes" if amplitudes else "codes"
         labelled = rows.axes.result(codes, (rows.axes.dims[0], "feature"), name)
         return labelled.assign_coords(feature=np.arange(self.n_features))
 
-    def impute(self, X: Any = None, draws: int | None = None) -> Any:
+    def impute(self, X: Any = None, draws: int | None = None, *, covariates: Any = None) -> Any:
         """X, by default the training data, with its missing values filled by their posterior means.
 
         Each lies within its column's observed range. Known cells stay as they are, even outliers,
@@ -57,7 +60,7 @@ class Predictions(FitBase):
         can have: a category's mode, and an ordinal column's median.
         """
         draws = draws if draws is None else whole_number("draws", draws, 1)
-        given: dict[str, Any] = {}
+        given = {"covariates": covariates}
         rows = self._training_rows(given) if X is None else self._matched(X, given)
         job = f"{draws or 1:,} completed copies of data of shape {rows.values.shape}"
         memory.require(3 * (draws or 1) * rows.values.nbytes, job, "Ask for fewer, or fewer rows.")
@@ -103,7 +106,9 @@ class Predictions(FitBase):
         """
         return segmenting.segment(self._findings, self._rows(X, {}))
 
-    def plot_parts(self, X: Any = None, rows: int | Sequence[int] | None = None) -> Figure:
+    def plot_parts(
+        self, X: Any = None, rows: int | Sequence[int] | None = None, *, covariates: Any = None
+    ) -> Figure:
         """Draw images of X, by default the training data, each beside its parts where they lie.
 
         ``rows`` are the images' positions, by default the first four. With repeats, amplitudes or
@@ -112,7 +117,7 @@ class Predictions(FitBase):
         """
         from ibpzoo.reporting.marks import plot_rows
 
-        return plot_rows(self._findings, self._rows(X, {}).take(rows))
+        return plot_rows(self._findings, self._rows(X, {"covariates": covariates}).take(rows))
 
     def _unfillable(self, X: Any, missing: np.ndarray) -> Iterator[str]:
         """A warning for each kind of missing cell that ``impute`` leaves as it is."""

@@ -77,6 +77,21 @@ class Fit(Predictions, HashMethods):
         return self._label(self._found.offset.reshape(axes.shape[1:]), axes.dims[1:], "offset")
 
     @property
+    def slopes(self) -> xr.DataArray:
+        """(covariate, *item shape): the mean effect of a unit of each covariate, or of each level.
+
+        They are in the units of ``features``. A level is compared with its covariate's first.
+        """
+        for part in self.model.parts:
+            if "slopes" in part.site_names:
+                axes = self._run.axes
+                means = self._findings.part_draws(part)["slopes"].mean(0, float)
+                dims = "covariate", *axes.dims[1:]
+                slopes = self._label(means.reshape(-1, *axes.shape[1:]), dims, "slopes")
+                return slopes.assign_coords(part.coords)
+        raise AttributeError("Only a fit that was given covariates has slopes.")
+
+    @property
     def codes(self) -> xr.DataArray:
         """(N, K): the probability that each row has each feature."""
         return self._label(self._found.codes, (self._run.axes.dims[0], "feature"), "codes")
@@ -167,6 +182,7 @@ class Fit(Predictions, HashMethods):
         posterior_predictive: bool = False,
         draws: int | None = None,
         X: Any = None,
+        covariates: Any = None,
     ) -> Any:
         """The draws and the data: an ``InferenceData`` for ArviZ 0.x, a ``DataTree`` for 1.x.
 
@@ -175,13 +191,13 @@ class Fit(Predictions, HashMethods):
             posterior_predictive: add the data as each draw would make it again.
             draws: keep this many from each chain, evenly spaced. By default all, or 100 if
                 either of the above is asked for.
-            X: the training data, if it was not saved with the fit.
+            X, covariates: the training data and its covariates, if they were not saved.
         """
         draws = draws if draws is None else whole_number("draws", draws, 1)
         needed = log_likelihood or posterior_predictive or X is not None
         values = self._dense(X, "to_arviz(..., X=X)") if needed else self._shown()
         asked = log_likelihood, posterior_predictive, draws
-        run = self._with_inputs({}) if needed else self._whole
+        run = self._with_inputs({"covariates": covariates}) if needed else self._whole
         return exporting.for_arviz(run, self.posterior, values, *asked)
 
     def save(self, path: str | os.PathLike[str], data: bool = True) -> None:
@@ -208,15 +224,21 @@ class Fit(Predictions, HashMethods):
         results = results.assign_coords(feature=np.arange(self.n_features))
         if hasattr(self, "types"):
             results["types"] = self.types.drop_vars("probability")
+        if hasattr(self, "slopes"):
+            results["slopes"] = ("covariate", *run.axes.dims[1:]), self.slopes.values
+            results = results.assign_coords(covariate=self.slopes["covariate"].values)
         checks = None
         if values is None or is_large(values) or has_own_code(self.model):
             checks = (self._verdict if data else self._verdict.without_rows()).saved
         write(path, Stored(run, values, self._digest, checks=checks), results)
 
-    def sample_more(self, draws: int, *, X: Any = None, progress: bool | None = None) -> Fit:
+    def sample_more(
+        self, draws: int, *, X: Any = None, covariates: Any = None, progress: bool | None = None
+    ) -> Fit:
         """A new fit that has this one's draws, and ``draws`` more from each chain.
 
-        ``X`` is the training data. It is needed only if that was not saved with the fit.
+        ``X`` is the training data, and ``covariates`` are any of its. They are needed only if they
+        were not saved with the fit.
         """
         draws = whole_number("draws", draws, 1)
         if self._run.setup.share is not None:
@@ -232,7 +254,8 @@ class Fit(Predictions, HashMethods):
         if lacks_code(self.model):
             absent_function()
         values = self._training(X, "sample_more(draws, X=X)")
-        return self._of(carry_on(self._with_inputs({}), values, self._digest, draws, progress))
+        run = self._with_inputs({"covariates": covariates})
+        return self._of(carry_on(run, values, self._digest, draws, progress))
 
     def __repr__(self) -> str:
         name, shape = type(self.model).__name__, self._run.axes.shape

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import secrets
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -27,7 +28,12 @@ from ibpzoo.system.errors import InputError
 
 
 def simulate(
-    model: Model, n: int, shape: int | Sequence[int], *, seed: int | None = None
+    model: Model,
+    n: int,
+    shape: int | Sequence[int],
+    *,
+    covariates: Any = None,
+    seed: int | None = None,
 ) -> xr.Dataset:
     """Draw ``n`` items of the given shape from a model's prior.
 
@@ -36,7 +42,7 @@ def simulate(
     mean 0 and standard deviation 1. Columns that no row uses are included. A supervised model
     gives no triplets, and the probit one, which has no model of X, is given standard normals.
     Under ``Mixed``, ``shape`` counts the table's columns. If any is a category, X has them along a
-    dimension ``variable``.
+    dimension ``variable``. With the rows' ``covariates``, an ``IBP`` also draws their ``slopes``.
 
     >>> truth = ibp.simulate(ibp.IBP(ibp.NoisyOr()), 50, (4, 4), seed=0)
     >>> truth["X"].shape, truth["Z"].shape
@@ -59,10 +65,12 @@ def simulate(
     key = jax.random.wrap_key_data(
         jax.device_put(np.random.SeedSequence(seed).generate_state(2)), impl="threefry2x32"
     )
+    inputs = {} if covariates is None else {"covariates": covariates}
+    model = model.with_parts(inputs, n)
     given = {}
     if model.likelihood and not model.likelihood.generative:
         given["X"] = np.random.default_rng(seed).normal(size=axes.shape)
-    trace = handlers.trace(handlers.seed(model, key)).get_trace(**given, shape=axes.shape)
+    trace = handlers.trace(handlers.seed(model, key)).get_trace(**given, **inputs, shape=axes.shape)
     sites = {name: np.array(s["value"]) for name, s in trace.items() if s["type"] != "plate"}
     engine = engine_for(model)
     if not takes_as_mixed(model, None):

@@ -112,6 +112,14 @@ def _parser() -> argparse.ArgumentParser:
         "otherwise ibp",
     )
     add("--spec", type=Path, metavar="MODEL.toml", help="a file that states the whole model")
+    add(
+        "--covariates",
+        nargs="+",
+        action="extend",
+        dest="covariate_names",
+        metavar="COLUMN",
+        help="columns that are known of each row, whose effects are estimated beside the features",
+    )
     add("--triplets", type=Path, metavar="FILE", help="lines of: a row, its neighbour, and another")
     add("--base-codes", type=Path, metavar="FILE", help="each row's bits of a code to extend")
     add("--kernel", choices=("rbf", "linear"), help="the lpm's features; default: rbf")

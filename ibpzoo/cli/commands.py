@@ -16,13 +16,13 @@ import pandas as pd
 import ibpzoo as ibp
 from ibpzoo.api.result import with_source
 from ibpzoo.cli.code_files import read_codes, read_triplets, row_names
+from ibpzoo.cli.covariate_columns import covariate_names, load_with_covariates
 from ibpzoo.cli.model_flags import model_for
 from ibpzoo.cli.reading_flags import request_for, request_like
 from ibpzoo.data.observations import is_sparse, labels_of, listed, observe, printable
 from ibpzoo.engines import engine_for
 from ibpzoo.inference.data.tiling import blocks
 from ibpzoo.io.reading.cells import Kind
-from ibpzoo.io.reading.formats import load
 from ibpzoo.io.reading.request import Reading
 from ibpzoo.io.reading.table import Source
 from ibpzoo.io.rewriting import rewrite
@@ -71,7 +71,7 @@ def fit(options: Namespace) -> None:
     _check_files(inputs, [options.out, *checkpoint, *encoder, *_picture(options)])
     _check_replaceable(options.out)
     ask = request_for(model, options)
-    reading = load(ask)
+    reading, covariates = load_with_covariates(ask, options.covariate_names or ())
     data, notes, labels = reading[:3]
     source = reading.set_aside, reading.remembered(ask)
     del reading  # it holds the file's text
@@ -91,7 +91,9 @@ def fit(options: Namespace) -> None:
         settings |= {"labels": labels, "base_codes": read_codes(options.base_codes, data)}
         settings["triplets"] = read_triplets(options.triplets)
     try:
-        result = with_source(ibp.fit(model, data, shard=shard, **settings), *source)
+        result = with_source(
+            ibp.fit(model, data, covariates=covariates, shard=shard, **settings), *source
+        )
     except Interrupted as stop:
         # What stands at --out is a whole fit, and Ctrl-C may have been meant to spare it.
         out = options.out.with_suffix(".interrupted.nc") if options.out.exists() else options.out
@@ -111,7 +113,7 @@ def update(options: Namespace) -> None:
     _check_files([options.fit, options.data, options.base_codes], [options.out, *encoder])
     _check_replaceable(options.out)
     old = ibp.load(options.fit)
-    data, _, labels, *_ = _read_for(old, options)
+    data, _, labels, *_ = _read_for(old, options)[0]
     base = read_codes(options.base_codes, data)
     result = old.update(data, labels, base_codes=base, seed=options.seed)
     _save(result, options.out)
@@ -134,16 +136,17 @@ def report(options: Namespace) -> None:
 
 
 def score(options: Namespace) -> None:
-    result, data = _opened(options)
-    scores = result.score(data).to_pandas().rename_axis("row").to_frame("score")
+    result, reading, covariates = _opened_with_reading(options)
+    scored = result.score(reading.data, covariates=covariates)
+    scores = scored.to_pandas().rename_axis("row").to_frame("score")
     write_table(options.out, scores)
     mean = scores["score"].mean()
     print(f"Wrote {len(scores):,} scores to {options.out}. Their mean is {mean:,.2f} nats.")
 
 
 def encode(options: Namespace) -> None:
-    result, data = _opened(options)
-    found = result.encode(data, options.amplitudes)
+    result, reading, covariates = _opened_with_reading(options)
+    found = result.encode(reading.data, options.amplitudes, covariates=covariates)
     write_table(
         options.out, pd.DataFrame(found.to_pandas()).rename_axis("row").add_prefix("feature_")
     )
@@ -159,8 +162,8 @@ def hash(options: Namespace) -> None:
 
 
 def impute(options: Namespace) -> None:
-    result, reading = _opened_with_reading(options)
-    filled = result.impute(reading.data, options.draws)
+    result, reading, covariates = _opened_with_reading(options)
+    filled = result.impute(reading.data, options.draws, covariates=covariates)
     if reading.source is not None and options.out.suffix.lower() == ".csv":
         rewrite(options.out, reading.source, reading.data, filled, options.draws)
     else:
@@ -210,34 +213,35 @@ def _opened(
     options: Namespace, suffixes: tuple[str, ...] = (".csv", ".npy")
 ) -> tuple[ibp.Fit, Any]:
     """A saved fit and the rows to give it, which are None for its training data."""
-    result, reading = _opened_with_reading(options, suffixes)
+    result, reading, _ = _opened_with_reading(options, suffixes)
     return result, reading.data
 
 
 def _opened_with_reading(
     options: Namespace, suffixes: tuple[str, ...] = (".csv", ".npy")
-) -> tuple[ibp.Fit, Reading]:
-    """A saved fit and the reading of DATA, once it is sure that the results can be written."""
+) -> tuple[ibp.Fit, Reading, pd.DataFrame | None]:
+    """A saved fit, the reading of DATA and its covariates, if the results can be written."""
     if options.out.suffix.lower() not in suffixes:
         raise InputError(f"Cannot write {options.out}: end its name in {' or '.join(suffixes)}.")
     inputs = [options.fit, options.data, getattr(options, "base_codes", None)]
     _check_files(inputs, [options.out, *_picture(options)])
     result = ibp.load(options.fit)
     if options.data is None:
-        return result, Reading(None, [])
-    reading = _read_for(result, options)
+        return result, Reading(None, []), None
+    reading, covariates = _read_for(result, options)
     levels = isinstance(getattr(reading.data, "index", None), pd.MultiIndex)
     if levels and (options.command != "impute" or options.draws):
         reading.data.index = labels_of(reading.data.index)  # results have one column of names
-    return result, reading
+    return result, reading, covariates
 
 
-def _read_for(result: ibp.Fit, options: Namespace) -> Reading:
-    """New rows, read as the fit's own were."""
-    reading = load(request_like(result._run.axes, options))
+def _read_for(result: ibp.Fit, options: Namespace) -> tuple[Reading, pd.DataFrame | None]:
+    """New rows, read as the fit's own were, and the columns that the fit took as covariates."""
+    ask = request_like(result._run.axes, options)
+    reading, covariates = load_with_covariates(ask, covariate_names(result.model))
     if reading.data.ndim > 1:  # or the fit will refuse it
         _say(_described(reading.data, reading.notes))
-    return reading
+    return reading, covariates
 
 
 def _unfilled(source: Source) -> list[str]:

@@ -44,6 +44,7 @@ TABLE = pd.DataFrame(
     {"size": [0.3, 1.2, np.nan, 2.4, 0.8], "kind": [*"abca", None], "mark": [1, 2, 3, 2, 1]}
 )
 KINDS = {"size": "real", "mark": "ordinal"}
+COVARIATES = pd.DataFrame({"age": [31, 45, 52, 38, 60], "site": list("abcab")})
 TRIPLETS = np.array([[0, 1, 2], [3, 4, 0], [2, 0, 4]])
 
 LIKELIHOODS = {
@@ -82,6 +83,10 @@ for form, name, amplitudes in itertools.product(FORMS, LIKELIHOODS, (None, "posi
     with contextlib.suppress(InputError):
         model = FORMS[form](likelihood, amplitudes=amplitudes, **COMMON)
         CASES[", ".join(filter(None, (form, name, amplitudes)))] = model, X, {}
+for name, (model, X, _) in [*CASES.items()]:
+    with contextlib.suppress(InputError):
+        given = {"covariates": COVARIATES}
+        CASES[f"{name}, covariates"] = model.with_parts(given, len(X)), X, given
 for kind, weights in itertools.product(MODELS[-2:], (1.0, None)):
     model = kind(weights=weights, strength=2.0, **COMMON).weighted()
     name = f"{model.family}, {'fixed' if weights else 'learned'} weights"
@@ -136,7 +141,8 @@ def laid_out(model, X, given):
     model, X = with_cells(model, X)
     model = model.resolved(X, X.shape[1:])
     engine, units = engine_for(model), model.units(X)
-    problem = engine.problem(X, units)
+    inputs = model.inputs_from({"covariates": given.get("covariates")}, len(X))
+    problem = engine.problem(X, units, inputs)
     if "triplets" in given:
         problem = engine.supervised(problem, supervision_of(len(X), None, TRIPLETS, None, 0, 0))
     return engine, problem, X, units

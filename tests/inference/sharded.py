@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import ibpzoo as ibp
 from benchmarks import planted, sprites, tables
@@ -59,15 +60,23 @@ def mixed():
     return tables.hide(table, 0)[0], features
 
 
+def covariates():
+    """For the rows of ``mixed``. Only the last have one of the levels."""
+    age = np.random.default_rng(4).normal(50, 10, 501)
+    return pd.DataFrame({"age": age, "wave": ["first"] * 400 + ["second"] * 101})
+
+
 def main(job, folder, *place):
     """With a ``place``, it is one of two processes, and the first has two thirds of the rows."""
     shard, me = ((place[0], 2, int(place[1])), place[1]) if place else (True, "")
 
     draws.SAVED_BYTES = draws.BUDGET  # the tests read every draw from the file
 
+    def own_rows(X):
+        return (X[: 2 * len(X) // 3], X[2 * len(X) // 3 :])[int(me)] if place else X
+
     def fit(model, X, **settings):
-        own = (X[: 2 * len(X) // 3], X[2 * len(X) // 3 :])[int(me)] if place else X
-        result = ibp.fit(model, own, shard=shard, **settings)
+        result = ibp.fit(model, own_rows(X), shard=shard, **settings)
         if job == "blocks" and not place:
             result = result.sample_more(2)  # on one device, which pads the rows differently
         result.save(Path(folder, f"{job}{me}.nc"))
@@ -83,7 +92,11 @@ def main(job, folder, *place):
         fit(own, supervised.X, triplets=supervised.TRIPLETS, **given, **settings)
     elif job == "mixed":
         model = ibp.IBP(ibp.Mixed(heavy_tails=True), amplitudes="signed", max_features=8)
-        fit(model, mixed()[0], draws=20, warmup=80, chains=2, seed=0)
+        known = own_rows(covariates())
+        fit(model, mixed()[0], covariates=known, draws=20, warmup=80, chains=2, seed=0)
+    elif job == "covariates":
+        X, known, _ = prepared.adjusted()
+        fit(ibp.IBP(max_features=8), X, covariates=known, draws=40, warmup=80, chains=2, seed=0)
     elif job == "recordings":
         model = ibp.TransformedIBP(None, listed.CLIP, 24, repeats=True, amplitudes="positive")
         fit(model, prepared.recording().X.reshape(5, -1), draws=10, chains=1, seed=0)

@@ -58,6 +58,8 @@ UNSUPERVISED = {
     "custom": (ibp.IBP(CUSTOM), REAL),
     "mixed": (ibp.IBP(ibp.Mixed()), TABLE),
     "mixed, amplitudes": (ibp.IBP(ibp.Mixed(), amplitudes="signed"), TABLE),
+    "poisson, covariates": (ibp.IBP(ibp.Poisson()), COUNTS),
+    "mixed, covariates": (ibp.IBP(ibp.Mixed()), TABLE),
     "moving gaussian": (moving(GAUSSIAN), REAL),
     "moving noisy-or": (moving(ibp.NoisyOr()), BINARY),
     "moving poisson": (moving(ibp.Poisson()), COUNTS),
@@ -85,9 +87,12 @@ def test_every_model_and_every_likelihood_has_a_case():
 @pytest.mark.parametrize("name", UNSUPERVISED)
 def test_the_search_and_the_sweep_lower_for_cuda(name):
     _, model, X, axes, _ = prepared_input(*UNSUPERVISED[name], None, False)
-    setup = engine_for(model).prepare(Request(X, axes, {}, {}, seed=0, chains=2, draws=2))
+    given = {"covariates": TABLE if name.endswith("covariates") else None}
+    model = model.with_parts(given, len(X))
+    inputs = model.inputs_from(given, len(X))
+    setup = engine_for(model).prepare(Request(X, axes, inputs, {}, seed=0, chains=2, draws=2))
     engine, seeds = setup.engine, np.zeros((2, 2), np.uint32)
-    problem = engine.problem(X, setup.units, pad=True)
+    problem = engine.problem(X, setup.units, inputs, pad=True)
     search, sweep = engine.search(problem), engine.sweep(problem)
     assert not in_turn(sweep, problem)
     assert not is_many(problem.data.padded)

@@ -181,7 +181,17 @@ def test_processes_on_one_machine_share_out_its_gpus():
 
 
 @pytest.mark.slow
-def test_processes_pool_the_columns_of_a_mixed_table_and_share_its_heavy_tails(tmp_path):
+def test_four_devices_find_the_slopes_that_one_does(tmp_path):
+    (fit,) = fitted("covariates", tmp_path, 1)
+    on_one = prepared.loaded("covariates")
+    assert fit.n_features == 4
+    assert (
+        abs(fit.slopes - on_one.slopes) < on_one.posterior["slopes"].std(("chain", "draw"))
+    ).all()
+
+
+@pytest.mark.slow
+def test_processes_pool_a_mixed_tables_columns_and_covariates_and_share_its_tails(tmp_path):
     first, second = fitted("mixed", tmp_path, 2)
     assert first.model == second.model
     assert first.features["column"][-1] == "category1=d"
@@ -190,6 +200,8 @@ def test_processes_pool_the_columns_of_a_mixed_table_and_share_its_heavy_tails(t
     degrees = [fit.posterior["degrees_of_freedom"] for fit in (first, second)]
     np.testing.assert_allclose(*degrees, rtol=1e-5)
     assert degrees[0].std() > 0
+    assert first.slopes["covariate"].values.tolist() == ["age", "wave=second"]
+    np.testing.assert_allclose(first.slopes, second.slopes, atol=1e-5)
     assert (len(first.amplitudes), len(second.amplitudes)) == (334, 167)
 
 

@@ -193,3 +193,27 @@ def test_a_stored_encoder_of_blends_gives_the_bits_that_it_gave():
     for bits in fit.hash(then["X"]), new_bits(encoder, then["X"]):
         np.testing.assert_array_equal(bits, then["bits"])
     assert len(np.unique(then["bits"], axis=0)) > 2
+
+
+@pytest.mark.parametrize("name", ["covariates", "anonymous"])
+def test_a_stored_fit_with_covariates_keeps_its_slopes_and_its_scores(name):
+    fit = ibp.load(path := STORED / f"version-7-{name}.nc")
+    with xr.open_dataset(path, group="results", engine="h5netcdf") as then:
+        for part in "features", "offset", "codes", "slopes":
+            np.testing.assert_allclose(getattr(fit, part), then[part], atol=1e-4)
+    then = np.load(STORED / "version-7-results.npz")
+    scores = fit.score(then["X"][:4], covariates={"age": then["age"][:4], "site": then["site"][:4]})
+    np.testing.assert_allclose(scores, then["scores"], atol=1e-2)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The fit did not converge", "ignore:The truncation binds")
+@pytest.mark.parametrize("version", [4, 7])
+def test_a_stored_search_for_features_with_amplitudes_is_carried_on(version, tmp_path):
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(40, 2)) @ rng.normal(size=(2, 6)) + rng.normal(0, 0.3, (40, 6))).round(2)
+    path = shutil.copy(STORED / f"version-{version}-searching.nc", tmp_path)
+    model = ibp.IBP(ibp.LinearGaussian(), amplitudes="signed", max_features=4)
+    fit = ibp.fit(model, X, draws=20, warmup=160, chains=2, seed=0, checkpoint=path)
+    rebuilt = fit.offset.values + fit.amplitudes.values @ fit.features.values
+    assert (X - rebuilt).std() < 0.4

@@ -1,0 +1,59 @@
+"""The columns of a user's table that are covariates, and not data."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from ibpzoo.data.observations import listed
+from ibpzoo.io.reading.formats import load
+from ibpzoo.io.reading.request import Layout, Reading, Request, Unreadable
+from ibpzoo.models.model import Model
+from ibpzoo.models.parts.covariates import Covariates
+
+
+def covariate_names(model: Model) -> list[str]:
+    """The names of the covariates that a fit's model has, if it has any."""
+    return [name for part in model.parts if isinstance(part, Covariates) for name in part.levels]
+
+
+def load_with_covariates(ask: Request, names: Sequence[str]) -> tuple[Reading, pd.DataFrame | None]:
+    """The reading of a file without some of its columns, and those columns, if any are named.
+
+    ``names`` are as the command takes them: each is a column's name, or its number from 1.
+    """
+    if not names:
+        return load(ask), None
+    # What reshapes or thresholds the data must not touch the covariates, so they are read apart.
+    whole = load(
+        dataclasses.replace(
+            ask,
+            labels=None,
+            threshold=None,
+            shape=None,
+            invert=False,
+            categories=True,
+            drop=(),
+            keep=(),
+            known=tuple(names),
+            layout=Layout(),
+        )
+    )
+    if whole.source is None:
+        raise Unreadable(
+            f"Covariates must be columns of a table, such as a CSV file, and {ask.path} was not "
+            "read as one. Put them beside the data, with a row for each item."
+        )
+    header = whole.source.table.names
+    places = [*dict.fromkeys(ask.find("covariates", name, header) for name in names)]
+    if unread := [j for j in places if j not in whole.source.columns]:
+        column = whole.source.table.column(ask, unread[0])
+        raise Unreadable(f"Column {column} of {ask.path} names its rows, so it is no covariate.")
+    labels = [header[j] or str(j + 1) for j in places]
+    covariates = pd.DataFrame(whole.data).iloc[:, np.searchsorted(whole.source.columns, places)]
+    reading = load(dataclasses.replace(ask, drop=(*ask.drop, *places)))
+    notes = [*reading.notes, f"as covariates: {listed([*map(repr, labels)])}"]
+    return reading._replace(notes=notes), covariates.set_axis(labels, axis=1)
