@@ -163,7 +163,9 @@ class BaseEngine(Engine):
         return usual_memory(self.model, load, self.uses_gram(load.missing))
 
     def prepare(self, request: Request) -> Setup:
-        model, axes, mesh = self.model, request.axes, request.mesh
+        model = self.model
+        axes = request.axes
+        mesh = request.mesh
         if any(argument is not None for argument in request.supervision.values()):
             raise InputError(
                 f"{type(model).__name__} takes no labels, triplets or base_codes. Use "

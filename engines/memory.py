@@ -44,7 +44,8 @@ def usual_memory(
         moves: whether each row has a transformation for each feature.
     """
     shape, missing, chains, draws, size, triplets, stored = load
-    rows, pixels = shape[0], math.prod(shape[1:])
+    rows = shape[0]
+    pixels = math.prod(shape[1:])
     feature = math.prod(model.layout(shape[1:]).feature)
     poses, positions = model.reach(shape[1:])
     at_once = chains_at_once(model, load)

@@ -124,8 +124,10 @@ class OccurrenceEngine(MovingEngine):
 
     def memory(self, load: Load) -> dict[str, float]:
         """It holds whole images of gains and activations, and each feature ready to correlate."""
-        model, chains = self.model, load.chains
-        rows, pixels = load.shape[0], math.prod(load.shape[1:])
+        model = self.model
+        chains = load.chains
+        rows = load.shape[0]
+        pixels = math.prod(load.shape[1:])
         feature = math.prod(model.layout(load.shape[1:]).feature)
         poses = model.reach(load.shape[1:])[0]
         at_once = chains_at_once(model, load)

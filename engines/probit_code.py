@@ -70,7 +70,8 @@ class ProbitCodeEngine(CodeEngine):
 
     def memory(self, load: Load) -> dict[str, float]:
         uses = super().memory(load)
-        rows, pixels = load.shape[0], math.prod(load.shape[1:])
+        rows = load.shape[0]
+        pixels = math.prod(load.shape[1:])
         width = min(rows, self.model.anchors) if self.model.kernel == "rbf" else pixels
         uses["triplets"] += width * (
             9 * rows + 40 * min(rows, ROWS_AT_ONCE) + 40 * min(rows, width)
@@ -110,10 +111,12 @@ class ProbitCodeEngine(CodeEngine):
 
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
         """Each bit's coefficients are the likeliest for the code, and decide other rows' bits."""
-        data, prior = problem.data, cast(probit.ProbitPrior, problem.prior)
+        data = problem.data
+        prior = cast(probit.ProbitPrior, problem.prior)
         scale = prior.coefficient_scale.permitted(jnp.float32(USUAL_SCALE))
         used = np.count_nonzero(z, axis=1) > 0
-        padded_z, is_known = data.pad(z), data.pad(known)
+        padded_z = data.pad(z)
+        is_known = data.pad(known)
         coefficients, bias = jax.device_get(
             likeliest_coefficients(problem, padded_z, is_known, scale, steps)
         )

@@ -59,7 +59,8 @@ class CodeSites(PlainSites):
         if isinstance(self.model.weights, float):
             return {}
         weights = shared.of(BitWeights).weights
-        base, new = weights[..., : -shared.size], weights[..., -shared.size :]
+        base = weights[..., : -shared.size]
+        new = weights[..., -shared.size :]
         return {"bit_weights": xp.concatenate([base, new[order]], -1)}
 
 
@@ -130,7 +131,8 @@ class CodeEngine(BaseEngine):
 
     def prepare(self, request: Request) -> Setup:
         """It also checks the labels, and draws triplets from them."""
-        model, seed = self.model, request.seed
+        model = self.model
+        seed = request.seed
         values = model.screened(request.values)
         drawn = (
             len(values) * model.triplets_per_row if request.supervision["triplets"] is None else 0
@@ -150,7 +152,8 @@ class CodeEngine(BaseEngine):
         return Setup(model, type(self), request.axes, units, seed, supervision=supervision)
 
     def supervised(self, problem: Problem, supervision: Supervision | None) -> Problem:
-        supervision, data = cast(Supervision, supervision), problem.data
+        supervision = cast(Supervision, supervision)
+        data = problem.data
         count = len(supervision.triplets)
         arrays: Any = (
             widened(supervision.triplets.T, rounded(count * data.padded / data.n, 5) - count),
@@ -176,7 +179,8 @@ class CodeEngine(BaseEngine):
         self, setup: Setup, problem: Problem, directions: Directions | None, chains: int
     ) -> Run:
         """A run that is ready for its burn-in."""
-        model, supervision = self.model, cast(Supervision, setup.supervision)
+        model = self.model
+        supervision = cast(Supervision, setup.supervision)
         z, held_out = self._first_code(problem, supervision, setup.seed)
         bits = z.shape[1]
         size = model.max_features or max(bits, 2)

@@ -22,7 +22,8 @@ def tied(scores: pd.Series) -> pd.Series:
 
 def correlations(table: pd.DataFrame) -> pd.DataFrame:
     """Each model's Spearman and Pearson correlations: pooled, and for each training set."""
-    rated, models = table.dropna(subset="rating"), [name for name in MODELS if name in table]
+    rated = table.dropna(subset="rating")
+    models = [name for name in MODELS if name in table]
     parts = {POOLED: rated, **dict(list(rated.groupby("condition", sort=False)))}
     with np.errstate(invalid="ignore"):
         columns = {

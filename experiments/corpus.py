@@ -47,7 +47,9 @@ def read_corpus(path: Path) -> Corpus:
     arrays = _folder(path) if path.is_dir() else read_arrays(path, layout, ("X", "y", "attributes"))
     if missing := [name for name in ("X", "y", "attributes") if name not in arrays]:
         raise InputError(f"{path} has no array {missing[0]!r}. {layout}")
-    X, y, attributes = arrays["X"], np.squeeze(arrays["y"]), arrays["attributes"]
+    X = arrays["X"]
+    y = np.squeeze(arrays["y"])
+    attributes = arrays["attributes"]
     for name, values in arrays.items():
         if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
             raise InputError(f"{name} in {path} must hold only finite numbers. {layout}")
@@ -65,7 +67,8 @@ def read_corpus(path: Path) -> Corpus:
 
 
 def _folder(root: Path) -> dict[str, np.ndarray]:
-    histograms, listing = root / "Features" / "cq-hist", root / "classes.txt"
+    histograms = root / "Features" / "cq-hist"
+    listing = root / "classes.txt"
     table = root / "predicate-matrix-binary.txt"
     for needed in histograms, listing, table:
         if not needed.exists():
@@ -80,7 +83,8 @@ def _folder(root: Path) -> dict[str, np.ndarray]:
             f"{table} must have {len(names)} lines of one length, one for each line of "
             f"{listing.name}. Restore both files."
         )
-    X, y = [], []
+    X = []
+    y = []
     for folder in sorted(filter(_visible, histograms.glob("*/"))):
         if folder.name not in names:
             raise InputError(f"{folder} is not a class in {listing.name}. Add it, or remove it.")

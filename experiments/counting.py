@@ -35,7 +35,8 @@ def score(fit: ibp.Fit, test: np.ndarray, apart: bool) -> np.ndarray:
     """Each image's log probability, for a noisy-OR fit whose features shift round the edges."""
     if "Z" not in fit.posterior:
         raise InputError("These settings need a smaller training set. Use --settings paper.")
-    model, draws = fit.model, fit.posterior[["Z", "features", "sticks"]]
+    model = fit.model
+    draws = fit.posterior[["Z", "features", "sticks"]]
     Z, features, sticks = (a.values.reshape(-1, *a.shape[2:]) for a in draws.values())
     axes = model.transforms.axes or (0, 1)  # type: ignore[attr-defined]
     shifts = list(np.ndindex(*(test.shape[1 + axis] for axis in axes)))
@@ -62,9 +63,12 @@ def score(fit: ibp.Fit, test: np.ndarray, apart: bool) -> np.ndarray:
 
 def choice_probabilities(choices: np.ndarray, sticks: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Of every choice of features for a new row, given how many each old row has."""
-    sizes, kappa = choices.sum(1), CONCENTRATIONS[:, None]
+    sizes = choices.sum(1)
+    kappa = CONCENTRATIONS[:, None]
     plain = np.where(choices, sticks, 1 - sticks).clip(1e-300).prod(1)
-    base, seen, evidence = np.bincount(sizes, plain), np.zeros(len(sticks) + 1), 0.0
+    base = np.bincount(sizes, plain)
+    seen = np.zeros(len(sticks) + 1)
+    evidence = 0.0
     for count in counts:  # the Pólya urn
         evidence += np.log((seen[count] + kappa * base[count]) / (seen.sum() + kappa))
         seen[count] += 1
@@ -74,7 +78,8 @@ def choice_probabilities(choices: np.ndarray, sticks: np.ndarray, counts: np.nda
 
 def _given_parts(placed: list[np.ndarray], test: np.ndarray, noise: Any, apart: bool) -> np.ndarray:
     """Each image's log probability, summed over the positions of these parts."""
-    x, covers = test.reshape(len(test), -1), np.zeros((1, test[0].size), np.int8)
+    x = test.reshape(len(test), -1)
+    covers = np.zeros((1, test[0].size), np.int8)
     for positions in placed:
         covers = (covers[:, None] + positions).reshape(-1, x.shape[1])
     off = (1 - noise.leak) * (1 - noise.efficacy) ** np.arange(len(placed) + 1)

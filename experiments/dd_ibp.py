@@ -81,8 +81,12 @@ class _Chain:
         noise: float,
         scale: float,
     ) -> None:
-        self.X, self.residual, self.rng = X, X.copy(), rng
-        self.alpha, self.noise, self.scale = alpha, noise, scale
+        self.X = X
+        self.residual = X.copy()
+        self.rng = rng
+        self.alpha = alpha
+        self.noise = noise
+        self.scale = scale
         self.ownership = 1 / decays.sum(1)
         self.chances = decays * self.ownership[:, None]
         self.running = self.chances.cumsum(1)
@@ -121,7 +125,9 @@ class _Chain:
 
     def draw_links(self, feature: _Feature) -> None:
         """Gibbs over one feature's links. The owner's own link decides nothing, and is left."""
-        links, has, values = feature.links, feature.has, feature.values
+        links = feature.links
+        has = feature.has
+        values = feature.values
         self.residual[has] += values
         gains = ((self.residual @ values - values @ values / 2) / self.noise**2).tolist()
         followers = _followers(links, feature.owner)
@@ -133,7 +139,8 @@ class _Chain:
             moved = _upstream(followers, i)
             has[moved] = False
             on = self.chances[i] * has
-            off, gain = self.chances[i] - on, sum(gains[row] for row in moved)
+            off = self.chances[i] - on
+            gain = sum(gains[row] for row in moved)
             reach = float(on.sum())
             odds = gain + math.log(reach / float(off.sum())) if reach else -math.inf
             joins = side < (1 + math.tanh(odds / 2)) / 2
@@ -145,7 +152,8 @@ class _Chain:
 
     def birth_or_death(self) -> None:
         """Offer a new feature, or the loss of one, with its values integrated out."""
-        count, rate = len(self.features), self.alpha * self.ownership.sum()
+        count = len(self.features)
+        rate = self.alpha * self.ownership.sum()
         level = math.log(1 - self.rng.random())
         if self.rng.random() < 0.5:
             feature = self.newborn()

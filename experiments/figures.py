@@ -46,7 +46,8 @@ def predictions(table: pd.DataFrame, shown: Stimuli, power: float) -> Figure:
         "ibp_share": ("The ordinary IBP", share),
     }
     present = [name for name in panels if name in table]
-    across, down = min(len(present), 2), -(-len(present) // 2)
+    across = min(len(present), 2)
+    down = -(-len(present) // 2)
     width = max(len(shown.names) * (0.85 if len(shown.names) <= _MOST else 0.18), 5.5)
     figure = Figure(figsize=(width * across, 3.7 * down + 0.4), layout="constrained")
     places: Any = figure.subfigures(down, across, squeeze=False)
@@ -61,8 +62,10 @@ def predictions(table: pd.DataFrame, shown: Stimuli, power: float) -> Figure:
 
 def _bars(place: Any, table: pd.DataFrame, column: str, shown: Stimuli) -> Any:
     """A bar for each condition over each test image, or only over its name if there are many."""
-    count, conditions = len(shown.names), table.groupby("condition", sort=False)
-    pictured, width = count <= _MOST, 0.8 / len(conditions)
+    count = len(shown.names)
+    conditions = table.groupby("condition", sort=False)
+    pictured = count <= _MOST
+    width = 0.8 / len(conditions)
     tall = min(shown.test.shape[1] / shown.test.shape[2], 1)
     grid = place.add_gridspec(1 + pictured, 1, height_ratios=[3] + [tall] * pictured)
     axis = place.add_subplot(grid[0], xlim=(-0.5, count - 0.5))

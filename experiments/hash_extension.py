@@ -58,11 +58,13 @@ def refinement(corpus: Corpus, classes: int, rng: np.random.Generator) -> Refine
 
     new = rng.choice(_large_classes(corpus), classes, replace=False)
     rows = [rng.choice(np.flatnonzero(corpus.y == c), 2 * ROWS, replace=False) for c in new]
-    train, test = np.array(rows)[:, :ROWS].ravel(), np.array(rows)[:, ROWS:].ravel()
+    train = np.array(rows)[:, :ROWS].ravel()
+    test = np.array(rows)[:, ROWS:].ravel()
     old = ~np.isin(corpus.y, new)
     spread = corpus.X[old].std(0)
     X = (corpus.X - corpus.X[old].mean(0)) / np.where(spread > 0, spread, np.inf)
-    known, bits = X[old], np.empty((2 * len(train), corpus.attributes.shape[1]), bool)
+    known = X[old]
+    bits = np.empty((2 * len(train), corpus.attributes.shape[1]), bool)
     for bit, has in enumerate(corpus.attributes[corpus.y[old]].T):
         bits[:, bit] = has[0]  # an attribute that all the old classes share teaches nothing
         if has.any() and not has.all():
@@ -81,7 +83,8 @@ def compare(
     """Every method's accuracy for each k, and its number of new bits, on one draw of classes."""
     rng = np.random.default_rng([seed, classes])
     X, y, base = refinement(corpus, classes, rng)
-    found, bits = {}, {}
+    found = {}
+    bits = {}
 
     def search(name: str, new: Sequence[np.ndarray]) -> None:
         database, queries = (np.hstack(parts) for parts in zip(base, new, strict=True))
@@ -166,7 +169,8 @@ def _baselines(
         )
     found = {"IBP": (fit.codes.values > 0.5, fit.features.values[:, 0])}
     for name, far in {"dd-IBP Input": cdist(X, X), "dd-IBP Output": y[:, None] != y}.items():
-        decays, rng = np.exp(-DECAY * far / far.mean()), np.random.default_rng(seed)
+        decays = np.exp(-DECAY * far / far.mean())
+        rng = np.random.default_rng(seed)
         sweeps = dd_ibp.sample(X, decays, rng, start=BASELINE_BITS)
         found[name] = next(itertools.islice(sweeps, draws // 4, None))[:2]
     return found

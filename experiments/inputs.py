@@ -90,7 +90,8 @@ def read_ratings(path: Path, shown: Stimuli) -> pd.DataFrame:
     names = {"condition": list(shown.training), "test": shown.names}
     ratings: dict[tuple[str, ...], float] = {}
     for number, *labels, text in _cells(path, names["condition"]):
-        where, found = f"Line {number} of {path}", []
+        where = f"Line {number} of {path}"
+        found = []
         for (kind, own), label in zip(names.items(), labels, strict=True):
             found += [name for name in own if _key(name) == _key(label)][:1] or [""]
             if not found[-1]:

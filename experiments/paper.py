@@ -67,7 +67,8 @@ def bars() -> Stimuli:
         "separate": [(2, 4), (11, 16), (4, 20), (5, 8), (8, 17), (14, 17), (14, 20), (5, 16)],
     }
     training = {name: np.stack([_bars(pair) for pair in pairs]) for name, pairs in sets.items()}
-    test, rows = {name: _bars(columns) for name, (columns, *_) in _BARS.items()}, np.arange(1, 9)
+    test = {name: _bars(columns) for name, (columns, *_) in _BARS.items()}
+    rows = np.arange(1, 9)
     test["Diag"][rows, 10 + rows] = test["Diag"][rows, 23 + rows] = True
     return Stimuli(training, np.stack(list(test.values())), list(test))
 

@@ -23,7 +23,8 @@ def accuracies(found: np.ndarray, truth: np.ndarray, ks: Sequence[int]) -> list[
 
     ``found`` holds the classes of each query's neighbours, nearest first.
     """
-    classes, results = np.unique(np.r_[found.ravel(), truth]), []
+    classes = np.unique(np.r_[found.ravel(), truth])
+    results = []
     for k in ks:
         votes = (found[:, :k, None] == classes).sum(1)
         winners = votes == votes.max(1, keepdims=True)
@@ -37,7 +38,8 @@ def mean_average_precision(distances: np.ndarray, relevant: np.ndarray) -> float
     results = []
     for far, wanted in zip(distances, relevant, strict=True):
         _, group, sizes = np.unique(far, return_inverse=True, return_counts=True)
-        hits, group = np.bincount(group, wanted), np.sort(group)
+        hits = np.bincount(group, wanted)
+        group = np.sort(group)
         rank = np.arange(1, len(far) + 1)
         ahead = rank - 1 - (np.cumsum(sizes) - sizes)[group]  # of the same distance
         others = (np.cumsum(hits) - hits)[group] + ahead * ((hits - 1) / (sizes - 1).clip(1))[group]

@@ -37,7 +37,8 @@ class Outcome(NamedTuple):
 
 def conduct(study: Study, shown: Stimuli, settings: str, seed: int, draws: int = DRAWS) -> Outcome:
     """Fit and score. Where people rated the images, so does the ordinary IBP."""
-    model, score = study.model_for(settings, shown), study.settings[settings].score
+    model = study.model_for(settings, shown)
+    score = study.settings[settings].score
 
     def fitted(model: ibp.IBP) -> dict[str, ibp.Fit]:
         return {

@@ -41,7 +41,8 @@ class Study(NamedTuple):
 
     def model_for(self, settings: str, shown: Stimuli) -> Any:
         """The model. The paper's bars fill the height of an image, so they shift only sideways."""
-        model, bars = self.settings[settings].model, paper.bars().training
+        model = self.settings[settings].model
+        bars = paper.bars().training
         if all(np.array_equal(shown.training.get(name, ()), X) for name, X in bars.items()):
             return dataclasses.replace(model, transforms=ibp.Translations(axes=1))
         return model
@@ -67,7 +68,8 @@ def _base_pairs(scores: pd.DataFrame, fits: Mapping[str, ibp.Fit]) -> Claims:
 
 def _shape(feature: np.ndarray) -> list[list[int]]:
     """Its pixels, in a form that no shift round the edges of a scene changes."""
-    ink, size = np.argwhere(feature), GRID * PART
+    ink = np.argwhere(feature)
+    size = GRID * PART
     return min((sorted(((ink - pixel) % size).tolist()) for pixel in ink), default=[])
 
 

@@ -41,7 +41,8 @@ def run_synthetic_hashing(folder: Path, *, seed: int = 0, draws: int = DRAWS) ->
     at_least(0, seed=seed)
     at_least(1, draws=draws)
     folder.mkdir(parents=True, exist_ok=True)
-    rng, lines = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    lines = []
     y = np.repeat(_CLUSTERS % CLASSES, ROWS)
     for layout, centres in LAYOUTS.items():
         X, queries = rng.normal(np.repeat(centres, ROWS, 0), SPREAD, (2, len(y), 2))

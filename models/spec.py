@@ -127,7 +127,8 @@ def _build(spec: Any, path: tuple[str, ...]) -> Any:
         return spec
     where = f"In {'.'.join(path)}" if path else "At the top"
     kind = _kind(spec, where, _expected(path))
-    name, allowed = kind.__name__, _ARGUMENTS[kind]
+    name = kind.__name__
+    allowed = _ARGUMENTS[kind]
     for key in spec:
         if key not in ("type", *allowed):
             raise InputError(
@@ -159,7 +160,8 @@ def _expected(path: tuple[str, ...]) -> list[str]:
 
 
 def _kind(spec: dict[str, Any], where: str, expected: list[str]) -> Any:
-    name, choices = spec.get("type"), f"It must be one of {', '.join(expected)}."
+    name = spec.get("type")
+    choices = f"It must be one of {', '.join(expected)}."
     if name is None:
         if near := next((key for key in spec if _nearest(key, ["type"]) and key != "types"), None):
             raise InputError(f"{where}, there is no key {near!r}. Did you mean 'type'?")

@@ -77,8 +77,10 @@ class SupervisedGaussianIBP(Supervised):
     ) -> dict[str, np.ndarray]:
         if "unit_rows" in best_scaling(x, True, False, supervision):
             return self._by_direction(unit_rows(x.astype(float)), codes, supervision.known)
-        seen, noise = np.ma.masked_invalid(x), self.noise_in(sites)
-        fill, spans = seen.mean(0, float).filled(0), seen.ptp(0).astype(float).filled(0)
+        seen = np.ma.masked_invalid(x)
+        noise = self.noise_in(sites)
+        fill = seen.mean(0, float).filled(0)
+        spans = seen.ptp(0).astype(float).filled(0)
         gain = np.ones(len(fill)) / noise
         if np.ndim(noise) and spans.any():
             # A column that hardly varied in training has a tiny noise, and would decide alone in
@@ -96,7 +98,8 @@ class SupervisedGaussianIBP(Supervised):
         the noise are fitted again to the rows' directions, by least squares on their codes.
         """
         fill = np.ma.masked_invalid(x).mean(0).filled(0)
-        centred, design = np.nan_to_num(x - fill)[known], np.c_[codes, np.ones(len(x))][known]
+        centred = np.nan_to_num(x - fill)[known]
+        design = np.c_[codes, np.ones(len(x))][known]
         solved = ridge_solution(design, centred)
         noise = (centred - design @ solved).std(0)
         scaling = {"fill": fill, "low": fill, "gain": 1 / noise.clip(noise.mean() / 4 + 1e-12)}

@@ -115,7 +115,8 @@ class SupervisedProbitIBP(Supervised):
         return self._basis or Named(())
 
     def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
-        model, scale = self if self._basis else self._with_basis(X, None), self.coefficient_scale
+        model = self if self._basis else self._with_basis(X, None)
+        scale = self.coefficient_scale
         scale = dist.LogNormal(math.log(USUAL_SCALE), 1.0) if scale is None else scale
         return model.replace(alpha=self._alpha_prior(), coefficient_scale=scale)
 
@@ -139,10 +140,13 @@ class SupervisedProbitIBP(Supervised):
         codes: np.ndarray,
         near: np.ndarray,
     ) -> dict[str, np.ndarray]:
-        first, known = {k: a for k, a in self.basis.items() if k in LIFT}, supervision.known
+        first = {k: a for k, a in self.basis.items() if k in LIFT}
+        known = supervision.known
         if self.decoder != "steadied" or not len(near):
             return self.under(first, sites, codes)
-        x, codes, classes = x if known.all() else x[known], codes[known], supervision.classes[known]
+        x = x if known.all() else x[known]
+        codes = codes[known]
+        classes = supervision.classes[known]
         earlier = supervision.earlier
         ridge = Ridge(self.features_for(x), None if earlier is None else earlier.shares[known])
         margins = steadied(ridge, codes, classes, sites)
@@ -200,6 +204,7 @@ class SupervisedProbitIBP(Supervised):
                 "SupervisedProbitIBP needs the values of X to make its features. Pass X as a "
                 "constant, not a traced argument, or use the model of a fit."
             )
-        x, anchors = np.asarray(X), self.anchors if self.kernel == "rbf" else None
+        x = np.asarray(X)
+        anchors = self.anchors if self.kernel == "rbf" else None
         basis = basis_for(x.reshape(len(x), -1), x.ndim == 2, anchors, supervision)
         return self.replace(_basis=basis)

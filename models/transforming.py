@@ -186,7 +186,8 @@ class Transforming(Model):
         return tuple(names)
 
     def layout(self, item: tuple[int, ...]) -> Layout:
-        shape, offset = self.feature_shape, item[2:] if self.shares_offset else item
+        shape = self.feature_shape
+        offset = item[2:] if self.shares_offset else item
         if not isinstance(shape, tuple):
             return Layout(offset, item, by_column=False, by_cell=self.lists)
         if len(shape) == 1 and len(item) == 3 and item[0] == 1:  # a recording of several channels

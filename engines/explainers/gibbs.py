@@ -167,7 +167,8 @@ class GibbsExplainer(Explainer):
 
         Where features overlap, a chain that began afresh under each draw would not have settled.
         """
-        kept, order = self.posterior.kept, self.posterior.order
+        kept = self.posterior.kept
+        order = self.posterior.order
         old_slots, old_flips = (kept[name][old][order(old)] for name in ("slot", "flip"))
         new_slots, new_flips = (kept[name][new][order(new)] for name in ("slot", "flip"))
         is_same = (new_slots[:, None] == old_slots) & (old_slots >= 0)

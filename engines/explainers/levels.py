@@ -35,7 +35,9 @@ def shifts_for(
         row_seeds: the rows' random seeds.
         rounds: how long to search for a likeliest explanation.
     """
-    data, channels, noise = problem.data, np.size(given.offset), float(given.params["noise"])
+    data = problem.data
+    channels = np.size(given.offset)
+    noise = float(given.params["noise"])
     x = np.asarray(data.x)
     missing = np.zeros(x.shape, bool) if data.observed is None else ~np.asarray(data.observed)
     counts = (~missing).reshape(len(x), -1, channels).sum(1)

@@ -141,7 +141,8 @@ class ParticleExplainer(Explainer):
 
     def replicates(self, batch: Batch, picks: list[Pick], total: int) -> Iterator[np.ndarray]:
         """Where the draws have not kept each row's z and r, those are drawn given the row."""
-        batch, kept = batch.by_place(), self.posterior.kept
+        batch = batch.by_place()
+        kept = self.posterior.kept
         for pick in picks:
             if "Z" in kept:
                 at = batch.row_seeds.clip(max=total - 1)[:, None], self.posterior.order(pick)

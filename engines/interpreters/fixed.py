@@ -71,7 +71,8 @@ class FixedFeatures(Interpreter):
 
     def reported_sites(self, found: Relabelled) -> tuple[Sites, np.ndarray]:
         """The sites of the reported features and mean hyperparameters, and the log sticks."""
-        run, kept = self.run, self.run.draws.kept()
+        run = self.run
+        kept = self.run.draws.kept()
         terms: Any = run.likelihood.terms(run.units, run.layout)
         names = [*terms._fields, *(name for part in run.model.parts for name in part.site_names)]
         sites = {name: kept[name][found.agrees].mean((0, 1)) for name in names if name in kept}
@@ -102,7 +103,8 @@ class FixedFeatures(Interpreter):
     def rebuilt(
         self, found: Relabelled, total: np.ndarray, inputs: Mapping[str, Any]
     ) -> np.ndarray:
-        run, draw = self.run, self.reported(found)
+        run = self.run
+        draw = self.reported(found)
         activation = draw.offset + total / run.units.scale + run.baseline(draw, inputs)
         terms = run.likelihood.terms(run.units, run.layout)
         centre, scale = run.likelihood.data_units(run.units)

@@ -48,7 +48,8 @@ class MovingFeatures(FixedFeatures):
         return []
 
     def details(self, found: Relabelled, k: int) -> Details:
-        names, chances = self.run.model.type_names, found.types[k]
+        names = self.run.model.type_names
+        chances = found.types[k]
         return Details(type=(names[chances.argmax()], chances.max()) if names else None)
 
     def quick_errors(self, found: Relabelled, sample: Sample) -> Errors | None:

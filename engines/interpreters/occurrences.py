@@ -101,7 +101,8 @@ class OccurringFeatures(MovingFeatures):
 
     def excerpt(self, x: np.ndarray, cells: int) -> np.ndarray:
         """It is from the start of each item, and has at least two frames on each axis."""
-        x, item = super().excerpt(x, cells), self.run.item
+        x = super().excerpt(x, cells)
+        item = self.run.item
         if not self.run.model.shares_offset:
             return x
         frame = self.run.layout.feature[:2]
@@ -177,7 +178,8 @@ class ListLocator(Locator):
             raise InputError("With repeats, a feature has no one place in a row. Use occurrences.")
         codes = prediction.encode(self.run, self.found, rows.unnamed)
         best = self.explained(rows.unnamed, sweeps=0)[0]
-        z, r = np.zeros(codes.shape, bool), np.zeros(codes.shape, int)
+        z = np.zeros(codes.shape, bool)
+        r = np.zeros(codes.shape, int)
         z[best.row, best.feature] = True
         r[best.row, best.feature] = best.r
         return self.places(rows, codes, z, r)

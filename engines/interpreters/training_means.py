@@ -15,7 +15,8 @@ CELLS_AT_ONCE = 2**12
 def expected(run: Sampled, missing: np.ndarray) -> np.ndarray:
     """The posterior mean of each of these cells of the flat training rows, over all the chains."""
     run = run.widened(0)
-    running, (rows, pixels) = run.running_means, np.nonzero(missing)
+    running = run.running_means
+    (rows, pixels) = np.nonzero(missing)
     sums = np.zeros(len(rows))
     for chain in range(run.chains):
         seen = np.asarray(running.draws[chain])[:, None].clip(1).astype(np.float32)

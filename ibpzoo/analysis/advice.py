@@ -43,7 +43,8 @@ def advise(findings: Findings, misfits: list[Misfit], predict_alike: bool) -> Ad
 
     No change undoes another, so following the advice again and again never leads back.
     """
-    run, kinds = findings.run, {own.kind for own in misfits} - {"resisted"}
+    run = findings.run
+    kinds = {own.kind for own in misfits} - {"resisted"}
     changes = _of_likelihood(run, kinds)
     if "wild" not in kinds:  # or the rest may be only what those did
         changes += _of_features(findings, kinds, changes)
@@ -84,7 +85,9 @@ def _of_likelihood(run: Sampled, kinds: set[str]) -> list[Change]:
 
 
 def _of_features(findings: Findings, kinds: set[str], earlier: list[Change]) -> list[Change]:
-    run, stability, changes = findings.run, findings.found.stability, []
+    run = findings.run
+    stability = findings.found.stability
+    changes = []
     likelihood = next((own.arguments["likelihood"] for own in earlier), run.likelihood)
     # Outliers leave a few odd features. Graded traits leave many, in every chain's own way.
     unsettled = 2 * (stability == 1).sum() < len(stability) and len(stability) > FEW_FEATURES

@@ -58,7 +58,9 @@ def for_arviz(
     draws: int | None,
 ) -> Any:
     """The container of whichever ArviZ is installed. Every group has the same draws."""
-    axes, there, chains = run.axes, posterior.sizes["draw"], np.arange(run.chains)
+    axes = run.axes
+    there = posterior.sizes["draw"]
+    chains = np.arange(run.chains)
     by_row = log_likelihood or posterior_predictive
     picks = sorted(
         spread(there, run.chains * (draws or (USUAL_DRAWS if by_row else there)), chains)

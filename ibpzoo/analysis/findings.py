@@ -105,7 +105,8 @@ class Findings:
 
     def part_draws(self, part: ModelPart) -> Sites:
         """The agreeing chains' draws of a part's sites, over (draws, ..., pixels) as reported."""
-        kept, found = self.run.draws.kept(), self.found
+        kept = self.run.draws.kept()
+        found = self.found
         draws = {}
         for name in part.site_names:
             values = np.concatenate(kept[name][found.agrees])
@@ -136,7 +137,8 @@ class Findings:
 
     def truncation_note(self) -> str | None:
         """A warning if the chains wanted more features than they had room for."""
-        size, ceiling = self.run.states.size, self.run.setup.ceiling
+        size = self.run.states.size
+        ceiling = self.run.setup.ceiling
         if (share := (self.run.draws.trace["n_active"] == size).mean()) <= 0.05:
             return None
         if self.run.interpreter.fills_any_truncation(self.found):
@@ -163,7 +165,8 @@ class Findings:
     @property
     def mixing_doubts(self) -> list[Doubt]:
         """Reasons to think that the draws are too few."""
-        table, made = self.table, self.run.made
+        table = self.table
+        made = self.run.made
         if made < LEAST_DRAWS:
             return [Doubt(f"{made} draws a chain are too few to judge.")]
         if high := ", ".join(table.index[~(table["r_hat"] <= MOST_RHAT)]):

@@ -74,7 +74,8 @@ def usefulness(findings: Findings, sample: Sample, agreed: bool) -> Usefulness:
         return together
     by_chain = [losses(guess) for guess in guesses]
     totals = np.sum(by_chain, 1)
-    best, worst = totals.argmin(), totals.argmax()
+    best = totals.argmin()
+    worst = totals.argmax()
     allowed = min(WORSE * totals[best], GAIN_LOST * (baseline.sum() - totals[best]))
     allowed = max(allowed, NEGLIGIBLE * baseline.sum(), SAMPLING_ERROR * totals[best])
     allowed += 3 * _error(by_chain[worst] - by_chain[best])
@@ -95,17 +96,17 @@ def _quickly(findings: Findings, sample: Sample) -> Usefulness | None:
         return None
     if errors is None or not (count := int(errors.trial.judged.sum())):
         return None
-    losses, baseline = (
-        errors.trial.losses(errors.squares),
-        errors.trial.losses(errors.trial.baseline),
-    )
+    losses = errors.trial.losses(errors.squares)
+    baseline = errors.trial.losses(errors.trial.baseline)
     return _against_baseline(losses, baseline, f"On {count:,} {errors.cells}")
 
 
 def _against_baseline(losses: np.ndarray, baseline: np.ndarray, lead: str) -> Usefulness:
-    total, usual = losses.sum() + 1e-12, baseline.sum() + 1e-12
+    total = losses.sum() + 1e-12
+    usual = baseline.sum() + 1e-12
     chance = min(2.5 * _error(losses - baseline), MOST_CHANCE * usual)
-    passed, relative = total <= (1 + SAMPLING_ERROR) * usual + chance, float(np.sqrt(total / usual))
+    passed = total <= (1 + SAMPLING_ERROR) * usual + chance
+    relative = float(np.sqrt(total / usual))
     detail = f"{lead}, the fit's error is {relative:.1%} of that from guessing each column's mean."
     return Usefulness(bool(passed), detail, relative)
 

@@ -61,7 +61,8 @@ def _outliers(run: Sampled, sample: Sample, found: Residuals) -> Iterator[Misfit
         at = np.searchsorted(sample.rows, cells.rows), cells.pixels
         return in_words(run.axes, cells, np.nan_to_num(sizes[at])) if len(cells) else ""
 
-    sizes, (n, pixels) = np.abs(found.scores), found.scores.shape
+    sizes = np.abs(found.scores)
+    (n, pixels) = found.scores.shape
     least = max(LEAST_CELL, -special.ndtri(CHANCE / sizes.size / 2))
     if run.model.heavy_tails:
         sizes = np.abs(found.sizes) * run.likelihood.measured(pixels)
@@ -86,7 +87,8 @@ def _spoil(run: Sampled, sample: Sample) -> bool:
 
 
 def _shape(scores: np.ndarray) -> Iterator[Misfit]:
-    variance, error = float((scores**2).mean()), 5 / math.sqrt(scores.size)
+    variance = float((scores**2).mean())
+    error = 5 / math.sqrt(scores.size)
     kurtosis = float(((scores**2) ** 2).mean()) / max(variance, 1) ** 2 - 3
     if variance > VARIANCE + error * math.sqrt(2):
         yield Misfit("spread", f"The residuals have {variance:.2g} times the variance expected.")
@@ -104,8 +106,10 @@ def leftover_structure(run: Run, scores: np.ndarray) -> str | None:
     direction = np.random.default_rng(0).normal(size=scores.shape[1]).astype(np.float32)
     for _ in range(20):
         direction = scores.T @ (scores @ (direction / (np.linalg.norm(direction) + 1e-30)))
-    largest, edge = math.sqrt(np.linalg.norm(direction)), np.sqrt(scores.shape).sum()
-    lead, item = "The residuals have structure left in them:", run.axes.shape[1:]
+    largest = math.sqrt(np.linalg.norm(direction))
+    edge = np.sqrt(scores.shape).sum()
+    lead = "The residuals have structure left in them:"
+    item = run.axes.shape[1:]
     if largest > DIRECTION * edge + 2:
         ratio = (largest / edge) ** 2
         return f"{lead} one pattern has {ratio:.2g} times the variance of any in noise."
@@ -126,8 +130,10 @@ def _range(run: Sampled, sample: Sample, found: Residuals) -> Iterator[Misfit]:
     if not run.likelihood.quadratic or run.likelihood.latent:
         return
     centre, scale = run.model.data_units(run.units, run.axes.shape[1:])
-    x, seen = (sample.x - centre) / scale, ~np.isnan(sample.x)
-    made, noise = found.activation, found.params["noise"]
+    x = (sample.x - centre) / scale
+    seen = ~np.isnan(sample.x)
+    made = found.activation
+    noise = found.params["noise"]
     by_column = run.model.layout(run.axes.shape[1:]).by_column
     if not by_column:  # the pixels share their bounds
         x, made = ((a + centre / scale).reshape(-1, 1) for a in (x, made))

@@ -28,7 +28,8 @@ def r_hat(values: np.ndarray) -> float:
 def bulk_ess(values: np.ndarray) -> float:
     """The effective sample size, with the autocorrelations cut off by Geyer's monotone rule."""
     scores = _scores(_halves(values))
-    (within, pooled), n = _variances(scores), scores.shape[1]
+    (within, pooled) = _variances(scores)
+    n = scores.shape[1]
     spectra = np.fft.rfft(scores - scores.mean(1, keepdims=True), 2 * n)
     covariances = np.fft.irfft(np.abs(spectra) ** 2)[:, :n].mean(0) / n
     correlations = np.r_[1, 1 - (within - covariances[1:]) / pooled]
@@ -52,14 +53,16 @@ def _scores(values: np.ndarray) -> np.ndarray:
 
 def _variances(values: np.ndarray) -> tuple[float, float]:
     """Within the chains, and of all of them pooled."""
-    within, n = values.var(1, ddof=1).mean(), values.shape[1]
+    within = values.var(1, ddof=1).mean()
+    n = values.shape[1]
     return within, within * (n - 1) / n + values.mean(1).var(ddof=1)
 
 
 def measure(values: np.ndarray) -> tuple[float, float, float, float]:
     """The mean, the standard deviation, rank-normalised split R-hat and bulk ESS."""
     values = values.astype(np.float64)
-    mean, sd = values.mean(), values.std()
+    mean = values.mean()
+    sd = values.std()
     if values.shape[1] < LEAST_DRAWS:
         return mean, sd, np.nan, np.nan
     if not np.ptp(values):

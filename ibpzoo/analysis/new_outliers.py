@@ -25,7 +25,8 @@ CELLS_AT_ONCE = 2**22
 
 def within_reach(run: Sampled, x: np.ndarray) -> np.ndarray:
     """Rows with any absurdly large values brought in, so that float32 can still score them."""
-    ranges, furthest = run.setup.ranges, run.likelihood.furthest
+    ranges = run.setup.ranges
+    furthest = run.likelihood.furthest
     if ranges is None or furthest is None:
         return x
     least, greatest = np.nan_to_num([ranges.least, ranges.greatest])
@@ -39,10 +40,13 @@ def outliers_in(run: Sampled, data: RowData) -> np.ndarray:
     They hold one of the training data's missing-value codes, or are far from what the fit and the
     rest of their row predict. A row's answer does not depend on the rows that come with it.
     """
-    ranges, x, flat = run.setup.ranges, data.values, data.flat
+    ranges = run.setup.ranges
+    x = data.values
+    flat = data.flat
     if ranges is None or run.likelihood.furthest is None or not flat.size:
         return np.zeros(x.shape, bool)
-    outliers, by_column = np.zeros(flat.shape, bool), run.model.layout(run.axes.shape[1:]).by_column
+    outliers = np.zeros(flat.shape, bool)
+    by_column = run.model.layout(run.axes.shape[1:]).by_column
     if (trained := run.model.discounted) is not None:
         codes = trained.only(trained.is_code)
         for pixel, code in set(zip(codes.pixels, codes.values, strict=True)):
@@ -64,20 +68,24 @@ def outliers_in(run: Sampled, data: RowData) -> np.ndarray:
 def _unpredicted(run: Sampled, ranges: Ranges, data: RowData, far_out: np.ndarray) -> np.ndarray:
     """The outliers of a table's rows: far-out cells that the others do not bear out, and then, one
     at a time, cells that look ordinary in their columns but not in their rows."""
-    likelihood, state = cast(Gaussian, run.likelihood), state_of(run, run.best_chain)
-    used, noise = state.z.any(1), state.params["noise"]
+    likelihood = cast(Gaussian, run.likelihood)
+    state = state_of(run, run.best_chain)
+    used = state.z.any(1)
+    noise = state.params["noise"]
     loadings = (state.features[used] / noise).astype(float)
     loadings *= run.interpreter.outlier_spread
     x = within_reach(run, data.values.astype(float))
     usual = run.interpreter.mean_loads(state)[used] @ state.features[used]
     centred = likelihood.link(x, run.units)[1] - state.offset - usual
     cells = (centred - run.baseline(state, data.inputs)) / noise
-    known, judged = ~np.isnan(x), likelihood.measured(x.shape[1])
+    known = ~np.isnan(x)
+    judged = likelihood.measured(x.shape[1])
 
     if isinstance(likelihood, Mixed):  # its columns' maps say little beyond the training range
         outliers = far_out & known
     else:
-        outliers, suspect = np.zeros(x.shape, bool), far_out.any(1)
+        outliers = np.zeros(x.shape, bool)
+        suspect = far_out.any(1)
         surprises = _surprises(loadings, cells[suspect], known[suspect])
         outliers[suspect] = far_out[suspect] & (surprises > UNPREDICTED)
         judged = judged & ranges.regular
@@ -103,7 +111,8 @@ def _surprises(loadings: np.ndarray, cells: np.ndarray, known: np.ndarray) -> np
         cells: (rows, columns), centred and in those units.
         known: which of the cells to judge, and to predict from.
     """
-    size, surprises = len(loadings), np.zeros(cells.shape)
+    size = len(loadings)
+    surprises = np.zeros(cells.shape)
     cells = np.where(known, cells, 0)
     patterns, pattern_of = np.unique(np.packbits(known, axis=1), axis=0, return_inverse=True)
     order = np.argsort(pattern_of.ravel(), kind="stable")

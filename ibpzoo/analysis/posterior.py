@@ -30,7 +30,8 @@ def labelled(engine: Engine, axes: Axes, arrays: Arrays, lead: tuple[str, ...]) 
 
 def posterior_of(run: Sampled, aligned: np.ndarray) -> xr.Dataset:
     """The kept draws of every site, and of the aligned features."""
-    kept, shape = run.draws.kept(), run.model.layout(run.axes.shape[1:]).feature
+    kept = run.draws.kept()
+    shape = run.model.layout(run.axes.shape[1:]).feature
     arrays = {
         **{name: values[:, :: run.draws.stride] for name, values in run.draws.trace.items()},
         **{name: values for name, values in kept.items() if name not in BOOKKEEPING},

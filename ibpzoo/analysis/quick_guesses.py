@@ -33,11 +33,13 @@ def by_gibbs(run: Sampled, found: Relabelled, rows: np.ndarray, x: np.ndarray) -
         rows: the rows' positions in the training data.
         x: their flat values, with NaN in the cells that are hidden or missing.
     """
-    likelihood, rng = run.likelihood, np.random.default_rng(0)
+    likelihood = run.likelihood
+    rng = np.random.default_rng(0)
     terms = likelihood.terms(run.units, run.layout)
     centre, scale = likelihood.data_units(run.units)
     draw: Any = run.interpreter.reported(found)
-    params, features = draw.params, draw.features[: draw.in_use]
+    params = draw.params
+    features = draw.features[: draw.in_use]
     odds = special.logit(np.exp(draw.log_sticks))
     known = ~np.isnan(x)
     cells = np.nan_to_num((x - centre) / scale).astype(np.float32)
@@ -50,7 +52,8 @@ def by_gibbs(run: Sampled, found: Relabelled, rows: np.ndarray, x: np.ndarray) -
     activation = draw.offset + z.astype(np.float32) @ features
     activation += run.baseline(draw, run.inputs_of(rows))
     sweeps = int(np.clip(WORK // (x.size * max(len(features), 1)), LEAST_SWEEPS, MOST_SWEEPS))
-    current, sums = log_density(activation), np.zeros(x.shape)
+    current = log_density(activation)
+    sums = np.zeros(x.shape)
     for sweep, heat in enumerate([*WARM_SWEEPS, *[1.0] * sweeps]):
         for k, feature in enumerate(features):
             signs = np.where(z[:, k], np.float32(-1), np.float32(1))

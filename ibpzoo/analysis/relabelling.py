@@ -93,7 +93,9 @@ def relabel(run: Sampled) -> Relabelled:
     Only the chains that agree with it are averaged: a mean over different modes is no mode.
     """
     run = run.widened(0)
-    n, draws, placement = run.rows, run.draws.made, _placement(run)
+    n = run.rows
+    draws = run.draws.made
+    placement = _placement(run)
     interpreter = run.interpreter
     symmetry = interpreter.flips
     flips = symmetry.complement
@@ -102,9 +104,12 @@ def relabel(run: Sampled) -> Relabelled:
     )
     share = run.setup.share
     overlaps = _overlaps(run) if share is None or share.overlaps is None else share.overlaps
-    per_draw, presence, best = np.maximum(seen, 1), seen / draws, run.best_chain
+    per_draw = np.maximum(seen, 1)
+    presence = seen / draws
+    best = run.best_chain
     means = (feature_sums / per_draw[..., None]).astype(np.float32)
-    users, squares = overlaps[..., -2], overlaps[..., -1]
+    users = overlaps[..., -2]
+    squares = overlaps[..., -1]
     shared = overlaps[..., :-2] / per_draw[..., None] / per_draw[best]
     sizes = np.array([users / per_draw, squares / per_draw**2], np.float32)
 
@@ -123,8 +128,10 @@ def relabel(run: Sampled) -> Relabelled:
 
     compared, means = for_comparing(placement, means)
 
-    slots, shifts = np.full(seen.shape, -1), np.zeros(seen.shape, int)
-    flipped, agrees = np.zeros(seen.shape, bool), np.ones(run.chains, bool)
+    slots = np.full(seen.shape, -1)
+    shifts = np.zeros(seen.shape, int)
+    flipped = np.zeros(seen.shape, bool)
+    agrees = np.ones(run.chains, bool)
     slots[best] = np.arange(seen.shape[1])
     for chain in np.delete(np.arange(run.chains), best):
         overlap = Overlap(shared[chain].astype(np.float32), *sizes[:, chain], *sizes[:, best])
@@ -141,7 +148,8 @@ def relabel(run: Sampled) -> Relabelled:
         agrees[chain] = not (alone >= FIRM).any()
 
     # Each agreeing chain's sums, in the best chain's slots and orientation.
-    chains, weight = np.arange(run.chains)[:, None], (slots >= 0) & agrees[:, None]
+    chains = np.arange(run.chains)[:, None]
+    weight = (slots >= 0) & agrees[:, None]
     weight &= presence[best] > 0
     count = seen[chains, slots] * weight
     features = placement.shifted(feature_sums[chains, slots], shifts) * weight[..., None]
@@ -150,7 +158,9 @@ def relabel(run: Sampled) -> Relabelled:
     offset = offset_sums[agrees].sum(0) + (features[flipped].sum(0) if flips else 0)
     features = np.where(flipped[..., None], -features, features).sum(0)
     users = np.where(flips & flipped, n * count.astype(float) - users, users).sum(0)
-    counts, count, total = count, count.sum(0), draws * int(agrees.sum())
+    counts = count
+    count = count.sum(0)
+    total = draws * int(agrees.sum())
 
     turn = flips & _upside_down(features * _ink_sign(run), users / n / np.maximum(count, 1), n)
     turn &= count > PERSISTS * total
@@ -173,13 +183,15 @@ def relabel(run: Sampled) -> Relabelled:
     order = np.argsort(-interpreter.importance(occurrences, shares), kind="stable")
     order = order[count[order] > PERSISTS * total]
     rows = run.axes.shape[0]
-    codes, disputed = np.empty((len(order), rows)), np.zeros(rows, bool)
+    codes = np.empty((len(order), rows))
+    disputed = np.zeros(rows, bool)
     for code, k in zip(codes, order, strict=True):  # one at a time, as there may be many rows
         each = code_sums[chains[:, 0], slots[:, k], :rows] * weight[:, k, None].astype(np.float32)
         each = np.where(flips & (flipped[:, k] ^ turn[k])[:, None], counts[:, k, None] - each, each)
         code[:] = each.sum(0) / total
         disputed |= np.ptp(each[agrees], axis=0) > 0.9 * draws
-    centring, signs = placement.centring(features[order]), np.where(flipped ^ turn, -1, 1)
+    centring = placement.centring(features[order])
+    signs = np.where(flipped ^ turn, -1, 1)
     amplitudes = codes.T
     if run.running_means.loads is not None:
         sums = ((signs * weight)[:, k] @ load_sums[chains[:, 0], slots[:, k], :rows] for k in order)
@@ -220,7 +232,9 @@ def pooled(run: AnyRun, mesh: Mesh | None) -> AnyRun:
 
 def aligned_draws(run: Sampled, found: Relabelled) -> np.ndarray:
     """(chain, draw, feature, values): each kept draw of each feature, or 0 where it is absent."""
-    kept, placement, interpreter = run.draws.kept(), _placement(run), run.interpreter
+    kept = run.draws.kept()
+    placement = _placement(run)
+    interpreter = run.interpreter
     since = np.asarray(run.running_means.since)
 
     def shifted(by_draw: np.ndarray, chain: int, k: int, values: np.ndarray) -> np.ndarray:
@@ -249,7 +263,8 @@ def reported_counts(run: Sampled, found: Relabelled) -> np.ndarray:
 
     ``n_active`` counts passing, faint and lone features too.
     """
-    slots, chains = run.draws.kept()["slot"], np.arange(run.chains)[:, None, None]
+    slots = run.draws.kept()["slot"]
+    chains = np.arange(run.chains)[:, None, None]
     counted = np.zeros(np.shape(run.running_means.draws), bool)
     if found.lasting is not None:
         counted = found.lasting & ~found.agrees[:, None]
@@ -260,7 +275,8 @@ def reported_counts(run: Sampled, found: Relabelled) -> np.ndarray:
 
 def slot_means(run: Sampled, values: np.ndarray) -> np.ndarray:
     """(chains, slots): the mean of a site over (chain, draw, stick), for each slot's feature."""
-    slots, since = run.draws.kept()["slot"], np.asarray(run.running_means.since)
+    slots = run.draws.kept()["slot"]
+    since = np.asarray(run.running_means.since)
     chains = np.arange(run.chains)[:, None, None]
     current = (slots >= 0) & (since[chains, slots] <= run.kept_sweeps[:, None])
     at = (chains * since.shape[1] + slots)[current]
@@ -270,7 +286,8 @@ def slot_means(run: Sampled, values: np.ndarray) -> np.ndarray:
 
 def _overlaps(run: Sampled) -> np.ndarray:
     """(chains, slots, slots + 2): the summed codes times the best chain's, 1, and themselves."""
-    codes, best = np.asarray(run.running_means.codes)[..., : run.axes.shape[0]], run.best_chain
+    codes = np.asarray(run.running_means.codes)[..., : run.axes.shape[0]]
+    best = run.best_chain
     sums = np.zeros((*codes.shape[:2], codes.shape[1] + 2))
     for start in range(0, codes.shape[-1], 4096):
         block = codes[..., start : start + 4096].astype(np.float64)

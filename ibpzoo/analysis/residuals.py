@@ -69,7 +69,9 @@ class Residuals(NamedTuple):
 
 def sample_of(run: Run, values: Any) -> Sample:
     """All of small data. Otherwise evenly spaced rows, and those with the most extreme values."""
-    n, item, model = values.shape[0], values.shape[1:], run.model
+    n = values.shape[0]
+    item = values.shape[1:]
+    model = run.model
     rows = np.linspace(0, n - 1, min(n, max(MOST_CELLS // math.prod(item), LEAST_ROWS))).astype(int)
     screened = model.screened(values)
     can_be_wild = not run.likelihood.binary
@@ -93,7 +95,9 @@ def residuals_of(run: Run, sample: Sample, chain: int, rare: float = RARE) -> Re
     No feature in up to ``rare`` rows may explain an outlier away: such a feature is left out of
     the rows that hold gross errors, and out of all rows if it is little but one value.
     """
-    state, likelihood, item = state_of(run, chain), run.likelihood, run.axes.shape[1:]
+    state = state_of(run, chain)
+    likelihood = run.likelihood
+    item = run.axes.shape[1:]
     peaks = np.abs(state.features).argmax(1)
     spikes = _spikes(state.features) & likelihood.measured(state.features.shape[1])[peaks]
     copies = sample.is_wild.any(1) | spikes[:, None]
@@ -101,7 +105,8 @@ def residuals_of(run: Run, sample: Sample, chain: int, rare: float = RARE) -> Re
     z = state.z[:, sample.rows] & ~((counts <= rare)[:, None] & copies)
     activation = activation_in(run, state, sample.rows, z)
     cells = run.interpreter.fitted_cells(state, sample.rows, sample.x)
-    terms, rng = likelihood.terms(run.units, run.model.layout(item)), np.random.default_rng(0)
+    terms = likelihood.terms(run.units, run.model.layout(item))
+    rng = np.random.default_rng(0)
     scores = likelihood.residuals(terms, state.params, np.nan_to_num(cells), activation, rng)
     unseen = np.isnan(sample.x)
     sizes = np.where(unseen, np.nan, (cells - activation) / state.params.get("noise", 1))

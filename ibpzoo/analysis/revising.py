@@ -87,7 +87,8 @@ def revised(model: Model, run: Run, values: Any, mesh: Mesh | None) -> Revision 
         values: this process's training data.
         mesh: the devices. Every process gets the same answer, but for its own rows' cells.
     """
-    undecided, chain = run.setup.undecided, _closest_chain(run)
+    undecided = run.setup.undecided
+    chain = _closest_chain(run)
     if EDGES in undecided and gathered(mesh, _has_shifted_copies(run, chain)).any():
         # The copies would distort the residuals, so the noise is judged after the next search.
         rest = tuple(choice for choice in undecided if choice != EDGES)
@@ -159,7 +160,8 @@ def _outlying_cells(run: Run, sample: Sample, chain: int) -> Discounted:
     far, large = np.zeros((2, *sizes.shape), bool)
     for places, values, residuals, _ in _by_column(run, sample, sizes):
         distances = np.abs(residuals)
-        ordered, most = np.sort(distances), max(math.ceil(MOST_OUTLIERS * len(places)), 2)
+        ordered = np.sort(distances)
+        most = max(math.ceil(MOST_OUTLIERS * len(places)), 2)
         # Leaving out that many of the largest takes about a twentieth off a Gaussian's deviation.
         deviation = 1.05 * np.sqrt(np.mean(ordered[:-most] ** 2)) + 1e-12
         large.flat[places] = distances > TAIL * deviation
@@ -188,15 +190,18 @@ def _has_shifted_copies(run: Run, chain: int) -> bool:
 
     A frame that must lie inside the item cannot bring a smaller part to both edges.
     """
-    state, item = state_of(run, chain), run.axes.shape[1:]
+    state = state_of(run, chain)
+    item = run.axes.shape[1:]
     shape = run.model.layout(item).feature
     used = run.interpreter.occurrence_counts(state) > 0
     if used.sum() < 2:
         return False
     values = state.features[used].reshape(used.sum(), *shape[:2], -1).astype(float)
     values = run.interpreter.outlines(state, values)
-    axes, sizes = tuple(range(1, 1 + len(shape[:2]))), [2 * n for n in shape[:2]]
-    spectra, lengths = np.fft.rfftn(values, sizes, axes), np.sqrt((values**2).sum((*axes, -1)))
+    axes = tuple(range(1, 1 + len(shape[:2])))
+    sizes = [2 * n for n in shape[:2]]
+    spectra = np.fft.rfftn(values, sizes, axes)
+    lengths = np.sqrt((values**2).sum((*axes, -1)))
     for k in range(1, len(values)):
         inner = np.fft.irfftn(spectra[:k] * spectra[k].conj(), sizes, axes).sum(-1).reshape(k, -1)
         if ((inner.argmax(1) > 0) & (inner.max(1) > COPY * lengths[:k] * lengths[k])).any():

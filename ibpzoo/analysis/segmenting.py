@@ -29,9 +29,11 @@ def segment(findings: Findings, rows: Rows) -> xr.DataArray:
 
 def segments_of(findings: Findings, lines: Explained, shape: tuple[int, ...]) -> np.ndarray:
     """(rows, height, width): the nearest occurrence, or the one that adds most, counted from 1."""
-    sizes, pixels = _sizes(findings), math.prod(shape[1:3])
+    sizes = _sizes(findings)
+    pixels = math.prod(shape[1:3])
     numbers = 1 + np.arange(len(lines.row)) - np.searchsorted(lines.row, lines.row)
-    segments, best = np.zeros((shape[0], pixels), int), np.zeros((shape[0], pixels))
+    segments = np.zeros((shape[0], pixels), int)
+    best = np.zeros((shape[0], pixels))
     for first in range(0, len(numbers), LINES_AT_ONCE):
         r = np.resize(lines.r[first : first + LINES_AT_ONCE], LINES_AT_ONCE).astype(np.int32)
         at, read = findings.locator.footprints(r, shape[1:])
@@ -48,7 +50,8 @@ def segments_of(findings: Findings, lines: Explained, shape: tuple[int, ...]) ->
 
 def _sizes(findings: Findings) -> np.ndarray:
     """(K, pixels + 1): how much of each feature is in each pixel of its frame, and then 0."""
-    run, found = findings.run, findings.found
+    run = findings.run
+    found = findings.found
     shape = run.model.layout(run.axes.shape[1:]).feature
     shape = len(found.features), math.prod(shape[:2]), math.prod(shape[2:])
     if found.masks is not None:

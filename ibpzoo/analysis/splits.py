@@ -22,7 +22,8 @@ def splits(run: Sampled, found: Relabelled) -> list[list[int]]:
     """
     if (found.slots >= 0).all():
         return []
-    running, best = run.running_means, run.best_chain
+    running = run.running_means
+    best = run.best_chain
     rows = np.s_[: run.axes.shape[0] : -(-run.axes.shape[0] // MOST_ROWS)]
     draws = np.asarray(running.draws)
     loads = np.asarray(running.codes if running.loads is None else running.loads)[..., rows]
@@ -31,7 +32,8 @@ def splits(run: Sampled, found: Relabelled) -> list[list[int]]:
     if run.likelihood.has_offset:  # which makes up any constant
         loads -= loads.mean(-1, keepdims=True)
 
-    sets, numbers = [], np.arange(found.slots.shape[1])
+    sets = []
+    numbers = np.arange(found.slots.shape[1])
     for chain in np.delete(np.arange(run.chains), best):
         ours = numbers[found.slots[chain] < 0]
         theirs = np.setdiff1d(
@@ -40,12 +42,14 @@ def splits(run: Sampled, found: Relabelled) -> list[list[int]]:
         a, b = (
             np.r_[own[best, found.slots[best, ours]], own[chain, theirs]] for own in (loads, values)
         )
-        inner, mine = (a @ a.T) * (b @ b.T), np.arange(len(a)) < len(ours)
+        inner = (a @ a.T) * (b @ b.T)
+        mine = np.arange(len(a)) < len(ours)
         sizes = np.sqrt(np.diag(inner))
         related = (inner > RELATED * np.outer(sizes, sizes)) & (mine[:, None] != mine)
         count, labels = connected_components(related, directed=False)
         for inside in labels == np.arange(count)[:, None]:
-            left, right = 1.0 * (inside & mine), 1.0 * (inside & ~mine)
+            left = 1.0 * (inside & mine)
+            right = 1.0 * (inside & ~mine)
             same = left @ inner @ right > SAME * np.sqrt(
                 left @ inner @ left * (right @ inner @ right)
             )

@@ -46,7 +46,9 @@ class Verdict:
         self, findings: Findings, values: Any, saved: dict[str, Any] | None = None
     ) -> None:
         """``saved`` is an earlier verdict's, for a fit that no longer has its ``values``."""
-        self.findings, self._run, self._saved = findings, findings.run, saved or {}
+        self.findings = findings
+        self._run = findings.run
+        self._saved = saved or {}
         self._is_anonymous = self._run.axes.anonymous
         # Taken now, as large data is not copied and its owner may change it.
         self._sample: Sample | None = None if values is None else sample_of(self._run, values)
@@ -61,7 +63,8 @@ class Verdict:
     def without_rows(self) -> Verdict:
         """A copy of this verdict whose findings name no row and no cell's value."""
         other = copy.copy(self)
-        other.misfits, other._is_anonymous = _unnamed(self.misfits), True
+        other.misfits = _unnamed(self.misfits)
+        other._is_anonymous = True
         return other
 
     @property
@@ -129,7 +132,8 @@ class Verdict:
     @property
     def model(self) -> Check:
         """Does the model fit the data, and have room for all its features?"""
-        fits, binding = self._fits, self.findings.truncation_note()
+        fits = self._fits
+        binding = self.findings.truncation_note()
         return Check(False, f"{binding} {fits.detail}") if binding else fits
 
     @property
@@ -160,7 +164,8 @@ class Verdict:
     @property
     def sentence(self) -> str:
         """The whole answer."""
-        fits, useful = self._fits, self._usefulness
+        fits = self._fits
+        useful = self._usefulness
         words = []
         if not fits.passed:
             unknown = fits.detail == NO_DATA
@@ -233,7 +238,8 @@ def check_of(doubts: list[Doubt], good: str) -> Check:
 
 
 def _stable(findings: Findings) -> str:
-    count, stable = len(findings.found.stability), (findings.found.stability == 1).sum()
+    count = len(findings.found.stability)
+    stable = (findings.found.stability == 1).sum()
     if not count:
         return f"No {findings.noun} was found."
     if count == 1:

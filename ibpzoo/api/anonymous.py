@@ -19,7 +19,9 @@ OLD_ANCHORS = (
 
 def anonymous(run: Sampled) -> Sampled:
     """The run less its table, its rows' names, and all else that repeats their cells."""
-    axes, model, supervision = run.axes, run.setup.model, run.setup.supervision
+    axes = run.axes
+    model = run.setup.model
+    supervision = run.setup.supervision
     row = axes.dims[0]
     axes = axes._replace(
         coords={dim: labels for dim, labels in axes.coords.items() if dim != row},

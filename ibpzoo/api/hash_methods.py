@@ -85,7 +85,8 @@ class HashMethods(FitBase):
         needs. ``base_codes`` are the new rows' base bits, if the first fit had any.
         """
         check_order(X, labels=labels, base_codes=base_codes)
-        old, rows = self._hashing("update"), self._matched(X, {})
+        old = self._hashing("update")
+        rows = self._matched(X, {})
         seed = seed if seed is None else whole_number("seed", seed, 0)
         options = Options(seed=seed, progress=progress)
         return self._of(updated(old, self._values, rows, labels, base_codes, options))

@@ -121,7 +121,8 @@ class Predictions(FitBase):
 
     def _unfillable(self, X: Any, missing: np.ndarray) -> Iterator[str]:
         """A warning for each kind of missing cell that ``impute`` leaves as it is."""
-        axes, ranges = self._run.axes, self._run.setup.ranges
+        axes = self._run.axes
+        ranges = self._run.setup.ranges
         if others := format_of(self._run.likelihood).unfilled(axes, self.model, X):
             yield f"Not filled, as the fit was made without them: the columns {listed(others)}."
         if ranges is not None and (empty := np.flatnonzero(ranges.empty & missing.any(0))).size:

@@ -18,7 +18,8 @@ def follow(
     The course starts with the run as it stands. Ctrl-C is passed on if there are no draws to keep,
     or if there are other processes.
     """
-    run, interrupted = next(course), False
+    run = next(course)
+    interrupted = False
     meter.start(run)
     try:
         for run in course:

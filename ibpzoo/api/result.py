@@ -258,7 +258,8 @@ class Fit(Predictions, HashMethods):
         return self._of(carry_on(run, values, self._digest, draws, progress))
 
     def __repr__(self) -> str:
-        name, shape = type(self.model).__name__, self._run.axes.shape
+        name = type(self.model).__name__
+        shape = self._run.axes.shape
         return f"<Fit of {name} to data of shape {shape}: n_features={self.n_features}>"
 
     def __str__(self) -> str:

@@ -33,7 +33,8 @@ def read_codes(path: Path | None, data: Any) -> np.ndarray | None:
     codes = _table(path, "base_codes")
     if not isinstance(codes, pd.DataFrame):
         return codes
-    ours, theirs = row_names(data), codes.index
+    ours = row_names(data)
+    theirs = codes.index
     numbered = pd.RangeIndex(len(theirs)).astype(str)
     if any(theirs.astype(str).equals(names) for names in (ours.astype(str), numbered)):
         return codes.to_numpy()

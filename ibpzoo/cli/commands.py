@@ -76,10 +76,8 @@ def fit(options: Namespace) -> None:
     source = reading.set_aside, reading.remembered(ask)
     del reading  # it holds the file's text
     check_size(engine_for(model), data, options.chains, mesh)
-    values, likelihood = (
-        data,
-        ibp.Mixed() if takes_as_mixed(model, data, mesh) else model.likelihood,
-    )
+    values = data
+    likelihood = ibp.Mixed() if takes_as_mixed(model, data, mesh) else model.likelihood
     if not isinstance(likelihood, ibp.Mixed):
         values = observe(data, likelihood, borrow=True)[0]
         likelihood = likelihood or model.resolved(values, values.shape[1:]).likelihood

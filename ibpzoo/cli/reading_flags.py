@@ -20,7 +20,8 @@ def request_for(model: Model, options: Namespace) -> Request:
 def request_like(axes: Axes, options: Namespace) -> Request:
     """How to read new rows for a fit: as its own file was read, unless a flag says otherwise."""
     columns: Any = axes.coords.get(axes.dims[1], ()) if len(axes.dims) == 2 else ()
-    given, earlier = _given(options), _with_tuples(axes.reading)
+    given = _given(options)
+    earlier = _with_tuples(axes.reading)
     inherited = {
         name: earlier[name] for name in REMEMBERED if name in earlier.keys() - given.keys()
     }

@@ -154,15 +154,18 @@ def is_regular(tally: Tally) -> bool:
 
 def _is_low_code(tally: Tally, first: int, last: int) -> bool:
     """Whether the value below the ordinary ones, those from ``first`` to ``last``, is a code."""
-    ordinary, value = tally.values[first : last + 1], tally.values[first - 1]
-    step, spacing = ordinary[0] - value, np.median(np.diff(ordinary[:10]))
+    ordinary = tally.values[first : last + 1]
+    value = tally.values[first - 1]
+    step = ordinary[0] - value
+    spacing = np.median(np.diff(ordinary[:10]))
     only_negative = ordinary[0] >= 0 and step > 1.5 * spacing
     return bool(value < 0 and (only_negative or step >= max(np.ptp(ordinary), 3)))
 
 
 def _is_high_code(tally: Tally, first: int, last: int) -> bool:
     """Whether the value above the ordinary ones, those from ``first`` to ``last``, is a code."""
-    ordinary, counts = tally.values[first : last + 1], tally.counts[first : last + 1]
+    ordinary = tally.values[first : last + 1]
+    counts = tally.counts[first : last + 1]
     value = tally.values[last + 1]
     if value < 0 or value - ordinary[-1] < max(np.ptp(ordinary), 3):
         return False

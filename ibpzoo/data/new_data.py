@@ -58,12 +58,14 @@ class Rows(NamedTuple):
 
     def take(self, positions: Any) -> Rows:
         """The rows at these positions, or the first four, named by position if by nothing else."""
-        count, dim = len(self.values), self.axes.dims[0]
+        count = len(self.values)
+        dim = self.axes.dims[0]
         chosen = np.atleast_1d(np.arange(min(count, 4)) if positions is None else positions)
         whole = chosen.ndim == 1 and chosen.size and chosen.dtype.kind in "iu"
         if not whole or chosen.min() < -count or chosen.max() >= count:
             raise InputError(f"rows must be positions from 0 to {count - 1}, not {positions!r}.")
-        values, names = self.values[chosen], self.axes.coords.get(dim, np.arange(count))[chosen]
+        values = self.values[chosen]
+        names = self.axes.coords.get(dim, np.arange(count))[chosen]
         axes = Axes(values.shape, self.axes.dims, {**self.axes.coords, dim: names})
         return Rows(values, axes, self.unnamed.only(chosen).inputs)
 
@@ -73,7 +75,8 @@ def matched(trained: Axes, likelihood: Likelihood, X: Any, any_size: bool = Fals
 
     With ``any_size``, their length, or height and width, may be their own.
     """
-    shape, old = tuple(getattr(X, "shape", ())), trained.shape
+    shape = tuple(getattr(X, "shape", ()))
+    old = trained.shape
     if any_size and len(shape) == len(old) and shape[1:3] != old[1:3] and shape[3:] == old[3:]:
         return Rows(*observe(X, likelihood, item=shape[1:]))
     if (columns := columns_by_name(trained, X)) is not None:
@@ -81,7 +84,8 @@ def matched(trained: Axes, likelihood: Likelihood, X: Any, any_size: bool = Fals
     elif isinstance(X, xr.DataArray) and (order := _axis_order(trained, X)):
         return matched(trained, likelihood, X.transpose(*order))
     values, axes = observe(X, likelihood, item=trained.shape[1:])
-    row, own = trained.dims[0], axes.dims[0]
+    row = trained.dims[0]
+    own = axes.dims[0]
 
     def with_new_rows(old: Any, new: Any) -> dict[str, Any]:
         return {d: a for d, a in old.items() if d != row} | ({row: new[own]} if own in new else {})
@@ -96,7 +100,8 @@ def check_order(X: Any, **others: Any) -> None:
     """Refuse tables that name the same rows as X in another order. Rows are paired by position."""
     for name, other in others.items():
         if isinstance(X, pd.DataFrame) and isinstance(other, pd.Series | pd.DataFrame):
-            ours, theirs = X.index, other.index
+            ours = X.index
+            theirs = other.index
             if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
                 raise InputError(
                     f"{name} names the same rows as X, but in another order. Pair them by name "
@@ -110,7 +115,8 @@ def like(trained: Axes, X: Any, filled: np.ndarray) -> Any:
     Cells keep their order, and columns that the fit does not know are left as they were. Copies of
     a DataFrame are a DataFrame too, with one more level in its index.
     """
-    many, columns = filled.ndim > len(trained.shape), columns_by_name(trained, X)
+    many = filled.ndim > len(trained.shape)
+    columns = columns_by_name(trained, X)
     if isinstance(X, pd.DataFrame):
         if many:
             return pd.concat(dict(enumerate(like(trained, X, a) for a in filled)), names=["draw"])
@@ -163,7 +169,8 @@ def columns_by_name(trained: Axes, X: Any) -> np.ndarray | None:
     names = trained.index(trained.dims[1])
     if index is None or names is None or len(trained.shape) > 2:
         return None
-    wanted, given = _as_text(names), _as_text(index)
+    wanted = _as_text(names)
+    given = _as_text(index)
     numbered = any(a.equals(_as_text(range(len(a)))) for a in (wanted, given))
     if given.equals(wanted) or (numbered and not given.isin(wanted).any()):
         return None

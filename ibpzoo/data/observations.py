@@ -160,10 +160,12 @@ def observe(
         raise InputError(f"X has no {empty}: its shape is {values.shape}. Give at least one.")
     axes = _axes(X, values.shape, _TAKEN.union(taken))
     values = values if borrow or sparse else _as_floats(values, axes)
-    rule, remedy = "X must be finite", "Use NaN for a missing value."
+    rule = "X must be finite"
+    remedy = "Use NaN for a missing value."
     _check(values, axes, lambda block: Fault(np.isinf(block), rule, remedy))
     if values.dtype != np.float32:
-        rule, remedy = f"X must lie within ±{LARGEST:.0e}", "Divide it by a power of ten."
+        rule = f"X must lie within ±{LARGEST:.0e}"
+        remedy = "Divide it by a power of ten."
         _check(values, axes, lambda block: Fault(np.abs(block) > LARGEST, rule, remedy))
     counts = np.array([1, 1, 0]) * (math.prod(values.shape) - values.size)  # those not stored
     for _, block in blocks(values.data if sparse else values):
@@ -172,7 +174,8 @@ def observe(
     if item is None and not seen:
         raise InputError("Every value of X is missing (NaN), so there is nothing to fit.")
     if (likelihood is None or likelihood.binary) and whites and zeros + whites == seen:
-        values, axes = values / 255, axes._replace(one=255)
+        values = values / 255
+        axes = axes._replace(one=255)
     if likelihood is not None:
         _check(values, axes, likelihood.fault)
     return values, axes
@@ -278,7 +281,8 @@ def _refuse(
 ) -> None:
     if bad.any():
         row, *rest = (int(i) for i in np.unravel_index(bad.argmax(), bad.shape))
-        place, value = axes.place((first + row, *rest)), values.item((row, *rest))
+        place = axes.place((first + row, *rest))
+        value = values.item((row, *rest))
         raise InputError(f"{rule}, but {place} holds {value!r}. {remedy}")
 
 

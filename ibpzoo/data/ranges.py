@@ -68,7 +68,8 @@ class Ranges(NamedTuple):
 
 def ranges_for(model: Model, values: Any, mesh: Mesh | None = None) -> Ranges:
     """The ranges of the data that a resolved model is fitted to, over every process's rows."""
-    X, by_column = model.screened(values), model.layout(values.shape[1:]).by_column
+    X = model.screened(values)
+    by_column = model.layout(values.shape[1:]).by_column
     least, greatest = least_and_greatest(X)
     if not by_column:
         least, greatest = np.fmin.reduce(least)[None], np.fmax.reduce(greatest)[None]
@@ -104,7 +105,8 @@ def _shape(tally: Tally) -> tuple[float, float, float, float, bool]:
 
 def _ceiling(tally: Tally) -> float:
     """The greatest value if cells pile up at it, and otherwise infinity."""
-    top, below = tally.counts[-1], tally.counts[-6:-1]
+    top = tally.counts[-1]
+    below = tally.counts[-6:-1]
     common = top >= max(5, PILE * tally.counts.sum())
     spike = top >= extremes.LEAST_TIES and top > 2 * below.max(initial=0)
     return float(tally.values[-1]) if common or spike else np.inf
@@ -129,7 +131,8 @@ def check_scale(ranges: Ranges, x: np.ndarray) -> None:
         return
     trained = np.nanmin(ranges.least), greatest.max()
     given = np.nanmin(flat), np.nanmax(flat)
-    trained_size, size = np.abs(trained).max(), np.abs(given).max()
+    trained_size = np.abs(trained).max()
+    size = np.abs(given).max()
     if _is_in_bytes(trained_size, size) and len(x) > 1 and np.nansum(flat % 1) and np.ptp(given):
         remedy = "multiply them by 255"
     elif _is_in_bytes(size, trained_size) and _are_all_beyond(flat, size / 10):

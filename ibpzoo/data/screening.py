@@ -96,7 +96,8 @@ def least_and_greatest(X: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _screen_table(X: Any) -> Discounted:
-    codes, suspects = [Discounted.of()], [Discounted.of()]
+    codes = [Discounted.of()]
+    suspects = [Discounted.of()]
     for column, rows, cells, tally in _columns_in_doubt(X):
         is_code = np.isin(cells, code_values := extremes.codes(tally))
         low, high = extremes.limits(tally.only(~np.isin(tally.values, code_values)))
@@ -104,7 +105,8 @@ def _screen_table(X: Any) -> Discounted:
         for found, chosen in (codes, is_code), (suspects, far):
             pixels = np.full(chosen.sum(), column)
             found.append(Discounted.of(rows[chosen], pixels, cells[chosen], found is codes))
-    known_codes, far_out = _joined(codes), _joined(suspects)
+    known_codes = _joined(codes)
+    far_out = _joined(suspects)
     X = known_codes.masked(X)
     usual = _usual(X, far_out)
     wild = _wild_rows(X, usual)
@@ -121,7 +123,8 @@ def _columns_in_doubt(X: Any) -> Iterator[tuple[int, np.ndarray, np.ndarray, Tal
             cells = X.data[stored]
             yield column, X.indices[stored], cells, Tally.of(cells, X.shape[0] - len(cells))
         return
-    sample, every_row = dense_rows(X, sample_rows(X)), np.arange(len(X))
+    sample = dense_rows(X, sample_rows(X))
+    every_row = np.arange(len(X))
     for column, ends in enumerate(np.transpose(least_and_greatest(X))):
         tally = Tally.of(np.r_[sample[:, column], ends[: 2 * (len(sample) < len(X))]])
         low, high = extremes.limits(tally)
@@ -140,7 +143,8 @@ def _usual(X: Any, far_out: Discounted) -> _Usual:
     sample = dense_rows(X, rows)
     sampled = far_out.only(np.isin(far_out.rows, rows))
     sample[np.searchsorted(rows, sampled.rows), sampled.pixels] = np.nan
-    ordered, counts = np.sort(sample, 0), (~np.isnan(sample)).sum(0)
+    ordered = np.sort(sample, 0)
+    counts = (~np.isnan(sample)).sum(0)
     places = (np.outer([0, 0.1, 0.5, 0.9, 1], counts - 1) + 0.5).astype(int).clip(0)
     least, low, median, high, greatest = np.nan_to_num(np.take_along_axis(ordered, places, 0))
     # The longer tail sets the spread, and the whole range does if the column is mostly one value.
@@ -160,7 +164,8 @@ def _wild_rows(X: Any, usual: _Usual) -> Discounted:
     limit = max(extremes.upper_limits(Tally.of(sizes))[0], UNUSUAL)
     if limit == np.inf:
         return Discounted.of()
-    reach, wild = np.where(varies, limit * usual.spread, np.inf), np.zeros(X.shape[0], bool)
+    reach = np.where(varies, limit * usual.spread, np.inf)
+    wild = np.zeros(X.shape[0], bool)
     for rows, block in blocks(X):
         block = block.reshape(len(block), -1)
         beyond = (np.abs(block - usual.centre) > reach).sum(1)
@@ -257,7 +262,8 @@ def _lead(scores: np.ndarray, column: int, group: np.ndarray) -> float:
 
     The regression is fitted without the group, so chance alone gives a standard normal.
     """
-    predictors, rest = np.delete(scores, column, 1), np.delete(np.arange(len(scores)), group)
+    predictors = np.delete(scores, column, 1)
+    rest = np.delete(np.arange(len(scores)), group)
     gram = predictors[rest].T @ predictors[rest] + np.eye(predictors.shape[1]) * len(rest) ** 0.5
     predicted = predictors @ np.linalg.solve(gram, predictors[rest].T @ scores[rest, column])
     error = max(predicted[rest].std(), 1e-12) / math.sqrt(len(group))
@@ -267,7 +273,8 @@ def _lead(scores: np.ndarray, column: int, group: np.ndarray) -> float:
 def _screen_items(X: Any) -> Discounted:
     """Far values are judged tier by tier from the outside in, until a tier proves to be data."""
     X = X.toarray() if scipy.sparse.issparse(X) else X
-    tally, found = pooled_tally(X), Discounted.of()
+    tally = pooled_tally(X)
+    found = Discounted.of()
     code_values = extremes.codes(tally)
     code_values = code_values[np.abs(code_values) > 9]  # an object's pixels may all be 9, or -1
     if len(code_values):

@@ -34,13 +34,17 @@ class BitFindings(Findings):
 
     def __init__(self, run: Sampled, model: Supervised, supervision: Supervision) -> None:
         super().__init__(run)
-        self.model, self.supervision, self._kept = model, supervision, run.draws.kept()
+        self.model = model
+        self.supervision = supervision
+        self._kept = run.draws.kept()
 
     @functools.cached_property
     def found(self) -> Relabelled:
         """The bits that are reported. The chains share a start, so their bits correspond."""
-        run, code = self.run, self.supervision.code
-        n, size = run.axes.shape[0], run.states.size
+        run = self.run
+        code = self.supervision.code
+        n = run.axes.shape[0]
+        size = run.states.size
         codes = (
             np.asarray(run.running_means.codes)[:, :size, :n].astype(np.float32) / run.draws.made
         )
@@ -55,7 +59,8 @@ class BitFindings(Findings):
         lengths = np.linalg.norm(centred, axis=-1)
         same = (centred * centred[best]).sum(-1) >= SAME * lengths * lengths[best]
         same &= (lengths > 0) == (lengths[best] > 0)
-        agrees, none = same.all(1), np.zeros(same.shape, int)
+        agrees = same.all(1)
+        none = np.zeros(same.shape, int)
         means = self._mean_sites(columns, agrees)
         pixels = len(run.units.centre)
         mean_codes = codes[agrees][:, columns].mean(0).T
@@ -90,10 +95,12 @@ class BitFindings(Findings):
                 "This checkpoint's data was too large to be saved with it, and the hash code "
                 "needs it. Repeat the call to fit that wrote it."
             )
-        found, x = self.found, values.reshape(len(values), -1)
+        found = self.found
+        x = values.reshape(len(values), -1)
         columns = found.slots[found.agrees][0]
         means = self._mean_sites(columns, found.agrees)
-        given, size = self.supervision, self.run.states.size
+        given = self.supervision
+        size = self.run.states.size
         near = columns >= size - self.model.near_bits(size) * bool(given.by_distance)
         screened = self.model.screened(values).reshape(x.shape)
         encoder = self.model.encoder(screened, given, means, found.codes, near)
@@ -136,8 +143,10 @@ class BitFindings(Findings):
     def sites_at(self, columns: np.ndarray, chain: int, draw: int) -> Arrays:
         """One kept draw of the sites that an encoder needs, with these columns in this order."""
         kept = {name: values[chain, draw] for name, values in self._kept.items()}
-        matches, base = kept["slot"] == columns[:, None], self.supervision.base.shape[1]
-        used, place = matches.any(1), matches.argmax(1)
+        matches = kept["slot"] == columns[:, None]
+        base = self.supervision.base.shape[1]
+        used = matches.any(1)
+        place = matches.argmax(1)
         sites: Arrays = {name: kept[name] for name in ("offset", "noise") if name in kept}
         for name in {"features", "coefficients"} & set(kept):
             sites[name] = (kept[name][place].T * used).T
@@ -162,6 +171,7 @@ class BitFindings(Findings):
                 sites["bias"] = sites["bias"] * sites["used"]
                 for name, values in sites.items():
                     sums[name] = sums.get(name, 0.0) + values.astype(np.float64)
-        used, draws = np.maximum(sums.pop("used"), 1), chains.sum() * len(numbers)
+        used = np.maximum(sums.pop("used"), 1)
+        draws = chains.sum() * len(numbers)
         by_bit = ("features", "coefficients", "bias")
         return {name: (a.T / (used if name in by_bit else draws)).T for name, a in sums.items()}

@@ -46,7 +46,8 @@ class HashCode(BitFindings):
         self, run: Sampled, model: Supervised, supervision: Supervision, code: Code
     ) -> None:
         super().__init__(run, model, supervision)
-        self.code, self._earlier = code, supervision.earlier
+        self.code = code
+        self._earlier = supervision.earlier
 
     @property
     def encoders(self) -> tuple[dict[str, np.ndarray], ...]:
@@ -81,9 +82,12 @@ class HashCode(BitFindings):
 
     @property
     def facts(self) -> CodeFacts:  # type: ignore[override]
-        given, weights, new = self.supervision, self.weights, len(self.code.columns)
+        given = self.supervision
+        weights = self.weights
+        new = len(self.code.columns)
         a, b = (side @ weights for side in sides(*self.training_bits[given.triplets.T]))
-        weighing, alike = "equal weights", weights.sum() ** 2 / (weights @ weights or 1)
+        weighing = "equal weights"
+        alike = weights.sum() ** 2 / (weights @ weights or 1)
         if len(set(weights)) > 1:
             weighing = f"weights like those of {alike:.1f} equal bits"
         size = f"Code: {given.base.shape[1]} base and {new} new bits, with {weighing}."
@@ -113,13 +117,15 @@ class HashCode(BitFindings):
 
         With ``average``, distances are means over the draws of the agreeing chains.
         """
-        weights, k = self.weights, whole_number("k", k, 1)
+        weights = self.weights
+        k = whole_number("k", k, 1)
         database = self._database(self.stored if database is None else database)
         if k > len(database):
             raise InputError(
                 f"k is {k:,}, but there are only {len(database):,} codes. Ask for fewer."
             )
-        bits, row_seeds = self.hash(x, base_codes), row_seeds_of(x)
+        bits = self.hash(x, base_codes)
+        row_seeds = row_seeds_of(x)
         if average:
             costs = np.zeros((2, *bits.shape))
             for rows, share, drawn, chances in self._by_draw(x):
@@ -135,18 +141,17 @@ class HashCode(BitFindings):
     def predictive(self, codes: Any) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of a flat row with each code, over the draws."""
         noise_in = cast(SupervisedGaussianIBP, self.model).noise_in
-        bits, count, pixels = (
-            as_bits("codes", codes),
-            len(self.found.features),
-            len(self.found.offset),
-        )
+        bits = as_bits("codes", codes)
+        count = len(self.found.features)
+        pixels = len(self.found.offset)
         if bits.shape[1] not in (count, len(self.weights)):
             raise InputError(
                 f"codes has width {bits.shape[1]}. Give all {len(self.weights)} bits of hash, "
                 f"or only its {count} new ones."
             )
         z = 1.0 * bits[:, bits.shape[1] - count :]
-        mean, variance = self.found.offset + z @ self.found.features, np.zeros((len(z), pixels))
+        mean = self.found.offset + z @ self.found.features
+        variance = np.zeros((len(z), pixels))
         picks = spread(
             len(self.run.draws.numbers), PREDICTIVE_DRAWS, np.flatnonzero(self.found.agrees)
         )
@@ -177,10 +182,8 @@ class HashCode(BitFindings):
     def _database(self, given: Any) -> np.ndarray:
         """One array of whole codes, from that or from a list of older and newer ones."""
         several = isinstance(given, list | tuple) and len(given) > 0 and np.ndim(given[0]) == 2
-        parts, width = (
-            [as_bits("database", own) for own in (given if several else [given])],
-            len(self.weights),
-        )
+        parts = [as_bits("database", own) for own in (given if several else [given])]
+        width = len(self.weights)
         base = self._earlier.base_width if self._earlier else self.supervision.base.shape[1]
         older = sorted({base, *(codes.shape[1] for codes in self.stored)} - {0, width})
         for own in parts:
@@ -199,7 +202,8 @@ class HashCode(BitFindings):
 
     def _completed(self, codes: np.ndarray) -> np.ndarray:
         """Older codes, with the later bits of the nearest rows that were known in their day."""
-        width, known = codes.shape[1], self.training_bits
+        width = codes.shape[1]
+        known = self.training_bits
         if width == known.shape[1]:
             return codes
         if self._earlier and (then := np.flatnonzero(self._earlier.widths <= width)).size:

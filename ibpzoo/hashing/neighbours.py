@@ -30,23 +30,25 @@ def by_cost(
     if_off, if_on = (np.round(costs / unit) * unit for costs in (if_off, if_on))
     width = max(min(len(database), 2**14), k)
     height = max(CELLS // width, 1)
-    distances, positions = np.empty((len(row_seeds), k)), np.empty((len(row_seeds), k), np.int64)
+    distances = np.empty((len(row_seeds), k))
+    positions = np.empty((len(row_seeds), k), np.int64)
     for top in range(0, len(row_seeds), height):
         rows = slice(top, top + height)
-        slopes, flat = if_on[rows] - if_off[rows], if_off[rows].sum(1, keepdims=True)
-        best, where = np.empty((len(flat), 0)), np.empty((len(flat), 0), np.int64)
+        slopes = if_on[rows] - if_off[rows]
+        flat = if_off[rows].sum(1, keepdims=True)
+        best = np.empty((len(flat), 0))
+        where = np.empty((len(flat), 0), np.int64)
         for start in range(0, len(database), width):
             here = flat + slopes @ database[start : start + width].T.astype(np.float64)
             limit = best[:, -1] if start else np.partition(here, k - 1, axis=1)[:, k - 1]
             row, column = np.nonzero(here <= limit[:, None])
-            far, place = (
-                np.r_[here[row, column], best.ravel()],
-                np.r_[start + column, where.ravel()],
-            )
+            far = np.r_[here[row, column], best.ravel()]
+            place = np.r_[start + column, where.ravel()]
             row = np.r_[row, np.repeat(np.arange(len(best)), best.shape[1])]
             order = np.lexsort((_scrambled(row_seeds[rows][row], place), far, row))
             kept = order[np.searchsorted(row[order], np.arange(len(flat)))[:, None] + np.arange(k)]
-            best, where = far[kept], place[kept]
+            best = far[kept]
+            where = place[kept]
         distances[rows], positions[rows] = best, where
     return distances, positions
 
@@ -71,7 +73,8 @@ def continued(codes: np.ndarray, known: np.ndarray, weights: np.ndarray) -> np.n
     width = codes.shape[1]
     known, counts = np.unique(known, axis=0, return_counts=True)
     _, first, which = np.unique(pack(codes), axis=0, return_index=True, return_inverse=True)
-    signs, parts = (2.0 * known[:, :width] - 1) * weights, []
+    signs = (2.0 * known[:, :width] - 1) * weights
+    parts = []
     for rows in np.array_split(first, len(first) * len(known) // CELLS + 1):
         likeness = codes[rows] @ signs.T
         votes = (likeness >= likeness.max(1, keepdims=True) - 1e-9) * counts

@@ -28,7 +28,8 @@ def unpack(packed: Any, bits: int) -> np.ndarray:
 
     Unsigned integers wider than a byte are read from their lowest bit up, and may be one a row.
     """
-    bits, values = whole_number("bits", bits, 0), np.asarray(packed)
+    bits = whole_number("bits", bits, 0)
+    values = np.asarray(packed)
     if values.ndim == 1 and values.itemsize > 1:
         values = values[:, None]
     if values.ndim != 2 or values.dtype.kind != "u":

@@ -39,7 +39,8 @@ def prepared(
             "update takes one label for each row, and not tags. To extend a code by tags, fit them "
             "with base_codes=fit.hash(X)."
         )
-    (own, own_names), given = classes_of(labels, len(X)), old.supervision
+    (own, own_names) = classes_of(labels, len(X))
+    given = old.supervision
     if not own_names:
         raise InputError("labels has no label that is not missing. Give the new rows' classes.")
     rows, kept = _old_rows(given, values, len(X))
@@ -76,7 +77,8 @@ def prepared(
 def weighed(run: Sampled, x: np.ndarray, new_classes: bool) -> Sampled:
     """The run with its bits' weights. With no new class, bits must retrieve better to stay."""
     given: Any = run.setup.supervision
-    code, earlier = given.code, given.earlier
+    code = given.code
+    earlier = given.earlier
     if not new_classes and not _is_better(run, x):
         encoder = {name: code.encoder[name] for name in ("fill", "low", "gain")}
         encoder |= {"weights": np.zeros((len(encoder["fill"]), 0)), "bias": np.zeros(0)}
@@ -100,11 +102,14 @@ def weighed(run: Sampled, x: np.ndarray, new_classes: bool) -> Sampled:
 def _is_better(run: Sampled, x: np.ndarray) -> bool:
     """Whether the new rows, when left out, get their class clearly more often than before."""
     given: Any = run.setup.supervision
-    rows, kept = np.flatnonzero(given.classes >= 0), len(given.earlier.widths)
-    old, new = rows[:kept], rows[kept:][:QUERIES]
+    rows = np.flatnonzero(given.classes >= 0)
+    kept = len(given.earlier.widths)
+    old = rows[:kept]
+    new = rows[kept:][:QUERIES]
     if not isinstance(run.model, SupervisedProbitIBP):
         return False
-    bits, members = given.earlier.bits, np.eye(len(given.names))[given.classes[rows]]
+    bits = given.earlier.bits
+    members = np.eye(len(given.names))[given.classes[rows]]
     before = nearest_accuracy(bits[new], bits[old], new, old, given.classes)
     guesses = Ridge(run.model.features_for(x[rows])).left_out(
         members, np.searchsorted(rows, new), PENALTY

@@ -175,7 +175,8 @@ class IBPFeatures(ClassNamePrefixFeaturesOutMixin, _Transformer):
                 f"X has {codes.shape[1]} columns, but there are {self.fit_.n_features} features. "
                 "Give what transform gives."
             )
-        run, found = self.fit_._run, self.fit_._found
+        run = self.fit_._run
+        found = self.fit_._found
         total = run.interpreter.summed(found, codes)
         return format_of(run.likelihood).as_array(
             run.axes, run.interpreter.rebuilt(found, total, {})
@@ -234,7 +235,8 @@ class IBPImputer(OneToOneFeatureMixin, _Transformer):
 
     def transform(self, X: Any) -> Any:
         """(rows, columns), with each known value as it was."""
-        items, empty = self._items(X), self._empty_columns()
+        items = self._items(X)
+        empty = self._empty_columns()
         with warnings.catch_warnings():  # the empty columns are dealt with here
             warnings.filterwarnings("ignore", "Not filled, as the training data had no value")
             filled = self.fit_.impute(items)
@@ -321,7 +323,8 @@ def _arguments(value: Any, path: str) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for field in dataclasses.fields(value) if isinstance(value, Value) else ():
         if field.repr:
-            name, own = f"{path}__{field.name}", getattr(value, field.name)
+            name = f"{path}__{field.name}"
+            own = getattr(value, field.name)
             found |= {name: own, **_arguments(own, name)}
     return found
 

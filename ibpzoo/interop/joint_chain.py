@@ -68,7 +68,8 @@ class JointChain:
         self.setup = Setup(model, type(engine), axes, units, 0, steps, effort.ceiling, inputs)
         self.first: State | None = None
         if run := engine.start_in_kernel(self.setup, self.problem, given):
-            engine, self.first = run.engine, run.states
+            engine = run.engine
+            self.first = run.states
             self.problem = engine.supervised(self.problem, run.setup.supervision)
         self.engine = engine
         self.site_map = engine.site_map(values.shape[1:], units)
@@ -102,7 +103,8 @@ class JointChain:
     def start(self, key: Array, init_params: Any) -> KernelState:
         """The state after the search."""
         key, search_key, nuts_key = jax.random.split(key, 3)
-        seeds, states = _seed(search_key)[None], self.first
+        seeds = _seed(search_key)[None]
+        states = self.first
         if states is None:
             search = self.setup, self.problem, self.directions, seeds, self.size
             states = warmup.search_at_once(*search)
@@ -117,7 +119,8 @@ class JointChain:
         if self.nuts is not None:
             ours = (self._sites(state),)
             energy = functools.partial(potential_energy, self.around.theirs, ours, {})
-            now, gradient = energy(variables), self.differentiate(energy)(variables)
+            now = energy(variables)
+            gradient = self.differentiate(energy)(variables)
             nuts = nuts._replace(
                 z=variables, potential_energy=now, z_grad=gradient, rng_key=nuts_key
             )
@@ -133,7 +136,9 @@ class JointChain:
         return self._gathered(state, nuts, jnp.int32(0), key)
 
     def _sweep(self, key: Key, last: KernelState) -> tuple[State, Sites]:
-        problem, factor, now = self.problem, self.factor, (last.ours, _variables(last.nuts))
+        problem = self.problem
+        factor = self.factor
+        now = (last.ours, _variables(last.nuts))
         if factor is None:
             return sweep_once(key, self.engine.sweep(problem), problem, last.ours)[0], now[1]
         parts = self.engine.embedded(problem)
@@ -153,7 +158,8 @@ class JointChain:
         }
 
     def _gathered(self, state: State, nuts: Any, step: Array, key: Array) -> KernelState:
-        ours, around = self._sites(state), self.around
+        ours = self._sites(state)
+        around = self.around
         theirs = constrain_fn(around.theirs, (ours,), {}, _variables(nuts), True)
         density = log_joint(self.problem, state)
         return KernelState(
@@ -170,7 +176,8 @@ class JointChain:
 
 def _model_and_data(recorder: SiteRecorder) -> tuple[Model, np.ndarray]:
     """The resolved model that a recorder saw run, and its data: given, or else conditioned on."""
-    given, model = recorder.arguments, recorder.model
+    given = recorder.arguments
+    model = recorder.model
     if given["X"] is None:
         rows, *item = given["shape"]
         model = model.with_parts(_inputs_among(given), rows).resolved(None, tuple(item))

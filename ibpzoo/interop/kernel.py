@@ -92,7 +92,8 @@ class Kernel(MCMCKernel):
     def sample(self, state: KernelState, model_args: Any, model_kwargs: Any) -> KernelState:
         """One sweep, and then one step of NUTS."""
         _refuse_traced(model_args, model_kwargs)
-        chain, arguments = self._chain, jax.tree.leaves((model_args, model_kwargs))
+        chain = self._chain
+        arguments = jax.tree.leaves((model_args, model_kwargs))
         same = len(arguments) == len(self._arguments) and all(map(is_, arguments, self._arguments))
         if chain is None or not same or chain.size != state.ours.log_sticks.shape[-1]:
             with jax.core.eval_context():

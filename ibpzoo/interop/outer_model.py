@@ -41,7 +41,8 @@ class OuterModel:
 
         def hear(recorder: SiteRecorder) -> None:
             heard.append(recorder)
-            X, model = recorder.arguments["X"], recorder.model
+            X = recorder.arguments["X"]
+            model = recorder.model
             # NumPyro's errors would not name the cell. A mixed table is checked by its model.
             if X is not None and not takes_as_mixed(model, X):
                 observe(X, model.likelihood)
@@ -109,7 +110,8 @@ class OuterModel:
 
         example = {self.names[own]: a for own, a in self.example.items()}
         sources = eval_provenance(every_term, **example, **self.variables)
-        ours, z = set(self.names.values()), self.names["Z"]
+        ours = set(self.names.values())
+        z = self.names["Z"]
         for name, parents in sources.items():
             if name in ours and (others := sorted(parents - ours)):
                 raise InputError(
@@ -129,12 +131,15 @@ class OuterModel:
 
     def _row_axes(self) -> dict[str, int]:
         """The sites along an axis of which each row's term seems to depend on its own z alone."""
-        rng, shape = np.random.default_rng(0), self.example["Z"].shape
+        rng = np.random.default_rng(0)
+        shape = self.example["Z"].shape
         variables = {name: rng.uniform(-1, 1, np.shape(a)) for name, a in self.variables.items()}
-        pairs, taken = rng.random((2, PROBES, *shape)) < 0.5, rng.random((PROBES, shape[0])) < 0.5
+        pairs = rng.random((2, PROBES, *shape)) < 0.5
+        taken = rng.random((PROBES, shape[0])) < 0.5
         trials = np.concatenate([*pairs, np.where(taken[..., None], *pairs)])
         terms = jax.jit(lambda Z, given: jax.lax.map(lambda z: self._terms_at(z, given), Z))
-        results, axes = terms(trials, variables), {}
+        results = terms(trials, variables)
+        axes = {}
         for name in self._on_z:
             values = np.asarray(results[name])
             for axis in np.flatnonzero(np.equal(values.shape[1:], shape[0])).tolist():
@@ -164,7 +169,8 @@ def _unconstrained(site: Sites) -> Array:
 
 
 def _check_untouched(own: str, recorder: SiteRecorder, trace: Sites) -> None:
-    before, after = recorder.before[own], recorder.after[own]
+    before = recorder.before[own]
+    after = recorder.after[own]
     name = after["name"]
     if own == "X" and _latent(after):
         raise InputError("Kernel needs data. Give it to the model, as in mcmc.run(key, X).")

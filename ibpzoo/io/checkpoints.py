@@ -47,7 +47,9 @@ class Checkpoint:
         self._digests: dict[PathLike, str] = {}
         """For each file that was read, the fingerprint of the data that it was made from."""
         self._path = self._next = writable(self._name)
-        self._mesh, self._began, self._due = mesh, time.monotonic(), 0.0
+        self._mesh = mesh
+        self._began = time.monotonic()
+        self._due = 0.0
         self._call: dict[str, Any] = {}
         self._saved = self._read(self._path)
         if part_of(mesh):
@@ -67,13 +69,15 @@ class Checkpoint:
 
     def attach(self, values: Any, digest: str, model: Model) -> None:
         """Take the data that is to be saved, and refuse it if the run so far has other data."""
-        self._values, self._digest = values, digest
+        self._values = values
+        self._digest = digest
         for name, saved_digest in self._digests.items():
             if saved_digest != digest:
                 self._name = name
                 raise self._refusal("other data")
         # A category's cells are the places of its levels, which stay the same if those are renamed.
-        now, then = _levels(model), _levels(self._saved.run.model if self._saved else model)
+        now = _levels(model)
+        then = _levels(self._saved.run.model if self._saved else model)
         if now.keys() == then.keys() and now != then:
             raise self._refusal("other data")
 
@@ -86,8 +90,10 @@ class Checkpoint:
             raise InputError(f"This fit cannot have a checkpoint. {error}") from error
         if self._saved is None:
             return None
-        saved, self._saved = self._saved, None
-        run, call = saved.run, dict(saved.call or {})
+        saved = self._saved
+        self._saved = None
+        run = saved.run
+        call = dict(saved.call or {})
         if migrations.is_same_call(saved.version, call["model"], self._call["model"]):
             call["model"] = self._call["model"]
         for name, value in self._call.items():

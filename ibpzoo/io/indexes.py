@@ -38,7 +38,8 @@ def from_bytes(content: np.ndarray) -> pd.Index:
     """The inverse."""
     table = pa.ipc.open_stream(content.tobytes()).read_all()
     table.validate(full=True)
-    about, frame = json.loads(table.schema.metadata[b"ibpzoo"]), table.to_pandas()
+    about = json.loads(table.schema.metadata[b"ibpzoo"])
+    frame = table.to_pandas()
     for field in table.schema:
         if pa.types.is_timestamp(field.type) and field.type.tz:
             # pandas reads the zone's name itself: Arrow gives pandas 2 another class for "+02:00".

@@ -35,7 +35,8 @@ def rewrite(path: Path, source: Source, data: Any, filled: Any, draws: int | Non
         filled: that data completed, or so many ``draws`` of it.
         draws: if it is given, each copy's lines start with its ``draw`` and their ``row``.
     """
-    table, given = source.table, pd.DataFrame(data)
+    table = source.table
+    given = pd.DataFrame(data)
     copies = np.asarray(filled, object).reshape(draws or 1, *given.shape)
     missing = given.isna().to_numpy()
     is_numeric = [dtype.kind in "biuf" for dtype in given.dtypes]
@@ -71,7 +72,8 @@ def rewrite(path: Path, source: Source, data: Any, filled: Any, draws: int | Non
 
 def _as_written(table: Table, j: int) -> np.ndarray:
     """A column's cells. Text gets an apostrophe if a spreadsheet would run it as a formula."""
-    cells, kinds = np.empty(len(table.kinds), object), table.kinds[:, j]
+    cells = np.empty(len(table.kinds), object)
+    kinds = table.kinds[:, j]
     is_bare = (kinds == Kind.EMPTY) | (kinds == Kind.GAP) | (kinds >= Kind.PADDED)
     cells[:] = [
         _Bare(text) if bare and not set(text) & set(',"\r\n') else _guarded(text, bare)

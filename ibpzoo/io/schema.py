@@ -109,7 +109,8 @@ def phase_of(run: Run) -> str:
 def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
     """A run as attributes and groups, without its padding, which depends on the device."""
     run = run.widened(0)
-    supervision, share = run.setup.supervision, run.setup.share
+    supervision = run.setup.supervision
+    share = run.setup.share
     details = _SETUP.pack(run.setup) | {
         "phase": phase_of(run),
         "steps": run.steps,
@@ -232,7 +233,8 @@ def _pack_chains(run: Run) -> Groups:
 
 def _pack_model(run: Run, details: dict[str, Any], groups: Groups) -> None:
     """Add what a fit has worked out for its model, which the model's spec leaves out."""
-    model, columns = run.model, run.likelihood.table
+    model = run.model
+    columns = run.likelihood.table
     if model.discounted is not None:
         groups["discounted"] = _DISCOUNTED.pack(model.discounted)
     if columns and (frame := run.axes.table) is not None:

@@ -51,7 +51,8 @@ class Stored(NamedTuple):
 def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> None:
     """Save a run at any point, with its data and any results."""
     run, values, digest, call, checks, _ = stored
-    axes, (attributes, arrays) = run.axes, schema.pack(run)
+    axes = run.axes
+    (attributes, arrays) = schema.pack(run)
     header = {
         "format": FIT if call is None else CHECKPOINT,
         "format_version": VERSION,
@@ -147,7 +148,8 @@ def read(path: PathLike, code: Any = None) -> Stored:
 def _check_seal(path: Path) -> None:
     """Refuse a file that has changed. One that another program has rewritten has no seal."""
     with path.open("rb") as file:
-        left, digest = file.seek(-len(SEAL) - 32, os.SEEK_END), hashlib.sha256()
+        left = file.seek(-len(SEAL) - 32, os.SEEK_END)
+        digest = hashlib.sha256()
         if not (end := file.read()).startswith(SEAL):
             return
         file.seek(0)
@@ -161,6 +163,7 @@ def _check_seal(path: Path) -> None:
 def _restore(tree: xr.DataTree, version: int, code: Any) -> Stored:
     call = json.loads(tree.attrs["call"]) if tree.attrs["format"] == CHECKPOINT else None
     values = tree["data"].dataset["X"].values if "X" in tree["data"] else None
-    run, checks = schema.unpack(tree, version, not call, code), tree.attrs.get("checks")
+    run = schema.unpack(tree, version, not call, code)
+    checks = tree.attrs.get("checks")
     digest = tree.attrs["data_sha256"]
     return Stored(run, values, digest, call, checks and json.loads(checks), version)

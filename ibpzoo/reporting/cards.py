@@ -64,7 +64,8 @@ def _is_signal(run: Sampled, names: np.ndarray | None) -> bool:
 
 def row_name(findings: Findings, row: int) -> str:
     """A training row's name or number, and its class if it has one."""
-    axes, (classes, known) = findings.run.axes, findings.classes
+    axes = findings.run.axes
+    (classes, known) = findings.classes
     names = axes.coords.get(axes.dims[0])
     name = row if names is None else names[row]
     text = f"row {name}" if names is None or names.dtype.kind in "iu" else str(name)
@@ -73,7 +74,9 @@ def row_name(findings: Findings, row: int) -> str:
 
 def feature_cards(run: Sampled, found: Relabelled, most: int | None = None) -> list[Item]:
     """A picture, a curve or the main columns of each feature, or of the first ``most``."""
-    style, shape, names = style_of(run, found), run.layout.feature, column_names(run)
+    style = style_of(run, found)
+    shape = run.layout.feature
+    names = column_names(run)
     cards = []
     for k in found.stable_first[:most]:
         card = {"number": k, "share": found.usage[k], "chains": (found.slots[:, k] >= 0).sum()}
@@ -99,7 +102,8 @@ def baseline_card(run: Sampled, found: Relabelled) -> Item:
     """The offset, if the model has one: a picture, a curve or its first columns."""
     if not run.likelihood.has_offset or run.likelihood.table:
         return {}
-    offset, names = found.offset.reshape(run.axes.shape[1:]), column_names(run)
+    offset = found.offset.reshape(run.axes.shape[1:])
+    names = column_names(run)
     if run.layout.item != run.item:  # all the pixels share one
         levels = offset.reshape(-1, *offset.shape[2:] or [1])[0]
         label = "channel {}" if len(levels) > 1 else "everywhere"
@@ -121,14 +125,13 @@ def baseline_card(run: Sampled, found: Relabelled) -> Item:
 
 def loadings(findings: Findings) -> Item:
     """For a table with amplitudes or latent values: each column's loadings, with intervals."""
-    shares, names = findings.found.shares, column_names(findings.run)
+    shares = findings.found.shares
+    names = column_names(findings.run)
     if shares is None or names is None or not len(shares.sizes):
         return {}
     unit = format_of(findings.run.likelihood).loading_unit(shares.spread * findings.run.units.scale)
-    bounds, shown = (
-        findings.intervals * shares.sizes[:, None] / unit,
-        findings.found.stable_first[: LOADINGS[0]],
-    )
+    bounds = findings.intervals * shares.sizes[:, None] / unit
+    shown = findings.found.stable_first[: LOADINGS[0]]
     cells = np.stack([shares.loadings, *bounds], -1)[shown].swapaxes(0, 1)
     rows = list(zip(names, cells, (shares.loadings**2).sum(0).clip(max=1), strict=True))
     return {
@@ -141,7 +144,8 @@ def loadings(findings: Findings) -> Item:
 
 def membership(findings: Findings) -> Item:
     """Strips of the codes, for each feature or else for each class, and a list of the rows."""
-    codes, (classes, names) = findings.found.codes, findings.classes
+    codes = findings.found.codes
+    (classes, names) = findings.classes
     rows, count = codes.shape
     if not count:
         return {}
@@ -168,7 +172,8 @@ def feature_counts(run: Sampled, found: Relabelled) -> Item:
     """How many lasting features the draws have, in the chains that agree, and in each chain."""
     by_chain = reported_counts(run, found)
     counts = by_chain[found.agrees]
-    low, step = int(counts.min()), -(-(int(np.ptp(counts)) + 1) // COUNT_BARS)
+    low = int(counts.min())
+    step = -(-(int(np.ptp(counts)) + 1) // COUNT_BARS)
     shares = np.bincount((counts.ravel() - low) // step) / counts.size
     starts = low + step * np.arange(len(shares))
     ends = np.minimum(starts + step - 1, counts.max())

@@ -18,10 +18,12 @@ def shaded(image: np.ndarray, ramp: str = "Greys") -> np.ndarray:
     from matplotlib.colors import to_rgb
 
     if image.shape[2:] == (3,):
-        colours, missing = image.clip(0, 1), np.isnan(image).any(-1)
+        colours = image.clip(0, 1)
+        missing = np.isnan(image).any(-1)
     else:
         flat = np.hstack(list(np.moveaxis(image, -1, 0))) if image.ndim == 3 else image
-        colours, missing = matplotlib.colormaps[ramp](flat.astype(float))[..., :3], np.isnan(flat)
+        colours = matplotlib.colormaps[ramp](flat.astype(float))[..., :3]
+        missing = np.isnan(flat)
     return np.where(missing[..., None], to_rgb(GAP), colours)
 
 

@@ -37,7 +37,8 @@ def examples(findings: Findings, values: np.ndarray | None) -> Item:
     segments = None
     if occurrences is not None and findings.found.masks is not None:
         segments = segments_of(findings, occurrences, x.shape)
-    names, items = column_names(run), []
+    names = column_names(run)
+    items = []
     for i, pair in enumerate(np.stack([x, made], 1)):
         name = "The start of " * (x.shape != rows.values.shape) + row_name(findings, chosen[i])
         item: Item = {"name": name, "features": np.flatnonzero(present[i])}
@@ -56,7 +57,8 @@ def examples(findings: Findings, values: np.ndarray | None) -> Item:
 
 def _table_row(findings: Findings, values: np.ndarray, row: int) -> Item:
     """The first columns of a mixed table's row, as it was and as its features make it."""
-    run, found = findings.run, findings.found
+    run = findings.run
+    found = findings.found
     total = run.interpreter.summed(found, found.amplitudes[[row]])
     pair = np.r_[values[row][None], run.interpreter.rebuilt(found, total, run.inputs_of([row]))]
     cells = []

@@ -29,14 +29,17 @@ def plot_rows(findings: Findings, rows: Rows) -> Figure:
 
 def plot_occurrences(findings: Findings, rows: Rows) -> Figure:
     """A line for each row: the data with a mark at each occurrence, and what those add up to."""
-    run, item = findings.run, rows.values.shape[1:]
+    run = findings.run
+    item = rows.values.shape[1:]
     lines, made = findings.locator.explained(rows.unnamed, sweeps=0)
     if findings.found.masks is not None:
         return plot_segments(rows, segments_of(findings, lines, rows.values.shape), made)
-    table, names = findings.locator.table_of(rows, lines), rows.axes.coords[rows.axes.dims[0]]
+    table = findings.locator.table_of(rows, lines)
+    names = rows.axes.coords[rows.axes.dims[0]]
     length = item[len(item) > 1]
     shown = FRAMES * run.model.layout(item).feature[len(item) > 1]
-    long, side = is_signal(item) and length > shown, 3 if max(item) < 100 else 6
+    long = is_signal(item) and length > shown
+    side = 3 if max(item) < 100 else 6
     size = (
         (10, (2.2 + 1.3 * long) * len(names)) if is_signal(item) else (2 * side, side * len(names))
     )
@@ -62,7 +65,8 @@ def plot_occurrences(findings: Findings, rows: Rows) -> Figure:
 
 def plot_segments(rows: Rows, segments: np.ndarray, made: np.ndarray | None = None) -> Figure:
     """A line for each image: the data, its segments, and any reconstruction."""
-    names, columns = rows.axes.coords[rows.axes.dims[0]], 2 + (made is not None)
+    names = rows.axes.coords[rows.axes.dims[0]]
+    columns = 2 + (made is not None)
     figure = NotebookFigure(figsize=(2.2 * columns, 2.4 * len(names)), layout="constrained")
     low, high = np.nanmin(rows.values), np.nanmax(rows.values)
     for i, own in enumerate(figure.subplots(len(names), columns, squeeze=False)):

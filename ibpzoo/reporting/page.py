@@ -43,7 +43,8 @@ def write_report(
 ) -> None:
     """Write the page. Only with ``rows`` does it show any row's name or ``values``."""
     verdict = verdict if rows else verdict.without_rows()
-    findings, run = verdict.findings, verdict.findings.run
+    findings = verdict.findings
+    run = verdict.findings.run
     if writable(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write a report to {path}: end its name in .html.")
     traces = [

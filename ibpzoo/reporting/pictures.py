@@ -32,7 +32,8 @@ class Curves(NamedTuple):
     @property
     def digits(self) -> int:
         """How many tell the two ends apart."""
-        span, size = self.high - self.low, max(abs(self.low), abs(self.high))
+        span = self.high - self.low
+        size = max(abs(self.low), abs(self.high))
         return int(np.clip(2.5 + np.log10(size / span), 3, 7)) if span else 3
 
 
@@ -41,7 +42,8 @@ def picture(colours: np.ndarray, most: int = MOST_PIXELS) -> Picture:
     import matplotlib.image  # only now, as a summary needs none of it
 
     step = -(-max(colours.shape[:2]) // most)
-    colours, file = colours[::step, ::step].clip(0, 1), io.BytesIO()
+    colours = colours[::step, ::step].clip(0, 1)
+    file = io.BytesIO()
     matplotlib.image.imsave(
         file, colours, format="png", origin="upper", metadata={"Software": "ibpzoo"}
     )

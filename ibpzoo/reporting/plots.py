@@ -31,14 +31,16 @@ class NotebookFigure(Figure):
 
 def plot_features(findings: Findings) -> Figure:
     """A panel for each feature: an image, a curve, or a table's main columns by name."""
-    run, found = findings.run, findings.found
+    run = findings.run
+    found = findings.found
     count = len(found.features)
     if not count:
         figure = NotebookFigure(figsize=(4, 1))
         figure.text(0.5, 0.5, "No features were found.", ha="center", va="center")
         return figure
 
-    style, shape = style_of(run, found), run.layout.feature
+    style = style_of(run, found)
+    shape = run.layout.feature
     is_image = style.is_image()
     # Occurrences are few, so how well each feature is known matters.
     with_intervals = run.model.lists and (style.is_signed or not is_image)
@@ -95,10 +97,13 @@ def _title(findings: Findings, k: int) -> str:
 
 def plot_parts(findings: Findings, rows: Rows) -> Figure:
     """A line for each row: the data, what the model makes of it, and each part where it lies."""
-    run, found = findings.run, findings.found
-    style, item = style_of(run, found), run.item
+    run = findings.run
+    found = findings.found
+    style = style_of(run, found)
+    item = run.item
     parts = run.interpreter.take_apart(found, rows)
-    count, columns = len(rows.values), 2 + min(int(parts.present.sum(1).max()), _MOST_PARTS)
+    count = len(rows.values)
+    columns = 2 + min(int(parts.present.sum(1).max()), _MOST_PARTS)
     width = 1.7 if len(item) > 1 else 2.5
     figure = NotebookFigure(figsize=(width * columns, 2.1 * count), layout="constrained")
     sums = style.total(parts)

@@ -46,7 +46,8 @@ class Summary:
 
 def headline(findings: Findings) -> str:
     """The model, the data, and how much was found."""
-    run, count = findings.run, len(findings.found.features)
+    run = findings.run
+    count = len(findings.found.features)
     shape = format_of(run.likelihood).row_size(run.axes)
     part = f" (this process has {run.axes.shape[0]:,})" if run.setup.share else ""
     found = f"{count} {findings.counted}{'s' * (count != 1)}"
@@ -58,7 +59,10 @@ def headline(findings: Findings) -> str:
 def summarise(verdict: Verdict) -> Summary:
     """Write the summary."""
     findings = verdict.findings
-    run, found, table, doubts = findings.run, findings.found, findings.table, verdict.doubts
+    run = findings.run
+    found = findings.found
+    table = findings.table
+    doubts = verdict.doubts
     converged = f"Converged: all {run.chains} chains {findings.agreement}, and they mix well."
     lines = [verdict.sentence, headline(findings), "Not converged." if doubts else converged]
     lines += [_paragraph("- ", f"{doubt.finding} {doubt.remedy}") for doubt in doubts]
@@ -107,11 +111,14 @@ def value_names(run: Sampled) -> list[str]:
 
 
 def _loading_lines(findings: Findings, shares: Shares) -> list[str]:
-    run, found, names = findings.run, findings.found, value_names(findings.run)
+    run = findings.run
+    found = findings.found
+    names = value_names(findings.run)
     form = format_of(run.likelihood).number_form
     lines = ["feature    rows  chains  variance  main columns, with 90% intervals"]
     for k in found.stable_first:
-        feature, (low, high) = found.features[k], findings.intervals[:, k]
+        feature = found.features[k]
+        (low, high) = findings.intervals[:, k]
         sizes = np.abs(shares.loadings[k]) * (low * high > 0)
         top = [d for d in np.argsort(-sizes, kind="stable") if sizes[d] > sizes.max() / 2]
         chains = (found.slots[:, k] >= 0).sum()

@@ -77,7 +77,8 @@ class Draws(NamedTuple):
         chunk = _every(sites, self.stride, -self.made % self.stride)
         unknown = np.full_like(self.trace["log_joint"], np.nan)
         rates = {name: self.acceptance.get(name, unknown) for name in new.acceptance}
-        trace, rates = _join((self.trace, new.trace)), _join((rates, new.acceptance))
+        trace = _join((self.trace, new.trace))
+        rates = _join((rates, new.acceptance))
         return Draws(trace, (*self.chunks, chunk), rates, self.stride).within_budget(share)
 
     def compact(self) -> Draws:
@@ -88,13 +89,15 @@ class Draws(NamedTuple):
         comes to the same, once compacted, as making them all without a break.
         """
         draws = self.joined()
-        sites, count = draws.kept(), len(draws.numbers)
+        sites = draws.kept()
+        count = len(draws.numbers)
         each = {name: a.nbytes // count for name, a in sites.items()}
         if count * sum(each.values()) <= SAVED_BYTES or count < 2 * LEAST_SAVED:
             return draws
         if 2 * LEAST_SAVED * sum(each.get(name, 0) for name in ROW_SITES) > SAVED_BYTES:
             sites = {name: a for name, a in sites.items() if name not in ROW_SITES}
-        size, step = sum(each[name] for name in sites), 1
+        size = sum(each[name] for name in sites)
+        step = 1
         while (left := -(-count // step)) * size > SAVED_BYTES and left >= 2 * LEAST_SAVED:
             step *= 2
         return draws._replace(chunks=(_every(sites, step, 0),), stride=step * draws.stride)

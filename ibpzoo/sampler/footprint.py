@@ -53,9 +53,13 @@ def affordable(engine: Engine, load: Load, mesh: Mesh | None = None) -> int:
             uses |= {name: len(devices) * amount for name, amount in on_device.items()}
         else:
             uses = {name: uses[name] for name in _ON_HOST}
-        needed, limit, holder = COMPILING + sum(uses.values()), host_room, "this process"
+        needed = COMPILING + sum(uses.values())
+        limit = host_room
+        holder = "this process"
         if sum(on_device.values()) - device_room > needed - limit:
-            uses, needed, limit = on_device, sum(on_device.values()), device_room
+            uses = on_device
+            needed = sum(on_device.values())
+            limit = device_room
             holder = f"{'each' if mesh else 'the'} {devices[0].platform.upper()}"
         if needed <= limit:
             break

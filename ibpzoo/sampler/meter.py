@@ -25,8 +25,11 @@ class Meter:
     """It counts steps of the search and sweeps, from ``first`` to ``last``, and shows nothing."""
 
     def __init__(self, first: int, last: int) -> None:
-        self.first, self.last, self.done = first, last, first
-        self.phase, self.features = "starting", ""
+        self.first = first
+        self.last = last
+        self.done = first
+        self.phase = "starting"
+        self.features = ""
         self.began = self._since = time.monotonic()
         self._searched = 0
         """The step at which the search must end, while it goes on."""
@@ -35,15 +38,18 @@ class Meter:
 
     def start(self, run: Run) -> None:
         """Note where a run stands, which a checkpoint may have brought far."""
-        searching, warmup = isinstance(run, Searching), run.setup.warmup
+        searching = isinstance(run, Searching)
+        warmup = run.setup.warmup
         self.phase = "searching" if searching else "burn-in" if run.done < warmup else "sampling"
-        self.done, self._since = run.done, time.monotonic()
+        self.done = run.done
+        self._since = time.monotonic()
         self.last = max(self.last, self.done)
         self._searched = warmup - run.setup.burn_in if searching else 0
 
     def advance(self, run: Run) -> None:
         """Note the work since the last call."""
-        searching, steps = self._searched > 0, run.done - self.done
+        searching = self._searched > 0
+        steps = run.done - self.done
         if steps > 0 and searching == isinstance(run, Searching):  # a search that ends skips steps
             self._timed[searching] += time.monotonic() - self._since, steps
         self.start(run)
@@ -53,7 +59,8 @@ class Meter:
 
     def compiling(self) -> None:
         """Note that the time so far went to that, and so says nothing of the pace."""
-        self.phase, self._since = "compiling", time.monotonic()
+        self.phase = "compiling"
+        self._since = time.monotonic()
         self.show()
 
     def seconds_left(self) -> float | None:
@@ -67,7 +74,8 @@ class Meter:
 
     def details(self) -> str:
         """The time left and the features, as far as they are known."""
-        left, most = self.seconds_left(), "up to" if self._searched else "about"
+        left = self.seconds_left()
+        most = "up to" if self._searched else "about"
         over = left is None or self.done >= self.last
         estimate = "" if over else f"{most} {tqdm.format_interval((left or 0) + 0.99)} left"
         return ", ".join(filter(None, (estimate, self.features)))
@@ -91,7 +99,8 @@ class _Bar(Meter):
         self._bar: Any = tqdm(total=last - first, desc=self.phase, bar_format=layout, miniters=0)
 
     def show(self) -> None:
-        bar, changed = self._bar, self._bar.desc != self.phase
+        bar = self._bar
+        changed = self._bar.desc != self.phase
         bar.total = self.last - self.first
         bar.set_description_str(self.phase, refresh=False)
         bar.set_postfix_str(self.details(), refresh=changed)
@@ -113,7 +122,8 @@ class _Lines(Meter):
         self._say()
 
     def _say(self) -> None:
-        now, share = time.monotonic(), (self.done - self.first) / (self.last - self.first)
+        now = time.monotonic()
+        share = (self.done - self.first) / (self.last - self.first)
         where = f"{self.phase}, {int(100 * share)}% after {tqdm.format_interval(now - self.began)}"
         print(", ".join(filter(None, (where, self.details()))), file=sys.stderr, flush=True)
         self._said, self._due = self.phase, now + np.clip((now - self.began) / 5, *LINE_SECONDS)

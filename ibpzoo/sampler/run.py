@@ -274,7 +274,8 @@ class Sweeping(Run):
         return run.replace(running_means=map_axis(run.running_means, ("rows",), problem.data.pad))
 
     def widened(self, spare: int) -> Self:
-        run, more = super().widened(spare), spare - self.spare
+        run = super().widened(spare)
+        more = spare - self.spare
         return run.replace(running_means=with_more_pixels(run.running_means, more)) if more else run
 
     def with_draws(self, draws: Draws) -> Sampled:

@@ -80,7 +80,8 @@ def sweeps(run: Sweeping, problem: Problem, most: int) -> tuple[Sweeping, Record
 
 def _roomy(run: Sweeping, count: int) -> RunningMeans:
     """The running means, in a type that can count this many more draws."""
-    codes, most = run.running_means.codes, int(np.asarray(run.running_means.draws).max()) + count
+    codes = run.running_means.codes
+    most = int(np.asarray(run.running_means.draws).max()) + count
     if codes.dtype.kind == "f" or most <= np.iinfo(codes.dtype).max:
         return run.running_means
     return run.running_means._replace(codes=codes.astype(np.uint16 if most < 2**16 else np.float32))
@@ -88,12 +89,15 @@ def _roomy(run: Sweeping, count: int) -> RunningMeans:
 
 def sample(run: Sweeping, problem: Problem, draws: int) -> Iterator[Sampled]:
     """Add draws to a run that is warmed up, and yield it after each chunk."""
-    goal, pace, share = run.sweeps + draws, 2, run.engine.draw_share
+    goal = run.sweeps + draws
+    pace = 2
+    share = run.engine.draw_share
     moves = [move.name for move in run.engine.sweep(problem).moves]
     if not isinstance(run, Sampled):  # the burn-in has no part in the means
         run = run.replace(running_means=empty_means(problem, run.states))
     while run.sweeps < goal:
-        began, before = time.perf_counter(), run.sweeps
+        began = time.perf_counter()
+        before = run.sweeps
         run, records = sweeps(run, problem, min(pace, goal - run.sweeps))
         seconds = (time.perf_counter() - began) / (run.sweeps - before)
         pace = max(1, int(CHUNK_SECONDS / gathered(problem.data.mesh, seconds).max()))

@@ -28,7 +28,9 @@ def writable(path: PathLike) -> Path:
     """The file that a path names, once a trial has shown that it can be written."""
     target = Path(os.path.realpath(Path(path).expanduser()))
     with _explained(path):
-        folder, present, plain = target.is_dir(), target.exists(), target.is_file()
+        folder = target.is_dir()
+        present = target.exists()
+        plain = target.is_file()
     if folder or os.fspath(path).endswith(("/", os.sep)):
         raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
     if not target.parent.is_dir():

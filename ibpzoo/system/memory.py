@@ -69,7 +69,8 @@ def amount(size: float) -> str:
 
 def _container_limits() -> Iterator[int]:
     """Those of the Linux control group that the process is in, and of each one above it."""
-    listing, root = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+    listing = Path("/proc/self/cgroup")
+    root = Path("/sys/fs/cgroup")
     for line in listing.read_text().splitlines() if listing.exists() else ():
         _, controllers, name = line.split(":", 2)
         if controllers in ("", "memory"):

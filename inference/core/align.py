@@ -118,7 +118,8 @@ def compare(
     """
     inner, shift = placement.overlap(features, other_features)
     shared, users, squares, other_users, other_squares = codes
-    users, squares = users[:, None], squares[:, None]
+    users = users[:, None]
+    squares = squares[:, None]
     flip = any(flips) & (inner < 0)
     shared = jnp.where(flips.complement & flip, other_users - shared, shared)
     squares = jnp.where(flips.complement & flip, n - 2 * users + squares, squares)
@@ -142,8 +143,10 @@ def track(
     problem: Problem, flips: Flips, state: State, running: RunningMeans, sweep: Array
 ) -> tuple[RunningMeans, Match]:
     """Match a draw's features to the running means, and add them in."""
-    n, slots = problem.data.n, len(running.draws)
-    counts, seen = state.counts, jnp.maximum(running.draws, 1).astype(jnp.float32)
+    n = problem.data.n
+    slots = len(running.draws)
+    counts = state.counts
+    seen = jnp.maximum(running.draws, 1).astype(jnp.float32)
 
     def sums(tile: Tile) -> tuple[Array, ...]:
         z, codes = (tile.of(a).astype(jnp.float32) for a in (state.z, running.codes))
@@ -200,7 +203,8 @@ def track_in_place(state: State, running: RunningMeans) -> tuple[RunningMeans, M
     That suits the bits of a hash code. They never change places, and two may be near copies,
     which matching would confuse.
     """
-    used, size = state.counts > 0, state.size
+    used = state.counts > 0
+    size = state.size
     running = running._replace(
         draws=running.draws.at[:size].add(used.astype(jnp.int32)),
         codes=running.codes.at[:size].add(state.z.astype(running.codes.dtype)),

@@ -93,7 +93,8 @@ def sweep_under(
         state = choose(log_ratio(terms(state.z), terms(born.z)) > level, born, state)
     every = Plan(jnp.arange(state.size), jnp.int32(state.size))
     plan = plan_for(next(keys), problem, state) if parts.sparse else every
-    coupled, scan_key = factor.coupled or bool(factors), next(keys)
+    coupled = factor.coupled or bool(factors)
+    scan_key = next(keys)
 
     def visit(i: Array, state: State) -> State:
         offer_key, vet_key = split(fold_in(scan_key, i))
@@ -116,7 +117,9 @@ def _swap(
     key: Key, ratio: Ratio, factor: OuterFactor, state: State, values: Any
 ) -> tuple[State, Any]:
     """Offer every other feature its neighbour's stick, and so its place."""
-    u, t, columns = uniform(key, (state.size + 1,)), state.log_sticks, jnp.arange(state.size)
+    u = uniform(key, (state.size + 1,))
+    t = state.log_sticks
+    columns = jnp.arange(state.size)
     first = (u[-1] < 0.5).astype(jnp.int32)
     partners = (((columns + first) ^ 1) - first).clip(0, state.size - 1)
     own = ratio(t[partners] - t)

@@ -132,7 +132,8 @@ def sweep_once(key: Key, sweep: Sweep, problem: Problem, state: State) -> tuple[
 
         state, each = lax.scan(one_pass, state, jnp.arange(sweep.passes))
         return state, each.mean(0)
-    (plan_key, scan_key, *keys), rates = split(key, 2 + len(sweep.moves)), []
+    (plan_key, scan_key, *keys) = split(key, 2 + len(sweep.moves))
+    rates = []
     for move, move_key in zip(sweep.moves, keys, strict=True):
         state, info = move.step(move_key, problem.completed(state), state)
         rates.append(info.acceptance_rate)

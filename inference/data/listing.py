@@ -51,7 +51,8 @@ def with_known(data: Data) -> Data:
     local = 1 if data.mesh is None else data.mesh.local_mesh.size
     x, observed = (np.asarray(a).reshape(local, -1, data.pixels) for a in (data.x, data.observed))
     most = rounded(gathered(data.mesh, observed.sum((1, 2))).max(), 4)
-    places, values = np.full((2, local, most), NO_CELL, np.int32), np.zeros((local, most), "f4")
+    places = np.full((2, local, most), NO_CELL, np.int32)
+    values = np.zeros((local, most), "f4")
     for i, own in enumerate(map(np.nonzero, observed)):
         places[:, i, : len(own[0])], values[i, : len(own[0])] = own, x[i][own]
     arrays: Any = *places.reshape(2, -1), values.ravel()

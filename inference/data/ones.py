@@ -50,13 +50,15 @@ class Ones(NamedTuple):
         The counts of the zeros are exact in their sum and their mean, which is all that the
         density needs. The search also reads how they are spread, so that is as the ones predict.
         """
-        size, own = len(z), self.by_row
+        size = len(z)
+        own = self.by_row
         covers = own.covers(packed(z), packed(features > 0))
         bins = jnp.where(own.cells == NO_CELL, 2 * size + 2, (own.cells & 1) * (size + 1) + covers)
         listed = jnp.zeros(2 * size + 2, jnp.int32).at[bins.ravel()].add(1, mode="drop")
         counts = z.sum(1, dtype=jnp.int32)
         listed, counts = (a.astype(jnp.float32) for a in sum_over_devices((listed, counts)))
-        (ones, missing), number = listed.reshape(2, -1), jnp.arange(size + 1, dtype=jnp.float32)
+        (ones, missing) = listed.reshape(2, -1)
+        number = jnp.arange(size + 1, dtype=jnp.float32)
         total = counts @ features.sum(1) - (ones + missing) @ number
         miss = jnp.linspace(0, 0.95, 96, dtype=jnp.float32)[:, None] ** number.clip(1)
         options = jnp.where(number > 0, ones * miss / (1 - miss), 0)

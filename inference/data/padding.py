@@ -43,7 +43,8 @@ class Width(NamedTuple):
 def padded_shape(rows: int, columns: int, cost: int) -> tuple[int, int | None]:
     """The rows and columns to compile for, if each cell has this cost. None means no padding."""
     digits = next(digits for most, digits in _DIGITS if rows * columns * cost <= most)
-    rows, columns = max(rows, LEAST_ROWS), max(columns, LEAST_COLUMNS)
+    rows = max(rows, LEAST_ROWS)
+    columns = max(columns, LEAST_COLUMNS)
     return rounded(rows, digits[0]), rounded(columns, digits[1]) if digits[1] else None
 
 

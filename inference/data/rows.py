@@ -238,7 +238,8 @@ class Data:
 
     def own_rows(self, rows: Array) -> Tile:
         """Any of this device's rows, as a tile that has no place in the data."""
-        x, row_mask = self.x[rows], rows < self._own
+        x = self.x[rows]
+        row_mask = rows < self._own
         observed = (
             self._seen(row_mask)
             if self.observed is None
@@ -281,7 +282,8 @@ class Data:
 
     def ranked(self, among: Array, ranks: Array) -> Array:
         """The numbers of the rows that have these ranks in ``among``, or ``span`` for none."""
-        running, devices = jnp.cumsum(among, dtype=jnp.int32), jnp.arange(len(self.held))
+        running = jnp.cumsum(among, dtype=jnp.int32)
+        devices = jnp.arange(len(self.held))
         counts = sum_over_devices(running[-1] * (devices == device()))
         own = ranks - (counts * (devices < device())).sum()
         rows = jnp.searchsorted(running, own, side="right") + self.padded * device()

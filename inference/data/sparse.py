@@ -34,7 +34,8 @@ class SparseRows:
 
     def __getitem__(self, rows: Array) -> Array:
         """Some rows, with NaN in their missing values."""
-        (centre, scale), spans = self.units, self.spans[rows]
+        (centre, scale) = self.units
+        spans = self.spans[rows]
         places = spans[:, :1] + jnp.arange(self.widest)
         columns = jnp.where(places < spans[:, 1:], self.columns[places], len(centre))
         dense = jnp.zeros((len(rows), len(centre)), jnp.float32)

@@ -51,7 +51,8 @@ def tiled(
     fill this process's devices in turn. ``summed`` asks for ``Data.sums``. ``rows`` and
     ``columns`` are what to pad to.
     """
-    local, own = 1 if mesh is None else mesh.local_mesh.size, math.prod(X.shape[1:])
+    local = 1 if mesh is None else mesh.local_mesh.size
+    own = math.prod(X.shape[1:])
     pixels, width = (own, Width()) if columns is None else (columns, Width(own))
     counts, missing, sparse = gathered(
         mesh, [X.shape[0], has_missing(X), scipy.sparse.issparse(X)]
@@ -95,7 +96,8 @@ def _sparse_rows(X: Any, units: Any, local: int, padded: int, mesh: Any, where: 
     starts = np.pad(X.indptr, (0, local * padded - X.shape[0]), "edge")
     cuts = starts[::padded]
     widest, most = gathered(mesh, [int(np.diff(a).max(initial=1)) for a in (starts, cuts)]).max(0)
-    widest, most = rounded(widest, 4), rounded(most, 5)
+    widest = rounded(widest, 4)
+    most = rounded(most, 5)
     values, columns = (aligned((local * int(most),), dtype) for dtype in (np.float32, np.int32))
     for i, (start, end) in enumerate(itertools.pairwise(cuts)):
         values[i * most :][: end - start] = X.data[start:end]

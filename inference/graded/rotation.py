@@ -34,16 +34,20 @@ def cumulants(scores: Array, n: Any) -> tuple[Array, Array]:
 
 def rotated(loadings: Array, scores: Array, n: Any) -> tuple[Array, Array]:
     """Both, under one rotation of the factors that have any loading."""
-    size, live = len(loadings), loadings.any(1)
-    order, count = jnp.argsort(~live), live.sum()
+    size = len(loadings)
+    live = loadings.any(1)
+    order = jnp.argsort(~live)
+    count = live.sum()
     spread = jnp.sqrt(1 + (loadings**2).sum(0))
-    cos, sin = np.cos(_ANGLES), np.sin(_ANGLES)
+    cos = np.cos(_ANGLES)
+    sin = np.sin(_ANGLES)
     turns = np.array([[cos, sin], [-sin, cos]]).transpose(2, 0, 1)
 
     def turn(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         first = i % count
         pair = order[jnp.stack([first, (first + 1 + i // count % (count // 2)) % count]) % size]
-        a, (x, y) = carry[0][pair], carry[1][pair]
+        a = carry[0][pair]
+        (x, y) = carry[1][pair]
 
         def moment(p: int) -> Array:
             own = jnp.stack([(x ** (p - q) * y**q).sum() for q in range(p + 1)])

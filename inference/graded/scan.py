@@ -67,7 +67,8 @@ def _row_sums(problem: Problem, state: State) -> Callable[[Array, Array], tuple[
         return tile.into(pulls, weighted @ tile.x.T - (weighted @ state.offset)[:, None])
 
     pulls = problem.data.fold(visit, jnp.zeros(state.z.shape, jnp.float32))
-    gram, weights = weighted @ state.features.T, problem.data.weights
+    gram = weighted @ state.features.T
+    weights = problem.data.weights
 
     def sums(k: Array, loads: Array) -> tuple[Array, Array]:
         if weights is None:
@@ -79,20 +80,25 @@ def _row_sums(problem: Problem, state: State) -> Callable[[Array, Array], tuple[
 
 
 def _draw_rows(key: Key, problem: Problem, state: State, plan: Plan) -> State:
-    prior, row_sums = amplitude_prior_of(problem), _row_sums(problem, state)
+    prior = amplitude_prior_of(problem)
+    row_sums = _row_sums(problem, state)
 
     # Until the end, a feature that has been stretched keeps its values and stretches its loads.
     def visit(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         z, _, loads, sticks, factors = carry
-        k, (stick_key, row_key) = plan.order[i], split(fold_in(key, i))
+        k = plan.order[i]
+        (stick_key, row_key) = split(fold_in(key, i))
         pull, precision = row_sums(k, loads)
-        stick, factor, has = sticks[k], factors[k], z[k]
+        stick = sticks[k]
+        factor = factors[k]
+        has = z[k]
         u = uniform(own_key(row_key), (2, len(pull)))
         if not plan.hold:
             current = state._replace(log_sticks=sticks)
             stick, factor = _stick_and_scale(stick_key, problem, current, k, pull, precision)
             current = state._replace(log_sticks=sticks.at[k].set(stick))
-            pull, precision = pull * factor, precision * factor**2
+            pull = pull * factor
+            precision = precision * factor**2
             odds = problem.prior.log_odds(current, k, problem.data)
             odds += prior.evidence(pull, precision)
             has = (u[0] < jax.nn.sigmoid(odds)) & problem.data.row_mask
@@ -121,18 +127,16 @@ def _stick_and_scale(
     Fewer rows with larger values fit nearly as well, and Gibbs steps cross that ridge in about N
     sweeps. Only a stick above 1/N moves, and stays there, so that the scan's plan still holds.
     """
-    likelihood, prior = (
-        cast(QuadraticLikelihood, problem.likelihood),
-        amplitude_prior_of(problem),
-    )
-    sticks, feature, log_n = (
-        state.log_sticks,
-        state.features[k],
-        jnp.log(jnp.float32(problem.data.n)),
-    )
-    u, shocks = uniform(fold_in(key, 0), (3,)), normal(fold_in(key, 1), (2,))
+    likelihood = cast(QuadraticLikelihood, problem.likelihood)
+    prior = amplitude_prior_of(problem)
+    sticks = state.log_sticks
+    feature = state.features[k]
+    log_n = jnp.log(jnp.float32(problem.data.n))
+    u = uniform(fold_in(key, 0), (3,))
+    shocks = normal(fold_in(key, 1), (2,))
     shocks *= jnp.exp(-u[0] * log_n / 2)
-    stick, step = sticks[k] + 2 * shocks[0], shocks[1] / 2 - u[1] * shocks[0]
+    stick = sticks[k] + 2 * shocks[0]
+    step = shocks[1] / 2 - u[1] * shocks[0]
     factor = jnp.exp(step)
 
     def marginal(stick: Array, factor: Array | float) -> Array:
@@ -153,17 +157,16 @@ def _stick_and_scale(
 
 def _draw_values(key: Key, problem: Problem, state: State, plan: Plan) -> State:
     """One feature after another with the offset integrated out, and then the offset."""
-    likelihood, data, loads = (
-        cast(QuadraticLikelihood, problem.likelihood),
-        problem.data,
-        loads_of(state),
-    )
+    likelihood = cast(QuadraticLikelihood, problem.likelihood)
+    data = problem.data
+    loads = loads_of(state)
     noise, _, offset_prior = likelihood.precisions(state.params)
     if data.weights is None:
         gram, products, residual, squares = data.sum(
             lambda tile: residual_moments(state, tile, tile.of(loads))
         )
-        rows, totals = data.n, sum_over_devices(loads.sum(1, keepdims=True))
+        rows = data.n
+        totals = sum_over_devices(loads.sum(1, keepdims=True))
     else:
         weights = data.weights * data.row_mask[:, None]
         x = data.x - data.baseline_of(data.inputs)
@@ -180,10 +183,12 @@ def _draw_values(key: Key, problem: Problem, state: State, plan: Plan) -> State:
     def visit(i: Array, step: Array) -> Array:
         k = plan.order[i]
         if data.weights is None:
-            own, others = gram[k, k], gram[k] @ step
+            own = gram[k, k]
+            others = gram[k] @ step
         else:  # each pixel has a Gram matrix of its own
             line = sum_over_devices(loads[k] * loads @ weights)
-            own, others = line[k], (line * step).sum(0)
+            own = line[k]
+            others = (line * step).sum(0)
         precision = (noise * (own - totals[k] ** 2 * noise * variance)).clip(0)
         pull = noise * (products[k] - others - totals[k] * offset_mean(step))
         sums = pull + precision * state.features[k], -precision / 2

@@ -119,7 +119,8 @@ def _ties(problem: Problem, loadings: Array) -> Array:
 
 def _grown(key: Key, problem: Problem, state: State, loadings: Array, noise: Array) -> State:
     """The state with more features, all rotated. ``loadings`` are in units of the noise."""
-    data, prior = _with_normal_noise(problem, state), amplitude_prior_of(problem)
+    data = _with_normal_noise(problem, state)
+    prior = amplitude_prior_of(problem)
     used = loadings.any(1)
     new = jnp.pad(_births(key, data, state, noise), [(0, state.size), (0, 0)])
     loadings = jnp.where(used[:, None], loadings, new[jnp.cumsum(~used) - 1])

@@ -44,7 +44,8 @@ class Tails(NamedTuple):
 
     def log_prob(self, params: Params, residual: Array) -> Array:
         """Of each cell, with its weight summed out, in the user's units."""
-        t, log_scale = residual / params["noise"], jnp.log(params["noise"] * self.noise.unit)
+        t = residual / params["noise"]
+        log_scale = jnp.log(params["noise"] * self.noise.unit)
         normal = student.log_constant(jnp.float32(jnp.inf)) - student.squared(t) / 2
         return jnp.where(self.pixels, student.log_pdf(t, params[DEGREES]), normal) - log_scale
 

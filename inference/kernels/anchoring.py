@@ -83,11 +83,15 @@ def draw_anchor(
     """A feature's auxiliary variables, or None if the model is not anchored."""
     if r_prior.identity is None:
         return None
-    u, own, miss = uniform(key, (3,)), in_own_pose(r_prior, z, r), log_miss(r_prior)
-    users, anchors = count(z), count(own)
+    u = uniform(key, (3,))
+    own = in_own_pose(r_prior, z, r)
+    miss = log_miss(r_prior)
+    users = count(z)
+    anchors = count(own)
     number = data.ranked(own, jnp.minimum(u[0] * anchors, (anchors - 1).clip(0)).astype(jnp.int32))
     row = jnp.arange(data.padded) + data.padded * device() == number
     if greedy:
         return Anchor(row, jnp.broadcast_to(TIE_BREAK * r_prior.identity, r_prior.poses.shape))
-    v, j = -jnp.log(u[1]) / anchors, jnp.floor(jnp.log(u[2]) / (users * miss[kind]))
+    v = -jnp.log(u[1]) / anchors
+    j = jnp.floor(jnp.log(u[2]) / (users * miss[kind]))
     return Anchor(row, jnp.where(users > 0, j * miss[:, None] - v * r_prior.identity, -1e30))

@@ -41,7 +41,8 @@ def complement(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
     def offer(carry: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
         t, offset = carry
-        feature, new = state.features[k], t.at[k].set(flipped[k])
+        feature = state.features[k]
+        new = t.at[k].set(flipped[k])
         odds = state.alpha * (new.min() - t.min()) + t[k] - flipped[k]
         odds += likelihood.complement_odds(state.params, feature, offset)
         flip = possible[k] & (odds > thresholds[k])

@@ -36,12 +36,11 @@ def scan_convolutional(key: Key, problem: Problem, state: State, plan: Plan) -> 
 
 
 def _reassign(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Array, Array]:
-    shifts, features = cast(Shifts, problem.placement), state.features
+    shifts = cast(Shifts, problem.placement)
+    features = state.features
     precision = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)[0]
-    spectra, offset = (
-        shifts.spectrum(features, shifts.frame),
-        shifts.spectrum(state.offset, shifts.item),
-    )
+    spectra = shifts.spectrum(features, shifts.frame)
+    offset = shifts.spectrum(state.offset, shifts.item)
     alone = shifts.match(offset, spectra) + (features**2).sum(1)[:, None] / 2
     patches = shifts.slid(features, features).reshape(state.size, state.size, -1)
     # How far from one feature's position each entry of its patch lies.
@@ -50,20 +49,24 @@ def _reassign(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Arr
         for steps, own, room in zip(np.indices(shifts.room), shifts.frame, shifts.room, strict=True)
     )
     present = (state.counts > 0).at[plan.order].max(jnp.arange(state.size) < plan.length)
-    others, (height, width) = jnp.argsort(~present), shifts.grid
+    others = jnp.argsort(~present)
+    (height, width) = shifts.grid
 
     def visit_tile(tile: Tile, everywhere: tuple[Array, Array]) -> tuple[Array, Array]:
-        data, rows = shifts.spectrum(tile.x, shifts.item), jnp.arange(len(tile.x))[:, None]
+        data = shifts.spectrum(tile.x, shifts.item)
+        rows = jnp.arange(len(tile.x))[:, None]
         shape = state.size, uniforms_needed(shifts.r_prior), len(tile.x)
         u = None if plan.greedy else uniform(tile.key(key), shape)
 
         def visit(i: Array, own: tuple[Array, Array]) -> tuple[Array, Array]:
-            (z, r), k = own, plan.order[i]
+            (z, r) = own
+            k = plan.order[i]
 
             def take_out(n: Array, scores: Array) -> Array:
                 j = others[n]
                 top, left = jnp.divmod(r[j, :, None].astype(jnp.int32), width)
-                top, left = top + down, left + across
+                top = top + down
+                left = left + across
                 near = (top >= 0) & (top < height) & (left >= 0) & (left < width)
                 near &= z[j, :, None] & (j != k)
                 at = jnp.where(near, top * width + left, height * width)

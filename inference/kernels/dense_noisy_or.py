@@ -23,8 +23,11 @@ from ibpzoo.inference.numerics.splitmix import Key
 
 def scan_covers(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw Z and then the features. Also returns the Occam factor of each that was visited."""
-    data, likelihood = problem.data, cast(BinaryLikelihood, problem.likelihood)
-    params, features, (rows_key, values_key) = state.params, state.features, split(key)
+    data = problem.data
+    likelihood = cast(BinaryLikelihood, problem.likelihood)
+    params = state.params
+    features = state.features
+    (rows_key, values_key) = split(key)
 
     def gains(x: Array, observed: Array, covers: Array) -> list[Array]:
         """Of a feature that is among the covers, and of one that is not."""
@@ -47,7 +50,8 @@ def scan_covers(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[S
 
         return data.sum(sums)
 
-    turns, used = turns_of(plan), (state.counts > 0)[:, None]
+    turns = turns_of(plan)
+    used = (state.counts > 0)[:, None]
     visited = turns < state.size
     cuts = logistic(None if plan.greedy else values_key, features.shape)
     cuts = data.width.only(cuts - likelihood.value_odds(params), jnp.inf)

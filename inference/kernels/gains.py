@@ -86,9 +86,12 @@ def assign(
         held: which rows have the feature, if only the transformations are to be drawn.
         anchor: the auxiliary variables of an anchored model.
     """
-    rows, poses, positions = len(scores), r_prior.n_poses, r_prior.n_positions
+    rows = len(scores)
+    poses = r_prior.n_poses
+    positions = r_prior.n_positions
     grid = (scores.reshape(rows, poses, positions) + r_prior.positions).reshape(-1, positions)
-    by_pose, where = grid.max(-1), jnp.zeros(len(grid), jnp.int32)
+    by_pose = grid.max(-1)
+    where = jnp.zeros(len(grid), jnp.int32)
     if u is None:
         where = best_transform(grid)
     elif positions > 1:
@@ -98,11 +101,14 @@ def assign(
     if anchor is not None:
         joint += anchor.tilt[:, None]
         joint = jnp.where(anchor.row[:, None] & ~jnp.asarray(r_prior.identity), -jnp.inf, joint)
-    best, pose = joint.max(-1), best_transform(joint)
+    best = joint.max(-1)
+    pose = best_transform(joint)
     if u is not None and poses > 1:
         weights = jnp.exp(joint - best[..., None])
-        best, pose = best + jnp.log(weights.sum(-1)), pick(u[-1], weights)
-    odds, r = prior_odds + best, pose * positions + where[jnp.arange(rows) * poses + pose]
+        best = best + jnp.log(weights.sum(-1))
+        pose = pick(u[-1], weights)
+    odds = prior_odds + best
+    r = pose * positions + where[jnp.arange(rows) * poses + pose]
     z = odds > 0 if u is None else u[int(positions > 1)] < jax.nn.sigmoid(odds)
     z = z if anchor is None else z | anchor.row
     if u is None:

@@ -22,7 +22,8 @@ from ibpzoo.inference.numerics.splitmix import Key
 
 def scan_gaps(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw Z, then the features and the offset. Also returns each feature's Occam factor."""
-    data, noise = problem.data, precisions_of(problem, state)[0]
+    data = problem.data
+    noise = precisions_of(problem, state)[0]
     rows_key, cells_key, values_key = split(key, 3)
     weighted = state.features * noise
     squares = weighted * state.features
@@ -64,7 +65,8 @@ def _furthest(problem: Problem, state: State, step: Array, offset_step: Array) -
 
     def sums(tile: Tile) -> Array:
         z = tile.of(state.z).astype(jnp.float32)
-        residual, change = _residual(state, tile, z), tile.observed * (offset_step + z.T @ step)
+        residual = _residual(state, tile, z)
+        change = tile.observed * (offset_step + z.T @ step)
         each = residual**2, residual * change, change**2
         return jnp.stack([a.sum(0) for a in each])
 

@@ -78,7 +78,8 @@ def scan_features(key: Key, problem: Problem, state: State, plan: Plan) -> tuple
         The new state, with its statistics up to date, and a (features,) array with the Occam factor
         of each feature that was visited, and NaN for the others.
     """
-    data, likelihood = problem.data, problem.likelihood
+    data = problem.data
+    likelihood = problem.likelihood
 
     def rendered(tile: Tile) -> Array:
         return activation_of(problem, state, tile.of(state.z), tile.of(state.r))
@@ -131,8 +132,11 @@ def _only_anchored(problem: Problem, outcomes: _Outcomes) -> _Outcomes:
 
 
 def _visit(key: Key, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _Scan:
-    state, likelihood, r_prior = scan.state, problem.likelihood, problem.placement.r_prior
-    k, live = plan.order[i], i < plan.length
+    state = scan.state
+    likelihood = problem.likelihood
+    r_prior = problem.placement.r_prior
+    k = plan.order[i]
+    live = i < plan.length
     old = Feature(state.features[k], state.z[k], state.r[k])
     anchor_key = fold_in(key, problem.data.span + 2)
     anchor = draw_anchor(anchor_key, problem.data, r_prior, state.types[k], *old[1:], plan.greedy)
@@ -155,7 +159,8 @@ def _visit(key: Key, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _Sc
         def reassign() -> tuple[Array, Array, Array]:
             shape = uniforms_needed(r_prior), len(tile.x)
             u = None if plan.greedy else uniform(tile.key(key), shape)
-            scores, held = scores_of(problem, gains, old.feature), tile.of(old.z)
+            scores = scores_of(problem, gains, old.feature)
+            held = tile.of(old.z)
             own = anchor and anchor.of(tile)
             given = held if plan.hold else None
             prior_odds = problem.prior.log_odds(state, k, tile)

@@ -55,7 +55,9 @@ def scan_gram(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
 
     The likelihood's statistics must be the count and the residual sum of squares by pixel.
     """
-    data, features, noise = problem.data, state.features, precisions_of(problem, state)[0]
+    data = problem.data
+    features = state.features
+    noise = precisions_of(problem, state)[0]
     weighted, bias, coupling = linear_odds(problem, state, noise, data)
     if plan.greedy:  # an empty feature would otherwise be taken as a copy of nothing
         bias = jnp.where(features.any(1, keepdims=True), bias, -jnp.inf)
@@ -106,12 +108,14 @@ def value_steps(
     key: Key, problem: Problem, state: State, plan: Plan, moments: Moments
 ) -> tuple[Array, Array]:
     """What to add to the features and to the offset, for a draw given Z and complete data."""
-    data, likelihood, size, features = problem.data, problem.likelihood, state.size, state.features
-    (noise, prior, offset_prior), (zz, z_residual, residual, _) = (
-        precisions_of(problem, state),
-        moments,
-    )
-    counts, pixels = jnp.diag(zz), jnp.zeros(data.pixels, jnp.float32)
+    data = problem.data
+    likelihood = problem.likelihood
+    size = state.size
+    features = state.features
+    (noise, prior, offset_prior) = precisions_of(problem, state)
+    (zz, z_residual, residual, _) = moments
+    counts = jnp.diag(zz)
+    pixels = jnp.zeros(data.pixels, jnp.float32)
 
     # One eigendecomposition of ZᵀZ diagonalises every pixel's precision, whatever its noise.
     # Empty features are set apart, at a negative eigenvalue, where rounding cannot reach them.
@@ -158,7 +162,10 @@ def residual_moments(state: State, tile: Tile, z: Array) -> Moments:
 
 def _by_products(state: State, tile: Tile, z: Array) -> Moments:
     """``residual_moments`` with one large product fewer, but as differences of large sums."""
-    features, offset, zz, zx = state.features, state.offset, z @ z.T, z @ tile.x
+    features = state.features
+    offset = state.offset
+    zz = z @ z.T
+    zx = z @ tile.x
     sums, squares = (tile.x.sum(0), (tile.x**2).sum(0)) if tile.sums is None else tile.sums
     z_residual = zx - zz @ features - jnp.diag(zz)[:, None] * offset
     residual = sums - jnp.diag(zz) @ features - tile.row_mask.sum(dtype=jnp.float32) * offset

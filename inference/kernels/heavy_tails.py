@@ -29,11 +29,14 @@ EM_STEPS = 3
 
 def draw_tails(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Redraw the scale, the degrees of freedom, and then the weights."""
-    tails, data = cast(Tails, problem.tails), problem.data
+    tails = cast(Tails, problem.tails)
+    data = problem.data
     likelihood = cast(QuadraticLikelihood, problem.likelihood)
-    (scale_key, degrees_key, weights_key), residuals = split(key, 3), _residuals(problem, state)
+    (scale_key, degrees_key, weights_key) = split(key, 3)
+    residuals = _residuals(problem, state)
 
-    old, start = state.params, tails.log_prob(state.params, residuals)
+    old = state.params
+    start = tails.log_prob(state.params, residuals)
 
     def since_start(new: Params) -> Array:
         def each(tile: Tile) -> Array:
@@ -94,7 +97,8 @@ class HeavyTails(Part):
 
 def best_noise(problem: Problem, state: State, params: Params) -> Array:
     """The scale after some steps of EM from the state's own, under the rest of ``params``."""
-    tails, residuals = cast(Tails, problem.tails), _residuals(problem, state)
+    tails = cast(Tails, problem.tails)
+    residuals = _residuals(problem, state)
 
     def step(_: int, noise: Array) -> Array:
         def sums(tile: Tile) -> Array:

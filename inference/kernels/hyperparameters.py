@@ -17,7 +17,8 @@ def draw_params(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
     This relies on the scan's statistics, so no move before it may change the activation.
     """
-    likelihood, used = problem.likelihood, state.counts > 0
+    likelihood = problem.likelihood
+    used = state.counts > 0
     params_key, prior_key = split(key)
     params = likelihood.draw_params(
         params_key, state.params, state.statistics, state.features, used
@@ -30,7 +31,8 @@ def draw_params(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
 def draw_unused(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Redraw the type and transformations of each unused feature, which a scan may pass over."""
-    r_prior, used = problem.placement.r_prior, state.counts > 0
+    r_prior = problem.placement.r_prior
+    used = state.counts > 0
     type_key, row_key = split(key)
     types = pick(uniform(type_key, (state.size,)), jnp.exp(r_prior.types))
     r = r_prior.draw(types[:, None], *uniform(own_key(row_key), (2, *state.r.shape)))

@@ -24,9 +24,12 @@ from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
 
 def scan_known(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw each planned feature's rows and then its values. It is a ``Scan``."""
-    data, likelihood = problem.data, cast(QuadraticLikelihood, problem.likelihood)
-    (rows, pixels, x), noise = cast(KnownCells, data.known), precisions_of(problem, state)[0]
-    params, precision = state.params, noise[pixels]
+    data = problem.data
+    likelihood = cast(QuadraticLikelihood, problem.likelihood)
+    (rows, pixels, x) = cast(KnownCells, data.known)
+    noise = precisions_of(problem, state)[0]
+    params = state.params
+    precision = noise[pixels]
 
     def by_pixel(values: Array) -> Array:
         sums = jnp.zeros(data.pixels, jnp.float32).at[pixels].add(values, mode="drop")
@@ -40,7 +43,8 @@ def scan_known(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[St
 
     def visit(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         z, features, residual, costs = carry
-        k, live = plan.order[i], i < plan.length
+        k = plan.order[i]
+        live = i < plan.length
         rows_key, values_key = (None, None) if plan.greedy else split(fold_in(key, i))
         values = features[k][pixels]
         residual += z[k][rows] * values
@@ -69,7 +73,8 @@ def scan_known(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[St
     start = state.z, state.features, residual, jnp.full(state.size, jnp.nan, jnp.float32)
     z, features, residual, costs = lax.fori_loop(0, max_over_chains(plan.length), visit, start)
 
-    offset, residual = state.offset, residual + state.offset[pixels]
+    offset = state.offset
+    residual = residual + state.offset[pixels]
     if likelihood.has_offset:
         offset_key = None if plan.greedy else fold_in(key, state.size)
         drawn = likelihood.draw_offset(offset_key, params, sums_of(residual, jnp.ones_like(x)))

@@ -32,17 +32,22 @@ def repose(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     One of its rows is given a pose at random, and the others follow. Giving that row its old
     pose must bring them all back, or the move is refused. So the proposal is symmetric.
     """
-    placement, likelihood = cast(Posed, problem.placement), problem.likelihood
-    r_prior, counts = placement.r_prior, state.counts
+    placement = cast(Posed, problem.placement)
+    likelihood = problem.likelihood
+    r_prior = placement.r_prior
+    counts = state.counts
     choice_key, feature_key, prior_key = split(key, 3)
     u = uniform(choice_key, (5,))
     k = pick(u[0], (counts > 0).astype(jnp.float32))
-    z, r = state.z[k], state.r[k]
+    z = state.z[k]
+    r = state.r[k]
     row = problem.data.ranked(z, (u[1] * counts[k]).astype(jnp.int32))
-    old, new = placement.split(problem.data.at(r, row))[0], pick(u[2], jnp.ones(r_prior.n_poses))
+    old = placement.split(problem.data.at(r, row))[0]
+    new = pick(u[2], jnp.ones(r_prior.n_poses))
     moved = placement.reposed(r, old, new)[0]
     lost = sum_over_devices((z & (placement.reposed(moved, new, old)[0] != r)).sum())
-    both, kinds = jnp.stack([r, moved]), jnp.arange(r_prior.n_types)
+    both = jnp.stack([r, moved])
+    kinds = jnp.arange(r_prior.n_types)
     by_type = r_prior.types + sum_over_devices(r_prior.log_poses(kinds, z, both[:, None]))
     by_type += log_condition(r_prior, kinds, z, both[:, None])
     prior = jax.nn.logsumexp(by_type, 1)

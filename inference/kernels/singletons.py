@@ -31,23 +31,29 @@ def birth_or_death(key: Key, problem: Problem, state: State) -> tuple[State, Inf
     does not change. Only one tile is considered: the row's own, or for an empty feature a
     random one. That makes each row's weight as many times larger as there are tiles.
     """
-    data, likelihood, r_prior = problem.data, problem.likelihood, problem.placement.r_prior
+    data = problem.data
+    likelihood = problem.likelihood
+    r_prior = problem.placement.r_prior
     choice_key, tile_key, feature_key = split(key, 3)
     u = uniform(choice_key, (7,))
     counts = state.counts
     eligible = jnp.where(counts <= 1, state.log_sticks, -1e30)
     k = pick(u[0], jnp.exp(eligible - eligible.max()))
-    tiles, before = data.tiles * len(data.held), data.tiles * device()
+    tiles = data.tiles * len(data.held)
+    before = data.tiles * device()
     own_tile = before + state.z[k].argmax() // (data.padded // data.tiles)
     any_tile = (tile_key.high % tiles).astype(jnp.int32)
     chosen = jnp.where(counts[k] == 1, from_owner(state.z[k].any(), own_tile), any_tile)
     # Every device goes through the move, but only the tile's own makes it.
-    tile, mine = data.tile(chosen % data.tiles), chosen // data.tiles == device()
-    z, r = tile.of(state.z), tile.of(state.r)
+    tile = data.tile(chosen % data.tiles)
+    mine = chosen // data.tiles == device()
+    z = tile.of(state.z)
+    r = tile.of(state.r)
     others = activation_of(problem, state, z & (jnp.arange(state.size) != k)[:, None], r)
     gains = gains_of(problem, state.params, tile, others)
 
-    guess, kind = _guess(problem, state.params, gains), state.types[k]
+    guess = _guess(problem, state.params, gains)
+    kind = state.types[k]
     prior = r_prior.table(kind)
     if r_prior.identity is not None:
         each = jnp.arange(len(prior))[:, None]
@@ -98,7 +104,8 @@ def _guess(problem: Problem, params: Params, gains: Pairs) -> Array:
     Taking pixels one by one is exact unless several read one feature pixel, as when it has
     grown. The acceptance corrects that. Poses that never move are few enough to weigh exactly.
     """
-    likelihood, placement = problem.likelihood, problem.placement
+    likelihood = problem.likelihood
+    placement = problem.placement
     if placement.r_prior.n_positions > 1 or placement.n_transforms == 1:
         ones = jnp.ones(placement.feature_size, jnp.float32)
         return placement.correlate(likelihood.evidence(params, gains), ones)

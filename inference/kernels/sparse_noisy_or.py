@@ -28,14 +28,18 @@ BATCH_CELLS = 2**12
 
 def scan_ones(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw each planned feature's rows and then its values. It is a ``Scan``."""
-    data, likelihood, params = problem.data, problem.likelihood, state.params
-    ones, covers = cast(Ones, data.ones), jnp.arange(state.size, dtype=jnp.float32)
+    data = problem.data
+    likelihood = problem.likelihood
+    params = state.params
+    ones = cast(Ones, data.ones)
+    covers = jnp.arange(state.size, dtype=jnp.float32)
     x = jnp.arange(2, dtype=jnp.float32)[:, None]
     zero, one = likelihood.gains(params, x, covers)[0]
 
     def visit(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         z, features, row_bits, column_bits, costs = carry
-        k, live = plan.order[i], i < plan.length
+        k = plan.order[i]
+        live = i < plan.length
         rows_key, values_key = (None, None) if plan.greedy else split(fold_in(key, i))
         row_bits = with_bit(row_bits, k, False)
 

@@ -48,7 +48,8 @@ def speculate(
     values are ``on``. Those that changed are done again ``batch`` at a time. Returns the new
     values, and each item's last such ratios.
     """
-    size, turn = len(on), turns[:, None]
+    size = len(on)
+    turn = turns[:, None]
 
     def advance(own: Any, on: Array, start: Any) -> tuple[Array, ...]:
         worth = worth_of(own, on)

@@ -70,7 +70,9 @@ class StickPrior(NamedTuple):
 
     def log_prob(self, problem: Problem, state: State) -> Array:
         """The log density of α, the sticks, Z, the types and the transformations."""
-        t, m, n = state.log_sticks, state.counts, problem.data.n
+        t = state.log_sticks
+        m = state.counts
+        n = problem.data.n
         r_prior = problem.placement.r_prior
         usual = -jnp.log(r_prior.counts[0])  # summing differences from it keeps float32 accurate
         transforms = jnp.float32(n) * state.size * usual
@@ -89,19 +91,23 @@ class StickPrior(NamedTuple):
 def draw_sticks(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Slice-sample all the log sticks at once, given how many rows have each feature."""
     next_key, slice_key = split(key)
-    t, floor = state.log_sticks, draw_floor(next_key, state)
+    t = state.log_sticks
+    floor = draw_floor(next_key, state)
     step = slice_step(slice_key, plain_ratio(problem, state), floor - t, -t)
     return state._replace(log_sticks=t + step), Info()
 
 
 def draw_in_order(key: Key, state: State, ratio: Ratio) -> State:
     """Redraw sorted sticks, each between its neighbours: the even ones, and then the odd."""
-    first, (next_key, slice_key) = state.log_sticks, split(key)
-    floor, columns = draw_floor(next_key, state), jnp.arange(state.size)
+    first = state.log_sticks
+    (next_key, slice_key) = split(key)
+    floor = draw_floor(next_key, state)
+    columns = jnp.arange(state.size)
 
     def draw(i: Array, t: Array) -> Array:
         lower, upper = jnp.append(t[1:], floor), jnp.pad(t[:-1], (1, 0))
-        free, here = columns % 2 == i % 2, ratio(t - first)
+        free = columns % 2 == i % 2
+        here = ratio(t - first)
 
         def log_ratio(step: Array) -> Array:
             inside = (lower < t + step) & (t + step < upper)
@@ -124,7 +130,9 @@ def draw_alpha(
     """
     if problem.prior.alpha.prior is None:
         return state, Info()
-    t, alpha, columns = state.log_sticks, state.alpha, ratio or plain_ratio(problem, state)
+    t = state.log_sticks
+    alpha = state.alpha
+    columns = ratio or plain_ratio(problem, state)
     depth = jnp.minimum(t + jnp.log(jnp.float32((problem.data.n if most is None else most) + 1)), 0)
     above = (depth == 0).sum()  # the Jacobian cancels the factor α of every other stick
 
@@ -139,7 +147,8 @@ def draw_alpha(
 
 def plain_ratio(problem: Problem, state: State) -> Ratio:
     """The ``Ratio`` of a prior under which each row has a feature with the chance of its stick."""
-    t, counts = state.log_sticks, state.counts
+    t = state.log_sticks
+    counts = state.counts
 
     def ratio(step: Array) -> Array:
         rise = jnp.sign(step) * jnp.exp(t + jnp.maximum(step, 0)) * -jnp.expm1(-jnp.abs(step))

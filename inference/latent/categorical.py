@@ -37,8 +37,11 @@ class Categorical(NamedTuple):
 
     def draw(self, u: Array, tile: Tile, mean: Array, values: Array) -> Float[Array, "levels rows"]:
         """Redraw the winner above the losers, and then the losers below it."""
-        (won, lost), mean, count = self._outcomes(tile), mean[self.pixels], len(self.pixels)
-        others, own = jnp.where(won, -jnp.inf, values[self.pixels]), self._sum(won * mean)
+        (won, lost) = self._outcomes(tile)
+        mean = mean[self.pixels]
+        count = len(self.pixels)
+        others = jnp.where(won, -jnp.inf, values[self.pixels])
+        own = self._sum(won * mean)
         floor = jax.ops.segment_max(others, self.owner, len(self.winner), indices_are_sorted=True)
         best = self._spread(own - normal_below(u[count:], own - floor))
         drawn = mean + normal_below(u[:count], jnp.where(lost, best - mean, jnp.inf))
@@ -46,7 +49,8 @@ class Categorical(NamedTuple):
 
     def log_prob(self, tile: Tile, mean: Array) -> Float[Array, "columns rows"]:
         """log ∫ φ(t) Π Φ(t + the winner's lead) dt, by Gauss–Hermite quadrature about its mode."""
-        (won, lost), mean = self._outcomes(tile), mean[self.pixels]
+        (won, lost) = self._outcomes(tile)
+        mean = mean[self.pixels]
         lead = self._spread(self._sum(won * mean)) - mean
 
         def newton(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -61,7 +61,8 @@ def draw_latent(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
     Given the values, a cut could move only within the gap between two of them (Cowles, 1996).
     """
-    link, info = cast(Link, problem.link), Info()
+    link = cast(Link, problem.link)
+    info = Info()
     if isinstance(link, TableLink) and link.ordered:
         state, info = _draw_cuts(fold_in(key, 0), problem, link, state)
 
@@ -103,12 +104,12 @@ def rescale(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     Its cells do not change. This is the parameter expansion of Liu and Wu (1999), without which
     features that nearly decide such a column would grow very slowly. It relies on the statistics.
     """
-    likelihood, column = (
-        cast(QuadraticLikelihood, problem.likelihood),
-        cast(Link, problem.link).column,
-    )
-    offset_precision, pixels = likelihood.precisions(state.params)[2], len(column)
-    here, used = likelihood.log_values(state.params, state.features), state.counts > 0
+    likelihood = cast(QuadraticLikelihood, problem.likelihood)
+    column = cast(Link, problem.link).column
+    offset_precision = likelihood.precisions(state.params)[2]
+    pixels = len(column)
+    here = likelihood.log_values(state.params, state.features)
+    used = state.counts > 0
     squares = state.statistics[1] + state.offset**2 * offset_precision
 
     def log_ratio(step: Array) -> Array:

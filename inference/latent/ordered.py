@@ -51,7 +51,8 @@ class Cuts(NamedTuple):
         Its size is about the conditional's, times a random factor.
         """
         parity_key, size_key, step_key = split(key, 3)
-        place, odd = jnp.arange(cuts.shape[1]), (uniform(parity_key) < 0.5).astype(jnp.int32)
+        place = jnp.arange(cuts.shape[1])
+        odd = (uniform(parity_key) < 0.5).astype(jnp.int32)
         inside = place[1:] < self.number[:, None]
         widths = jnp.diff(self.first).clip(1e-4)
         each = inside * jnp.diff(ndtr(self.first)) * (widths**-2 + noise**-2 / 3)
@@ -80,14 +81,16 @@ class Ordered(NamedTuple):
 
     def segments(self, tile: Tile) -> Int[Array, "columns rows"]:
         """The first of the two cuts that each cell depends on."""
-        position, reach = tile.of(self.position), tile.of(self.reach)
+        position = tile.of(self.position)
+        reach = tile.of(self.reach)
         middle = jnp.where(jnp.isnan(position), 0, position + reach.clip(-1, 1) / 2)
         return middle.clip(0, self.last).astype(jnp.int32)
 
     def draw(self, u: Array, tile: Tile, given: Latent) -> Float[Array, "columns rows"]:
         """The latent values, from their conditional."""
         start, width, _ = self._intervals(tile, given)
-        missing, end = jnp.isnan(start), start + width
+        missing = jnp.isnan(start)
+        end = start + width
         low = jnp.where(missing, -jnp.inf, jnp.minimum(start, end))
         high = jnp.where(missing, jnp.inf, jnp.maximum(start, end))
         return given.mean[self.pixels] + given.noise[self.pixels] * truncated_normal(u, low, high)
@@ -95,8 +98,10 @@ class Ordered(NamedTuple):
     def log_prob(self, tile: Tile, given: Latent) -> Float[Array, "columns rows"]:
         """Each interval's log probability, or the log density of a position."""
         start, width, slope = self._intervals(tile, given)
-        low, point = jnp.where(width < 0, -start, start), width == 0
-        mass, density = log_mass(low, jnp.abs(width).clip(max=1e3)), log_pdf(start)
+        low = jnp.where(width < 0, -start, start)
+        point = width == 0
+        mass = log_mass(low, jnp.abs(width).clip(max=1e3))
+        density = log_pdf(start)
         if (df := given.degrees) is not None:
             heavy = jnp.asarray(given.heavy)[self.pixels]
             wanted = heavy & ~point & ~jnp.isnan(start)
@@ -109,11 +114,9 @@ class Ordered(NamedTuple):
 
     def _intervals(self, tile: Tile, given: Latent) -> tuple[Array, Array, Array]:
         """In units of the noise: where each starts, its width, and the width of its segment."""
-        segment, cuts, noise = (
-            self.segments(tile),
-            jnp.asarray(given.cuts),
-            given.noise[self.pixels],
-        )
+        segment = self.segments(tile)
+        cuts = jnp.asarray(given.cuts)
+        noise = given.noise[self.pixels]
         at = self.pixels[:, None] * cuts.shape[1] + segment
         low, high = (cuts.ravel().at[at + i].get(mode="promise_in_bounds") for i in (0, 1))
         start = low + (tile.of(self.position) - segment) * (high - low)

@@ -50,7 +50,8 @@ class TableLink(NamedTuple):
             # XLA would fuse a gather or a scatter with the draws, and then not vectorize them.
             return (jnp.arange(len(values))[:, None] == pixels).astype(drawn.dtype) @ drawn
 
-        new, count = jnp.zeros_like(values), len(self.ordered.pixels) if self.ordered else 0
+        new = jnp.zeros_like(values)
+        count = len(self.ordered.pixels) if self.ordered else 0
         if self.ordered:
             new += placed(self.ordered.pixels, self.ordered.draw(u[:count], tile, given))
         if levels := self.categorical:

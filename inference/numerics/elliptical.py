@@ -37,7 +37,8 @@ def elliptical_step(
     """
     partner_key, angle_key = split(key)
     partner = scale * normal(partner_key, values.shape)
-    here, there = image(values), image(partner)
+    here = image(values)
+    there = image(partner)
 
     def change(a: Array, b: Array, angle: Array) -> Array:
         shrink = 2 * jnp.sin(angle / 2) ** 2  # 1 - cos, which would round to 0 at small angles

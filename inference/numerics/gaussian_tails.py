@@ -65,7 +65,8 @@ def log_pdf(x: Array) -> Array:
 def log_mass(low: Array, width: Array) -> Array:
     """log [Φ(low + width) - Φ(low)], for a finite ``low``. It stays accurate if that is narrow."""
     near = jnp.minimum(low + width, -low)  # by symmetry, the interval lies mostly below 0
-    top, middle = log_cdf(near), low + width / 2
+    top = log_cdf(near)
+    middle = low + width / 2
     wide = top + jnp.log1p(-jnp.exp(log_cdf(near - width) - top))
     narrow = log_pdf(middle) + jnp.log(width * (1 + (middle**2 - 1) * width**2 / 24))
     return jnp.where(width * (1 + jnp.abs(middle)) < 0.3, narrow, wide)
@@ -84,9 +85,11 @@ def truncated_normal(u: Array, low: Array, high: Array) -> Array:
 def normal_below(u: Array, high: Array) -> Array:
     """The same with only an upper bound. Far in the tail it is exponential, to a part in 200."""
     p = jnp.where(high > -FAR, u * _cdf(high), u / 2).clip(1e-37, 1 - 2.0**-24)
-    q, log_tail = p - 0.5, jnp.log(jnp.minimum(p, 1 - p))
+    q = p - 0.5
+    log_tail = jnp.log(jnp.minimum(p, 1 - p))
     # Wichura's (1988) inverse in single precision, which is three times as fast as JAX's own.
-    r, central = jnp.sqrt(-log_tail), jnp.abs(q) <= 0.425
+    r = jnp.sqrt(-log_tail)
+    central = jnp.abs(q) <= 0.425
     x = jnp.where(central, 0.180625 - q**2, r - jnp.where(r <= 5, 1.6, 5))
     above, below = (
         sum(

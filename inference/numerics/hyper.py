@@ -51,7 +51,8 @@ class Hyper(NamedTuple):
         """The log density of each element, or 0 if it is fixed."""
         if self.prior is None:
             return jnp.zeros_like(value)
-        value, prior = value * self.unit, self.prior.distribution
+        value = value * self.unit
+        prior = self.prior.distribution
         return jnp.where(prior.support(value), prior.log_prob(value), -jnp.inf)
 
     def permitted(self, value: Array) -> Array:

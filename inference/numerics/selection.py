@@ -25,7 +25,8 @@ def in_batches(
 
     The numbers that fill up the last batch are out of range, so a scatter drops them.
     """
-    items, ranks = len(selected), _running_count(selected)
+    items = len(selected)
+    ranks = _running_count(selected)
     places = jnp.where(selected, ranks - 1, items + size)
     numbers = jnp.full(items + size, items, jnp.int32)
     numbers = numbers.at[places].set(jnp.arange(items, dtype=jnp.int32), mode="drop")

@@ -21,7 +21,8 @@ MOST_TRIES = 16
 def log_constant(df: Array) -> Array:
     """The log density at 0. Log-gamma functions would differ by less than float32 holds."""
     steps = df[..., None] + jnp.array([0, 2, 4], jnp.float32)
-    down, far = (jnp.log1p(2 / steps) / 2 - jnp.log1p(1 / steps)).sum(-1), df + 6
+    down = (jnp.log1p(2 / steps) / 2 - jnp.log1p(1 / steps)).sum(-1)
+    far = df + 6
     return down - 1 / (4 * far) + 1 / (24 * far**3) - 1 / (20 * far**5) - math.log(math.tau) / 2
 
 
@@ -50,7 +51,8 @@ def weights(key: Key | None, t: Array, df: Array, seen: Array | bool = True) -> 
 
     Where a value is not ``seen``, its weight follows the prior.
     """
-    shape, rate = (df + seen) / 2, (df + jnp.where(seen, t**2, 0)) / 2
+    shape = (df + seen) / 2
+    rate = (df + jnp.where(seen, t**2, 0)) / 2
     return (shape if key is None else _gamma(key, jnp.broadcast_to(shape, t.shape))) / rate
 
 

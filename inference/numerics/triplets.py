@@ -23,5 +23,6 @@ def sides(i: Array, j: Array, other: Array) -> tuple[Array, Array]:
 
     The rows' bits may be booleans, or packed into words.
     """
-    near, far = i ^ j, i ^ other
+    near = i ^ j
+    far = i ^ other
     return far & ~near, near & ~far

@@ -46,7 +46,8 @@ def mode_of(pixels: Pixels, noise: Array) -> Array:
 
 def usual_noise(pixels: Pixels, background: Array) -> Array:
     """The noise's standard deviation, from the median error of the pixels that are not outliers."""
-    squares, channels = 2 * pixels.costs(1.0, background) / len(background), len(background)
+    squares = 2 * pixels.costs(1.0, background) / len(background)
+    channels = len(background)
     bins = ((jnp.log2(squares + 2.0**_LOWEST) - _LOWEST) * _PER_OCTAVE).astype(jnp.int32)
     whole = jnp.broadcast_to(pixels.seen.min(1), bins.shape).astype(jnp.int32)
     running = jnp.cumsum(
@@ -66,8 +67,11 @@ def agreed(problem: Problem, state: State, k: Array) -> tuple[State, Array]:
     A pixel is in the mask if they show one value there more often than they show the background.
     What other features explain counts too, so the pieces of an object each grow into all of it.
     """
-    places, every, noise = places_of(problem), Occurrences.of(state), state.params["noise"]
-    frame, cap = np.array(places.frame), outlier_cost(places, state)
+    places = places_of(problem)
+    every = Occurrences.of(state)
+    noise = state.params["noise"]
+    frame = np.array(places.frame)
+    cap = outlier_cost(places, state)
     margin = -(-frame // 4) * np.array(places.moves) * (not places.wraps)
     found, rows, _ = spaced_sample(every, every.owners == k + 1, SAMPLE)
     pose, centre = places.split(found.r)
@@ -75,10 +79,8 @@ def agreed(problem: Problem, state: State, k: Array) -> tuple[State, Array]:
     at = jnp.where(
         found.owners[:, None] > 0, places.pixel(points[..., 0], points[..., 1]), places.pixels
     )
-    pixels, background = (
-        Pixels.at(problem, rows, at),
-        state.offset.at[cells_of(places, at)].get(mode="clip"),
-    )
+    pixels = Pixels.at(problem, rows, at)
+    background = state.offset.at[cells_of(places, at)].get(mode="clip")
     look = mode_of(pixels, noise)
     gains = jnp.minimum(pixels.costs(noise, background), cap) - jnp.minimum(
         pixels.costs(noise, look), cap

@@ -28,16 +28,20 @@ def born(
     no edge and nothing that is explained, and so is likely to be a whole object. Otherwise half are
     cut down to a disc, which is likely to lie within one.
     """
-    places, r_prior = places_of(problem), problem.placement.r_prior
+    places = places_of(problem)
+    r_prior = problem.placement.r_prior
     seed_key, pose_key = split(key)
-    u, running = uniform(own_key(seed_key), (2, SEEDS)), jnp.cumsum(odd.ravel(), dtype=jnp.int32)
+    u = uniform(own_key(seed_key), (2, SEEDS))
+    running = jnp.cumsum(odd.ravel(), dtype=jnp.int32)
     at = jnp.searchsorted(running, (u[0] * running[-1]).astype(jnp.int32), side="right")
     rows, *seed = jnp.unravel_index(at.clip(max=odd.size - 1), (len(odd), *places.item))
-    box, seeds = np.array(places.box), jnp.stack(seed, -1).astype(jnp.int32)
+    box = np.array(places.box)
+    seeds = jnp.stack(seed, -1).astype(jnp.int32)
     steps = (np.indices(2 * box + 1).reshape(2, -1).T - box).astype(np.int32)
     around = places.pixel(seeds[:, :1] + steps[:, 0], seeds[:, 1:] + steps[:, 1])
 
-    pixels, noise = Pixels.at(problem, rows, around), state.params["noise"]
+    pixels = Pixels.at(problem, rows, around)
+    noise = state.params["noise"]
     background = state.offset.at[cells_of(places, around)].get(mode="clip")
     depth, costs = (
         a.at[rows[:, None], around].get(mode="clip") for a in (scene.depth, scene.costs)
@@ -55,7 +59,8 @@ def born(
     whole = ~touches.any(1) & (high - low < box).all(1)
     good = (running[-1] > 0) & (whole | ~alone)
     count = min(AT_ONCE, state.size)
-    chosen, v = jnp.argsort(~good)[:count], uniform(pose_key, (2, count))
+    chosen = jnp.argsort(~good)[:count]
+    v = uniform(pose_key, (2, count))
 
     kinds = pick(v[0], jnp.exp(r_prior.types))
     poses = pick(v[1], jnp.exp(jnp.asarray(r_prior.poses)[kinds]))
@@ -68,10 +73,8 @@ def born(
     values = jnp.concatenate([pixels.x.swapaxes(1, 2)[cut] * masks, masks], -1).reshape(count, -1)
 
     mine = jnp.arange(count) % len(problem.data.held) == device()
-    values, vacant = (
-        from_owner((mine & good[chosen])[:, None], values),
-        jnp.argsort(state.counts > 0)[:count],
-    )
+    values = from_owner((mine & good[chosen])[:, None], values)
+    vacant = jnp.argsort(state.counts > 0)[:count]
     filled = from_owner(mine, good[chosen]) & (state.counts[vacant] == 0)
     into = jnp.where(filled, vacant, state.size)
     state = state._replace(

@@ -50,8 +50,10 @@ def improved(
     keys: Key, problem: Problem, state: State, job: Job, cap: Any
 ) -> tuple[Occurrences, Array]:
     """The rows after a pass, and what each has gained. ``cap`` is as for a ``Scene``."""
-    known, old = Templates.of(problem, state), Occurrences.of(state)
-    every, size = packed(old.only(~(job.dropped & job.rows)), len(old.r))[0], len(old.r)
+    known = Templates.of(problem, state)
+    old = Occurrences.of(state)
+    every = packed(old.only(~(job.dropped & job.rows)), len(old.r))[0]
+    size = len(old.r)
 
     def some(rows: Array, carry: tuple[Occurrences, Array]) -> tuple[Occurrences, Array]:
         own = fold_in(jax.tree.map(lambda a: a[rows], keys), carry[1] + 1)
@@ -93,7 +95,8 @@ def unexplained(places: Places, state: State, scene: Scene) -> Array:
 
 def partly_hidden(places: Places, state: State, scene: Scene) -> Array:
     """(rows,): whether any of an occurrence does not show, so that it may be a wrong one."""
-    every, areas = scene.every, areas_of(places, state)
+    every = scene.every
+    areas = areas_of(places, state)
     whole = jnp.where(every.owners > 0, areas[every.owners - 1, every.r // places.pixels], 0)
     return whole.sum(0) > (scene.depth < BACK).sum(1)
 
@@ -116,12 +119,16 @@ def _step(
     keys: Key, known: Templates, job: Job, rows: Array, every: Occurrences, slot: Array, cap: Any
 ) -> Occurrences:
     """The best occurrence for one slot of each row, at its best depth, or none."""
-    problem, state, each = known.problem, known.state, jnp.arange(len(rows))
-    places, (old, rest) = places_of(problem), taken_out(every, slot)
+    problem = known.problem
+    state = known.state
+    each = jnp.arange(len(rows))
+    places = places_of(problem)
+    (old, rest) = taken_out(every, slot)
     scene = Scene.of(problem, state, Pixels.of(problem, rows), rest, cap)
     # One correlation serves all depths: what is badly explained is taken to lie behind.
     shows = (scene.depth == BACK) | (scene.costs > outlier_cost(places, state))
-    scorer, shake = known.scorer(scene, shows), job.shake * uniform(fold_in(keys, 0)) ** 2
+    scorer = known.scorer(scene, shows)
+    shake = job.shake * uniform(fold_in(keys, 0)) ** 2
 
     def visit(i: Array, best: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         scores = scorer(k := job.plan.order[i])

@@ -41,12 +41,11 @@ class _Sums(NamedTuple):
 
 def refitted(key: Key, problem: Problem, state: State, k: Array) -> Array:
     """Every feature, with one of them redrawn."""
-    places, every, precision = (
-        places_of(problem),
-        Occurrences.of(state),
-        state.params["noise"] ** -2,
-    )
-    fold, pixels = through(places, every, every.owners == k + 1), jnp.arange(places.area)
+    places = places_of(problem)
+    every = Occurrences.of(state)
+    precision = state.params["noise"] ** -2
+    fold = through(places, every, every.owners == k + 1)
+    pixels = jnp.arange(places.area)
     mask_key, *look_keys = split(key, 3)
     old = state.features[k].reshape(places.area, -1).T
     guess = jnp.where(old[-1] > 0, old[:-1], planes(places, state.offset).mean(1, keepdims=True))
@@ -62,10 +61,8 @@ def refitted(key: Key, problem: Problem, state: State, k: Array) -> Array:
     def scan(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         features, _, waiting, _ = carry
         sums = _sums(problem, state._replace(features=features), fold, k, guess)
-        total, pull = (
-            sums.seen * precision + LOOK_SCALE**-2,
-            sums.errors * precision - guess / LOOK_SCALE**2,
-        )
+        total = sums.seen * precision + LOOK_SCALE**-2
+        pull = sums.errors * precision - guess / LOOK_SCALE**2
         each = pull**2 / total - (guess / LOOK_SCALE) ** 2 - jnp.log(total * LOOK_SCALE**2)
         now = features[k].reshape(places.area, -1).T
         flips = waiting & (
@@ -87,22 +84,25 @@ def refitted(key: Key, problem: Problem, state: State, k: Array) -> Array:
 def _sums(
     problem: Problem, state: State, fold: Callable[..., Any], k: Array, guess: Array
 ) -> _Sums:
-    places, every, features = places_of(problem), Occurrences.of(state), state.features
+    places = places_of(problem)
+    every = Occurrences.of(state)
+    features = state.features
     steps = np.indices(places.box, np.int32).reshape(2, -1) - np.array(places.middle, "i4")[:, None]
 
     def gather(chunk: Chunk, total: _Sums) -> _Sums:
-        (pose, centre), depth = places.split(chunk.found.r), chunk.found.depth[:, None]
-        points, read = (
-            (centre[:, :1] + steps[0], centre[:, 1:] + steps[1]),
-            jnp.asarray(places.reads)[pose],
-        )
+        (pose, centre) = places.split(chunk.found.r)
+        depth = chunk.found.depth[:, None]
+        points = (centre[:, :1] + steps[0], centre[:, 1:] + steps[1])
+        read = jnp.asarray(places.reads)[pose]
         row = every.map(lambda a: a[:, chunk.row])
 
         def lay(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             hidden, coupled, next_depth, behind = carry
             other = row.map(lambda a: a[i])
-            source, its = sources(places, other, points), other.depth[:, None]
-            same, covers = source == k * places.area + read, in_mask(places, features, source)
+            source = sources(places, other, points)
+            its = other.depth[:, None]
+            same = source == k * places.area + read
+            covers = in_mask(places, features, source)
             nearer = covers & ~same & (its > depth) & (its < next_depth)
             return (
                 hidden | ((same | covers) & (its < depth)),
@@ -113,12 +113,14 @@ def _sums(
 
         start = read < 0, read < 0, jnp.full(read.shape, BACK, jnp.float32), 0 * read - 1
         hidden, coupled, _, behind = lax.fori_loop(0, extents(row).max(), lay, start)
-        at, real = places.pixel(*points), (chunk.found.owners > 0)[:, None]
+        at = places.pixel(*points)
+        real = (chunk.found.owners > 0)[:, None]
         x, seen = Pixels.at(problem, chunk.row, at)
         pixels = Pixels(x, jnp.broadcast_to(seen * (real & ~hidden)[:, None], x.shape))
         background = state.offset.at[cells_of(places, at)].get(mode="clip")
         made = jnp.where(behind[:, None] < 0, background, looks(places, features, behind))
-        own, noise = guess.at[:, read].get(mode="clip").swapaxes(0, 1), state.params["noise"]
+        own = guess.at[:, read].get(mode="clip").swapaxes(0, 1)
+        noise = state.params["noise"]
         gain = pixels.costs(noise, made) - pixels.costs(noise, own)
         by_pose = (pose == jnp.arange(len(places.reads))[:, None]).astype(jnp.float32)
 

@@ -34,13 +34,12 @@ def targets(keys: Key, state: State, among: Array) -> Array:
 
 def replaceable(problem: Problem, state: State, target: Array, gains: Array) -> Array:
     """Those that cost more than their rows lost without them."""
-    places, sums = places_of(problem), jnp.zeros(state.size + 1, jnp.float32).at[target]
+    places = places_of(problem)
+    sums = jnp.zeros(state.size + 1, jnp.float32).at[target]
     tried, gained = sum_over_devices((sums.add(1)[1:], sums.add(gains)[1:]))
     totals = totals_of(state)
-    seen, pixels = (
-        totals.sum(1),
-        state.features.reshape(state.size, places.area, -1)[..., -1].sum(1),
-    )
+    seen = totals.sum(1)
+    pixels = state.features.reshape(state.size, places.area, -1)[..., -1].sum(1)
     occam = (
         pixels * places.channels * jnp.log1p(seen * (LOOK_SCALE / state.params["noise"]) ** 2) / 2
     )
@@ -53,11 +52,9 @@ def tiny_features(problem: Problem, state: State) -> Array:
 
     They stand for an object whose centre is beyond the edge, where the model cannot put it.
     """
-    places, noise, cap = (
-        places_of(problem),
-        state.params["noise"],
-        outlier_cost(places_of(problem), state),
-    )
+    places = places_of(problem)
+    noise = state.params["noise"]
+    cap = outlier_cost(places_of(problem), state)
     inner = np.zeros(places.item, bool)
     inner[1:-1, 1:-1] = True
     source = nearest(places, state.features, Occurrences.of(state))[1][:, np.flatnonzero(~inner)]
@@ -72,7 +69,9 @@ def tiny_features(problem: Problem, state: State) -> Array:
 
     def judge(i: Array, found: Array) -> Array:
         own = values[k := suspects.order[i]]
-        look, mask, squares = own[:-2] / noise**2, own[-2], own[-1] / (2 * noise**2)
+        look = own[:-2] / noise**2
+        mask = own[-2]
+        squares = own[-1] / (2 * noise**2)
         pairs = jnp.concatenate([look, jnp.stack([cap * mask - squares, -mask / (2 * noise**2)])])
         gains = jnp.fft.irfft2(
             (spectra * jnp.fft.rfft2(pairs.reshape(-1, *places.frame), s=size).conj()).sum(2),

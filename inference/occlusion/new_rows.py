@@ -35,18 +35,15 @@ def likeliest(
     places = places_of(problem)
 
     def one_pass(i: Array, every: Occurrences) -> Occurrences:
-        state, keys = (
-            state_under(problem, given, every),
-            fold_in(key_for(seed, STREAM, i), row_seeds),
-        )
-        scene, revise = (
-            Scene.of(problem, state, Pixels.of(problem), every),
-            (i == 1) | (i == rounds + 2),
-        )
+        state = state_under(problem, given, every)
+        keys = fold_in(key_for(seed, STREAM, i), row_seeds)
+        scene = Scene.of(problem, state, Pixels.of(problem), every)
+        revise = (i == 1) | (i == rounds + 2)
         doubtful = greedy.unexplained(places, state, scene).any(1) | greedy.partly_hidden(
             places, state, scene
         )
-        afresh, limit = (i > 0) & ~revise, jnp.full(len(row_seeds), given.in_use, jnp.int32)
+        afresh = (i > 0) & ~revise
+        limit = jnp.full(len(row_seeds), given.in_use, jnp.int32)
         dropped = afresh & greedy.around_one(keys, places, every)
         job = greedy.Job(
             (i == 0) | doubtful, dropped, plan_of_used(given), limit, revise, 0.5 * afresh
@@ -81,11 +78,14 @@ def log_probability(
 
     Each occurrence is summed over its places and over its depths, with the rest held.
     """
-    places, state = places_of(problem), state_under(problem, given, found)
-    known, noise = Templates.of(problem, state), given.params["noise"]
+    places = places_of(problem)
+    state = state_under(problem, given, found)
+    known = Templates.of(problem, state)
+    noise = given.params["noise"]
 
     def some(rows: Array, _: Array) -> Array:
-        pixels, every = Pixels.of(problem, rows), found.map(lambda a: a[:, rows])
+        pixels = Pixels.of(problem, rows)
+        every = found.map(lambda a: a[:, rows])
 
         def add(i: Array, total: Array) -> Array:
             one, rest = taken_out(every, 0 * rows + i)

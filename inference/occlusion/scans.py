@@ -45,7 +45,8 @@ def scan_opaque(key: Key, problem: Problem, state: State, _: Plan) -> tuple[Stat
     plan_key, rows_key, values_key, offset_key = split(key, 4)
     visited = problem.data.n * expected(problem, state) > uniform(plan_key)
     state = redrawn(rows_key, problem, state, plan_of(visited))
-    places, used = places_of(problem), plan_of(state.counts > 0)
+    places = places_of(problem)
+    used = plan_of(state.counts > 0)
 
     def refit(i: Array, features: Array) -> Array:
         k = used.order[i]
@@ -67,11 +68,9 @@ def scan_opaque(key: Key, problem: Problem, state: State, _: Plan) -> tuple[Stat
 
 def draw_noise(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Redraw the noise, and then the unused features from their prior."""
-    places, used, (noise_key, mask_key, look_key) = (
-        places_of(problem),
-        state.counts > 0,
-        split(key, 3),
-    )
+    places = places_of(problem)
+    used = state.counts > 0
+    (noise_key, mask_key, look_key) = split(key, 3)
     params = problem.likelihood.draw_params(
         noise_key, state.params, state.statistics, state.features, used
     )

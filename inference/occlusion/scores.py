@@ -39,7 +39,8 @@ class Pixels(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, rows: Any = slice(None)) -> Pixels:
         """Whole rows."""
-        places, data = places_of(problem), problem.data
+        places = places_of(problem)
+        data = problem.data
         seen = data.row_mask[rows, None, None]
         if data.observed is not None:
             seen &= planes(places, data.observed[rows])
@@ -48,7 +49,8 @@ class Pixels(NamedTuple):
     @classmethod
     def at(cls, problem: Problem, rows: Array, pixels: Array) -> Pixels:
         """Some pixels of one row for each group. Any over the edge are not seen."""
-        places, data = places_of(problem), problem.data
+        places = places_of(problem)
+        data = problem.data
         at = rows[:, None, None], cells_of(places, pixels)
         seen = (pixels < places.pixels)[:, None]
         if data.observed is not None:
@@ -119,7 +121,8 @@ class Templates(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, state: State) -> Templates:
-        places, values = places_of(problem), state.features
+        places = places_of(problem)
+        values = state.features
         values = values.reshape(len(values), places.area, -1).swapaxes(1, 2)
         squares = values[:, :-1] ** 2
         squares = squares if problem.data.missing else squares.sum(1, keepdims=True)
@@ -132,8 +135,11 @@ class Templates(NamedTuple):
 
         ``shows`` has the pixels in which it would not be hidden.
         """
-        places, (x, seen) = places_of(self.problem), scene.pixels
-        cut, noise, period = Cut.of(places), self.state.params["noise"], period_of(places)
+        places = places_of(self.problem)
+        (x, seen) = scene.pixels
+        cut = Cut.of(places)
+        noise = self.state.params["noise"]
+        period = period_of(places)
         weights = seen * shows[:, None] / noise**2
         rest = shows * (scene.costs - scene.pixels.costs(noise, 0))
         images = jnp.concatenate([-weights / 2, x * weights, rest[:, None]], 1)
@@ -174,7 +180,8 @@ def over_rows(
     problem: Problem, chosen: Array, values: Any, change: Callable[[Array, Any], Any]
 ) -> Any:
     """Change some rows of arrays that have the rows last, a tile at a time."""
-    places, running = places_of(problem), jnp.cumsum(chosen, dtype=jnp.int32)
+    places = places_of(problem)
+    running = jnp.cumsum(chosen, dtype=jnp.int32)
     height = min(tile_height(8 * problem.data.pixels * len(places.reads)) // 2 + 1, len(chosen))
 
     def one(i: Array, values: Any) -> Any:

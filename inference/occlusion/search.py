@@ -95,8 +95,11 @@ class ObjectSearch(Search[ObjectProgress]):
 def _step(
     key: Key, problem: Problem, strict: Array, state: State, idle_steps: Array
 ) -> tuple[State, Array]:
-    places, likelihood, stage = places_of(problem), problem.likelihood, idle_steps // PATIENCE
-    alone, before = stage % 2 == 0, (state.counts > 0).sum()
+    places = places_of(problem)
+    likelihood = problem.likelihood
+    stage = idle_steps // PATIENCE
+    alone = stage % 2 == 0
+    before = (state.counts > 0).sum()
     state, noise = _with_background(problem, state, jnp.where(before == 0, 3, ~alone))
     noise = jnp.where(strict, likelihood.permitted(state.params | {"noise": noise})["noise"], noise)
     noise = (noise * 2.0 ** (stage // 2)).astype(jnp.float32)
@@ -116,8 +119,10 @@ def _step(
 
     start = _Step(state, state.counts < 0, jnp.zeros(problem.data.padded, bool), jnp.int32(0))
     state, _, _, odd = lax.fori_loop(0, REFILL + 1, one_pass, start)
-    scene, used = _scene(problem, state), state.counts > 0
-    covered, odd_now = scene.depth < BACK, greedy.unexplained(places, state, scene)
+    scene = _scene(problem, state)
+    used = state.counts > 0
+    covered = scene.depth < BACK
+    odd_now = greedy.unexplained(places, state, scene)
     left, covered, cost = sum_over_devices(
         (odd_now.sum(), covered.sum(), (scene.costs * covered).sum())
     )
@@ -140,7 +145,8 @@ def _scene(problem: Problem, state: State) -> Scene:
 
 def _with_background(problem: Problem, state: State, rounds: Array) -> tuple[State, Array]:
     """The background and the noise, from the pixels that nothing covers."""
-    places, (x, seen) = places_of(problem), Pixels.of(problem)
+    places = places_of(problem)
+    (x, seen) = Pixels.of(problem)
     bare = Pixels(
         x, seen * (nearest(places, state.features, Occurrences.of(state))[1] < 0)[:, None]
     )
@@ -158,9 +164,13 @@ def _with_background(problem: Problem, state: State, rounds: Array) -> tuple[Sta
 
 
 def _pass(key: Key, problem: Problem, alone: Array, i: Array, step: _Step) -> _Step:
-    places, data, (birth_key, order_key, rows_key) = places_of(problem), problem.data, split(key, 3)
-    state, keys = step.state, fold_in(rows_key, jnp.arange(data.padded) + data.padded * device())
-    scene, every = _scene(problem, state), Occurrences.of(state)
+    places = places_of(problem)
+    data = problem.data
+    (birth_key, order_key, rows_key) = split(key, 3)
+    state = step.state
+    keys = fold_in(rows_key, jnp.arange(data.padded) + data.padded * device())
+    scene = _scene(problem, state)
+    every = Occurrences.of(state)
     odd = greedy.unexplained(places, state, scene)
     count = sum_over_devices(odd.sum(dtype=jnp.int32))
     step = step._replace(odd=jnp.where(i == REVISE, count, step.odd))
@@ -175,7 +185,9 @@ def _pass(key: Key, problem: Problem, alone: Array, i: Array, step: _Step) -> _S
     rank = jnp.where(taking_part, (1 + state.counts) * (1 + uniform(order_key, used.shape)), 0)
     plan = Plan(jnp.argsort(-rank).astype(jnp.int32), taking_part.sum(dtype=jnp.int32))
     target = needless.targets(keys, state, taking_part)
-    mending, afresh, open_rows = i < ADD, (i >= AFRESH) & (i < ADD), odd.any(1)
+    mending = i < ADD
+    afresh = (i >= AFRESH) & (i < ADD)
+    open_rows = odd.any(1)
     job = greedy.Job(
         rows=data.row_mask
         & (plan.length > 0)

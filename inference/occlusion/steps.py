@@ -33,12 +33,14 @@ def redrawn(
 
     How many there are follows the sticks, which a step does not change.
     """
-    known, rows = Templates.of(problem, state), problem.data.padded
+    known = Templates.of(problem, state)
+    rows = problem.data.padded
     keys = fold_in(key, jnp.arange(rows) + rows * device() if row_seeds is None else row_seeds)
     count = jnp.ceil(0.75 + expected(problem, state).sum() / 3).astype(jnp.int32)
 
     def some(rows: Array, every: Occurrences) -> Occurrences:
-        pixels, own = Pixels.of(problem, rows), jax.tree.map(lambda a: a[rows], keys)
+        pixels = Pixels.of(problem, rows)
+        own = jax.tree.map(lambda a: a[rows], keys)
         return lax.fori_loop(
             0,
             jnp.minimum(count, len(every.r) + 1),
@@ -55,7 +57,9 @@ def redrawn(
 def _step(
     keys: Key, known: Templates, plan: Plan, pixels: Pixels, every: Occurrences
 ) -> Occurrences:
-    problem, state, u = known.problem, known.state, uniform(fold_in(keys, 0), (7, 1))
+    problem = known.problem
+    state = known.state
+    u = uniform(fold_in(keys, 0), (7, 1))
     there = every.owners > 0
     held = there.sum(0)
     rank = (u[0] * (held + 1)).astype(jnp.int32)
@@ -64,11 +68,10 @@ def _step(
     place = jnp.argsort(plan.order)[old.owners - 1]
     live = jnp.where(rank < held, place < plan.length, ~there.all(0))
 
-    scene, depth = Scene.of(problem, state, pixels, rest), jnp.where(rank < held, old.depth, u[1])
-    scorer, offered = (
-        known.scorer(scene, scene.depth > depth[:, None]),
-        jnp.minimum(plan.length, OFFERED),
-    )
+    scene = Scene.of(problem, state, pixels, rest)
+    depth = jnp.where(rank < held, old.depth, u[1])
+    scorer = known.scorer(scene, scene.depth > depth[:, None])
+    offered = jnp.minimum(plan.length, OFFERED)
     first = jnp.where(rank < held, place - jnp.floor(u[2] * offered), u[2] * plan.length).astype(
         "i4"
     )

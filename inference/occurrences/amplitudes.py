@@ -42,7 +42,8 @@ def rough_evidence(signed: bool, pull: Array, precision: Array, spread: Array) -
 
 def peak(signed: bool, pull: Array, precision: Array, spread: Array) -> Array:
     """The most that the gain can be, less what the prior takes off."""
-    own, pull = spread**-2, jnp.abs(pull) if signed else pull
+    own = spread**-2
+    pull = jnp.abs(pull) if signed else pull
     w = jnp.maximum((pull + own) / (precision + own), floor(spread))
     return w * (pull - precision * w / 2) - own * (w - 1) ** 2 / 2
 

@@ -60,7 +60,9 @@ class Cut(NamedTuple):
         """Blocks are about two boxes wide, so that two cuts of an axis reach every centre."""
 
         def along(axis: int) -> tuple[int, ...]:
-            item, frame, box = places.item[axis], places.frame[axis], places.box[axis]
+            item = places.item[axis]
+            frame = places.frame[axis]
+            box = places.box[axis]
             still = (item - frame) // 2 + frame // 2
             if not places.moves[axis]:
                 return item, 1, still, still, False
@@ -73,10 +75,8 @@ class Cut(NamedTuple):
 
     def shifts(self, u: Array) -> Int[Array, "cuts 2"]:
         """Shifts, from two uniforms, whose blocks between them hold every centre."""
-        shape, halves = (
-            np.array(self.shape),
-            np.indices([n + 1 for n in self.split]).reshape(2, -1).T,
-        )
+        shape = np.array(self.shape)
+        halves = np.indices([n + 1 for n in self.split]).reshape(2, -1).T
         shifts = ((u * shape).astype(jnp.int32) + halves * (shape // 2)) % shape
         return (shifts * np.array(self.split)).astype(jnp.int32)
 
@@ -114,12 +114,15 @@ def each_block(
     With no ``shift`` blocks overlap so as to hold each centre once, and must not be changed.
     ``row_seeds`` stand in for the rows' numbers in their keys.
     """
-    places, rows = places_of(problem), problem.data.padded
-    cut, every = Cut.of(places), Occurrences.of(state)
+    places = places_of(problem)
+    rows = problem.data.padded
+    cut = Cut.of(places)
+    every = Occurrences.of(state)
     step = np.array(cut.centres if shift is None else cut.shape, np.int32)
     grid = np.where(cut.split, (np.array(places.item) - 2) // step + 2, 1)
     origin = np.array(cut.start, np.int32) - (0 if shift is None else shift)
-    per_row, count = int(grid.prod()), rows * int(grid.prod())
+    per_row = int(grid.prod())
+    count = rows * int(grid.prod())
 
     which, within = jnp.divmod(places.split(every.r)[1] - origin, step)
     inside = jnp.append(False, chosen)[every.owners] & (within < np.array(cut.centres)).all(-1)
@@ -129,11 +132,13 @@ def each_block(
 
     height = tile_height(2 * math.prod(cut.shape) * max(places.channels, len(places.reads)))
     tiles = -(-count // height)
-    height, activation = -(-count // tiles), activation_of(places, state)
+    height = -(-count // tiles)
+    activation = activation_of(places, state)
     row_seeds = jnp.arange(rows) + rows * device() if row_seeds is None else row_seeds
 
     def one_tile(numbers: Array) -> tuple[Occurrences, Array]:
-        real, numbers = numbers < count, numbers.clip(max=count - 1)
+        real = numbers < count
+        numbers = numbers.clip(max=count - 1)
         row, own = jnp.divmod(numbers, per_row)
         first = (origin + jnp.stack(jnp.divmod(own, grid[1]), -1) * step).astype(jnp.int32)
         down, across = (

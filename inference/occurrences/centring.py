@@ -26,7 +26,8 @@ def recentred(problem: Problem, state: State, k: Array, activation: Array) -> St
 
     Z and the totals are left to be brought up to date.
     """
-    places, every = places_of(problem), Occurrences.of(state)
+    places = places_of(problem)
+    every = Occurrences.of(state)
     frame = np.array(places.frame)
     margin = frame // 2 * np.array(places.moves)
     image = with_margin(places, state.features[k], margin)
@@ -65,7 +66,8 @@ def room_to_slide(
         return kept + (fits & (chunk.found.owners > 0)).sum(-1, dtype=jnp.float32)
 
     kept = through(places, every, every.owners == k + 1)(count, jnp.zeros(steps.shape[:2], "f4"))
-    kept, unit = sum_over_devices(kept), np.diag(margin.clip(max=1))
+    kept = sum_over_devices(kept)
+    unit = np.diag(margin.clip(max=1))
     before, after = (kept[tuple((margin + side * unit).T)] < kept.max() for side in (-1, 1))
     return kept / kept.max().clip(1), (before.astype(jnp.int32) - after) * places.clips
 
@@ -77,7 +79,8 @@ def slid(places: Places, state: State, k: Array, image: Array, worth: Array) -> 
     every = Occurrences.of(state)
     pose, centre = places.split(every.r)
     centre += _moved(places, corner - np.array(worth.shape) // 2)[pose]
-    own, allowed = every.owners == k + 1, places.allows(pose, centre)
+    own = every.owners == k + 1
+    allowed = places.allows(pose, centre)
     moved = every._replace(r=jnp.where(own & allowed, places.joined(pose, centre), every.r))
     state = state._replace(features=state.features.at[k].set(values.ravel()))
     return state.having(moved.only(allowed | ~own))
@@ -92,7 +95,8 @@ def offsets_of(places: Places, margin: Any) -> Array:
     """(poses, pixels, 2): where each pixel of a wider frame lies, from the centre's pixel."""
     frame = np.array(places.frame)
     grid = np.indices(frame + 2 * np.array(margin)).reshape(2, -1).T - margin
-    points, matrices = (grid - (frame - 1) / 2).astype(np.float32), jnp.asarray(places.matrices)
+    points = (grid - (frame - 1) / 2).astype(np.float32)
+    matrices = jnp.asarray(places.matrices)
     rough = jnp.floor(points @ matrices.mT + frame % 2 / 2 + 1e-3).astype(jnp.int32)
     inner = np.append(np.flatnonzero(((grid >= 0) & (grid < frame)).all(1)), len(grid))
     steps = (np.indices(places.box).reshape(2, -1).T - places.middle).astype(np.int32)

@@ -65,11 +65,13 @@ def extents(every: Occurrences) -> Int[Array, " rows"]:
 
 def nearest(places: Places, features: Array, every: Occurrences) -> tuple[Array, Array]:
     """(rows, pixels) twice: the depth of what shows, and its source, or -1 for the background."""
-    points, shape = all_points(places), (every.r.shape[1], places.pixels)
+    points = all_points(places)
+    shape = (every.r.shape[1], places.pixels)
 
     def lay(i: Array, front: tuple[Array, Array]) -> tuple[Array, Array]:
         one = every.map(lambda a: a[i])
-        source, depth = sources(places, one, points), one.depth[:, None]
+        source = sources(places, one, points)
+        depth = one.depth[:, None]
         shows = in_mask(places, features, source) & (depth < front[0])
         return jnp.where(shows, depth, front[0]), jnp.where(shows, source, front[1])
 

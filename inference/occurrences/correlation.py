@@ -23,10 +23,8 @@ MOST_VALUES, MOST_ENTRIES = 640, 2**19
 
 def filter_of(places: Places, values: Array) -> Array:
     """A feature, in the form that ``correlated`` takes."""
-    cut, posed = (
-        Cut.of(places),
-        places.posed(values).reshape(len(places.reads), -1, places.channels),
-    )
+    cut = Cut.of(places)
+    posed = places.posed(values).reshape(len(places.reads), -1, places.channels)
     if _is_small(places):
         matrices = posed.at[:, _toeplitz(places)].get(mode="fill", fill_value=0)
         return matrices.transpose(1, 3, 0, 2).reshape(-1, len(posed) * math.prod(cut.centres))
@@ -35,7 +33,8 @@ def filter_of(places: Places, values: Array) -> Array:
 
 def spectra_of(places: Places, boxes: Array) -> Array:
     """The conjugate FFTs of any array of flat boxes."""
-    cut, lead_shape = Cut.of(places), boxes.shape[:-1]
+    cut = Cut.of(places)
+    lead_shape = boxes.shape[:-1]
     down, across = (
         (np.arange(box) - middle + lead) % period
         for box, middle, lead, period in zip(
@@ -57,7 +56,8 @@ def transformed(places: Places, gain: Array) -> Array:
 
 def correlated(places: Places, gains: Pairs, filters: Pairs) -> Array:
     """(blocks, poses × centres): Σ g·φ over these pairs."""
-    cut, pairs = Cut.of(places), list(zip(gains, filters, strict=True))
+    cut = Cut.of(places)
+    pairs = list(zip(gains, filters, strict=True))
     total: Any
     if gains[0].ndim == 2:
         total = sum(gain @ own for gain, own in pairs)

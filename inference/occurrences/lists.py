@@ -161,7 +161,8 @@ def by_feature(state: State, values: Any) -> Float[Array, " features"]:
 
 def holding(places: Places, state: State, every: Occurrences) -> State:
     """The state with these occurrences, and with the Z and the totals that follow from them."""
-    owners, rows = every.owners, jnp.arange(every.owners.shape[1])
+    owners = every.owners
+    rows = jnp.arange(every.owners.shape[1])
     z = jnp.zeros((state.size + 1, len(rows)), bool).at[owners, rows].set(True)
     totals = jnp.zeros((state.size + 1, len(places.reads)), jnp.int32)
     totals = sum_over_devices(totals.at[owners, every.r // places.pixels].add(1))

@@ -64,14 +64,14 @@ def likeliest(
     explain that. So where items are cut, the strongest come first.
     """
     penalties = jnp.array((*PENALTIES * any(Cut.of(places_of(problem)).split), 0), jnp.float32)
-    first, strengths = len(penalties), _strengths(problem, given)
+    first = len(penalties)
+    strengths = _strengths(problem, given)
 
     def one_round(i: Array, found: Occurrences) -> Occurrences:
-        state, key = state_under(problem, given, found), key_for(seed, STREAM, i)
-        afresh, penalty = (
-            (i >= first) & (i < first + rounds),
-            penalties[jnp.minimum(i, first - 1)] * strengths.max(),
-        )
+        state = state_under(problem, given, found)
+        key = key_for(seed, STREAM, i)
+        afresh = (i >= first) & (i < first + rounds)
+        penalty = penalties[jnp.minimum(i, first - 1)] * strengths.max()
         if problem.tails:  # an occurrence that is not yet found must not pass for wild values
             wide = given.params | {"noise": given.params["noise"] * jnp.sqrt(1 + penalty)}
             state = problem.refitted(state._replace(params=wide))._replace(params=given.params)
@@ -149,7 +149,8 @@ def log_probability(
     known = Dictionary.of(completed, state, plan_of_used(given))
 
     def visit(blocks: Blocks) -> tuple[Occurrences, Array]:
-        there, ready = blocks.found.owners > 0, known.within(blocks)
+        there = blocks.found.owners > 0
+        ready = known.within(blocks)
 
         def add(i: Array, total: Array) -> Array:
             slot = jnp.full(len(there), jnp.maximum(i - 1, 0))
@@ -164,7 +165,8 @@ def log_probability(
         total = lax.fori_loop(0, there.sum(1).max() + 1, add, jnp.zeros(len(there), jnp.float32))
         return blocks.found, total
 
-    chosen, key = chosen_by(plan_of_used(given)), Key(jnp.uint32(0), jnp.uint32(0))
+    chosen = chosen_by(plan_of_used(given))
+    key = Key(jnp.uint32(0), jnp.uint32(0))
     around = each_block(key, completed, state, chosen, None, visit)[1]
     x, weights = Cells.whole(problem)
     cells = problem.likelihood.distribution(given.params, _flat(problem, state)).log_prob(x)
@@ -174,7 +176,8 @@ def log_probability(
 
 def _strengths(problem: Problem, given: PosteriorDraw) -> Array:
     """What one occurrence of each feature would gain, alone and with no noise."""
-    likelihood, state = problem.likelihood, state_under(problem, given)
+    likelihood = problem.likelihood
+    state = state_under(problem, given)
     level = jnp.resize(given.offset, given.features.shape[1:]) + 0 * given.features
     x = likelihood.distribution(given.params, level + given.features).mean
     pairs = zip(

@@ -31,14 +31,16 @@ def redrawn(
 
     How many there are follows the sticks, which a pass does not change.
     """
-    places, known = places_of(problem), Dictionary.of(problem, state, plan)
+    places = places_of(problem)
+    known = Dictionary.of(problem, state, plan)
     share = math.prod(Cut.of(places).centres) / places.positions.max()
     count = jnp.ceil(1 + expected(problem, state).sum() * jnp.minimum(share, 1) / 2).astype(
         jnp.int32
     )
 
     def one_step(known: Dictionary, i: Array, blocks: Blocks) -> Blocks:
-        there, keys = blocks.found.owners > 0, fold_in(blocks.keys, i)
+        there = blocks.found.owners > 0
+        keys = fold_in(blocks.keys, i)
         held = there.sum(1)
         rank = (uniform(fold_in(keys, 1)) * (held + 1)).astype(jnp.int32)
         slot = jnp.where(
@@ -115,7 +117,8 @@ def log_amplitudes(problem: Problem, state: State, found: Occurrences) -> Array:
 
 
 def _each_cut(key: Key, known: Dictionary, visit: Visit, row_seeds: Seeds | None) -> State:
-    problem, (shift_key, block_key) = known.problem, split(key)
+    problem = known.problem
+    (shift_key, block_key) = split(key)
     shifts = Cut.of(places_of(problem)).shifts(uniform(shift_key, (2,)))
 
     def one(i: Array, state: State) -> State:
@@ -151,7 +154,8 @@ def _greedy(known: Dictionary, blocks: Blocks, at_random: Array) -> Blocks:
 
 def _cleared(known: Dictionary, blocks: Blocks, wanted: Array) -> Blocks:
     """Without one occurrence of each block, and without those that overlap it."""
-    places, found = places_of(known.problem), blocks.found
+    places = places_of(known.problem)
+    found = blocks.found
     draws = uniform(fold_in(blocks.keys, 0), (found.owners.shape[1], 1)).T * (found.owners > 0)
     centres = places.split(found.r)[1]
     gaps = centres - jnp.take_along_axis(centres, draws.argmax(1)[:, None, None], 1)

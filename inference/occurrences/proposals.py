@@ -38,7 +38,8 @@ def birth(key: Key, problem: Problem, state: State, target: Target) -> State:
 
 def delete(key: Key, problem: Problem, state: State, target: Target) -> State:
     """Without a feature."""
-    every, k = Occurrences.of(state), target.column
+    every = Occurrences.of(state)
+    k = target.column
     state = state._replace(features=state.features.at[k].set(0))
     return holding(places_of(problem), state, every.only(every.owners != k + 1))
 
@@ -53,8 +54,10 @@ def combine(key: Key, problem: Problem, state: State, target: Target) -> State:
 
     Of two of its own that overlap, the first stays.
     """
-    places, every = places_of(problem), Occurrences.of(state)
-    own, (height, width) = every.owners == target.column + 1, places.frame
+    places = places_of(problem)
+    every = Occurrences.of(state)
+    own = every.owners == target.column + 1
+    (height, width) = places.frame
     later = np.arange(places.feature_size) // places.channels > height // 2 * width + width // 2
     at = jnp.arange(own.shape[1]), every.r % places.pixels * places.channels
 
@@ -67,9 +70,12 @@ def combine(key: Key, problem: Problem, state: State, target: Target) -> State:
 
 def split_in_two(key: Key, problem: Problem, state: State, target: Target) -> State:
     """A copy of a feature, for those of its occurrences that differ most from it in one way."""
-    places, every, k = places_of(problem), Occurrences.of(state), target.column
+    places = places_of(problem)
+    every = Occurrences.of(state)
+    k = target.column
     found, rows, at = spaced_sample(every, every.owners == k + 1, min(SAMPLE, every.r.size))
-    (pose, centre), real = places.split(found.r), found.owners > 0
+    (pose, centre) = places.split(found.r)
+    real = found.owners > 0
     cells = places.covered(centre)
     x, weights = Cells.at(problem, rows, cells)
     made = under(activation_of(places, state), rows, cells)
@@ -95,7 +101,9 @@ def split_in_two(key: Key, problem: Problem, state: State, target: Target) -> St
 
 
 def _born(key: Key, problem: Problem, state: State, k: Array) -> State:
-    places, likelihood, r_prior = places_of(problem), problem.likelihood, problem.placement.r_prior
+    places = places_of(problem)
+    likelihood = problem.likelihood
+    r_prior = problem.placement.r_prior
     place_key, pose_key = split(key)
     gains = Cells.whole(problem).gains(problem, state.params, activation_of(places, state))
     row, centre, mine = _worst(place_key, problem, likelihood.evidence(state.params, gains))
@@ -113,7 +121,8 @@ def _born(key: Key, problem: Problem, state: State, k: Array) -> State:
 
 def _worst(key: Key, problem: Problem, evidence: Array) -> tuple[Array, Array, Array]:
     """A row and a centre near which there is much evidence, and whether this device has them."""
-    places, data = places_of(problem), problem.data
+    places = places_of(problem)
+    data = problem.data
     size = tuple(max(own // 3, 1) for own in places.frame)
     images = evidence.reshape(len(evidence), *places.item, -1).sum(-1).clip(0)
     images = jnp.pad(
@@ -141,7 +150,8 @@ def rescan(key: Key, problem: Problem, state: State, target: Target) -> State:
     noise = getattr(problem.likelihood, "noise", None)
     if noise is None or noise.prior is None or problem.tails:
         return state
-    places, (x, weights) = places_of(problem), Cells.whole(problem)
+    places = places_of(problem)
+    (x, weights) = Cells.whole(problem)
     errors = ((x - activation_of(places, state)) * weights).reshape(len(x), *places.item, -1)
     errors = errors if places.item[1] > 1 else errors.swapaxes(1, 2)
     pairs = errors[:, :, 1:].ravel() @ errors[:, :, :-1].ravel(), errors.ravel() @ errors.ravel()

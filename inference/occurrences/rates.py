@@ -58,7 +58,8 @@ def expected(problem: Problem, state: State) -> Float[Array, " features"]:
 
 def log_lists(problem: Problem, state: State) -> Float[Array, " features"]:
     """The log probability of where each feature occurs, and of its type."""
-    totals, none = totals_of(state), problem.data.n * log_none(problem, state)
+    totals = totals_of(state)
+    none = problem.data.n * log_none(problem, state)
     there = jnp.where(totals > 0, totals * log_odds_of(problem, state), 0).sum(1)
     return there + none + places_of(problem).r_prior.log_type(state.types)
 
@@ -66,7 +67,8 @@ def log_lists(problem: Problem, state: State) -> Float[Array, " features"]:
 def draw_sticks(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Slice-sample all the log sticks at once."""
     next_key, slice_key = split(key)
-    t, floor = state.log_sticks, sticks.draw_floor(next_key, state)
+    t = state.log_sticks
+    floor = sticks.draw_floor(next_key, state)
     step = slice_step(slice_key, _ratio(problem, state), floor - t, -t)
     return state._replace(log_sticks=t + step), Info()
 
@@ -79,7 +81,8 @@ def draw_alpha(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
 def draw_rate(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Redraw the rate, with the sticks scaled the other way. The data fixes only their products."""
-    t, rate = state.log_sticks, state.of(Rate).rate
+    t = state.log_sticks
+    rate = state.of(Rate).rate
 
     def log_ratio(step: Array) -> Array:
         prior = step - rate * places_of(problem).area * jnp.expm1(step)
@@ -104,7 +107,8 @@ def draw_types(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
 def _ratio(problem: Problem, state: State) -> sticks.Ratio:
     chances = jax.nn.sigmoid(log_odds_of(problem, state))
-    count, tries = totals_of(state).sum(1), problem.data.n * places_of(problem).positions
+    count = totals_of(state).sum(1)
+    tries = problem.data.n * places_of(problem).positions
 
     def ratio(step: Array) -> Array:
         # A stick can be so small that it underflows, while the step overflows.

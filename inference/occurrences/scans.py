@@ -30,7 +30,8 @@ def scan_occurrences(key: Key, problem: Problem, state: State, _: Plan) -> tuple
     used = plan_of(state.counts > 0)
 
     def refit(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        (state, activation), k = carry, used.order[i]
+        (state, activation) = carry
+        k = used.order[i]
         values, activation, _ = refitted(fold_in(values_key, k), problem, state, k, activation)
         return state._replace(features=state.features.at[k].set(values)), activation
 
@@ -41,9 +42,11 @@ def scan_occurrences(key: Key, problem: Problem, state: State, _: Plan) -> tuple
 
 def scan_for_mode(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """The search's scan. A refit centres each feature, and a pass with none tries afresh."""
-    places, state = places_of(problem), problem.refitted(state)
+    places = places_of(problem)
+    state = problem.refitted(state)
     problem = lenient(problem.completed(state))
-    state, afresh = estimated(problem, state), ~jnp.asarray(plan.refit)
+    state = estimated(problem, state)
+    afresh = ~jnp.asarray(plan.refit)
     likelihood = problem.likelihood
     state = when(plan.assign, lambda: improved(key, problem, state, plan, afresh), state)
     used = plan_of((state.counts > 0) & ~afresh)
@@ -56,7 +59,8 @@ def scan_for_mode(key: Key, problem: Problem, state: State, plan: Plan) -> tuple
         state = holding(places, state, Occurrences.of(state))
 
     def refit(i: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
-        (state, activation, both), k = carry, used.order[i]
+        (state, activation, both) = carry
+        k = used.order[i]
         values, activation, sums = refitted(None, problem, state, k, activation)
         each = (
             own(state.params, sums).sum() for own in (likelihood.feature_cost, likelihood.evidence)
@@ -68,7 +72,8 @@ def scan_for_mode(key: Key, problem: Problem, state: State, plan: Plan) -> tuple
     state, _, (costs, evidence) = lax.fori_loop(0, used.length, refit, start)
     # Two features may each be worthless only given the other, so just one goes at a time.
     worth = jnp.nan_to_num(evidence + problem.rows.worth(problem, state, 0.0))
-    every, worst = Occurrences.of(state), jnp.where(worth.min() < 0, worth.argmin() + 1, 0)
+    every = Occurrences.of(state)
+    worst = jnp.where(worth.min() < 0, worth.argmin() + 1, 0)
     state = holding(places, state, every.only(every.owners != worst))
     state = with_offset(None, problem, state, activation_of(places, state))
     return state._replace(features=state.features * (state.counts > 0)[:, None]), costs

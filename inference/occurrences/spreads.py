@@ -43,13 +43,14 @@ def spreads_of(state: State) -> Float[Array, " features"]:
 
 def draw_spreads(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Redraw each feature's spread, and then trade its scale against that of its amplitudes."""
-    likelihood, (spread_key, scale_key) = cast(QuadraticLikelihood, problem.likelihood), split(key)
-    old, sizes = spreads_of(state), Occurrences.of(state).sizes
-    count, half = totals_of(state).sum(1), jnp.full(state.size, 1.5, jnp.float32)
-    (first, second), least = (
-        (by_feature(state, (sizes - 1) ** n) for n in (1, 2)),
-        _least(problem, state),
-    )
+    likelihood = cast(QuadraticLikelihood, problem.likelihood)
+    (spread_key, scale_key) = split(key)
+    old = spreads_of(state)
+    sizes = Occurrences.of(state).sizes
+    count = totals_of(state).sum(1)
+    half = jnp.full(state.size, 1.5, jnp.float32)
+    (first, second) = (by_feature(state, (sizes - 1) ** n) for n in (1, 2))
+    least = _least(problem, state)
 
     def of_spread(step: Array) -> Array:
         new = old * jnp.exp(step)
@@ -76,16 +77,15 @@ def with_best_spreads(problem: Problem, state: State) -> State:
 
     Each counts by its square. Otherwise faint ones would widen the spread, and let in more.
     """
-    count, sizes = totals_of(state).sum(1), Occurrences.of(state).sizes
+    count = totals_of(state).sum(1)
+    sizes = Occurrences.of(state).sizes
     total, first, second = (by_feature(state, sizes**n) for n in (2, 3, 4))
     means = jnp.where(count > 0, first / total, 1)
     squares = jnp.where(count > 0, count * (second / total / means**2 - 1), 0)
     spreads = jnp.sqrt((squares + NEW_SPREAD**2) / (count + 1)).clip(1.01 * LEAST_SPREAD)
     state = _rescaled(state.having(Spreads(spreads)), means)
-    w, least = (
-        cast(Array, Occurrences.of(state).amplitudes),
-        jnp.append(0, floor(spreads))[Occurrences.of(state).owners] + 1e-4,
-    )
+    w = cast(Array, Occurrences.of(state).amplitudes)
+    least = jnp.append(0, floor(spreads))[Occurrences.of(state).owners] + 1e-4
     floored = jnp.sign(w) * jnp.maximum(jnp.abs(w), least)
     return state.having(Occurrences.of(state)._replace(amplitudes=floored))
 

@@ -64,20 +64,22 @@ class Dictionary(NamedTuple):
         blank = tuple(
             jnp.zeros((state.size, *a.shape), a.dtype) for a in jax.eval_shape(filters, 0)
         )
-        every, odds = lax.fori_loop(0, plan.length, add, blank), log_odds_of(problem, state)
+        every = lax.fori_loop(0, plan.length, add, blank)
+        odds = log_odds_of(problem, state)
         return cls(problem, state, plan, places.posed(state.features), every, odds.clip(NEVER))
 
     def within(self, blocks: Blocks) -> Dictionary:
         """The same, for steps in these blocks."""
-        places, state, count = places_of(self.problem), self.state, len(blocks.live)
-        allowed, gains = (
-            _allowed(self, blocks),
-            blocks.cells.gains(self.problem, state.params, blocks.activation),
-        )
+        places = places_of(self.problem)
+        state = self.state
+        count = len(blocks.live)
+        allowed = _allowed(self, blocks)
+        gains = blocks.cells.gains(self.problem, state.params, blocks.activation)
         last = (transformed(places, gains[-1]),)
 
         def add(i: Array, both: tuple[Array, Any]) -> tuple[Array, Any]:
-            (steady, precisions), k = both, self.plan.order[i]
+            (steady, precisions) = both
+            k = self.plan.order[i]
             own = jnp.where(allowed, self.odds[k, :, None], NEVER).reshape(count, -1)
             if is_quadratic(self.problem):  # its second gain does not depend on the activation
                 term = correlated(places, last, (self.filters[-1][k],))
@@ -115,7 +117,8 @@ def step(
 
     ``favour`` scales each feature's score in each block, so that a search tries other choices.
     """
-    places, each = places_of(known.problem), jnp.arange(len(slot))
+    places = places_of(known.problem)
+    each = jnp.arange(len(slot))
     old = blocks.found.map(lambda a: a[each, slot])
     rest = without(known, blocks, slot)
     gains = rest.cells.gains(known.problem, known.state.params, rest.activation)
@@ -165,8 +168,11 @@ def offer(
     exact: bool = False,
 ) -> Offer:
     """Choose a feature to add to each block, by its summed odds, or with no keys by its best."""
-    places, state, count = places_of(known.problem), known.state, len(blocks.live)
-    steady, precisions = known.steady, known.precisions
+    places = places_of(known.problem)
+    state = known.state
+    count = len(blocks.live)
+    steady = known.steady
+    precisions = known.precisions
     spectra = tuple(
         transformed(places, gain) for gain in gains[: 1 if is_quadratic(known.problem) else None]
     )
@@ -184,7 +190,8 @@ def offer(
         own = own if favour is None else own * favour(k)
         if not places.repeats:
             own = jnp.where((blocks.found.owners == k + 1).any(1), NEVER, own)
-        total, taken = jnp.maximum(so_far.total, own), own > so_far.total
+        total = jnp.maximum(so_far.total, own)
+        taken = own > so_far.total
         if keys is not None:
             total = jnp.logaddexp(so_far.total, own)
             taken = uniform(fold_in(keys, k)) < jnp.exp(own - total)
@@ -223,7 +230,8 @@ def _added(known: Dictionary, blocks: Blocks, one: Occurrences, sign: int) -> Ar
 
 def _pull(known: Dictionary, blocks: Blocks, gains: Pairs, one: Occurrences) -> tuple[Array, ...]:
     """The pull on an occurrence's amplitude, its precision, and the spread of its prior."""
-    at, each = _covered(known, blocks, one), jnp.arange(len(one.r))
+    at = _covered(known, blocks, one)
+    each = jnp.arange(len(one.r))
     values = one._replace(amplitudes=None).drawn(places_of(known.problem), known.posed)
     values *= at < gains[0].shape[1]
     pull, half = (inner(under(g, each, at), values**n) for n, g in enumerate(gains, 1))

@@ -38,7 +38,9 @@ def refitted(
 
     With no key, each value goes to the mode of its conditional.
     """
-    likelihood, places, old = problem.likelihood, places_of(problem), state.features[k]
+    likelihood = problem.likelihood
+    places = places_of(problem)
+    old = state.features[k]
     fold = through(places, Occurrences.of(state), Occurrences.of(state).owners == k + 1)
     sums = _sums(problem, state, fold, old, activation)
     if key is None:
@@ -64,7 +66,9 @@ def refitted(
 
 def with_offset(key: Key | None, problem: Problem, state: State, activation: Array) -> State:
     """The state with a new offset if it has one, and with its statistics up to date."""
-    likelihood, cells, offset = problem.likelihood, Cells.whole(problem), state.offset
+    likelihood = problem.likelihood
+    cells = Cells.whole(problem)
+    offset = state.offset
     total = activation - offset_of(places_of(problem), state)
     if likelihood.has_offset:
         # From the old offset the sums would be small, but a conjugate draw needs them from none.
@@ -91,7 +95,8 @@ def gains_under(
 
     They are gains for the feature's values, so they take in its amplitude.
     """
-    found, cells = chunk.found, Cells.at(problem, chunk.row, at)
+    found = chunk.found
+    cells = Cells.at(problem, chunk.row, at)
     cells = cells._replace(weights=cells.weights * (found.owners > 0)[:, None])
     if found.amplitudes is None:
         return cells.gains(problem, state.params, under(activation, chunk.row, at) - own)

@@ -64,7 +64,8 @@ class Posed:
     @property
     def grid(self) -> tuple[int, int]:
         """How many shifts there are along each axis."""
-        (height, width), (down, across) = self.plain.item, self.plain.moves
+        (height, width) = self.plain.item
+        (down, across) = self.plain.moves
         return height if down else 1, width if across else 1
 
     @property
@@ -89,7 +90,8 @@ class Posed:
         return blank.at[jnp.arange(len(r))[:, None], pixels].set(posed, mode="drop")
 
     def spots(self, values: Array, r: Array) -> tuple[Array, Array]:
-        (pose, pixels), channels = self._covered(r), self.plain.channels
+        (pose, pixels) = self._covered(r)
+        channels = self.plain.channels
         posed = jnp.asarray(values).reshape(-1, channels).at[self.reads].get(mode="clip")[pose]
         cells = pixels[..., None] * channels + np.arange(channels)
         return cells.reshape(len(r), -1), posed.reshape(len(r), -1)
@@ -114,12 +116,14 @@ class Posed:
         return sums.at[self.reads.ravel()].add(by_pose.reshape(-1, channels), mode="drop").ravel()
 
     def overlap(self, a: Array, b: Array) -> tuple[Array, Array]:
-        order, room = jnp.argsort(~a.any(1)), math.prod(self.plain.room)
+        order = jnp.argsort(~a.any(1))
+        room = math.prod(self.plain.room)
 
         def one(i: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
             views = self._viewed(a[order[i]][None], jnp.arange(len(self.views)))
             if self.grid == (1, 1):
-                inner, shift = views @ b.T, jnp.zeros((len(views), len(b)), jnp.int32)
+                inner = views @ b.T
+                shift = jnp.zeros((len(views), len(b)), jnp.int32)
             else:
                 inner, shift = self.plain.overlap(views, b)
             # A symmetric shape is left as it is, although rounding may favour a turned copy.
@@ -162,7 +166,8 @@ class Posed:
         r: Array,
     ) -> Array:
         """The move, in the feature's own pixels, that best trades evidence against rows lost."""
-        (wide, margin), item = enlarged(self.plain.frame), np.array(self.plain.item)
+        (wide, margin) = enlarged(self.plain.frame)
+        item = np.array(self.plain.item)
         pose, shift = self.split(r)
         matrices = self.matrices[pose].swapaxes(1, 2)
         at = jnp.floor(_offsets(wide) @ matrices + (self.middles[pose] + shift)[:, None] + 0.5)
@@ -171,7 +176,8 @@ class Posed:
         sums = tuple((self._under(g, pixels) * inside[..., None]).sum(0) for g in gains)
         evidence = likelihood.evidence(params, sums).reshape(*wide, -1)
         moves = 2 * margin[0] + 1, 2 * margin[1] + 1
-        moved, limits = shift[:, None] + jnp.round(_offsets(moves) @ matrices), self.limits[pose]
+        moved = shift[:, None] + jnp.round(_offsets(moves) @ matrices)
+        limits = self.limits[pose]
         fits = ((moved >= limits[:, :1]) & (moved <= limits[:, 1:])).all(-1) & z[:, None]
         return best_move(key, evidence, self.plain.frame, fits.sum(0).reshape(moves))
 
@@ -220,8 +226,10 @@ class Posed:
 
     def _covered(self, r: Array) -> tuple[Array, Array]:
         """Each row's pose and the pixels that it covers. Padding is one past the last pixel."""
-        (height, width), (pose, shift) = self.plain.item, self.split(r)
-        points, shift = jnp.asarray(self.points), shift % np.array(self.plain.item)
+        (height, width) = self.plain.item
+        (pose, shift) = self.split(r)
+        points = jnp.asarray(self.points)
+        shift = shift % np.array(self.plain.item)
         down, across = (points[..., axis][pose] + shift[:, axis, None] for axis in range(2))
         pixels = (down - height * (down >= height)) * width + across - width * (across >= width)
         real = jnp.asarray(self.reads)[pose] < math.prod(self.plain.frame)

@@ -68,7 +68,8 @@ class Shifts:
         return self._read(self.item, self.item, *self.corner(r))
 
     def place(self, values: Array, r: Array) -> Array:
-        (height, width), channels = self.item, self.channels
+        (height, width) = self.item
+        channels = self.channels
         tiled = jnp.tile(self._canvas(values, self.item), (2, 2, 1)).reshape(2 * height, -1)
 
         def cut(top: Array, left: Array) -> Array:
@@ -96,7 +97,8 @@ class Shifts:
     def match(self, items: Array, feature: Array) -> Array:
         """``correlate``, from the two spectra."""
         scores = jnp.fft.irfft2((items * feature.conj()).sum(-3), s=self._period)
-        (top, left), (rows, columns) = self.origin, self.grid
+        (top, left) = self.origin
+        (rows, columns) = self.grid
         return scores[:, top : top + rows, left : left + columns].reshape(len(scores), -1)
 
     def gather(self, gain: Array, z: Array, r: Array) -> Array:
@@ -105,18 +107,21 @@ class Shifts:
         return self._gather(gain, z, r).ravel()
 
     def overlap(self, a: Array, b: Array) -> tuple[Array, Array]:
-        room, scores = self.room, self.slid(a, b)
+        room = self.room
+        scores = self.slid(a, b)
         down, across = (np.arange(n) * (g == 1) == 0 for n, g in zip(room, self.grid, strict=True))
         scores = jnp.where(down[:, None] & across, scores, -jnp.inf).reshape(len(a), len(b), -1)
         return scores.max(-1), scores.argmax(-1).astype(jnp.int32)
 
     def slid(self, a: Array, b: Array) -> Array:
         """(a, b, *room): the inner product of each b with each a, at every shift of that a."""
-        a, b = self._canvas(a, self.room), self._canvas(b, self.room)
+        a = self._canvas(a, self.room)
+        b = self._canvas(b, self.room)
         return circular_correlation(b[None], a[:, None])
 
     def shifted(self, values: AnyArray, by: AnyArray) -> AnyArray:
-        xp, room = values.__array_namespace__(), self.room
+        xp = values.__array_namespace__()
+        room = self.room
         sources = self._read(self.frame, room, by // room[1], by % room[1])
         padded = xp.concatenate([values, xp.zeros_like(values[..., :1])], axis=-1)
         return xp.take_along_axis(padded, sources, axis=-1)
@@ -137,9 +142,12 @@ class Shifts:
 
     def around(self, pixel: Array, pose: Array) -> tuple[Array, Array]:
         point = jnp.divmod(pixel // self.channels, self.item[1])
-        steps, distances = [], []
+        steps = []
+        distances = []
         for axis in range(2):
-            size, frame, grid = self.item[axis], self.frame[axis], self.grid[axis]
+            size = self.item[axis]
+            frame = self.frame[axis]
+            grid = self.grid[axis]
             step = point[axis] - frame // 2 - self.origin[axis]
             step = step % size if grid == size else jnp.clip(step, 0, grid - 1)
             gap = (self.origin[axis] + step + jnp.arange(frame) - point[axis]) % size
@@ -194,7 +202,8 @@ class Shifts:
         """The pixels of a window that starts a margin before each corner, and which are real."""
         i, j, channel = (a.ravel() for a in np.indices((*shape, self.channels)))
         top, left = self.corner(r)
-        down, across = top[:, None] + (i - margin[0]), left[:, None] + (j - margin[1])
+        down = top[:, None] + (i - margin[0])
+        across = left[:, None] + (j - margin[1])
         inside = (down >= 0) & (down < self.item[0]) & (across >= 0) & (across < self.item[1])
         return (down * self.item[1] + across) * self.channels + channel, inside
 
@@ -210,7 +219,8 @@ class Shifts:
     ) -> AnyArray:
         """The feature pixel that each pixel of ``shape`` reads, with the frame at each corner."""
         i, j, channel = (a.ravel() for a in np.indices((*shape, self.channels)))
-        down, across = (-top[..., None] + i) % period[0], (-left[..., None] + j) % period[1]
+        down = (-top[..., None] + i) % period[0]
+        across = (-left[..., None] + j) % period[1]
         inside = (down < self.frame[0]) & (across < self.frame[1])
         source = (down * self.frame[1] + across) * self.channels + channel
         return inside * source + ~inside * self.feature_size
@@ -223,7 +233,9 @@ class Shifts:
 
     def _gather(self, gain: Array, z: Array, r: Array) -> Array:
         """Sum a large frame at each row's corner: by whole lines, which is the cheap direction."""
-        (height, width), (top, left), shape = self.item, self.corner(r), self.frame
+        (height, width) = self.item
+        (top, left) = self.corner(r)
+        shape = self.frame
         images = jnp.broadcast_to(gain, (len(z), gain.shape[1])).reshape(len(z), height, -1)
         lines = (top[:, None] + jnp.arange(shape[0])) % height
         strips = jax.vmap(lambda image, i: image[i])(images, lines)

@@ -25,16 +25,19 @@ def log_probability(problem: Problem, given: PosteriorDraw) -> Array:
     A cell's log density is linear in x, so two matrix products give it for every row and
     explanation from its values at x = 0 and x = 1.
     """
-    tile, options = problem.data.tile(0), problem.placement.n_transforms + 1
+    tile = problem.data.tile(0)
+    options = problem.placement.n_transforms + 1
     used = jnp.arange(len(given.features)) < given.in_use
     radix = jnp.where(used, options, 1)
-    worth, explanations = (jnp.cumprod(radix) // radix)[:, None], radix.prod()
+    worth = (jnp.cumprod(radix) // radix)[:, None]
+    explanations = radix.prod()
     empty = problem.likelihood.distribution(given.params, given.offset)
     observed = jnp.broadcast_to(tile.observed, tile.x.shape).astype(jnp.float32)
 
     def explained(numbers: Array) -> tuple[Any, Array]:
         digits = numbers // worth % radix[:, None]
-        z, r = digits > 0, jnp.maximum(digits - 1, 0)
+        z = digits > 0
+        r = jnp.maximum(digits - 1, 0)
         prior = jnp.where(numbers < explanations, given.log_prior(problem, z, r), -jnp.inf)
         return problem.likelihood.distribution(given.params, given.activation(problem, z, r)), prior
 

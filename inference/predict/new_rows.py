@@ -187,10 +187,12 @@ def _sweep(
     forced: tuple[Array, _Walk] | None = None,
 ) -> _Walk:
     """Gibbs over the features, with the likelihood to the power ``heat``, or a forced path."""
-    tile, rows = problem.data.tile(0), jnp.arange(problem.data.padded)
+    tile = problem.data.tile(0)
+    rows = jnp.arange(problem.data.padded)
 
     def visit(k: Array, walk: _Walk) -> _Walk:
-        feature, r_prior = given.features[k], problem.placement.r_prior.given(given.types[k])
+        feature = given.features[k]
+        r_prior = problem.placement.r_prior.given(given.types[k])
         if shortcut:
             others = walk.activation - shortcut.term(k, walk.z[k])
             scores = shortcut.gain(k, others).reshape(-1, 1)

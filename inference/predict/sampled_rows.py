@@ -57,18 +57,23 @@ def walk(
 
     Both may be from a chain under another draw. Loads of NaN start at their ridge regression.
     """
-    link, tile, prior = cast(Link, problem.link), problem.data.tile(0), problem.rows.amplitudes
-    size, settling = len(given.features), settling + WITH_OLD_VALUES
+    link = cast(Link, problem.link)
+    tile = problem.data.tile(0)
+    prior = problem.rows.amplitudes
+    size = len(given.features)
+    settling = settling + WITH_OLD_VALUES
     features = given.features * (jnp.arange(size) < given.in_use)[:, None]
     weighted = features / given.params["noise"] ** 2
     # Missing values are summed out. Drawn, they would hold the features where they are.
-    seen, tails = link.observed(tile), problem.tails
+    seen = link.observed(tile)
+    tails = problem.tails
     unweighted = seen.astype(jnp.float32), weighted * features @ seen.astype(jnp.float32)
 
     def sweep(i: Array, carry: tuple[Array, Walk]) -> tuple[Array, Walk]:
         latent, (kept, loads, sums) = carry
         u = _uniforms(seed, row_seeds, i, link.uniforms + 2 * size)
-        (observed, precisions), weights = unweighted, None
+        (observed, precisions) = unweighted
+        weights = None
         if tails:
             draw = jax.vmap(tails.weights, (0, None, 1, 1))
             keys = jax.vmap(lambda key: fold_in(key, 0))(row_keys(seed, row_seeds, i))
@@ -83,7 +88,8 @@ def walk(
         new = when(i >= WITH_OLD_VALUES, redrawn, latent)
 
         def visit(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            (residual, loads, sums), precision = carry, precisions[k]
+            (residual, loads, sums) = carry
+            precision = precisions[k]
             pull = weighted[k] @ residual + precision * loads[k]
             evidence = prior.evidence(pull, precision) if prior else pull - precision / 2
             chance = jax.nn.sigmoid(problem.prior.log_odds(given, k, tile) + evidence)
@@ -103,7 +109,8 @@ def walk(
         centred.clip(-WILD, WILD) if tails else centred
     )
     loads = jnp.where(jnp.isnan(loads), regressed, loads)
-    kept, sums = jnp.zeros((KEPT, *latent.shape), "f4"), jnp.zeros((3, *loads.shape), "f4")
+    kept = jnp.zeros((KEPT, *latent.shape), "f4")
+    sums = jnp.zeros((3, *loads.shape), "f4")
     last = lax.fori_loop(0, settling + averaged, sweep, (latent, Walk(kept, loads, sums)))[1]
     return Walk(
         jnp.roll(last.latent, -(settling + averaged), 0), last.loads, last.moments / averaged
@@ -123,12 +130,15 @@ def log_probability(
 
     The proposal takes the features one by one, with the ``moments`` of a walk and logistic tails.
     """
-    link, tile, prior = cast(Link, problem.link), problem.data.tile(0), problem.rows.amplitudes
+    link = cast(Link, problem.link)
+    tile = problem.data.tile(0)
+    prior = problem.rows.amplitudes
     size = len(given.features)
     used = (jnp.arange(size) < given.in_use)[:, None]
     log_present, log_absent = problem.prior.log_chances(given, tile)
     least = 0.2 / (given.in_use + 1)
-    chance, mean = moments[0].clip(least, 1 - least), moments[1] / (moments[0] + 1e-30)
+    chance = moments[0].clip(least, 1 - least)
+    mean = moments[1] / (moments[0] + 1e-30)
     variance = (moments[2] / (moments[0] + 1e-30) - mean**2).clip(1e-6 * mean**2 + 1e-12)
     scale = 1.1 * jnp.sqrt(3 * variance) / math.pi
 
@@ -138,11 +148,9 @@ def log_probability(
 
     def add(i: Array, total: Array) -> Array:
         u = _uniforms(seed, row_seeds, -1 - i, 2 * size)
-        z, w, present = (
-            used & (u[:size] < chance),
-            jnp.ones_like(mean),
-            log_present - jnp.log(chance),
-        )
+        z = used & (u[:size] < chance)
+        w = jnp.ones_like(mean)
+        present = log_present - jnp.log(chance)
         if prior:
             w = mean + scale * jnp.log(u[size:] / (1 - u[size:]))
             w = jnp.abs(w) if prior.positive else w

@@ -50,11 +50,14 @@ def _by_grams(problem: Problem, features: Array, offset: Array, params: Params) 
     """The sums are the activation's inner products with the features, over the known cells."""
     tile = problem.data.tile(0)
     weighted = features * cast(QuadraticLikelihood, problem.likelihood).precisions(params)[0]
-    pairs, known = weighted[:, None] * features, tile.observed.astype(jnp.float32)
+    pairs = weighted[:, None] * features
+    known = tile.observed.astype(jnp.float32)
     if problem.data.missing:
-        grams, sizes = jnp.einsum("kjd,nd->knj", pairs, known), weighted * features @ known.T
+        grams = jnp.einsum("kjd,nd->knj", pairs, known)
+        sizes = weighted * features @ known.T
     else:
-        grams, sizes = (weighted @ features.T)[:, None], (weighted * features).sum(1, keepdims=True)
+        grams = (weighted @ features.T)[:, None]
+        sizes = (weighted * features).sum(1, keepdims=True)
     alone = weighted @ jnp.where(tile.observed, tile.x - offset, 0).T - sizes / 2
     terms = jnp.where(jnp.eye(len(features), dtype=bool)[:, None], 0, grams)
     return Shortcut(terms, len(tile.x), lambda k, sums: alone[k] - sums[..., k])
@@ -62,7 +65,9 @@ def _by_grams(problem: Problem, features: Array, offset: Array, params: Params) 
 
 def _by_ones(problem: Problem, features: Array, params: Params) -> Shortcut:
     """The sums are the covers of the row's ones. Under noisy-OR, those of a zero do not matter."""
-    tile, gains, nothing = problem.data.tile(0), problem.likelihood.gains, jnp.float32(0)
+    tile = problem.data.tile(0)
+    gains = problem.likelihood.gains
+    nothing = jnp.float32(0)
     terms = features.at[:, problem.data.row_ones].get(mode="fill", fill_value=0)
     zeros = (tile.observed & (tile.x == 0)).astype(jnp.float32)
     in_zeros = gains(params, nothing, nothing)[0] * (features @ zeros.T)

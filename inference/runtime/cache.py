@@ -105,7 +105,8 @@ def load(name: str, devices: Sequence[Any]) -> Any:
         with (folder / f"{name}{SUFFIX}").open("rb") as file:
             if not _private(status := os.fstat(file.fileno())) or status.st_size > MOST_BYTES:
                 return None
-            checksum, contents = file.read(32), file.read()
+            checksum = file.read(32)
+            contents = file.read()
         if checksum != _checksum(name, contents):
             return None
         with contextlib.suppress(OSError):

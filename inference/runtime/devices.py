@@ -72,7 +72,8 @@ def gathered(mesh: Mesh | None, values: Any) -> np.ndarray:
 
 def spread(body: Function, given: dict[str, Any]) -> Any:
     """While tracing: ``body(**given)``, with each device of the ``problem`` on its own rows."""
-    problem, found = given["problem"], []
+    problem = given["problem"]
+    found = []
 
     def on_one(given: dict[str, Any]) -> dict[str, list[Array]]:
         result = body(**given)
@@ -96,7 +97,8 @@ def spread(body: Function, given: dict[str, Any]) -> Any:
 
 def across(run: Callable[[list[Any]], Any], given: dict[str, Any]) -> Any:
     """On the host: run such a program on this process's part of its arguments, for its part."""
-    problem, mesh = given["problem"], given["problem"].data.mesh
+    problem = given["problem"]
+    mesh = given["problem"].data.mesh
     given = jax.tree.map(lambda a: a if isinstance(a, Array) else np.asarray(a), given)
     whole = multihost_utils.host_local_array_to_global_array(given, mesh, _specs(problem, given))
     result = _together(lambda: run(jax.tree.leaves(whole)))

@@ -143,7 +143,8 @@ def _make(
     alone = mesh is None or not mesh.is_multi_process
 
     def flat(leaves: list[Any]) -> Any:
-        body, given = functools.partial(function, **dict(fixed)), tree.unflatten(leaves)
+        body = functools.partial(function, **dict(fixed))
+        given = tree.unflatten(leaves)
         return body(**given) if mesh is None else spread(body, given)
 
     if not internals.can_keep_programs():
@@ -168,9 +169,11 @@ def _make(
 
     try:
         skeleton = function, fixed, tree.unflatten(range(tree.num_leaves))
-        described, users_code = cache.description(skeleton), False
+        described = cache.description(skeleton)
+        users_code = False
     except cache.UsersCode:  # only tracing can tell what it does
-        described, users_code = lowered().as_text().replace(token, ""), True
+        described = lowered().as_text().replace(token, "")
+        users_code = True
     options = compiler.options_for(devices[0].platform, small, repeated, users_code)
     name = cache.name_for(f"{described}{form}{options}", devices)
     program = cache.load(name, devices) if alone else None

@@ -26,7 +26,8 @@ RARE = 0.015
 
 
 def _anneal(key: Key, problem: Problem, state: State, target: Target) -> State:
-    data, common = problem.data, state.counts > RARE * problem.data.n
+    data = problem.data
+    common = state.counts > RARE * problem.data.n
     noise_key, seed_key = split(own_key(key))
 
     def measure(tile: Tile, misfit: Array) -> Array:

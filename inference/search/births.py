@@ -44,11 +44,15 @@ GROWTH = 3
 
 
 def _birth(key: Key, problem: Problem, state: State, target: Target) -> State:
-    likelihood, placement, params = problem.likelihood, problem.placement, state.params
+    likelihood = problem.likelihood
+    placement = problem.placement
+    params = state.params
     rows_key, seed_key = split(key)
     rows = sample_rows(rows_key, problem, problem.data.row_mask)
     tile, gains = gains_at(problem, state, rows, target.vacant)
-    size, real, r_prior = len(rows), sampled(problem, len(rows)), placement.r_prior
+    size = len(rows)
+    real = sampled(problem, len(rows))
+    r_prior = placement.r_prior
     u = uniform(seed_key, (6, 4 if r_prior.n_positions > 1 else 8))
     surprise = _surprise(problem, params, gains, tile)
     anchors = _surprising_rows(u[0], surprise, tile)
@@ -88,7 +92,8 @@ def _birth(key: Key, problem: Problem, state: State, target: Target) -> State:
         return worth, likelihood.draw_feature(None, params, sums), z
 
     worth, features, z = jax.vmap(grow)(anchors, pixels, u[2:].T)
-    best, k = worth.argmax(), target.vacant
+    best = worth.argmax()
+    k = target.vacant
     return state._replace(
         features=state.features.at[k].set(features[best]),
         log_sticks=state.log_sticks.at[k].set(log_rate(z[best].sum(), real)),
@@ -103,11 +108,14 @@ def _rebirth(key: Key, problem: Problem, state: State, target: Target) -> State:
 
 
 def _split(key: Key, problem: Problem, state: State, target: Target) -> State:
-    likelihood, params, k = problem.likelihood, state.params, target.column
+    likelihood = problem.likelihood
+    params = state.params
+    k = target.column
     rows_key, seed_key = split(key)
     rows = sample_rows(rows_key, problem, state.z[k], most=128)
     tile, gains = gains_at(problem, state, rows, k)
-    r, whole = problem.data.at(state.r[k], rows), state.features[k]
+    r = problem.data.at(state.r[k], rows)
+    whole = state.features[k]
     everyone = sums_of(problem, gains, tile.row_mask, r)
     inside = problem.placement.place(jnp.ones_like(whole), r)
     # How far each row's own best feature would be from the shared one.
@@ -140,7 +148,8 @@ def _split(key: Key, problem: Problem, state: State, target: Target) -> State:
         return jnp.asarray(worth), part, rest
 
     worth, parts, rests = jax.vmap(grow)(anchors)
-    part, rest = parts[worth.argmax()], rests[worth.argmax()]
+    part = parts[worth.argmax()]
+    rest = rests[worth.argmax()]
 
     def prefers(tile: Tile, z: Array, r: Array) -> Array:
         others = added(problem.placement, activation_of(problem, state, z, r), (-whole, z[k], r[k]))
@@ -154,7 +163,8 @@ def _split(key: Key, problem: Problem, state: State, target: Target) -> State:
         own = prefers(data.own_rows(rows), state.z[:, rows], state.r[:, rows])
         return moves.at[rows].set(own, mode="drop")
 
-    data, j = problem.data, target.vacant
+    data = problem.data
+    j = target.vacant
     if data.ones is None:
         moves = data.fold(divide, state.z[k])
     else:  # a pass over every cell would cost more than all the scans

@@ -19,14 +19,16 @@ from ibpzoo.inference.search.proposal import BOTH, Proposal, Target, log_rate
 
 def _extract(key: Key, problem: Problem, state: State, target: Target) -> State:
     """Of the parts that a feature shares with another, take the one that is copied most."""
-    features, j = state.features * (state.counts > 0)[:, None], target.vacant
+    features = state.features * (state.counts > 0)[:, None]
+    j = target.vacant
     overlaps = features @ features.T
     k = ((overlaps.sum(1) - jnp.diag(overlaps)) * uniform(key, (state.size,))).argmax()
     parts = (features * features[k]).at[k].set(0)
     sizes = parts.sum(1)
     holders = (parts @ features.T >= 0.9 * sizes[:, None]) & (sizes[:, None] > 0)
     best = (sizes * (holders.sum(1) - 1)).argmax()
-    part, own = parts[best], holders[best][:, None]
+    part = parts[best]
+    own = holders[best][:, None]
     new = (features * (1 - own * part)).at[j].set(part), state.z.at[j].set((state.z & own).any(0))
     return _with(problem, state, *choose(state.counts[j] == 0, new, (features, state.z)))
 
@@ -38,7 +40,8 @@ def _merge(key: Key, problem: Problem, state: State, target: Target) -> State:
         z = tile.of(state.z).astype(jnp.float32)
         return z @ z.T
 
-    both, counts = problem.data.sum(together), state.counts
+    both = problem.data.sum(together)
+    counts = state.counts
     alike = jnp.triu(both / (counts + counts[:, None] - both).clip(1), 1)
     k, j = jnp.divmod((alike * (3 + uniform(key, alike.shape))).argmax(), state.size)
     features = (

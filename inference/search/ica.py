@@ -47,8 +47,10 @@ def principal_directions(problem: Problem, most: int) -> Directions:
     """
     if problem.parts_of(Baseline):  # what the rows' inputs explain must not pass for features
         problem = problem.with_baselines(problem.refitted(empty_state(problem, 1)))
-    data, values = problem.data, functools.partial(linear_values, problem.likelihood)
-    rank, n = min(most, data.pixels, data.span), jnp.float32(data.n)
+    data = problem.data
+    values = functools.partial(linear_values, problem.likelihood)
+    rank = min(most, data.pixels, data.span)
+    n = jnp.float32(data.n)
     pixels = jnp.float32(data.width.of(data.pixels))
     count, sums = data.sum(lambda tile: (tile.observed.sum(0), values(tile).sum(0)))
     mean = sums / count.clip(1)
@@ -103,21 +105,25 @@ def _centred(problem: Problem, mean: Array, tile: Tile) -> Array:
 
 def _ica_start(key: Key, problem: Problem, state: State, target: Target) -> State:
     mean, whiten, sample, strong = cast(Directions, target.directions)
-    rank, rows = min(state.size, len(sample)), sampled(problem, sample.shape[1])
+    rank = min(state.size, len(sample))
+    rows = sampled(problem, sample.shape[1])
     count_key, turn_key = split(key)
     live = jnp.arange(rank) < strong + jnp.floor(3 * uniform(count_key) ** 2)
     live &= whiten[:, :rank].any(0)
-    whiten, sample = whiten[:, :rank] * live, sample[:rank] * live[:, None]
+    whiten = whiten[:, :rank] * live
+    sample = sample[:rank] * live[:, None]
 
     def rotate(_: int, turn: Array) -> Array:
         # Climb skewness² + kurtosis²/4. Kurtosis alone is 0 for a feature in 21% of rows.
         y = turn @ sample
-        skew, kurtosis = (y**3).sum(1)[:, None] / rows, (y**4).sum(1)[:, None] / rows - 3
+        skew = (y**3).sum(1)[:, None] / rows
+        kurtosis = (y**4).sum(1)[:, None] / rows - 3
         return _orthonormal((3 * skew * y**2 + kurtosis * (y**3 - 3 * y)) @ sample.T / rows, live)
 
     first = _orthonormal(normal(turn_key, (rank, rank)), live)
     turn = lax.fori_loop(0, ROTATION_STEPS, rotate, first)
-    y, weights = turn @ sample, turn @ whiten.T
+    y = turn @ sample
+    weights = turn @ whiten.T
 
     def two_means(_: int, cut: Array) -> Array:
         sides = jnp.stack([y > cut[:, None], y <= cut[:, None]]) & (jnp.arange(y.shape[1]) < rows)

@@ -178,7 +178,8 @@ def score(problem: Problem, strict: Array, state: State, costs: Array) -> Array:
 
 def _refreshed(key: Key, search: LocalSearch, problem: Problem, best: _Best, step: Array) -> _Best:
     """The search with new latent values, and with the features at their mode given those."""
-    sweep, size = cast(Sweep, search.sweep), best.state.size
+    sweep = cast(Sweep, search.sweep)
+    size = best.state.size
     state = lax.fori_loop(
         0,
         REFRESH_SWEEPS,
@@ -220,11 +221,13 @@ def _attempt(
     kind: Array,
     best: _Best,
 ) -> _Best:
-    old, columns = best.state, jnp.arange(best.state.size)
+    old = best.state
+    columns = jnp.arange(best.state.size)
     on_column, adds = (_trait(search, name)[kind] for name in ("on_column", "adds"))
     local = on_column | adds
     choice_key, proposal_key = split(key)
-    u, untried = uniform(choice_key, (2, old.size)), _untried(search, best)[kind]
+    u = uniform(choice_key, (2, old.size))
+    untried = _untried(search, best)[kind]
     column = jnp.where(untried, best.failures[kind] + u[0], jnp.inf).argmin()
     target = Target(column, old.counts.argmin(), best.failures[kind, column], directions)
     proposals = [
@@ -276,7 +279,8 @@ def _rescan(
     table = np.zeros((len(proposals), max(lengths), 2), bool)
     for row, proposal in zip(table, proposals, strict=True):
         row[: len(proposal.passes)] = proposal.passes
-    passes, length = jnp.asarray(table)[kind], jnp.array(lengths)[kind]
+    passes = jnp.asarray(table)[kind]
+    length = jnp.array(lengths)[kind]
     whole = ~(_trait(search, "on_column") | _trait(search, "adds"))[kind] | search.scans_are_global
 
     def one_pass(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
@@ -308,7 +312,8 @@ def _kinship(problem: Problem, state: State, feature: Array, z: Array) -> Array:
     """(features,): how much each resembles these values, or shares these rows."""
     inner = problem.placement.overlap(state.features, feature[None])[0][:, 0]
     shape = inner**2 / ((state.features**2).sum(1) * (feature**2).sum() + 1e-20)
-    rates, rate = state.counts / problem.data.n, sum_over_devices(z.sum()) / problem.data.n
+    rates = state.counts / problem.data.n
+    rate = sum_over_devices(z.sum()) / problem.data.n
     covariance = rows.count(state.z & z) / problem.data.n - rates * rate
     return shape + 2 * jnp.abs(covariance) * lax.rsqrt(
         rates * (1 - rates) * rate * (1 - rate) + 1e-12

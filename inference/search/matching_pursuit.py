@@ -25,7 +25,8 @@ MOST_ROUNDS = 6
 
 def _pursue(key: Key, problem: Problem, state: State, target: Target) -> State:
     drop_key, key = split(key)
-    counts, columns = state.counts, jnp.arange(state.size)[:, None]
+    counts = state.counts
+    columns = jnp.arange(state.size)[:, None]
     # A rare feature may be a patch on a wrong choice, and so overfitted that its rows would
     # never leave it. The second try goes without one.
     rare = pick(uniform(drop_key), (counts > 0) / counts.clip(1) ** 2)

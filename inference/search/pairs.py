@@ -29,10 +29,13 @@ def _combinations(a: Array, b: Array) -> Array:
 
 def _recombine(key: Key, problem: Problem, state: State, target: Target) -> State:
     """Take the combination that would explain most in a linear regression on the features."""
-    k, size = target.column, state.size
+    k = target.column
+    size = state.size
     rows = sample_rows(key, problem, problem.data.row_mask)
-    tile, z = problem.data.take(rows), problem.data.at(state.z, rows)
-    z, real = z & tile.row_mask, sampled(problem, len(rows))
+    tile = problem.data.take(rows)
+    z = problem.data.at(state.z, rows)
+    z = z & tile.row_mask
+    real = sampled(problem, len(rows))
     options = _combinations(z[k], z).reshape(-1, len(rows)) & tile.row_mask
     columns = jnp.concatenate([z[k][None], options]).astype(jnp.float32)
     constant = tile.row_mask[None] & problem.likelihood.has_offset

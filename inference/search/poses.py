@@ -22,10 +22,14 @@ TWIN = 0.6
 
 
 def _repose(key: Key, problem: Problem, state: State, target: Target) -> State:
-    placement, likelihood = cast(Posed, problem.placement), problem.likelihood
-    r_prior, params, k = placement.r_prior, state.params, target.column
+    placement = cast(Posed, problem.placement)
+    likelihood = problem.likelihood
+    r_prior = placement.r_prior
+    params = state.params
+    k = target.column
     own_key, rows_key, choice_key = split(key, 3)
-    u, poses = uniform(choice_key, (r_prior.n_poses + 1,)), jnp.arange(r_prior.n_poses)
+    u = uniform(choice_key, (r_prior.n_poses + 1,))
+    poses = jnp.arange(r_prior.n_poses)
 
     rows = sample_rows(own_key, problem, state.z[k], most=32)
     tile, gains = gains_at(problem, state, rows, k)
@@ -60,7 +64,8 @@ def _repose(key: Key, problem: Problem, state: State, target: Target) -> State:
         scores = scores_of(problem, gains, feature)
         choice = assign(None, r_prior, problem.prior.log_odds(state, k, tile), scores)
         kind = (choice.odds.clip(0) * tile.row_mask).sum(1).argmax()
-        z, r = choice.z[kind] & tile.row_mask, choice.r[kind]
+        z = choice.z[kind] & tile.row_mask
+        r = choice.r[kind]
         evidence = likelihood.evidence(params, sums_of(problem, gains, z, r)).sum()
         return evidence + r_prior.log_poses(kind, z, r)
 

@@ -99,7 +99,8 @@ def regressed(problem: Problem, state: State) -> State:
         return state
 
     def moments(tile: Tile) -> tuple[Array, Array]:
-        z, r = tile.of(state.z), tile.of(state.r)
+        z = tile.of(state.z)
+        r = tile.of(state.r)
         design = jnp.concatenate([z, tile.row_mask[None] & likelihood.has_offset]).astype(
             jnp.float32
         )

@@ -22,10 +22,12 @@ def _delete(key: Key, problem: Problem, state: State, target: Target) -> State:
 
 
 def _reframe(key: Key, problem: Problem, state: State, target: Target) -> State:
-    placement, k = problem.placement, target.column
+    placement = problem.placement
+    k = target.column
     rows_key, move_key = split(key)
     # What the frame cuts off is often patched by other features, which keep it company.
-    users, counts = state.z[k], state.counts
+    users = state.z[k]
+    counts = state.counts
     excess = count(state.z & users) / counts[k].clip(1) - counts / problem.data.n
     companions = (excess > 0.25) & (jnp.arange(state.size) != k)
     state = state._replace(z=state.z & ~(companions[:, None] & users))

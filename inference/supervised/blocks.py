@@ -38,7 +38,8 @@ class Blocks(NamedTuple):
 
 def independent_sets(triplets: np.ndarray, n: int, guess: np.ndarray | None = None) -> np.ndarray:
     """A number for each row that differs within every triplet: ``guess``, if that one does."""
-    a, b = triplets.ravel(), np.roll(triplets, 1, 1).ravel()
+    a = triplets.ravel()
+    b = np.roll(triplets, 1, 1).ravel()
     if guess is not None and (guess[a] != guess[b]).all():
         return guess
     links = np.ones(2 * len(a), bool), (np.r_[a, b], np.r_[b, a])
@@ -63,19 +64,24 @@ def blocks_of(triplets: np.ndarray, sets: np.ndarray, padded: int) -> Blocks:
         max(largest / math.ceil(largest / tile_height(slots * SLOT_CELLS)), lines.max())
     )
 
-    start, free, current = np.empty(len(sets), int), 0, sets.min()
+    start = np.empty(len(sets), int)
+    free = 0
+    current = sets.min()
     for row in np.argsort(sets, kind="stable"):
         if sets[row] != current or free % height + lines[row] > height:
-            free, current = -(-free // height) * height, sets[row]
+            free = -(-free // height) * height
+            current = sets[row]
         start[row], free = free, free + lines[row]
     filled = -(-free // height)
     room = rounded(filled) * height
 
     owner = np.repeat(np.arange(len(sets)), lines)
     line = start[owner] + _ranks(lines)
-    rows, first = np.full(room, np.iinfo(np.int32).max), np.arange(room)
+    rows = np.full(room, np.iinfo(np.int32).max)
+    first = np.arange(room)
     rows[line], first[line] = owner, start[owner]
-    order, rank = np.argsort(members, kind="stable"), _ranks(degree)
+    order = np.argsort(members, kind="stable")
+    rank = _ranks(degree)
     table = np.zeros((room, slots, 3), np.int32)
     table[start[members[order]] + rank // slots, rank % slots] = triplets[order // 3]
     fields: Any = (

@@ -40,7 +40,8 @@ def draw_codes(
 
     Triplets tie together rows of different devices, so each device redraws all of Z.
     """
-    (factor, weights, z), visited = _triplets(problem, state), None
+    (factor, weights, z) = _triplets(problem, state)
+    visited = None
     if problem.data.span >= MANY:
         visited = (fold_in(key, 0).high % state.size).astype(jnp.int32), -(-state.size // TURNS)
     z = preferences.draw_rows(key, factor, weights, z, all_rows(odds), coupling, visited)

@@ -32,7 +32,8 @@ def _ascend(
     """``version`` is optax's, which so becomes part of the program's name in the cache."""
     import optax
 
-    data, squares = problem.data, cast(ProbitPrior, problem.prior).squares
+    data = problem.data
+    squares = cast(ProbitPrior, problem.prior).squares
     sign = jnp.where(z, 1.0, -1.0)
     # In these units every direction has about the same curvature.
     share = known.sum() / data.n
@@ -41,7 +42,8 @@ def _ascend(
     )
 
     def loss(values: tuple[Array, Array]) -> Array:
-        coefficients, bias = values[0] * unit, values[1]
+        coefficients = values[0] * unit
+        bias = values[1]
         each = log_cdf(sign * (coefficients @ data.x.T + bias[:, None]))
         return ((coefficients / scale) ** 2).sum() / 2 - jnp.where(known, each, 0).sum()
 

@@ -83,8 +83,10 @@ def draw_rows(
     Without the triplets, a row's log odds of bit k are ``odds[k] - coupling[k] @ z``.
     ``visited`` is the first bit to redraw and how many, counting round. By default it is all.
     """
-    blocks, base = preferences.blocks, len(preferences.base)
-    margins, (offset, count) = odds - logistic(key, odds.shape), visited or (0, len(z))
+    blocks = preferences.blocks
+    base = len(preferences.base)
+    margins = odds - logistic(key, odds.shape)
+    (offset, count) = visited or (0, len(z))
     # A and B are updated by subtraction, and a tie needs them to be exactly 0. So the weights
     # are whole numbers here, on a grid finer than float32's.
     units = jnp.maximum(jnp.round(weights / weights.sum() * 2**30), 1).astype(jnp.int32)
@@ -105,10 +107,12 @@ def draw_rows(
         flipped = sides(
             *(jnp.where(m == rows, ~w, w) for m, w in zip(triplets, three, strict=True))
         )
-        own, margin = words.take(rows, 1, mode="clip"), margins.take(rows, 1, mode="clip")
+        own = words.take(rows, 1, mode="clip")
+        margin = margins.take(rows, 1, mode="clip")
 
         def column(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            (a, b, before, has), k = carry, (offset + i) % len(z)
+            (a, b, before, has) = carry
+            k = (offset + i) % len(z)
             new_a, new_b = (
                 old + units[base + k] * (_bit(then, base + k) - _bit(side, base + k))
                 for old, side, then in zip((a, b), now, flipped, strict=True)

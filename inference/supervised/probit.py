@@ -153,7 +153,8 @@ def draw_slopes(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
 def draw_coefficients(key: Key, problem: Problem, state: State) -> tuple[State, Array]:
     """An elliptical slice step for each bit. Also returns each row's x·g."""
-    bias, scale = quantile(state.log_sticks)[:, None], state.params[SCALE]
+    bias = quantile(state.log_sticks)[:, None]
+    scale = state.params[SCALE]
 
     def log_ratio(fitted: Array, change: Array) -> Array:
         before = _log_each(problem, state, fitted + bias)
@@ -176,7 +177,9 @@ def draw_through_utilities(key: Key, problem: Problem, state: State, biases: boo
     the bias are first scaled together, which changes no z.
     """
     noise_key, floor_key, size_key, bias_key, shock_key = split(key, 5)
-    data, scale, bias = problem.data, state.params[SCALE], quantile(state.log_sticks)
+    data = problem.data
+    scale = state.params[SCALE]
+    bias = quantile(state.log_sticks)
 
     def sums(tile: Tile) -> tuple[Array, Array, Array]:
         """Both products are of one tile, while it is in the cache."""
@@ -206,7 +209,8 @@ def draw_through_utilities(key: Key, problem: Problem, state: State, biases: boo
         return count * step - energy * jnp.expm1(2 * step) / 2 + prior
 
     size = jnp.exp(slid(size_key, size_ratio, count**-0.5)) if biases else jnp.ones_like(bias)
-    centre, pull = size * bias, size * totals
+    centre = size * bias
+    pull = size * totals
 
     def bias_ratio(step: Array) -> Array:
         return step * (pull - data.n * step / 2) + log_prior(centre + step) - log_prior(centre)
@@ -237,7 +241,8 @@ def _draw_alpha(key: Key, problem: Problem, state: State, fitted: Array) -> Stat
     if problem.prior.alpha.prior is None:
         return state
     plain_key, step_key, level_key = split(key, 3)
-    t, alpha = state.log_sticks, _alpha_given_sticks(plain_key, problem, state)
+    t = state.log_sticks
+    alpha = _alpha_given_sticks(plain_key, problem, state)
     depth = jnp.minimum(
         t - log_cdf(-all_rows(fitted.max(1, keepdims=True)).max(1) - 2), 0
     )  # below where any row is in reach

@@ -71,23 +71,23 @@ class Column(NamedTuple):
     def positions(self, x: Any, xp: Any = np) -> tuple[Any, Any, Any]:
         """Each cell's position and reach, as in ``Ordered``, and its log |d position / d x|."""
         if self.levels:
-            level, top = (x[..., None] == xp.asarray(self.cells)).argmax(-1), len(self.levels) - 1
+            level = (x[..., None] == xp.asarray(self.cells)).argmax(-1)
+            top = len(self.levels) - 1
             reach = xp.where(level == 0, -np.inf, xp.where(level == top, np.inf, 1))
             return (
                 xp.where(xp.isnan(x) | (top == 0), np.nan, (level - 1).clip(0)),
                 reach,
                 xp.zeros_like(x),
             )
-        knots, line = xp.asarray(self.knots), xp.asarray(self._linear(np.array(self.knots), np))
+        knots = xp.asarray(self.knots)
+        line = xp.asarray(self._linear(np.array(self.knots), np))
         segment = (xp.searchsorted(knots, x, side="right") - 1).clip(0, len(knots) - 2)
         width = line[segment + 1] - line[segment]
 
         def position(x: Any) -> Any:
             # Rounding must not move a cell at a knot into a segment that has another slope.
-            low, high = (
-                xp.where(x < knots[0], -np.inf, 0),
-                xp.where(x < knots[-2], 1 - 4e-6, np.inf),
-            )
+            low = xp.where(x < knots[0], -np.inf, 0)
+            high = xp.where(x < knots[-2], 1 - 4e-6, np.inf)
             return segment + ((self._linear(x, xp) - line[segment]) / width).clip(low, high)
 
         if self.kind == "count":  # the cell is the whole part of a positive number
@@ -97,7 +97,8 @@ class Column(NamedTuple):
                 xp.where(x == 0, -np.inf, xp.log1p(1 / some) / width),
                 xp.zeros_like(x),
             )
-        tied, zero = (segment > 0) & (knots[segment - 1] == x), (x == 0) & (self.shift > 0)
+        tied = (segment > 0) & (knots[segment - 1] == x)
+        zero = (x == 0) & (self.shift > 0)
         slope = -xp.log(width) - (self._linear(x, xp) if self.kind == "positive" else 0)
         reach = xp.where(zero, -np.inf, 1.0 * tied)
         return position(x) - tied, reach, xp.where(tied | zero | xp.isnan(x), 0, slope)
@@ -108,7 +109,8 @@ class Column(NamedTuple):
         passed = (latent[..., None] > cuts).sum(-1)
         if self.levels:
             return xp.asarray(self.cells)[passed]
-        knots, line = xp.asarray(self.knots), xp.asarray(self._linear(np.array(self.knots), np))
+        knots = xp.asarray(self.knots)
+        line = xp.asarray(self._linear(np.array(self.knots), np))
         low = (passed - 1).clip(0, len(cuts) - 2)
         value = line[low] + (latent - cuts[low]) / (cuts[low + 1] - cuts[low]) * (
             line[low + 1] - line[low]

@@ -32,12 +32,16 @@ def cuts_of(table: Table) -> Cuts:
     """
     width = max(2, *(len(own.scores) for own in table if own.kind != "categorical"), 2)
     first = np.zeros((spans(table)[-1][1].stop, rounded(width, 2)), np.float32)
-    learned, count, constant = np.zeros(first.shape, bool), np.zeros(len(first), np.int32), 0.0
+    learned = np.zeros(first.shape, bool)
+    count = np.zeros(len(first), np.int32)
+    constant = 0.0
     for column, span in spans(table):
         if not column.has_unit:
             first[span, 1] = 1  # so that every segment has a width
             continue
-        scores, d, size = np.array(column.scores), span.start, len(column.scores)
+        scores = np.array(column.scores)
+        d = span.start
+        size = len(column.scores)
         low = min(np.abs(scores + 1).argmin(), size - 2)
         high = max(np.abs(scores - 1).argmin(), low + 1)
         first[d, :size], learned[d, :size], count[d] = scores, True, size
@@ -54,12 +58,15 @@ def link_of(table: Table, X: Any, xp: Any = np) -> TableLink:
     every = spans(table)
     ordered = [(own, span.start) for own, span in every if own.kind != "categorical"]
     several = [np.r_[span] for own, span in every if own.kind == "categorical"]
-    numbers, levels, jacobian = None, None, xp.zeros(len(X))
+    numbers = None
+    levels = None
+    jacobian = xp.zeros(len(X))
     if ordered:
         each = [own.positions(X[:, d], xp) for own, d in ordered]
         position, reach, slopes = (xp.stack(a) for a in zip(*each, strict=True))
         last = xp.array([[max(len(own.scores) - 2, 0)] for own, _ in ordered], "i4")
-        pixels, jacobian = xp.array([d for _, d in ordered], "i4"), slopes.sum(0)
+        pixels = xp.array([d for _, d in ordered], "i4")
+        jacobian = slopes.sum(0)
         reach = xp.where(xp.isnan(position), 0, reach)
         numbers = Ordered(pixels, position.astype("f4"), reach.astype("f4"), last)
     if several:
@@ -151,7 +158,11 @@ class Cells(Distribution):
     def __init__(
         self, table: Table, loc: Array, noise: Array, cuts: Array, df: Array | None = None
     ) -> None:
-        self.table, self.loc, self.noise, self.cuts, self.df = table, loc, noise, cuts, df
+        self.table = table
+        self.loc = loc
+        self.noise = noise
+        self.cuts = cuts
+        self.df = df
         super().__init__(batch_shape=loc.shape)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
@@ -167,7 +178,8 @@ class Cells(Distribution):
         link = jax.tree.map(jnp.asarray, link_of(self.table, x, jnp))
         heavy: Any = continuous(self.table)[:, None]
         given = Latent(mean.reshape(x.shape).T, self.noise[:, None], self.cuts, self.df, heavy)
-        tile, each = Data.whole(x).tile(0), jnp.zeros(x.T.shape)
+        tile = Data.whole(x).tile(0)
+        each = jnp.zeros(x.T.shape)
         if link.ordered:
             pairs = [
                 (own, span.start) for own, span in spans(self.table) if own.kind != "categorical"

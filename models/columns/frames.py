@@ -81,7 +81,8 @@ def name_of(label: Any) -> str | int:
 def level_of(value: Any) -> Level:
     """The same for a level. Text that spells a number is that number."""
     if isinstance(value, pd.Interval):  # pandas turns whole ends into floats beside a NaN
-        left, right = "[" if value.closed_left else "(", "]" if value.closed_right else ")"
+        left = "[" if value.closed_left else "("
+        right = "]" if value.closed_right else ")"
         return f"{left}{level_of(value.left)}, {level_of(value.right)}{right}"
     value = value.item() if isinstance(value, np.number | np.bool_) else value
     if isinstance(value, str):
@@ -135,15 +136,18 @@ def census_of(cells: pd.Series, name: str | int) -> Census:
                 f"X must be finite, but column {name!r} is not. Use NaN for a missing value."
             )
         values, counts = np.unique(known, return_counts=True)
-        distinct, weight = len(values), 1.0
+        distinct = len(values)
+        weight = 1.0
         if distinct > MOST_LISTED:
             at = np.linspace(1, len(known), MOST_LISTED)
             kept, counts = np.unique(np.searchsorted(counts.cumsum(), at), return_counts=True)
-            values, weight = values[kept], len(known) / MOST_LISTED
+            values = values[kept]
+            weight = len(known) / MOST_LISTED
         return Census(
             name, "number", [*map(level_of, values)], (weight * counts).tolist(), distinct
         )
-    cells, tally = _plain(cells), Counter[Level]()
+    cells = _plain(cells)
+    tally = Counter[Level]()
     ordered = getattr(cells.dtype, "ordered", False)
     counts = cells.value_counts(sort=False)
     counts = counts if ordered else counts[counts > 0]
@@ -153,7 +157,8 @@ def census_of(cells: pd.Series, name: str | int) -> Census:
     if not ordered and has_words and len(tally) <= MOST_LEVELS:
         level_called = {str(level): level for level in tally}
         if order := natural_order([*level_called]):
-            ordered, tally = True, Counter({level_called[a]: tally[level_called[a]] for a in order})
+            ordered = True
+            tally = Counter({level_called[a]: tally[level_called[a]] for a in order})
     is_text = has_words or isinstance(cells.dtype, pd.CategoricalDtype)
     return _listed(
         name, "ordered" if ordered else "text" if is_text else "number", tally, len(tally)
@@ -209,7 +214,8 @@ def columns_in(frame: pd.DataFrame, table: tuple[Column, ...]) -> list[int]:
 
 def encoded(frame: pd.DataFrame, table: tuple[Column, ...]) -> pd.DataFrame:
     """The cells. A value that its column cannot have is a missing value, with a warning."""
-    parts, strange = [], []
+    parts = []
+    strange = []
     for column, j in zip(table, columns_in(frame, table), strict=True):
         given = frame.iloc[:, j]
         if not column.levels and given.dtype.kind in "biuf":
@@ -314,8 +320,6 @@ def _listed(name: str | int, form: str, tally: Counter[Level], distinct: int) ->
     )
     counts = [float(tally[value]) for value in values]
     if form == "text" and len(values) > MOST_LISTED:
-        values, counts = (
-            values[:MOST_LISTED],
-            [*counts[: MOST_LISTED - 1], sum(counts[MOST_LISTED - 1 :])],
-        )
+        values = values[:MOST_LISTED]
+        counts = [*counts[: MOST_LISTED - 1], sum(counts[MOST_LISTED - 1 :])]
     return Census(name, form, values, counts, distinct)

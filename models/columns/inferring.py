@@ -42,7 +42,8 @@ class Census(NamedTuple):
 
 def reason_to_set_aside(census: Census) -> str | None:
     """Why a column whose kind was not given is no data, if it is none."""
-    rows, unique = sum(census.counts), census.distinct == sum(census.counts)
+    rows = sum(census.counts)
+    unique = census.distinct == sum(census.counts)
     if census.form == "other":
         return "holds neither numbers nor text"
     if not rows:
@@ -79,8 +80,10 @@ def kind_of(census: Census) -> str:
             if census.distinct > 2
             else "binary"
         )
-    values, rows = np.array(census.values, float), sum(census.counts)
-    whole, few = not (values % 1).any(), census.distinct <= min(FEW, rows / 5)
+    values = np.array(census.values, float)
+    rows = sum(census.counts)
+    whole = not (values % 1).any()
+    few = census.distinct <= min(FEW, rows / 5)
     if census.distinct <= 2:
         return "binary"
     # A scale ends where its answers do, but counts thin out.
@@ -96,7 +99,8 @@ def kind_of(census: Census) -> str:
 
 def column_for(census: Census, kind: str | Sequence[Level]) -> Column:
     """The column of a kind, or of these levels in order."""
-    name, given = census.name, f"Column {census.name!r} is to be {kind}"
+    name = census.name
+    given = f"Column {census.name!r} is to be {kind}"
     if kind in ("real", "positive", "count"):
         if census.form == "other" or any(isinstance(value, str) for value in census.values):
             words = [value for value in census.values if isinstance(value, str)]
@@ -156,7 +160,8 @@ def _numeric(census: Census, kind: str) -> Column:
             f"Column {census.name!r} is to be {kind}, but it holds {values[bad][0]:g}. Mend "
             "that cell, or give the kind 'real'."
         )
-    rows, zero = counts.sum(), (values == 0) & (kind != "real")
+    rows = counts.sum()
+    zero = (values == 0) & (kind != "real")
     tied = (counts >= max(TIED * rows, 5)) & ~zero
     tied[np.argsort(-counts * tied, kind="stable")[MOST_TIES:]] = False
     knots = set(values[tied])
@@ -179,9 +184,11 @@ def _numeric(census: Census, kind: str) -> Column:
         every.append(every[-1] + (1.0 if kind == "count" else step))
     if every[0] == every[1]:
         every.insert(0, every[0] - step if kind == "real" else every[0] / 2)
-    at, total = np.array(every), np.r_[0, counts.cumsum()]
+    at = np.array(every)
+    total = np.r_[0, counts.cumsum()]
     under, through = (total[np.searchsorted(values, at, side)] for side in ("left", "right"))
-    second, first = at == np.r_[np.nan, at[:-1]], at == np.r_[at[1:], np.nan]
+    second = at == np.r_[np.nan, at[:-1]]
+    first = at == np.r_[at[1:], np.nan]
     under = np.where(
         second | (at == 0) & (shift > 0),
         through,

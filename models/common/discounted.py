@@ -36,7 +36,8 @@ class Discounted(Value):
         cls, rows: Any = (), pixels: Any = (), values: Any = (), is_code: Any = False
     ) -> Discounted:
         """These cells, in order of row and pixel. A cell that is listed twice is kept once."""
-        rows, pixels = np.asarray(rows, np.int64), np.asarray(pixels, np.int64)
+        rows = np.asarray(rows, np.int64)
+        pixels = np.asarray(pixels, np.int64)
         first = np.unique(np.c_[rows, pixels], axis=0, return_index=True)[1]
         is_code = np.broadcast_to(np.asarray(is_code, bool), rows.shape)
         return cls(rows[first], pixels[first], np.asarray(values, float)[first], is_code[first])

@@ -27,7 +27,8 @@ class Floored(Distribution):
     arg_constraints: ClassVar = {"floor": constraints.positive, "scale": constraints.positive}  # type: ignore[misc]
 
     def __init__(self, floor: Any, scale: Any, *, validate_args: bool | None = None) -> None:
-        self.floor, self.scale = floor, scale
+        self.floor = floor
+        self.scale = scale
         shape = jnp.broadcast_shapes(jnp.shape(floor), jnp.shape(scale))
         super().__init__(batch_shape=shape, validate_args=validate_args)
 
@@ -55,10 +56,8 @@ def checked(name: str, setting: Any, below: float = math.inf, learned: bool = Tr
         support = setting.support
         if support is None or support.is_discrete or setting.event_shape:
             raise InputError(f"The prior of {name} must be a continuous distribution of a number.")
-        low, high = (
-            getattr(support, "lower_bound", -np.inf),
-            getattr(support, "upper_bound", np.inf),
-        )
+        low = getattr(support, "lower_bound", -np.inf)
+        high = getattr(support, "upper_bound", np.inf)
         if _concrete(low, high) and (np.any(np.less(low, 0)) or np.any(np.greater(high, below))):
             example = "Gamma or LogNormal" if math.isinf(below) else "Beta"
             raise InputError(

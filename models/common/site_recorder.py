@@ -22,7 +22,8 @@ class SiteRecorder(Messenger):
 
     def __init__(self, model: Any = None, **arguments: Any) -> None:
         super().__init__()
-        self.model, self.arguments = model, arguments
+        self.model = model
+        self.arguments = arguments
         self.before: dict[str, dict[str, Any]] = {}
         """Each site by its own name, as the model made it."""
         self.after: dict[str, dict[str, Any]] = {}

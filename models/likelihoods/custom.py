@@ -139,7 +139,8 @@ class _Levels(Distribution):
     support: ClassVar = constraints.real  # type: ignore[misc]
 
     def __init__(self, levels: Any, log_chances: Any) -> None:
-        self.levels, self.log_chances = levels, log_chances
+        self.levels = levels
+        self.log_chances = log_chances
         super().__init__()
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:

@@ -187,10 +187,12 @@ class Likelihood(Value, abc.ABC):
 
         By default it is from the value's rank among some replicates, so it cannot be far out.
         """
-        made, keys = terms.distribution(params, activation), jax.random.split(jax.random.key(0), 63)
+        made = terms.distribution(params, activation)
+        keys = jax.random.split(jax.random.key(0), 63)
         below, through = np.zeros((2, *x.shape))
         for drawn in (np.asarray(made.sample(key)) for key in keys):
-            below, through = below + (drawn < x), through + (drawn <= x)
+            below = below + (drawn < x)
+            through = through + (drawn <= x)
         return normal_scores(below / (len(keys) + 1), (through + 1) / (len(keys) + 1), rng)
 
     def nearest(self, features: np.ndarray) -> np.ndarray:

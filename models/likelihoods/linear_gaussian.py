@@ -165,14 +165,17 @@ class LinearGaussian(Gaussian):
         if X is None:
             return np.zeros(layout.item), np.ones(layout.item if layout.by_column else ())
         moments = Moments.winsorised(X) if self.heavy_tails else Moments.of(X)
-        (counts, means, squares, _), xp = moments, moments.xp
+        (counts, means, squares, _) = moments
+        xp = moments.xp
         overall = 0 if layout.by_column else (counts * means).sum() / xp.maximum(counts.sum(), 1)
         centre = xp.where(counts > 0, means, overall) * self.has_offset
         squares = squares + counts * (means - centre) ** 2
         if layout.by_column:
-            spread, size = xp.sqrt(squares / xp.maximum(counts, 1)), xp.abs(centre)
+            spread = xp.sqrt(squares / xp.maximum(counts, 1))
+            size = xp.abs(centre)
         else:
-            spread, size = xp.sqrt(squares.sum() / xp.maximum(counts.sum(), 1)), abs(centre).max()
+            spread = xp.sqrt(squares.sum() / xp.maximum(counts.sum(), 1))
+            size = abs(centre).max()
         # What is constant but for rounding has no spread, and takes its own size as its unit.
         varies = spread > 64 * xp.finfo(means.dtype).eps * size
         return centre, xp.where(varies, spread, xp.where(size > 0, size, 1))

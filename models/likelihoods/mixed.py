@@ -105,7 +105,8 @@ class Mixed(Gaussian):
                 f"Mixed(columns=...) names {unknown[0]!r}, but the table has no such column. It "
                 f"has {', '.join(map(repr, names[:12]))}{', ...' * (len(names) > 12)}."
             )
-        table, notes = [], []
+        table = []
+        notes = []
         own = [frames.census_of(frame.iloc[:, j], name) for j, name in enumerate(names)]
         for census in frames.pooled(mesh, own):
             kind = given.get(str(census.name))
@@ -158,7 +159,8 @@ class Mixed(Gaussian):
                 "With X traced, or computed in JAX, Mixed() cannot look at its columns. Give a "
                 "DataFrame or a NumPy array, or use the model of a fit."
             )
-        given, numbers = dict(self.columns or {}), range(layout.item[0])
+        given = dict(self.columns or {})
+        numbers = range(layout.item[0])
         by_number = {str(name): kind for name, kind in given.items()}
         if len(given) != len(numbers) and not set(by_number) <= set(map(str, numbers)):
             raise InputError(
@@ -172,7 +174,8 @@ class Mixed(Gaussian):
         return (len(owners(self._table)),)
 
     def generative_model(self, layout: Layout) -> GenerativeModel:
-        table, terms = self._table, self.terms(self.units(None, layout), layout)
+        table = self._table
+        terms = self.terms(self.units(None, layout), layout)
 
         def site(name: str, prior: dist.Distribution) -> Any:
             return numpyro.sample(name, prior.expand(layout.item).to_event(1))
@@ -207,7 +210,8 @@ class Mixed(Gaussian):
         return link_of(self._table, x), np.hstack(guesses)
 
     def cells(self, latent: np.ndarray, cuts: Any, units: Units, where: Any = True) -> np.ndarray:
-        cells, where = np.zeros(latent.shape), np.broadcast_to(where, latent.shape[-2:])
+        cells = np.zeros(latent.shape)
+        where = np.broadcast_to(where, latent.shape[-2:])
         for column, span in spans(self._table):
             at = ..., where[:, span.start], span
             cells[at] = cells_of((column,), latent[at].astype(float), cuts[span])

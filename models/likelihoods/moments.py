@@ -52,7 +52,8 @@ class Moments(NamedTuple):
 
     def pooled(self, other: Moments) -> Moments:
         """Those of both sets of rows."""
-        counts, step = self.counts + other.counts, other.means - self.means
+        counts = self.counts + other.counts
+        step = other.means - self.means
         share = other.counts / np.maximum(counts, 1)
         squares = self.squares + other.squares + step**2 * self.counts * share
         return Moments(counts, self.means + step * share, squares, self.binary & other.binary)
@@ -86,15 +87,18 @@ def wild_rows(X: Any, xp: Any = np) -> Any:
 
 def _moments(X: Any, xp: Any) -> Moments:
     observed = ~xp.isnan(X)
-    counts, X = observed.sum(0), xp.where(observed, X, 0)
+    counts = observed.sum(0)
+    X = xp.where(observed, X, 0)
     means = X.sum(0) / xp.maximum(counts, 1)
     return Moments(counts, means, (observed * (X - means) ** 2).sum(0), ((X == 0) | (X == 1)).all())
 
 
 def _stored_moments(X: Any) -> Moments:
     """The same from the values that a CSR matrix stores, as its others are all 0."""
-    (rows, pixels), known = X.shape, ~np.isnan(X.data)
-    columns, values = X.indices[known], X.data[known].astype(np.float64)
+    (rows, pixels) = X.shape
+    known = ~np.isnan(X.data)
+    columns = X.indices[known]
+    values = X.data[known].astype(np.float64)
     zeros = rows - np.bincount(X.indices, minlength=pixels)
     counts = zeros + np.bincount(columns, minlength=pixels)
     means = np.bincount(columns, values, pixels) / np.maximum(counts, 1)

@@ -169,7 +169,8 @@ class NoisyOrTerms(NamedTuple):
         return self.width.only(on.astype(jnp.float32))
 
     def feature_cost(self, params: Params, sums: Pairs) -> Array:
-        odds, density = self._odds(params, sums), params["density"]
+        odds = self._odds(params, sums)
+        density = params["density"]
         prior = jnp.where(odds > 0, jnp.log(density), -_rate(density))
         return -jax.nn.softplus(-jnp.abs(odds)) - prior
 
@@ -188,7 +189,8 @@ class NoisyOrTerms(NamedTuple):
         return (statistics[1] * jnp.log(-jnp.expm1(-rates)) - statistics[0] * rates).sum()
 
     def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
-        on, density = features.sum(), params["density"]
+        on = features.sum()
+        density = params["density"]
         off = len(features) * self.width.of(features.shape[1]) - on
         pixels = on * jnp.log(density) - off * _rate(density)
         return pixels + sum(getattr(self, name).log_prior(params[name]) for name in _DEFAULTS)
@@ -244,7 +246,8 @@ class NoisyOrTerms(NamedTuple):
 
 def _gains(params: Params, x: Array, activation: Array, fewer: tuple[int, ...]) -> Pairs:
     """The gains at each of these numbers below the activation."""
-    efficacy, leak = params["efficacy"], params["leak"]
+    efficacy = params["efficacy"]
+    leak = params["leak"]
 
     def for_a_one(covers: Array, less: int) -> Array:
         others = (covers - less).clip(0) if less else covers

@@ -67,7 +67,8 @@ class Opaque(Likelihood):
     def generative_model(self, layout: Layout) -> GenerativeModel:
         """Its ``observe`` takes the looks that show, and 0 for the background, and their masks."""
         look: Any = self._look
-        noise, background = hyperpriors.sample("noise", self.noise), 0.0
+        noise = hyperpriors.sample("noise", self.noise)
+        background = 0.0
         if self.background:
             background = hyperpriors.sample("offset", look.expand(layout.item), layout.item)
         return GenerativeModel(
@@ -109,7 +110,8 @@ class Opaque(Likelihood):
         if X is None:
             return dist.Normal(np.zeros(layout.item[2:]), LOOK_SCALE)
         moments = Moments.of(X)
-        (counts, means, squares, _), xp = moments, moments.xp
+        (counts, means, squares, _) = moments
+        xp = moments.xp
         centre = (counts * means).sum((0, 1)) / xp.maximum(counts.sum((0, 1)), 1) * self.background
         spread = xp.sqrt(
             (squares + counts * (means - centre) ** 2).sum() / xp.maximum(counts.sum(), 1)

@@ -170,7 +170,8 @@ class _LogGamma(dist.Distribution):
     support: ClassVar = constraints.real  # type: ignore[misc]
 
     def __init__(self, concentration: Any, rate: Any) -> None:
-        self.concentration, self.rate = concentration, rate
+        self.concentration = concentration
+        self.rate = rate
         super().__init__(jnp.broadcast_shapes(jnp.shape(concentration), jnp.shape(rate)))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
@@ -212,7 +213,8 @@ class PoissonTerms(NamedTuple):
 
     def evidence(self, params: Params, sums: Pairs) -> Array:
         prior = _shape(params)
-        shape, rate = prior + sums[0], prior - sums[1]
+        shape = prior + sums[0]
+        rate = prior - sums[1]
         return shape * _excess(jnp.log(rate / shape)) + _peak(prior) - _peak(shape)
 
     def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
@@ -246,7 +248,8 @@ class PoissonTerms(NamedTuple):
     def draw_params(
         self, key: Key, params: Params, statistics: Array, features: Array, used: Array
     ) -> Params:
-        shape, count = _shape(params), used.sum() * self.width.of(features.shape[1])
+        shape = _shape(params)
+        count = used.sum() * self.width.of(features.shape[1])
         excess = jnp.where(used[:, None], _excess(features), 0).sum()
 
         def log_ratio(step: Array) -> Array:
@@ -289,7 +292,8 @@ def _shape(params: Params) -> Array:
 
 
 def _draw(key: Key | None, prior: Any, sums: Pairs) -> Array:
-    shape, rate = prior[0] + sums[0], prior[1] - sums[1]
+    shape = prior[0] + sums[0]
+    rate = prior[1] - sums[1]
     if key is None:
         return jnp.log(shape / rate)
     return _log_gamma(key, shape) - jnp.log(rate)
@@ -301,7 +305,8 @@ def _log_gamma(key: Key, shape: Array) -> Array:
     It draws for shape + 1, where a try fails less than once in 20, and then scales that down.
     """
     u = uniform(key, (17, *shape.shape))
-    normals, third = math.sqrt(2) * lax.erf_inv(2 * u[:8] - 1), shape + 2 / 3
+    normals = math.sqrt(2) * lax.erf_inv(2 * u[:8] - 1)
+    third = shape + 2 / 3
     tries = 3 * jnp.log1p(normals * lax.rsqrt(9 * third))
     good = jnp.log(u[8:16]) < normals**2 / 2 - third * _excess(tries)
     first = jnp.where(good & (jnp.cumsum(good, 0) == 1), tries, 0).sum(0)

@@ -127,7 +127,8 @@ class Covariates(ModelPart):
     def resolved(self, likelihood: Likelihood, X: Any, layout: Layout) -> Self:
         if self.column_spreads is not None:
             return self
-        terms, columns = len(self.means), math.prod(layout.item)
+        terms = len(self.means)
+        columns = math.prod(layout.item)
         job = f"Fitting {terms} slopes for each of {columns:,} columns"
         memory.require(100 * terms**2 * columns, job, "Give fewer covariates, or merge levels.")
         column_spreads = np.ones(1) if X is None else likelihood.units(X, layout).scale

@@ -64,7 +64,8 @@ def composited(places: Places, features: Array, depths: Array) -> Array:
         down, across = jnp.divmod(boxes.shape[1] - 1 - b, places.box[1])
         each = lax.dynamic_slice(depths, (0 * down, 0 * down, down, across), shape)
         each = jnp.where(boxes[:, b, -1, None, None] > 0, each, BACK)
-        depth, nearer = jnp.minimum(each.min(1), front[0]), each.min(1) < front[0]
+        depth = jnp.minimum(each.min(1), front[0])
+        nearer = each.min(1) < front[0]
         return depth, jnp.where(nearer[..., None], boxes[each.argmin(1), b], front[1])
 
     blank = jnp.zeros((shape[0], *places.item, boxes.shape[-1]), boxes.dtype)
@@ -75,7 +76,8 @@ def composited(places: Places, features: Array, depths: Array) -> Array:
 
 def parted(values: Any, shape: tuple[int, ...], units: Units) -> tuple[Any, Any]:
     """From the kernels' flat features to look × mask in the user's units, and the mask."""
-    lead, channels = values.shape[:-1], int(np.prod(shape[2:]))
+    lead = values.shape[:-1]
+    channels = int(np.prod(shape[2:]))
     values = values.reshape(*lead, *shape[:2], channels + 1)
     looks = values[..., :-1] * units.scale + values[..., -1:] * units.centre[:channels]
     return looks.reshape(*lead, *shape), values[..., -1]
@@ -83,6 +85,7 @@ def parted(values: Any, shape: tuple[int, ...], units: Units) -> tuple[Any, Any]
 
 def joined(looks: np.ndarray, masks: np.ndarray, units: Units) -> np.ndarray:
     """The kernels' flat features, from look × mask in the user's units and the masks."""
-    looks, masks = looks.reshape(*masks.shape, -1), masks[..., None]
+    looks = looks.reshape(*masks.shape, -1)
+    masks = masks[..., None]
     looks = (looks - masks * units.centre[: looks.shape[-1]]) / units.scale
     return np.concatenate([looks, masks], -1, dtype="f4").reshape(*masks.shape[:-3], -1)

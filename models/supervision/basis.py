@@ -109,7 +109,9 @@ def basis_for(
     x: np.ndarray, by_column: bool, anchors: int | None, supervision: Supervision | None
 ) -> Named:
     """A linear basis for flat rows, or Nyström's for a Gaussian kernel with this many anchors."""
-    rng, whiten, fill = np.random.default_rng(0), None, Moments.of(x).means
+    rng = np.random.default_rng(0)
+    whiten = None
+    fill = Moments.of(x).means
     scaling = best_scaling(x, by_column, anchors is not None, supervision)
     basis = dict(scaling)
 
@@ -130,16 +132,16 @@ def basis_for(
         products = (first - basis["mean"]).T @ np.nan_to_num(x - fill)
     else:
         # The sums are about a rough mean, and of a few rows at a time.
-        rough, width = first.mean(0), first.shape[1]
-        sums, gram, products = (
-            np.zeros(width),
-            np.zeros((width, width)),
-            np.zeros((width, len(fill))),
-        )
+        rough = first.mean(0)
+        width = first.shape[1]
+        sums = np.zeros(width)
+        gram = np.zeros((width, width))
+        products = np.zeros((width, len(fill)))
         for start in range(0, len(x), ROWS_AT_ONCE):
             rows = x[start : start + ROWS_AT_ONCE]
             lifted = (lift(basis, rows) if start else first) - rough
-            sums, gram = sums + lifted.sum(0), gram + lifted.T @ lifted
+            sums = sums + lifted.sum(0)
+            gram = gram + lifted.T @ lifted
             products = products + lifted.T @ np.nan_to_num(rows - fill)
         basis["mean"], gram = rough + sums / len(x), gram - np.outer(sums, sums) / len(x)
         values, turn = _leading(gram if whiten is None else whiten.T @ gram @ whiten)
@@ -161,10 +163,12 @@ def best_scaling(
 
     Another scaling is then taken if it better predicts the classes of rows that are left out.
     """
-    plain, rng = scaling_for(x, by_column), np.random.default_rng(1)
+    plain = scaling_for(x, by_column)
+    rng = np.random.default_rng(1)
     if supervision is None:
         return plain
-    sample, others = x[:: -(-len(x) // ROWS_AT_ONCE)].astype(float), []
+    sample = x[:: -(-len(x) // ROWS_AT_ONCE)].astype(float)
+    others = []
     sample = np.where(np.isnan(sample), plain["fill"], sample)
     short, long = np.quantile(np.linalg.norm(sample, axis=1), [0.1, 0.9])
     if long > UNEVEN_ROWS * short:
@@ -186,7 +190,8 @@ def best_scaling(
         kernels = (_Kernel(sharpness=sharpness).around(unit) for sharpness in (2, 16))
         return max(leave_one_out(_gram(kernel), targets)[1] for kernel in kernels)
 
-    usual, fits = fit(plain), [fit(other) for other in others]
+    usual = fit(plain)
+    fits = [fit(other) for other in others]
     margin = WORTHWHILE * max(1 - usual**2, 0) / len(rows) ** 0.5
     return others[int(np.argmax(fits))] if max(fits) > usual + margin else plain
 
@@ -202,7 +207,8 @@ def _best_kernel(
 ) -> _Kernel:
     """Change one setting at a time while that better predicts the classes of rows left out."""
     rows = sample_rows(evened(supervision.given, supervision.classes, rng), rng)
-    targets, sample = structure(supervision.given, supervision.classes, rng)[rows], unit(rows)
+    targets = structure(supervision.given, supervision.classes, rng)[rows]
+    sample = unit(rows)
 
     @functools.cache
     def fit(kernel: _Kernel) -> float:
@@ -254,7 +260,8 @@ def _principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _leading(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues, largest first, and eigenvectors. There is one at least."""
     values, vectors = np.linalg.eigh(gram)
-    values, vectors = np.maximum(values[::-1], 1e-12), vectors[:, ::-1]
+    values = np.maximum(values[::-1], 1e-12)
+    vectors = vectors[:, ::-1]
     keep = values > LEAST_EIGENVALUE * values[0]
     # An eigenvector's sign is arbitrary. Fixing it lets data in other units give the same draws.
     signs = np.where(np.cos(np.arange(len(gram))) @ vectors < 0, -1, 1)

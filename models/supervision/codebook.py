@@ -44,7 +44,8 @@ class Codebook(NamedTuple):
 
 def structure(triplets: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A point for each row, near its neighbours' points: one for each class, if there are any."""
-    n, count = len(classes), classes.max() + 1
+    n = len(classes)
+    count = classes.max() + 1
     if count:
         points = np.eye(count) if count <= DIMENSIONS else rng.normal(size=(count, DIMENSIONS))
         return points[classes] * (classes >= 0)[:, None]
@@ -63,7 +64,8 @@ def structure(triplets: np.ndarray, classes: np.ndarray, rng: np.random.Generato
         values, vectors = scipy.sparse.linalg.eigsh(
             graph, DIMENSIONS, which="LA", v0=rng.normal(size=n), tol=1e-3
         )
-    values, vectors = values[-DIMENSIONS:], vectors[:, -DIMENSIONS:]
+    values = values[-DIMENSIONS:]
+    vectors = vectors[:, -DIMENSIONS:]
     return vectors * np.maximum(values / max(values[-1], 1e-12), 0) ** 8
 
 
@@ -97,10 +99,12 @@ def leave_one_out(
 
     Also returns the correlation of the targets with their predictions.
     """
-    n, targets = len(gram), targets - targets.mean(0)
+    n = len(gram)
+    targets = targets - targets.mean(0)
     gram = gram - gram.mean(0) - gram.mean(1)[:, None] + gram.mean()
     values, vectors = np.linalg.eigh(gram / max(np.trace(gram) / n, 1e-300))
-    values, squares = np.maximum(values, 0), vectors**2
+    values = np.maximum(values, 0)
+    squares = vectors**2
 
     def predicted(ridge: float, given: np.ndarray) -> np.ndarray:
         shrunk = values / (values + ridge)
@@ -121,7 +125,8 @@ def quantised(points: np.ndarray, count: int, rng: np.random.Generator) -> np.nd
     middle = points.mean(0)
     sample = (points[rng.permutation(len(points))[: 4 * MOST_ROWS]] - middle).astype(np.float64)
     axes = np.linalg.svd(sample, full_matrices=False)[2][:count].T
-    scores, turn = sample @ axes, np.linalg.qr(rng.normal(size=(count, count)))[0][: axes.shape[1]]
+    scores = sample @ axes
+    turn = np.linalg.qr(rng.normal(size=(count, count)))[0][: axes.shape[1]]
     for _ in range(TURNS):
         left, _, right = np.linalg.svd(scores.T @ np.sign(scores @ turn), full_matrices=False)
         turn = left @ right
@@ -141,20 +146,23 @@ def choose_code(
 
     With ``whole``, the budget is all spent.
     """
-    points, triplets = structure(triplets, classes, rng), evened(triplets, classes, rng)
+    points = structure(triplets, classes, rng)
+    triplets = evened(triplets, classes, rng)
     rows = sample_rows(triplets, rng)
     directions = rng.normal(size=(points.shape[1], CANDIDATES))
     heights = points[rows] @ directions
     # Even splits tell the most rows apart, but X may be able to make only uneven ones.
     cuts = _cuts(heights, np.minimum(rng.uniform(0.05, 1, CANDIDATES), 0.5))
-    sample, wanted = x[rows].astype(np.float64), heights > cuts
+    sample = x[rows].astype(np.float64)
+    wanted = heights > cuts
     guessed = leave_one_out(sample @ sample.T, points[rows])[0](1.0 * wanted) > 0.5
     on, off = (((guessed == wanted) & s).sum(0) / s.sum(0).clip(1) for s in (wanted, ~wanted))
 
     judged = rng.permutation(triplets[np.isin(triplets[:, 0], rows)])[:MOST_TRIPLETS]
     members, places = np.unique(judged, return_inverse=True)
     splits = (points[members] @ directions > cuts)[places.reshape(-1, 3).T]
-    votes, start = _lead(*splits), _lead(*base[judged.T]).sum(1)
+    votes = _lead(*splits)
+    start = _lead(*base[judged.T]).sum(1)
     # A bit's vote counts for less, the worse X predicts it beside the best of the candidates.
     skill = (on + off - 1).clip(0.05).astype(np.float32)
     chosen = _greedy(start, votes * (skill / skill.max()), budget)
@@ -176,7 +184,9 @@ def choose_code(
 
 def _greedy(start: np.ndarray, votes: np.ndarray, count: int) -> list[int]:
     """Candidates in turn, each the one that most lowers the triplets' exponential loss."""
-    losses, chosen, lead = np.exp(-votes / 2), [], start.astype(np.float32)
+    losses = np.exp(-votes / 2)
+    chosen = []
+    lead = start.astype(np.float32)
     for _ in range(count):
         chosen.append(int((np.exp((lead.min() - lead) / 2) @ losses).argmin()))
         lead += votes[:, chosen[-1]]
@@ -197,7 +207,8 @@ def _enough(errors: np.ndarray) -> int:
 
 def _cuts(heights: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """For each column, the cut between two different heights that has nearest that share below."""
-    ordered, n = np.sort(heights, 0), len(heights)
+    ordered = np.sort(heights, 0)
+    n = len(heights)
     misses = np.abs(np.arange(1, n)[:, None] - n * shares)
     place = np.where(np.diff(ordered, axis=0) > 1e-9, misses, np.inf).argmin(0)[None]
     below, above = (np.take_along_axis(ordered, place + i, 0)[0] for i in (0, 1))

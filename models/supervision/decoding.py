@@ -30,7 +30,8 @@ class Ridge:
     """Ridge regressions on some features, whose rows may have weights."""
 
     def __init__(self, features: np.ndarray, weights: np.ndarray | None = None) -> None:
-        self.features, n = features, len(features)
+        self.features = features
+        n = len(features)
         self.weights = np.ones(n) if weights is None else weights / weights.mean()
         self.middle: Any = sum(self.weights[at] @ features[at] for at in _slices(n)) / n
         gram = sum(own.T @ own for own in (self._weighted(at) for at in _slices(n)))
@@ -124,13 +125,15 @@ def by_class(
 
     if not always:
         whole = accuracy(table[left_out[penalty].argmax(1)], table[stored[penalty]])
-        targets, chance = signs[classes], 2 * np.sqrt(whole * (1 - whole) / len(asked))
+        targets = signs[classes]
+        chance = 2 * np.sqrt(whole * (1 - whole) / len(asked))
         bits = ridge.left_out(targets, asked, PENALTY), ridge.scores(ridge.fit(targets), held)
         if accuracy(bits[0] > 0, bits[1] > 0) > whole + chance * (len(codes) <= QUERIES):
             return None
 
     # Half of what the margins add to a ridge regression on the bits goes to the classes.
-    line, plain = ridge.fit(members, penalty), ridge.fit(signs[classes])
+    line = ridge.fit(members, penalty)
+    plain = ridge.fit(signs[classes])
     gram = centred @ centred.T + np.eye(len(table)) * max(table.shape[1], 1) / 4
     sharing = np.linalg.solve(gram, centred)
     line = {name: own + sharing @ (margins[name] - plain[name]) / 2 for name, own in line.items()}
@@ -154,10 +157,8 @@ def nearest_accuracy(
     signs = 2 * np.unpackbits(distinct, axis=1, count=database.shape[1]).astype(np.float32) - 1
     counts = np.zeros((len(distinct), classes.max() + 1), np.float32)
     np.add.at(counts, (which.ravel(), classes[held]), 1)
-    there, own = (
-        np.nonzero(np.isin(asked, held))[0],
-        np.searchsorted(held, asked[np.isin(asked, held)]),
-    )
+    there = np.nonzero(np.isin(asked, held))[0]
+    own = np.searchsorted(held, asked[np.isin(asked, held)])
     sizes = np.repeat(counts.sum(1)[None], len(asked), 0)
     hits = counts[:, classes[asked]].T.copy()
     for table in sizes, hits:  # a row does not find itself

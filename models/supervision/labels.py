@@ -119,7 +119,8 @@ def supervision_of(
     if labels is None:
         triplets = as_triplets(triplets, n)
         return Supervision(triplets, independent_sets(triplets, n), base, np.full(n, -1))
-    rng, tags = np.random.default_rng(seed), as_tags(labels, n)
+    rng = np.random.default_rng(seed)
+    tags = as_tags(labels, n)
     if tags is not None:
         triplets, guess = from_tags(tags, per_row, rng)
         if not len(triplets):
@@ -136,7 +137,8 @@ def supervision_of(
 
 def with_neighbourhoods(given: Supervision, x: np.ndarray, share: float, seed: int) -> Supervision:
     """With more triplets, so that this share of them all follows distances between these points."""
-    count, rng = round(len(given.triplets) * share / (1 - share)), np.random.default_rng([seed, 2])
+    count = round(len(given.triplets) * share / (1 - share))
+    rng = np.random.default_rng([seed, 2])
     more = from_distances(x, np.flatnonzero(given.known), given.sets, count, rng)
     triplets = np.concatenate([given.triplets, more])
     sets = independent_sets(triplets, len(x), given.sets)

@@ -27,7 +27,8 @@ def from_classes(
     """
     order = rng.permutation(np.flatnonzero(classes >= 0))
     order = order[np.argsort(classes[order], kind="stable")]
-    sizes, total = np.bincount(classes[order]), len(order)
+    sizes = np.bincount(classes[order])
+    total = len(order)
     # From here on a row is its place in that order, and its hand is that modulo 3.
     own = np.repeat(np.flatnonzero(sizes[classes[order]] > 1), per_row)
     end = np.cumsum(sizes)[classes[order[own]]]
@@ -58,7 +59,8 @@ def from_tags(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The same for a table of tags. The neighbour is the row that shares more of them."""
     hands = rng.permutation(len(tags)).astype(np.int32) % 3
-    tagged, (holders, which) = np.flatnonzero(tags.any(1)), np.nonzero(tags)
+    tagged = np.flatnonzero(tags.any(1))
+    (holders, which) = np.nonzero(tags)
     own = np.tile(tagged, TRIES * per_row)
     order = np.argsort(keys := 3 * which + hands[holders], kind="stable")
 
@@ -71,10 +73,12 @@ def from_tags(
         return np.where(last > first, picked, own)
 
     near = (hands[own] + rng.integers(1, 3, len(own))) % 3
-    far, by_hand = -(hands[own] + near) % 3, tagged[np.argsort(hands[tagged], kind="stable")]
+    far = -(hands[own] + near) % 3
+    by_hand = tagged[np.argsort(hands[tagged], kind="stable")]
     first, last = (np.searchsorted(hands[by_hand], far, side) for side in ("left", "right"))
     anyone = by_hand[rng.integers(first, np.maximum(last, first + 1)) % len(by_hand)]
-    j, other = sharing(near), np.where(rng.random(len(own)) < 0.5, anyone, sharing(far))
+    j = sharing(near)
+    other = np.where(rng.random(len(own)) < 0.5, anyone, sharing(far))
     packed = np.packbits(tags, axis=1)
     shared = [np.bitwise_count(packed[own] & packed[rows]).sum(1, int) for rows in (j, other)]
     triplets = np.where(shared[0] > shared[1], [own, j, other], [own, other, j]).T
@@ -92,12 +96,14 @@ def from_distances(
     """
     three = hands if hands.max() <= 2 else rng.permutation(len(hands)) % 3
     pools = [rng.permutation(rows[three[rows] == hand])[:SEARCHED] for hand in range(3)]
-    own, parts = np.sort(np.resize(rng.permutation(rows), count)), [np.empty((0, 3), np.int32)]
+    own = np.sort(np.resize(rng.permutation(rows), count))
+    parts = [np.empty((0, 3), np.int32)]
     for hand in range(3 * all(map(len, pools))):
         mine = own[three[own] == hand]
         for some in np.array_split(mine, len(mine) // 2**14 + 1):
             distinct, which = np.unique(some, return_inverse=True)
-            ranked, lengths = [], []
+            ranked = []
+            lengths = []
             for pool in pools[hand - 1], pools[hand - 2]:
                 squares = (x[pool] ** 2).sum(1) - 2 * x[distinct] @ x[pool].T
                 order = np.argsort(squares, 1)[:, : max(int(AROUND * len(pool)), 2 * NEAREST)]
@@ -108,7 +114,8 @@ def from_distances(
                 (which, rng.integers(np.where(side, min(NEAREST, a.shape[1]), a.shape[1])))
                 for side, a in zip((near, ~near), ranked, strict=True)
             ]
-            a, b = ranked[0][at[0]], ranked[1][at[1]]
+            a = ranked[0][at[0]]
+            b = ranked[1][at[1]]
             parts.append(
                 np.where(lengths[0][at[0]] < lengths[1][at[1]], [some, a, b], [some, b, a]).T
             )

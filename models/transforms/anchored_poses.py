@@ -23,7 +23,9 @@ class AnchoredPoses(Distribution):
     has_enumerate_support = True
 
     def __init__(self, r_prior: TransformPrior, types: Array, z: Array) -> None:
-        self.r_prior, self.types, self.z = r_prior, types, z > 0
+        self.r_prior = r_prior
+        self.types = types
+        self.z = z > 0
         super().__init__(batch_shape=z.shape, validate_args=False)
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)
@@ -36,7 +38,9 @@ class AnchoredPoses(Distribution):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Choose the first row in the identity pose. Rows before it take other poses."""
-        r_prior, z, (first_key, key) = self.r_prior, self.z, jax.random.split(key)
+        r_prior = self.r_prior
+        z = self.z
+        (first_key, key) = jax.random.split(key)
         rank = jnp.cumsum(z, 0) - 1
         weights = jnp.where(z, rank * log_miss(r_prior)[self.types], -1e30)
         first = jax.random.categorical(first_key, weights.T, shape=(*sample_shape, z.shape[1]))

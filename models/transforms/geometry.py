@@ -26,7 +26,8 @@ class Step(NamedTuple):
     @property
     def matrix(self) -> np.ndarray:
         """Where it takes a point. Rows count downwards, so this turn is anticlockwise."""
-        cos, sin = math.cos(math.radians(self.degrees)), math.sin(math.radians(self.degrees))
+        cos = math.cos(math.radians(self.degrees))
+        sin = math.sin(math.radians(self.degrees))
         return self.factor * np.array([[cos, -sin], [sin, cos]]) * [1, -1 if self.flipped else 1]
 
 
@@ -36,10 +37,13 @@ Pose = tuple[Step, ...]
 
 def overall(pose: Pose) -> Step:
     """The one step that describes a pose. Users' tables add only their names."""
-    degrees, factor, flipped = 0.0, 1.0, False
+    degrees = 0.0
+    factor = 1.0
+    flipped = False
     for step in pose:
         degrees += -step.degrees if flipped else step.degrees
-        factor, flipped = factor * step.factor, flipped != step.flipped
+        factor = factor * step.factor
+        flipped = flipped != step.flipped
     return Step(degrees, factor, flipped, " * ".join(step.warp for step in pose if step.warp))
 
 
@@ -56,7 +60,8 @@ def read(pose: Pose, frame: tuple[int, int], points: np.ndarray) -> np.ndarray:
         table = np.array(step.table)
         cell = _nearest(points, table.shape)
         source = np.where(cell >= 0, table.ravel()[cell], 0) - 1
-        points, alive = offsets(frame, source), alive & (source >= 0)
+        points = offsets(frame, source)
+        alive = alive & (source >= 0)
     return np.where(alive, _nearest(points, frame), -1)
 
 
@@ -73,8 +78,10 @@ def linear_part(pose: Pose, frame: tuple[int, int]) -> np.ndarray:
         if step.table is not None:
             table = np.array(step.table)
             cells = np.flatnonzero(table)
-            to, start = offsets(table.shape, cells), offsets(frame, table.ravel()[cells] - 1)
-            start, to = start - start.mean(0), to - to.mean(0)
+            to = offsets(table.shape, cells)
+            start = offsets(frame, table.ravel()[cells] - 1)
+            start = start - start.mean(0)
+            to = to - to.mean(0)
             own = own + np.linalg.lstsq(start, to - start)[0].T
             own = own if np.linalg.cond(own) < 100 else np.eye(2)
         matrix = matrix @ own

@@ -87,7 +87,8 @@ def lay_out(
 
 
 def _shifts(item: Shape, feature: Shape | None, moving: frozenset[int]) -> Shifts:
-    space, frame = item[:2], (feature or item)[:2]
+    space = item[:2]
+    frame = (feature or item)[:2]
     spare = [size - own for size, own in zip(space, frame, strict=True)]
     reach = [s + 1 for s in spare] if feature else space
     grid = [n if axis in moving else 1 for axis, n in enumerate(reach)]
@@ -105,19 +106,24 @@ def _shifts(item: Shape, feature: Shape | None, moving: frozenset[int]) -> Shift
 
 def _lay(pose: Pose, shifts: Shifts, signal: bool) -> _Laid:
     """Centre a posed feature on the item. Along an axis it then moves whole, or is clipped."""
-    item, frame = np.array(shifts.item), np.array(shifts.frame)
+    item = np.array(shifts.item)
+    frame = np.array(shifts.frame)
     # Three items wide, which shows whether it fits.
     points = np.indices(tuple(3 * item)).reshape(2, -1).T - item
     points = points[points[:, 0] == 0] if signal else points
     centre = (item - frame) // 2 + (frame - 1) / 2
     reads = geometry.read(pose, shifts.frame, points - centre)
-    points, reads = points[reads >= 0], reads[reads >= 0]
-    first, last = points.min(0, initial=3 * item.max()), points.max(0, initial=-item.max())
+    points = points[reads >= 0]
+    reads = reads[reads >= 0]
+    first = points.min(0, initial=3 * item.max())
+    last = points.max(0, initial=-item.max())
     whole = (first > -item) & (last < 2 * item - 1)
     if not shifts.wraps and all(step.table is None for step in pose):
         # Rounding may have pushed it a pixel aside, and so over an edge within which it fits.
         aside = (item - 1 - first - last) // 2 * whole
-        points, first, last = points + aside, first + aside, last + aside
+        points = points + aside
+        first = first + aside
+        last = last + aside
         centre = np.where(whole, (first + last) / 2, centre)
     slides = np.array(shifts.moves) & (last - first < item) & (not shifts.wraps)
     kept = (slides | ((points >= 0) & (points < item))).all(1)
@@ -139,8 +145,10 @@ def _lay(pose: Pose, shifts: Shifts, signal: bool) -> _Laid:
 
 
 def _posed(every: list[_Laid], weights: np.ndarray, shares: np.ndarray, plain: Shifts) -> Posed:
-    pixels, reach = math.prod(plain.frame), max(len(one.reads) for one in every)
-    points, reads = np.zeros((len(every), reach, 2), np.int32), np.full((len(every), reach), pixels)
+    pixels = math.prod(plain.frame)
+    reach = max(len(one.reads) for one in every)
+    points = np.zeros((len(every), reach, 2), np.int32)
+    reads = np.full((len(every), reach), pixels)
     for i, one in enumerate(every):
         points[i, : len(one.reads)], reads[i, : len(one.reads)] = one.points, one.reads
     limits, matrices = (np.stack([getattr(a, n) for a in every]) for n in ("limits", "matrix"))
@@ -178,7 +186,8 @@ def _posed(every: list[_Laid], weights: np.ndarray, shares: np.ndarray, plain: S
 
 def _keeps(matrices: np.ndarray, changes: np.ndarray) -> np.ndarray:
     """For each change, whether it takes every one of a set of matrices to one of that set."""
-    tree, keeps = scipy.spatial.KDTree(matrices.reshape(-1, 4)), np.ones(len(changes), bool)
+    tree = scipy.spatial.KDTree(matrices.reshape(-1, 4))
+    keeps = np.ones(len(changes), bool)
     for matrix in matrices:
         changed = (matrix @ changes[keeps]).reshape(-1, 4)
         keeps[keeps] = tree.query(changed, p=np.inf, distance_upper_bound=1e-3)[0] < np.inf

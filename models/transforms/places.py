@@ -26,8 +26,10 @@ def places_for(
     opaque: bool,
 ) -> tuple[Places, tuple[Step, ...]]:
     """The places, and what each pose is. A pose that types share is listed once."""
-    own, clips = feature or item, any(transforms.clips for transforms in types)
-    wraps, signal = not (feature or clips), len(item) == 1
+    own = feature or item
+    clips = any(transforms.clips for transforms in types)
+    wraps = not (feature or clips)
+    signal = len(item) == 1
     channels = item[2] if len(item) == 3 else 1
     values = (*own[:2], channels + 1) if opaque else own
     small = values if wraps else (*(2 * n for n in own[:2]), *values[2:])

@@ -76,7 +76,8 @@ def classify(
     """
     coded = pc.dictionary_encode(cells)
     words = pc.utf8_lower(coded.dictionary)
-    kinds, values = np.full(len(words), Kind.TEXT, np.uint8), np.full(len(words), np.nan)
+    kinds = np.full(len(words), Kind.TEXT, np.uint8)
+    values = np.full(len(words), np.nan)
 
     # Nearly every number is of the plain form, so that is tried first, and alone.
     plain = _matches(words, _PLAIN)
@@ -118,7 +119,8 @@ def as_labels(
     """
     texts = ("" if pd.isna(cell) else str(cell) for cell in cells)
     texts = (re.sub(r"^([+-]?\d+)\.0*$", r"\1", text) for text in texts)
-    absent, sure = {"", *MISSING_WORDS, *_ERRORS, *markers}, set(levels)
+    absent = {"", *MISSING_WORDS, *_ERRORS, *markers}
+    sure = set(levels)
     labels = [None if text.lower() in absent and text not in sure else text for text in texts]
     spellings: dict[str, str] = {}
     for label in filter(None, dict.fromkeys(labels)):
@@ -143,7 +145,8 @@ def _unusual(words: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     # Only full-width forms are made plain. Elsewhere NFKC would turn 10² into 102.
     wide = _matches(words, "^[ -~\u2212\u3000\uff01-\uff5e]+$")
     words = pc.if_else(wide, pc.utf8_normalize(words, "NFKC"), words)
-    kinds, values = np.full(len(words), Kind.TEXT, np.uint8), np.full(len(words), np.nan)
+    kinds = np.full(len(words), Kind.TEXT, np.uint8)
+    values = np.full(len(words), np.nan)
     which = np.asarray(pc.fill_null(pc.index_in(words, pa.array(_WORDS, words.type)), -1))
     kinds[which >= 0], values[which >= 0] = np.array(list(_WORDS.values()))[which[which >= 0]].T
 

@@ -107,7 +107,8 @@ def _load_table(ask: Request, form: str) -> Reading:
 def format_of(ask: Request) -> str:
     """A file's usual suffix. All tables of text are ".csv", and all images ".tif"."""
     with existing(ask.path).open("rb") as file:
-        start, suffix = file.read(2**16), ask.path.suffix.lower()
+        start = file.read(2**16)
+        suffix = ask.path.suffix.lower()
     if packed := start.startswith(GZIP):
         with ask.opening("gzip"), gzip.open(ask.path) as unpacked:
             start = unpacked.read(2**16)

@@ -57,7 +57,8 @@ class Grid:
         not_missing: Sequence[str] = (),
     ) -> Grid:
         """Take in lines a block at a time. The last two arguments are those of ``classify``."""
-        numbers, widths = array.array("q"), array.array("q")
+        numbers = array.array("q")
+        widths = array.array("q")
 
         def blocks() -> Iterator[list[Any]]:
             cells: list[Any] = []
@@ -70,7 +71,9 @@ class Grid:
                     cells = []
             yield [*cells, ""]
 
-        texts, kinds, values = [], bytearray(), bytearray()
+        texts = []
+        kinds = bytearray()
+        values = bytearray()
         for cells in blocks():
             written = pa.array(cells if separator else map(_shown, cells), pa.large_string())
             kind, value = classify(trimmed(written), markers, not_missing)
@@ -81,7 +84,8 @@ class Grid:
                 kind[stored_as_number & (kind > Kind.NUMBER)] = Kind.NUMBER
             kinds += kind.data
             values += value.data
-        flat, lengths = np.frombuffer(kinds, np.uint8), np.array(widths, np.int64)
+        flat = np.frombuffer(kinds, np.uint8)
+        lengths = np.array(widths, np.int64)
         starts = np.cumsum(lengths) - lengths
         empty = np.flatnonzero(flat[:-1] == Kind.EMPTY)
         line = np.searchsorted(starts, empty, "right") - 1
@@ -112,7 +116,8 @@ class Grid:
         """The same cells as they were written."""
         places = self._places(lines, np.array([column]))[:, 0]
         # Taking from the chunks as one array would join them all first, for every column.
-        texts, starts = np.full(len(lines), "", object), self._chunk_starts
+        texts = np.full(len(lines), "", object)
+        starts = self._chunk_starts
         chunk_of = np.searchsorted(starts, places, "right") - 1
         order = np.argsort(chunk_of, kind="stable")
         chunks, firsts = np.unique(chunk_of[order], return_index=True)
@@ -126,7 +131,8 @@ class Grid:
 
     def take(self, flat: np.ndarray, lines: np.ndarray, width: int) -> np.ndarray:
         """``kinds`` or ``values`` as a rectangle."""
-        taken, step = np.empty((len(lines), width), flat.dtype), BLOCK_CELLS // width + 1
+        taken = np.empty((len(lines), width), flat.dtype)
+        step = BLOCK_CELLS // width + 1
         for i in range(0, len(lines), step):
             taken[i : i + step] = flat[self._places(lines[i : i + step], np.arange(width))]
         return taken

@@ -15,7 +15,8 @@ SAMPLE = 200
 
 def is_merged(grid: Grid, lines: np.ndarray, width: int) -> bool:
     """Whether the first of two lines names groups of columns, and the second those in each."""
-    groups, names = grid.line(lines[0], width)[1:], grid.line(lines[-1], width)[1:]
+    groups = grid.line(lines[0], width)[1:]
+    names = grid.line(lines[-1], width)[1:]
     period = next((j for j, group in enumerate(groups) if j and group), 0)
     return period > 1 and bool(groups[0]) and all(names) and names[period:] == names[:-period]
 
@@ -30,7 +31,8 @@ def lines_of_names(
     so a sheet's only group looks like a title, and is ``titled``.
     """
     for count in range(min(MOST_LINES, len(body) - 1)):
-        cells, below = grid.line(body[count], len(names)), body[count + 1 :][:SAMPLE]
+        cells = grid.line(body[count], len(names))
+        below = body[count + 1 :][:SAMPLE]
         kinds = grid.take(grid.kinds, body[count:][: SAMPLE + 1], len(names))
         values = grid.take(grid.values, body[count:][: SAMPLE + 1], len(names))
         shared = _shared(spread_over(names, cells)[1:] if names[0] not in names[1:] else names)
@@ -69,7 +71,8 @@ def spread_over(names: list[str], cells: list[str]) -> list[str]:
 def lines_of_text(grid: Grid, body: np.ndarray, width: int) -> int:
     """How many first rows are text, such as questions, in columns of numbers or of levels."""
     for count in range(min(MOST_LINES - 1, len(body) - 1), 0, -1):
-        kinds, below = grid.take(grid.kinds, body[:SAMPLE], width), body[count:SAMPLE]
+        kinds = grid.take(grid.kinds, body[:SAMPLE], width)
+        below = body[count:SAMPLE]
         numeric = (kinds[count:] > Kind.TEXT).any(0) & ~(kinds[count:] == Kind.TEXT).any(0)
         words = kinds[:count] == Kind.TEXT
         if (numeric & ~words & (kinds[:count] != Kind.EMPTY)).any():

@@ -67,7 +67,8 @@ def identifying(names: list[str], values: np.ndarray) -> np.ndarray:
     """
     found = np.zeros(len(names), bool)
     for j, name in enumerate(names):
-        is_id, is_phone = _ID.fullmatch(name), _PHONE.fullmatch(name)
+        is_id = _ID.fullmatch(name)
+        is_phone = _PHONE.fullmatch(name)
         numbers = values[:, j] if name or not j else values[:0, j]
         known = numbers[~np.isnan(numbers)]
         if (known % 1).any() or not len(numbers):

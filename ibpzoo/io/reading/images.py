@@ -39,7 +39,8 @@ def read_images(ask: Request) -> Reading:
     if not files:
         raise Unreadable(f"{ask.path} is a folder with no images. Give it PNG or JPEG files.")
     forms = _common_form(ask, files)
-    frames, channels = [form.frames for form in forms], max(form.channels for form in forms)
+    frames = [form.frames for form in forms]
+    channels = max(form.channels for form in forms)
     if not folder and frames == [1]:
         raise Unreadable(f"{ask.path} is one image. Give the folder that holds them all.")
     height, width, _, deep, _ = forms[0]
@@ -146,7 +147,8 @@ def _too_large(file: Path, pixels: int) -> Exception:
 
 def _common_form(ask: Request, files: list[Path]) -> list[Form]:
     """Each file's form, from its headers. All the frames must have one size and depth."""
-    forms, sizes = [], {}
+    forms = []
+    sizes = {}
     for file in files:
         with _opened(ask, file) as image:
             series = tiff_forms(file) if image is None else [form_of(image)]

@@ -38,9 +38,11 @@ class Role(enum.IntEnum):
 
 def roles_of(table: Table, ask: Request, data: np.ndarray) -> np.ndarray:
     """The ``Role`` of each column. Only those that ``data`` marks are looked at."""
-    roles, kinds = np.full(len(data), Role.NUMBERS), table.kinds
+    roles = np.full(len(data), Role.NUMBERS)
+    kinds = table.kinds
     worded = np.isin(np.arange(len(Kind)), (Kind.TEXT, Kind.TRUTH, Kind.NONE, Kind.PADDED))
-    layout, columns = ask.layout, range(len(data))
+    layout = ask.layout
+    columns = range(len(data))
     stated = [layout.lists(layout.levels + layout.ticks, table.names, j) for j in columns]
     stated = np.array(stated) | np.isin(columns, [*table.levels])
     for j in np.flatnonzero(data & (worded[kinds].any(0) | stated)).tolist():
@@ -50,7 +52,8 @@ def roles_of(table: Table, ask: Request, data: np.ndarray) -> np.ndarray:
 
 def levels_of(table: Table, ask: Request, j: int) -> pd.Categorical:
     """A column of levels, in the file's order if it has one, or else in any that the words have."""
-    kinds, texts = table.kinds[:, j], np.array([*map(unguarded, table.text(j))], object)
+    kinds = table.kinds[:, j]
+    texts = np.array([*map(unguarded, table.text(j))], object)
     is_level = (kinds > Kind.GAP) & (kinds != Kind.ERROR)
     is_level |= _spelled_like_missing(table, j, set(texts[is_level]))
     is_level &= ~ask.is_marked(texts, table.values[:, j])
@@ -62,14 +65,18 @@ def levels_of(table: Table, ask: Request, j: int) -> pd.Categorical:
         levels += [level for level in present if level not in levels]
     else:
         order = natural_order(present)
-        levels, ordered = order or present, order is not None
+        levels = order or present
+        ordered = order is not None
     return pd.Categorical(texts, levels, ordered)
 
 
 def _role(table: Table, ask: Request, j: int) -> Role:
-    kinds, layout = table.kinds[:, j], ask.layout
+    kinds = table.kinds[:, j]
+    layout = ask.layout
     counts = np.bincount(kinds, minlength=len(Kind))
-    words, truths, numbers = counts[Kind.TEXT], counts[Kind.TRUTH], counts[Kind.PADDED :].sum()
+    words = counts[Kind.TEXT]
+    truths = counts[Kind.TRUTH]
+    numbers = counts[Kind.PADDED :].sum()
     texts = np.array(table.text(j), object)
     labels = set(texts[kinds != Kind.EMPTY])
     if layout.lists(layout.ticks, table.names, j) and len(labels) <= 1:

@@ -25,10 +25,12 @@ def table_in(grid: Grid, ask: Request) -> tuple[Table, list[str]]:
     lines = np.flatnonzero(grid.filled)
     if not len(lines):
         raise Unreadable(f"{ask.path} is empty. Give a file with at least one row.")
-    width, noun = _width(grid, lines), grid.noun
+    width = _width(grid, lines)
+    noun = grid.noun
     top, header = _top(grid, lines, width, ask)
     bottom = _bottom(grid, lines, top + header, width)
-    head, body = lines[top], lines[top + header : bottom]
+    head = lines[top]
+    body = lines[top + header : bottom]
     if not len(body):
         raise Unreadable(
             f"{ask.path} has one {noun}, read as a header, and no rows. Give some data."
@@ -51,7 +53,8 @@ def table_in(grid: Grid, ask: Request) -> tuple[Table, list[str]]:
         pairs = zip(spread_over(names, cells), cells, strict=True)
         names = [f"{name} {unguarded(cell)}".strip() for name, cell in pairs]
         names[0] *= bool(cells[0] and grid.filled[body[levels - 1]] > 1)
-    more, body = body[:levels], body[levels:]
+    more = body[:levels]
+    body = body[levels:]
     questions, body = np.split(body, [lines_of_text(grid, body, width) if header else 0])
     kinds, values = (grid.take(flat, body, width) for flat in (grid.kinds, grid.values))
     written = functools.partial(grid.written, body)
@@ -92,7 +95,8 @@ def _fits(grid: Grid, lines: np.ndarray, width: int) -> np.ndarray:
 def _top(grid: Grid, lines: np.ndarray, width: int, ask: Request) -> tuple[int, bool]:
     """How many lines are titles, and whether the next is a header."""
     first = lines[:MOST_TITLES]
-    kinds, fits = grid.take(grid.kinds, first, width), _fits(grid, first, width)
+    kinds = grid.take(grid.kinds, first, width)
+    fits = _fits(grid, first, width)
     later = grid.take(grid.kinds, lines[min(len(lines) // 2, MOST_TITLES) :][:1000], width)
     # Columns of values are told from those of text by what lies further down.
     held = (later > Kind.TEXT).sum(0) > (later == Kind.TEXT).sum(0)
@@ -156,7 +160,8 @@ def _heads(kinds: np.ndarray, held: np.ndarray) -> bool:
 
 def _is_header(grid: Grid, lines: np.ndarray, width: int, named: bool, ask: Request) -> bool:
     """Decide on a first line that is mostly numbers, which may be data or numbered columns."""
-    cells, below = grid.line(lines[0], width), lines[1:200]
+    cells = grid.line(lines[0], width)
+    below = lines[1:200]
     chosen = [ask.labels, *ask.drop]
     if any(isinstance(name, str) and not name.isdecimal() and name in cells for name in chosen):
         return True
@@ -164,7 +169,8 @@ def _is_header(grid: Grid, lines: np.ndarray, width: int, named: bool, ask: Requ
         return True
     kinds, values = (grid.take(flat, lines[:200], width) for flat in (grid.kinds, grid.values))
     corner = kinds[0, 0] <= Kind.TEXT
-    own, others = values[0, int(corner) :], values[1:, int(corner) :]
+    own = values[0, int(corner) :]
+    others = values[1:, int(corner) :]
     numbered = ask.numbered and counts_off(own) and not (others == own).all(1).any()
     rising = len(own) >= 10 and (np.diff(own) > 0).all() and not (np.diff(others) > 0).all(1).any()
     indexed = not cells[0] and (counts_off(values[1:, 0]) or (kinds[1:, 0] == Kind.TEXT).any())
@@ -215,7 +221,8 @@ def _bottom(grid: Grid, lines: np.ndarray, start: int, width: int) -> int:
             break
         end -= 1
     for i in range(end, len(lines)):
-        text, apart = "".join(grid.line(lines[i])), lines[i] > lines[i - 1] + 1
+        text = "".join(grid.line(lines[i]))
+        apart = lines[i] > lines[i - 1] + 1
         numeric = grid.kinds[grid.starts[lines[start]]] >= Kind.PADDED
         prose = re.search(r"^[#*(]|: |(\S+ ){3}", text)
         if apart or prose or (numeric and " " in text):

@@ -70,7 +70,9 @@ def read_film(ask: Request) -> Reading:
     ask.refuse("a film", "drop")
     options = {"format_whitelist": _FILM_FORMATS}
     with ask.opening("a film"), ask.path.open("rb") as file, av.open(file, options=options) as film:
-        stream, frames, free = film.streams.video[0], [], memory.room()
+        stream = film.streams.video[0]
+        frames = []
+        free = memory.room()
         pixels = stream.codec_context.width * stream.codec_context.height
         _check_size(ask, 3 * pixels * stream.frames)
         for frame in film.decode(stream):  # the header need not say how many there are
@@ -95,7 +97,8 @@ def _recording(samples: np.ndarray, rate: float, names: list[str], kept: list[in
     """
     channels = [names[j] for j in kept]
     layout = Layout(len(names), Layout.keys(names, sorted({*range(len(names))} - {*kept})))
-    time, attrs = np.arange(len(samples)) / rate, {"sampling_rate": float(rate)}
+    time = np.arange(len(samples)) / rate
+    attrs = {"sampling_rate": float(rate)}
     if len(channels) == 1:
         coords = {"time": time, "channel": channels[0]}
         data = xr.DataArray(samples.T, coords, ("row", "time"), attrs=attrs)

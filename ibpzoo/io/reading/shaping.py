@@ -24,10 +24,8 @@ def rearranged(reading: Reading, ask: Request) -> Reading:
     if ask.transpose:
         _need_numbers(data, ask, "transpose")
     if ask.transpose and is_sparse(data):
-        data, notes = (
-            frame_of(data.sparse.to_coo().T, data.columns, data.index),
-            [*notes, "transposed"],
-        )
+        data = frame_of(data.sparse.to_coo().T, data.columns, data.index)
+        notes = [*notes, "transposed"]
     elif ask.transpose:
         data = data.T if data.ndim <= 2 else np.moveaxis(data, -1, 0)
         notes = [*notes, "transposed"]
@@ -65,7 +63,8 @@ def finished(reading: Reading, ask: Request) -> Reading:
     data, notes, labels, layout, _ = reading
     if not data.size or not data.ndim:
         raise Unreadable(f"{ask.path} gives data of shape {data.shape}. Give some rows of values.")
-    data, notes = _marked(data, ask), list(notes)
+    data = _marked(data, ask)
+    notes = list(notes)
     options = {"shape": ask.shape, "threshold": ask.threshold, "invert": ask.invert or None}
     asked = [name for name, value in options.items() if value is not None]
     if not asked and data.ndim == 2:
@@ -87,7 +86,8 @@ def finished(reading: Reading, ask: Request) -> Reading:
         low, high = _range(values)
         if not low <= ask.threshold < high or (values.ndim > 2 and 0 < ask.threshold < 1 < high):
             note = Weighty(f"{note}, although the values run from {low:g} to {high:g}")
-        data, notes = _with(data, ones), [*notes, note]
+        data = _with(data, ones)
+        notes = [*notes, note]
     elif ask.invert:
         if (white := _white(values)) is None:
             raise Unreadable(
@@ -95,7 +95,8 @@ def finished(reading: Reading, ask: Request) -> Reading:
                 f"them. Give {ask.flag('threshold')} too."
             )
         flipped = white - values.astype(np.result_type(values, np.float32))
-        data, notes = _with(data, flipped), [*notes, f"inverted, as {white} - value"]
+        data = _with(data, flipped)
+        notes = [*notes, f"inverted, as {white} - value"]
     return Reading(data, [*notes, *_advice(np.asarray(data), ask)], labels, layout)
 
 
@@ -138,7 +139,8 @@ def _numbers(data: np.ndarray, ask: Request) -> np.ndarray:
 
 
 def _shaped(data: Any, ask: Request) -> Any:
-    shape, size = tuple(ask.shape or ()), math.prod(data.shape[1:])
+    shape = tuple(ask.shape or ())
+    size = math.prod(data.shape[1:])
     if size != math.prod(shape):
         spare = f", and leave out any other columns with {ask.flag('drop')}"
         raise Unreadable(

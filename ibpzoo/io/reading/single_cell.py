@@ -36,7 +36,8 @@ def read_matrix(ask: Request) -> Reading:
     ask = dataclasses.replace(
         ask, path=(matrix_in(ask.path) or ask.path) if ask.path.is_dir() else ask.path
     )
-    matrix, barcodes = read_matrix_market(ask), _lines(ask, "barcodes.tsv")
+    matrix = read_matrix_market(ask)
+    barcodes = _lines(ask, "barcodes.tsv")
     if barcodes is None:
         ask.refuse("a single array", "variable")
         is_sparse = scipy.sparse.issparse(matrix)
@@ -100,7 +101,8 @@ def _counts(
 ) -> Reading:
     """The features of one kind. Each is named by its symbol, or by its id if two share that."""
     kinds = np.array([GENES] * len(ids) if kinds is None else kinds)
-    every, notes = list(dict.fromkeys(kinds.tolist())), ["sparse", "a row for each barcode"]
+    every = list(dict.fromkeys(kinds.tolist()))
+    notes = ["sparse", "a row for each barcode"]
     kind = ask.variable or (GENES if GENES in every else every[0] if len(every) == 1 else None)
     if kind not in every:
         raise Unreadable(

@@ -86,7 +86,9 @@ class Source(NamedTuple):
 
 def interpret(table: Table, ask: Request, index: pd.Index | None = None) -> Reading:
     """The data in a table. ``index`` names the rows, if the file keeps those names apart."""
-    kinds, own_index, naming = table.kinds, index, None
+    kinds = table.kinds
+    own_index = index
+    naming = None
     kept, labels, notes = _as_asked(table, ask)
     whole = ~(table.values[:1000] % 1 > 0).any(0)
     if long := is_long(table.names, whole, table.text):
@@ -136,10 +138,13 @@ def interpret(table: Table, ask: Request, index: pd.Index | None = None) -> Read
 
 def _as_asked(table: Table, ask: Request) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
     """Which columns are left once the labels and the dropped are out, the labels, and notes."""
-    kept, labels, notes = np.ones(len(table.names), bool), None, []
+    kept = np.ones(len(table.names), bool)
+    labels = None
+    notes = []
     if ask.labels is not None:
         j = ask.find("labels", ask.labels, table.names)
-        texts, levels = map(unguarded, table.text(j)), levels_of(table, ask, j).categories
+        texts = map(unguarded, table.text(j))
+        levels = levels_of(table, ask, j).categories
         kept[j], labels = False, as_labels(texts, ask.markers, levels)
         notes += [f"labels from column {table.column(ask, j)}"]
     if (dropped := np.isin(range(len(kept)), ask.dropped(table.names)) & kept).any():
@@ -183,7 +188,9 @@ def _data(
 
 def _distinct(names: list[str]) -> list[str]:
     """The names, with a second x as x.1 and a third as x.2, as pandas has them."""
-    taken, distinct, seen = set(names), [], collections.Counter[str]()
+    taken = set(names)
+    distinct = []
+    seen = collections.Counter[str]()
     for name in names:
         new = name
         while seen[name] and new in taken:
@@ -210,11 +217,10 @@ def counts_off(values: np.ndarray) -> bool:
 
 def _row_names(table: Table, j: int) -> pd.Index | None:
     """A first column's text, if it names the rows and does not measure or classify them."""
-    name, kinds = table.names[j], table.kinds[:, j]
-    corner, wordy = (
-        table.header and not name,
-        2 * (kinds == Kind.TEXT).sum() > (kinds > Kind.TEXT).sum(),
-    )
+    name = table.names[j]
+    kinds = table.kinds[:, j]
+    corner = table.header and not name
+    wordy = 2 * (kinds == Kind.TEXT).sum() > (kinds > Kind.TEXT).sum()
     if j in table.levels or not (corner or wordy or NAMING.fullmatch(name)):
         return None
     texts = table.text(j)
@@ -231,7 +237,8 @@ def _row_names(table: Table, j: int) -> pd.Index | None:
 
 def _check_totals(table: Table, ask: Request, data: np.ndarray) -> list[str]:
     """A last row that sums up the others would be fitted as one of them."""
-    last, above = table.values[-1], table.values[:-1]
+    last = table.values[-1]
+    above = table.values[:-1]
     if not len(above):
         return []
     words = np.flatnonzero(table.kinds[-1] == Kind.TEXT)
@@ -282,7 +289,8 @@ def _settle_decimals(table: Table, ask: Request, kept: np.ndarray) -> list[str]:
 
 def _oddities(table: Table, ask: Request, numbers: np.ndarray) -> list[str]:
     """Notes on the columns of numbers."""
-    notes, gaps = [], np.isnan(table.values)
+    notes = []
+    gaps = np.isnan(table.values)
     if rows := (gaps[:, numbers].all(1) & (table.kinds[:, ~numbers] <= Kind.GAP).all(1)).sum():
         notes += [f"rows with no values, kept as all missing: {rows}"]
     if (nones := (table.kinds == Kind.NONE) & numbers).any():
@@ -292,7 +300,8 @@ def _oddities(table: Table, ask: Request, numbers: np.ndarray) -> list[str]:
     if (empty := gaps.all(0) & numbers).any():
         notes += [f"no values in {_columns(table, ask, empty)}"]
     if numbers[0] and never_repeats(table.values[:1000, numbers]):
-        column, drop = table.column(ask, 0), ask.flag("drop")
+        column = table.column(ask, 0)
+        drop = ask.flag("drop")
         notes += [Weighty(f"kept as data, although it may hold ids: column {column} (see {drop})")]
     return notes
 

@@ -69,7 +69,9 @@ def unpacked(ask: Request) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
 def text_of(ask: Request) -> Iterator[tuple[Iterator[str], list[str]]]:
     """The file's lines, and a note on their encoding if it is not UTF-8."""
     _check_size(ask)
-    encoding, notes, option = ask.encoding, [], ask.flag("encoding")
+    encoding = ask.encoding
+    notes = []
+    option = ask.flag("encoding")
     with unpacked(ask) as (content, _):
         if encoding is None:
             encoding, sure = _encoding_of(content.read())
@@ -99,7 +101,9 @@ def _encoding_of(content: bytes) -> tuple[str, bool]:
 
 def _check_size(ask: Request) -> None:
     """Refuse text that is too large, in one pass that keeps nothing."""
-    needed, free, size = 0, memory.room(), ask.path.stat().st_size
+    needed = 0
+    free = memory.room()
+    size = ask.path.stat().st_size
     with unpacked(ask) as (content, file):
         while block := content.read(2**22):
             lines = max(block.count(b"\n"), block.count(b"\r"))
@@ -131,7 +135,8 @@ def _cells(ask: Request, lines: Iterable[str], separator: str, before: int) -> I
     if separator == " ":
         lines = (line.strip() + "\n" for line in lines)
     delimiter = "\0" if separator == NO_SEPARATOR else separator
-    mark, words = re.escape(delimiter), "|".join(map(re.escape, MISSING_WORDS))
+    mark = re.escape(delimiter)
+    words = "|".join(map(re.escape, MISSING_WORDS))
     quoted = re.compile(rf'(?i)((?:^|{mark}) *"(?:{words}))"(?={mark}|\r?$)')
     lines = (quoted.sub(rf'\1{QUOTED}"', line) if '"' in line else line for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)

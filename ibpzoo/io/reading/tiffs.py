@@ -29,7 +29,8 @@ def tiff_frames(file: Path) -> np.ndarray:
 
 
 def _form(series: tifffile.TiffPageSeries) -> Form:
-    page, sizes = series.keyframe, dict(zip(series.axes, series.shape, strict=True))
+    page = series.keyframe
+    sizes = dict(zip(series.axes, series.shape, strict=True))
     size = sizes.get("Y", 1), sizes.get("X", 1)
     stored = sizes.get("C", 1) * sizes.get("S", 1)
     channels = 3 if page.photometric == _Photometric.PALETTE else stored - _has_alpha(page)
@@ -39,7 +40,8 @@ def _form(series: tifffile.TiffPageSeries) -> Form:
 
 
 def _frames(series: tifffile.TiffPageSeries) -> np.ndarray:
-    page, axes = series.keyframe, series.axes
+    page = series.keyframe
+    axes = series.axes
     last = [axes.index(axis) for axis in "YXCS" if axis in axes]
     values = np.moveaxis(series.asarray(), last, range(-len(last), 0))
     sizes = dict(zip(axes, series.shape, strict=True))

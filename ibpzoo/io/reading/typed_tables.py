@@ -66,7 +66,8 @@ def _read_arrow(ask: Request, is_parquet: bool) -> tuple[Table, pd.Index | None]
             index = pd.RangeIndex(*(naming[0][end] for end in ("start", "stop", "step")))
             named = len(index) == stored.num_rows and (index.start, index.step) != (0, 1)
             index = index if named else None
-    stored, levels = stored.drop_columns(apart), {}
+    stored = stored.drop_columns(apart)
+    levels = {}
     described = (stored.schema.pandas_metadata or {}).get("columns", [])
     # Parquet keeps a categorical of numbers as plain numbers, and only pandas' own notes say so.
     noted = {a["field_name"]: a["metadata"] for a in described if a["pandas_type"] == "categorical"}
@@ -87,7 +88,8 @@ def _read_stata(ask: Request) -> Table:
         _check_size(ask, ask.path.stat().st_size // 2)
         options: Any = {"convert_categoricals": False, "iterator": True, "compression": None}
         with pd.read_stata(ask.path, **options) as reader:
-            frame, sets = reader.read(), reader.value_labels()
+            frame = reader.read()
+            sets = reader.value_labels()
             # pandas has no public name for which set of labels each column uses.
             labels = dict(
                 zip(frame.columns, (sets.get(a, {}) for a in reader._lbllist), strict=True)
@@ -116,7 +118,9 @@ def _read_arff(ask: Request) -> Table:
         dated = r"""(?i)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)date\b.*"""
         typed = (re.sub(dated, r"\1string", line.rstrip("\r\n")) for line in lines)
         content = arff.load(typed, return_type=arff.DENSE_GEN)
-        (names, types), rows, free = zip(*content["attributes"], strict=True), [], memory.room()
+        (names, types) = zip(*content["attributes"], strict=True)
+        rows = []
+        free = memory.room()
         for row in content["data"]:
             rows.append(row)
             _check_size(ask, len(rows) * len(names), free=free)
@@ -139,7 +143,8 @@ def _labelled(
     """
     levels = {}
     for j, name in enumerate(frame.columns):
-        named, measure = labels.get(name) or {}, measures.get(name, "unknown")
+        named = labels.get(name) or {}
+        measure = measures.get(name, "unknown")
         codes = sorted(set(frame[name].dropna()) - {""})
         marked = ask.is_marked([named.get(code, "") for code in codes], np.array(codes))
         frame[name] = frame[name].mask(frame[name].isin(np.array(codes, object)[marked]))
@@ -180,7 +185,8 @@ def _table(ask: Request, stored: pa.Table, levels: dict[int, Levels]) -> Table:
     def written(j: int) -> list[str]:
         return [*map(_as_text, stored.column(int(j)).to_pylist())]
 
-    kinds, values = np.empty(stored.shape, np.uint8), np.empty(stored.shape)
+    kinds = np.empty(stored.shape, np.uint8)
+    values = np.empty(stored.shape)
     for j, column in enumerate(stored.columns):
         if any(is_a(column.type) for is_a in _NUMERIC):
             values[:, j] = pc.cast(column, pa.float64(), safe=False).to_numpy()

@@ -37,7 +37,8 @@ def choose(variables: dict[str, Variable], ask: Request) -> Reading:
     only = next(iter(variables)) if len(variables) == 1 else None
     name = ask.variable or only or ("X" if "X" in variables else None)
     data = _loaded(variables, name, "variable", ask)
-    notes, labels = [f"array {name}", *["sparse"] * isinstance(data, pd.DataFrame)], None
+    notes = [f"array {name}", *["sparse"] * isinstance(data, pd.DataFrame)]
+    labels = None
     if isinstance(data, pd.DataFrame) or (data.ndim == 2 and data.dtype.kind in "biuf"):
         axes: list[Any] = [None, None]
         for axis, length in enumerate(data.shape):
@@ -126,7 +127,8 @@ def _loaded(variables: dict[str, Variable], name: str | None, option: str, ask: 
             f"{listed(list(variables), 40)}. ({shapes}.) If its items are not in rows, add "
             f"{ask.flag('transpose', True)}."
         )
-    variable, where = variables[name], f"{name} in {ask.path}" if name else str(ask.path)
+    variable = variables[name]
+    where = f"{name} in {ask.path}" if name else str(ask.path)
     if variable.fault:
         raise Unreadable(f"{where} {variable.fault}")
     job = f"Reading {where}, an array of {_shown(variable.shape)},"

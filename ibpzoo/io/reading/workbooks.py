@@ -62,14 +62,17 @@ def _has_values(ask: Request, sheet: _Sheet) -> bool:
 
 def _lines(ask: Request, sheet: _Sheet) -> Iterator[Line]:
     """The rows that hold anything. One stray cell far to the right widens them all."""
-    count, width, free = 0, 0, memory.room()
+    count = 0
+    width = 0
+    free = memory.room()
     for number, cells in enumerate(sheet.rows(), 1):
         while cells and cells[-1] == "":
             cells.pop()
         if number > 2**20:
             raise OSError("it has more rows than a sheet can")
         if number > ask.skip and (cells or width == 1):
-            count, width = count + 1, max(width, len(cells))
+            count = count + 1
+            width = max(width, len(cells))
             if (needed := count * width * CELL_BYTES) > free:
                 job = f"Reading {count:,} rows of {width:,} cells from {ask.path}"
                 memory.require(needed, job, f"Clear any stray cells. {_SMALLER}", free)
@@ -116,15 +119,20 @@ def _xlsx(ask: Request) -> Iterator[list[_Sheet]]:
             )
 
         def rows(name: str, notes: list[str]) -> Iterator[list[str | float]]:
-            computed, done, zero, others = None, 0, None, False
+            computed = None
+            done = 0
+            zero = None
+            others = False
             for i, row in enumerate(cells(name, False)):
                 if formulas := [j for j, cell in enumerate(row) if cell.data_type == "f"]:
                     computed = computed or cells(name, True)
-                    row, done = next(itertools.islice(computed, i - done, None)), i + 1
+                    row = next(itertools.islice(computed, i - done, None))
+                    done = i + 1
                 for cell in (row[j] for j in formulas):
                     if cell.value is None and cell.data_type == "n":
                         raise unsaved(cell)
-                    zero, others = zero or (cell.value == 0 and cell), others or cell.value != 0
+                    zero = zero or (cell.value == 0 and cell)
+                    others = others or cell.value != 0
                 yield [_plain(cell.value) for cell in row]
             if uncomputed and zero and not others:
                 raise unsaved(zero)
@@ -156,7 +164,8 @@ def _xls(ask: Request) -> Iterator[list[_Sheet]]:
         return ([_plain(value(cell)) for cell in row] for row in sheet.get_rows())
 
     memory.require(12 * ask.path.stat().st_size, f"Reading {ask.path}", _SMALLER)
-    content, log = ask.path.read_bytes(), io.StringIO()
+    content = ask.path.read_bytes()
+    log = io.StringIO()
     with xlrd.open_workbook(file_contents=content, logfile=log, ragged_rows=True) as book:
         yield [
             _Sheet(s.name, not s.visibility, functools.partial(rows, s), []) for s in book.sheets()
