@@ -15,10 +15,15 @@ OLD_ANCHORS = (
     "This hash code was made by an earlier release, whose encoders hold training rows as their "
     "anchors. For one that can be passed on, fit again."
 )
+"""The message for a hash code that cannot be shared without sharing training rows."""
 
 
 def anonymous(run: Sampled) -> Sampled:
-    """The run less its table, its rows' names, and all else that repeats their cells."""
+    """A copy of a run without its training rows' names and values, for a file that is shared.
+
+    All else that repeats their cells goes too: a mixed table and its latent values, the outliers'
+    values, the covariates, and the rows that a hash code keeps for updates.
+    """
     axes = run.axes
     model = run.setup.model
     supervision = run.setup.supervision

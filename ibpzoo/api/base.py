@@ -46,7 +46,7 @@ class FitBase:
 
     @classmethod
     def _of(cls, outcome: Outcome) -> Self:
-        """The fit of chains that have just stopped. It warns if Ctrl-C stopped them."""
+        """Make a fit from chains that have just stopped, and warn if Ctrl-C stopped them."""
         with held() as pressed:
             fit = cls(outcome.run, outcome.values, outcome.digest)
         if outcome.interrupted or pressed:
@@ -71,38 +71,45 @@ class FitBase:
 
     @property
     def _found(self) -> Relabelled:
+        """The features, offset and codes, after features have been matched across the chains."""
         return self._findings.found
 
     # The training data.
 
     def _training(self, X: Any, usage: str) -> Any:
-        """The training data: the fit's own, or else X, which must be the same.
+        """The checked training data, from X if the user gives it again, or else the fit's own.
 
-        ``usage`` shows how to give it, for the error if there is neither.
+        Args:
+            X: the training data, or None. It is refused unless it has the fit's fingerprint.
+            usage: an example of how to give X, for the error if the fit has no copy either.
         """
-        given = None
+        checked = None
         if X is not None:
             X = format_of(self._run.likelihood).as_fitted(
                 self._run.axes, self.model, X, self._values
             )
-            given = observe(X, self.model.likelihood, borrow=self._run.engine.borrows_data)[0]
-            if fingerprint(given) != self._digest:
+            checked = observe(X, self.model.likelihood, borrow=self._run.engine.borrows_data)[0]
+            if fingerprint(checked) != self._digest:
                 raise InputError(
-                    f"X, of shape {given.shape}, is not the data that this fit was made from, of "
+                    f"X, of shape {checked.shape}, is not the data that this fit was made from, of "
                     f"shape {self._run.axes.shape}. Give that data, or start a new fit."
                 )
-        values = self._unchanged() if given is None else given
+        values = self._unchanged() if checked is None else checked
         if values is None:
             cause = "saved with it" if self._values is None else "copied, and has changed since"
             why = "not" if self._run.axes.anonymous else "too large to be"
             raise InputError(f"This fit's data was {why} {cause}. Give it again: {usage}.")
         return values
 
-    def _with_inputs(self, given: Mapping[str, Any]) -> Sampled:
-        """The whole run with its training rows' inputs, which a user gives if no file held them."""
-        if self._whole.setup.inputs and all(value is None for value in given.values()):
+    def _with_inputs(self, user_inputs: Mapping[str, Any]) -> Sampled:
+        """The run with all its draws, and with its training rows' inputs, such as covariates.
+
+        ``user_inputs`` maps each input's name to what the user passed, or None. They are needed
+        only if the fit was saved without them, and must be the ones that it was made with.
+        """
+        if self._whole.setup.inputs and all(value is None for value in user_inputs.values()):
             return self._whole
-        inputs = self.model.inputs_from(given, self._run.axes.shape[0])
+        inputs = self.model.inputs_from(user_inputs, self._run.axes.shape[0])
         run = self._whole.replace(inputs=inputs)
         if run.setup.digest_of_inputs() != self._whole.setup.digest_of_inputs():
             names = " and ".join(inputs)
@@ -110,40 +117,58 @@ class FitBase:
         return run
 
     def _unchanged(self) -> Any:
-        """The fit's data, unless it is the user's own array and has been written to."""
+        """The training data, or None if it was not saved or has changed since the fit.
+
+        Large data is not copied, so the user may have written to it.
+        """
         is_stale = is_large(self._values) and fingerprint(self._values) != self._digest
         return None if is_stale else self._values
 
     def _shown(self) -> np.ndarray | None:
-        """The training data, if it is at hand and dense."""
+        """The training data for a report or an export, or None if sparse, absent or changed."""
         return None if scipy.sparse.issparse(self._values) else self._unchanged()
 
     def _dense(self, X: Any, usage: str) -> np.ndarray:
-        """What ``_training`` gives, as a dense array."""
+        """The checked training data as a dense array, even if it was given as a sparse matrix.
+
+        Args:
+            X: the training data given again, or None for the fit's own copy.
+            usage: an example of how to give X, for the error if there is neither.
+        """
         values = self._training(X, usage)
         return (
             observe(values, self.model.likelihood)[0] if scipy.sparse.issparse(values) else values
         )
 
-    def _training_rows(self, given: Mapping[str, Any]) -> Rows:
-        """The training data as it was given, with its inputs."""
+    def _training_rows(self, user_inputs: Mapping[str, Any]) -> Rows:
+        """The training data as dense rows, outliers included, with their names and inputs.
+
+        ``user_inputs`` holds by name any inputs, such as covariates, that the user gave again.
+        """
         return Rows(
-            self._dense(None, "as X"), self._run.axes, self._with_inputs(given).setup.inputs
+            self._dense(None, "as X"), self._run.axes, self._with_inputs(user_inputs).setup.inputs
         )
 
     # The rows that users ask about.
 
-    def _matched(self, X: Any, given: Mapping[str, Any]) -> Rows:
-        """New rows and the inputs ``given`` for them, checked and laid out as in training."""
+    def _matched(self, X: Any, user_inputs: Mapping[str, Any]) -> Rows:
+        """Check the new rows X, and lay them and their inputs out as the training data was.
+
+        ``user_inputs`` maps the name of each input, such as ``covariates``, to what the user passed
+        for these rows, or None.
+        """
         run = self._run
         rows = format_of(run.likelihood).matched(run.axes, run.model, X)
         if run.limits is not None:
             check_scale(run.limits, rows.values)
-        check_order(X, **given)
-        return rows._replace(inputs=self.model.inputs_from(given, len(rows.values)))
+        check_order(X, **user_inputs)
+        return rows._replace(inputs=self.model.inputs_from(user_inputs, len(rows.values)))
 
     def _screened(self, rows: Rows) -> Rows:
-        """New rows with NaN for their outliers, which a warning names."""
+        """A copy of new rows with NaN in place of their outliers, which a warning names.
+
+        Any absurdly large value that remains is clipped, so that float32 can hold its likelihood.
+        """
         is_outlier = outliers_in(self._run, rows.unnamed)
         if is_outlier.any():
             flat = is_outlier.reshape(rows.flat.shape)
@@ -158,9 +183,12 @@ class FitBase:
             values=within_reach(self._run, np.where(is_outlier, np.nan, rows.values))
         )
 
-    def _rows(self, X: Any, given: Mapping[str, Any]) -> Rows:
-        """X, or else the training data, with NaN for any outliers."""
+    def _rows(self, X: Any, user_inputs: Mapping[str, Any]) -> Rows:
+        """The checked rows of X, or the training rows if X is None, with NaN for any outliers.
+
+        ``user_inputs`` holds by name the rows' inputs, such as covariates, as the user gave them.
+        """
         if X is not None:
-            return self._screened(self._matched(X, given))
-        rows = self._training_rows(given)
+            return self._screened(self._matched(X, user_inputs))
+        rows = self._training_rows(user_inputs)
         return rows._replace(values=self.model.screened(rows.values))

@@ -28,7 +28,7 @@ def fit(
     checkpoint: PathLike | None = None,
     shard: Shard = False,
 ) -> Fit:
-    """Find the features in X.
+    """Fit a model to the rows of X by MCMC, and return the features that it finds as a ``Fit``.
 
     Args:
         model: an ``IBP``, a transformed model or a supervised one.
@@ -39,12 +39,12 @@ def fit(
             numbers or categories. Their effects on the columns are estimated as ``Fit.slopes``.
         labels: for a supervised model, each row's class, or None or NaN if that is unknown. A 0/1
             table of two or more columns gives tags, and rows that share more of them are nearer.
-        triplets: in place of labels, lines of three positions: a row, its neighbour, and a row
+        triplets: in place of labels, (triplets, 3) positions in X: a row, its neighbour, and a row
             that is not its neighbour.
         base_codes: for a supervised model, (rows, bits) of 0/1 or ±1: a code to extend.
         draws: exact sweeps kept from each chain. By default 2,000 to 100, by the data's size,
             and more if the chains agree but mix slowly.
-        warmup: the most steps before them. Seven eighths may go to the search, which stops
+        warmup: the most steps before the draws. Seven eighths may go to the search, which stops
             when it finds nothing more. By default 800, or fewer for large data.
         chains: how many search and sample independently. The verdict needs two or more.
         seed: on one machine's CPU, the same seed gives the same draws.

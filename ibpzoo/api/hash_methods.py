@@ -22,7 +22,10 @@ from ibpzoo.system.errors import InputError
 
 
 class HashMethods(FitBase):
-    """Hashing, searching and updating. Any other fit refuses them, and says why."""
+    """The methods of a supervised ``Fit`` for hashing, searching and updating its code.
+
+    Any other fit refuses them, and says why.
+    """
 
     @property
     def bit_weights(self) -> xr.DataArray:
@@ -32,13 +35,21 @@ class HashMethods(FitBase):
 
     @property
     def triplets(self) -> np.ndarray:
-        """Supervised: (triplets, 3), those that were given, or were drawn from the labels."""
+        """Supervised: the triplets that were given, or were drawn from the labels.
+
+        The shape is (triplets, 3): the positions of a row, its neighbour and a non-neighbour.
+        """
         return self._hashing("triplets", AttributeError).supervision.triplets.copy()
 
     def hash(self, X: Any, base_codes: Any = None) -> np.ndarray:
-        """Supervised: (n, bits) of booleans. Any base bits come first, as they were given.
+        """Supervised: the hash code of each row of X, as (n, bits) of booleans.
 
         The encoder was fixed when the fit ended, so a row always gets the same bits.
+
+        Args:
+            X: the rows to hash, with the training data's columns.
+            base_codes: (n, base bits), the rows' bits of the code that the fit extends, if it
+                extends one. They come first in the result, as they were given.
         """
         check_order(X, base_codes=base_codes)
         return self._hashing("hash").hash(self._matched(X, {}).flat, base_codes)
@@ -53,7 +64,7 @@ class HashMethods(FitBase):
         weighted: bool = True,
         average: bool = False,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Supervised: the distances and positions, each (n, k), of the codes nearest each row's.
+        """Supervised: find the ``k`` hash codes that are nearest to each row's own code.
 
         Args:
             X: the rows to search for.
@@ -65,6 +76,9 @@ class HashMethods(FitBase):
                 Positions then count through them in order.
             weighted: whether a bit that differs costs its ``bit_weights``, or 1.
             average: whether to average the distances over draws of the rows' bits and the weights.
+
+        Returns:
+            The distances, and the codes' positions in the database. Each has the shape (n, k).
         """
         check_order(X, base_codes=base_codes)
         x = self._matched(X, {}).flat
@@ -79,10 +93,17 @@ class HashMethods(FitBase):
         seed: int | None = None,
         progress: bool | None = None,
     ) -> Self:
-        """Supervised: a new fit that also knows these rows, which may be of new classes.
+        """Supervised: a new fit whose hash code has extra bits, learned from more labelled rows.
 
         Its ``hash`` starts with this fit's bits, unchanged. It keeps the few old rows that it
-        needs. ``base_codes`` are the new rows' base bits, if the first fit had any.
+        needs.
+
+        Args:
+            X: the new rows, with the training data's columns.
+            labels: each new row's class, which may be one that this fit has not seen.
+            base_codes: the new rows' base bits, if the first fit had any.
+            seed: makes the update repeatable. By default, a fresh one is chosen.
+            progress: whether to show the time left. By default, on a terminal or in a notebook.
         """
         check_order(X, labels=labels, base_codes=base_codes)
         old = self._hashing("update")
@@ -92,9 +113,10 @@ class HashMethods(FitBase):
         return self._of(updated(old, self._values, rows, labels, base_codes, options))
 
     def save_encoder(self, path: str | os.PathLike[str]) -> None:
-        """Supervised: write the arrays from which a few lines of NumPy give ``hash``'s own bits.
+        """Supervised: write the hash encoder's arrays to the .npz file at ``path``.
 
-        They hold each column's mean and range, and blends of several rows, but no training row.
+        From them, a few lines of NumPy give the same bits as ``hash``. They hold each column's mean
+        and range, and blends of several rows, but no training row.
         """
         code = self._hashing("save_encoder")
         if any(map(holds_rows, code.encoders)):
@@ -102,17 +124,26 @@ class HashMethods(FitBase):
         write_encoder(path, code.exported)
 
     def predictive(self, codes: Any) -> xr.Dataset:
-        """The ``mean`` and ``sd`` of a new row that has each of these codes, noise included.
+        """The ``mean`` and ``sd`` of a new row that has each of these hash codes, noise included.
 
-        It is for a ``SupervisedGaussianIBP``. ``codes`` are from ``hash``, or are its new bits.
+        Only a fit of a ``SupervisedGaussianIBP`` can give them.
+
+        Args:
+            codes: (n, bits), either whole codes from ``hash`` or only the bits that this fit added.
         """
         moments = self._hashing("predictive").predictive(codes)
         axes = self._run.axes
         coords = {dim: labels for dim, labels in axes.coords.items() if dim != axes.dims[0]}
-        shaped = [(axes.dims, a.reshape(-1, *axes.shape[1:])) for a in moments]
+        shaped = [(axes.dims, moment.reshape(-1, *axes.shape[1:])) for moment in moments]
         return xr.Dataset(dict(zip(("mean", "sd"), shaped, strict=True)), coords)
 
     def _hashing(self, use: str, error: type[Exception] = InputError) -> HashCode:
+        """The fit's hash code, or an error if the fit is not supervised.
+
+        Args:
+            use: the method or property that needs the code, to name in the message.
+            error: the type of exception to raise.
+        """
         if not isinstance(self._findings, HashCode):
             raise error(
                 f"{use} needs a supervised fit, and this one is of {type(self.model).__name__}. "

@@ -14,8 +14,11 @@ from ibpzoo.system.errors import InputError
 def load(path: str | os.PathLike[str], model: Model | None = None) -> Fit:
     """Open a saved fit, or the draws so far in a checkpoint. No code from the file is run.
 
-    A file cannot hold a ``CustomLikelihood``'s function or a prior of your own. Such a fit opens
-    with its results, and it predicts and carries on if ``model`` is the model that was fitted.
+    Args:
+        path: a file written by ``Fit.save``, or the ``checkpoint`` of a call to ``fit``.
+        model: the model that was fitted, if it has a ``CustomLikelihood``'s function or a prior of
+            your own, which a file cannot hold. Without it such a fit opens with its results, but
+            cannot predict or carry on.
     """
     run, values, digest, _, checks, _ = read(path, model)
     if not isinstance(run, Sampled):

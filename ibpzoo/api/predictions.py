@@ -34,6 +34,10 @@ class Predictions(FitBase):
 
         It is a density in the data's units, with missing values summed out. It allows no new
         features, and discounts no cell, so a row with an outlier scores low.
+
+        Args:
+            X: the rows to score, shaped like the training rows, with NaN for what is missing.
+            covariates: those rows' covariates, if the fit was made with any.
         """
         rows = self._matched(X, {"covariates": covariates})
         rows = rows._replace(values=within_reach(self._run, rows.values))
@@ -42,7 +46,13 @@ class Predictions(FitBase):
         )
 
     def encode(self, X: Any, amplitudes: bool = False, *, covariates: Any = None) -> xr.DataArray:
-        """(n, K): the probability that each row has each feature, or else its ``amplitudes``."""
+        """(n, K): the probability that each row of X has each feature, or else its amplitude.
+
+        Args:
+            X: the rows to encode, shaped like the training rows, with NaN for what is missing.
+            amplitudes: whether to give the mean of presence times degree, and not the probability.
+            covariates: those rows' covariates, if the fit was made with any.
+        """
         rows = self._screened(self._matched(X, {"covariates": covariates}))
         codes = self._findings.encode(rows.unnamed, amplitudes)
         name = "amplitudes" if amplitudes else "codes"
@@ -50,25 +60,29 @@ class Predictions(FitBase):
         return labelled.assign_coords(feature=np.arange(self.n_features))
 
     def impute(self, X: Any = None, draws: int | None = None, *, covariates: Any = None) -> Any:
-        """X, by default the training data, with its missing values filled by their posterior means.
+        """A copy of X with its missing values filled by their posterior means, or by draws.
 
-        Each lies within its column's observed range. Known cells stay as they are, even outliers,
-        and a column that had no value in training stays missing.
+        Each mean lies within its column's observed range. Known cells stay as they are, even
+        outliers, and a column that had no value in training stays missing. The result is of the
+        kind that was given. Under ``Mixed``, every value is one that its column can have: a
+        category's mode, and an ordinal column's median.
 
-        With ``draws``, that many completed copies along a new first axis, noise included. The
-        result is of the kind that was given. Under ``Mixed``, every value is one that its column
-        can have: a category's mode, and an ordinal column's median.
+        Args:
+            X: the rows to complete, with NaN for what is missing. By default, the training data.
+            draws: how many completed copies to draw, noise included, along a new first axis. By
+                default there is one copy, with the means.
+            covariates: the covariates of X's rows, if the fit was made with any.
         """
         draws = draws if draws is None else whole_number("draws", draws, 1)
-        given = {"covariates": covariates}
-        rows = self._training_rows(given) if X is None else self._matched(X, given)
+        user_inputs = {"covariates": covariates}
+        rows = self._training_rows(user_inputs) if X is None else self._matched(X, user_inputs)
         job = f"{draws or 1:,} completed copies of data of shape {rows.values.shape}"
         memory.require(3 * (draws or 1) * rows.values.nbytes, job, "Ask for fewer, or fewer rows.")
         missing = np.isnan(rows.flat)
         for note in self._unfillable(X, missing):
             warnings.warn(note, stacklevel=2)
 
-        known = self._rows(None, given) if X is None else self._screened(rows)
+        known = self._rows(None, user_inputs) if X is None else self._screened(rows)
         filled = np.repeat(rows.flat[None], draws or 1, 0)
         filled[:, missing] = completed(
             self._run, known.unnamed, missing, draws, is_training=X is None
@@ -88,39 +102,50 @@ class Predictions(FitBase):
         return self._findings.locator.locate(rows)
 
     def occurrences(self, X: Any = None) -> pd.DataFrame:
-        """A line for each occurrence in the likeliest explanation of each row of X.
+        """A table of the occurrences of features in the likeliest explanation of each row of X.
 
-        X is by default the training data. The columns are the ``row``, the ``feature``, the place
-        and pose as in ``locate``, any ``amplitude`` or ``depth``, and the ``probability`` that the
-        feature occurs within a tenth of its frame of that place, or within one pixel. A recording
-        with a coordinate ``time``, such as ``read`` gives, also has each one's ``time``.
+        X is by default the training data. The columns are the ``row``, the ``feature``, the pixel
+        ``y`` and ``x`` of its centre, its ``degrees``, ``factor`` and ``flipped``, any
+        ``amplitude`` or ``depth``, and the ``probability`` that the feature occurs within a tenth
+        of its frame of that place, or within one pixel. A recording with a coordinate ``time``,
+        such as ``read`` gives, also has each one's ``time``.
         """
         rows = self._rows(X, {})
         return self._findings.locator.occurrences(rows, X)
 
     def segment(self, X: Any = None) -> xr.DataArray:
-        """(n, height, width): 0 for the background, and i for a row's i-th of ``occurrences``.
+        """(n, height, width): the occurrence of a feature that each pixel of X belongs to.
 
-        X is by default the training data. A pixel goes to the nearest opaque feature that covers
-        it, or else to the feature that adds most to it.
+        X is by default the training data. The background is 0, and a row's i-th entry in
+        ``occurrences`` is i. A pixel goes to the nearest opaque feature that covers it, or else to
+        the feature that adds most to it.
         """
         return segmenting.segment(self._findings, self._rows(X, {}))
 
     def plot_parts(
         self, X: Any = None, rows: int | Sequence[int] | None = None, *, covariates: Any = None
     ) -> Figure:
-        """Draw images of X, by default the training data, each beside its parts where they lie.
+        """Draw some images, each beside its parts where they lie, and return the figure.
 
-        ``rows`` are the images' positions, by default the first four. With repeats, amplitudes or
-        clipped edges, the occurrences are marked on each image or signal. Opaque features are shown
-        as segments.
+        With repeats, amplitudes or clipped edges, the occurrences are marked on each image or
+        signal. Opaque features are shown as segments.
+
+        Args:
+            X: the images or signals. By default, the training data.
+            rows: the positions in X of those to draw. By default, the first four.
+            covariates: the covariates of X's rows, if the fit was made with any.
         """
         from ibpzoo.reporting.marks import plot_rows
 
         return plot_rows(self._findings, self._rows(X, {"covariates": covariates}).take(rows))
 
     def _unfillable(self, X: Any, missing: np.ndarray) -> Iterator[str]:
-        """A warning for each kind of missing cell that ``impute`` leaves as it is."""
+        """Yield a warning's text for each kind of missing cell that ``impute`` cannot fill.
+
+        Args:
+            X: the rows as the user gave them, or None for the training data.
+            missing: (rows, pixels), which of their cells are missing.
+        """
         axes = self._run.axes
         ranges = self._run.setup.ranges
         if others := format_of(self._run.likelihood).unfilled(axes, self.model, X):

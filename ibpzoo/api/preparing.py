@@ -29,9 +29,10 @@ class Prepared(NamedTuple):
 
     Attributes:
         asked: the model as the user gave it, but with a mixed table's columns.
-        model: the same with a likelihood, and with the choices that the data has settled.
-        values, axes: the data, as from ``observe``.
-        notes: what to warn of.
+        model: the model with a likelihood, and with the choices that the data has settled.
+        values: the checked data as floats, rows first, with NaN for what is missing.
+        axes: the data's shape and names.
+        notes: the texts of the warnings to give.
     """
 
     asked: Model
@@ -42,7 +43,13 @@ class Prepared(NamedTuple):
 
 
 def prepared(model: Model, X: Any, mesh: Mesh | None, screens: bool = True) -> Prepared:
-    """Take in a fit's data. Without ``screens``, no cell is discounted, whatever the model."""
+    """Check a fit's data, and settle from it the likelihood, any noisy-OR ink and the outliers.
+
+    Args:
+        model, X: as the user gave them to ``fit``.
+        mesh: the devices that share the rows, or None if one has them all.
+        screens: whether to look for outliers. If not, no cell is discounted, whatever the model.
+    """
     if takes_as_mixed(model, X, mesh):
         return _prepared_table(model, X, mesh, screens)
     asked = model
@@ -69,7 +76,11 @@ def prepared(model: Model, X: Any, mesh: Mesh | None, screens: bool = True) -> P
 
 
 def _prepared_table(model: Model, X: Any, mesh: Mesh | None, screens: bool) -> Prepared:
-    """A code would become a level, and a wild cell a knot, so they are found before the kinds."""
+    """Check a mixed table, settle each column's kind, and find the cells to discount.
+
+    Gross errors are found before the kinds, or a missing-value code would become a level, and a
+    wild cell a knot. They are looked for only if ``screens`` is true.
+    """
     frame = frames.as_frame(X)
     model = model.replace(likelihood=model.likelihood or Mixed())
     resists = screens and model.resists_outliers
@@ -104,7 +115,7 @@ def _outliers_of_table(frame: pd.DataFrame, likelihood: Mixed) -> Discounted:
             numbers[place] = cells
     if not numbers or not len(frame):
         return Discounted.of()
-    found = screen(np.column_stack([*numbers.values()]), by_column=True)
+    outliers = screen(np.column_stack([*numbers.values()]), by_column=True)
     return Discounted.of(
-        found.rows, np.array([*numbers])[found.pixels], found.values, found.is_code
+        outliers.rows, np.array([*numbers])[outliers.pixels], outliers.values, outliers.is_code
     )

@@ -13,10 +13,18 @@ from ibpzoo.system.interrupts import held
 def follow(
     meter: Meter, course: Iterator[Run], checkpoint: Checkpoint | None = None
 ) -> tuple[Sampled, bool]:
-    """A run's last value, and whether Ctrl-C ended it.
+    """Drive a run to its end, while showing its progress and saving checkpoints.
 
-    The course starts with the run as it stands. Ctrl-C is passed on if there are no draws to keep,
-    or if there are other processes.
+    Ctrl-C ends the run early. It is raised again if there are no draws to keep, or if there are
+    other processes.
+
+    Args:
+        meter: the progress display.
+        course: yields the run as it stands, and then again after each piece of work.
+        checkpoint: where to save the run as it goes, or None.
+
+    Returns:
+        The run as it ended, and whether Ctrl-C ended it.
     """
     run = next(course)
     interrupted = False

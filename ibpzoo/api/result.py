@@ -48,11 +48,11 @@ class Fit(Predictions, HashMethods):
 
     @property
     def features(self) -> xr.DataArray:
-        """(K, *feature shape): aligned posterior means, most used first, in the data's units.
+        """(K, *feature shape): the features' aligned posterior means, in the data's units.
 
-        With amplitudes, the one that explains most is first. Under ``Mixed`` they are in standard
-        deviations of the latent values, with a column ``name=level`` for each level of a category.
-        Under ``Opaque`` each is its look times its mask.
+        The most used is first, or with amplitudes the one that explains most. Under ``Mixed`` they
+        are in standard deviations of the latent values, with a column ``name=level`` for each level
+        of a category. Under ``Opaque`` each is its appearance times its mask.
         """
         axes = self._run.axes
         shape = self.model.layout(axes.shape[1:]).feature
@@ -72,7 +72,7 @@ class Fit(Predictions, HashMethods):
 
     @property
     def offset(self) -> xr.DataArray:
-        """What the features add to, with an item's shape. It is fixed if the model learns none."""
+        """The offset that features add to, with a row's shape. It is fixed if none is learned."""
         axes = self._run.axes
         return self._label(self._found.offset.reshape(axes.shape[1:]), axes.dims[1:], "offset")
 
@@ -98,7 +98,10 @@ class Fit(Predictions, HashMethods):
 
     @property
     def amplitudes(self) -> xr.DataArray:
-        """(N, K): the mean of presence times degree. With no amplitudes it equals ``codes``."""
+        """(N, K): the posterior mean of each feature's presence times its degree, in each row.
+
+        For a model with no amplitudes it equals ``codes``.
+        """
         return self._label(
             self._found.amplitudes, (self._run.axes.dims[0], "feature"), "amplitudes"
         )
@@ -108,18 +111,21 @@ class Fit(Predictions, HashMethods):
         """(K,): the name of each feature's likeliest type, with a coordinate ``probability``."""
         if not (type_names := self.model.type_names):
             raise AttributeError("Only a fit of a TypedTransformedIBP has types.")
-        chances = self._found.types
-        names = np.array(type_names)[chances.argmax(1)]
-        coords = {"feature": np.arange(len(names)), "probability": ("feature", chances.max(1))}
+        probabilities = self._found.types
+        names = np.array(type_names)[probabilities.argmax(1)]
+        coords = {
+            "feature": np.arange(len(names)),
+            "probability": ("feature", probabilities.max(1)),
+        }
         return xr.DataArray(names, coords, ("feature",), "types")
 
     @functools.cached_property
     def posterior(self) -> xr.Dataset:
-        """Over (chain, draw): the model's sites, and what can be compared across draws.
+        """The posterior draws of the model's sites, over (chain, draw).
 
-        Those are ``n_active``, ``log_joint`` and ``aligned_features``. The sites ``features``,
-        ``Z`` and ``R`` are in each draw's own order, so do not average them. A loaded fit
-        has only the draws that ``save`` kept.
+        It also holds what can be compared across draws: ``n_active``, ``log_joint`` and
+        ``aligned_features``. The sites ``features``, ``Z`` and ``R`` are in each draw's own order,
+        so do not average them. A loaded fit has only the draws that ``save`` kept.
         """
         return posterior_of(self._whole, aligned_draws(self._whole, self._found))
 
@@ -130,7 +136,7 @@ class Fit(Predictions, HashMethods):
 
     @property
     def checks(self) -> pd.DataFrame:
-        """Whether each of four checks ``passed``, and the ``detail``.
+        """A table of four checks of the fit, with whether each ``passed``, and the ``detail``.
 
         They ask whether the chains have mixed (``mixing``), found the same ``features`` and make
         like ``predictions``, and whether the ``model`` fits the data.
@@ -146,12 +152,12 @@ class Fit(Predictions, HashMethods):
     def discounted(self) -> pd.DataFrame:
         """The training cells that were taken as missing, as outliers or as missing-value codes.
 
-        It has a line for each, with its ``row``, ``column``, ``value`` and ``reason``.
+        The table lists each cell's ``row``, ``column``, ``value`` and ``reason``.
         """
         return outliers.table_of(self._run.axes, self.model.discounted or Discounted.of())
 
     def summary(self) -> Summary:
-        """What was found, and whether to trust it."""
+        """A printable summary of the features that were found, and of whether to trust the fit."""
         return summarise(self._verdict)
 
     def plot_features(self) -> Figure:
@@ -163,8 +169,10 @@ class Fit(Predictions, HashMethods):
     def report(self, path: str | os.PathLike[str], rows: bool = False) -> None:
         """Write one HTML page, which needs no network: the verdict, the features and the checks.
 
-        It has no row's name or values, unless ``rows`` is true. It then also shows some rows beside
-        their reconstructions, lists each row's features, and names any outliers.
+        Args:
+            path: where to write the page.
+            rows: whether it also shows some rows beside their reconstructions, lists each row's
+                features, and names any outliers. Otherwise it has no row's name or values.
         """
         from ibpzoo.reporting.page import write_report
 
@@ -172,7 +180,12 @@ class Fit(Predictions, HashMethods):
         write_report(path, self._verdict, shown, rows)
 
     def get_samples(self, group_by_chain: bool = False) -> dict[str, np.ndarray]:
-        """The draws of the model's sites, as NumPyro's ``MCMC`` gives them, for ``Predictive``."""
+        """The draws of the model's sites, as NumPyro's ``MCMC`` gives them, for ``Predictive``.
+
+        Args:
+            group_by_chain: whether each array starts with the axes (chain, draw). Otherwise the
+                chains' draws are joined along one axis.
+        """
         return exporting.for_numpyro(self._whole, self.posterior, group_by_chain)
 
     def to_arviz(
@@ -187,11 +200,13 @@ class Fit(Predictions, HashMethods):
         """The draws and the data: an ``InferenceData`` for ArviZ 0.x, a ``DataTree`` for 1.x.
 
         Args:
-            log_likelihood: add each row's, with its own z and r summed out, for ``arviz.loo``.
-            posterior_predictive: add the data as each draw would make it again.
-            draws: keep this many from each chain, evenly spaced. By default all, or 100 if
-                either of the above is asked for.
-            X, covariates: the training data and its covariates, if they were not saved.
+            log_likelihood: whether to add each row's log likelihood, with its own z and r summed
+                out, for ``arviz.loo``.
+            posterior_predictive: whether to add the data as each draw would make it again.
+            draws: keep this many from each chain, evenly spaced. By default all, or 100 if either
+                of the above is asked for.
+            X: the training data, if it was not saved with the fit.
+            covariates: the training rows' covariates, if there are any and they were not saved.
         """
         draws = draws if draws is None else whole_number("draws", draws, 1)
         needed = log_likelihood or posterior_predictive or X is not None
@@ -219,7 +234,12 @@ class Fit(Predictions, HashMethods):
         if run.running_means.loads is not None:
             arrays.append(self.amplitudes)
         results = xr.Dataset(
-            {a.name: run.axes.label(a.values, tuple(map(str, a.dims)), str(a.name)) for a in arrays}
+            {
+                array.name: run.axes.label(
+                    array.values, tuple(map(str, array.dims)), str(array.name)
+                )
+                for array in arrays
+            }
         )
         results = results.assign_coords(feature=np.arange(self.n_features))
         if hasattr(self, "types"):
@@ -235,10 +255,13 @@ class Fit(Predictions, HashMethods):
     def sample_more(
         self, draws: int, *, X: Any = None, covariates: Any = None, progress: bool | None = None
     ) -> Fit:
-        """A new fit that has this one's draws, and ``draws`` more from each chain.
+        """Carry the chains on, and return a new fit with this one's draws and some more.
 
-        ``X`` is the training data, and ``covariates`` are any of its. They are needed only if they
-        were not saved with the fit.
+        Args:
+            draws: how many more draws each chain makes.
+            X: the training data, needed only if it was not saved with the fit.
+            covariates: the training rows' covariates, needed only if they were not saved.
+            progress: whether to show the time left. By default, on a terminal or in a notebook.
         """
         draws = whole_number("draws", draws, 1)
         if self._run.setup.share is not None:
@@ -266,14 +289,20 @@ class Fit(Predictions, HashMethods):
         return str(self.summary())
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Show the fit's summary in IPython."""
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
+        """The HTML card that a notebook shows for the fit."""
         from ibpzoo.reporting.page import notebook_card
 
         return notebook_card(self._verdict)
 
     def _label(self, values: np.ndarray, dims: tuple[str, ...], name: str) -> xr.DataArray:
+        """A result's ``values`` as a float64 DataArray, with the training data's labels.
+
+        Any dimension ``feature`` among ``dims`` is numbered from 0.
+        """
         array = self._run.axes.result(values.astype(np.float64), dims, name)
         if "feature" not in dims:
             return array
@@ -281,7 +310,13 @@ class Fit(Predictions, HashMethods):
 
 
 def with_source(fit: Fit, set_aside: str, reading: dict[str, Any]) -> Fit:
-    """A fit that remembers what the command left out of its file, and how it read the rest."""
+    """A copy of a fit that remembers how the command read its data file.
+
+    Args:
+        fit: the fit to copy.
+        set_aside: a line of text for each part of the file that was left out, with the reason.
+        reading: the reading options, which the command repeats for new rows.
+    """
     lines = dict.fromkeys([*set_aside.splitlines(), *fit._run.axes.set_aside.splitlines()])
     axes = fit._run.axes._replace(set_aside="\n".join(lines), reading=reading)
     return Fit(fit._whole.replace(axes=axes), fit._values, fit._digest)

@@ -41,7 +41,17 @@ from ibpzoo.system.files import PathLike
 
 
 class Options(NamedTuple):
-    """How to run a fit. ``fit`` describes each of these arguments."""
+    """How to run a fit: the arguments of ``fit`` that concern neither the model nor the data.
+
+    Attributes:
+        chains: how many chains to run.
+        draws: how many draws to keep from each chain, or None to choose from the data.
+        warmup: the most steps of search and burn-in, or None to choose from the data.
+        seed: the random seed, or None for a checkpoint's or a fresh one.
+        progress: whether to show progress, or None to show it on a terminal or in a notebook.
+        checkpoint: a file to save to as the run goes, and to carry on from.
+        shard: whether to spread the rows over devices, or (address, count, id) for processes.
+    """
 
     chains: int = 4
     draws: int | None = None
@@ -53,7 +63,14 @@ class Options(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """A stopped run, its training data and their fingerprint, and whether Ctrl-C did it."""
+    """A run that has stopped, with what a ``Fit`` needs besides.
+
+    Attributes:
+        run: the chains and their draws.
+        values: the checked training data.
+        digest: that data's fingerprint.
+        interrupted: whether Ctrl-C stopped the run.
+    """
 
     run: Sampled
     values: Any
@@ -70,7 +87,7 @@ def run_chains(
         model, X: as the user gave them to ``fit``.
         supervision: the ``labels``, ``triplets`` and ``base_codes``, each as given or None.
         inputs: what the user gave for each kind of optional part, by its name, or None.
-        options: the other arguments.
+        options: the run's length, seed, progress display, checkpoint and sharding.
     """
     check_program(model)
     if not isinstance(options.shard, bool | np.bool_ | None):
@@ -114,7 +131,15 @@ def run_chains(
 
 
 def carry_on(run: Sampled, values: Any, digest: str, draws: int, progress: bool | None) -> Outcome:
-    """Make ``draws`` more draws in each chain of a finished run, on its training ``values``."""
+    """Make ``draws`` more draws in each chain of a finished run, on its training ``values``.
+
+    Args:
+        run: the finished run.
+        values: its checked training data.
+        digest: that data's fingerprint, which is passed on to the outcome.
+        draws: how many draws to add to each chain.
+        progress: whether to show progress, or None to show it on a terminal or in a notebook.
+    """
     refuse_if_forked()
     problem = run.problem(values)
     run = run.padded(problem)
@@ -124,9 +149,12 @@ def carry_on(run: Sampled, values: Any, digest: str, draws: int, progress: bool 
 
 
 def concluded(run: Sampled, values: Any) -> tuple[Sampled, Sampled]:
-    """A stopped run with all its kept draws, and the same with only those that a file keeps.
+    """Finish a stopped run: remove its padding, and fix whatever must not change later.
 
-    Both are unpadded, and have whatever must not change later fixed, such as a hash code.
+    A hash code is one such thing. ``values`` is the training data, or None if it is not at hand.
+
+    Returns:
+        The run with all its kept draws, and the run with only the draws that a file keeps.
     """
     whole = run.widened(0).replace(draws=run.draws.joined())
     compact = whole.replace(draws=whole.draws.compact())
@@ -135,7 +163,10 @@ def concluded(run: Sampled, values: Any) -> tuple[Sampled, Sampled]:
 
 
 def warn_of(verdict: Verdict, interrupted: bool) -> None:
-    """Say what a new fit must say unasked. One that was interrupted does not wait for any check."""
+    """Issue a new fit's warnings: discounted cells, the truncation, misfit and non-convergence.
+
+    If the fit was ``interrupted``, the last two are skipped, so that it waits for no check.
+    """
     notes: list[tuple[type[Warning], str | None]] = [
         (UserWarning, verdict.discounts),
         (UserWarning, verdict.findings.truncation_note()),
@@ -159,17 +190,26 @@ def _seed(options: Options, checkpoint: Checkpoint | None, mesh: Mesh | None) ->
 
 
 def _setup(model: Model, request: Request, undecided: tuple[str, ...]) -> Setup:
-    """The model resolved from the data, with the choices that wait for the end of a search."""
+    """Resolve the model from the data, and return what the chains need in order to start.
+
+    ``undecided`` names the choices, such as heavy tails, that wait for the end of the search.
+    """
     setup = engine_for(model).prepare(request)
     ranges = ranges_for(setup.model, request.values, request.mesh)
     return setup._replace(ranges=ranges, undecided=undecided)
 
 
 def _course(model: Model, request: Request, start: Run | Setup, meter: Meter) -> Iterator[Run]:
-    """The rest of a run, from its setup or from wherever a checkpoint left it.
+    """Take a run through its search, burn-in and sampling, and yield it after each piece of work.
 
-    What comes next depends on the run alone, so a break changes no draw. ``model`` is the one that
-    the run began with, before its priors were resolved.
+    What comes next depends on the run alone, so a break changes no draw. If the search calls for a
+    revised model, the run starts again with that.
+
+    Args:
+        model: the model that the run began with, before its priors were resolved.
+        request: the data and the other arguments of ``fit``.
+        start: a new run's setup, or a run as a checkpoint left it.
+        meter: the progress display, whose total grows with each batch of draws.
     """
     run, problem, directions = _begun(request, start, meter)
     del start
@@ -197,7 +237,14 @@ def _course(model: Model, request: Request, start: Run | Setup, meter: Meter) ->
 def _begun(
     request: Request, start: Run | Setup, meter: Meter
 ) -> tuple[Any, Problem, Directions | None]:
-    """A run that is ready for its next step, its problem, and any directions for its search."""
+    """Start a new run or resume a saved one, and set the progress meter's total.
+
+    ``start`` is a new run's setup, or a run from a checkpoint.
+
+    Returns:
+        The run, ready for its next step; its problem; and the data's principal directions, or None
+        if no search needs them.
+    """
     if isinstance(start, Run):
         problem = start.problem(request.values, request.mesh)
         meter.last = start.setup.warmup + _batches(request, start, problem)[0]
@@ -222,7 +269,11 @@ def _begun(
 
 
 def _revised(model: Model, request: Request, run: Run) -> tuple[Model, Setup] | None:
-    """The model and the setup to start again with, if a finished search calls for another model."""
+    """The model and the setup to start again with, if a finished search calls for another model.
+
+    It is None if the model stands, or if the revised one would not fit in memory. ``model`` is the
+    one that the run began with, before its priors were resolved.
+    """
     if not run.steps:  # there was no search to judge by
         return None
     # The run may be from a checkpoint that was saved after its edges were chosen.
@@ -236,7 +287,10 @@ def _revised(model: Model, request: Request, run: Run) -> tuple[Model, Setup] | 
 
 
 def _batches(request: Request, run: Run, problem: Problem) -> tuple[int, int]:
-    """How many draws make a batch, and at most how many batches there are."""
+    """How many draws make a batch of sampling, and at most how many batches there are.
+
+    If the user asked for a number of draws, that is the only batch.
+    """
     if request.draws:
         return request.draws, 1
     effort = run.engine.effort(run.item, problem)

@@ -37,12 +37,21 @@ def simulate(
 ) -> xr.Dataset:
     """Draw ``n`` items of the given shape from a model's prior.
 
-    The result holds ``X`` and every other site: ``Z``, ``features``, ``sticks``, ``R`` for a
-    transformed model, and each learned hyperparameter. Default priors are those for data with
-    mean 0 and standard deviation 1. Columns that no row uses are included. A supervised model
-    gives no triplets, and the probit one, which has no model of X, is given standard normals.
-    Under ``Mixed``, ``shape`` counts the table's columns. If any is a category, X has them along a
-    dimension ``variable``. With the rows' ``covariates``, an ``IBP`` also draws their ``slopes``.
+    Default priors are those for data with mean 0 and standard deviation 1. A supervised model gives
+    no triplets, and the probit one, which has no model of X, is given standard normals.
+
+    Args:
+        model: the model to draw from.
+        n: how many rows to draw.
+        shape: one row's shape: its number of columns, (height, width) or (height, width, channels).
+            Under ``Mixed``, it counts the table's columns. If any is a category, X has them along a
+            dimension ``variable``.
+        covariates: for an ``IBP``, known variables of each row. Their ``slopes`` are drawn too.
+        seed: the same seed gives the same data. By default, a fresh one is chosen.
+
+    Returns:
+        ``X`` and every other site: ``Z``, ``features``, ``sticks``, ``R`` for a transformed model,
+        and each learned hyperparameter. Features that no row uses are included.
 
     >>> truth = ibp.simulate(ibp.IBP(ibp.NoisyOr()), 50, (4, 4), seed=0)
     >>> truth["X"].shape, truth["Z"].shape
@@ -67,14 +76,18 @@ def simulate(
     )
     inputs = {} if covariates is None else {"covariates": covariates}
     model = model.with_parts(inputs, n)
-    given = {}
+    observed = {}
     if model.likelihood and not model.likelihood.generative:
-        given["X"] = np.random.default_rng(seed).normal(size=axes.shape)
-    trace = handlers.trace(handlers.seed(model, key)).get_trace(**given, **inputs, shape=axes.shape)
-    sites = {name: np.array(s["value"]) for name, s in trace.items() if s["type"] != "plate"}
+        observed["X"] = np.random.default_rng(seed).normal(size=axes.shape)
+    trace = handlers.trace(handlers.seed(model, key)).get_trace(
+        **observed, **inputs, shape=axes.shape
+    )
+    sites = {
+        name: np.array(site["value"]) for name, site in trace.items() if site["type"] != "plate"
+    }
     engine = engine_for(model)
     if not takes_as_mixed(model, None):
-        return labelled(engine, axes, sites | given, ())
+        return labelled(engine, axes, sites | observed, ())
     drawn = sites.pop("X").astype(float)
     table = model.resolved(None, item).resolved_likelihood.table
     names = np.array([name for column in table for name in column.names])

@@ -12,7 +12,7 @@ from ibpzoo.hashing import updating
 from ibpzoo.hashing.hash_code import HashCode
 
 FEW_DRAWS = 100
-"""If the old fit was asked for fewer, so is the new one."""
+"""If the old fit made fewer draws than this, an update copies its draws and its warm-up."""
 
 
 def updated(
@@ -23,19 +23,25 @@ def updated(
     base_codes: Any,
     options: Options,
 ) -> Outcome:
-    """Fit new bits to the new rows and a few of the old.
+    """Extend a hash code by fitting new bits to some new rows and a few of the old.
 
     Args:
-        old, values: the code so far, and its training data if that is at hand.
-        rows, labels, base_codes: the new rows, with their classes and any base bits.
+        old: the hash code so far.
+        values: its training data, or None if that is not at hand.
+        rows: the new rows.
+        labels: each new row's class.
+        base_codes: the new rows' base bits, or None if the first fit had none.
         options: the seed, and whether to show progress. The rest follow the old fit's.
+
+    Returns:
+        The finished run, which holds the whole code and its weights, and the data it was fitted to.
     """
     model, X, supervision = updating.prepared(old, values, rows.values, labels, base_codes)
     options = options._replace(chains=old.run.chains)
     if old.run.made < FEW_DRAWS:
         options = options._replace(draws=old.run.made, warmup=old.run.setup.warmup)
-    given = {"labels": supervision, "triplets": None, "base_codes": None}
-    outcome = run_chains(model, X, given, {}, options)
+    user_supervision = {"labels": supervision, "triplets": None, "base_codes": None}
+    outcome = run_chains(model, X, user_supervision, {}, options)
     if outcome.interrupted:  # a fit that was cut short would have no weights
         raise KeyboardInterrupt
     run = concluded(outcome.run, outcome.values)[1]

@@ -16,10 +16,14 @@ from ibpzoo.system.errors import InputError
 from ibpzoo.system.interrupts import whole_fits
 
 _DATA = "a table, a file of arrays, a recording, a film, an image stack, or a folder of images"
+"""The help for the argument DATA."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command. A user's mistake gives one message and the status 2."""
+    """Run the command ``ibpzoo`` with the arguments ``argv``, by default the process's own.
+
+    It returns the exit status. A user's mistake gives one message and the status 2.
+    """
     options = _parser().parse_args(argv)
     status = _run(options)
     if status and _exit_would_wait(options):
@@ -29,13 +33,21 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _exit_would_wait(options: argparse.Namespace) -> bool:
-    """For XLA to finish a program, or for other processes, which are waiting for this one."""
+    """Whether an ordinary exit would hang, so that the process must end at once instead.
+
+    It would wait for XLA to finish a program, or for other processes, which are waiting for this
+    one.
+    """
     jax, compiler = (sys.modules.get(name) for name in ("jax", "ibpzoo.inference.runtime.compiler"))
     joined = getattr(options, "shard", None) and jax and jax.distributed.is_initialized()
     return bool(joined or (compiler and compiler.is_busy()))
 
 
 def _run(options: argparse.Namespace) -> int:
+    """Run the subcommand that ``options`` names, and turn expected errors into one message.
+
+    It returns the exit status: 0 for success, 2 for an error, and 130 for Ctrl-C.
+    """
     # Arrow's own allocator reserves a gigabyte, which counts against a limit on address space.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.set_threshold(100_000)  # imports and tracing make millions of objects, and little garbage
@@ -63,6 +75,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
+    """Build the argument parser of the command ``ibpzoo``, with all its subcommands."""
     parser = argparse.ArgumentParser(
         prog="ibpzoo",
         description="Find the hidden parts in data without being told how many there are.",
@@ -286,6 +299,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _reading_options(add: Any) -> None:
+    """Add the flags that say how to read a data file. ``add`` is a parser's ``add_argument``."""
     add(
         "--variable",
         metavar="NAME",
@@ -347,4 +361,5 @@ def _reading_options(add: Any) -> None:
 
 
 def _say(message: str) -> None:
+    """Print a message to standard error."""
     print(message, file=sys.stderr)

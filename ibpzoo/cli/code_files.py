@@ -27,22 +27,25 @@ def row_names(data: Any) -> pd.Index:
 
 
 def read_codes(path: Path | None, data: Any) -> np.ndarray | None:
-    """Each row of ``data``'s bits, from a table such as ``ibpzoo hash`` writes."""
+    """Read the base hash code of each row of ``data``, as (rows, bits), or None for no ``path``.
+
+    The file is a table such as ``ibpzoo hash`` writes. Its rows are matched by name or by number.
+    """
     if path is None:
         return None
     codes = _table(path, "base_codes")
     if not isinstance(codes, pd.DataFrame):
         return codes
-    ours = row_names(data)
-    theirs = codes.index
-    numbered = pd.RangeIndex(len(theirs)).astype(str)
-    if any(theirs.astype(str).equals(names) for names in (ours.astype(str), numbered)):
+    data_names = row_names(data)
+    code_names = codes.index
+    numbered = pd.RangeIndex(len(code_names)).astype(str)
+    if any(code_names.astype(str).equals(names) for names in (data_names.astype(str), numbered)):
         return codes.to_numpy()
-    if isinstance(ours, pd.RangeIndex):
-        if not theirs.isin(numbered).all():
+    if isinstance(data_names, pd.RangeIndex):
+        if not code_names.isin(numbered).all():
             return codes.to_numpy()
-    elif theirs.is_unique and ours.isin(theirs).all():
-        return codes.loc[ours].to_numpy()
+    elif code_names.is_unique and data_names.isin(code_names).all():
+        return codes.loc[data_names].to_numpy()
     raise InputError(
         f"The rows of {path} cannot be matched with the data's, by name or by number. Hash this "
         "same data file with the earlier fit, and give what that writes."
@@ -50,7 +53,10 @@ def read_codes(path: Path | None, data: Any) -> np.ndarray | None:
 
 
 def read_triplets(path: Path | None) -> np.ndarray | None:
-    """Lines of three positions."""
+    """Read a file of triplets as a (triplets, 3) array, or None if ``path`` is None.
+
+    Each holds the positions of a row, its neighbour, and a row that is not its neighbour.
+    """
     if path is None:
         return None
     table = _table(path, "triplets")
@@ -69,11 +75,15 @@ def read_triplets(path: Path | None) -> np.ndarray | None:
 
 
 def _table(path: Path, name: str) -> Any:
-    """A file's table. A first line of numbers is data, as 0,1 is a code and 0,1,2 a triplet."""
-    ask = Request(path, command=True, numbered=False, categories=False)
-    if format_of(ask) not in (".npz", ".mat"):
-        return load(ask).data
+    """Read a file of codes or triplets, as an array or a DataFrame.
+
+    ``name`` is the array to take from an .npz or .mat file. A first line of numbers is data, as 0,1
+    is a code and 0,1,2 a triplet.
+    """
+    request = Request(path, command=True, numbered=False, categories=False)
+    if format_of(request) not in (".npz", ".mat"):
+        return load(request).data
     try:
-        return np.asarray(load(dataclasses.replace(ask, variable=name)).data)
+        return np.asarray(load(dataclasses.replace(request, variable=name)).data)
     except Unreadable as error:
         raise InputError(f"{path} must hold a plain array named {name}. Save it so.") from error

@@ -38,12 +38,14 @@ from ibpzoo.system.interrupts import Interrupted, held
 
 
 def demo(options: Namespace) -> None:
+    """Run ``ibpzoo demo``: fit synthetic scenes of moving parts, and draw the parts found."""
     from ibpzoo.experiments.demo import run_demo  # only now, as no other command needs it
 
     print(run_demo(options.out, options.seed))
 
 
 def experiment(options: Namespace) -> None:
+    """Run ``ibpzoo experiment``: one of the papers' studies, with its results written to --out."""
     from ibpzoo.experiments.hash_extension import run_hash_extension
     from ibpzoo.experiments.running import run_study
     from ibpzoo.experiments.synthetic_hashing import run_synthetic_hashing
@@ -53,13 +55,19 @@ def experiment(options: Namespace) -> None:
         "synthetic-hashing": run_synthetic_hashing,
     }.get(options.name, functools.partial(run_study, options.name))
     names = ["seed", "settings", "draws", "stimuli", "ratings", "data", "repeats", "classes"]
-    given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
-    if unused := given.keys() - inspect.signature(study).parameters.keys():
+    arguments = {
+        name: getattr(options, name) for name in names if getattr(options, name) is not None
+    }
+    if unused := arguments.keys() - inspect.signature(study).parameters.keys():
         raise InputError(f"{options.name} does not use --{min(unused)}. Leave it out.")
-    print(study(options.out, **given))
+    print(study(options.out, **arguments))
 
 
 def fit(options: Namespace) -> None:
+    """Run ``ibpzoo fit``: read a data file, fit a model, save the fit and print its summary.
+
+    After Ctrl-C during sampling, the draws so far are saved, but never over an existing --out.
+    """
     shard = _shard(options.shard)
     mesh = mesh_for(shard)  # before anything starts JAX
     options.out = Path(own_path(options.out, mesh))
@@ -70,10 +78,10 @@ def fit(options: Namespace) -> None:
     checkpoint = [Path(own_path(options.checkpoint, mesh))] if options.checkpoint else []
     _check_files(inputs, [options.out, *checkpoint, *encoder, *_picture(options)])
     _check_replaceable(options.out)
-    ask = request_for(model, options)
-    reading, covariates = load_with_covariates(ask, options.covariate_names or ())
+    request = request_for(model, options)
+    reading, covariates = load_with_covariates(request, options.covariate_names or ())
     data, notes, labels = reading[:3]
-    source = reading.set_aside, reading.remembered(ask)
+    source = reading.set_aside, reading.remembered(request)
     del reading  # it holds the file's text
     check_size(engine_for(model), data, options.chains, mesh)
     values = data
@@ -105,6 +113,7 @@ def fit(options: Namespace) -> None:
 
 
 def update(options: Namespace) -> None:
+    """Run ``ibpzoo update``: extend a saved hash code with new labelled rows, and save it."""
     if options.labels is None:
         raise InputError("update needs the new rows' classes. Name their column with --labels.")
     encoder = _encoder(options)
@@ -121,11 +130,13 @@ def update(options: Namespace) -> None:
 
 
 def summary(options: Namespace) -> None:
+    """Run ``ibpzoo summary``: print a saved fit's summary, and draw its features for --plot."""
     _check_files([options.fit], _picture(options))
     _summarise(ibp.load(options.fit), options)
 
 
 def report(options: Namespace) -> None:
+    """Run ``ibpzoo report``: write a saved fit's HTML report, by default beside the fit."""
     out = options.out or Path(options.fit.parent, f"{options.fit.stem}.html")
     result = ibp.load(options.fit)
     _check_files([options.fit], [out])
@@ -134,6 +145,7 @@ def report(options: Namespace) -> None:
 
 
 def score(options: Namespace) -> None:
+    """Run ``ibpzoo score``: write each row's log predictive probability under a saved fit."""
     result, reading, covariates = _opened_with_reading(options)
     scored = result.score(reading.data, covariates=covariates)
     scores = scored.to_pandas().rename_axis("row").to_frame("score")
@@ -143,15 +155,17 @@ def score(options: Namespace) -> None:
 
 
 def encode(options: Namespace) -> None:
+    """Run ``ibpzoo encode``: write each row's probability, or amplitude, of each feature."""
     result, reading, covariates = _opened_with_reading(options)
-    found = result.encode(reading.data, options.amplitudes, covariates=covariates)
+    codes = result.encode(reading.data, options.amplitudes, covariates=covariates)
     write_table(
-        options.out, pd.DataFrame(found.to_pandas()).rename_axis("row").add_prefix("feature_")
+        options.out, pd.DataFrame(codes.to_pandas()).rename_axis("row").add_prefix("feature_")
     )
-    print(f"Wrote the {found.name} of {len(found):,} rows to {options.out}.")
+    print(f"Wrote the {codes.name} of {len(codes):,} rows to {options.out}.")
 
 
 def hash(options: Namespace) -> None:
+    """Run ``ibpzoo hash``: write each row's hash code under a saved supervised fit."""
     result, data = _opened(options)
     bits = result.hash(data, read_codes(options.base_codes, data))
     table = pd.DataFrame(bits, row_names(data)).rename_axis("row").add_prefix("bit_")
@@ -160,6 +174,7 @@ def hash(options: Namespace) -> None:
 
 
 def impute(options: Namespace) -> None:
+    """Run ``ibpzoo impute``: write the data with its missing values filled by a saved fit."""
     result, reading, covariates = _opened_with_reading(options)
     filled = result.impute(reading.data, options.draws, covariates=covariates)
     if reading.source is not None and options.out.suffix.lower() == ".csv":
@@ -178,6 +193,7 @@ def impute(options: Namespace) -> None:
 
 
 def locate(options: Namespace) -> None:
+    """Run ``ibpzoo locate``: write where each of a saved fit's features lies in each image."""
     result, data = _opened(options, (".csv",))
     places = result.locate(data).to_dataframe().rename_axis(["row", "feature"]).dropna()
     write_table(options.out, places)
@@ -187,6 +203,7 @@ def locate(options: Namespace) -> None:
 
 
 def occurrences(options: Namespace) -> None:
+    """Run ``ibpzoo occurrences``: write a table of every occurrence of a feature in each row."""
     result, data = _opened(options, (".csv",))
     table = result.occurrences(data)
     write_table(options.out, table.set_index("row"))
@@ -196,6 +213,7 @@ def occurrences(options: Namespace) -> None:
 
 
 def segment(options: Namespace) -> None:
+    """Run ``ibpzoo segment``: write which occurrence of a feature each pixel belongs to."""
     result, data = _opened(options)
     segments = result.segment(data)
     write_data(options.out, segments, False)
@@ -210,7 +228,13 @@ def segment(options: Namespace) -> None:
 def _opened(
     options: Namespace, suffixes: tuple[str, ...] = (".csv", ".npy")
 ) -> tuple[ibp.Fit, Any]:
-    """A saved fit and the rows to give it, which are None for its training data."""
+    """Check a prediction's files, load its saved fit, and read its rows.
+
+    ``suffixes`` are the endings that --out may have.
+
+    Returns:
+        The fit, and the rows of DATA. They are None if there is no DATA, for the training data.
+    """
     result, reading, _ = _opened_with_reading(options, suffixes)
     return result, reading.data
 
@@ -218,7 +242,14 @@ def _opened(
 def _opened_with_reading(
     options: Namespace, suffixes: tuple[str, ...] = (".csv", ".npy")
 ) -> tuple[ibp.Fit, Reading, pd.DataFrame | None]:
-    """A saved fit, the reading of DATA and its covariates, if the results can be written."""
+    """Check a prediction's files, load its saved fit, and read its rows and their covariates.
+
+    ``suffixes`` are the endings that --out may have.
+
+    Returns:
+        The fit; the reading of DATA, whose data is None if there is no DATA; and the rows'
+        covariates, or None.
+    """
     if options.out.suffix.lower() not in suffixes:
         raise InputError(f"Cannot write {options.out}: end its name in {' or '.join(suffixes)}.")
     inputs = [options.fit, options.data, getattr(options, "base_codes", None)]
@@ -234,29 +265,37 @@ def _opened_with_reading(
 
 
 def _read_for(result: ibp.Fit, options: Namespace) -> tuple[Reading, pd.DataFrame | None]:
-    """New rows, read as the fit's own were, and the columns that the fit took as covariates."""
-    ask = request_like(result._run.axes, options)
-    reading, covariates = load_with_covariates(ask, covariate_names(result.model))
+    """Read the new rows in DATA as a fit's own file was read, and say what was read.
+
+    Returns:
+        The reading, and the columns that the fit ``result`` took as covariates, or None.
+    """
+    request = request_like(result._run.axes, options)
+    reading, covariates = load_with_covariates(request, covariate_names(result.model))
     if reading.data.ndim > 1:  # or the fit will refuse it
         _say(_described(reading.data, reading.notes))
     return reading, covariates
 
 
 def _unfilled(source: Source) -> list[str]:
-    """The columns of a table that have missing cells and are not data."""
+    """The names of a file's columns that have missing cells but are not data, so stay unfilled."""
     table = source.table
     others = np.setdiff1d(np.flatnonzero((table.kinds <= Kind.GAP).any(0)), source.columns)
     return [repr(table.names[j] or j + 1) for j in others.tolist()]
 
 
 def _encoder(options: Namespace) -> list[Path]:
-    """The file for --encoder, if there is one."""
+    """A list of the one file for --encoder, which must end in .npz, or an empty list."""
     if options.encoder and options.encoder.suffix.lower() != ".npz":
         raise InputError(f"Cannot write {options.encoder}: end its name in .npz.")
     return [options.encoder] if options.encoder else []
 
 
 def _shard(words: list[str] | None) -> Shard:
+    """Convert the words after --shard to the ``shard`` argument of ``ibpzoo.fit``.
+
+    It is False without the flag, True for the bare flag, and otherwise (address, count, id).
+    """
     if not words:
         return words is not None
     if len(words) != 3 or not (words[1] + words[2]).isdecimal():
@@ -265,7 +304,11 @@ def _shard(words: list[str] | None) -> Shard:
 
 
 def _save(result: ibp.Fit, path: Path, data: bool = True) -> None:
-    """Save a fit where it was asked for or, rather than lose it, in the system's scratch folder."""
+    """Save a fit where it was asked for or, rather than lose it, in the system's scratch folder.
+
+    ``data`` says whether the file also holds the training rows. Ctrl-C waits until the file is
+    written. A fit that went to the scratch folder still raises ``OSError``, which says where it is.
+    """
     try:
         with held() as pressed:
             result.save(path, data)
@@ -282,6 +325,7 @@ def _save(result: ibp.Fit, path: Path, data: bool = True) -> None:
 
 
 def _described(values: Any, notes: list[str]) -> str:
+    """A sentence on the data that was read: its shape, its missing values and any ``notes``."""
     cells = (
         values.sparse.to_coo() if isinstance(values, pd.DataFrame) and is_sparse(values) else values
     )
@@ -294,6 +338,10 @@ def _described(values: Any, notes: list[str]) -> str:
 
 
 def _check_files(inputs: list[Path | None], outputs: list[Path]) -> None:
+    """Refuse output files that cannot be written, or that are also an input or another output.
+
+    A PNG file inside an input folder is refused too. An input of None is ignored.
+    """
     files = [*{path.resolve() for path in inputs if path}, *map(writable, outputs)]
     if len(set(files)) < len(files):
         raise InputError(
@@ -314,7 +362,7 @@ def _check_replaceable(path: Path) -> None:
 
 
 def _picture(options: Namespace) -> list[Path]:
-    """The file for --plot, if there is one, checked before any work is done."""
+    """A list of the one file for --plot, or an empty list. A wrong suffix is refused at once."""
     if getattr(options, "plot", None) is None:
         return []
     if options.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
@@ -323,10 +371,12 @@ def _picture(options: Namespace) -> list[Path]:
 
 
 def _summarise(result: ibp.Fit, options: Namespace) -> None:
+    """Print a fit's summary, and draw its features to the file for --plot, if there is one."""
     print(result.summary())
     for path in _picture(options):
         write_picture(path, result.plot_features())
 
 
 def _say(message: str) -> None:
+    """Print a message to standard error."""
     print(message, file=sys.stderr)

@@ -21,9 +21,14 @@ def covariate_names(model: Model) -> list[str]:
 
 
 def load_with_covariates(ask: Request, names: Sequence[str]) -> tuple[Reading, pd.DataFrame | None]:
-    """The reading of a file without some of its columns, and those columns, if any are named.
+    """Read a data file, and take the columns that are covariates out of its data.
 
-    ``names`` are as the command takes them: each is a column's name, or its number from 1.
+    Args:
+        ask: which file to read, and how.
+        names: the covariates as the command takes them: each a column's name, or its number from 1.
+
+    Returns:
+        The reading without those columns, and a table of them, or None if none is named.
     """
     if not names:
         return load(ask), None

@@ -15,13 +15,17 @@ from ibpzoo.models.supervised import Supervised
 from ibpzoo.system.errors import InputError
 
 _POSING = "feature_shape", "rotations", "scalings", "flips", "still", "anchored", "repeats", "edges"
+"""The flags that apply only to models whose features are transformed."""
 
 _LEFT_TO_THE_DATA = "heavy_tails", "anchored", "ink"
 """Flags that say something even when they are turned off, or are 0."""
 
 
 def model_for(options: Namespace) -> Model:
-    """The model, or an error that names a flag that does not suit it."""
+    """The model that the flags of ``ibpzoo fit`` describe, or that their --spec file states.
+
+    A flag that does not suit the model is refused by name.
+    """
     if options.spec is not None:
         stated = (
             "model",
@@ -86,12 +90,12 @@ def model_for(options: Namespace) -> Model:
         return ibp.IBP(**common, amplitudes=options.amplitudes)
     names = "feature_shape", "anchored", "amplitudes", "repeats"
     common |= {name: getattr(options, name) for name in names}
-    given = {
+    asked_poses = {
         "rotation": options.rotations and ibp.Rotations(options.rotations),
         "size": options.scalings and ibp.Scalings(options.scalings),
         "flip": options.flips and ibp.Flips(),
     }
-    poses = {kind: transforms for kind, transforms in given.items() if transforms}
+    poses = {kind: transforms for kind, transforms in asked_poses.items() if transforms}
     moves = [] if options.still else [ibp.Translations(edges=options.edges)]
     if name == "typed":
         if len(poses) < 2:
@@ -99,7 +103,8 @@ def model_for(options: Namespace) -> Model:
                 "--model typed needs two or more of --rotations, --scalings and --flips."
             )
         return ibp.TypedTransformedIBP(
-            types={n: _product([*moves, t]) for n, t in poses.items()}, **common
+            types={type_name: _product([*moves, pose]) for type_name, pose in poses.items()},
+            **common,
         )
     if not moves and not poses:
         raise InputError(
@@ -109,6 +114,13 @@ def model_for(options: Namespace) -> Model:
 
 
 def _check_supervision(options: Namespace, model: str, supervised: bool) -> None:
+    """Refuse flags for hash codes on an unsupervised model, and check a supervised one's flags.
+
+    Args:
+        options: the parsed flags.
+        model: the model's name, for the message.
+        supervised: whether it learns a hash code, and so needs either --labels or --triplets.
+    """
     if not supervised:
         remedy = "is for hash codes. Give --labels or --triplets, with --model lpm or lgm."
         _refuse(options, ("triplets", "base_codes", "encoder", "kernel", "neighbourhood"), remedy)
@@ -117,6 +129,10 @@ def _check_supervision(options: Namespace, model: str, supervised: bool) -> None
 
 
 def _refuse(options: Namespace, flags: tuple[str, ...], remedy: str) -> None:
+    """Raise an error for the first of ``flags`` that the user gave, if they gave any.
+
+    The message is the flag's name followed by ``remedy``.
+    """
     for flag in flags:
         value = getattr(options, flag)
         if value or (value is not None and flag in _LEFT_TO_THE_DATA):
@@ -124,4 +140,5 @@ def _refuse(options: Namespace, flags: tuple[str, ...], remedy: str) -> None:
 
 
 def _product(parts: list[Any]) -> Any:
+    """The product of several sets of transformations, such as translations and rotations."""
     return functools.reduce(operator.mul, parts)

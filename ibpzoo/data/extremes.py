@@ -53,7 +53,7 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(cls, cells: np.ndarray, zeros: int = 0) -> Tally:
-        """The tally of the known cells, and of so many more ``zeros`` that are not stored."""
+        """Count the values of ``cells`` other than NaN, and ``zeros`` more 0s that are unstored."""
         known = cells[~np.isnan(cells)].astype(np.float64)
         values, counts = np.unique(np.r_[known, [0.0] * (zeros > 0)], return_counts=True)
         return cls(values, counts + (values == 0) * max(zeros - 1, 0))
@@ -74,15 +74,15 @@ class Tally(NamedTuple):
 
     def quantiles(self, *shares: float) -> np.ndarray:
         """The values that have these shares of the cells below them."""
-        through = self.counts.cumsum()
-        return self.values[np.searchsorted(through, np.multiply(shares, through[-1]))]
+        cumulative = self.counts.cumsum()
+        return self.values[np.searchsorted(cumulative, np.multiply(shares, cumulative[-1]))]
 
 
 def upper_limits(tally: Tally) -> np.ndarray:
-    """The bounds beyond which values are far out, in rising order.
+    """The upper bounds beyond which a column's values are far out, in rising order.
 
-    There is one for each gap between the values, and a last one that no value passes. That is
-    infinite if there are too few values to say.
+    There is one for each wide gap between the larger values, and a last one that no value passes.
+    That is infinite if there are too few values to say.
     """
     values, counts = tally
     if len(values) < 2:
@@ -109,12 +109,12 @@ def upper_limits(tally: Tally) -> np.ndarray:
 
 
 def limits(tally: Tally) -> tuple[float, float]:
-    """The bounds of a column's bulk, outside which a value is far out."""
+    """The lower and upper bounds of a column's bulk, outside which a value is far out."""
     return -upper_limits(tally.mirrored)[0], upper_limits(tally)[0]
 
 
 def codes(tally: Tally) -> np.ndarray:
-    """The values that stand for a missing answer, such as -99, or 9 on a scale from 1 to 5.
+    """A column's values that stand for a missing answer, such as -99, or 9 on a scale of 1 to 5.
 
     Such a value is spelled like a code, and also stands apart from its column's other values or is
     far more common than its neighbours.
@@ -153,7 +153,10 @@ def is_regular(tally: Tally) -> bool:
 
 
 def _is_low_code(tally: Tally, first: int, last: int) -> bool:
-    """Whether the value below the ordinary ones, those from ``first`` to ``last``, is a code."""
+    """Whether the value just below a column's ordinary values is a missing-value code.
+
+    The ordinary values are those at the positions ``first`` to ``last`` of the tally, inclusive.
+    """
     ordinary = tally.values[first : last + 1]
     value = tally.values[first - 1]
     step = ordinary[0] - value
@@ -163,7 +166,10 @@ def _is_low_code(tally: Tally, first: int, last: int) -> bool:
 
 
 def _is_high_code(tally: Tally, first: int, last: int) -> bool:
-    """Whether the value above the ordinary ones, those from ``first`` to ``last``, is a code."""
+    """Whether the value just above a column's ordinary values is a missing-value code.
+
+    The ordinary values are those at the positions ``first`` to ``last`` of the tally, inclusive.
+    """
     ordinary = tally.values[first : last + 1]
     counts = tally.counts[first : last + 1]
     value = tally.values[last + 1]

@@ -18,7 +18,9 @@ from ibpzoo.models.model import Model
 
 
 class ArrayFormat:
-    """Rows of numbers, in an array, a DataFrame, a DataArray or a sparse matrix.
+    """Converts between a fit's cells and rows of numbers as the user holds them.
+
+    They may be in an array, a DataFrame, a DataArray or a sparse matrix.
 
     In each method, ``trained`` describes the training data.
     """
@@ -31,13 +33,13 @@ class ArrayFormat:
         return " x ".join(map(str, trained.shape[1:]))
 
     def value_names(self, trained: Axes) -> list[str]:
-        """What rises with each of a feature's flat values: a column, a level of one, or a pixel."""
+        """A name for each of a feature's flat values: the column, level or pixel that it raises."""
         if len(trained.shape) > 2:
             return [f"pixel {place}" for place in np.ndindex(trained.shape[1:])]
         return [*map(str, trained.coords.get(trained.dims[1], range(trained.shape[1])))]
 
     def kinds(self) -> dict[str, list[str]]:
-        """The columns' names under each kind that any has, if they are of mixed kinds."""
+        """For each kind of column in a mixed table, its columns' names. Other data has none."""
         return {}
 
     def loading_unit(self, spread: np.ndarray) -> np.ndarray | int:
@@ -51,7 +53,10 @@ class ArrayFormat:
         )
 
     def as_fitted(self, trained: Axes, model: Model, X: Any, values: Any) -> Any:
-        """Training data that a user gives again, to compare with the fit's own ``values``."""
+        """Training data X that a user gives again, laid out for comparison with the fit's own.
+
+        ``values`` is the fit's own copy, or None. An array of numbers needs no change.
+        """
         return X
 
     def unfilled(self, trained: Axes, model: Model, X: Any) -> list[str]:
@@ -61,9 +66,13 @@ class ArrayFormat:
         return _incomplete_besides(columns_by_name(trained, X), X)
 
     def filled(self, trained: Axes, X: Any, rows: Rows, values: np.ndarray) -> Any:
-        """X, or the training data if that is None, in its own form but with these ``values``.
+        """A copy of X with its missing values filled, in the kind of container that it came in.
 
-        ``rows`` are X as it was matched. The values may have a first axis of copies.
+        Args:
+            trained: the training data's shape and names.
+            X: the rows as the user gave them, or None for the training data.
+            rows: X as it was matched to the training data.
+            values: the completed values of ``rows``, which may have a first axis of copies.
         """
         if X is None:
             return as_trained(trained, values)
@@ -71,13 +80,16 @@ class ArrayFormat:
         return like(rows.axes if has_own_size else trained, X, values)
 
     def as_array(self, trained: Axes, cells: np.ndarray) -> np.ndarray:
-        """Flat rows of the fit's cells, with a column for each of those that the user gave."""
+        """The fit's (rows, pixels) ``cells`` as an array with the columns that the user gave."""
         return cells
 
 
 @dataclasses.dataclass(frozen=True)
 class TableFormat(ArrayFormat):
-    """A table with these ``columns``. The fit has one cell for each level of a category."""
+    """Converts between a fit's cells and a mixed table with these ``columns``.
+
+    The fit has one cell for each level of a category.
+    """
 
     columns: tuple[Column, ...]
 
@@ -90,11 +102,13 @@ class TableFormat(ArrayFormat):
         return [name for column in self.columns for name in column.rising]
 
     def kinds(self) -> dict[str, list[str]]:
-        labels = {kind: [c.label for c in self.columns if c.kind == kind] for kind in KINDS}
+        labels = {
+            kind: [column.label for column in self.columns if column.kind == kind] for kind in KINDS
+        }
         return {kind: names for kind, names in labels.items() if names}
 
     def loading_unit(self, spread: np.ndarray) -> np.ndarray | int:
-        """1, as a mixed table's features are reported in standard deviations already."""
+        """The divisor for loadings: 1, as a mixed table's features are in standard deviations."""
         return 1
 
     def matched(self, trained: Axes, model: Model, X: Any) -> Rows:
@@ -115,7 +129,7 @@ class TableFormat(ArrayFormat):
         return table_like(trained, as_given(trained) if X is None else X, self.columns, values)
 
     def as_array(self, trained: Axes, cells: np.ndarray) -> np.ndarray:
-        """A column that was set aside is NaN."""
+        """The fit's ``cells`` decoded to the user's columns, with NaN in any that was set aside."""
         blank = pd.DataFrame(np.nan, range(len(cells)), as_frame(trained.table).columns)
         return table_like(trained, blank, self.columns, cells).to_numpy()
 
@@ -131,7 +145,10 @@ def _takes_any_size(trained: Axes, model: Model) -> bool:
 
 
 def _incomplete_besides(columns: Any, X: Any) -> list[str]:
-    """The names of a DataFrame's columns that have missing values, except at these places."""
+    """The names of a DataFrame's columns that have missing values and that the fit does not use.
+
+    ``columns`` are the positions in X of those that it does use, or None if it uses them all.
+    """
     if columns is None or not isinstance(X, pd.DataFrame):
         return []
     return [repr(name) for j, name in enumerate(X) if j not in columns and X.iloc[:, j].hasnans]

@@ -18,7 +18,7 @@ from ibpzoo.system.errors import InputError
 
 
 class RowData(NamedTuple):
-    """Some rows with no names.
+    """Some rows' values and inputs, without their names.
 
     Attributes:
         values: (rows, *item) in the user's units, with NaN in the cells that are not known.
@@ -30,16 +30,24 @@ class RowData(NamedTuple):
 
     @property
     def flat(self) -> np.ndarray:
-        """The values with one line for each row."""
+        """(rows, pixels): the values, with each row flattened."""
         return self.values.reshape(len(self.values), math.prod(self.values.shape[1:]))
 
     def only(self, rows: Any) -> RowData:
         """The rows that a slice, a mask or some positions choose."""
-        return RowData(self.values[rows], {name: a[rows] for name, a in self.inputs.items()})
+        return RowData(
+            self.values[rows],
+            {name: part_inputs[rows] for name, part_inputs in self.inputs.items()},
+        )
 
 
 class Rows(NamedTuple):
-    """Checked rows, laid out as the training data was."""
+    """Checked rows, laid out as the training data was.
+
+    Attributes:
+        values: (rows, *item) in the user's units, with NaN in the cells that are not known.
+        axes: their shape and names.
+    """
 
     values: np.ndarray
     axes: Axes
@@ -48,16 +56,19 @@ class Rows(NamedTuple):
 
     @property
     def flat(self) -> np.ndarray:
-        """One line for each row."""
+        """(rows, pixels): the values, with each row flattened."""
         return self.values.reshape(len(self.values), -1)
 
     @property
     def unnamed(self) -> RowData:
-        """The values and the inputs, which is all that predictions take."""
+        """The rows' values and inputs without their names, which is all that predictions take."""
         return RowData(self.values, self.inputs)
 
     def take(self, positions: Any) -> Rows:
-        """The rows at these positions, or the first four, named by position if by nothing else."""
+        """The rows at these ``positions``, or the first four if that is None.
+
+        Rows that have no names are named by their positions.
+        """
         count = len(self.values)
         dim = self.axes.dims[0]
         chosen = np.atleast_1d(np.arange(min(count, 4)) if positions is None else positions)
@@ -71,9 +82,15 @@ class Rows(NamedTuple):
 
 
 def matched(trained: Axes, likelihood: Likelihood, X: Any, any_size: bool = False) -> Rows:
-    """New rows, with their columns matched by name if both they and the fit have names.
+    """Check new rows, and lay them out as a fit's training data was.
 
-    With ``any_size``, their length, or height and width, may be their own.
+    Columns are matched by name if both the rows and the fit have names.
+
+    Args:
+        trained: the training data's shape and names.
+        likelihood: the fit's likelihood, which every value must suit.
+        X: the new rows, as the user gave them.
+        any_size: whether their length, or height and width, may differ from the training rows'.
     """
     shape = tuple(getattr(X, "shape", ()))
     old = trained.shape
@@ -85,10 +102,12 @@ def matched(trained: Axes, likelihood: Likelihood, X: Any, any_size: bool = Fals
         return matched(trained, likelihood, X.transpose(*order))
     values, axes = observe(X, likelihood, item=trained.shape[1:])
     row = trained.dims[0]
-    own = axes.dims[0]
+    new_row = axes.dims[0]
 
     def with_new_rows(old: Any, new: Any) -> dict[str, Any]:
-        return {d: a for d, a in old.items() if d != row} | ({row: new[own]} if own in new else {})
+        return {dim: labels for dim, labels in old.items() if dim != row} | (
+            {row: new[new_row]} if new_row in new else {}
+        )
 
     coords = with_new_rows(trained.coords, axes.coords)
     indexes = with_new_rows(trained.indexes, axes.indexes)
@@ -97,12 +116,19 @@ def matched(trained: Axes, likelihood: Likelihood, X: Any, any_size: bool = Fals
 
 
 def check_order(X: Any, **others: Any) -> None:
-    """Refuse tables that name the same rows as X in another order. Rows are paired by position."""
+    """Refuse tables that name the same rows as X in another order. Rows are paired by position.
+
+    ``others`` are the arguments that go with X, such as labels or covariates, by their names.
+    """
     for name, other in others.items():
         if isinstance(X, pd.DataFrame) and isinstance(other, pd.Series | pd.DataFrame):
-            ours = X.index
-            theirs = other.index
-            if len(ours) == len(theirs) and not ours.equals(theirs) and ours.isin(theirs).all():
+            data_index = X.index
+            other_index = other.index
+            if (
+                len(data_index) == len(other_index)
+                and not data_index.equals(other_index)
+                and data_index.isin(other_index).all()
+            ):
                 raise InputError(
                     f"{name} names the same rows as X, but in another order. Pair them by name "
                     f"with {name}.loc[X.index], or by position with {name}.to_numpy()."
@@ -110,16 +136,24 @@ def check_order(X: Any, **others: Any) -> None:
 
 
 def like(trained: Axes, X: Any, filled: np.ndarray) -> Any:
-    """X with the values in ``filled``, which may have a first axis of copies.
+    """A copy of X with its missing values filled, in the kind of container that it came in.
 
     Cells keep their order, and columns that the fit does not know are left as they were. Copies of
     a DataFrame are a DataFrame too, with one more level in its index.
+
+    Args:
+        trained: the training data's shape and names.
+        X: the rows as the user gave them.
+        filled: their completed values, laid out as in training, perhaps with a first axis of
+            copies.
     """
     many = filled.ndim > len(trained.shape)
     columns = columns_by_name(trained, X)
     if isinstance(X, pd.DataFrame):
         if many:
-            return pd.concat(dict(enumerate(like(trained, X, a) for a in filled)), names=["draw"])
+            return pd.concat(
+                dict(enumerate(like(trained, X, one_copy) for one_copy in filled)), names=["draw"]
+            )
         frame = X.copy()
         for place, values in zip(
             range(X.shape[1]) if columns is None else columns, filled.T, strict=True
@@ -130,7 +164,8 @@ def like(trained: Axes, X: Any, filled: np.ndarray) -> Any:
     if isinstance(X, xr.DataArray):
         if many:
             return xr.concat(
-                [like(trained, X, a) for a in filled], pd.RangeIndex(len(filled), name="draw")
+                [like(trained, X, one_copy) for one_copy in filled],
+                pd.RangeIndex(len(filled), name="draw"),
             )
         if order := _axis_order(trained, X):
             return like(trained, X.transpose(*order), filled).transpose(*X.dims)
@@ -141,7 +176,11 @@ def like(trained: Axes, X: Any, filled: np.ndarray) -> Any:
 
 
 def as_trained(axes: Axes, filled: np.ndarray) -> Any:
-    """The same for the training data, of which the fit keeps only the values, names and kind."""
+    """The completed training data, in the kind of container that the user gave it in.
+
+    The fit keeps only the data's values, names and kind, so the container is rebuilt from ``axes``.
+    ``filled`` holds the completed values, and may have a first axis of copies.
+    """
     if axes.kind == "array":
         return filled
     missing = np.full(axes.shape, np.nan)
@@ -151,13 +190,13 @@ def as_trained(axes: Axes, filled: np.ndarray) -> Any:
 
 
 def _as_text(names: Any) -> pd.Index:
-    """Names in a form that is the same whatever their dtype, or the unit of their dates."""
+    """Labels as an index of text that is the same whatever their dtype, or their dates' unit."""
     index = names if isinstance(names, pd.Index) else pd.Index(names)
     return pd.Index([str(name).removesuffix(" 00:00:00") for name in index], object)
 
 
 def _axis_order(trained: Axes, X: xr.DataArray) -> tuple[str, ...] | None:
-    """The training data's order of dimensions, if X has them in another."""
+    """The training data's order of dimensions if X has them in another order, or else None."""
     return trained.dims if set(X.dims) == set(trained.dims) and X.dims != trained.dims else None
 
 
@@ -170,19 +209,22 @@ def columns_by_name(trained: Axes, X: Any) -> np.ndarray | None:
     if index is None or names is None or len(trained.shape) > 2:
         return None
     wanted = _as_text(names)
-    given = _as_text(index)
-    numbered = any(a.equals(_as_text(range(len(a)))) for a in (wanted, given))
-    if given.equals(wanted) or (numbered and not given.isin(wanted).any()):
+    supplied = _as_text(index)
+    numbered = any(labels.equals(_as_text(range(len(labels)))) for labels in (wanted, supplied))
+    if supplied.equals(wanted) or (numbered and not supplied.isin(wanted).any()):
         return None
-    if missing := [name for name in wanted if name not in given]:
+    if missing := [name for name in wanted if name not in supplied]:
         listed = ", ".join(map(repr, missing[:5])) + " and others" * (len(missing) > 5)
         raise InputError(
             f"The new rows lack {len(missing)} of the fit's columns: {listed}. Add them, with NaN "
             "if they are unknown, or give a plain array to match columns by position."
         )
-    if twice := [*wanted[wanted.duplicated()], *given[given.duplicated() & given.isin(wanted)]]:
+    if twice := [
+        *wanted[wanted.duplicated()],
+        *supplied[supplied.duplicated() & supplied.isin(wanted)],
+    ]:
         raise InputError(
             f"Columns cannot be matched by name, as there are two named {twice[0]!r}. Give them "
             "in the order of the training data, or as a plain array."
         )
-    return np.array([given.tolist().index(name) for name in wanted])
+    return np.array([supplied.tolist().index(name) for name in wanted])

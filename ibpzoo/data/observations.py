@@ -20,10 +20,13 @@ from ibpzoo.system import memory
 from ibpzoo.system.errors import InputError
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+"""The characters that a file's labels cannot hold: NUL and lone surrogates."""
+
 _ITEM_DIMS = {1: ("column",), 2: ("y", "x"), 3: ("y", "x", "channel")}
+"""The default names of a row's dimensions, by how many it has."""
 
 LARGEST = 3e38
-"""Draws are kept in float32, in the data's units."""
+"""The largest magnitude allowed in X, as draws are kept in float32, in the data's units."""
 
 MOST_CELLS = 2**25
 """Larger data is neither copied for a fit nor saved with it. A fingerprint stands for it."""
@@ -32,7 +35,7 @@ SET_ASIDE = "ibpzoo_set_aside"
 """The key in ``attrs`` under which ``read`` says what it left out of a file."""
 
 READING = "ibpzoo_reading"
-"""The key under which it says how it read the file, which the command repeats for new rows."""
+"""The key in ``attrs`` for how ``read`` read a file, which the command repeats for new rows."""
 
 _TAKEN = {
     *("chain", "draw", "feature", "stick", "slot", "X", "Z", "R", "features", "codes", "offset"),
@@ -43,7 +46,13 @@ _TAKEN = {
 
 
 class Axes(NamedTuple):
-    """The data's shape, and the names that come through to the results."""
+    """The data's shape, and the names that come through to the results.
+
+    Attributes:
+        shape: the data's shape, rows first.
+        dims: the name of each dimension.
+        coords: by dimension, any labels that it has, in a form that a netCDF file can hold.
+    """
 
     shape: tuple[int, ...]
     dims: tuple[str, ...]
@@ -57,28 +66,35 @@ class Axes(NamedTuple):
     set_aside: str = ""
     """A line for each part of the data's file that was left out, with the reason."""
     reading: Mapping[str, Any] = {}
-    """How its file was read. The command reads new rows in the same way."""
+    """How the data's file was read. The command reads new rows in the same way."""
     table: pd.DataFrame | None = None
     """A mixed table as it was given. The other fields have a column for each level."""
     looks_mixed: bool = False
-    """Whether it seems to be one, although it was fitted by default as real numbers."""
+    """Whether the data seems to be a mixed table, but was fitted by default as real numbers."""
     anonymous: bool = False
     """Whether the rows' names and values were left out. Any ``table`` then has no rows."""
 
     @classmethod
     def plain(cls, shape: tuple[int, ...]) -> Axes:
-        """The axes of data with no names."""
+        """The axes of unlabelled data of this shape, with the default names for its dimensions."""
         return cls(shape, ("row", *_ITEM_DIMS[len(shape) - 1]), {})
 
     def feature_dims(self, transformed: bool) -> tuple[str, ...]:
-        """A feature that moves has axes of its own: its pixels are not the item's."""
+        """The names of one feature's dimensions, which are by default those of a row.
+
+        A ``transformed`` feature's pixels are not the row's, so its spatial dimensions get the
+        prefix ``feature_``.
+        """
         return tuple(
             f"feature_{dim}" if transformed and axis < 2 else dim
             for axis, dim in enumerate(self.dims[1:])
         )
 
     def label(self, values: np.ndarray, dims: tuple[str, ...], name: str) -> xr.DataArray:
-        """An array with whichever of the data's labels its dimensions have."""
+        """``values`` as a DataArray, with whichever of the data's labels its ``dims`` have.
+
+        The labels are in the form that a netCDF file can hold.
+        """
         coords = {dim: labels for dim, labels in self.coords.items() if dim in dims}
         return xr.DataArray(values, dims=dims, coords=coords, name=name)
 
@@ -87,13 +103,16 @@ class Axes(NamedTuple):
         return self.indexes.get(dim, self.coords.get(dim))
 
     def result(self, values: np.ndarray, dims: tuple[str, ...], name: str) -> xr.DataArray:
-        """As ``label``, but with labels that a netCDF file could not hold, such as periods."""
+        """``values`` as a DataArray for the user, labelled along ``dims`` as their data was.
+
+        It includes labels that a netCDF file could not hold, such as periods or a MultiIndex.
+        """
         array = self.label(values, dims, name)
         for dim, index in self.indexes.items():
             if dim not in dims or index.equals(pd.Index(self.coords[dim])):
                 continue
             if isinstance(index, pd.MultiIndex):
-                names = {n for n in index.names if isinstance(n, str)} - {
+                names = {level for level in index.names if isinstance(level, str)} - {
                     *array.coords,
                     *dims,
                     name,
@@ -107,7 +126,7 @@ class Axes(NamedTuple):
         return array
 
     def place(self, index: tuple[int, ...]) -> str:
-        """A cell, in the user's terms."""
+        """Words for the cell at ``index``, in the user's labels, such as "row 2, column 5"."""
         names = [
             repr(self.coords[dim][i : i + 1].tolist()[0]) if dim in self.coords else str(i)
             for dim, i in zip(self.dims, index, strict=True)
@@ -124,11 +143,19 @@ def observe(
     item: tuple[int, ...] | None = None,
     borrow: bool = False,
 ) -> tuple[Any, Axes]:
-    """A private copy of X as floats, with NaN where missing, or an error that names the fault.
+    """Check the user's data X and copy it as floats, or raise an error that names the fault.
 
-    ``taken`` are names, beyond those of every model, that its dimensions cannot keep. ``item``
-    is the shape of a fit's items, if these are new rows for it. With ``borrow``, large floats are
-    not copied, and a large sparse matrix comes back as a CSR array.
+    Data of only 0 and 255 becomes 0 and 1, unless the likelihood is not for binary data.
+
+    Args:
+        X: an array, DataFrame, DataArray or SciPy sparse matrix, with rows on axis 0.
+        likelihood: the likelihood that every value must suit, or None if it is not yet chosen.
+        taken: names, beyond those of every model, that X's dimensions cannot keep.
+        item: the shape that each row must have, if these are new rows for a fit.
+        borrow: whether to leave large floats uncopied, and a large sparse matrix as a CSR array.
+
+    Returns:
+        The values, with NaN where missing, and their shape and names.
     """
     borrow = borrow and is_large(X)
     sparse = borrow and is_sparse(X)
@@ -169,11 +196,11 @@ def observe(
         _check(values, axes, lambda block: Fault(np.abs(block) > LARGEST, rule, remedy))
     counts = np.array([1, 1, 0]) * (math.prod(values.shape) - values.size)  # those not stored
     for _, block in blocks(values.data if sparse else values):
-        counts += [np.count_nonzero(a) for a in (block == block, block == 0, block == 255)]
-    seen, zeros, whites = counts
-    if item is None and not seen:
+        counts += [np.count_nonzero(mask) for mask in (block == block, block == 0, block == 255)]
+    known, zeros, whites = counts
+    if item is None and not known:
         raise InputError("Every value of X is missing (NaN), so there is nothing to fit.")
-    if (likelihood is None or likelihood.binary) and whites and zeros + whites == seen:
+    if (likelihood is None or likelihood.binary) and whites and zeros + whites == known:
         values = values / 255
         axes = axes._replace(one=255)
     if likelihood is not None:
@@ -182,10 +209,14 @@ def observe(
 
 
 def _check(values: Any, axes: Axes, fault_in: Callable[[np.ndarray], Fault | None]) -> None:
-    """Refuse the first known value that is at fault. Sparse data is made dense only to name it."""
+    """Raise an error that names the first known cell of ``values`` that breaks a rule.
+
+    ``fault_in`` takes a block of values, and gives its bad cells with the rule and the remedy, or
+    None if there is no rule. Sparse data is made dense only to name the cell.
+    """
     if scipy.sparse.issparse(values):
-        held = np.append(values.data, np.zeros(1, values.dtype))
-        if not (fault := fault_in(held)) or not (fault.cells & ~np.isnan(held)).any():
+        stored = np.append(values.data, np.zeros(1, values.dtype))
+        if not (fault := fault_in(stored)) or not (fault.cells & ~np.isnan(stored)).any():
             return
     for rows, block in blocks(values):
         if not (fault := fault_in(block)):
@@ -194,7 +225,7 @@ def _check(values: Any, axes: Axes, fault_in: Callable[[np.ndarray], Fault | Non
 
 
 def is_sparse(X: Any) -> bool:
-    """Whether it is a SciPy sparse matrix, or a DataFrame of sparse columns that are mostly 0."""
+    """Whether X is a SciPy sparse matrix, or a DataFrame of sparse columns that are mostly 0."""
     if not isinstance(X, pd.DataFrame):
         return scipy.sparse.issparse(X)
     dtypes = set(X.dtypes)
@@ -214,7 +245,7 @@ def is_large(X: Any) -> bool:
 
 
 def fingerprint(values: Any) -> str:
-    """What tells checked data from any other."""
+    """A SHA-256 digest of checked data's shape and values, which tells it from any other data."""
     digest = hashlib.sha256(repr(values.shape).encode())
     for _, rows in blocks(values):
         digest.update(np.where(np.isnan(rows), np.inf, rows + 0.0).astype("<f8").tobytes())
@@ -222,6 +253,7 @@ def fingerprint(values: Any) -> str:
 
 
 def _as_csr(X: Any) -> Any:
+    """A sparse matrix or sparse DataFrame as a CSR array of floats, with no duplicate entries."""
     X = X.sparse.to_coo() if isinstance(X, pd.DataFrame) else X
     if X.dtype.kind not in "biuf":
         raise InputError(f"X must hold real numbers, not {X.dtype}. Convert it first.")
@@ -233,6 +265,10 @@ def _as_csr(X: Any) -> Any:
 
 
 def _as_array(X: Any) -> np.ndarray:
+    """The user's data as a dense NumPy array, with NaN in any masked cells.
+
+    A file name, an xarray Dataset and ragged rows are refused, each with its remedy.
+    """
     if scipy.sparse.issparse(X):
         return np.asarray(X.toarray())
     if isinstance(X, xr.Dataset):
@@ -251,6 +287,7 @@ def _as_array(X: Any) -> np.ndarray:
 
 
 def _as_floats(values: np.ndarray, axes: Axes) -> np.ndarray:
+    """A copy of ``values`` as floats, or an error that names the first cell that is no number."""
     if values.dtype.kind in "biuf":
         return np.array(values, np.result_type(values.dtype, np.float32), order="C")
     if values.dtype.kind not in "OUS":
@@ -269,6 +306,7 @@ def _as_floats(values: np.ndarray, axes: Axes) -> np.ndarray:
 
 
 def _is_not_a_number(cell: Any) -> bool:
+    """Whether a cell cannot be converted to a float. NaN can be, and so counts as a number."""
     try:
         float(cell)
     except (TypeError, ValueError):
@@ -279,6 +317,16 @@ def _is_not_a_number(cell: Any) -> bool:
 def _refuse(
     bad: np.ndarray, values: np.ndarray, axes: Axes, rule: str, remedy: str, first: int = 0
 ) -> None:
+    """Raise an ``InputError`` that names the first bad cell in a block of rows, if there is one.
+
+    Args:
+        bad: which cells of the block break the rule.
+        values: the block.
+        axes: the whole data's names, with which to say where the cell is.
+        rule: what the cells should be, to begin the message.
+        remedy: what the user can do, to end it.
+        first: the position of the block's first row in the whole data.
+    """
     if bad.any():
         row, *rest = (int(i) for i in np.unravel_index(bad.argmax(), bad.shape))
         place = axes.place((first + row, *rest))
@@ -287,43 +335,60 @@ def _refuse(
 
 
 def _axes(X: Any, shape: tuple[int, ...], taken: set[str]) -> Axes:
+    """The ``Axes`` of the user's data X: its names, its labels and what was noted of its file.
+
+    A DataArray's dimension gets the default name if its own is in ``taken``, or is no identifier.
+    """
     dims = Axes.plain(shape).dims
     indexes: list[Any] = [None] * len(shape)
     if isinstance(X, pd.DataFrame):
         indexes = [X.index, X.columns]
     elif isinstance(X, xr.DataArray):
         indexes = [X.indexes.get(dim) for dim in X.dims]
-        own = tuple(
+        user_dims = tuple(
             dim if isinstance(dim, str) and dim.isidentifier() and dim not in taken else default
             for dim, default in zip(X.dims, dims, strict=True)
         )
-        dims = own if len(set(own)) == len(own) else dims
-    given = {dim: index for dim, index in zip(dims, indexes, strict=True) if index is not None}
-    coords = {dim: labels_of(index) for dim, index in given.items()}
-    usual = {dim: dim if isinstance(X, xr.DataArray) else None for dim in dims}
-    lost = {d: index for d, index in given.items() if not _is_plain(index, coords[d], usual[d])}
+        dims = user_dims if len(set(user_dims)) == len(user_dims) else dims
+    user_indexes = {
+        dim: index for dim, index in zip(dims, indexes, strict=True) if index is not None
+    }
+    coords = {dim: labels_of(index) for dim, index in user_indexes.items()}
+    usual_names = {dim: dim if isinstance(X, xr.DataArray) else None for dim in dims}
+    special_indexes = {
+        dim: index
+        for dim, index in user_indexes.items()
+        if not _is_plain(index, coords[dim], usual_names[dim])
+    }
     kinds = (kind.__name__ for kind in (pd.DataFrame, xr.DataArray) if isinstance(X, kind))
-    aside = str(X.attrs.get(SET_ASIDE, "")) if given or isinstance(X, xr.DataArray) else ""
+    aside = str(X.attrs.get(SET_ASIDE, "")) if user_indexes or isinstance(X, xr.DataArray) else ""
     reading = X.attrs.get(READING, {}) if isinstance(X, pd.DataFrame | xr.DataArray) else {}
     kind = next(kinds, "array")
-    return Axes(shape, dims, coords, kind, indexes=lost, set_aside=aside, reading=reading)
+    return Axes(
+        shape, dims, coords, kind, indexes=special_indexes, set_aside=aside, reading=reading
+    )
 
 
 def _is_plain(index: pd.Index, labels: np.ndarray, name: str | None) -> bool:
-    """Whether an index can be made again from its labels, once those have been through a file."""
-    again = pd.Index(labels)
-    same = index.dtype == again.dtype and index.equals(again) and labels.dtype.kind != "M"
+    """Whether an index can be made again from its ``labels``, once those have been through a file.
+
+    ``name`` is the name that the rebuilt index would have.
+    """
+    rebuilt = pd.Index(labels)
+    same = index.dtype == rebuilt.dtype and index.equals(rebuilt) and labels.dtype.kind != "M"
     return same and index.name == name and index.nlevels == 1
 
 
 def printable(name: Any) -> str:
-    """A user's name, with whatever a terminal would obey spelled out."""
+    """A user's name as text that is safe to print, with any control characters escaped."""
     unsafe = ("Cc", "Cs")
-    return "".join(ascii(c)[1:-1] if unicodedata.category(c) in unsafe else c for c in str(name))
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in unsafe else char for char in str(name)
+    )
 
 
 def labels_of(index: pd.Index) -> np.ndarray:
-    """Labels that a file can hold: numbers, dates, or else text."""
+    """An index's labels in a form that a netCDF file can hold: numbers, dates, or else text."""
     labels = np.asarray(index)
     if labels.dtype.kind == "M":  # netCDF's readers take dates as nanoseconds since 1970
         days = labels.astype("M8[D]")
@@ -331,9 +396,11 @@ def labels_of(index: pd.Index) -> np.ndarray:
             return labels.copy()
     if labels.dtype.kind in "iuf":
         return labels.copy()
-    return np.array([_UNSTORABLE.sub(lambda c: printable(c[0]), str(a)) for a in index], str)
+    return np.array(
+        [_UNSTORABLE.sub(lambda match: printable(match[0]), str(label)) for label in index], str
+    )
 
 
 def listed(names: Sequence[Any], most: int = 12) -> str:
-    """The first few, for a message."""
+    """The first ``most`` names, joined by commas for a message, with "..." if there are more."""
     return ", ".join(map(printable, names[:most])) + ", ..." * (len(names) > most)

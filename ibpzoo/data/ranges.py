@@ -24,14 +24,19 @@ NEVER_NEGATIVE = 20
 WIDE_MARGIN = 10
 """Where a column is too short to say more, a new value is far out this many ranges beyond it."""
 
-PIXEL_COLUMNS, LEAST_BYTE = 32, 32
-"""A table of this many columns with like ranges holds pixels, and bytes reach at least this."""
+PIXEL_COLUMNS = 32
+"""A table of at least this many columns with like ranges is taken to hold pixels."""
+
+LEAST_BYTE = 32
+"""Values are taken to be on the scale of 0 to 255 only if they reach at least this."""
 
 
 class Ranges(NamedTuple):
-    """One entry for each column of a table, or a single one for all the pixels of other data.
+    """The range of the training data's values, for judging imputations and new rows.
 
-    Discounted cells have no part in them.
+    Each field has an entry for each column of a table, or one for all the pixels of other data.
+
+    Discounted cells are left out.
 
     Attributes:
         least, greatest: the extreme values, which are NaN in a column that has none.
@@ -58,11 +63,11 @@ class Ranges(NamedTuple):
         return self if len(self.least) == 1 else Ranges(*(field[pixels] for field in self))
 
     def within_observed(self, x: np.ndarray) -> np.ndarray:
-        """Flat rows, with each value brought in to its column's observed range."""
+        """The flat rows ``x``, with each value clipped to its column's observed range."""
         return np.fmin(np.fmax(x, self.least), self.greatest)
 
     def within_bounds(self, x: np.ndarray) -> np.ndarray:
-        """Flat rows, with each value brought in to any floor and ceiling of its column."""
+        """The flat rows ``x``, with each value clipped to any floor and ceiling of its column."""
         return x.clip(self.floor, self.ceiling)
 
 
@@ -104,7 +109,7 @@ def _shape(tally: Tally) -> tuple[float, float, float, float, bool]:
 
 
 def _ceiling(tally: Tally) -> float:
-    """The greatest value if cells pile up at it, and otherwise infinity."""
+    """A column's greatest value if its cells pile up at it, and otherwise infinity."""
     top = tally.counts[-1]
     below = tally.counts[-6:-1]
     common = top >= max(5, PILE * tally.counts.sum())
@@ -113,6 +118,10 @@ def _ceiling(tally: Tally) -> float:
 
 
 def _limit(tally: Tally) -> float:
+    """The bound above which a new value is far out for a column.
+
+    It is at most ``WIDE_MARGIN`` times the column's range above its greatest value.
+    """
     span = np.ptp(tally.values) or abs(tally.values[0]) or 1.0
     return float(min(extremes.upper_limits(tally)[-1], tally.values[-1] + WIDE_MARGIN * span))
 
@@ -120,7 +129,8 @@ def _limit(tally: Tally) -> float:
 def check_scale(ranges: Ranges, x: np.ndarray) -> None:
     """Refuse pixels in 0 to 1 for a fit of pixels in 0 to 255, and the other way round.
 
-    A single row, or rows of whole numbers, may just be dark. So they are not refused for that.
+    ``ranges`` describes the training data, and ``x`` holds the new rows. A single row, or rows of
+    whole numbers, may just be dark. So they are not refused for that.
     """
     greatest = ranges.greatest[~ranges.empty]
     is_pixels = len(ranges.least) == 1 or (
@@ -130,27 +140,33 @@ def check_scale(ranges: Ranges, x: np.ndarray) -> None:
     if not is_pixels or not greatest.size or x.shape[1:] == (1,) or np.isnan(flat).all():
         return
     trained = np.nanmin(ranges.least), greatest.max()
-    given = np.nanmin(flat), np.nanmax(flat)
+    new = np.nanmin(flat), np.nanmax(flat)
     trained_size = np.abs(trained).max()
-    size = np.abs(given).max()
-    if _is_in_bytes(trained_size, size) and len(x) > 1 and np.nansum(flat % 1) and np.ptp(given):
+    size = np.abs(new).max()
+    if _is_in_bytes(trained_size, size) and len(x) > 1 and np.nansum(flat % 1) and np.ptp(new):
         remedy = "multiply them by 255"
     elif _is_in_bytes(size, trained_size) and _are_all_beyond(flat, size / 10):
         remedy = "divide them by 255"
     else:
         return
     raise InputError(
-        f"These rows run from {given[0]:.3g} to {given[1]:.3g}, but the fit is of values from "
+        f"These rows run from {new[0]:.3g} to {new[1]:.3g}, but the fit is of values from "
         f"{trained[0]:.3g} to {trained[1]:.3g}. Give them on the fit's scale: {remedy}, if they "
         "are pixels."
     )
 
 
 def _is_in_bytes(large: float, small: float) -> bool:
-    """Whether the first of two extreme values is about 255 times the second."""
+    """Whether ``large`` is about 255 times ``small``, as if the same pixels were given as bytes.
+
+    Each is the greatest magnitude in one set of data.
+    """
     return bool(large >= LEAST_BYTE and 255 / 2.5 * small < large < 255 * 2.5 * small)
 
 
 def _are_all_beyond(flat: np.ndarray, bound: float) -> bool:
-    """Whether most rows have several values beyond a bound, as no stray cell would give."""
+    """Whether most rows have several values larger in size than ``bound``.
+
+    ``flat`` is (rows, pixels). A stray cell would not give this, but a wrong scale would.
+    """
     return bool(np.median((np.abs(flat) > bound).sum(1)) >= extremes.LEAST_TIES)

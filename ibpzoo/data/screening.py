@@ -21,26 +21,32 @@ from ibpzoo.data.extremes import LEAST_TIES, Tally
 from ibpzoo.inference.data.tiling import blocks
 from ibpzoo.models.common.discounted import Discounted
 
-SAMPLE_ROWS, SAMPLE_CELLS = 4096, 2**22
-"""What is usual is judged from at most this many rows, or fewer if the rows are long."""
+SAMPLE_ROWS = 4096
+"""What is usual in the data is judged from a sample of at most this many rows."""
+
+SAMPLE_CELLS = 2**22
+"""If the rows are long, the sample has fewer of them, so that it holds about this many cells."""
 
 PREDICTORS = 128
 """A suspect is predicted from at most this many other columns."""
 
 EXPLAINED = 10.0
-"""A suspect is cleared if they predict it to within this many of its column's spreads."""
+"""A suspect is cleared if other columns predict it to within this many of its column's spreads."""
 
 SINGLED_OUT = 3.5
 """Suspects are also cleared if the other columns rank them this many standard errors high."""
 
 LEAST_GROUP = 4
-"""So are this many or more in one column, if they lie as close together as its other values."""
+"""This many suspects in a column are cleared if they lie as close together as its other values."""
 
-WILD_ROW, UNUSUAL = 1 / 3, 6.0
-"""A row is wild if over this share of its cells are this many spreads out, and unexplained."""
+WILD_ROW = 1 / 3
+"""A row is wild if over this share of its cells are unusual, and no other row explains them."""
+
+UNUSUAL = 6.0
+"""A cell must be at least this many spreads from its column's centre to make its row wild."""
 
 MOST_WILD_ROWS = 0.1
-"""If more than this share of the rows are so, that is the nature of the data."""
+"""If more than this share of the rows are wild, that is the nature of the data: all are kept."""
 
 PEER = 3.0
 """A row's pattern recurs only in a row that is not this many times smaller."""
@@ -50,7 +56,13 @@ LARGEST = 1e5
 
 
 class _Usual(NamedTuple):
-    """Some evenly spaced rows, with each column's centre and spread among its ordinary values."""
+    """Some evenly spaced rows, with each column's centre and spread among its ordinary values.
+
+    Attributes:
+        rows: the positions of the sampled rows.
+        centre: each column's median.
+        spread: each column's robust standard deviation, which is infinite if it does not vary.
+    """
 
     rows: np.ndarray
     centre: np.ndarray
@@ -62,7 +74,7 @@ class _Usual(NamedTuple):
 
 
 def screen(X: Any, by_column: bool) -> Discounted:
-    """The cells to leave out of a fit.
+    """Find the gross errors to leave out of a fit: missing-value codes, wild cells and wild rows.
 
     Args:
         X: floats with NaN for what is missing, as an array or a CSR matrix with rows first.
@@ -73,7 +85,7 @@ def screen(X: Any, by_column: bool) -> Discounted:
 
 
 def sample_rows(X: Any) -> np.ndarray:
-    """The positions of evenly spaced rows, which are all the rows of small data."""
+    """The positions of a sample of evenly spaced rows of X. For small data, that is every row."""
     most = np.clip(SAMPLE_CELLS // math.prod(X.shape[1:]), 1 if X.ndim > 2 else 16, SAMPLE_ROWS)
     return np.linspace(0, X.shape[0] - 1, min(X.shape[0], most)).astype(int)
 
@@ -85,7 +97,7 @@ def dense_rows(X: Any, rows: np.ndarray) -> np.ndarray:
 
 
 def least_and_greatest(X: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's extreme values, which are NaN if it has none."""
+    """Each pixel's least value over the rows of X, and its greatest, or NaN if it has none."""
     if scipy.sparse.issparse(X):
         return X.nanmin(0).toarray().astype(float), X.nanmax(0).toarray().astype(float)
     least = greatest = np.full(math.prod(X.shape[1:]), np.nan)
@@ -96,15 +108,16 @@ def least_and_greatest(X: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _screen_table(X: Any) -> Discounted:
+    """A table's cells to discount: missing-value codes, wild rows and unexplained far values."""
     codes = [Discounted.of()]
     suspects = [Discounted.of()]
     for column, rows, cells, tally in _columns_in_doubt(X):
         is_code = np.isin(cells, code_values := extremes.codes(tally))
         low, high = extremes.limits(tally.only(~np.isin(tally.values, code_values)))
         far = ((cells < low) | (cells > high)) & ~is_code
-        for found, chosen in (codes, is_code), (suspects, far):
+        for collected, chosen in (codes, is_code), (suspects, far):
             pixels = np.full(chosen.sum(), column)
-            found.append(Discounted.of(rows[chosen], pixels, cells[chosen], found is codes))
+            collected.append(Discounted.of(rows[chosen], pixels, cells[chosen], collected is codes))
     known_codes = _joined(codes)
     far_out = _joined(suspects)
     X = known_codes.masked(X)
@@ -115,7 +128,12 @@ def _screen_table(X: Any) -> Discounted:
 
 
 def _columns_in_doubt(X: Any) -> Iterator[tuple[int, np.ndarray, np.ndarray, Tally]]:
-    """Each column that may hold a code or a far value: its number, rows, cells and tally."""
+    """Yield each column of a table that may hold a missing-value code or a far value.
+
+    Yields:
+        The column's number, the positions of its stored rows, its cells in those rows, and the
+        tally of all its values.
+    """
     if scipy.sparse.issparse(X):
         X = scipy.sparse.csc_array(X)
         for column in np.flatnonzero(np.diff(X.indptr) >= extremes.LEAST_VALUES).tolist():
@@ -124,21 +142,25 @@ def _columns_in_doubt(X: Any) -> Iterator[tuple[int, np.ndarray, np.ndarray, Tal
             yield column, X.indices[stored], cells, Tally.of(cells, X.shape[0] - len(cells))
         return
     sample = dense_rows(X, sample_rows(X))
-    every_row = np.arange(len(X))
+    all_rows = np.arange(len(X))
     for column, ends in enumerate(np.transpose(least_and_greatest(X))):
         tally = Tally.of(np.r_[sample[:, column], ends[: 2 * (len(sample) < len(X))]])
         low, high = extremes.limits(tally)
         inside = -np.inf < low <= ends[0] and ends[1] <= high < np.inf
         if len(tally.values) > 2 and (not inside or len(extremes.codes(tally))):
-            yield column, every_row, X[:, column], Tally.of(X[:, column])
+            yield column, all_rows, X[:, column], Tally.of(X[:, column])
 
 
 def _joined(parts: list[Discounted]) -> Discounted:
+    """Several sets of discounted cells, merged into one."""
     names = "rows", "pixels", "values", "is_code"
-    return Discounted.of(*(np.concatenate([getattr(a, name) for a in parts]) for name in names))
+    return Discounted.of(
+        *(np.concatenate([getattr(part, name) for part in parts]) for name in names)
+    )
 
 
 def _usual(X: Any, far_out: Discounted) -> _Usual:
+    """Each column's robust centre and spread, from a sample of rows less the ``far_out`` cells."""
     rows = sample_rows(X)
     sample = dense_rows(X, rows)
     sampled = far_out.only(np.isin(far_out.rows, rows))
@@ -178,13 +200,18 @@ def _wild_rows(X: Any, usual: _Usual) -> Discounted:
 
 
 def _whole_rows(X: Any, rows: np.ndarray) -> Discounted:
+    """Every known cell of the rows of X at the positions ``rows``, as cells to discount."""
     cells = dense_rows(X, rows)
     row, pixel = np.nonzero(~np.isnan(cells))
     return Discounted.of(rows[row], pixel, cells[row, pixel])
 
 
 def _rows_recur(X: Any, usual: _Usual, rows: np.ndarray) -> np.ndarray:
-    """Which of these extreme rows have a pattern that the others show too, as a feature's do."""
+    """Whether each extreme row has a pattern that other rows show too, as a feature's would.
+
+    ``rows`` are the extreme rows' positions in X, and ``usual`` has the columns' centres and
+    spreads.
+    """
     if not len(rows):
         return np.zeros(0, bool)
     sizes = np.abs(usual.standardised(X, rows))
@@ -199,22 +226,32 @@ def _rows_recur(X: Any, usual: _Usual, rows: np.ndarray) -> np.ndarray:
 def _prediction_errors(X: Any, usual: _Usual, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """(rows, columns): each cell less its ridge regression on the row's other cells, in spreads.
 
-    The regression is fitted to every other row of the sample and of ``rows``. All of them come
-    from one inverse, by the Sherman-Morrison formula.
+    For each row, the regression is fitted to all the other rows of the sample and of ``rows``. All
+    these fits come from one inverse, by the Sherman-Morrison formula.
+
+    Args:
+        X: the data.
+        usual: the sample of rows, and each column's centre and spread.
+        rows: the positions of the rows whose errors are wanted.
+        columns: the positions of the columns that predict each other.
     """
-    every = np.union1d(usual.rows, rows)
-    design = usual.standardised(X, every)[:, columns]
+    fitted_rows = np.union1d(usual.rows, rows)
+    design = usual.standardised(X, fitted_rows)[:, columns]
     shrinkage = (np.abs(design).max(1, keepdims=True) / LARGEST).clip(1)
     design /= shrinkage
     precision = np.linalg.inv(design.T @ design + np.eye(len(columns)))
-    own = np.searchsorted(every, rows)
-    pulls = design[own] @ precision
-    remaining = (1 - (pulls * design[own]).sum(1, keepdims=True)).clip(1e-14)
-    return shrinkage[own] * pulls / (remaining * np.diag(precision) + pulls**2)
+    targets = np.searchsorted(fitted_rows, rows)
+    pulls = design[targets] @ precision
+    remaining = (1 - (pulls * design[targets]).sum(1, keepdims=True)).clip(1e-14)
+    return shrinkage[targets] * pulls / (remaining * np.diag(precision) + pulls**2)
 
 
 def _not_borne_out(X: Any, usual: _Usual, far_out: Discounted) -> Discounted:
-    """The far cells that neither other columns nor other rows bear out."""
+    """The cells among ``far_out`` that neither other columns nor other rows of X bear out.
+
+    They are the errors to discount. One that recurs in a continuous column is marked as a
+    missing-value code. ``usual`` has a sample of rows, and each column's centre and spread.
+    """
     if not len(far_out):
         return far_out
     cleared, repeated = np.zeros((2, len(far_out)), bool)
@@ -251,7 +288,11 @@ def _not_borne_out(X: Any, usual: _Usual, far_out: Discounted) -> Discounted:
 
 
 def _normal_scores(X: Any, usual: _Usual, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Those of some columns, in the sample's rows and in ``rows``. A far cell's score is 0."""
+    """The normal scores of some ``columns`` of X: each cell's rank, as a standard normal quantile.
+
+    They are over the sample in ``usual`` together with ``rows``, in order of position. A far cell's
+    score is 0.
+    """
     cells = usual.standardised(X, np.union1d(usual.rows, rows))[:, columns]
     scores = special.ndtri(pd.DataFrame(cells).rank().to_numpy() / (len(cells) + 1))
     return np.where(np.abs(cells) > EXPLAINED, 0, scores)
@@ -261,6 +302,11 @@ def _lead(scores: np.ndarray, column: int, group: np.ndarray) -> float:
     """By how many standard errors the other columns predict a group's rows to be higher.
 
     The regression is fitted without the group, so chance alone gives a standard normal.
+
+    Args:
+        scores: (rows, columns) of normal scores.
+        column: the position in ``scores`` of the column to predict.
+        group: the positions in ``scores`` of the rows to compare with the rest.
     """
     predictors = np.delete(scores, column, 1)
     rest = np.delete(np.arange(len(scores)), group)
@@ -271,27 +317,30 @@ def _lead(scores: np.ndarray, column: int, group: np.ndarray) -> float:
 
 
 def _screen_items(X: Any) -> Discounted:
-    """Far values are judged tier by tier from the outside in, until a tier proves to be data."""
+    """The cells of images or signals to discount: missing-value codes, wild rows and stray values.
+
+    Far values are judged tier by tier from the outside in, until a tier proves to be data.
+    """
     X = X.toarray() if scipy.sparse.issparse(X) else X
     tally = pooled_tally(X)
-    found = Discounted.of()
+    discounted = Discounted.of()
     code_values = extremes.codes(tally)
     code_values = code_values[np.abs(code_values) > 9]  # an object's pixels may all be 9, or -1
     if len(code_values):
-        found = _cells_where(X, lambda block: np.isin(block, code_values), True)
+        discounted = _cells_where(X, lambda block: np.isin(block, code_values), True)
     if len(X) > extremes.LEAST_VALUES:
-        rest = found.masked(X)
-        found |= _wild_rows(rest, _usual(rest, Discounted.of()))
-    tally = pooled_tally(found.masked(X)) if len(found) else tally
-    for side, own_tally in (1, tally), (-1, tally.mirrored):
-        for limit in extremes.upper_limits(own_tally)[-2::-1]:
-            rest = found.masked(X)
-            tier = _cells_where(rest, lambda block, s=side, bound=limit: s * block > bound)
+        rest = discounted.masked(X)
+        discounted |= _wild_rows(rest, _usual(rest, Discounted.of()))
+    tally = pooled_tally(discounted.masked(X)) if len(discounted) else tally
+    for side, side_tally in (1, tally), (-1, tally.mirrored):
+        for limit in extremes.upper_limits(side_tally)[-2::-1]:
+            rest = discounted.masked(X)
+            tier = _cells_where(rest, lambda block, sign=side, bound=limit: sign * block > bound)
             errors = _errors_among(rest, tier)
-            found |= errors
+            discounted |= errors
             if len(tier) and not len(errors):
                 break
-    return found
+    return discounted
 
 
 def pooled_tally(X: Any) -> Tally:
@@ -306,7 +355,13 @@ def pooled_tally(X: Any) -> Tally:
 
 
 def _cells_where(X: np.ndarray, test: Any, is_code: bool = False) -> Discounted:
-    """The cells for which a function of a block of flat rows is true."""
+    """The cells of X that pass a test, as cells to discount.
+
+    Args:
+        X: the data, rows first.
+        test: takes a block of flat rows, and says which of its cells to choose.
+        is_code: whether to mark the cells as missing-value codes.
+    """
     parts = []
     for rows, block in blocks(X):
         block = block.reshape(len(block), -1)
@@ -316,7 +371,11 @@ def _cells_where(X: np.ndarray, test: Any, is_code: bool = False) -> Discounted:
 
 
 def _errors_among(X: np.ndarray, tier: Discounted) -> Discounted:
-    """Those of some far cells of images or signals that are no part of any object or event."""
+    """The errors among some far cells of images or signals: those in no object or event.
+
+    ``tier`` holds the cells of X that lie beyond one limit. If several are all in one row of many,
+    that whole row is the error.
+    """
     if not len(tier):
         return tier
     if len(tier) >= LEAST_TIES and not np.ptp(tier.rows) and len(X) >= extremes.SMALL_SAMPLE:

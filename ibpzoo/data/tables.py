@@ -23,7 +23,7 @@ def observe_table(
 
     Args:
         X: the table, which the axes keep as it is.
-        table: its columns.
+        table: the description of each modelled column, with its kind and any levels.
         notes: a line for each column that was set aside.
         screened: X without its discounted cells, to take the cells from.
     """
@@ -34,21 +34,43 @@ def observe_table(
     cells = frames.encoded(frame if screened is None else screened, table)
     values, axes = observe(cells, LinearGaussian(), item=(width,))
     aside = [*str(frame.attrs.get(SET_ASIDE, "")).splitlines(), *notes]
-    kind = next((k.__name__ for k in (pd.DataFrame, xr.DataArray) if isinstance(X, k)), "array")
+    kind = next(
+        (
+            container.__name__
+            for container in (pd.DataFrame, xr.DataArray)
+            if isinstance(X, container)
+        ),
+        "array",
+    )
     axes = axes._replace(kind=kind, set_aside="\n".join(aside), table=frame.copy())
     return values, axes._replace(reading=frame.attrs.get(READING, {}))
 
 
 def table_like(trained: Axes, X: Any, table: tuple[Column, ...], cells: np.ndarray) -> Any:
-    """As ``new_data.like``."""
+    """A mixed table X with its missing values filled, in the kind of container that it came in.
+
+    Args:
+        trained: the training data's axes, whose table names the columns of an unnamed X.
+        X: the table as the user gave it.
+        table: the description of each modelled column.
+        cells: (rows, width) of completed cells, with a column for each level of a category. It may
+            have a first axis of copies, which becomes the result's ``draw``.
+    """
     frame = frames.as_frame(X, trained.table)
-    each = [frames.filled(frame, table, own) for own in cells.reshape(-1, *cells.shape[-2:])]
+    completed = [
+        frames.filled(frame, table, copy_values)
+        for copy_values in cells.reshape(-1, *cells.shape[-2:])
+    ]
     if isinstance(X, pd.DataFrame):
-        return pd.concat(dict(enumerate(each)), names=["draw"]) if cells.ndim > 2 else each[0]
-    arrays = [own.to_numpy() for own in each]
+        return (
+            pd.concat(dict(enumerate(completed)), names=["draw"])
+            if cells.ndim > 2
+            else completed[0]
+        )
+    arrays = [copy_values.to_numpy() for copy_values in completed]
     if not isinstance(X, xr.DataArray):
         return np.stack(arrays) if cells.ndim > 2 else arrays[0]
-    copies = [X.copy(data=own) for own in arrays]
+    copies = [X.copy(data=copy_values) for copy_values in arrays]
     return (
         xr.concat(copies, pd.RangeIndex(len(copies), name="draw")) if cells.ndim > 2 else copies[0]
     )
@@ -63,9 +85,16 @@ def as_given(axes: Axes) -> Any:
 
 
 def looks_mixed(values: Any, axes: Axes) -> bool:
-    """Whether a table had text set aside, or has a column of a few whole numbers."""
+    """Whether data seems to be a table of mixed kinds, and not only of real numbers.
+
+    It does if it had text set aside, or has a column of a few whole numbers.
+    """
     if values.ndim != 2 or not isinstance(values, np.ndarray):
         return False
-    sample = (own[~np.isnan(own)] for own in values[:1000, :200].T)
-    few = any(1 < len(np.unique(a)) <= min(FEW, len(a) / 5) and not (a % 1).any() for a in sample)
+    sample = (column[~np.isnan(column)] for column in values[:1000, :200].T)
+    few = any(
+        1 < len(np.unique(column_values)) <= min(FEW, len(column_values) / 5)
+        and not (column_values % 1).any()
+        for column_values in sample
+    )
     return few or "set aside as text" in axes.set_aside

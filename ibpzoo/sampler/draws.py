@@ -14,10 +14,14 @@ from ibpzoo.sampler.engine import SiteMap
 BUDGET = 2**29
 """Bytes for the posterior. Past that every other draw is dropped, as often as it takes."""
 
-SAVED_BYTES, LEAST_SAVED = 6 * 2**20, 100
-"""A saved fit's draws are thinned to this size, but to no fewer than this many in each chain."""
+SAVED_BYTES = 6 * 2**20
+"""A saved fit's draws are thinned until they take no more than this many bytes."""
+
+LEAST_SAVED = 100
+"""Thinning for a file leaves at least this many draws in each chain, whatever their size."""
 
 ROW_SITES = "Z", "R", "W", OCCURS, DEPTH
+"""The sites that have a value for each row, which a file leaves out if they are too large."""
 
 
 Arrays = dict[str, np.ndarray]
@@ -25,7 +29,10 @@ Arrays = dict[str, np.ndarray]
 
 
 class Draws(NamedTuple):
-    """Which draws are kept depends only on how many have been made, not on how many will be."""
+    """The posterior draws that a run keeps on the host, thinned to fit a memory budget.
+
+    Which draws are kept depends only on how many have been made, not on how many will be.
+    """
 
     trace: Arrays
     """The label-free numbers that diagnostics use, for every draw."""
@@ -34,10 +41,11 @@ class Draws(NamedTuple):
     acceptance: Arrays
     """Each move's acceptance rate, for every draw. It is NaN for draws that were made without."""
     stride: int = 1
+    """The thinning: ``chunks`` holds one draw in this many."""
 
     @classmethod
     def of(cls, site_map: SiteMap, records: Record, moves: list[str]) -> Draws:
-        """A host copy of some records, as sites: sorted by stick, and in the user's units.
+        """Copy the sweeps' ``records`` to the host as sites, sorted by stick, in the user's units.
 
         ``moves`` names the sweep's moves, in order.
         """
@@ -60,20 +68,23 @@ class Draws(NamedTuple):
 
     @property
     def numbers(self) -> np.ndarray:
-        """The numbers of the draws in ``kept``."""
+        """The position of each kept draw among all those that its chain has made."""
         return np.arange(0, self.made, self.stride)
 
     def kept(self) -> Arrays:
-        """The chunks as one."""
+        """The kept draws of each site, as one array over (chain, draw, ...)."""
         return self.chunks[0] if len(self.chunks) == 1 else _join(self.chunks)
 
     def joined(self) -> Draws:
-        """The same draws in one chunk."""
+        """A copy of the draws with all their chunks concatenated into one."""
         return self._replace(chunks=(self.kept(),))
 
     def then(self, new: Draws, share: float) -> Draws:
-        """These draws, and after them some that have not been thinned."""
-        sites = {name: a for name, a in new.kept().items() if name in self.chunks[0]}
+        """These draws followed by the ``new`` ones, which must not have been thinned yet.
+
+        The result is thinned to fit ``share``, a fraction of the memory budget for draws.
+        """
+        sites = {name: array for name, array in new.kept().items() if name in self.chunks[0]}
         chunk = _every(sites, self.stride, -self.made % self.stride)
         unknown = np.full_like(self.trace["log_joint"], np.nan)
         rates = {name: self.acceptance.get(name, unknown) for name in new.acceptance}
@@ -91,24 +102,27 @@ class Draws(NamedTuple):
         draws = self.joined()
         sites = draws.kept()
         count = len(draws.numbers)
-        each = {name: a.nbytes // count for name, a in sites.items()}
-        if count * sum(each.values()) <= SAVED_BYTES or count < 2 * LEAST_SAVED:
+        bytes_per_draw = {name: array.nbytes // count for name, array in sites.items()}
+        if count * sum(bytes_per_draw.values()) <= SAVED_BYTES or count < 2 * LEAST_SAVED:
             return draws
-        if 2 * LEAST_SAVED * sum(each.get(name, 0) for name in ROW_SITES) > SAVED_BYTES:
-            sites = {name: a for name, a in sites.items() if name not in ROW_SITES}
-        size = sum(each[name] for name in sites)
+        if 2 * LEAST_SAVED * sum(bytes_per_draw.get(name, 0) for name in ROW_SITES) > SAVED_BYTES:
+            sites = {name: array for name, array in sites.items() if name not in ROW_SITES}
+        size = sum(bytes_per_draw[name] for name in sites)
         step = 1
         while (left := -(-count // step)) * size > SAVED_BYTES and left >= 2 * LEAST_SAVED:
             step *= 2
         return draws._replace(chunks=(_every(sites, step, 0),), stride=step * draws.stride)
 
     def within_budget(self, share: float) -> Draws:
-        """Thinned to this share of it, with room for the aligned copy of the features."""
+        """The draws, halved as often as it takes to fit the fraction ``share`` of ``BUDGET``.
+
+        Room is left for the aligned copy of the features.
+        """
         draws = self
         while (
             len(draws.numbers) > 1
             and sum(
-                4 * _features(chunk).size + sum(a.nbytes for a in chunk.values())
+                4 * _features(chunk).size + sum(array.nbytes for array in chunk.values())
                 for chunk in draws.chunks
             )
             > share * BUDGET
@@ -118,18 +132,24 @@ class Draws(NamedTuple):
 
 
 def by_stick(log_sticks: Any, xp: Any) -> tuple[Any, ...]:
-    """The index that sorts arrays over (chain, draw, feature) by stick, largest first."""
+    """The index that sorts arrays over (chain, draw, feature) by stick, largest first.
+
+    ``log_sticks`` is (chain, draw, feature), and ``xp`` is NumPy or ``jax.numpy``.
+    """
     order = xp.argsort(-log_sticks, stable=True)
     return *np.indices(order.shape, sparse=True)[:2], order
 
 
 def _features(chunk: Arrays) -> np.ndarray:
+    """A chunk's draws of the features, or of the ``coefficients`` in a model that has those."""
     return chunk["features" if "features" in chunk else "coefficients"]
 
 
 def _join(chunks: tuple[Arrays, ...]) -> Arrays:
+    """Several chunks of named arrays, concatenated along the axis of draws."""
     return {name: np.concatenate([chunk[name] for chunk in chunks], 1) for name in chunks[0]}
 
 
 def _every(arrays: Arrays, step: int, first: int) -> Arrays:
-    return {name: np.ascontiguousarray(a[:, first::step]) for name, a in arrays.items()}
+    """Thin named arrays over (chain, draw, ...) to every ``step``-th draw, from draw ``first``."""
+    return {name: np.ascontiguousarray(array[:, first::step]) for name, array in arrays.items()}

@@ -38,7 +38,8 @@ class Request(NamedTuple):
         values, axes: this process's training data, and its names.
         inputs: for each of the model's parts by name, (rows, values) of its known inputs.
         supervision: the ``labels``, ``triplets`` and ``base_codes``, each as given or None.
-        seed, chains, draws, warmup: as for ``fit``. None stands for the default.
+        seed, chains: the random seed, and how many chains to run.
+        draws, warmup: each chain's draws and most steps of warm-up, or None for the default.
         mesh: the devices that share the rows, or None if one has them all.
     """
 
@@ -54,7 +55,7 @@ class Request(NamedTuple):
 
 
 class Effort(NamedTuple):
-    """The defaults that depend on how much a sweep costs.
+    """The default lengths and limits of a run, which depend on how much a sweep costs.
 
     Attributes:
         warmup: the most steps of search and burn-in.
@@ -73,11 +74,11 @@ class Load(NamedTuple):
     """The size of a fit, from which its memory is estimated before anything is compiled.
 
     Attributes:
-        shape: that of the data, rows first.
+        shape: the data's shape, rows first.
         missing: whether any value is missing.
         chains, draws: how many of each.
         size: the truncation.
-        triplets: how many supervise it.
+        triplets: how many triplets supervise the fit.
         stored: how many values the data holds if it is a sparse matrix, or else None.
     """
 
@@ -94,16 +95,27 @@ class SiteMap(Protocol):
     """Turns the kernels' variables into a model's NumPyro sites, in the user's units, and back."""
 
     def to_sites(self, draws: Draw, xp: Any = np) -> Sites:
-        """Every site but α, sorted by stick, from draws over (chain, draw) that have no padding.
+        """Convert the kernels' draws to every site but α, with the features sorted by stick.
+
+        The ``draws`` are over (chain, draw), and have no padding.
 
         ``xp`` is the array library to work in: NumPy, or ``jax.numpy`` inside a trace.
         """
 
     def traces(self, draws: Draw) -> Sites:
-        """The numbers over (chain, draw) that do not depend on the features' order, but for α."""
+        """The numbers for diagnostics, over (chain, draw), that do not depend on features' order.
+
+        They leave out α.
+        """
 
     def from_sites(self, sites: Sites, log_sticks: np.ndarray, in_use: int) -> PosteriorDraw:
-        """One draw of the sites that rows share, whose first ``in_use`` features are in use."""
+        """Convert one draw of the sites that rows share back to the kernels' variables.
+
+        Args:
+            sites: the draw's values by name, in the user's units.
+            log_sticks: the log of each feature's stick.
+            in_use: how many of the features, from the first, are in use.
+        """
 
 
 class Engine(abc.ABC):
@@ -117,11 +129,11 @@ class Engine(abc.ABC):
     draw_share: ClassVar[float] = 1
     """How much of the memory budget for draws its kept draws may take."""
     borrows_data: ClassVar[bool] = True
-    """Whether it can work on the user's own large or sparse array, without a dense copy."""
+    """Whether the engine can work on the user's own large or sparse array, without a dense copy."""
     unjudged: ClassVar[tuple[str, ...]] = ()
     """The traces that the verdict leaves out."""
     derived: ClassVar[tuple[str, ...]] = ()
-    """Names that it keeps with the draws, and that are no sites of the NumPyro model."""
+    """Names that the engine keeps with the draws, and that are no sites of the NumPyro model."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -132,16 +144,19 @@ class Engine(abc.ABC):
         """Refuse, with the remedy, if the rows cannot be divided among several processes."""
 
     def check_outer_use(self, site: str) -> None:  # noqa: B027
-        """Refuse, with the remedy, if this site of a larger model may not depend on ours."""
+        """Refuse, with the remedy, if a larger NumPyro model's ``site`` may not depend on ours."""
 
     @property
     @abc.abstractmethod
     def truncations(self) -> tuple[int, ...]:
-        """The truncations that its warm-up may reach, from the smallest."""
+        """The truncations that the engine's warm-up may reach, from the smallest."""
 
     @abc.abstractmethod
     def memory(self, load: Load) -> dict[str, float]:
-        """The bytes that a fit takes at its peak, under the names that ``footprint`` knows."""
+        """The bytes that a fit of the size ``load`` takes at its peak, by what they are for.
+
+        The keys are data, chains, features, transformations, draws and triplets.
+        """
 
     @abc.abstractmethod
     def prepare(self, request: Request) -> Setup:
@@ -160,7 +175,7 @@ class Engine(abc.ABC):
 
         Args:
             X: this process's training data.
-            units: those of ``Model.units``.
+            units: the centre and scale by which the kernels' data is standardised.
             inputs: the rows' inputs, for each of the model's parts by name.
             mesh: the devices that share the rows.
             pad: whether to pad the data, so that nearby shapes share a compiled program.
@@ -178,7 +193,10 @@ class Engine(abc.ABC):
     def start(
         self, setup: Setup, problem: Problem, directions: Directions | None, chains: int
     ) -> Run:
-        """A run whose chains are ready for their first step. ``directions`` are the search's."""
+        """A run whose ``chains`` are ready for their first step.
+
+        ``directions`` are the data's principal directions, or None if the search uses none.
+        """
 
     def start_in_kernel(self, setup: Setup, problem: Problem, given: dict[str, Any]) -> Run | None:
         """The start that ``Kernel``'s chains share, or None if each is to search for its own.
@@ -196,7 +214,7 @@ class Engine(abc.ABC):
     @property
     @abc.abstractmethod
     def progress_type(self) -> type:
-        """The NamedTuple in which that search keeps its counters."""
+        """The NamedTuple type in which the warm-up's search keeps its counters."""
 
     def has_searched_enough(self, states: State, share: float) -> bool:
         """Whether a search should stop early, having used this share of its steps."""
@@ -215,21 +233,26 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def sweep(self, problem: Problem) -> Sweep:
-        """Its exact sampler: the moves in order, and the scan that follows them."""
+        """The engine's exact sampler: the moves in order, and the scan that follows them."""
 
     @abc.abstractmethod
     def embedded(self, problem: Problem) -> Embedded:
-        """Its exact sampler inside an outer model, whose sites depend on Z."""
+        """The engine's exact sampler for use inside an outer model, whose sites depend on Z."""
 
     # What is kept.
 
     @abc.abstractmethod
     def recording(self, problem: Problem, states: State, rows: int) -> tuple[Keep, int]:
-        """What a draw of so many rows keeps of them, and about how many bytes all chains' take."""
+        """Decide which of the rows' own variables each draw records, for data of ``rows`` rows.
+
+        Returns:
+            Whether to keep Z and the rows' other variables, and about how many bytes one draw of
+            all the chains then takes.
+        """
 
     @abc.abstractmethod
     def site_map(self, item: tuple[int, ...], units: Units) -> SiteMap:
-        """The map between the kernels' variables and the sites, for rows of this shape."""
+        """The map between the kernels' variables and the sites, for rows of the shape ``item``."""
 
     @abc.abstractmethod
     def feature_dims(self, axes: Axes) -> tuple[str, ...]:
@@ -241,17 +264,23 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def restored(self, arrays: dict[str, np.ndarray], params: Params, rows: int) -> State:
-        """Every chain's state from a file's arrays, each named as its field is."""
+        """Rebuild every chain's state from a saved file.
+
+        Args:
+            arrays: the file's arrays, each named as its field of the state is.
+            params: the likelihood's parameters.
+            rows: how many rows the data has.
+        """
 
     # Results.
 
     @abc.abstractmethod
     def interpreter(self, run: Run) -> Interpreter:
-        """What the analysis must know of this engine's states and features."""
+        """The ``Interpreter`` that tells the analysis how to read a run's states and features."""
 
     @abc.abstractmethod
     def explainer(self, run: Sampled) -> Explainer:
-        """What explains rows under a run's posterior draws, for every prediction."""
+        """The ``Explainer`` that infers rows' features under a run's draws, for predictions."""
 
     @abc.abstractmethod
     def findings(self, run: Sampled) -> Findings:
@@ -259,4 +288,9 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def verdict(self, run: Sampled, values: Any, saved: dict[str, Any] | None) -> Verdict:
-        """What to trust of a run, given its data ``values`` or else an earlier verdict's checks."""
+        """Judge whether a run has converged, and whether its model fits the data.
+
+        Args:
+            values: the training data, or None if it is not at hand.
+            saved: an earlier verdict's results for the checks that need the data, or None.
+        """

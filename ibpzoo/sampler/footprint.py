@@ -14,7 +14,7 @@ from ibpzoo.sampler.engine import Engine, Load
 from ibpzoo.system import memory
 
 COMPILING = 8e8
-"""What the compiler takes, whatever the job."""
+"""The bytes that the compiler takes, whatever the job."""
 
 _REMEDIES = {
     "data": "Give fewer rows, or smaller items.",
@@ -27,17 +27,23 @@ _REMEDIES = {
 """For each part of the estimate, what to do if it is the largest."""
 
 _ON_DEVICE = "data", "chains", "features", "transformations", "triplets"
+"""The parts of the estimate that are held on the devices."""
+
 _ON_HOST = "data", "draws", "triplets"
-"""With an accelerator. Data is laid out on the host before it is sent."""
+"""The parts that the host holds beside an accelerator. Data is laid out there before it is sent."""
 
 _BY_ROW = "data", "chains"
-"""Devices share these. Each has the whole of the others."""
+"""The parts that are divided among the devices. Each device has the whole of the other parts."""
 
 
 def affordable(engine: Engine, load: Load, mesh: Mesh | None = None) -> int:
     """The largest truncation that a fit has the memory for. If there is none, refuse the fit.
 
-    The load's own ``size`` is not used: it is the model's, or each of the engine's in turn.
+    Args:
+        engine: the model's sampler, which estimates the memory.
+        load: the size of the fit. Its own ``size`` is not used: that is the model's truncation, or
+            each of the engine's in turn.
+        mesh: the devices that share the rows, or None if one has them all.
     """
     jax.devices()  # starting JAX takes some, so that comes first
     devices = jax.local_devices()[:1] if mesh is None else mesh.local_devices
@@ -67,7 +73,7 @@ def affordable(engine: Engine, load: Load, mesh: Mesh | None = None) -> int:
     rows, *item = load.shape
     transforms = math.prod(engine.model.reach(tuple(item)))
     job = (
-        f"A fit of {rows:,} rows of {' x '.join(f'{n:,}' for n in item)} with {size:,} "
+        f"A fit of {rows:,} rows of {' x '.join(f'{length:,}' for length in item)} with {size:,} "
         f"features{f', {transforms:,} transformations' * (transforms > 1)} and "
         f"{load.chains:,} chain{'s' * (load.chains > 1)}"
     )
@@ -77,7 +83,11 @@ def affordable(engine: Engine, load: Load, mesh: Mesh | None = None) -> int:
 
 
 def check_size(engine: Engine, X: Any, chains: int, mesh: Mesh | None = None) -> None:
-    """Refuse large data at once, and not after a pass over it, if no likelihood would fit it."""
+    """Refuse large data X if a fit would run out of memory even with the cheapest likelihood.
+
+    It takes only X's size, so the refusal comes at once, and not after a pass over the data. A
+    model that names its likelihood is judged with that one.
+    """
     if is_large(X) and 2 <= X.ndim <= 4:
         model = engine.model
         frugal = model if model.likelihood else model.replace(likelihood=LinearGaussian())

@@ -15,14 +15,17 @@ from ibpzoo.inference.runtime.compiler import while_waiting
 from ibpzoo.sampler.run import Run, Searching
 
 LINE_SECONDS = 5.0, 60.0
-"""Between two lines of one phase there is a fifth of the time so far, within these limits."""
+"""Two lines of one phase are a fifth of the time so far apart, within these limits in seconds."""
 
 SWEEPS_IN_A_STEP = 2
 """Until a sweep has been timed, a step of the search is taken to cost this many."""
 
 
 class Meter:
-    """It counts steps of the search and sweeps, from ``first`` to ``last``, and shows nothing."""
+    """Tracks a run's progress and estimates the time left. Its subclasses display them.
+
+    It counts steps of the search and sweeps together, from ``first`` to ``last``.
+    """
 
     def __init__(self, first: int, last: int) -> None:
         self.first = first
@@ -37,7 +40,7 @@ class Meter:
         """Seconds and steps, of the search and of the sweeps."""
 
     def start(self, run: Run) -> None:
-        """Note where a run stands, which a checkpoint may have brought far."""
+        """Take the phase and the count of steps from a run, which may be from a checkpoint."""
         searching = isinstance(run, Searching)
         warmup = run.setup.warmup
         self.phase = "searching" if searching else "burn-in" if run.done < warmup else "sampling"
@@ -47,7 +50,7 @@ class Meter:
         self._searched = warmup - run.setup.burn_in if searching else 0
 
     def advance(self, run: Run) -> None:
-        """Note the work since the last call."""
+        """Time the steps that the run has made since the last call, and update the display."""
         searching = self._searched > 0
         steps = run.done - self.done
         if steps > 0 and searching == isinstance(run, Searching):  # a search that ends skips steps
@@ -58,14 +61,19 @@ class Meter:
         self.show()
 
     def compiling(self) -> None:
-        """Note that the time so far went to that, and so says nothing of the pace."""
+        """Show the phase as compiling, and restart the timer, as that says nothing of the pace."""
         self.phase = "compiling"
         self._since = time.monotonic()
         self.show()
 
     def seconds_left(self) -> float | None:
-        """If the search uses all its steps. None until something has been timed."""
-        step, sweep = (t[0] / t[1] if t[1] else None for t in self._timed.values())
+        """An estimate of the seconds until the run ends, if the search uses all its steps.
+
+        It is None until something has been timed.
+        """
+        step, sweep = (
+            timing[0] / timing[1] if timing[1] else None for timing in self._timed.values()
+        )
         if sweep is None and (step is None or not self._searched):
             return None
         steps = max(self._searched - self.done, 0)
@@ -73,7 +81,7 @@ class Meter:
         return steps * (step or 0) + sweeps * (sweep or (step or 0) / SWEEPS_IN_A_STEP)
 
     def details(self) -> str:
-        """The time left and the features, as far as they are known."""
+        """Text for the display: the time left and each chain's count of features, if known."""
         left = self.seconds_left()
         most = "up to" if self._searched else "about"
         over = left is None or self.done >= self.last
@@ -88,11 +96,15 @@ class Meter:
 
 
 class _Hidden(Meter):
+    """A progress meter that shows nothing, and spends no time on following the run."""
+
     def advance(self, run: Run) -> None:
         pass
 
 
 class _Bar(Meter):
+    """A progress meter that draws a tqdm bar, for a terminal or a notebook."""
+
     def __init__(self, first: int, last: int) -> None:
         super().__init__(first, last)
         layout = "{desc:<9} {percentage:3.0f}%|{bar:16}| {elapsed}{postfix}"
@@ -111,6 +123,8 @@ class _Bar(Meter):
 
 
 class _Lines(Meter):
+    """A progress meter that writes occasional lines to standard error, for a log."""
+
     _said, _due = "", 0.0
 
     def show(self) -> None:
@@ -122,6 +136,7 @@ class _Lines(Meter):
         self._say()
 
     def _say(self) -> None:
+        """Print one line of progress to standard error, and set when the next is due."""
         now = time.monotonic()
         share = (self.done - self.first) / (self.last - self.first)
         where = f"{self.phase}, {int(100 * share)}% after {tqdm.format_interval(now - self.began)}"
@@ -131,7 +146,14 @@ class _Lines(Meter):
 
 @contextlib.contextmanager
 def meter_for(first: int, last: int, progress: bool | None) -> Iterator[Meter]:
-    """A bar on a terminal or in a notebook. Elsewhere, lines if ``progress`` is true."""
+    """Open a progress meter, and close it on leaving the context.
+
+    It is a bar on a terminal or in a notebook, and occasional lines elsewhere.
+
+    Args:
+        first, last: the counts of steps and sweeps at which the run starts and is expected to end.
+        progress: whether to show anything. None shows only a bar, where there can be one.
+    """
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     shown = watched if progress is None else progress
     meter = (_Hidden if not shown else _Bar if watched else _Lines)(first, last)

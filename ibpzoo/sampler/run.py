@@ -53,27 +53,29 @@ class Share(NamedTuple):
     """A process's place in a run of several. Its ``Run`` has only its own rows."""
 
     part: int
+    """This process's id, from 0."""
     parts: int
+    """How many processes there are."""
     rows: int
-    """Of all the processes."""
+    """How many rows all the processes have together."""
     overlaps: np.ndarray | None = None
-    """What ``relabel`` needs of all those rows, as of the last ``relabel.pooled``."""
+    """The sums over all rows that relabelling needs, as of the last ``relabelling.pooled``."""
 
 
 class Setup(NamedTuple):
     """What is decided before the chains start.
 
     Attributes:
-        model: with its likelihood and priors resolved from the data.
+        model: the model, with its likelihood and priors resolved from the data.
         engine_type: the class of the engine that samples it.
         axes: the data's shape and names.
-        units: those in which the kernels work.
-        seed: from which every random number follows.
+        units: the standardised units in which the kernels work.
+        seed: the seed from which every random number follows.
         warmup: the most steps of search and burn-in.
         ceiling: the largest truncation that the warm-up may grow to, or None if it is fixed.
         inputs: the training rows' inputs, for each of the model's parts by name. A fit that was
             saved without its data has none.
-        inputs_digest: what tells those inputs from any others, if they were left out.
+        inputs_digest: the fingerprint of those inputs, if they were left out.
         supervision: a supervised model's triplets and classes, and in the end its code.
         share: this process's place among several.
         ranges: what the training data shows of each column. A large fit from an early release has
@@ -134,7 +136,7 @@ class Run:
 
     @functools.cached_property
     def engine(self) -> Engine:
-        """The engine of that model."""
+        """The engine of the model as the chains have it, with their present truncation."""
         return self.setup.engine_type(self.model)
 
     @functools.cached_property
@@ -144,12 +146,12 @@ class Run:
 
     @property
     def interpreter(self) -> Interpreter:
-        """What the analysis must know of the engine's states and features."""
+        """The ``Interpreter`` that tells the analysis how to read the run's states and features."""
         return self.engine.interpreter(self)
 
     @property
     def limits(self) -> Ranges | None:
-        """The ranges that guesses and new rows are held to. Data of 0 and 1 needs none."""
+        """The data's ranges, which imputations and new rows are held to, or None for 0/1 data."""
         return None if self.likelihood.binary else self.setup.ranges
 
     def inputs_of(self, rows: Any) -> dict[str, np.ndarray]:
@@ -176,14 +178,17 @@ class Run:
 
     @property
     def likelihood(self) -> Likelihood:
+        """The model's likelihood, as resolved from the data."""
         return self.setup.model.resolved_likelihood
 
     @property
     def axes(self) -> Axes:
+        """The training data's shape and names."""
         return self.setup.axes
 
     @property
     def units(self) -> Units:
+        """The standardised units in which the kernels work."""
         return self.setup.units
 
     @property
@@ -193,6 +198,7 @@ class Run:
 
     @property
     def chains(self) -> int:
+        """How many chains there are."""
         return len(self.states.alpha)
 
     @property
@@ -202,7 +208,7 @@ class Run:
 
     @property
     def done(self) -> int:
-        """How many steps and sweeps are behind it, counting any that the search did not need."""
+        """How many steps and sweeps the run has made, counting any that the search did not need."""
         return self.steps
 
     @property
@@ -217,7 +223,10 @@ class Run:
         return self.engine.supervised(problem, self.setup.supervision)
 
     def padded(self, problem: Problem) -> Self:
-        """A copy with what a file does not hold: the problem's padding, and unsaved variables."""
+        """A copy of the run that is ready for the kernels to carry on with.
+
+        It gains what a file does not hold: the problem's padding, and any unsaved variables.
+        """
         run = self.widened(problem.data.spare)
         states = jax.device_get(run.states)
         if not problem.keeps_r:
@@ -225,12 +234,14 @@ class Run:
         states = map_axis(states, problem.row_axis_names, problem.data.pad)
         for variables in problem.initial_parts(states.size):
             if states.get(type(variables)) is None:
-                by_chain = jax.tree.map(lambda a: np.stack([np.asarray(a)] * run.chains), variables)
+                by_chain = jax.tree.map(
+                    lambda array: np.stack([np.asarray(array)] * run.chains), variables
+                )
                 states = states.having(by_chain)
         return run.replace(states=states)
 
     def widened(self, spare: int) -> Self:
-        """A copy with this many pixels of padding."""
+        """A copy of the run whose chains' arrays have exactly ``spare`` pixels of padding."""
         if not (more := spare - self.spare):
             return self
         states = with_more_pixels(self.states, more)
@@ -240,14 +251,14 @@ class Run:
         return self.replace(states=states, spare=spare)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed, whether they are its own or its ``setup``."""
+        """A copy of the run with some fields changed, whether its own or those of its ``setup``."""
         settled = {name: changes.pop(name) for name in Setup._fields if name in changes}
         return dataclasses.replace(self, setup=self.setup._replace(**settled), **changes)
 
 
 @dataclasses.dataclass(frozen=True)
 class Searching(Run):
-    """Each chain is searching for the main mode."""
+    """A run in its first phase, in which each chain searches for the main mode."""
 
     progress: Any
     """The search's own counters, for every chain."""
@@ -257,13 +268,17 @@ class Searching(Run):
 
 @dataclasses.dataclass(frozen=True)
 class Sweeping(Run):
-    """The chains make exact sweeps. Until there are draws, those are the burn-in."""
+    """A run whose search has ended, and whose chains make exact sweeps.
+
+    Until there are draws, those are the burn-in.
+    """
 
     sweeps: int
-    """How many, with those of the burn-in."""
+    """How many sweeps each chain has made, with those of the burn-in."""
     searched_out: bool
     """Whether every chain's search ran out of proposals before it ran out of steps."""
     running_means: RunningMeans
+    """Each chain's means over its draws so far, to which each new draw is matched."""
 
     @property
     def done(self) -> int:
@@ -279,14 +294,14 @@ class Sweeping(Run):
         return run.replace(running_means=with_more_pixels(run.running_means, more)) if more else run
 
     def with_draws(self, draws: Draws) -> Sampled:
-        """The same run, with these as its draws."""
+        """A copy of the run as a ``Sampled`` one, which holds these ``draws``."""
         sweeping = self.sweeps, self.searched_out, self.running_means
         return Sampled(self.setup, self.states, self.steps, self.spare, *sweeping, draws)
 
 
 @dataclasses.dataclass(frozen=True)
 class Sampled(Sweeping):
-    """The chains have made draws."""
+    """A run whose chains have finished their warm-up and have made posterior draws."""
 
     draws: Draws
 
@@ -301,5 +316,5 @@ class Sampled(Sweeping):
 
     @property
     def best_chain(self) -> int:
-        """The one with the highest mean log density."""
+        """The number of the chain whose draws have the highest mean log joint density."""
         return int(self.draws.trace["log_joint"].mean(1, dtype=np.float64).argmax())

@@ -30,10 +30,11 @@ _OFF_SCALE = (
     "Check that fixed hyperparameters and priors are on the scale of the data, or leave them as "
     "None, and that any likelihood of your own is finite for every sum of features."
 )
+"""The usual remedy for a NaN or an infinity in a chain."""
 
 
 def check_finite(values: dict[str, Any], step: str, first: int, remedy: str = _OFF_SCALE) -> None:
-    """Stop at the earliest NaN or infinity in some named arrays, and say where it is.
+    """Raise a ``FloatingPointError`` at the earliest NaN or infinity in some named arrays.
 
     Args:
         values: arrays over (chain, step, ...).
@@ -42,9 +43,9 @@ def check_finite(values: dict[str, Any], step: str, first: int, remedy: str = _O
         remedy: what the user can do about it.
     """
     faults = {
-        name: ~np.isfinite(a).reshape(*a.shape[:2], -1).all(-1)
-        for name, a in values.items()
-        if a is not None and not np.isfinite(a).all()
+        name: ~np.isfinite(array).reshape(*array.shape[:2], -1).all(-1)
+        for name, array in values.items()
+        if array is not None and not np.isfinite(array).all()
     }
     if faults:
         number, chain = np.argwhere(np.any(list(faults.values()), 0).T)[0]
@@ -56,7 +57,11 @@ def check_finite(values: dict[str, Any], step: str, first: int, remedy: str = _O
 
 
 def sweeps(run: Sweeping, problem: Problem, most: int) -> tuple[Sweeping, Record]:
-    """Make one chunk of up to ``most`` sweeps. The records are over (chain, draw), unpadded."""
+    """Make one compiled chunk of up to ``most`` exact sweeps in every chain.
+
+    Returns:
+        The run after those sweeps, and their records over (chain, draw), with no padding.
+    """
     keep, draw_bytes = run.engine.recording(problem, run.states, run.rows)
     room = min(max(CHUNK_BYTES // draw_bytes, 1), 512)
     count = min(most, room)
@@ -79,7 +84,7 @@ def sweeps(run: Sweeping, problem: Problem, most: int) -> tuple[Sweeping, Record
 
 
 def _roomy(run: Sweeping, count: int) -> RunningMeans:
-    """The running means, in a type that can count this many more draws."""
+    """The run's running means, in a dtype that can count ``count`` more draws without overflow."""
     codes = run.running_means.codes
     most = int(np.asarray(run.running_means.draws).max()) + count
     if codes.dtype.kind == "f" or most <= np.iinfo(codes.dtype).max:
@@ -88,7 +93,7 @@ def _roomy(run: Sweeping, count: int) -> RunningMeans:
 
 
 def sample(run: Sweeping, problem: Problem, draws: int) -> Iterator[Sampled]:
-    """Add draws to a run that is warmed up, and yield it after each chunk."""
+    """Add ``draws`` draws to each chain of a warmed-up run, and yield the run after each chunk."""
     goal = run.sweeps + draws
     pace = 2
     share = run.engine.draw_share

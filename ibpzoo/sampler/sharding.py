@@ -31,16 +31,21 @@ from ibpzoo.system.files import PathLike
 from ibpzoo.system.version import __version__
 
 Shard = bool | tuple[str, int, int]
+"""Whether to spread the rows over devices, or the (address, count, id) of processes to join."""
 
 BIND_VARIABLE = "JAX_COORDINATOR_BIND_ADDRESS"
-"""It names where the first process listens, if that is not the address that the others use."""
+"""The environment variable for where the first process listens, if not at the others' address."""
 
 HEARTBEAT_SECONDS = 30
 """A process that is silent for this long is taken to have stopped."""
 
 
 def mesh_for(shard: Shard) -> Mesh | None:
-    """All the devices, after joining any other processes, or None if one is to hold every row."""
+    """The mesh of devices that share the rows, or None if one device is to hold them all.
+
+    ``shard`` is False for one device, True for all of JAX's, or (address, count, id) to join other
+    processes first.
+    """
     refuse_if_forked()
     if isinstance(shard, tuple | list) and len(shard) == 3:
         count = whole_number("The number of processes", shard[1], 1)
@@ -56,19 +61,26 @@ def mesh_for(shard: Shard) -> Mesh | None:
 
 
 def part_of(mesh: Mesh | None) -> tuple[int, int] | None:
-    """This process's id and how many there are, unless it is alone."""
+    """This process's id and the number of processes in the mesh, or None if it is alone."""
     several = mesh is not None and mesh.is_multi_process
     return (jax.process_index(), jax.process_count()) if several else None
 
 
 def own_path(path: PathLike, mesh: Mesh | None) -> PathLike:
-    """Among several processes, fit.nc is fit.0.nc for the first, as they may share a disk."""
+    """This process's version of a file's path, which is unchanged if the process is alone.
+
+    Among several processes, fit.nc is fit.0.nc for the first, as they may share a disk.
+    """
     part = part_of(mesh)
     return path if part is None else Path(path).with_suffix(f".{part[0]}{Path(path).suffix}")
 
 
 def agree(mesh: Mesh | None, model: Model, axes: Axes, *asked: Any) -> None:
-    """Refuse to go on unless every process would run the same program."""
+    """Refuse to go on unless every process would run the same program.
+
+    The processes compare their models, columns, versions and devices. They also compare ``asked``:
+    the call's chains, draws, warm-up and seed, and whether it has a checkpoint.
+    """
     if not part_of(mesh):
         return
     try:
@@ -83,8 +95,10 @@ def agree(mesh: Mesh | None, model: Model, axes: Axes, *asked: Any) -> None:
         "versions or devices": (__version__, jax.__version__, jax.local_devices()[0].device_kind),
     }
     digests = [hashlib.sha256(str(value).encode()).digest()[:8] for value in settings.values()]
-    every = gathered(mesh, np.frombuffer(b"".join(digests), np.uint64))
-    if odd := [name for name, own in zip(settings, every.T, strict=True) if np.ptp(own)]:
+    all_digests = gathered(mesh, np.frombuffer(b"".join(digests), np.uint64))
+    if odd := [
+        name for name, by_process in zip(settings, all_digests.T, strict=True) if np.ptp(by_process)
+    ]:
         raise InputError(
             f"The processes differ in their {' and '.join(odd)}. Make the same call in each, with "
             "its own rows."
@@ -92,10 +106,17 @@ def agree(mesh: Mesh | None, model: Model, axes: Axes, *asked: Any) -> None:
 
 
 def pooled_moments(mesh: Mesh | None, values: Any, axes: Axes, robust: bool = False) -> Moments:
-    """The moments of every process's rows."""
-    own = Moments.winsorised(values) if robust else Moments.of(values)
-    every = zip(*(gathered(mesh, a) for a in own), strict=True)
-    moments = functools.reduce(Moments.pooled, (Moments(*own) for own in every))
+    """Each pixel's moments, pooled over every process's rows.
+
+    Args:
+        mesh: the devices that share the rows, or None if one has them all.
+        values: this process's rows.
+        axes: their description, which says whether they came as 0 and 255.
+        robust: whether to clip each pixel's wild values first.
+    """
+    local = Moments.winsorised(values) if robust else Moments.of(values)
+    by_process = zip(*(gathered(mesh, field) for field in local), strict=True)
+    moments = functools.reduce(Moments.pooled, (Moments(*fields) for fields in by_process))
     if gathered(mesh, axes.one).max() > 1 and not moments.binary:
         raise InputError(
             "One process's rows hold only 0 and 255, and another's hold more. Give the model a "
@@ -106,6 +127,13 @@ def pooled_moments(mesh: Mesh | None, values: Any, axes: Axes, robust: bool = Fa
 
 @functools.cache
 def _join(address: str, count: int, index: int) -> None:
+    """Join the other processes of a fit through ``jax.distributed``. A repeated call does nothing.
+
+    Args:
+        address: the first process's HOST:PORT.
+        count: how many processes there are.
+        index: this process's id, from 0.
+    """
     host, _, port = address.rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16 and index < count):
         raise InputError(
@@ -135,7 +163,12 @@ def _join(address: str, count: int, index: int) -> None:
 
 
 def _check_listening(address: str, listen_at: str) -> None:
-    """Refuse an address that the first process cannot listen at, and warn of one that is local."""
+    """Refuse an address that the first process cannot listen at, and warn of one that is local.
+
+    Args:
+        address: the HOST:PORT that the other processes connect to.
+        listen_at: the HOST:PORT that the first process binds, which is usually the same.
+    """
     host, _, port = listen_at.rpartition(":")
     host = host.strip("[]")
     remedy = f"Set {BIND_VARIABLE} to a HOST:PORT of this machine that the others can reach."
@@ -154,8 +187,14 @@ def _check_listening(address: str, listen_at: str) -> None:
 
 
 def own_gpus(machines: list[str], index: int, gpus: int) -> range:
-    """Which of its machine's GPUs a process takes, given the machine of every process."""
-    sharing, before = (own.count(machines[index]) for own in (machines, machines[:index]))
+    """The numbers of the GPUs that one process takes, as its equal share of its machine's.
+
+    Args:
+        machines: the name of each process's machine, by id.
+        index: the process's id.
+        gpus: how many GPUs its machine has.
+    """
+    sharing, before = (names.count(machines[index]) for names in (machines, machines[:index]))
     if gpus < sharing:
         raise InputError(
             f"{sharing} processes are on a machine with {gpus} GPU{'s' * (gpus > 1)}, and each "
@@ -165,18 +204,25 @@ def own_gpus(machines: list[str], index: int, gpus: int) -> range:
 
 
 def _share_gpus(count: int, index: int) -> None:
-    """Left to itself, every process on a machine would take all of its GPUs."""
+    """Limit JAX to this process's share of its machine's GPUs.
+
+    Left to itself, every process on a machine would take all of them. There are ``count``
+    processes, and ``index`` is this one's id.
+    """
     store = internals.coordinator()
-    seen = socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    store.key_value_set(f"ibpzoo/machine/{index}", repr(seen))
+    machine = socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    store.key_value_set(f"ibpzoo/machine/{index}", repr(machine))
     machines = [store.blocking_key_value_get(f"ibpzoo/machine/{i}", 60_000) for i in range(count)]
     if jax.config.values["jax_cuda_visible_devices"] == "all" and (gpus := _gpus()):
-        own = ",".join(map(str, own_gpus(machines, index, gpus)))
-        jax.config.update("jax_cuda_visible_devices", own)
+        visible = ",".join(map(str, own_gpus(machines, index, gpus)))
+        jax.config.update("jax_cuda_visible_devices", visible)
 
 
 def _gpus() -> int:
-    """How many JAX would use. Asking JAX would start it, and so take them."""
+    """How many GPUs JAX would use, according to the CUDA driver.
+
+    Asking JAX would start it, and so take them.
+    """
     count = ctypes.c_int(0)
     if internals.has_cuda() and jax.config.values["jax_platforms"] != "cpu":
         with contextlib.suppress(OSError):
@@ -187,6 +233,7 @@ def _gpus() -> int:
 
 
 def _is_loopback(host: str) -> bool:
+    """Whether a host is ``localhost`` or a loopback address, which no other machine can reach."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -25,7 +25,7 @@ from ibpzoo.sampler.sampling import check_finite, sweeps
 from ibpzoo.system import memory
 
 STRIDE = 10
-"""Steps or sweeps between two looks at the truncation."""
+"""How many steps or sweeps are made between two checks of whether the truncation must grow."""
 
 
 def directions_for(engine: Engine, problem: Problem) -> Directions | None:
@@ -34,7 +34,10 @@ def directions_for(engine: Engine, problem: Problem) -> Directions | None:
 
 
 def start(setup: Setup, problem: Problem, expected: int, chains: int) -> Searching:
-    """A search that has not begun, with room for ``expected`` features unless its size is fixed."""
+    """A run whose ``chains`` are ready to begin their search for the main mode.
+
+    Its truncation has room for ``expected`` features, unless the model fixes the truncation.
+    """
     ceiling = setup.ceiling or 0
     # With many rows, a spare feature costs more than compiling for another size does.
     sizes = range(LADDER[0], ceiling, 8) if problem.data.n >= MANY_ROWS else LADDER
@@ -45,7 +48,10 @@ def start(setup: Setup, problem: Problem, expected: int, chains: int) -> Searchi
 
 
 def search(run: Run, problem: Problem, directions: Directions | None) -> Iterator[Run]:
-    """Carry a run to the end of its search, and yield it after each stride."""
+    """Carry a run to the end of its search, and yield it after each stride.
+
+    ``directions`` are the data's principal directions, or None if the search uses none.
+    """
     while isinstance(run, Searching):
         yield (run := _search_stride(run, problem, directions))
 
@@ -63,6 +69,12 @@ def search_at_once(
 
     It never waits for a result, so it can be traced. Every chain keeps to the model as it was
     given, whatever temperature its search came to.
+
+    Args:
+        setup: the resolved model, and the length of the warm-up.
+        directions: the data's principal directions, or None if the search uses none.
+        seeds: each chain's raw random key.
+        size: how many features there is room for.
     """
     search = setup.engine.search(problem)
     chains = first = begin(search, problem, size, len(seeds))
@@ -79,6 +91,11 @@ def search_at_once(
 
 
 def _search_stride(run: Searching, problem: Problem, directions: Directions | None) -> Run:
+    """Take up to ``STRIDE`` steps of every chain's search, and grow the truncation if it is full.
+
+    The run that comes back is still ``Searching``, or is ``Sweeping`` if the search has ended.
+    ``directions`` are the data's principal directions, or None if the search uses none.
+    """
     search = run.engine.search(problem)
     size = run.states.size
     ends = _stage_ends(run.setup)
@@ -122,18 +139,24 @@ def _search_stride(run: Searching, problem: Problem, directions: Directions | No
 
 
 def _check_finite(states: State, step: int) -> None:
-    found = {**states.params, "features": states.features, "the likelihood": states.statistics}
-    by_step = {name: np.asarray(values)[:, None] for name, values in found.items()}
+    """Raise an error if any chain's state has a NaN or an infinity after search step ``step``."""
+    variables = {**states.params, "features": states.features, "the likelihood": states.statistics}
+    by_step = {name: np.asarray(values)[:, None] for name, values in variables.items()}
     check_finite(by_step, "or before search step", step)
 
 
 def _stage_ends(setup: Setup) -> tuple[int, ...]:
-    """A model that fixes hyperparameters is searched without that first, and then with it."""
+    """The step at which each stage of the search must end.
+
+    A model that fixes hyperparameters has two stages: it is searched without fixing them first, and
+    then with them fixed. Any other has one.
+    """
     budget = setup.warmup - setup.burn_in
     return (budget * 3 // 4, budget) if setup.model.resolved_likelihood.constrained else (budget,)
 
 
 def _burn_in_stride(run: Sweeping, problem: Problem) -> Sweeping:
+    """Make up to ``STRIDE`` sweeps of the burn-in, and grow the truncation if it is crowded."""
     left = run.setup.burn_in - run.sweeps
     size = run.states.size
     goal = run.sweeps + min(STRIDE, left)
@@ -148,9 +171,16 @@ def _burn_in_stride(run: Sweeping, problem: Problem) -> Sweeping:
 
 
 def _is_crowded(used: float, size: int) -> bool:
-    """Whether the truncation leaves too little room for the small features that come and go."""
+    """Whether the truncation leaves too little room for the small features that come and go.
+
+    ``used`` is how many features are in use, and ``size`` is the truncation.
+    """
     return used > size - max(4, size // 8)
 
 
 def _larger_size(run: Run) -> int:
+    """The truncation that a run would grow to: twice its present one, but at most its ceiling.
+
+    It is 0 if the truncation is fixed.
+    """
     return min(2 * run.states.size, run.setup.ceiling or 0)
