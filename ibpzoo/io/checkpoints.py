@@ -24,23 +24,30 @@ from ibpzoo.sampler.sharding import own_path, part_of
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import PathLike, discard_leftovers, writable
 
-LEAST_SECONDS, MOST_SECONDS = 1.0, 60.0
-"""Between saves there is a tenth of the time so far, within these limits."""
+LEAST_SECONDS = 1.0
+"""The shortest wait between saves. The usual wait is a tenth of the time so far."""
+
+MOST_SECONDS = 60.0
+"""The longest wait between saves, unless saving is so slow that ``WORK_PER_SAVE`` asks for more."""
 
 WORK_PER_SAVE = 10
-"""However, the work between two saves takes at least this many times as long as a save."""
+"""The work between two saves takes at least this many times as long as a save."""
 
 _AFRESH = "To start afresh, delete it or name another file."
 
 
 class Checkpoint:
-    """One file that a call to ``fit`` keeps up to date.
+    """A file that a call to ``fit`` keeps up to date, so that a stopped run can carry on.
 
     Among several processes each has its own. Any may stop at any time, so each first writes beside
     its file, and replaces that only when all have written. One moment is then always whole.
     """
 
     def __init__(self, path: PathLike, mesh: Mesh | None = None) -> None:
+        """Check that ``path`` can be written, and load any run that is saved there.
+
+        ``mesh`` has the devices of a fit whose rows are divided among several, or is None.
+        """
         self._name = own_path(path, mesh)
         self._values: Any = None
         self._digest = ""
@@ -59,16 +66,22 @@ class Checkpoint:
 
     @property
     def seed(self) -> int | None:
-        """That of the run so far, if there is one."""
+        """The random seed of the run in the checkpoint, or None if no saved run is waiting."""
         return None if self._saved is None else self._saved.run.setup.seed
 
     @property
     def is_unscreened(self) -> bool:
-        """Whether there is a run so far, and it began without looking for outliers."""
+        """Whether the checkpoint holds a run that began without looking for outliers."""
         return self._saved is not None and self._saved.run.model.discounted is None
 
     def attach(self, values: Any, digest: str, model: Model) -> None:
-        """Take the data that is to be saved, and refuse it if the run so far has other data."""
+        """Keep the data to save with each checkpoint, refusing it if the saved run's differs.
+
+        Args:
+            values: the checked data.
+            digest: its fingerprint.
+            model: the model, whose columns' levels must also be those of the saved run.
+        """
         self._values = values
         self._digest = digest
         for name, saved_digest in self._digests.items():
@@ -76,13 +89,23 @@ class Checkpoint:
                 self._name = name
                 raise self._refusal("other data")
         # A category's cells are the places of its levels, which stay the same if those are renamed.
-        now = _levels(model)
-        then = _levels(self._saved.run.model if self._saved else model)
-        if now.keys() == then.keys() and now != then:
+        levels = _levels(model)
+        saved_levels = _levels(self._saved.run.model if self._saved else model)
+        if levels.keys() == saved_levels.keys() and levels != saved_levels:
             raise self._refusal("other data")
 
     def resume(self, asked: Model, setup: Setup, draws: int | None, **settings: Any) -> Run | None:
-        """The run so far, if there is one. It must have been started by a call like this one."""
+        """Return the checkpoint's run to carry on from, or None if nothing is saved yet.
+
+        It records this call for later saves, and raises ``InputError`` if the saved run was started
+        by a different call.
+
+        Args:
+            asked: the model as the call gave it.
+            setup: this call's setup, whose supervision and inputs must match the saved run's.
+            draws: how many draws the call wants, if it says. The saved run may not have more.
+            settings: the other arguments that must match, such as the seed, chains and warm-up.
+        """
         try:
             self._call = json.loads(json.dumps({"model": to_spec(asked), **settings}))
             self._call["part"] = (part := part_of(self._mesh)) and list(part)
@@ -98,11 +121,13 @@ class Checkpoint:
             call["model"] = self._call["model"]
         for name, value in self._call.items():
             if call.get(name) != value:
-                others = {"model": "another model", "part": "other processes"}
-                raise self._refusal(others.get(name, f"{name}={call.get(name)}"))
+                causes = {"model": "another model", "part": "other processes"}
+                raise self._refusal(causes.get(name, f"{name}={call.get(name)}"))
         for name in "triplets", "base", "classes":
-            now, then = (getattr(own.supervision, name, ()) for own in (setup, run.setup))
-            if not np.array_equal(now, then):
+            asked_array, saved_array = (
+                getattr(source.supervision, name, ()) for source in (setup, run.setup)
+            )
+            if not np.array_equal(asked_array, saved_array):
                 raise self._refusal("other labels, triplets or base codes")
         for name in {*setup.inputs, *run.setup.inputs}:
             if not np.array_equal(setup.inputs.get(name, ()), run.setup.inputs.get(name, ())):
@@ -112,18 +137,22 @@ class Checkpoint:
                 f"The checkpoint {self._name} has {run.made:,} draws, which is more than "
                 f"{draws:,}. Ask for that many or more. {_AFRESH}"
             )
-        given, old = setup.supervision, run.setup.supervision  # their names may have changed
-        supervision = given and old and old._replace(names=given.names)
+        # The classes' names may have changed, so this call's are used.
+        current, earlier = setup.supervision, run.setup.supervision
+        supervision = current and earlier and earlier._replace(names=current.names)
         ranges = run.setup.ranges or setup.ranges
         return run.replace(axes=setup.axes, supervision=supervision, ranges=ranges)
 
     def offer(self, run: Run) -> None:
-        """Save, if it is time to."""
+        """Save the run to the checkpoint, if every process finds that the next save is due."""
         if gathered(self._mesh, time.monotonic() >= self._due).all():
             self.save(run)
 
     def save(self, run: Run) -> None:
-        """Save now. If that fails the run goes on, as stopping would lose more."""
+        """Write the run to the checkpoint, and set when the next save is due.
+
+        If writing fails it only warns and the run goes on, as stopping would lose more.
+        """
         began = time.monotonic()
         stored = storage.Stored(pooled(run, self._mesh), self._values, self._digest, self._call)
         written = _tried(lambda: storage.write(self._next, stored))
@@ -134,6 +163,10 @@ class Checkpoint:
         self._due = now + max(wait, WORK_PER_SAVE * (now - began))
 
     def _read(self, path: Path) -> storage.Stored | None:
+        """Load a checkpoint file and note its data's fingerprint. None if it is absent or empty.
+
+        A damaged file, or a saved fit that is no checkpoint, raises ``InputError``.
+        """
         if not (path.exists() and path.stat().st_size):
             return None
         try:
@@ -150,20 +183,29 @@ class Checkpoint:
         return saved
 
     def _common(self, both: list[storage.Stored | None]) -> storage.Stored | None:
-        """The latest moment that every process has, in its file or beside it."""
-        own = [_moment(saved.run) if saved else [-i] * 5 for i, saved in enumerate(both)]
-        every = gathered(self._mesh, own)
-        for moment in every[0, ::-1].tolist():
-            if moment[0] >= 0 and (every == moment).all(-1).any(1).all():
-                if own[0] != moment:
+        """Choose the latest save that every process has, so that all resume from the same point.
+
+        ``both`` is what this process's checkpoint and its ".next" file hold, with None for one that
+        is absent. If the ".next" file is chosen, it replaces the checkpoint. The result is None if
+        nothing was saved, and ``InputError`` is raised if the processes have no save in common.
+        """
+        local_moments = [_moment(saved.run) if saved else [-i] * 5 for i, saved in enumerate(both)]
+        all_moments = gathered(self._mesh, local_moments)
+        for moment in all_moments[0, ::-1].tolist():
+            if moment[0] >= 0 and (all_moments == moment).all(-1).any(1).all():
+                if local_moments[0] != moment:
                     self._next.replace(self._path)
-                return both[own.index(moment)]
+                return both[local_moments.index(moment)]
         raise InputError(
             f"The checkpoint {self._name} and those of the other processes are not from one "
             "moment of one fit. Put back any that is missing, or delete them all to start afresh."
         )
 
     def _refusal(self, cause: str) -> InputError:
+        """The error, for the caller to raise, for a checkpoint that a different call started.
+
+        ``cause`` is a phrase for what differs, such as "other data".
+        """
         return InputError(
             f"The checkpoint {self._name} is from a fit with {cause}. To carry on, make the same "
             f"call as then. {_AFRESH}"
@@ -177,6 +219,7 @@ def _levels(model: Model) -> dict[str, Any]:
 
 
 def _tried(step: Callable[[], Any]) -> bool:
+    """Run one step of saving a checkpoint, and return whether it worked. An OSError only warns."""
     try:
         step()
     except OSError as error:
@@ -186,5 +229,10 @@ def _tried(step: Callable[[], Any]) -> bool:
 
 
 def _moment(run: Run) -> list[int]:
+    """Five integers that identify how far a run has got, to compare processes' checkpoints.
+
+    They are its seed, its search's steps, all the steps and sweeps done, its truncation, and a
+    checksum of its phase's name.
+    """
     phase = zlib.crc32(phase_of(run).encode())
     return [run.setup.seed % 2**31, run.steps, run.done, run.states.size, phase]

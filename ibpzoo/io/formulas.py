@@ -12,10 +12,17 @@ _FORMULA = r"""(?='*(?:(?:[^\S\t\r\n]|")*[=+@\-＝＋＠－]|[\t\r\n]))(?!'*[+-]
 
 
 def guarded(name: Any) -> Any:
-    """A name, with an apostrophe before anything in it that could start a formula."""
+    """Escape text for CSV, with an apostrophe before anything that could start a formula.
+
+    A spreadsheet then shows "=A1" and does not run it. Signed numbers, and values that are not
+    text, are returned unchanged.
+    """
     return re.sub(_START + _FORMULA, "'", name) if isinstance(name, str) else name
 
 
 def unguarded(name: str) -> str:
-    """The inverse."""
+    """Remove the apostrophes that were put in text to stop a spreadsheet running it as a formula.
+
+    This is the inverse of ``guarded``.
+    """
     return re.sub(f"{_START}'{_FORMULA}", "", name) if "'" in name else name

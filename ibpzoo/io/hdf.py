@@ -10,12 +10,18 @@ _OWN_FILTERS = {
     *(h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32),
     h5py.h5z.FILTER_LZF,  # it comes with h5py, and AnnData offers it
 }
+"""The HDF5 filters that need no plug-in."""
 
 DEEPEST = 8
+"""How deeply a file's groups may be nested."""
 
 
 def datasets(node: h5py.Group | h5py.Dataset, depth: int = 0) -> Iterator[h5py.Dataset]:
-    """Every array at or below a node. Each must lie in this file, and need no plug-in."""
+    """Yield every array at or below an HDF5 node, checking that each is safe to read.
+
+    It raises OSError for a link, an array that lies in another file or needs a plug-in, and groups
+    that are nested too deeply. ``depth`` counts the groups entered so far.
+    """
     if isinstance(node, h5py.Dataset):
         layout = node.id.get_create_plist()
         filters = {layout.get_filter(i)[0] for i in range(layout.get_nfilters())}
@@ -30,7 +36,7 @@ def datasets(node: h5py.Group | h5py.Dataset, depth: int = 0) -> Iterator[h5py.D
 
 
 def member(group: h5py.Group, name: str) -> h5py.Group | h5py.Dataset:
-    """What a group holds by a name, which must not be a link to somewhere else."""
+    """The array or group of this name in an HDF5 group. A link to elsewhere raises OSError."""
     if not isinstance(group.get(name, getlink=True), h5py.HardLink):
         raise OSError(f"{name} is a link")
     return group[name]

@@ -15,9 +15,13 @@ Groups = dict[str, dict[str, Any]]
 
 
 def migrate(version: int, details: dict[str, Any], groups: Groups, is_labelled: bool) -> None:
-    """Bring a file's ``details`` and ``groups`` up to the current version, in place.
+    """Bring the content of a saved file up to the current format version, in place.
 
-    ``is_labelled`` says whether its data has any coordinates.
+    Args:
+        version: the format version that the file was written in.
+        details: the run's plain values, from the file's JSON attribute "run".
+        groups: the file's arrays, by group and then by name.
+        is_labelled: whether its data has any coordinates.
     """
     if version == 1:  # there were no types, and the form that the data came in was not kept
         state = groups["state"]
@@ -36,20 +40,33 @@ def migrate(version: int, details: dict[str, Any], groups: Groups, is_labelled: 
 
 
 def with_choices(model: Model) -> Model:
-    """A saved model with every choice made. Before version 6, an unset one was not written."""
+    """A loaded model, with the default for each choice that its file leaves unset.
+
+    The defaults are Gaussian noise, ink of 1 and no anchoring. Before format version 6, an unset
+    choice was not written.
+    """
     return model.settled()
 
 
 def ranges_from_data(model: Model, groups: Groups) -> Ranges | None:
-    """The training data's ranges, not stored before version 6, if the data itself was."""
+    """Work out the training data's ranges from the data in a saved file's ``groups``.
+
+    Files before format version 6 do not store the ranges. It is None if the data is absent too.
+    """
     values = groups["data"].get("X")
     return None if values is None else ranges_for(model, values)
 
 
 def is_same_call(version: int, saved: dict[str, Any], asked: dict[str, Any]) -> bool:
-    """Whether a checkpoint's spec of its model is that of the model that a call now asks for.
+    """Whether a checkpoint's model is the model that a call to ``fit`` asks for.
 
-    Before version 6 nothing was left to the data, so the same call then asked for less.
+    Before format version 6 no choice was left to the data, so the same call gave another spec. For
+    those files, the two are compared with every unset choice at its default.
+
+    Args:
+        version: the checkpoint's format version.
+        saved: the spec of the checkpoint's model.
+        asked: the spec of the call's model.
     """
     if version >= 6:
         return saved == asked

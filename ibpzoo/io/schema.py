@@ -38,21 +38,24 @@ from ibpzoo.sampler.draws import Arrays, Draws
 from ibpzoo.sampler.run import Run, Sampled, Searching, Setup, Share, Sweeping
 
 VERSION = 7
+"""The version of the file format that this release writes, and the newest that it reads."""
 
 _UNSAVED = ("cell_weights",)
 """Variables that each sweep draws before it uses them."""
 
 
 class _Names:
-    """For each field of a class, its name in a file."""
+    """A map from the fields of a class to their names in a saved file, given as field="name"."""
 
     def __init__(self, **names: str) -> None:
         self._names = names
 
     def pack(self, value: Any) -> dict[str, Any]:
+        """The mapped fields of an object, keyed by their names in a saved file."""
         return {name: getattr(value, field) for field, name in self._names.items()}
 
     def unpack(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """The mapped values that ``stored`` has, keyed by field name, to pass to a constructor."""
         return {field: stored[name] for field, name in self._names.items() if name in stored}
 
 
@@ -100,14 +103,21 @@ _CODE = _Names(columns="columns", weights="weights", training="training")
 
 
 def phase_of(run: Run) -> str:
-    """The file's name for the phase that a run is in."""
+    """The name that a saved file gives to the phase that a run is in.
+
+    It is "loose" or "strict" in the search, "settle" in the burn-in, and then "sample".
+    """
     if isinstance(run, Searching):
         return "strict" if run.strict else "loose"
     return "sample" if isinstance(run, Sampled) else "settle"
 
 
 def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
-    """A run as attributes and groups, without its padding, which depends on the device."""
+    """Convert a run to what a netCDF file holds, without its padding, which depends on the device.
+
+    Returns:
+        The attributes "model" and "run", as JSON text, and the groups of arrays by name.
+    """
     run = run.widened(0)
     supervision = run.setup.supervision
     share = run.setup.share
@@ -152,7 +162,7 @@ def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
 
 
 def unpack(tree: xr.DataTree, version: int, finished: bool, code: Any = None) -> Run:
-    """The run that ``pack`` saved, in this format version or an earlier one.
+    """Rebuild a run from a saved file, in the current format version or an earlier one.
 
     Args:
         tree, version: the file's groups, and its format version.
@@ -211,7 +221,10 @@ def unpack(tree: xr.DataTree, version: int, finished: bool, code: Any = None) ->
 
 
 def _pack_chains(run: Run) -> Groups:
-    """The chains' states, and their searches' counters or their running means."""
+    """The groups of arrays that save a run's chains, without the rows that are padding.
+
+    They are the states and their parameters, and either the search's counters or the running means.
+    """
 
     def unpadded(value: Any) -> Any:
         def first_rows(array: Any, axis: int) -> np.ndarray:
@@ -232,7 +245,11 @@ def _pack_chains(run: Run) -> Groups:
 
 
 def _pack_model(run: Run, details: dict[str, Any], groups: Groups) -> None:
-    """Add what a fit has worked out for its model, which the model's spec leaves out."""
+    """Add to a file's content what a fit has worked out for its model, beyond the model's spec.
+
+    That is any discounted cells, a mixed table's columns, a basis and the optional parts. Plain
+    values go in ``details`` and arrays in ``groups``, in place.
+    """
     model = run.model
     columns = run.likelihood.table
     if model.discounted is not None:
@@ -246,13 +263,20 @@ def _pack_model(run: Run, details: dict[str, Any], groups: Groups) -> None:
         groups["basis"] = dict(basis)
     for part in model.parts:
         fields = vars(part).items()
-        groups[part.name] = {name: a for name, a in fields if isinstance(a, np.ndarray)}
+        groups[part.name] = {name: value for name, value in fields if isinstance(value, np.ndarray)}
         plain = {name: value for name, value in fields if name not in groups[part.name]}
         details.setdefault("parts", {})[part.name] = plain
 
 
 def _unpack_model(model: Model, details: dict[str, Any], groups: Groups, units: Units) -> Model:
-    """The model of a spec, with what its fit had worked out."""
+    """A copy of a loaded model, with what its fit had worked out restored from the file.
+
+    Args:
+        model: the model as its saved spec states it.
+        details: the file's plain values, which describe any columns and optional parts.
+        groups: the file's arrays, with any discounted cells, basis and parts.
+        units: the centre and scale by which the data was standardised.
+    """
     changes: dict[str, Any] = {}
     if "discounted" in groups:
         changes["discounted"] = Discounted(**_DISCOUNTED.unpack(groups["discounted"]))
@@ -260,7 +284,8 @@ def _unpack_model(model: Model, details: dict[str, Any], groups: Groups, units: 
         changes["_basis"] = Named(groups["basis"].items())
     stored = (Column(**_COLUMN.unpack(column)) for column in details.get("columns", ()))
     columns = tuple(
-        c._replace(levels=(*c.levels,), knots=(*c.knots,), scores=(*c.scores,)) for c in stored
+        column._replace(levels=(*column.levels,), knots=(*column.knots,), scores=(*column.scores,))
+        for column in stored
     )
     changes["likelihood"] = model.resolved_likelihood.restored(units, details["shape"][1:], columns)
     changes["parts"] = tuple(
@@ -271,6 +296,12 @@ def _unpack_model(model: Model, details: dict[str, Any], groups: Groups, units: 
 
 
 def _unpack_table(stored: Arrays, axes: Axes) -> pd.DataFrame:
+    """Rebuild the DataFrame of a mixed table from its saved group.
+
+    Args:
+        stored: serialised indexes. "part_0" has the columns' names, and each later part a column.
+        axes: the data's axes, which name the rows unless the fit is anonymous.
+    """
     names, *columns = (from_bytes(stored[f"part_{j}"]) for j in range(len(stored)))
     frame = pd.concat([pd.Series(column, dtype=column.dtype) for column in columns], axis=1)
     frame = frame if axes.anonymous else frame.set_axis(axes.index(axes.dims[0]))
@@ -278,7 +309,10 @@ def _unpack_table(stored: Arrays, axes: Axes) -> pd.DataFrame:
 
 
 def _pack_supervision(supervision: Supervision, details: dict[str, Any], groups: Groups) -> None:
-    """Add a supervised run's triplets, its code, and those of any earlier fits that it updates."""
+    """Add a supervised run's triplets, its code and any earlier fits' codes to a file's content.
+
+    Plain values go in ``details`` and arrays in ``groups``, in place.
+    """
     groups["supervision"] = _SUPERVISION.pack(supervision)
     if supervision.code:
         groups |= {"code": _CODE.pack(supervision.code), "encoder": supervision.code.encoder}
@@ -294,6 +328,13 @@ def _pack_supervision(supervision: Supervision, details: dict[str, Any], groups:
 
 
 def _unpack_supervision(details: dict[str, Any], groups: Groups, finished: bool) -> Supervision:
+    """Rebuild a supervised run's triplets, its code and any earlier fits' codes from a file.
+
+    Args:
+        details: the file's plain values.
+        groups: the file's arrays, by group and then by name.
+        finished: whether it is a saved fit, which must have a code, and not a checkpoint.
+    """
     fields = _SUPERVISION.unpack(groups["supervision"])
     if finished or "code" in groups:
         fields["code"] = Code(groups["encoder"], **_CODE.unpack(groups["code"]))
@@ -314,11 +355,14 @@ def _unpack_supervision(details: dict[str, Any], groups: Groups, finished: bool)
 
 
 def _group(arrays: Arrays) -> xr.Dataset:
-    """Arrays whose dimensions need no names."""
+    """Wrap arrays as a netCDF group, with placeholder names for their dimensions.
+
+    Any that is None is left out.
+    """
     return xr.Dataset(
         {
-            name: ([f"{name}_{axis}" for axis in range(a.ndim)], np.asarray(a))
-            for name, a in arrays.items()
-            if a is not None
+            name: ([f"{name}_{axis}" for axis in range(array.ndim)], np.asarray(array))
+            for name, array in arrays.items()
+            if array is not None
         }
     )

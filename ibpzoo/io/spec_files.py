@@ -15,8 +15,10 @@ from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import existing
 
 MOST_BYTES = 2**24
+"""The size of the largest model file that is read. A larger one is probably data."""
+
 MOST_DOTS = 100
-"""In one dotted key. TOML's parser takes memory by the square of their number."""
+"""The dots at which a dotted key is refused. TOML's parser takes memory by their square."""
 
 _DOTTED = re.compile(
     rf"^[ \t[]*(?:[^.=\n#,]*+\.){{{MOST_DOTS}}}|[{{,](?:[^.=\n#,{{]*+\.){{{MOST_DOTS}}}", re.M
@@ -24,7 +26,10 @@ _DOTTED = re.compile(
 
 
 def read_spec(path: Path) -> Model:
-    """The model in a file, or an error that names the file, the place and the remedy."""
+    """Read a model from a TOML file, or from JSON if the path ends in .json.
+
+    Any mistake raises an ``InputError`` that names the file, the place and the remedy.
+    """
     if (size := existing(path).stat().st_size) > MOST_BYTES:
         raise InputError(
             f"{path} has {size:,} bytes, and a model's file may have {MOST_BYTES:,}. Give --spec "
@@ -60,6 +65,7 @@ def read_spec(path: Path) -> Model:
 
 
 def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Build a dict from a JSON object's (key, value) pairs, refusing a key that is given twice."""
     keys = [key for key, _ in pairs]
     if len(set(keys)) < len(keys):
         raise InputError(f"the key {max(keys, key=keys.count)!r} is given twice")

@@ -24,22 +24,30 @@ from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import PathLike, existing, replacing
 from ibpzoo.system.version import __version__
 
-FIT, CHECKPOINT = "ibpzoo-fit", "ibpzoo-checkpoint"
+FIT = "ibpzoo-fit"
+"""The ``format`` attribute that marks a file as a saved fit."""
+
+CHECKPOINT = "ibpzoo-checkpoint"
+"""The ``format`` attribute that marks a file as a checkpoint."""
 
 MOST_SQUEEZED = 2**23
-"""Larger arrays of drawn numbers take long to compress, and shrink little."""
+"""The bytes in the largest array of floats, other than the data, that is compressed.
+
+Larger arrays of drawn numbers take long to compress, and shrink little.
+"""
 
 SEAL = b"ibpzoo-sha256:"
 """A file ends with this, and the hash of all before it. HDF5 ignores what follows its own end."""
 
 
 class Stored(NamedTuple):
-    """What a file holds."""
+    """The content of a saved fit or a checkpoint: a run, its data and how it was made."""
 
     run: Run
     values: np.ndarray | None
     """The data, unless it is too large or was left out."""
     digest: str
+    """The SHA-256 fingerprint of the data, which is kept even if the data is not."""
     call: dict[str, Any] | None = None
     """For a checkpoint: the arguments that a call must repeat to carry on."""
     checks: dict[str, Any] | None = None
@@ -49,7 +57,14 @@ class Stored(NamedTuple):
 
 
 def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> None:
-    """Save a run at any point, with its data and any results."""
+    """Save a run, in any phase, as one netCDF file that ends with a hash of its content.
+
+    Args:
+        path: the file, which is replaced only once the new one is whole.
+        stored: the run and its data. The file is a checkpoint if this has a ``call``, and otherwise
+            a saved fit. Large data is left out.
+        results: any arrays to save in the group "results".
+    """
     run, values, digest, call, checks, _ = stored
     axes = run.axes
     (attributes, arrays) = schema.pack(run)
@@ -72,19 +87,19 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
         groups["results"] = results
 
     def encoding(group: str, array: xr.Variable) -> dict[str, Any]:
-        # A checkpoint is written often, so it is not worth squeezing.
+        # A checkpoint is written often, so it is not worth compressing.
         is_dense = array.dtype.kind == "f" and group != "data" and array.nbytes > MOST_SQUEEZED
-        worth = call is None and array.size > 1000 and not is_dense
-        squeezed = {"zlib": True, "complevel": 1, "shuffle": True} if worth else {}
-        return {"fletcher32": True} | squeezed
+        worth_compressing = call is None and array.size > 1000 and not is_dense
+        compression = {"zlib": True, "complevel": 1, "shuffle": True} if worth_compressing else {}
+        return {"fletcher32": True} | compression
 
     encodings = {
         f"/{group}": {
-            name: encoding(group, a)
-            for name, a in own.variables.items()
-            if a.ndim and a.size and a.dtype.kind not in "OU"
+            name: encoding(group, variable)
+            for name, variable in dataset.variables.items()
+            if variable.ndim and variable.size and variable.dtype.kind not in "OU"
         }
-        for group, own in groups.items()
+        for group, dataset in groups.items()
         if group != "/"
     }
     # HDF5 does not survive a full disk, so it writes to memory.
@@ -96,7 +111,7 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
 
 
 def is_ours(path: Path) -> bool:
-    """Whether a file is a saved fit or a checkpoint."""
+    """Whether a file is a fit or a checkpoint that ibpzoo saved, by its ``format`` attribute."""
     if not h5py.is_hdf5(path):
         return False
     with contextlib.suppress(OSError), h5py.File(path) as raw:
@@ -111,9 +126,11 @@ def write_encoder(path: PathLike, encoder: dict[str, Any]) -> None:
 
 
 def read(path: PathLike, code: Any = None) -> Stored:
-    """What ``write`` saved, in this release or an earlier one.
+    """Load a saved fit or a checkpoint, written by this release or an earlier one.
 
-    ``code`` is a model that has any likelihood or prior of the user's own.
+    A file that is damaged, is not ibpzoo's or has a newer format raises ``InputError``. A file
+    cannot hold code, so ``code`` is a model that supplies any likelihood or prior of the user's
+    own.
     """
     file = existing(path)
     foreign = (
@@ -123,9 +140,11 @@ def read(path: PathLike, code: Any = None) -> Stored:
     try:
         _check_seal(file)
         with file.open("rb") as stream, h5py.File(stream) as raw:
-            ours = raw.attrs["format"] in (FIT, CHECKPOINT)
-            version = int(np.asarray(raw.attrs["format_version"]).item()) if ours else 0
-            size = sum(a.nbytes for a in hdf.datasets(raw)) if 1 <= version <= VERSION else 0
+            is_ibpzoo_file = raw.attrs["format"] in (FIT, CHECKPOINT)
+            version = int(np.asarray(raw.attrs["format_version"]).item()) if is_ibpzoo_file else 0
+            size = (
+                sum(array.nbytes for array in hdf.datasets(raw)) if 1 <= version <= VERSION else 0
+            )
         if size:
             memory.require(2 * size, f"Opening {path}", "Open it on a machine with more.")
             options: Any = {"engine": "h5netcdf", "phony_dims": "access"}
@@ -146,7 +165,10 @@ def read(path: PathLike, code: Any = None) -> Stored:
 
 
 def _check_seal(path: Path) -> None:
-    """Refuse a file that has changed. One that another program has rewritten has no seal."""
+    """Raise OSError if a saved file does not match the SHA-256 hash at its end, its seal.
+
+    A file that another program has rewritten has no seal, and passes.
+    """
     with path.open("rb") as file:
         left = file.seek(-len(SEAL) - 32, os.SEEK_END)
         digest = hashlib.sha256()
@@ -161,6 +183,13 @@ def _check_seal(path: Path) -> None:
 
 
 def _restore(tree: xr.DataTree, version: int, code: Any) -> Stored:
+    """Rebuild the run, its data and its metadata from the loaded groups of a saved file.
+
+    Args:
+        tree: the file's groups and attributes.
+        version: its format version.
+        code: a model that supplies any likelihood or prior of the user's own, or None.
+    """
     call = json.loads(tree.attrs["call"]) if tree.attrs["format"] == CHECKPOINT else None
     values = tree["data"].dataset["X"].values if "X" in tree["data"] else None
     run = schema.unpack(tree, version, not call, code)

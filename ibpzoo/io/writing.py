@@ -16,7 +16,11 @@ from ibpzoo.system.files import replacing
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    """Write results that have a line for each row, or for each row and feature."""
+    """Write a table of results as CSV, or as a bare array if the path ends in .npy.
+
+    The table has a row for each row of the data, or for each row and feature. A lone column called
+    "score" is saved to .npy as a vector.
+    """
     with replacing(path) as file:
         if path.suffix.lower() == ".npy":
             values = table.squeeze(axis=1) if list(table) == ["score"] else table
@@ -26,18 +30,29 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 
 def write_data(path: Path, data: Any, copies: bool) -> None:
-    """Write completed data, with names only where it came with them. CSV flattens an image."""
+    """Write data, such as that with missing values filled, as .npy or else as CSV.
+
+    CSV names the rows and columns only where the data came with names, and flattens an image.
+
+    Args:
+        path: where to write. Its suffix chooses the format.
+        data: a DataFrame, a DataArray or an array.
+        copies: whether the data is several completed copies, along its first axis or the first
+            level of its index. Each CSV row then starts with its draw and its row.
+    """
     with replacing(path) as file:
-        frame = isinstance(data, pd.DataFrame)
+        is_frame = isinstance(data, pd.DataFrame)
         if path.suffix.lower() == ".npy":
             if np.asarray(data).dtype == object:
                 raise InputError(f"Cannot write text to {path}: end its name in .csv.")
             shape = (
-                (len(data.index.levels[0]), -1, data.shape[1]) if frame and copies else data.shape
+                (len(data.index.levels[0]), -1, data.shape[1])
+                if is_frame and copies
+                else data.shape
             )
             np.save(file, np.reshape(np.asarray(data), shape), allow_pickle=False)
             return
-        if not frame:
+        if not is_frame:
             data = _flattened(data, 1 + copies)
         data = data.rename_axis(["draw", "row"]) if copies else data
         index, header = (copies or not _counts_off(names) for names in (data.index, data.columns))
@@ -51,24 +66,32 @@ def write_picture(path: Path, figure: Any) -> None:
 
 
 def _write_csv(file: BinaryIO, table: pd.DataFrame, **options: Any) -> None:
+    """Write a table as CSV, escaping any text that a spreadsheet would run as a formula.
+
+    ``options`` are passed to ``DataFrame.to_csv``.
+    """
     table = table.rename(index=guarded, columns=guarded)
     table = table.rename_axis(index=[guarded(name) for name in table.index.names])
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].map(guarded)
-    worded = table.select_dtypes(exclude=["number", "bool"]).to_numpy().flat
-    texts = *table.index, *table.columns, *table.index.names, *worded
+    text_cells = table.select_dtypes(exclude=["number", "bool"]).to_numpy().flat
+    texts = *table.index, *table.columns, *table.index.names, *text_cells
     if any("\r" in str(text) for text in texts):  # Python would not quote it, and it ends a line
         options["quoting"] = csv.QUOTE_NONNUMERIC
     table.to_csv(file, **options)
 
 
 def shortest(value: Any) -> str:
-    """A number in the fewest digits that give it back, so that a known cell is unchanged."""
+    """Format a number in the fewest digits that give it back, so a known cell is unchanged."""
     return str(value).removesuffix(".0")
 
 
 def _flattened(data: Any, lead: int) -> pd.DataFrame:
-    """A line for each entry of the leading axes."""
+    """Flatten an array to a DataFrame with a row for each entry of its first ``lead`` axes.
+
+    The other axes become the columns. A DataArray's coordinates name the rows, and also the columns
+    if those come from one axis.
+    """
     names = [
         data.get_index(data.dims[axis]) if isinstance(data, xr.DataArray) else pd.RangeIndex(size)
         for axis, size in enumerate(data.shape)
@@ -79,4 +102,5 @@ def _flattened(data: Any, lead: int) -> pd.DataFrame:
 
 
 def _counts_off(names: pd.Index) -> bool:
+    """Whether an index is only the default 0, 1, 2, ..., and so holds no real names."""
     return names.equals(pd.RangeIndex(len(names)))

@@ -15,7 +15,7 @@ PathLike = str | os.PathLike[str]
 
 
 def existing(path: PathLike) -> Path:
-    """The file that a path names."""
+    """Return a path with ``~`` expanded, raising an error unless it names an existing file."""
     file = Path(path).expanduser()
     if file.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
@@ -25,18 +25,22 @@ def existing(path: PathLike) -> Path:
 
 
 def writable(path: PathLike) -> Path:
-    """The file that a path names, once a trial has shown that it can be written."""
+    """Resolve a path to be written, and raise an error now if writing it would fail.
+
+    Links and ``~`` are resolved. The trial writes a scratch file beside the target, which is itself
+    left unchanged.
+    """
     target = Path(os.path.realpath(Path(path).expanduser()))
     with _explained(path):
-        folder = target.is_dir()
+        is_folder = target.is_dir()
         present = target.exists()
-        plain = target.is_file()
-    if folder or os.fspath(path).endswith(("/", os.sep)):
+        is_ordinary = target.is_file()
+    if is_folder or os.fspath(path).endswith(("/", os.sep)):
         raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: its folder does not exist. Make it first.")
-    if present and not (plain and os.access(target, os.W_OK)):
-        fault = "read-only" if plain else "not an ordinary file"
+    if present and not (is_ordinary and os.access(target, os.W_OK)):
+        fault = "read-only" if is_ordinary else "not an ordinary file"
         raise PermissionError(f"Cannot write {path}: it is {fault}. Choose another name.")
     with _explained(path), _scratch(target) as scratch:
         scratch.write_bytes(b"\0")
@@ -45,7 +49,11 @@ def writable(path: PathLike) -> Path:
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the target's place once it is all on the disk, and otherwise vanishes."""
+    """Yield a binary scratch file that replaces ``path`` atomically when the block ends.
+
+    It takes the target's place only once it is all on the disk. If the block raises, the scratch
+    file is deleted and any earlier file is unchanged.
+    """
     target = writable(path)
     with _explained(path), _scratch(target) as scratch:
         with scratch.open("xb") as file:
@@ -65,13 +73,14 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
 
 def discard_leftovers(target: Path) -> None:
-    """Remove what a process left beside this file when it was killed while writing it."""
+    """Delete the scratch files that a process left if it was killed while writing ``target``."""
     for scratch in target.parent.glob(_scratch_name(target, "*")):
         scratch.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
 def _scratch(target: Path) -> Iterator[Path]:
+    """Yield a random path for a scratch file beside ``target``, and delete that file afterwards."""
     scratch = target.with_name(_scratch_name(target, secrets.token_hex(4)))
     try:
         yield scratch
@@ -81,11 +90,19 @@ def _scratch(target: Path) -> Iterator[Path]:
 
 
 def _scratch_name(target: Path, token: str) -> str:
+    """The name of a hidden scratch file for ``target``, from a hash of its name and a token.
+
+    ``token`` is random text for a new file, or "*" for a pattern that matches them all.
+    """
     return f".{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]}-{token}.ibpzoo.tmp"
 
 
 @contextlib.contextmanager
 def _explained(path: PathLike) -> Iterator[None]:
+    """Raise any OSError in the block again, with a "Cannot write ``path``" message and a remedy.
+
+    The error keeps its type and its number.
+    """
     try:
         yield
     except OSError as error:

@@ -18,7 +18,11 @@ class Interrupted(UserWarning):
 
 @contextlib.contextmanager
 def whole_fits() -> Iterator[None]:
-    """For callers that must not go on with a shortened fit: Ctrl-C stops them too."""
+    """Make a fit that Ctrl-C cuts short within the block raise KeyboardInterrupt.
+
+    Usually such a fit is returned with an ``Interrupted`` warning. This is for callers that must
+    not go on with a shortened fit.
+    """
     try:
         with warnings.catch_warnings(action="error", category=Interrupted):
             yield
@@ -28,10 +32,15 @@ def whole_fits() -> Iterator[None]:
 
 @contextlib.contextmanager
 def held() -> Iterator[list[int]]:
-    """For work that saves a fit: a first Ctrl-C only joins the list, and a second one stops it."""
+    """Hold back the first Ctrl-C within the block, so that work that saves a fit can finish.
+
+    It yields a list, which is empty until a first Ctrl-C adds its signal number. A second Ctrl-C
+    raises KeyboardInterrupt. Nothing is held outside the main thread, or if the program has its own
+    handler for the signal.
+    """
     pressed: list[int] = []
-    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if not usual or threading.current_thread() is not threading.main_thread():
+    has_default_handler = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not has_default_handler or threading.current_thread() is not threading.main_thread():
         yield pressed
         return
 

@@ -22,9 +22,11 @@ class TooLarge(InputError, MemoryError):
 
 
 def room() -> float:
-    """Bytes: the least that the machine, the container and the process's own limits leave.
+    """How many more bytes of memory this process may take.
 
-    What other programs hold is not counted, so the same job always gets the same answer.
+    That is the least that the machine, the container and the process's own limits leave, unless
+    ``IBPZOO_MEMORY`` states it. What other programs hold is not counted, so the same job always
+    gets the same answer.
     """
     if stated := os.environ.get(OVERRIDE):
         with contextlib.suppress(ValueError):
@@ -43,7 +45,15 @@ def room() -> float:
 def require(
     needed: float, job: str, remedy: str, free: float | None = None, holder: str = "this process"
 ) -> None:
-    """Refuse a job, named as the subject of a sentence, if it needs more bytes than are left."""
+    """Raise ``TooLarge`` if a job needs more memory than is left.
+
+    Args:
+        needed: the bytes that the job would take. Less than 1 MiB is always allowed.
+        job: the job as the subject of the message, such as "Reading data.csv".
+        remedy: a sentence that tells the user what to do.
+        free: the bytes that are left, or None to ask the system.
+        holder: whose memory it is, for the message, such as "the GPU".
+    """
     if needed < 2**20:  # not worth asking the system
         return
     free = room() if free is None else free
@@ -55,20 +65,23 @@ def require(
 
 
 def release() -> None:
-    """Hand back what the compiler has freed. The C library would keep it, and add to it."""
+    """Return freed heap memory, such as the compiler's, to the operating system on Linux.
+
+    The C library would otherwise keep it, and add to it.
+    """
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
 
 def amount(size: float) -> str:
-    """A number of bytes, for a message."""
+    """Format a number of bytes for a message, as "250 MB" or "1.5 GB"."""
     if size < 1e9:
         return f"{size / 1e6:.0f} MB"
     return f"{size / 1e9:,.{int(size < 1e11)}f} GB"
 
 
 def _container_limits() -> Iterator[int]:
-    """Those of the Linux control group that the process is in, and of each one above it."""
+    """Yield the memory limits, in bytes, of this process's Linux control group and its parents."""
     listing = Path("/proc/self/cgroup")
     root = Path("/sys/fs/cgroup")
     for line in listing.read_text().splitlines() if listing.exists() else ():

@@ -98,7 +98,10 @@ def read(
     return data.assign_coords({name: (data.dims[0], classes)})
 
 
-def _several(given: Any) -> tuple[Any, ...]:
-    if given is None:
+def _several(option: Any) -> tuple[Any, ...]:
+    """An option that takes one value or several, as a tuple. None gives an empty one."""
+    if option is None:
         return ()
-    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    return (
+        tuple(option) if isinstance(option, Iterable) and not isinstance(option, str) else (option,)
+    )

@@ -16,27 +16,32 @@ import pyarrow.compute as pc
 
 
 class Kind(enum.IntEnum):
-    """From ``PADDED`` on, a cell is a number."""
+    """What the text in a table's cell is. From ``PADDED`` on, a cell is a number."""
 
     EMPTY = 0
     STATED_GAP = 1
     """A word for a missing value, such as NA, that the file quotes or types as text."""
     GAP = 2
+    """A missing value, such as a bare NA or one of the user's own markers."""
     NONE = 3
-    """That word, which is a missing value to Python but may be 0 to a person."""
+    """The word "none", which is a missing value to Python but may be 0 to a person."""
     ERROR = 4
     """What a spreadsheet shows for a formula that failed, such as #DIV/0!."""
     TEXT = 5
     TRUTH = 6
+    """A word for true or false, such as yes or F, whose value is 1 or 0."""
     PADDED = 7
     """A whole number with a leading zero, such as a postcode."""
     NUMBER = 8
-    """It shows no decimal mark, or it was stored as a number."""
+    """A number that shows no decimal mark, or that was stored as a number."""
     POINT = 9
+    """A number that can be read only with a point as the decimal mark, such as 1.5."""
     COMMA = 10
+    """A number that can be read only with a comma as the decimal mark, such as 1,5."""
     POINT_OR_GROUP = 11
-    """As 1.234, which is a thousand times more if the mark is a comma."""
+    """A number such as 1.234, which is a thousand times more if the mark is a comma."""
     COMMA_OR_GROUP = 12
+    """A number such as 1,234, which is a thousand times more if the mark is a point."""
 
 
 QUOTED = "\x1a"
@@ -53,7 +58,15 @@ _WORDS = {
     **dict.fromkeys(("false", "f", "no", "n", "falsch", "faux", "falso"), (Kind.TRUTH, 0.0)),
 }
 
-_HEAD, _POWER, _SPACES = r"[1-9]\d{0,2}", r"(e[+-]?\d+)?", "[ '\u00a0\u2019\u202f]"
+_HEAD = r"[1-9]\d{0,2}"
+"""The pattern for the first group of digits in a number with thousands, as the 12 of 12,345."""
+
+_POWER = r"(e[+-]?\d+)?"
+"""The pattern for an optional exponent, such as e-3."""
+
+_SPACES = "[ '\u00a0\u2019\u202f]"
+"""The pattern for a space or an apostrophe between thousands, as in 12 345 or 12'345."""
+
 _PLAIN = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _FORMS = (  # the first that matches decides
     (rf"\d+{_POWER}|{_HEAD}({_SPACES}\d{{3}})+", Kind.NUMBER),
@@ -69,10 +82,17 @@ _FORMS = (  # the first that matches decides
 def classify(
     cells: pa.Array, markers: Sequence[str] = (), not_missing: Sequence[str] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each trimmed cell's kind and value. A lone comma or point is taken as a decimal mark.
+    """Work out what each cell's text is, and what number it stands for.
 
-    ``markers`` are more words for a missing value, in lower case. ``not_missing`` are words that
-    are text, although they would usually mean one.
+    A lone comma or point is taken as a decimal mark.
+
+    Args:
+        cells: the text of the cells, without space around it.
+        markers: more words for a missing value, in lower case.
+        not_missing: words that are text, although they would usually mean a missing value.
+
+    Returns:
+        Each cell's ``Kind``, and its value, which is NaN for text or a missing value.
     """
     coded = pc.dictionary_encode(cells)
     words = pc.utf8_lower(coded.dictionary)
@@ -85,10 +105,12 @@ def classify(
     values[plain] = pc.cast(numbers, pa.float64())
     point = np.asarray(pc.find_substring(numbers, "."))
     kinds[plain] = np.where(point < 0, Kind.NUMBER, Kind.POINT)
-    three = np.flatnonzero(plain)[
+    three_decimals = np.flatnonzero(plain)[
         (point > 0) & (np.asarray(pc.binary_length(numbers)) == point + 4)
     ]
-    kinds[three[_matches(words.take(three), rf"^[+-]?{_HEAD}\.\d+$")]] = Kind.POINT_OR_GROUP
+    kinds[three_decimals[_matches(words.take(three_decimals), rf"^[+-]?{_HEAD}\.\d+$")]] = (
+        Kind.POINT_OR_GROUP
+    )
 
     kinds[np.flatnonzero(plain)[_matches(numbers, r"^0\d+$")]] = Kind.PADDED
 
@@ -105,7 +127,7 @@ def classify(
 
 
 def trimmed(cells: Iterable[str | None] | pa.Array) -> pa.Array:
-    """Cells without the space, seen or unseen, around them."""
+    """Strip the space, visible or not, from around each cell's text. None becomes ""."""
     texts = pc.fill_null(pa.array(cells, pa.large_string()), "")
     return pc.utf8_trim(texts, " \t\r\n\v\f\x1a\u00a0\u2009\u200b\u202f\u3000\ufeff")
 
@@ -113,9 +135,14 @@ def trimmed(cells: Iterable[str | None] | pa.Array) -> pa.Array:
 def as_labels(
     cells: Iterable[Any], markers: Sequence[str] = (), levels: Iterable[str] = ()
 ) -> np.ndarray:
-    """Labels as they were written, with None for a missing value. 1 and 1.0 are the same.
+    """Convert cells to class labels: text as it was written, with None for a missing value.
 
-    ``markers`` are more words for a missing value, in lower case. ``levels`` are labels for sure.
+    1 and 1.0 are the same label. It warns if two labels differ only in case, spacing or the like.
+
+    Args:
+        cells: a value for each row.
+        markers: more words for a missing value, in lower case.
+        levels: words that are labels even if they look like a missing value.
     """
     texts = ("" if pd.isna(cell) else str(cell) for cell in cells)
     texts = (re.sub(r"^([+-]?\d+)\.0*$", r"\1", text) for text in texts)
@@ -135,13 +162,20 @@ def as_labels(
 
 
 def _look(label: str) -> str:
-    """A label without what a reader overlooks: case, width, spacing, quotes and a last stop."""
+    """Normalise a label, so that two that look alike compare equal.
+
+    It drops what a reader overlooks: case, width, spacing, quotes and a last stop.
+    """
     words = unicodedata.normalize("NFKC", label).casefold().split()
     return " ".join(words).strip("'\"").rstrip(".,;")
 
 
 def _unusual(words: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Words, percentages, accountants' negatives, and numbers with commas or grouped digits."""
+    """Classify lower-case cells that are not plain numbers, and return their kinds and values.
+
+    They may be words, percentages, accountants' negatives, or numbers with commas or grouped
+    digits. The value of text or of a missing cell is NaN.
+    """
     # Only full-width forms are made plain. Elsewhere NFKC would turn 10² into 102.
     wide = _matches(words, "^[ -~\u2212\u3000\uff01-\uff5e]+$")
     words = pc.if_else(wide, pc.utf8_normalize(words, "NFKC"), words)
@@ -152,16 +186,17 @@ def _unusual(words: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
     words = pc.replace_substring(words, "\u2212", "-")
     words = pc.replace_substring_regex(words, r"^\(([\d.,].*)\)$|^([\d.,].*)-$", r"-\1\2")
-    share = np.where(_matches(words, "%$"), 100, 1)
+    divisor = np.where(_matches(words, "%$"), 100, 1)
     words = pc.replace_substring_regex(words, "[ \u00a0\u202f]?%$", "")
     for form, kind in _FORMS:
-        found = (kinds == Kind.TEXT) & _matches(words, f"^[+-]?({form})$")
+        matched = (kinds == Kind.TEXT) & _matches(words, f"^[+-]?({form})$")
         group = r"\." if kind in (Kind.COMMA, Kind.COMMA_OR_GROUP) else ","
-        digits = pc.replace_substring_regex(words.filter(found), f"{_SPACES}|{group}", "")
+        digits = pc.replace_substring_regex(words.filter(matched), f"{_SPACES}|{group}", "")
         numbers = pc.cast(pc.replace_substring(digits, ",", "."), pa.float64())
-        kinds[found], values[found] = kind, np.asarray(numbers) / share[found]
+        kinds[matched], values[matched] = kind, np.asarray(numbers) / divisor[matched]
     return kinds, values
 
 
 def _matches(words: pa.Array, pattern: str) -> np.ndarray:
+    """For each string, whether the regular expression matches anywhere in it."""
     return np.asarray(pc.match_substring_regex(words, pattern), bool)

@@ -44,13 +44,19 @@ _BEGINNINGS = {
     rb"(?s)\x00...ftyp|RIFF....AVI |\x1a\x45\xdf\xa3": ".mp4",
     rb"(?i)\s*<(\?xml|!doctype|html|table)|%PDF": "",
 }
+"""For each pattern of first bytes, the format's usual suffix, or "" for one that is refused."""
+
 _TYPED = ".parquet", ".arrow", ".dta", ".sav", ".por", ".sas7bdat", ".xpt", ".arff"
 _RECORDED = {".wav": read_sound, ".edf": read_edf, ".hea": read_wfdb, ".mp4": read_film}
 _OF_TABLES = "sheet", "skip", "decimal", "separator", "keep"
+"""The options that mean something only for a table."""
 
 
 def load(ask: Request) -> Reading:
-    """Read a file or a folder as asked."""
+    """Read the file or folder ``ask.path`` with its format's reader, and apply the options.
+
+    An option that means nothing for that format is refused.
+    """
     form = (".mtx" if matrix_in(ask.path) else "folder") if ask.path.is_dir() else format_of(ask)
     if form in _RECORDED:
         ask.refuse(
@@ -76,6 +82,10 @@ def load(ask: Request) -> Reading:
 
 @np.errstate(invalid="ignore")  # an infinite cell is for the fit to refuse
 def _load_table(ask: Request, form: str) -> Reading:
+    """Read a table from text, a workbook or a file with typed columns, and apply the options.
+
+    ``form`` is the format's usual suffix, such as ".csv" for any text.
+    """
     ask.refuse("a table", "variable", *["sheet"] * (form not in (".xls", ".xlsx")))
     index: Any = None
     notes: list[str] = []
@@ -105,7 +115,10 @@ def _load_table(ask: Request, form: str) -> Reading:
 
 
 def format_of(ask: Request) -> str:
-    """A file's usual suffix. All tables of text are ".csv", and all images ".tif"."""
+    """Detect a file's format from its first bytes, or else its name, as that format's usual suffix.
+
+    All tables of text are ".csv", and all images ".tif". A format that cannot be read is refused.
+    """
     with existing(ask.path).open("rb") as file:
         start = file.read(2**16)
         suffix = ask.path.suffix.lower()

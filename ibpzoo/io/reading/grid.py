@@ -21,8 +21,11 @@ from ibpzoo.io.reading.cells import QUOTED, Kind, classify, trimmed
 BLOCK_CELLS = 2**18
 """Only this many cells are Python objects at once."""
 
-CELL_BYTES, LINE_BYTES = 48, 160
-"""What reading a table takes at its peak, besides twice its text."""
+CELL_BYTES = 48
+"""The bytes for each cell that reading a table takes at its peak, besides twice its text."""
+
+LINE_BYTES = 160
+"""The bytes for each line that reading a table takes at its peak, besides those for its cells."""
 
 Line = tuple[int, list[Any]]
 """A line's number in the file, and its cells: text, or from a sheet also floats."""
@@ -30,21 +33,30 @@ Line = tuple[int, list[Any]]
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """Lines of any lengths. The flat arrays hold their cells end to end, then an empty one."""
+    """The cells of a text file or a sheet, in lines of any lengths.
+
+    The flat arrays ``texts``, ``kinds`` and ``values`` hold the cells end to end, and then one
+    empty cell. Methods take a line by its position in the grid, and not by its number in the file.
+    """
 
     numbers: np.ndarray
+    """Each line's number in the file, counting from 1."""
     starts: np.ndarray
+    """Where each line's first cell lies in the flat arrays."""
     widths: np.ndarray
+    """How many cells each line has, empty ones included."""
     filled: np.ndarray
     """How many of each line's cells are not empty."""
     extents: np.ndarray
     """Each line's width, less the empty cells that end it."""
     texts: pa.ChunkedArray
-    """As they were written, with any space around them."""
+    """Each cell's text as it was written, with any space around it."""
     kinds: np.ndarray
+    """Each cell's ``Kind``."""
     values: np.ndarray
+    """Each cell as a number, or NaN."""
     separator: str
-    """Empty for a sheet, whose lines all run on to the right."""
+    """What lies between a line's cells. Empty for a sheet, whose lines all run on to the right."""
     quotes_text: bool = False
     """Whether the file quotes its text and not its numbers, so that a bare NA is no text."""
 
@@ -56,7 +68,14 @@ class Grid:
         markers: Sequence[str] = (),
         not_missing: Sequence[str] = (),
     ) -> Grid:
-        """Take in lines a block at a time. The last two arguments are those of ``classify``."""
+        """Build a grid from lines of cells, classifying the cells a block at a time.
+
+        Args:
+            lines: each line's number in the file, and its cells.
+            separator: a text file's separator, or "" for a sheet, whose cells may be floats.
+            markers: more words for a missing value, in lower case.
+            not_missing: words that are text, although they would usually mean a missing value.
+        """
         numbers = array.array("q")
         widths = array.array("q")
 
@@ -92,28 +111,31 @@ class Grid:
         # An empty cell is at the end if every cell after it in its line is one too.
         later = np.searchsorted(line, line, "right") - np.arange(len(line))
         ending = line[empty + later == (starts + lengths)[line]]
-        filled, extents = (lengths - np.bincount(a, minlength=len(starts)) for a in (line, ending))
+        filled, extents = (
+            lengths - np.bincount(cell_lines, minlength=len(starts))
+            for cell_lines in (line, ending)
+        )
         arrays = pa.chunked_array(texts), flat, np.frombuffer(values)
         return cls(np.array(numbers), starts, lengths, filled, extents, *arrays, separator)
 
     @property
     def noun(self) -> str:
-        """What a line is called."""
+        """What messages call a line of this grid: "line" in a text file, and "row" in a sheet."""
         return "line" if self.separator else "row"
 
     def line(self, line: int, width: int | None = None) -> list[str]:
-        """A line's text, cut or padded to a width."""
-        own = trimmed(
+        """The trimmed text of one line's cells, cut or padded to ``width`` if that is given."""
+        cells = trimmed(
             self.texts.slice(self.starts[line], self.widths[line]).to_pylist()
         ).to_pylist()
-        return own if width is None else own[:width] + [""] * (width - len(own))
+        return cells if width is None else cells[:width] + [""] * (width - len(cells))
 
     def column(self, lines: np.ndarray, column: int) -> list[str]:
-        """The trimmed text of one cell in each of some lines, which are in order."""
+        """The trimmed text of one column's cell in each of some lines, which are in order."""
         return trimmed(self.written(lines, column)).to_pylist()
 
     def written(self, lines: np.ndarray, column: int) -> list[str]:
-        """The same cells as they were written."""
+        """The untrimmed text of one column's cell in each of some lines. A short line gives ""."""
         places = self._places(lines, np.array([column]))[:, 0]
         # Taking from the chunks as one array would join them all first, for every column.
         texts = np.full(len(lines), "", object)
@@ -127,10 +149,14 @@ class Grid:
 
     @functools.cached_property
     def _chunk_starts(self) -> np.ndarray:
+        """Where each chunk of ``texts`` starts among all the cells, and where the last ends."""
         return np.cumsum([0, *map(len, self.texts.chunks)])
 
     def take(self, flat: np.ndarray, lines: np.ndarray, width: int) -> np.ndarray:
-        """``kinds`` or ``values`` as a rectangle."""
+        """Gather the first ``width`` cells of some lines as a (lines, width) array.
+
+        ``flat`` is the grid's ``kinds`` or its ``values``. Short lines are padded with empty cells.
+        """
         taken = np.empty((len(lines), width), flat.dtype)
         step = BLOCK_CELLS // width + 1
         for i in range(0, len(lines), step):
@@ -138,9 +164,14 @@ class Grid:
         return taken
 
     def _places(self, lines: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The position in the flat arrays of each cell of some lines and columns, (lines, columns).
+
+        A cell beyond the end of its line gets the position of the final, empty cell.
+        """
         inside = columns < self.widths[lines, None]
         return np.where(inside, self.starts[lines, None] + columns, len(self.kinds) - 1)
 
 
 def _shown(cell: str | float) -> str:
+    """A sheet's cell as text, with no ".0" after a whole number."""
     return cell if isinstance(cell, str) else repr(cell).removesuffix(".0")

@@ -9,12 +9,22 @@ from ibpzoo.io.reading.grid import Grid
 from ibpzoo.io.reading.request import Request, Unreadable
 
 MOST_LINES = 3
+"""The most lines under a header that may continue its names."""
+
 SAMPLE = 200
 """How many rows show what a column usually holds."""
 
 
 def is_merged(grid: Grid, lines: np.ndarray, width: int) -> bool:
-    """Whether the first of two lines names groups of columns, and the second those in each."""
+    """Whether two lines are a header in which the first names groups, and the second their columns.
+
+    The second line's names must repeat in each group, as under a spreadsheet's merged cells.
+
+    Args:
+        grid: the file's cells.
+        lines: the positions of the two lines in the grid.
+        width: how many columns the table has.
+    """
     groups = grid.line(lines[0], width)[1:]
     names = grid.line(lines[-1], width)[1:]
     period = next((j for j, group in enumerate(groups) if j and group), 0)
@@ -24,11 +34,19 @@ def is_merged(grid: Grid, lines: np.ndarray, width: int) -> bool:
 def lines_of_names(
     grid: Grid, names: list[str], body: np.ndarray, titled: bool, ask: Request
 ) -> int:
-    """How many of the first rows continue the names, as pandas writes columns of several levels.
+    """Count the lines under a header that continue its names, as pandas writes several levels.
 
     Such a line tells apart columns that share a name, or else lacks a name of its own where every
-    row has one. A spreadsheet's merged cell leaves its name over the first of its columns alone,
-    so a sheet's only group looks like a title, and is ``titled``.
+    row has one. A line that could be either names or data is refused.
+
+    Args:
+        grid: the file's cells.
+        names: the names in the header's first line.
+        body: the positions in the grid of the lines under it.
+        titled: whether a sheet has a title just above the header. A merged cell leaves its name
+            over the first of its columns alone, so a sheet's only group of columns looks like a
+            title.
+        ask: the path and the options of the read.
     """
     for count in range(min(MOST_LINES, len(body) - 1)):
         cells = grid.line(body[count], len(names))
@@ -42,7 +60,10 @@ def lines_of_names(
         measured = (kinds[0] > Kind.NUMBER) | (values[0] % 1 > 0)
         if not all(cells[1:]) or not (shared or unnamed) or measured.any():
             return count
-        joined = [f"{a} {b}".strip() for a, b in zip(spread_over(names, cells), cells, strict=True)]
+        joined = [
+            f"{upper} {lower}".strip()
+            for upper, lower in zip(spread_over(names, cells), cells, strict=True)
+        ]
         worded = ((kinds[0] == Kind.TEXT) & (kinds[1:] >= Kind.PADDED).any(0)).any()
         index_name = grid.filled[below[0]] == 1 and bool(grid.column(below[:1], 0)[0])
         if not (unnamed or worded or index_name):
@@ -61,7 +82,10 @@ def lines_of_names(
 
 
 def spread_over(names: list[str], cells: list[str]) -> list[str]:
-    """The names, with each repeated over the unnamed columns after it that have a cell below."""
+    """Repeat each name in a header over the unnamed columns after it, as a merged cell spans them.
+
+    ``cells`` is the line below the header. A column that is empty there stays unnamed.
+    """
     spread = names[:1]
     for name, cell in zip(names[1:], cells[1:], strict=True):
         spread.append(name or (spread[-1] if cell else ""))
@@ -69,7 +93,15 @@ def spread_over(names: list[str], cells: list[str]) -> list[str]:
 
 
 def lines_of_text(grid: Grid, body: np.ndarray, width: int) -> int:
-    """How many first rows are text, such as questions, in columns of numbers or of levels."""
+    """Count the lines under a header that are text, such as a survey's questions, and not data.
+
+    They are known by having text in columns that otherwise hold numbers or a few levels.
+
+    Args:
+        grid: the file's cells.
+        body: the positions in the grid of the lines under the header.
+        width: how many columns the table has.
+    """
     for count in range(min(MOST_LINES - 1, len(body) - 1), 0, -1):
         kinds = grid.take(grid.kinds, body[:SAMPLE], width)
         below = body[count:SAMPLE]
@@ -89,5 +121,6 @@ def lines_of_text(grid: Grid, body: np.ndarray, width: int) -> int:
 
 
 def _shared(names: list[str]) -> bool:
+    """Whether any two columns have the same name. Empty names do not count."""
     named = list(filter(None, names))
     return len(set(named)) < len(named)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 LEAST_ROWS = 8
-"""Fewer rows may count off, or all differ, by chance."""
+"""The rows needed to know ids by their values. Fewer may count off, or all differ, by chance."""
 
 _THINGS = "user|item|movie|product|customer|gene|sample|patient|subject|participant|respondent|case"
 _ID = re.compile(r"(?i:(.*[ _.])?(id|uuid|guid|mrn|ssn))|.*[a-z]I[Dd]" rf"|(?i:({_THINGS})id)")
@@ -19,6 +19,7 @@ _NUMBERING = re.compile(
 _PHONE = re.compile(r"(?i)(.*[ _.])?((tele|cell)?phone|tel|mobile|fax)([ _.]?(no|nr|number))?\.?")
 _ASKED = re.compile(r"(?i:variable|question|word|term|feature|time|trial)")
 _YEARS = 1500, 2200
+"""Consecutive numbers that start in this range are taken as years, and not as a count of rows."""
 
 _SURVEY_TOOLS = {
     *("durationinseconds", "locationlatitude", "locationlongitude", "responseid", "recordeddate"),
@@ -37,9 +38,12 @@ _SURVEY_BOOKKEEPING = _SURVEY_TOOLS | {
 
 
 def is_long(names: list[str], whole: np.ndarray, text: Callable[[int], list[str]]) -> bool:
-    """Whether a table has a line for each pair, such as a user and an item, and then its value.
+    """Whether a table is in long form: a row for each pair, such as user and item, with its value.
 
-    ``whole`` says which columns hold only whole numbers or text.
+    Args:
+        names: the columns' names.
+        whole: for each column, whether it holds only whole numbers or text.
+        text: gives the cells of the column at a position.
     """
     if not 3 <= len(names) <= 5 or not whole[:2].all():
         return False
@@ -54,18 +58,21 @@ def is_long(names: list[str], whole: np.ndarray, text: Callable[[int], list[str]
 
 
 def survey_bookkeeping(names: list[str]) -> np.ndarray:
-    """Which columns a survey tool added, if these are the names of one's export."""
+    """Mark the columns that a survey tool, such as Qualtrics, added to the answers.
+
+    None is marked unless the columns' names show that the table is such a tool's export.
+    """
     plain = [re.sub("[^a-z0-9]", "", name.lower()) for name in names]
     added = np.array([name in _SURVEY_BOOKKEEPING for name in plain])
     return added & (added.sum() >= 3) & bool(_SURVEY_TOOLS & set(plain))
 
 
 def identifying(names: list[str], values: np.ndarray) -> np.ndarray:
-    """Which columns hold ids, phone numbers or a count of the rows.
+    """Mark the columns that hold ids, phone numbers or row numbers, by their names and values.
 
-    ``values`` are the cells as numbers, with NaN for text.
+    ``values`` are the cells as numbers, (rows, columns), with NaN for text.
     """
-    found = np.zeros(len(names), bool)
+    identifies = np.zeros(len(names), bool)
     for j, name in enumerate(names):
         is_id = _ID.fullmatch(name)
         is_phone = _PHONE.fullmatch(name)
@@ -77,18 +84,21 @@ def identifying(names: list[str], values: np.ndarray) -> np.ndarray:
         distinct = len(np.unique(known)) == len(known) > 1
         counts = many and bool((np.diff(known) == 1).all())
         counts &= not _YEARS[0] <= known.min(initial=np.inf) <= _YEARS[1]
-        found[j] = (
+        identifies[j] = (
             bool(is_id and (not len(known) or known.max() > 1))
             or bool(is_phone and (not len(known) or np.median(known) > 1e5))
             or bool(_NUMBERING.fullmatch(name) and distinct and (many or not j))
             or (counts and known[0] <= 1)
             or (many and distinct and known.min() >= 1e8 and known.max() < 10 * known.min())
         )
-    return found
+    return identifies
 
 
 def never_repeats(values: np.ndarray) -> bool:
-    """Whether a table's first column alone holds whole numbers that all differ, as ids may."""
+    """Whether a table's first column, and no other, holds whole numbers that all differ, like ids.
+
+    Only the first 1,000 rows and 20 columns of ``values`` are looked at, and 20 rows are needed.
+    """
     sample = values[:1000, :20]
     distinct = (sample % 1 == 0).all(0) & (np.diff(np.sort(sample, 0), axis=0) > 0).all(0)
     return bool(sample.shape[1] > 1 and len(sample) >= 20 and distinct[0] and distinct.sum() == 1)

@@ -27,12 +27,18 @@ SUFFIXES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".
 _FORMATS = "PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM"
 TIFF = rb"II[*+]\x00|MM\x00[*+]"
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+"""The weights of red, green and blue in a shade of grey."""
+
 _CLUTTER = "thumbs.db", "desktop.ini", "__macosx"
 _SMALLER = "Make the images smaller, or give fewer."
 
 
 def read_images(ask: Request) -> Reading:
-    """Each frame of one file, or of every image in a folder or else in the folders within it."""
+    """Read images as data with a row for each frame.
+
+    The path is one file of many frames, or a folder of images, or a folder of such folders. Rows
+    from a folder are named by their files, and may be labelled by their folders.
+    """
     folder = ask.path.is_dir()
     entries = _listing(ask) if folder else [ask.path]
     files = [entry for entry in entries if not folder or _is_image(entry)]
@@ -50,10 +56,10 @@ def read_images(ask: Request) -> Reading:
     values = np.empty((sum(frames), height, width, channels), np.float32)
     for file, end, count in zip(files, np.cumsum(frames), frames, strict=True):
         with _opened(ask, file) as image:
-            found = tiff_frames(file) if image is None else frames_of(image, file)
-        if found.itemsize >= 4 and found.dtype != np.float32:  # float32 would round these
+            pixels = tiff_frames(file) if image is None else frames_of(image, file)
+        if pixels.itemsize >= 4 and pixels.dtype != np.float32:  # float32 would round these
             values = values.astype(np.float64, copy=False)
-        values[end - count : end] = found
+        values[end - count : end] = pixels
     values = without_equal_channels(values, ask.threshold is not None)
     notes = [f"{'16-bit ' * deep}images, {'named by file' if folder else 'one for each frame'}"]
     if others := [_name(entry, ask.path) for entry in entries if folder and not _is_image(entry)]:
@@ -82,7 +88,11 @@ def read_images(ask: Request) -> Reading:
 
 
 def without_equal_channels(values: np.ndarray, grey: bool) -> np.ndarray:
-    """(frames, height, width, channels), less its last axis if it is grey or is to be made so."""
+    """Drop the channel axis of (frames, height, width, channels) images if all channels are equal.
+
+    If ``grey`` is true, colour images of three channels are converted to grey too. Any others are
+    returned unchanged.
+    """
     first = [0] * values.shape[3]
     if all(np.array_equal(frame, frame[..., first], equal_nan=True) for frame in values):
         return np.ascontiguousarray(values[..., 0])
@@ -90,9 +100,12 @@ def without_equal_channels(values: np.ndarray, grey: bool) -> np.ndarray:
 
 
 def _listing(ask: Request) -> list[Path]:
-    """What is in a folder or, if that has no image, in the folders within it."""
+    """List the entries in the folder ``ask.path`` or, if it has no image, in its subfolders too.
+
+    A folder is refused if it has images of its own, and more of them in its subfolders.
+    """
     entries = _entries(ask.path)
-    within = [own for e in entries if e.is_dir() for own in _entries(e)]
+    within = [inner for entry in entries if entry.is_dir() for inner in _entries(entry)]
     if not (loose := list(filter(_is_image, entries))):
         return within + [entry for entry in entries if not entry.is_dir()]
     if sum(map(_is_image, within)) > len(loose):
@@ -104,27 +117,36 @@ def _listing(ask: Request) -> list[Path]:
 
 
 def _entries(folder: Path) -> list[Path]:
-    """What a person would see in it, with 2 before 10."""
+    """List a folder in natural order, with 2 before 10, without hidden files or system clutter."""
 
     def order(entry: Path) -> tuple[list[Any], str]:
         parts = re.split(r"(\d+)", entry.stem.casefold())
         return [int(part) if i % 2 else part for i, part in enumerate(parts)], entry.name
 
-    seen = (e for e in folder.iterdir() if e.name[0] != "." and e.name.lower() not in _CLUTTER)
+    seen = (
+        entry
+        for entry in folder.iterdir()
+        if entry.name[0] != "." and entry.name.lower() not in _CLUTTER
+    )
     return sorted(seen, key=order)
 
 
 def _is_image(entry: Path) -> bool:
+    """Whether a path is a file with the suffix of an image format that can be read."""
     return entry.suffix.lower() in SUFFIXES and entry.is_file()
 
 
 def _name(file: Path, folder: Path) -> str:
+    """A file's path relative to a folder, as text with forward slashes and bad bytes escaped."""
     return os.fsencode(file.relative_to(folder).as_posix()).decode(errors="backslashreplace")
 
 
 @contextlib.contextmanager
 def _opened(ask: Request, file: Path) -> Iterator[Any]:
-    """Pillow's image, or None for a TIFF. A fault in reading it is reported by the file's name."""
+    """Open an image file, and yield Pillow's undecoded image, or None for a TIFF.
+
+    TIFFs have their own reader. A fault in reading within the block is reported by the file's name.
+    """
     with dataclasses.replace(ask, path=file).opening("an image"), file.open("rb") as stream:
         if re.match(TIFF, stream.read(4)):
             yield None
@@ -139,6 +161,7 @@ def _opened(ask: Request, file: Path) -> Iterator[Any]:
 
 
 def _too_large(file: Path, pixels: int) -> Exception:
+    """The error, for the caller to raise, for an image with more pixels than Pillow's limit."""
     return memory.TooLarge(
         f"{file} has {pixels:,} pixels, which would take {memory.amount(4 * pixels)} of memory for "
         f"each channel. The limit is {Image.MAX_IMAGE_PIXELS:,}. {_SMALLER}"
@@ -146,7 +169,10 @@ def _too_large(file: Path, pixels: int) -> Exception:
 
 
 def _common_form(ask: Request, files: list[Path]) -> list[Form]:
-    """Each file's form, from its headers. All the frames must have one size and depth."""
+    """Read each image file's size, channels, depth and count of frames from its headers.
+
+    The files are refused unless all their frames have one size and depth. Grey and RGB may mix.
+    """
     forms = []
     sizes = {}
     for file in files:

@@ -18,17 +18,20 @@ if TYPE_CHECKING:
     from ibpzoo.io.reading.table import Table
 
 LEAST_ROWS = 5
-"""With fewer rows, a blank beside a label may be a missing value, and a word a slip."""
+"""The rows needed to take a column as tick boxes, or words among numbers as levels.
+
+With fewer rows, a blank beside a label may be a missing value, and a word a slip.
+"""
 
 _CODE = re.compile(r"[A-Za-z]{1,3}[-.]?\d[\d.]*[A-Za-z]?|\d[\d.]*[A-Z]")
-"""Such as V58, E11.9 or 12A, which make codes of the numbers beside them."""
+"""A code such as V58, E11.9 or 12A, which makes codes of the numbers in its column too."""
 
 _NEVER_BESIDE_NA = {"m", "f", "male", "female", "y", "n", "yes", "no", "t", "true", "false"}
-"""Among only these, NA is a missing value however the file wrote it."""
+"""In a column with only these levels, NA is a missing value however the file wrote it."""
 
 
 class Role(enum.IntEnum):
-    """What a column holds."""
+    """What a table's column holds: numbers, the levels of a category, or tick boxes."""
 
     NUMBERS = 0
     LEVELS = 1
@@ -37,7 +40,10 @@ class Role(enum.IntEnum):
 
 
 def roles_of(table: Table, ask: Request, data: np.ndarray) -> np.ndarray:
-    """The ``Role`` of each column. Only those that ``data`` marks are looked at."""
+    """Decide the ``Role`` of each column of a table: numbers, levels or tick boxes.
+
+    ``data`` is a mask of the columns to look at. The others are given ``Role.NUMBERS``.
+    """
     roles = np.full(len(data), Role.NUMBERS)
     kinds = table.kinds
     worded = np.isin(np.arange(len(Kind)), (Kind.TEXT, Kind.TRUTH, Kind.NONE, Kind.PADDED))
@@ -51,7 +57,11 @@ def roles_of(table: Table, ask: Request, data: np.ndarray) -> np.ndarray:
 
 
 def levels_of(table: Table, ask: Request, j: int) -> pd.Categorical:
-    """A column of levels, in the file's order if it has one, or else in any that the words have."""
+    """Read column ``j`` of a table as a pandas categorical, with its missing cells as NaN.
+
+    The levels take the order that the file states, or else any natural order that the words have.
+    Otherwise they are sorted, and the categorical is unordered.
+    """
     kinds = table.kinds[:, j]
     texts = np.array([*map(unguarded, table.text(j))], object)
     is_level = (kinds > Kind.GAP) & (kinds != Kind.ERROR)
@@ -71,6 +81,11 @@ def levels_of(table: Table, ask: Request, j: int) -> pd.Categorical:
 
 
 def _role(table: Table, ask: Request, j: int) -> Role:
+    """Decide whether column ``j`` of a table holds numbers, a category's levels or tick boxes.
+
+    What an earlier fit's layout or the file itself states comes first. Otherwise it goes by the mix
+    of words and numbers in the cells.
+    """
     kinds = table.kinds[:, j]
     layout = ask.layout
     counts = np.bincount(kinds, minlength=len(Kind))
@@ -107,13 +122,20 @@ def _role(table: Table, ask: Request, j: int) -> Role:
 
 
 def _is_tick_box(table: Table, j: int, counts: np.ndarray) -> bool:
-    """Whether a column that has one label besides its empty cells is a tick box."""
+    """Whether column ``j``, which has only one label, is a tick box: a word or a yes, and blanks.
+
+    ``counts`` has the number of its cells of each ``Kind``.
+    """
     says_yes = counts[Kind.TRUTH] and (table.values[:, j] == 1).any()
     return bool((counts[Kind.TEXT] or counts[Kind.NONE] or says_yes) and counts[Kind.EMPTY])
 
 
 def _spelled_like_missing(table: Table, j: int, levels: set[str]) -> np.ndarray:
-    """Which cells are levels although they read as missing, as the region NA does."""
+    """Mark the cells of column ``j`` that are levels but read as missing, as the region NA does.
+
+    ``levels`` are the column's other levels. Such a cell must be quoted or typed as text or, if the
+    file cannot show that, be an NA among codes in capitals.
+    """
     kinds = table.kinds[:, j]
     if not (kinds == Kind.TEXT).any() or {level.lower() for level in levels} <= _NEVER_BESIDE_NA:
         return np.zeros(len(kinds), bool)

@@ -21,7 +21,11 @@ MOST_TITLES = 100
 
 
 def table_in(grid: Grid, ask: Request) -> tuple[Table, list[str]]:
-    """The table, and notes on what was left out. Whatever has two readings is refused."""
+    """Find the table in a grid of cells, leaving out titles, footnotes and blank lines.
+
+    It returns the table, and notes on its header and on what was left out. A layout that could be
+    read in two ways is refused.
+    """
     lines = np.flatnonzero(grid.filled)
     if not len(lines):
         raise Unreadable(f"{ask.path} is empty. Give a file with at least one row.")
@@ -77,7 +81,11 @@ def table_in(grid: Grid, ask: Request) -> tuple[Table, list[str]]:
 
 
 def _width(grid: Grid, lines: np.ndarray) -> int:
-    """The width that holds the most cells, less any separators that end every such line."""
+    """Estimate how many columns the table in these lines of a grid has.
+
+    For text, that is the commonest width of a line, less any separators that end every such line.
+    For a sheet, it is the widest row's.
+    """
     if not grid.separator:
         return int(grid.extents.max())
     widths = grid.widths[lines]
@@ -89,77 +97,113 @@ def _width(grid: Grid, lines: np.ndarray) -> int:
 
 
 def _fits(grid: Grid, lines: np.ndarray, width: int) -> np.ndarray:
+    """Mark the lines that fit a table of ``width`` columns.
+
+    Such a line has nothing beyond that width and, in a text file, has at least that many cells.
+    """
     return (grid.extents[lines] <= width) & ((grid.widths[lines] >= width) | (not grid.separator))
 
 
 def _top(grid: Grid, lines: np.ndarray, width: int, ask: Request) -> tuple[int, bool]:
-    """How many lines are titles, and whether the next is a header."""
+    """Find where a table starts: how many lines are titles, and whether the next is a header.
+
+    Args:
+        grid: the file's cells.
+        lines: the positions of its lines that are not empty.
+        width: how many columns the table has.
+        ask: the request, whose ``header`` may settle the second answer.
+    """
     first = lines[:MOST_TITLES]
     kinds = grid.take(grid.kinds, first, width)
     fits = _fits(grid, first, width)
     later = grid.take(grid.kinds, lines[min(len(lines) // 2, MOST_TITLES) :][:1000], width)
     # Columns of values are told from those of text by what lies further down.
-    held = (later > Kind.TEXT).sum(0) > (later == Kind.TEXT).sum(0)
-    if not held.any():
-        held = (later != Kind.TEXT).all(0) | (later == Kind.TEXT).any(0).all()
+    value_columns = (later > Kind.TEXT).sum(0) > (later == Kind.TEXT).sum(0)
+    if not value_columns.any():
+        value_columns = (later != Kind.TEXT).all(0) | (later == Kind.TEXT).any(0).all()
     words = (kinds == Kind.TEXT) | ((kinds == Kind.TRUTH) & ~(later == Kind.TRUTH).any(0))
     if not _letters(grid, lines[-20:][len(lines[-20:]) // 2 :], width).any():
         words[:10] |= _letters(grid, first[:10], width)  # as n,t above True,False
     for i, line in enumerate(first[:10]):  # (1),(2) numbers the columns, and is not -1,-2
         cells = [cell for cell in grid.line(line, width) if re.fullmatch(r"\(\d+\)", cell)]
-        if cells == [f"({n + 1})" for n in range(max(held.sum(), 1))]:
+        if cells == [f"({n + 1})" for n in range(max(value_columns.sum(), 1))]:
             words[i] |= kinds[i] == Kind.NUMBER
-    named = (words & held).sum(1)
-    valued = ((kinds > Kind.TEXT) & ~words & held).sum(1)
+    named = (words & value_columns).sum(1)
+    valued = ((kinds > Kind.TEXT) & ~words & value_columns).sum(1)
     remarks = [grid.line(line, 1)[0].startswith("#") for line in first]
 
     top = 0
     while top + 1 < len(first) and not (fits[top] and valued[top]):
         alone = (
-            grid.filled[first[top]] == 1 and words[top].any() and not named[top] * 2 > held.sum()
+            grid.filled[first[top]] == 1
+            and words[top].any()
+            and not named[top] * 2 > value_columns.sum()
         )
-        remark = remarks[top] and (not fits[top] or 2 * named[top + 1] > held.sum())
-        alone &= not (ask.header is False and fits[top] and grid.separator and not held[0])
-        if not (remark or (width > 1 and alone and not _heads(kinds[top], held))):
+        remark = remarks[top] and (not fits[top] or 2 * named[top + 1] > value_columns.sum())
+        alone &= not (ask.header is False and fits[top] and grid.separator and not value_columns[0])
+        if not (remark or (width > 1 and alone and not _heads(kinds[top], value_columns))):
             break
         top += 1
     for i in range(top, len(first)):
         whole = fits[i] or _lacks_a_corner(grid, first[i], lines[i + 1 :], width)
-        wordy = 2 * (named[i] + (not fits[i] and words[i, 0])) > held.sum()
+        wordy = 2 * (named[i] + (not fits[i] and words[i, 0])) > value_columns.sum()
         measured = (kinds[i] > Kind.NUMBER).any()  # names seldom have decimals
         wordy |= named[i] > 1 and is_merged(grid, lines[i : i + 2], width)
         if whole and wordy and (ask.header or (ask.header is None and not measured)):
             return i, True
-        if 2 * valued[i] > held.sum() or (fits[i] and valued[i] and grid.filled[first[i]] > 2):
+        if 2 * valued[i] > value_columns.sum() or (
+            fits[i] and valued[i] and grid.filled[first[i]] > 2
+        ):
             break
 
     line = lines[top]
     pairs = (
-        width == 2 and grid.separator in ", " and grid.separator and held.all() and not named[top]
+        width == 2
+        and grid.separator in ", "
+        and grid.separator
+        and value_columns.all()
+        and not named[top]
     )
     titled = top and lines[top - 1] == line - 1 and grid.widths[line - 1] == 1
     if pairs and titled and not remarks[top - 1]:
-        _refuse_width(
-            grid, line - 1, lines[top:], width, ask
-        )  # it may head decimal commas, or 1 234
+        # The title may be the header of one column of numbers such as 1,5 or 1 234.
+        _refuse_width(grid, line - 1, lines[top:], width, ask)
     if ask.header is not None or not fits[top]:
         return top, bool(ask.header)
     return top, _is_header(grid, lines[top:], width, bool(named[top]), ask)
 
 
 def _letters(grid: Grid, lines: np.ndarray, width: int) -> np.ndarray:
-    """Which cells are truths of one letter."""
+    """Mark the cells of some lines that are one letter for true or false: t, f, y or n.
+
+    The result is (lines, width). Such a letter may as well be a column's name.
+    """
     short = np.array([[len(cell) == 1 for cell in grid.line(line, width)] for line in lines])
     return short & (grid.take(grid.kinds, lines, width) == Kind.TRUTH)
 
 
-def _heads(kinds: np.ndarray, held: np.ndarray) -> bool:
-    """Whether a line with one word is the header of an unnamed index and one column."""
-    return held.sum() <= 2 and kinds[-1] != Kind.EMPTY
+def _heads(kinds: np.ndarray, value_columns: np.ndarray) -> bool:
+    """Whether a line with one word is the header of an unnamed index and one column, not a title.
+
+    Args:
+        kinds: the ``Kind`` of each cell in the line.
+        value_columns: a mask of the columns that hold values, and not text, further down.
+    """
+    return value_columns.sum() <= 2 and kinds[-1] != Kind.EMPTY
 
 
 def _is_header(grid: Grid, lines: np.ndarray, width: int, named: bool, ask: Request) -> bool:
-    """Decide on a first line that is mostly numbers, which may be data or numbered columns."""
+    """Whether a table's first line, which is mostly numbers, is a header and not data.
+
+    It may number the columns, or give a scale such as wavelengths. If in doubt, it is refused.
+
+    Args:
+        grid: the file's cells.
+        lines: the positions of the table's lines, from the one in question on.
+        width: how many columns the table has.
+        named: whether that line has a word in any column of values.
+        ask: the request. A column that it names, if found in the line, makes that a header.
+    """
     cells = grid.line(lines[0], width)
     below = lines[1:200]
     chosen = [ask.labels, *ask.drop]
@@ -169,19 +213,26 @@ def _is_header(grid: Grid, lines: np.ndarray, width: int, named: bool, ask: Requ
         return True
     kinds, values = (grid.take(flat, lines[:200], width) for flat in (grid.kinds, grid.values))
     corner = kinds[0, 0] <= Kind.TEXT
-    own = values[0, int(corner) :]
+    top_row = values[0, int(corner) :]
     others = values[1:, int(corner) :]
-    numbered = ask.numbered and counts_off(own) and not (others == own).all(1).any()
-    rising = len(own) >= 10 and (np.diff(own) > 0).all() and not (np.diff(others) > 0).all(1).any()
+    numbered = ask.numbered and counts_off(top_row) and not (others == top_row).all(1).any()
+    rising = (
+        len(top_row) >= 10
+        and (np.diff(top_row) > 0).all()
+        and not (np.diff(others) > 0).all(1).any()
+    )
     indexed = not cells[0] and (counts_off(values[1:, 0]) or (kinds[1:, 0] == Kind.TEXT).any())
-    if numbered and own[0] == 0 and len(below) and (indexed or (rising and not corner)):
+    if numbered and top_row[0] == 0 and len(below) and (indexed or (rising and not corner)):
         return True  # as pandas writes a table that has no names
     if not ask.numbered:
         return named or cells[0].lower() in ("", "row")
-    scale = len(own) >= 2 <= len(below) and bool((np.diff(own) > 0).all())  # as of wavelengths
+    # A header may be a rising scale, such as wavelengths.
+    scale = len(top_row) >= 2 <= len(below) and bool((np.diff(top_row) > 0).all())
     if scale:
-        among = (np.fmin.reduce(others, None) <= own) & (own <= np.fmax.reduce(others, None))
-        scale = not among.any() or (not cells[0] and len(own) > 2 and bool(kinds[1:, 0].all()))
+        among = (np.fmin.reduce(others, None) <= top_row) & (
+            top_row <= np.fmax.reduce(others, None)
+        )
+        scale = not among.any() or (not cells[0] and len(top_row) > 2 and bool(kinds[1:, 0].all()))
     doubtful = named or numbered or indexed or scale or (rising and len(below))
     if doubtful or NAMING.fullmatch(cells[0]):
         raise Unreadable(
@@ -193,7 +244,14 @@ def _is_header(grid: Grid, lines: np.ndarray, width: int, named: bool, ask: Requ
 
 
 def _lacks_a_corner(grid: Grid, head: int, body: np.ndarray, width: int) -> bool:
-    """Whether a header has no name for a first column of row names, as R writes it."""
+    """Whether a header has no name for a first column of row names, as R writes it.
+
+    Args:
+        grid: the file's cells.
+        head: the position of the header's line.
+        body: the positions of the lines under it.
+        width: how many columns those have, which is one more than such a header has.
+    """
     if not grid.separator or not grid.widths[head] == grid.extents[head] == width - 1:
         return False
     body = body[:200]
@@ -206,10 +264,20 @@ def _lacks_a_corner(grid: Grid, head: int, body: np.ndarray, width: int) -> bool
 
 
 def _bottom(grid: Grid, lines: np.ndarray, start: int, width: int) -> int:
-    """Where the footnotes begin: last lines of one cell of text that cannot be a row's name."""
+    """Find where the footnotes under a table begin, as an index into ``lines``.
+
+    Footnotes are last lines of a little text that cannot be a row's name. If there are none, the
+    result is ``len(lines)``.
+
+    Args:
+        grid: the file's cells.
+        lines: the positions of its lines that are not empty.
+        start: the index in ``lines`` of the first row of data.
+        width: how many columns the table has.
+    """
     # Notes may be strewn over several cells. They then have words where the table has numbers.
     last = lines[max(start + 1, len(lines) - MOST_TITLES) :]
-    kinds, body = (grid.take(grid.kinds, own, width) for own in (last, lines[start:][:200]))
+    kinds, body = (grid.take(grid.kinds, part, width) for part in (last, lines[start:][:200]))
     numeric = 2 * (body > Kind.TEXT).sum(0) > len(body)
     sparse = (kinds.max(1, initial=0) == Kind.TEXT) & (2 * grid.filled[last] <= width)
     count = int(np.cumprod(sparse[::-1]).sum())
@@ -231,34 +299,48 @@ def _bottom(grid: Grid, lines: np.ndarray, start: int, width: int) -> int:
 
 
 def _hollow(grid: Grid, body: np.ndarray, start: int) -> int:
-    """How many lines from ``start`` on have separators and nothing else."""
+    """Count the empty rows that are skipped in a table, for a warning.
+
+    In a text file, they are the lines from position ``start`` on that have only separators. In a
+    sheet, they are the blank rows among those of ``body``, the table's lines of data.
+    """
     if not grid.separator:
         return int(np.ptp(grid.numbers[body]) + 1 - len(body))
     return int(((grid.filled[start:] == 0) & (grid.widths[start:] > 1)).sum())
 
 
 def _refuse_width(grid: Grid, odd: int, sound: np.ndarray, width: int, ask: Request) -> NoReturn:
+    """Raise ``Unreadable`` for a line with the wrong number of values, with the likely remedy.
+
+    Args:
+        grid: the file's cells.
+        odd: the position of that line.
+        sound: the positions of the lines that have the right number.
+        width: the right number.
+        ask: the request, for the path and the spelling of options.
+    """
     number = int(grid.numbers[odd])
-    own = grid.extents[odd] if grid.extents[odd] > width else grid.widths[odd]
+    count = grid.extents[odd] if grid.extents[odd] > width else grid.widths[odd]
     remedy = "Give every line the same number, and put in quotes any value that has a separator."
     if len(sound) and odd < sound[0]:
         remedy = (
             "As a header it cannot be matched with the columns. Mend it, or leave it out with "
             f"{ask.flag('skip', number)}."
         )
-    if grid.separator == "," and own * 2 == width:
+    if grid.separator == "," and count * 2 == width:
         remedy += " If the commas are decimal marks, save it with semicolons between the values"
-        remedy += f", or give {ask.flag('decimal', ',')}." if own == 1 else "."
+        remedy += f", or give {ask.flag('decimal', ',')}." if count == 1 else "."
     if grid.separator == " ":
         remedy += f" If it has one column, give {ask.flag('separator', NO_SEPARATOR)}."
     other = f"line {grid.numbers[sound[0]]} has" if len(sound) else "the table has"
     raise Unreadable(
-        f"Line {number} of {ask.path} has {own:,} value{'s' * int(own != 1)}, but {other} "
+        f"Line {number} of {ask.path} has {count:,} value{'s' * int(count != 1)}, but {other} "
         f"{width:,}. {remedy}"
     )
 
 
 def _quoted(grid: Grid, lines: Sequence[int] | np.ndarray) -> str:
+    """Describe some lines for a note, as "line 3 ('Its first words...') and 2 more"."""
     text = " ".join(filter(None, grid.line(lines[0])))
     more = f" and {len(lines) - 1} more" * (len(lines) > 1)
     return f"{grid.noun} {grid.numbers[lines[0]]} ({text[:30] + '...' * (len(text) > 30)!r}){more}"

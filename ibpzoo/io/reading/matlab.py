@@ -24,7 +24,10 @@ _ARRAYS |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 
 @contextlib.contextmanager
 def matlab_variables(ask: Request) -> Iterator[dict[str, Variable]]:
-    """Each variable, in the shape that MATLAB shows. A cell array of text may name an axis."""
+    """Open a MATLAB file, and yield its variables by name, not yet loaded.
+
+    Each has the shape that MATLAB shows. A cell array of text may name an axis.
+    """
     with ask.opening("a MATLAB file"):
         if h5py.is_hdf5(ask.path):
             with ask.path.open("rb") as stream, h5py.File(stream) as file:
@@ -40,6 +43,13 @@ def matlab_variables(ask: Request) -> Iterator[dict[str, Variable]]:
 
 
 def _variable(shape: tuple[int, ...], kind: str, load: Any) -> Variable:
+    """Describe a MATLAB variable without loading it: its size, and why it is unusable, if it is.
+
+    Args:
+        shape: its shape, as MATLAB shows it.
+        kind: its MATLAB class, such as "double", "cell" or "sparse". Only arrays can be loaded.
+        load: a function of no arguments that loads it.
+    """
     fault = (
         f"is a MATLAB {kind}, and not an array. Save the array by itself, as "
         "save(file, '-struct', name) does for a struct's fields, or table2array for a table."
@@ -50,6 +60,10 @@ def _variable(shape: tuple[int, ...], kind: str, load: Any) -> Variable:
 
 
 def _classic(stream: Any, name: str) -> Any:
+    """Load one variable from an open MATLAB file of a version before 7.3.
+
+    A cell array becomes an array of strings, and a sparse matrix is made dense unless it is large.
+    """
     stream.seek(0)
     values = scipy.io.loadmat(stream, variable_names=[name])[name]
     if scipy.sparse.issparse(values):
@@ -60,17 +74,20 @@ def _classic(stream: Any, name: str) -> Any:
 
 
 def _text(cell: Any) -> str:
-    """A cell's one string or number."""
+    """The one string or number in a cell of a MATLAB cell array, as text, or else ""."""
     single = isinstance(cell, np.ndarray) and cell.size == 1 and cell.dtype.kind in "Ubiuf"
     return str(cell.item()) if single else ""
 
 
 def _modern(node: Any) -> Variable:
+    """Describe the variable at an HDF5 node of a MATLAB 7.3 file, without loading it."""
     kind = np.asarray(node.attrs.get("MATLAB_class", "object")).astype(str).item()
     if "MATLAB_sparse" in node.attrs:
         shape = int(node.attrs["MATLAB_sparse"]), len(hdf.member(node, "jc")) - 1
         variable = _variable(shape, "sparse", functools.partial(_sparse, node, shape))
-        return variable._replace(size=variable.size + sum(a.nbytes for a in hdf.datasets(node)))
+        return variable._replace(
+            size=variable.size + sum(part.nbytes for part in hdf.datasets(node))
+        )
     if isinstance(node, h5py.Group):
         return _variable((1, 1), "struct", None)
     shape = (0, 0) if "MATLAB_empty" in node.attrs else node.shape[::-1]
@@ -78,7 +95,10 @@ def _modern(node: Any) -> Variable:
 
 
 def _dense(node: Any) -> np.ndarray:
-    """HDF5 holds the axes in reverse, text as UTF-16, and cells as references."""
+    """Load a dense array, text or a cell array from an HDF5 dataset of a MATLAB 7.3 file.
+
+    HDF5 holds the axes in reverse, text as UTF-16, and cells as references. Cells become strings.
+    """
     if "MATLAB_empty" in node.attrs:
         return np.empty((0, 0))
     values = next(hdf.datasets(node))[()].T
@@ -97,6 +117,7 @@ def _dense(node: Any) -> np.ndarray:
 
 
 def _sparse(group: Any, shape: tuple[int, int]) -> Any:
+    """Load a sparse matrix from an HDF5 group of a MATLAB 7.3 file. It is made dense if small."""
     if "data" not in group:
         return sparse.loaded(scipy.sparse.csc_array(shape))
     parts = group["data"][()], group["ir"][()].astype(np.int64), group["jc"][()].astype(np.int64)

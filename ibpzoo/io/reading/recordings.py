@@ -18,7 +18,7 @@ _FILM_FORMATS = "mov,mp4,matroska,webm,avi"
 
 
 def read_sound(ask: Request) -> Reading:
-    """WAV, FLAC, Ogg, AIFF or MP3, with full scale as 1."""
+    """Read a WAV, FLAC, Ogg, AIFF or MP3 file as one row of samples, with full scale as 1."""
     soundfile = ask.library("soundfile", "sound", "recordings")
     with ask.opening("sound"), ask.path.open("rb") as file, soundfile.SoundFile(file) as sound:
         _check_size(ask, sound.frames * sound.channels)
@@ -29,15 +29,18 @@ def read_sound(ask: Request) -> Reading:
 
 
 def read_edf(ask: Request) -> Reading:
-    """The European Data Format, or BioSemi's form of it, in physical units."""
+    """Read a European Data Format recording, or BioSemi's form, as one row in physical units.
+
+    The channels that are kept must have the same sampling rate.
+    """
     edfio = ask.library("edfio", "an EDF recording", "recordings")
     with ask.opening("an EDF recording"):
         _check_size(ask, ask.path.stat().st_size // 2)
         with ask.path.open("rb") as file:
             is_bdf = file.read(1) == b"\xff"
-        every = (edfio.read_bdf if is_bdf else edfio.read_edf)(ask.path).signals
-        kept = _kept_channels(ask, names := [signal.label for signal in every])
-        signals = [every[j] for j in kept]
+        all_signals = (edfio.read_bdf if is_bdf else edfio.read_edf)(ask.path).signals
+        kept = _kept_channels(ask, names := [signal.label for signal in all_signals])
+        signals = [all_signals[j] for j in kept]
         if len({signal.sampling_frequency for signal in signals}) > 1:
             rates = [f"{signal.label} at {signal.sampling_frequency:g} Hz" for signal in signals]
             raise Unreadable(
@@ -49,7 +52,7 @@ def read_edf(ask: Request) -> Reading:
 
 
 def read_wfdb(ask: Request) -> Reading:
-    """A PhysioNet record, from its header and the signal files beside it, in physical units."""
+    """Read a PhysioNet WFDB record as one row in physical units, from its header and signals."""
     wfdb = ask.library("wfdb", "a WFDB record", "recordings")
     with ask.opening("a WFDB record"):
         name = str(ask.path.resolve().with_suffix(""))
@@ -65,7 +68,7 @@ def read_wfdb(ask: Request) -> Reading:
 
 
 def read_film(ask: Request) -> Reading:
-    """MP4, QuickTime, Matroska, WebM or AVI, with a row for each frame."""
+    """Read an MP4, QuickTime, Matroska, WebM or AVI film, with a row for each frame."""
     av = ask.library("av", "a film", "video")
     ask.refuse("a film", "drop")
     options = {"format_whitelist": _FILM_FORMATS}
@@ -87,12 +90,14 @@ def read_film(ask: Request) -> Reading:
 
 
 def _recording(samples: np.ndarray, rate: float, names: list[str], kept: list[int]) -> Reading:
-    """One row, laid out as a model with repeats takes it.
+    """Lay out a recording as one row with its time in seconds, as a model with repeats takes it.
+
+    The axes are (row, time) for one channel, and (row, y, time, channel) for several.
 
     Args:
         samples: (samples, kept channels).
         rate: samples a second.
-        names: those of all the file's channels.
+        names: the names of all the file's channels.
         kept: the positions of the channels that ``samples`` has.
     """
     channels = [names[j] for j in kept]
@@ -111,6 +116,7 @@ def _recording(samples: np.ndarray, rate: float, names: list[str], kept: list[in
 
 
 def _kept_channels(ask: Request, names: list[str]) -> list[int]:
+    """The positions of a recording's channels that are not dropped. It refuses to drop them all."""
     dropped = ask.dropped(names, "channel")
     if not (kept := [j for j in range(len(names)) if j not in dropped]):
         raise Unreadable(f"{ask.path} has no channel left for data. Leave fewer out.")
@@ -118,6 +124,10 @@ def _kept_channels(ask: Request, names: list[str]) -> list[int]:
 
 
 def _check_size(ask: Request, values: int, free: float | None = None) -> None:
+    """Refuse a recording or a film of so many ``values`` if it is over the limit or the memory.
+
+    ``free`` is the bytes that are left, or None to ask the system.
+    """
     remedy = "Cut it into shorter pieces, or give a film fewer pixels."
     if values > MOST_VALUES:
         raise memory.TooLarge(

@@ -72,32 +72,44 @@ class Layout(NamedTuple):
 
     @staticmethod
     def keys(names: Sequence[str], positions: Iterable[int]) -> tuple[str | int, ...]:
-        """How a layout gives these columns."""
+        """The keys by which a layout lists some columns: their names, or else their positions.
+
+        ``names`` has every column's name, with "" for none.
+        """
         return tuple(names[j] or int(j) for j in positions)
 
     def lists(self, columns: tuple[str | int, ...], names: Sequence[str], j: int) -> bool:
-        """Whether one of its lists has a column of a file with these names."""
+        """Whether column ``j`` of a file is among ``columns``, one of this layout's lists.
+
+        ``names`` has the names of all that file's columns. One with no name is matched by its
+        position, and only if the file has this layout's width.
+        """
         return names[j] in columns if names[j] else len(names) == self.width and j in columns
 
 
 class Reading(NamedTuple):
-    """The data, and each choice made in reading it."""
+    """The data that was read from a file, and each choice made in reading it."""
 
     data: Any
     """An array if nothing is named and it is dense, or else a DataFrame or a DataArray."""
     notes: list[str]
+    """A phrase for each choice, to show to the user. Those that are ``Weighty`` are warnings."""
     labels: np.ndarray | None = None
+    """Each row's class, if labels were asked for."""
     layout: Layout = Layout()
     source: Any = None
     """The ``table.Source`` of the data, if its cells are still those of a table in the file."""
 
     @property
     def set_aside(self) -> str:
-        """A line for each part of the file that was left out."""
+        """A line of text for each part of the file that was left out, quoting no cell."""
         return "\n".join(note.unquoted for note in self.notes if isinstance(note, SetAside))
 
     def remembered(self, ask: Request) -> dict[str, Any]:
-        """What a fit keeps of how it was read, as plain values."""
+        """What a fit keeps so as to read new rows in the same way, as values that JSON can hold.
+
+        That is the columns' layout, and each option in ``REMEMBERED`` that ``ask`` changes.
+        """
         usual = Request(ask.path)
         names = (name for name in REMEMBERED if getattr(ask, name) != getattr(usual, name))
         options = {name: np.array(getattr(ask, name), object).tolist() for name in names}
@@ -139,6 +151,8 @@ class Request:
     """Whether a first line that counts off might number the columns."""
 
     def __post_init__(self) -> None:
+        """Check the options, and raise ``InputError`` for the first whose value is not allowed."""
+
         def whole(value: Any, least: int) -> bool:
             return isinstance(value, numbers.Integral) and int(value) >= least
 
@@ -151,7 +165,10 @@ class Request:
                 self.separator in (None, NO_SEPARATOR, *SEPARATORS),
                 f"a comma, a semicolon, a tab, a bar, a space or {NO_SEPARATOR!r}",
             ),
-            "not_missing": (all(isinstance(a, str) for a in self.not_missing), "words, such as NA"),
+            "not_missing": (
+                all(isinstance(word, str) for word in self.not_missing),
+                "words, such as NA",
+            ),
             "decimal": (self.decimal in (None, ".", ","), "'.' or ','"),
             "threshold": (isinstance(cut, numbers.Real) and math.isfinite(cut), "a number"),
             "encoding": (_is_encoding(self.encoding), "an encoding of text, such as 'cp1251'"),
@@ -170,11 +187,14 @@ class Request:
 
     @property
     def markers(self) -> tuple[str, ...]:
-        """``missing``, as text in lower case."""
+        """The user's markers of a missing value, the option ``missing``, as text in lower case."""
         return tuple(str(marker).strip().lower() for marker in self.missing)
 
     def is_marked(self, texts: Iterable[str], values: np.ndarray | None = None) -> np.ndarray:
-        """Which cells are in ``missing``, by their text or else by their value."""
+        """Mark the cells that the option ``missing`` lists, by their text or their numeric value.
+
+        ``values`` has the same cells as numbers, or is None to go by their text alone.
+        """
         markers = self.markers
         marked = np.array([text.lower() in markers for text in texts], bool)
         if values is not None and values.dtype.kind in "iuf":
@@ -182,12 +202,21 @@ class Request:
         return marked
 
     def dropped(self, names: Sequence[str], what: str = "column") -> list[int]:
-        """The positions to leave out: those in ``drop``, and any that the fit's file left out."""
+        """The positions of the columns in ``drop``, and of any that the fit's own file left out.
+
+        ``names`` has every column's name. ``what`` is an error's word for one, such as "channel".
+        """
         earlier = [j for j in range(len(names)) if self.layout.lists(self.layout.aside, names, j)]
         return [*(self.find("drop", choice, names, what) for choice in self.drop), *earlier]
 
     def library(self, module: str, kind: str, extra: str) -> Any:
-        """The module that reads a rarer kind of file, or an error that says how to get it."""
+        """Import the optional module that reads a rarer kind of file, or say how to install it.
+
+        Args:
+            module: its name, for both ``import`` and pip.
+            kind: what the error calls the file, such as "a film".
+            extra: the extra of ibpzoo that installs the module.
+        """
         try:
             return importlib.import_module(module)
         except ImportError as error:
@@ -197,7 +226,10 @@ class Request:
             ) from error
 
     def flag(self, name: str, *value: Any) -> str:
-        """An option, as this user would write it."""
+        """Spell an option for a message as this user would write it: ``--skip 2`` or ``skip=2``.
+
+        ``value`` is the value to show with it, if any.
+        """
         if not self.command:
             return f"{name}={repr(value[0]) if value else ''}"
         name = name.replace("_", "-")
@@ -206,17 +238,31 @@ class Request:
         return " ".join([f"--{name}", *map(str, value)])
 
     def number(self, position: int) -> int:
-        """A position, as this user counts."""
+        """A position from 0 as this user counts it: from 1 in the command, and from 0 in Python."""
         return int(position) + self.command
 
     def refuse(self, kind: str, *options: str) -> None:
-        """Refuse options that mean nothing for this kind of file."""
+        """Raise ``Unreadable`` if the user set any of these options, which this file cannot use.
+
+        ``kind`` is what the error calls the file, such as "a film". Options that were inherited
+        from a fit are passed over.
+        """
         for name in options:
             if getattr(self, name) != getattr(Request, name) and name not in self.inherited:
                 raise Unreadable(f"{self.flag(name)} is not for {kind}, such as {self.path}.")
 
     def find(self, option: str, choice: Any, names: Sequence[str], what: str = "column") -> int:
-        """The position that a name or a number stands for. A name may be "" for none."""
+        """The position, from 0, of the column, sheet or channel that a user's name or number means.
+
+        A name is matched exactly, and then without case or outer space. No match, or two, is
+        refused.
+
+        Args:
+            option: the option that gave the choice, for the error to name.
+            choice: a name, or a number as this user counts.
+            names: the names to choose among, with "" for one that has none.
+            what: the error's word for one of them.
+        """
         text = isinstance(choice, str)
         for same in (str, lambda name: name.strip().casefold()) if text and choice else ():
             places = [i for i, name in enumerate(names) if same(name) == same(choice)]
@@ -238,7 +284,10 @@ class Request:
 
     @contextlib.contextmanager
     def opening(self, kind: str) -> Iterator[None]:
-        """Turn whatever a library raises on a damaged file into one message."""
+        """Turn whatever a library raises on a damaged file, within the block, into ``Unreadable``.
+
+        ``kind`` is what the file was being read as, such as "a MATLAB file".
+        """
         try:
             yield
         except (Unreadable, TooLarge, PermissionError):
@@ -252,6 +301,7 @@ class Request:
 
 
 def _is_encoding(name: Any) -> bool:
+    """Whether a value names a text encoding that Python knows, or is None."""
     try:
         "".encode("utf-8" if name is None else name)
     except (LookupError, TypeError):

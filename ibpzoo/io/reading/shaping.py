@@ -17,7 +17,11 @@ from ibpzoo.system import memory
 
 
 def rearranged(reading: Reading, ask: Request) -> Reading:
-    """An array with its items in rows, less the columns that are labels or are dropped."""
+    """Apply the options ``transpose``, ``labels`` and ``drop`` to data that has been read.
+
+    The result has its items in rows, less the columns that are labels or are dropped. Its notes and
+    its layout record what was done.
+    """
     data, notes, labels, layout, _ = reading
     if isinstance(data, np.ndarray) and data.dtype.kind not in "biuf":
         data = _numbers(data, ask)
@@ -59,7 +63,10 @@ def rearranged(reading: Reading, ask: Request) -> Reading:
 
 
 def finished(reading: Reading, ask: Request) -> Reading:
-    """The data in the shape that was asked for, thresholded and inverted."""
+    """Apply the options ``missing``, ``shape``, ``threshold`` and ``invert`` to data just read.
+
+    This is the last step for every kind of file. It refuses empty data, and adds to the notes.
+    """
     data, notes, labels, layout, _ = reading
     if not data.size or not data.ndim:
         raise Unreadable(f"{ask.path} gives data of shape {data.shape}. Give some rows of values.")
@@ -101,7 +108,7 @@ def finished(reading: Reading, ask: Request) -> Reading:
 
 
 def _marked(data: Any, ask: Request) -> Any:
-    """The data with NaN for each number in ``missing``, however the file wrote that number."""
+    """The data with NaN for each number in ``ask.missing``, however the file wrote that number."""
     codes = [code for code in classify(trimmed(ask.markers))[1].tolist() if code == code]
     if not codes:
         return data
@@ -119,6 +126,7 @@ def _marked(data: Any, ask: Request) -> Any:
 
 
 def _need_numbers(data: Any, ask: Request, option: str) -> None:
+    """Refuse a table that has columns of text, as the option named ``option`` needs numbers."""
     if isinstance(data, pd.DataFrame) and "category" in map(str, data.dtypes):
         raise Unreadable(
             f"{ask.flag(option)} needs numbers, and {ask.path} has columns of text. Set those "
@@ -127,6 +135,7 @@ def _need_numbers(data: Any, ask: Request, option: str) -> None:
 
 
 def _numbers(data: np.ndarray, ask: Request) -> np.ndarray:
+    """Convert an array of text or objects to floats, or raise ``Unreadable`` if that fails."""
     try:
         if data.dtype.kind in "OUS":
             return data.astype(float)
@@ -139,6 +148,10 @@ def _numbers(data: np.ndarray, ask: Request) -> np.ndarray:
 
 
 def _shaped(data: Any, ask: Request) -> Any:
+    """Reshape each row of the data to ``ask.shape``, refusing rows of another size.
+
+    The result is a DataArray if the rows have names, and otherwise an array.
+    """
     shape = tuple(ask.shape or ())
     size = math.prod(data.shape[1:])
     if size != math.prod(shape):
@@ -158,22 +171,32 @@ def _shaped(data: Any, ask: Request) -> Any:
 
 
 def _with(data: Any, values: np.ndarray) -> Any:
+    """Wrap new values in the container that ``data`` has, keeping its row and column names."""
     if isinstance(data, pd.DataFrame):
         return pd.DataFrame(values, data.index, data.columns, copy=False)
     return data.copy(data=values) if isinstance(data, xr.DataArray) else values
 
 
 def _range(values: np.ndarray) -> tuple[float, float]:
+    """The least and the greatest value in an array, ignoring NaN."""
     return float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
 
 
 def _white(values: np.ndarray) -> int | None:
+    """The pixel value that means white: the least of 1, 255 and 65,535 that no value exceeds.
+
+    It is None if any value is negative or above 65,535.
+    """
     low, high = _range(values)
     return next((white for white in (1, 255, 65535) if low >= 0 and high <= white), None)
 
 
 def _advice(values: np.ndarray, ask: Request) -> list[str]:
-    """Notes on images that may be meant in another way."""
+    """Notes that suggest an option for images that may have been read in the wrong way.
+
+    They suggest ``transpose`` if a MATLAB array's last axis seems to count the images, or
+    ``threshold`` for drawings on white. There are none for data that is not images.
+    """
     if values.ndim < 3:
         return []
     stacked = values.ndim == 3 and values.shape[0] == values.shape[1] != values.shape[2]

@@ -26,13 +26,17 @@ _MATRIX = re.compile(r"(.*)matrix\.mtx(\.gz)?")
 
 
 def matrix_in(folder: Path) -> Path | None:
-    """The one matrix in a folder that 10x Genomics' software wrote, if that is what it is."""
-    found = [file for file in folder.iterdir() if _MATRIX.fullmatch(file.name)]
-    return found[0] if len(found) == 1 else None
+    """The path of 10x Genomics' matrix.mtx(.gz) in a folder, or None unless it has exactly one."""
+    matrices = [file for file in folder.iterdir() if _MATRIX.fullmatch(file.name)]
+    return matrices[0] if len(matrices) == 1 else None
 
 
 def read_matrix(ask: Request) -> Reading:
-    """A Matrix Market file, or the folder of one. Beside a list of barcodes, those are its rows."""
+    """Read a Matrix Market file, or the 10x Genomics folder that holds one.
+
+    If a list of barcodes lies beside it, it is single-cell counts, and is transposed to have a
+    named row for each barcode and a column for each feature.
+    """
     ask = dataclasses.replace(
         ask, path=(matrix_in(ask.path) or ask.path) if ask.path.is_dir() else ask.path
     )
@@ -57,7 +61,7 @@ def read_matrix(ask: Request) -> Reading:
 
 
 def read_hdf5(ask: Request) -> Reading:
-    """10x Genomics' HDF5 file, or the matrix X of an .h5ad file."""
+    """Read single-cell counts, a row for each cell, from 10x's HDF5 or an .h5ad file's X."""
     with ask.opening("HDF5"), ask.path.open("rb") as stream, h5py.File(stream) as file:
         group: Any = file.get("matrix") or (len(file) == 1 and next(iter(file.values())))
         is_10x = isinstance(group, h5py.Group) and "barcodes" in group
@@ -72,7 +76,7 @@ def read_hdf5(ask: Request) -> Reading:
             if is_10x
             else stored.attrs.get("shape", getattr(stored, "shape", ()))
         )
-        parts = [a for a in hdf.datasets(file) if a.name.startswith(stored.name)]
+        parts = [array for array in hdf.datasets(file) if array.name.startswith(stored.name)]
         needed = 8 * sum(part.nbytes for part in parts) + bytes_for(shape := tuple(map(int, shape)))
         job = f"Reading {shape[0]:,} cells by {shape[1]:,} features from {ask.path}"
         memory.require(needed, job, "Give fewer cells or features.")
@@ -99,17 +103,34 @@ def read_hdf5(ask: Request) -> Reading:
 def _counts(
     ask: Request, matrix: Any, cells: Any, ids: Any, symbols: Any, kinds: Any = None
 ) -> Reading:
-    """The features of one kind. Each is named by its symbol, or by its id if two share that."""
+    """Keep the single-cell counts of one kind of feature, as a sparse DataFrame with names.
+
+    The kind is ``ask.variable``, or by default the genes or the only kind.
+
+    Args:
+        ask: the path and the options of the read.
+        matrix: the counts, (cells, features).
+        cells: each row's barcode.
+        ids: each feature's id, which names its column if two features share a symbol.
+        symbols: each feature's usual name.
+        kinds: each feature's kind, or None if all are genes.
+    """
     kinds = np.array([GENES] * len(ids) if kinds is None else kinds)
-    every = list(dict.fromkeys(kinds.tolist()))
+    distinct_kinds = list(dict.fromkeys(kinds.tolist()))
     notes = ["sparse", "a row for each barcode"]
-    kind = ask.variable or (GENES if GENES in every else every[0] if len(every) == 1 else None)
-    if kind not in every:
+    kind = ask.variable or (
+        GENES
+        if GENES in distinct_kinds
+        else distinct_kinds[0]
+        if len(distinct_kinds) == 1
+        else None
+    )
+    if kind not in distinct_kinds:
         raise Unreadable(
-            f"{ask.path} has features of the kinds {listed(every)}. Choose one with "
+            f"{ask.path} has features of the kinds {listed(distinct_kinds)}. Choose one with "
             f"{ask.flag('variable')}."
         )
-    if others := [other for other in every if other != kind]:
+    if others := [other for other in distinct_kinds if other != kind]:
         choice = f"choose with {ask.flag('variable')}"
         notes += [SetAside(f"set aside, as they are not {kind}: {listed(others)} ({choice})")]
     names = np.where(pd.Index(symbols).duplicated(keep=False), ids, symbols)[kinds == kind]
@@ -118,7 +139,7 @@ def _counts(
 
 
 def _texts(stored: Any) -> list[str]:
-    """The strings of a dataset, or of AnnData's categorical or nullable column."""
+    """Read the strings of an HDF5 dataset, or of AnnData's categorical or nullable column."""
     if not isinstance(stored, h5py.Group):
         return stored.asstr("utf-8")[:].tolist()
     if "codes" in stored:
@@ -127,7 +148,11 @@ def _texts(stored: Any) -> list[str]:
 
 
 def _lines(ask: Request, *names: str) -> list[list[str]] | None:
-    """The fields of the first of these lists that lies beside the matrix."""
+    """Read the tab-separated fields of each line of a list that lies beside a 10x matrix.
+
+    ``names`` are the files to try in turn, such as "barcodes.tsv". Each takes the matrix's prefix,
+    and may be gzipped. The result is None if there is no such file.
+    """
     match = _MATRIX.fullmatch(ask.path.name)
     files = [f"{match[1]}{name}{end}" for name in names for end in ("", ".gz") if match]
     for path in filter(Path.is_file, map(ask.path.with_name, files)):

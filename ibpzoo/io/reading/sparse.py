@@ -16,13 +16,16 @@ from ibpzoo.system import memory
 
 
 def bytes_for(shape: tuple[int, ...]) -> int:
-    """What a sparse matrix takes once read, besides its values. Only a large one stays sparse."""
+    """Estimate the bytes that a sparse matrix of this shape takes once read, besides its values.
+
+    Only a large one stays sparse, so a small one is counted as dense.
+    """
     large = len(shape) == 2 and math.prod(shape) > MOST_CELLS
     return 8 * shape[0] + 2000 * shape[1] if large else 8 * math.prod(shape)
 
 
 def loaded(matrix: Any) -> Any:
-    """A matrix that has been checked, and made dense unless it is large."""
+    """Check a SciPy sparse matrix, and return it as a dense array or, if large, a sparse frame."""
     if hasattr(matrix, "check_format"):
         matrix.check_format()
     large = matrix.ndim == 2 and math.prod(matrix.shape) > MOST_CELLS
@@ -30,7 +33,10 @@ def loaded(matrix: Any) -> Any:
 
 
 def frame_of(matrix: Any, index: Any = None, columns: Any = None) -> pd.DataFrame:
-    """The matrix as a DataFrame whose unstored values are 0."""
+    """Convert a matrix to a DataFrame of sparse float columns, whose unstored values are 0.
+
+    ``index`` and ``columns`` name its rows and columns, which are otherwise numbered from 0.
+    """
     matrix = scipy.sparse.csc_array(matrix, dtype=float)
     matrix.sum_duplicates()
     frame = pd.DataFrame.sparse.from_spmatrix(matrix)
@@ -43,7 +49,10 @@ def frame_of(matrix: Any, index: Any = None, columns: Any = None) -> pd.DataFram
 
 
 def read_matrix_market(ask: Request) -> Any:
-    """The matrix, which is dense if the file lists every value."""
+    """Read a Matrix Market file, gzipped or not, after checking that it fits in memory.
+
+    The result is a SciPy sparse matrix, or a dense array if the file lists every value.
+    """
     with ask.opening("Matrix Market"), unpacked(ask) as (content, _):
         head = next(line for line in content if line.strip() and not line.startswith(b"%"))
         rows, columns, *stored = map(int, head.split())

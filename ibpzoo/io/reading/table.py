@@ -24,7 +24,10 @@ NAMING = re.compile(
 """The headers of a first column that names the rows even if it holds whole numbers."""
 
 _SUMMARY = re.compile(r"((grand )?(total|sum)s?|(mean|average)s?):?", re.I)
+"""The name of a last row that sums up the others, such as "Total"."""
+
 _AMOUNT = re.compile(r"[<>$€£] ?[\d.,]+|[\d.,]+ \S{1,4}|\d+[.,]\d+[^\d.,]{1,3}")
+"""A number with a currency, a bound or a unit, such as $5, <3 or 12 kg."""
 
 
 class Levels(NamedTuple):
@@ -35,34 +38,41 @@ class Levels(NamedTuple):
 
 
 class Table(NamedTuple):
-    """A rectangle of cells."""
+    """A file's table as a rectangle of cells, before it is decided which columns are data."""
 
     names: list[str]
-    """Empty for a column that has none."""
+    """Each column's name, or "" for one that has none."""
     header: bool
+    """Whether the file names its columns."""
     kinds: np.ndarray
+    """(rows, columns): each cell's ``Kind``."""
     values: np.ndarray
+    """(rows, columns): each cell as a number, or NaN."""
     written: Callable[[int], list[str]]
-    """A column as it was written."""
+    """Gives the text of the column at a position, as it was written."""
     numbers: np.ndarray
     """Each row's number in the file."""
     noun: str = "row"
+    """What messages call a row: "line" in a text file, and otherwise "row"."""
     separator: str = ""
     levels: Mapping[int, Levels] = {}
-    """By position, for the columns whose levels the file states."""
+    """The levels that the file states for any of its columns, by position."""
     marks_text: bool = False
     """Whether the file tells text from a missing value, by its types or by its quotes."""
 
     def text(self, j: int) -> list[str]:
-        """A column, without the space around its cells."""
+        """The text of each cell in column ``j``, without the space around it."""
         return trimmed(self.written(j)).to_pylist()
 
     def column(self, ask: Request, j: int) -> str:
-        """A column, for a message."""
+        """Name column ``j`` for a message: its name in quotes, or its number as the user counts."""
         return repr(self.names[j]) if self.names[j] else str(ask.number(j))
 
     def cell(self, ask: Request, where: np.ndarray) -> str:
-        """The first of some cells, for a message."""
+        """Describe the first marked cell for a message, as "line 3 holds 'x' in column 'age'".
+
+        ``where`` is a (rows, columns) mask.
+        """
         i, j = divmod(int(where.argmax()), where.shape[1])
         text = self.text(j)[i][:60]
         return f"{self.noun} {self.numbers[i]} holds {text!r} in column {self.column(ask, j)}"
@@ -85,9 +95,14 @@ class Source(NamedTuple):
 
 
 def interpret(table: Table, ask: Request, index: pd.Index | None = None) -> Reading:
-    """The data in a table. ``index`` names the rows, if the file keeps those names apart."""
+    """Turn a table's cells into data, deciding what each column is.
+
+    A column may hold numbers, levels, tick boxes, the labels or the rows' names, or be set aside,
+    and the result notes those choices. ``table.values`` is mended in place. ``index`` names the
+    rows, if the file keeps those names apart from its columns.
+    """
     kinds = table.kinds
-    own_index = index
+    stored_index = index
     naming = None
     kept, labels, notes = _as_asked(table, ask)
     whole = ~(table.values[:1000] % 1 > 0).any(0)
@@ -132,12 +147,16 @@ def interpret(table: Table, ask: Request, index: pd.Index | None = None) -> Read
     aside = np.setdiff1d(np.flatnonzero(~kept), [naming] * (naming is not None))
     groups = aside, np.flatnonzero(levels), np.flatnonzero(ticks)
     layout = Layout(len(kept), *(Layout.keys(table.names, group) for group in groups))
-    source = Source(table, np.flatnonzero(kept), naming, own_index)
+    source = Source(table, np.flatnonzero(kept), naming, stored_index)
     return Reading(_data(table, ask, kept, levels, index), notes, labels, layout, source)
 
 
 def _as_asked(table: Table, ask: Request) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
-    """Which columns are left once the labels and the dropped are out, the labels, and notes."""
+    """Take out of a table the labels' column, the dropped columns, and unnamed empty ones.
+
+    Returns:
+        A mask of the columns that are left, the labels or None, and notes on what was taken out.
+    """
     kept = np.ones(len(table.names), bool)
     labels = None
     notes = []
@@ -159,7 +178,11 @@ def _as_asked(table: Table, ask: Request) -> tuple[np.ndarray, np.ndarray | None
 
 
 def _not_data(table: Table, ask: Request, long: bool) -> Iterator[tuple[np.ndarray, str]]:
-    """Groups of columns that are no data, each with the reason."""
+    """Yield masks of the columns that are not data, each with the reason for a note.
+
+    They are the columns that an existing fit lacks or, for a new fit, a survey tool's records and
+    ids. ``long`` says that the table is in long form, whose ids are kept.
+    """
     if ask.known and set(ask.known) <= set(_distinct(table.names)):
         yield ~np.isin(_distinct(table.names), ask.known), "as the fit lacks it"
     elif not ask.layout.width:
@@ -172,7 +195,15 @@ def _not_data(table: Table, ask: Request, long: bool) -> Iterator[tuple[np.ndarr
 def _data(
     table: Table, ask: Request, kept: np.ndarray, levels: np.ndarray, index: pd.Index | None
 ) -> Any:
-    """The kept columns: an array if nothing has a name or a level, and otherwise a DataFrame."""
+    """Assemble a table's kept columns as a DataFrame, or an array if none has a name or levels.
+
+    Args:
+        table: the file's cells.
+        ask: the options of the read.
+        kept: a mask of the columns that are data.
+        levels: a mask of those among them that become categoricals.
+        index: the rows' names, or None.
+    """
     numbers = kept & ~levels
     values = table.values if numbers.all() else np.ascontiguousarray(table.values[:, numbers])
     if not table.header and index is None and not levels.any():
@@ -187,7 +218,7 @@ def _data(
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """The names, with a second x as x.1 and a third as x.2, as pandas has them."""
+    """Make columns' names unique as pandas does, with a second x as x.1 and a third as x.2."""
     taken = set(names)
     distinct = []
     seen = collections.Counter[str]()
@@ -202,6 +233,7 @@ def _distinct(names: list[str]) -> list[str]:
 
 
 def _long_table_note(table: Table) -> str:
+    """The warning that a table seems to be in long form, with the call that makes it wide."""
     index, columns, values = (name or j for j, name in enumerate(table.names[:3]))
     return Weighty(
         "this looks like a long table, whose first two columns are ids and not data (to make it "
@@ -210,13 +242,19 @@ def _long_table_note(table: Table) -> str:
 
 
 def counts_off(values: np.ndarray) -> bool:
-    """Whether numbers run 0, 1, 2 or 2001, 2002, 2003, as those of rows and columns do."""
+    """Whether values are consecutive whole numbers, as 0, 1, 2 or 2001, 2002, 2003 are.
+
+    Rows and columns are numbered in that way. There must be two or more, and none negative.
+    """
     sound = len(values) > 1 and np.isfinite(values).all() and values[0] >= 0
     return bool(sound and values[0] % 1 == 0 and (np.diff(values) == 1).all())
 
 
 def _row_names(table: Table, j: int) -> pd.Index | None:
-    """A first column's text, if it names the rows and does not measure or classify them."""
+    """The text of column ``j``, the table's first, as an index if it names the rows.
+
+    It is None if the column seems to measure or classify the rows instead.
+    """
     name = table.names[j]
     kinds = table.kinds[:, j]
     corner = table.header and not name
@@ -236,7 +274,12 @@ def _row_names(table: Table, j: int) -> pd.Index | None:
 
 
 def _check_totals(table: Table, ask: Request, data: np.ndarray) -> list[str]:
-    """A last row that sums up the others would be fitted as one of them."""
+    """Refuse a table whose last row is the totals or means of the others.
+
+    Such a row would be fitted as one of them. ``data`` is a mask of the columns of numbers. It
+    returns a list of notes, which has a warning if the row is a sum of small whole numbers, as that
+    may be chance and is kept.
+    """
     last = table.values[-1]
     above = table.values[:-1]
     if not len(above):
@@ -260,7 +303,12 @@ def _check_totals(table: Table, ask: Request, data: np.ndarray) -> list[str]:
 
 
 def _settle_decimals(table: Table, ask: Request, kept: np.ndarray) -> list[str]:
-    """Choose one decimal mark for the table, and mend the values in which the other groups."""
+    """Choose a point or a comma as the table's decimal mark, and return notes on the choice.
+
+    Values in which the other mark sets off thousands are corrected in ``table.values``. A table
+    that mixes the two, or leaves the choice in doubt, is refused. ``kept`` is a mask of the columns
+    of numbers.
+    """
     forms = Kind.POINT, Kind.COMMA, Kind.POINT_OR_GROUP, Kind.COMMA_OR_GROUP
     point, comma, dotted, grouped = ((table.kinds == form) & kept for form in forms)
     mark = ask.decimal or ("," if comma.any() else "." if point.any() else None)
@@ -273,11 +321,17 @@ def _settle_decimals(table: Table, ask: Request, kept: np.ndarray) -> list[str]:
                 f"{ask.flag('decimal', ',')}."
             )
         mark = usual
-    own, other, thousands = (comma, point, dotted) if mark == "," else (point, comma, grouped)
-    if other.any():
-        reason = table.cell(ask, own) if own.any() else f"{ask.flag('decimal', mark)} was given"
+    agreeing, clashing, thousands = (
+        (comma, point, dotted) if mark == "," else (point, comma, grouped)
+    )
+    if clashing.any():
+        reason = (
+            table.cell(ask, agreeing)
+            if agreeing.any()
+            else f"{ask.flag('decimal', mark)} was given"
+        )
         raise Unreadable(
-            f"In {ask.path}, {table.cell(ask, other)}, but {reason}. Keep to one decimal mark."
+            f"In {ask.path}, {table.cell(ask, clashing)}, but {reason}. Keep to one decimal mark."
         )
     notes = ["decimal commas"] * (mark == "," and bool(comma.any() or grouped.any()))
     if thousands.any():
@@ -288,16 +342,22 @@ def _settle_decimals(table: Table, ask: Request, kept: np.ndarray) -> list[str]:
 
 
 def _oddities(table: Table, ask: Request, numbers: np.ndarray) -> list[str]:
-    """Notes on the columns of numbers."""
+    """Notes on anything surprising in the columns of numbers, which ``numbers`` marks.
+
+    They report rows or columns with no values, "none" or a spreadsheet's error taken as missing,
+    and a first column that may hold ids.
+    """
     notes = []
-    gaps = np.isnan(table.values)
-    if rows := (gaps[:, numbers].all(1) & (table.kinds[:, ~numbers] <= Kind.GAP).all(1)).sum():
+    is_missing = np.isnan(table.values)
+    if rows := (
+        is_missing[:, numbers].all(1) & (table.kinds[:, ~numbers] <= Kind.GAP).all(1)
+    ).sum():
         notes += [f"rows with no values, kept as all missing: {rows}"]
     if (nones := (table.kinds == Kind.NONE) & numbers).any():
         notes += [Weighty(f"{table.cell(ask, nones)}, taken as a gap (write 0 if it means zero)")]
     if (errors := (table.kinds == Kind.ERROR) & numbers).any():
         notes += [Weighty(f"{table.cell(ask, errors)}, taken as a gap ({errors.sum():,} in all)")]
-    if (empty := gaps.all(0) & numbers).any():
+    if (empty := is_missing.all(0) & numbers).any():
         notes += [f"no values in {_columns(table, ask, empty)}"]
     if numbers[0] and never_repeats(table.values[:1000, numbers]):
         column = table.column(ask, 0)
@@ -307,6 +367,7 @@ def _oddities(table: Table, ask: Request, numbers: np.ndarray) -> list[str]:
 
 
 def _columns(table: Table, ask: Request, marked: np.ndarray) -> str:
+    """Name the columns that a mask marks, for a note. Several get a count and the first few."""
     which = np.flatnonzero(marked)
     names = listed([table.column(ask, j) for j in which[:7]], 6)
     return f"column {names}" if len(which) == 1 else f"{len(which):,} columns, {names}"

@@ -22,17 +22,23 @@ from ibpzoo.io.reading.request import KNOWN, NO_SEPARATOR, SEPARATORS, Request, 
 from ibpzoo.system import memory
 
 GZIP = b"\x1f\x8b"
+"""The bytes that begin a gzipped file."""
 
-SAMPLE_LINES, SAMPLE_WIDTH = 100, 1000
+SAMPLE_LINES = 100
 """The separator is found from the start of this many lines."""
 
-_NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
-"""The encodings that are told apart. A free guess misreads tables, which have few letters. In a
-wide one, every digit has a zero byte."""
+SAMPLE_WIDTH = 1000
+"""How many characters of each line are used to find the separator."""
+
+_NARROW = ["utf_8", "cp1252"]
+"""The encodings that are always tried. A free guess misreads tables, which have few letters."""
+
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+"""The encodings that are tried too if the file has a zero byte, as every digit in them has."""
 
 
 def read_text(ask: Request) -> tuple[Grid, list[str]]:
-    """A file's cells, and notes on its dialect."""
+    """Read a delimited text file as a grid of cells, with notes on its encoding and separator."""
     with ask.opening("text"), text_of(ask) as (text, notes):
         lines = itertools.islice(text, ask.skip, None)
         sample = list(itertools.islice(lines, SAMPLE_LINES))
@@ -60,14 +66,21 @@ class Guess(Weighty):
 
 @contextlib.contextmanager
 def unpacked(ask: Request) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    """The file's content, and the file itself."""
+    """Open ``ask.path``, and yield two binary streams: its content, and the raw file.
+
+    The content is decompressed if the file is gzipped, and is otherwise the raw file itself.
+    """
     with ask.path.open("rb") as file, gzip.open(file) as content:
         yield (content if file.peek(2)[:2] == GZIP else file), file  # type: ignore[misc]
 
 
 @contextlib.contextmanager
 def text_of(ask: Request) -> Iterator[tuple[Iterator[str], list[str]]]:
-    """The file's lines, and a note on their encoding if it is not UTF-8."""
+    """Open a text file, gzipped or not, and yield its decoded lines and a list of notes.
+
+    The encoding is detected unless ``ask`` names it, and is noted if it is found not to be UTF-8. A
+    file that is too large or cannot be decoded is refused.
+    """
     _check_size(ask)
     encoding = ask.encoding
     notes = []
@@ -91,16 +104,16 @@ def text_of(ask: Request) -> Iterator[tuple[Iterator[str], list[str]]]:
 
 
 def _encoding_of(content: bytes) -> tuple[str, bool]:
-    """The likeliest encoding, and whether the text states it."""
+    """The likeliest encoding of some bytes, and whether a byte-order mark states it."""
     ranked = from_bytes(content, cp_isolation=_NARROW + _WIDE * (0 in content), threshold=1.0)
     # The ranking is by how much the text is like prose. Valid UTF-8 beyond ASCII is no accident.
-    sure = (m for m in ranked if m.encoding == "utf_8" and not content.isascii())
+    sure = (match for match in ranked if match.encoding == "utf_8" and not content.isascii())
     best = next(sure, ranked.best())
     return ("utf_8", False) if best is None else (best.encoding, best.bom)
 
 
 def _check_size(ask: Request) -> None:
-    """Refuse text that is too large, in one pass that keeps nothing."""
+    """Refuse a text file whose table would not fit in memory, in one pass that keeps nothing."""
     needed = 0
     free = memory.room()
     size = ask.path.stat().st_size
@@ -118,7 +131,11 @@ def _check_size(ask: Request) -> None:
 
 
 def _separator(ask: Request, start: str) -> str:
-    """The one that gives the most even table of sensible values, by CleverCSV's measure."""
+    """Detect what separates a text file's values, from ``start``, the text of its first lines.
+
+    It is the one that gives the most even table of sensible values, by CleverCSV's measure, or
+    "none" for a single column. The file is refused if that is not clear.
+    """
     allowed = [mark for mark in SEPARATORS if mark != ask.decimal or '"' in start]
     with warnings.catch_warnings(action="ignore"):
         dialect = clevercsv.Detector().detect(start, delimiters=allowed, method="consistency")
@@ -132,6 +149,16 @@ def _separator(ask: Request, start: str) -> str:
 
 
 def _cells(ask: Request, lines: Iterable[str], separator: str, before: int) -> Iterator[Line]:
+    """Parse lines of delimited text, and yield each row's line number and its cells.
+
+    A quoted word for a missing value gets ``QUOTED`` after it. Invalid CSV is refused.
+
+    Args:
+        ask: the request, whose path the errors name.
+        lines: the text to parse.
+        separator: what lies between the values, or "none" for a single column.
+        before: how many of the file's lines come before these.
+    """
     if separator == " ":
         lines = (line.strip() + "\n" for line in lines)
     delimiter = "\0" if separator == NO_SEPARATOR else separator

@@ -14,13 +14,13 @@ _Photometric = tifffile.PHOTOMETRIC
 
 
 def tiff_forms(file: Path) -> list[Form]:
-    """From the headers alone, the form of each series of frames in a file."""
+    """The size, channels, depth and frame count of each series in a TIFF, from its headers."""
     with tifffile.TiffFile(file) as tiff:
         return [_form(series) for series in tiff.series]
 
 
 def tiff_frames(file: Path) -> np.ndarray:
-    """(frames, height, width, channels), as a viewer shows them.
+    """Decode every frame of a TIFF as (frames, height, width, channels), as a viewer shows them.
 
     A stack's channels come last, and other axes, such as time and depth, run through the frames.
     """
@@ -29,6 +29,7 @@ def tiff_frames(file: Path) -> np.ndarray:
 
 
 def _form(series: tifffile.TiffPageSeries) -> Form:
+    """The size, channels, depth and frame count of one TIFF series, as it is shown."""
     page = series.keyframe
     sizes = dict(zip(series.axes, series.shape, strict=True))
     size = sizes.get("Y", 1), sizes.get("X", 1)
@@ -40,6 +41,11 @@ def _form(series: tifffile.TiffPageSeries) -> Form:
 
 
 def _frames(series: tifffile.TiffPageSeries) -> np.ndarray:
+    """Decode one TIFF series as (frames, height, width, channels), as a viewer shows it.
+
+    A palette becomes RGB, 0 is made black, transparency is laid on white, and frames are turned
+    upright. Images of one bit become 0 and 255.
+    """
     page = series.keyframe
     axes = series.axes
     last = [axes.index(axis) for axis in "YXCS" if axis in axes]
@@ -60,8 +66,10 @@ def _frames(series: tifffile.TiffPageSeries) -> np.ndarray:
 
 
 def _has_alpha(page: tifffile.TiffPage) -> bool:
+    """Whether the last channel of a TIFF page is its opacity."""
     return bool(page.extrasamples) and page.extrasamples[-1] != tifffile.EXTRASAMPLE.UNSPECIFIED
 
 
 def _orientation(page: tifffile.TiffPage) -> int:
+    """A TIFF page's orientation tag, from 1 to 8. It is 1, upright, if there is no tag."""
     return int(page.tags.valueof("Orientation", 1))

@@ -37,7 +37,11 @@ CELL_BYTES = 64
 
 
 def read_typed(ask: Request, form: str) -> tuple[Table, pd.Index | None]:
-    """The table in a file with this usual suffix, and the rows' names if pandas saved some."""
+    """Read a Parquet, Arrow, Stata, SPSS, SAS or ARFF file as a table.
+
+    ``form`` is the format's usual suffix, such as ".dta". It returns the table, and the rows' names
+    if pandas saved some, or else None.
+    """
     if form in (".parquet", ".arrow"):
         return _read_arrow(ask, form == ".parquet")
     if form in _READSTAT:
@@ -46,11 +50,17 @@ def read_typed(ask: Request, form: str) -> tuple[Table, pd.Index | None]:
 
 
 def _read_arrow(ask: Request, is_parquet: bool) -> tuple[Table, pd.Index | None]:
+    """Read a Parquet or Arrow file, keeping the levels and order of its categorical columns.
+
+    It returns the table, and the rows' names if pandas saved an index, or else None.
+    """
     with ask.opening("Parquet" if is_parquet else "Arrow"), ask.path.open("rb") as stream:
         if is_parquet:
             facts = pq.read_metadata(stream)
             groups = [facts.row_group(i) for i in range(facts.num_row_groups)]
-            cells = sum(a.column(j).num_values for a in groups for j in range(a.num_columns))
+            cells = sum(
+                group.column(j).num_values for group in groups for j in range(group.num_columns)
+            )
             _check_size(ask, cells, sum(group.total_byte_size for group in groups))
             stored = pq.ParquetFile(stream).read(use_threads=False)
         else:
@@ -70,7 +80,11 @@ def _read_arrow(ask: Request, is_parquet: bool) -> tuple[Table, pd.Index | None]
     levels = {}
     described = (stored.schema.pandas_metadata or {}).get("columns", [])
     # Parquet keeps a categorical of numbers as plain numbers, and only pandas' own notes say so.
-    noted = {a["field_name"]: a["metadata"] for a in described if a["pandas_type"] == "categorical"}
+    noted = {
+        entry["field_name"]: entry["metadata"]
+        for entry in described
+        if entry["pandas_type"] == "categorical"
+    }
     for j, (name, column) in enumerate(zip(stored.column_names, stored.columns, strict=True)):
         if pa.types.is_dictionary(column.type) and column.type.ordered:
             in_order = column.unify_dictionaries().chunk(0).dictionary.to_pylist()
@@ -84,6 +98,7 @@ def _read_arrow(ask: Request, is_parquet: bool) -> tuple[Table, pd.Index | None]
 
 
 def _read_stata(ask: Request) -> Table:
+    """Read a Stata .dta file as a table, with its labelled codes as levels."""
     with ask.opening("a Stata file"):
         _check_size(ask, ask.path.stat().st_size // 2)
         options: Any = {"convert_categoricals": False, "iterator": True, "compression": None}
@@ -92,13 +107,19 @@ def _read_stata(ask: Request) -> Table:
             sets = reader.value_labels()
             # pandas has no public name for which set of labels each column uses.
             labels = dict(
-                zip(frame.columns, (sets.get(a, {}) for a in reader._lbllist), strict=True)
+                zip(frame.columns, (sets.get(name, {}) for name in reader._lbllist), strict=True)
             )
         return _labelled(ask, frame, labels, {})
 
 
 def _read_by_readstat(ask: Request, function: str, kind: str) -> Table:
-    """What the file declares to be missing is missing."""
+    """Read an SPSS or SAS file as a table. What the file declares to be missing is missing.
+
+    Args:
+        ask: the path and the options of the read.
+        function: the name of pyreadstat's reader, such as "read_sav".
+        kind: what messages call the file, such as "an SPSS file".
+    """
     read = getattr(ask.library("pyreadstat", kind, "spss"), function)
     with ask.opening(kind):
         _check_size(ask, ask.path.stat().st_size // 2)
@@ -110,7 +131,10 @@ def _read_by_readstat(ask: Request, function: str, kind: str) -> Table:
 
 
 def _read_arff(ask: Request) -> Table:
-    """Weka's table, dense or sparse."""
+    """Read Weka's ARFF file, dense or sparse, as a table.
+
+    A nominal attribute of more than two values keeps its declared levels.
+    """
     import arff
 
     with ask.opening("an ARFF file"), text_of(ask) as (lines, _):
@@ -126,7 +150,10 @@ def _read_arff(ask: Request) -> Table:
             _check_size(ask, len(rows) * len(names), free=free)
     # Two values are as well taken as 0 and 1, or yes and no.
     nominal = {j: kind for j, kind in enumerate(types) if isinstance(kind, list) and len(kind) > 2}
-    levels = {j: Levels(natural_order(a) or a, bool(natural_order(a))) for j, a in nominal.items()}
+    levels = {
+        j: Levels(natural_order(words) or words, bool(natural_order(words)))
+        for j, words in nominal.items()
+    }
     return _table(ask, pa.Table.from_pandas(pd.DataFrame(rows, columns=names)), levels)
 
 
@@ -136,10 +163,16 @@ def _labelled(
     labels: Mapping[str, Mapping[Any, str]],
     measures: Mapping[str, str],
 ) -> Table:
-    """The table of a file whose codes may have labels, and whose columns a level of measurement.
+    """Convert a statistical package's data to a table, using the labels of its codes as levels.
 
     A column whose codes all have labels holds those, in the order of the codes. One that is
     labelled only here and there keeps its numbers, and is ordinal if it is a short scale.
+
+    Args:
+        ask: the path and the options of the read.
+        frame: the columns of codes or numbers, which are changed in place.
+        labels: by column name, the label of each code.
+        measures: by column name, the level of measurement, such as "nominal" or "ordinal".
     """
     levels = {}
     for j, name in enumerate(frame.columns):
@@ -163,22 +196,36 @@ def _labelled(
 
 
 def _is_short_scale(codes: np.ndarray) -> bool:
+    """Whether a column's codes are whole numbers within ``SCALE`` of each other, as ratings are."""
     return codes.dtype.kind in "iuf" and not (codes % 1).any() and np.ptp(codes) <= SCALE
 
 
 def _check_size(ask: Request, cells: int, more: int = 0, free: float | None = None) -> None:
+    """Refuse a table that would not fit in memory while it is read.
+
+    Args:
+        ask: the request, whose path the error names.
+        cells: about how many cells the table has.
+        more: the bytes that a Parquet file unpacks to. If given, each cell is counted as less.
+        free: the bytes that are left, or None to ask the system.
+    """
     job = f"Reading about {cells:,} cells from {ask.path}"
     needed = cells * (26 if more else CELL_BYTES) + more
     memory.require(needed, job, "Give fewer rows or columns.", free)
 
 
 def _as_text(cell: Any) -> str:
+    """A typed cell as text: "" if it is missing, and with no ".0" after a whole number."""
     if cell is None or cell != cell:
         return ""
     return repr(float(cell)).removesuffix(".0") if isinstance(cell, float) else str(cell)
 
 
 def _table(ask: Request, stored: pa.Table, levels: dict[int, Levels]) -> Table:
+    """Convert an Arrow table to a ``Table``, with each cell's kind and value. It must not be empty.
+
+    ``levels`` has the levels that the file states, by the column's position.
+    """
     if not stored.num_rows or not stored.num_columns:
         raise Unreadable(f"{ask.path} is empty. Give a file with at least one row and column.")
 

@@ -33,7 +33,11 @@ class Variable(NamedTuple):
 
 
 def choose(variables: dict[str, Variable], ask: Request) -> Reading:
-    """The array that was asked for, or else X, or else the only one."""
+    """Load the data from a file of named arrays: the one asked for, or else X, or the only one.
+
+    Other arrays among ``variables`` name a table's rows or columns if they fit, and give the labels
+    if ``ask.labels`` names one.
+    """
     only = next(iter(variables)) if len(variables) == 1 else None
     name = ask.variable or only or ("X" if "X" in variables else None)
     data = _loaded(variables, name, "variable", ask)
@@ -43,9 +47,10 @@ def choose(variables: dict[str, Variable], ask: Request) -> Reading:
         axes: list[Any] = [None, None]
         for axis, length in enumerate(data.shape):
             fitting = [
-                own
-                for own, v in variables.items()
-                if v.naming and max(v.shape, default=0) == math.prod(v.shape) == length
+                candidate
+                for candidate, variable in variables.items()
+                if variable.naming
+                and max(variable.shape, default=0) == math.prod(variable.shape) == length
             ]
             if fitting == ["feature_names"]:
                 fitting *= axis == 1 - ask.transpose
@@ -59,7 +64,7 @@ def choose(variables: dict[str, Variable], ask: Request) -> Reading:
         if any(names is not None for names in axes):
             data = pd.DataFrame(data, copy=False)
             data.index, data.columns = (
-                own if names is None else names for own, names in zip(data.axes, axes, strict=True)
+                old if names is None else names for old, names in zip(data.axes, axes, strict=True)
             )
     if isinstance(ask.labels, str) and (ask.labels in variables or not ask.labels.isdecimal()):
         if ask.labels == name:
@@ -72,7 +77,7 @@ def choose(variables: dict[str, Variable], ask: Request) -> Reading:
 
 
 def read_npy(ask: Request) -> Reading:
-    """The one array."""
+    """Read the array in a NumPy .npy file, after checking that it fits in memory."""
     with ask.opening("a NumPy array"):
         variable = _numpy_variable(lambda: ask.path.open("rb"))
         return Reading(_loaded({"": variable}, "", "variable", ask), [])
@@ -80,22 +85,30 @@ def read_npy(ask: Request) -> Reading:
 
 @contextlib.contextmanager
 def npz_variables(ask: Request) -> Iterator[dict[str, Variable]]:
-    """The arrays in an archive. One called ``feature_names`` names a table's columns."""
+    """Open an .npz archive, and yield its arrays by name, not yet loaded.
+
+    One called ``feature_names`` names a table's columns. A saved SciPy sparse matrix is given as
+    one array, X.
+    """
     with ask.opening("an .npz archive"), zipfile.ZipFile(ask.path) as archive:
-        found = {
+        arrays = {
             name.removesuffix(".npy"): _numpy_variable(functools.partial(archive.open, name))
             for name in archive.namelist()
             if name.endswith(".npy")
         }
-        if {"format", "shape", "data"} <= set(found) and {"indptr", "row", "coords"} & set(found):
-            found = {"X": _sparse_variable(ask, found)}
+        if {"format", "shape", "data"} <= set(arrays) and {"indptr", "row", "coords"} & set(arrays):
+            arrays = {"X": _sparse_variable(ask, arrays)}
         yield {
-            name: v._replace(naming=name == "feature_names" and not v.fault)
-            for name, v in found.items()
+            name: variable._replace(naming=name == "feature_names" and not variable.fault)
+            for name, variable in arrays.items()
         }
 
 
 def _numpy_variable(opened: Callable[[], IO[bytes]]) -> Variable:
+    """Describe a .npy array from its header, without loading it. Pickles are marked unusable.
+
+    ``opened`` is a function that opens the array's bytes afresh each time it is called.
+    """
     with opened() as file:
         old = np.lib.format.read_magic(file) == (1, 0)
         header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
@@ -110,18 +123,31 @@ def _numpy_variable(opened: Callable[[], IO[bytes]]) -> Variable:
 
 
 def _sparse_variable(ask: Request, parts: dict[str, Variable]) -> Variable:
-    """What ``scipy.sparse.save_npz`` wrote."""
+    """Describe the sparse matrix that ``scipy.sparse.save_npz`` wrote, without loading it.
+
+    ``parts`` are the archive's arrays, such as its shape, indices and values.
+    """
     shape = tuple(_loaded(parts, "shape", "variable", ask).tolist())
-    size = sparse.bytes_for(shape) + 4 * sum(v.size for v in parts.values())
+    size = sparse.bytes_for(shape) + 4 * sum(part.size for part in parts.values())
     return Variable(shape, size, lambda: sparse.loaded(scipy.sparse.load_npz(ask.path)))
 
 
 def _loaded(variables: dict[str, Variable], name: str | None, option: str, ask: Request) -> Any:
+    """Load one of a file's arrays, refusing it if it is absent, unusable or too large.
+
+    Args:
+        variables: the file's arrays by name.
+        name: the one to load. None means that none was chosen, and the error lists the choices.
+        option: the option that chooses it, "variable" or "labels", for the error to name.
+        ask: the request, whose path the errors name.
+    """
     if not variables:
         raise Unreadable(f"{ask.path} holds no arrays. Give a file that does.")
     if name is None or name not in variables:
         fault = "several arrays" if name is None else f"no array {name!r}"
-        shapes = listed([f"{own} is {_shown(v.shape)}" for own, v in variables.items()], 40)
+        shapes = listed(
+            [f"{label} is {_shown(array.shape)}" for label, array in variables.items()], 40
+        )
         raise Unreadable(
             f"{ask.path} has {fault}. Choose one with {ask.flag(option)}: "
             f"{listed(list(variables), 40)}. ({shapes}.) If its items are not in rows, add "
@@ -137,4 +163,5 @@ def _loaded(variables: dict[str, Variable], name: str | None, option: str, ask: 
 
 
 def _shown(shape: tuple[int, ...]) -> str:
+    """Format an array's shape for a message, as "1,000 x 20", or "one value" if it has no axes."""
     return " x ".join(f"{size:,}" for size in shape) or "one value"

@@ -28,6 +28,8 @@ _SMALLER = "Save the sheet as CSV or Parquet, or give fewer rows."
 
 
 class _Sheet(NamedTuple):
+    """One sheet of a workbook, not yet read. Calling ``rows`` gives the cells of each row."""
+
     name: str
     visible: bool
     rows: Callable[[], Iterator[list[str | float]]]
@@ -36,14 +38,19 @@ class _Sheet(NamedTuple):
 
 
 def read_workbook(ask: Request, old: bool) -> tuple[Grid, list[str]]:
-    """The cells of the sheet that was asked for, or else of the only one that holds a table."""
+    """Read the cells of the Excel sheet that was asked for, or of the only one that holds a table.
+
+    ``old`` says that the file is .xls, and not .xlsx. It returns the grid, and notes on the sheet.
+    """
     with ask.opening("an Excel workbook"), (_xls if old else _xlsx)(ask) as sheets:
         names = [sheet.name for sheet in sheets]
         if ask.sheet is not None:
             sheet = sheets[ask.find("sheet", ask.sheet, names, "sheet")]
         else:
-            tables = [s for s in sheets if s.visible] or sheets
-            tables = [s for s in tables if len(tables) > 1 and _has_values(ask, s)] or tables
+            tables = [candidate for candidate in sheets if candidate.visible] or sheets
+            tables = [
+                candidate for candidate in tables if len(tables) > 1 and _has_values(ask, candidate)
+            ] or tables
             if len(tables) > 1:
                 raise Unreadable(
                     f"{ask.path} has several sheets. Choose one with {ask.flag('sheet')}: "
@@ -55,13 +62,18 @@ def read_workbook(ask: Request, old: bool) -> tuple[Grid, list[str]]:
 
 
 def _has_values(ask: Request, sheet: _Sheet) -> bool:
+    """Whether a sheet seems to hold a table: two of its first 200 rows have a number, yes or no."""
     grid = Grid.of(itertools.islice(_lines(ask, sheet), 200))
     lines = np.searchsorted(grid.starts, np.flatnonzero(grid.kinds > Kind.TEXT), "right")
     return len(set(lines)) > 1
 
 
 def _lines(ask: Request, sheet: _Sheet) -> Iterator[Line]:
-    """The rows that hold anything. One stray cell far to the right widens them all."""
+    """Yield the number and cells of each row of a sheet that holds anything, after ``ask.skip``.
+
+    Empty rows are kept while the sheet has one column. A sheet too large for memory is refused, and
+    one stray cell far to the right widens all its rows.
+    """
     count = 0
     width = 0
     free = memory.room()
@@ -81,6 +93,11 @@ def _lines(ask: Request, sheet: _Sheet) -> Iterator[Line]:
 
 @contextlib.contextmanager
 def _xlsx(ask: Request) -> Iterator[list[_Sheet]]:
+    """Open an .xlsx workbook, and yield its sheets, whose rows are read on demand.
+
+    A formula gives its saved result, and is refused if it has none. A workbook that is too large,
+    or is Strict Open XML, is refused too.
+    """
     import openpyxl
 
     with zipfile.ZipFile(ask.path) as archive:
@@ -140,15 +157,18 @@ def _xlsx(ask: Request) -> Iterator[list[_Sheet]]:
                 notes += [Weighty(f"the formula in {zero.coordinate} is 0, or was never computed")]
 
         sheets = [
-            (s.title, s.sheet_state == "visible", list[str]()) for s in book(False).worksheets
+            (sheet.title, sheet.sheet_state == "visible", list[str]())
+            for sheet in book(False).worksheets
         ]
         yield [
-            _Sheet(n, shown, functools.partial(rows, n, notes), notes) for n, shown, notes in sheets
+            _Sheet(name, shown, functools.partial(rows, name, notes), notes)
+            for name, shown, notes in sheets
         ]
 
 
 @contextlib.contextmanager
 def _xls(ask: Request) -> Iterator[list[_Sheet]]:
+    """Open an old .xls workbook, and yield its sheets, with dates and errors as text."""
     import xlrd
 
     def value(cell: Any) -> Any:
@@ -168,11 +188,13 @@ def _xls(ask: Request) -> Iterator[list[_Sheet]]:
     log = io.StringIO()
     with xlrd.open_workbook(file_contents=content, logfile=log, ragged_rows=True) as book:
         yield [
-            _Sheet(s.name, not s.visibility, functools.partial(rows, s), []) for s in book.sheets()
+            _Sheet(sheet.name, not sheet.visibility, functools.partial(rows, sheet), [])
+            for sheet in book.sheets()
         ]
 
 
 def _plain(value: Any) -> str | float:
+    """A workbook's cell as a float if it is one, or else as text. A date drops a midnight time."""
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     return "" if value is None else value if isinstance(value, float) else str(value)
