@@ -27,7 +27,10 @@ if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int, Shaped
 
 SPARE_SLOTS = 4
-"""Passing features go to these, so that they never evict one that is briefly unmatched."""
+"""How many more slots the running means have than there are features.
+
+Passing features go to these, so that they never evict one that is briefly unmatched.
+"""
 
 SAME_IN_A_DRAW = 0.4
 """The least similarity between one noisy draw of a feature and its running mean."""
@@ -37,20 +40,31 @@ class Flips(NamedTuple):
     """Whether a negated feature is the same one, and what must change with it."""
 
     complement: bool
-    """Its rows, and the offset."""
+    """Whether it is the same with its column of Z complemented, and the offset changed to match."""
     sign: bool
-    """Its amplitudes."""
+    """Whether it is the same with its amplitudes negated too."""
 
     @classmethod
     def of(cls, placement: Placement, has_offset: bool, amplitudes: Amplitudes | None) -> Flips:
-        """Those of a model."""
+        """The ways in which a model lets a feature be negated and stay the same one.
+
+        ``amplitudes`` is the model's prior of the amplitudes, or None if it has none.
+        """
         if amplitudes:
             return cls(False, not amplitudes.positive)
         return cls(can_complement(placement, has_offset), False)
 
 
 class RunningMeans(NamedTuple):
-    """Running sums of a chain's aligned features: its results, and its reference."""
+    """Running sums of a chain's aligned features: its results, and its reference.
+
+    A slot follows one feature from draw to draw.
+
+    Attributes:
+        features: the sum of the slot's feature's values.
+        offset: the sum of the offsets, allowing for any complemented features.
+        types: how many draws gave the slot's feature each type.
+    """
 
     draws: Int[Array, " slots"]
     """How many draws had the slot's feature."""
@@ -58,7 +72,10 @@ class RunningMeans(NamedTuple):
     """The sweep in which it first appeared."""
     features: Float[Array, "slots values"]
     codes: Shaped[Array, "slots rows"]
-    """Floats, but with many rows they start as bytes, which the host widens when it must."""
+    """How many draws gave each row the slot's feature.
+
+    They are floats, but with many rows they start as bytes, which the host widens when it must.
+    """
     offset: Float[Array, " pixels"]
     types: Int[Array, "slots types"]
     loads: Float[Array, "slots rows"] | None = None
@@ -66,7 +83,15 @@ class RunningMeans(NamedTuple):
 
 
 class Overlap(NamedTuple):
-    """Sums over rows, of two sets of codes that lie between 0 and 1."""
+    """Sums over rows, of two sets of codes that lie between 0 and 1.
+
+    A feature's code is its column of Z, or the mean of that over draws.
+
+    Attributes:
+        shared: the inner product of each code of the first set with each of the second.
+        users, squares: the sum and the sum of squares of each code of the first set.
+        other_users, other_squares: those two sums for each code of the second set.
+    """
 
     shared: Float[Array, "a b"]
     users: Float[Array, " a"]
@@ -81,7 +106,9 @@ class Match(NamedTuple):
     slot: Array
     """The other feature, or -1 for none."""
     shift: Array
+    """The shift that aligns the feature, as ``Placement.overlap`` numbers them."""
     flip: Array
+    """Whether the feature is negated."""
 
 
 @compiled()
@@ -111,10 +138,20 @@ def compare(
     other_features: Float[Array, "b values"],
     codes: Overlap,
 ) -> tuple[Float[Array, "a b"], Int[Array, "a b"], Bool[Array, "a b"]]:
-    """How alike two sets of features are, with the best shift and flip of each a.
+    """Work out how alike each feature of one set is to each of another.
 
     Similarity is the cosine between the features times the cosine between their codes. Either
     alone is blind: to two copies of one shape, or to features that every row has.
+
+    Args:
+        placement: the transformations, which say what shifts to try.
+        flips: the ways in which a negated feature is the same one.
+        n: the number of rows.
+        features, other_features: the two sets' flat values.
+        codes: sums over rows of the two sets' columns of Z.
+
+    Returns:
+        For each pair: the similarity, the best shift of the first, and whether it is negated.
     """
     inner, shift = placement.overlap(features, other_features)
     shared, users, squares, other_users, other_squares = codes
@@ -142,7 +179,11 @@ def for_comparing(placement: Placement, features: np.ndarray) -> tuple[Placement
 def track(
     problem: Problem, flips: Flips, state: State, running: RunningMeans, sweep: Array
 ) -> tuple[RunningMeans, Match]:
-    """Match a draw's features to the running means, and add them in."""
+    """Match a draw's features to the running means, and add them in.
+
+    ``flips`` says how a negated feature can be the same one, and ``sweep`` is the draw's number.
+    Returns the new running means, and the slot, shift and flip of each of the draw's features.
+    """
     n = problem.data.n
     slots = len(running.draws)
     counts = state.counts
@@ -181,17 +222,19 @@ def track(
         :, None
     ]
     types = state.types[:, None] == jnp.arange(running.types.shape[1])
-    into = pairs.T.astype(jnp.float32)
+    slot_from_feature = pairs.T.astype(jnp.float32)
     loads = running.loads
     if loads is not None:
-        loads = loads * kept[:, None] + (into * jnp.where(flip, -1, 1)) @ problem.rows.loads(state)
+        loads = loads * kept[:, None] + (
+            slot_from_feature * jnp.where(flip, -1, 1)
+        ) @ problem.rows.loads(state)
     running = RunningMeans(
         draws=running.draws * kept + pairs.sum(0, dtype=jnp.int32),
         since=jnp.where(kept, running.since, sweep),
-        features=running.features * kept[:, None] + into @ features,
+        features=running.features * kept[:, None] + slot_from_feature @ features,
         codes=running.codes * kept[:, None] + codes,
         offset=running.offset + offset,
-        types=running.types * kept[:, None] + (into @ types).astype(jnp.int32),
+        types=running.types * kept[:, None] + (slot_from_feature @ types).astype(jnp.int32),
         loads=loads,
     )
     return running, Match(jnp.where(used, pairs.argmax(1), -1), shift, flip)
@@ -202,6 +245,8 @@ def track_in_place(state: State, running: RunningMeans) -> tuple[RunningMeans, M
 
     That suits the bits of a hash code. They never change places, and two may be near copies,
     which matching would confuse.
+
+    Returns the new running means, and a match that neither shifts nor flips any feature.
     """
     used = state.counts > 0
     size = state.size
@@ -209,17 +254,23 @@ def track_in_place(state: State, running: RunningMeans) -> tuple[RunningMeans, M
         draws=running.draws.at[:size].add(used.astype(jnp.int32)),
         codes=running.codes.at[:size].add(state.z.astype(running.codes.dtype)),
     )
-    none = jnp.zeros(size, jnp.int32)
-    return running, Match(jnp.where(used, jnp.arange(size), -1), none, none > 0)
+    unshifted = jnp.zeros(size, jnp.int32)
+    return running, Match(jnp.where(used, jnp.arange(size), -1), unshifted, unshifted > 0)
 
 
 def _pair_off(similarity: Float[Array, "a b"]) -> Bool[Array, "a b"]:
-    """Greedy matching: a few rounds in which those who are each other's best pair off."""
-    a, b = similarity.shape
+    """Match two sets greedily, and return a mask of the pairs that were made.
+
+    In each of a few rounds, those that are each other's best pair off. Only a positive similarity
+    makes a pair.
+    """
+    n_first, n_second = similarity.shape
 
     def pair(_: int, pairs: Array) -> Array:
-        left = jnp.where(pairs.any(1, keepdims=True) | pairs.any(0), 0, similarity)
-        best = left.argmax(1)[:, None] == jnp.arange(b)
-        return pairs | (best & (left.argmax(0) == jnp.arange(a)[:, None]) & (left > 0))
+        unpaired = jnp.where(pairs.any(1, keepdims=True) | pairs.any(0), 0, similarity)
+        best = unpaired.argmax(1)[:, None] == jnp.arange(n_second)
+        return pairs | (
+            best & (unpaired.argmax(0) == jnp.arange(n_first)[:, None]) & (unpaired > 0)
+        )
 
-    return lax.fori_loop(0, 3, pair, jnp.zeros((a, b), bool))
+    return lax.fori_loop(0, 3, pair, jnp.zeros((n_first, n_second), bool))

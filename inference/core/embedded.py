@@ -39,11 +39,13 @@ class Embedded(NamedTuple):
     offer: Callable[[Key, Problem, State, Array, Array], tuple[Array, Array]]
     """Draws z and r for a feature, with a tilt added to each row's log odds."""
     ratio: Callable[[Problem, State], Ratio]
+    """Gives the function from a step in each log stick to its feature's change in log prior."""
     refit: Scan
     """Redraws what it can with Z held, and brings the statistics up to date."""
     moves: tuple[Move, ...]
-    """They change neither Z nor a stick."""
+    """The model's moves that change neither Z nor a stick."""
     births: bool = False
+    """Whether the sweep proposes the birth or death of a feature that one row alone has."""
     sparse: bool = True
     """Whether a feature with a tiny stick is hardly ever in use, and so may be passed over."""
 
@@ -51,7 +53,10 @@ class Embedded(NamedTuple):
 def offer_feature(
     key: Key, problem: Problem, state: State, k: Array, tilt: Array
 ) -> tuple[Array, Array]:
-    """Draw column k of Z and of R, given the other features. ``tilt`` adds to the log odds."""
+    """Draw which rows have feature k, and their transformations, given the other features.
+
+    ``tilt`` adds to each row's log odds. Returns the feature's new z and r.
+    """
     r_prior = problem.placement.r_prior.given(state.types[k])
     others = state.z.at[k].set(False)
     odds = problem.prior.log_odds(state, k, problem.data) + tilt
@@ -71,7 +76,16 @@ def offer_feature(
 def sweep_under(
     key: Key, parts: Embedded, factor: OuterFactor, problem: Problem, state: State, values: Any
 ) -> tuple[State, Any]:
-    """Make every move once. The larger model's values come back with their features."""
+    """Make one exact sweep of a model whose Z also bears on a larger model.
+
+    Args:
+        parts: the inner model's moves and scan.
+        factor: the larger model's factor on Z.
+        values: the larger model's own variables.
+
+    Returns:
+        The new state, and ``values`` with any that belong to a feature in the features' new order.
+    """
     keys = iter(split(key, len(parts.moves) + 8))
     for move in parts.moves:
         state = move.step(next(keys), problem.completed(state), state)[0]
@@ -84,15 +98,15 @@ def sweep_under(
 
     def terms(z: Array) -> Terms:
         by_row, rest = factor.terms(z, values)
-        ours = (jnp.asarray(part.log_prob(problem, state._replace(z=z))) for part in factors)
-        return Terms(by_row, (*rest, *ours))
+        inner_terms = (jnp.asarray(part.log_prob(problem, state._replace(z=z))) for part in factors)
+        return Terms(by_row, (*rest, *inner_terms))
 
     if parts.births:  # that move is reversible, so it can serve as a proposal
         born = birth_or_death(next(keys), problem, state)[0]
         level = jnp.log(uniform(next(keys)))
         state = choose(log_ratio(terms(state.z), terms(born.z)) > level, born, state)
-    every = Plan(jnp.arange(state.size), jnp.int32(state.size))
-    plan = plan_for(next(keys), problem, state) if parts.sparse else every
+    full_plan = Plan(jnp.arange(state.size), jnp.int32(state.size))
+    plan = plan_for(next(keys), problem, state) if parts.sparse else full_plan
     coupled = factor.coupled or bool(factors)
     scan_key = next(keys)
 
@@ -116,13 +130,18 @@ def sweep_under(
 def _swap(
     key: Key, ratio: Ratio, factor: OuterFactor, state: State, values: Any
 ) -> tuple[State, Any]:
-    """Offer every other feature its neighbour's stick, and so its place."""
+    """Propose that neighbouring features swap sticks, and so places, in disjoint pairs.
+
+    Each pair has its own Metropolis test. ``ratio`` gives the change in a feature's log probability
+    from a step in its log stick, and ``factor`` is the larger model's factor on Z. Returns the
+    state and the larger model's ``values``, both in the new order.
+    """
     u = uniform(key, (state.size + 1,))
-    t = state.log_sticks
+    log_sticks = state.log_sticks
     columns = jnp.arange(state.size)
     first = (u[-1] < 0.5).astype(jnp.int32)
     partners = (((columns + first) ^ 1) - first).clip(0, state.size - 1)
-    own = ratio(t[partners] - t)
+    stick_ratios = ratio(log_sticks[partners] - log_sticks)
 
     def terms(order: Array) -> Terms:
         return factor.terms(state.z[order], factor.reordered(values, order))
@@ -132,8 +151,8 @@ def _swap(
         k = 2 * i + first
         trial = jnp.where((columns == k) | (columns == k + 1), partners, order)
         new = terms(trial)
-        odds = own[k] + own[partners[k]] + log_ratio(old, new)
+        odds = stick_ratios[k] + stick_ratios[partners[k]] + log_ratio(old, new)
         return choose(odds > jnp.log(u[k]), (trial, new), carry)
 
     order = lax.fori_loop(0, state.size // 2, offer, (columns, terms(columns)))[0]
-    return state.reordered(order)._replace(log_sticks=t), factor.reordered(values, order)
+    return state.reordered(order)._replace(log_sticks=log_sticks), factor.reordered(values, order)

@@ -27,12 +27,17 @@ class Terms(NamedTuple):
     by_row: Float[Array, " rows"]
     """What seems to depend on each row's own z alone."""
     rest: tuple[Array, ...]
+    """All the factor's other terms."""
 
 
 class OuterFactor(NamedTuple):
-    """It sees the features sorted by stick, and ``values``: the larger model's own variables."""
+    """A larger model's factor on Z, as functions that the inner model's sweep can call.
+
+    It sees the features sorted by stick, and ``values``: the larger model's own variables.
+    """
 
     terms: Callable[[Bool[Array, "features rows"], Any], Terms]
+    """Takes Z and the values, and gives the terms of the factor's logarithm."""
     reordered: Callable[[Any, Array], Any]
     """The values, with any that belong to a feature following it to this order."""
     coupled: bool
@@ -40,13 +45,22 @@ class OuterFactor(NamedTuple):
 
 
 def log_ratio(old: Terms, new: Terms, tilt: Array | float = 0.0) -> Array:
-    """The change in the factor, less each row's tilt."""
-    rows, *rest = jax.tree.leaves(jax.tree.map(lambda a, b: jnp.where(a == b, 0, b - a), old, new))
+    """The change in the outer factor's logarithm from ``old`` to ``new``, less each row's tilt.
+
+    ``tilt`` is the part of each row's change that the proposal has already allowed for.
+    """
+    rows, *rest = jax.tree.leaves(
+        jax.tree.map(lambda before, after: jnp.where(before == after, 0, after - before), old, new)
+    )
     return sum((change.sum() for change in rest), (rows - tilt).sum())
 
 
 def tilt_of(terms: Callable[[Array], Terms], z: Array, k: Array) -> Float[Array, " rows"]:
-    """What each row's own term gains from feature k. It does not depend on who has it now."""
+    """What each row's own term of the outer factor gains if the row has feature k.
+
+    ``terms`` maps Z to the factor's log terms. The result does not depend on which rows have the
+    feature in ``z``.
+    """
     on, off = (terms(z.at[k].set(everyone)).by_row for everyone in (True, False))
     return jnp.nan_to_num((on - off).astype(jnp.float32), posinf=1e30, neginf=-1e30)
 
@@ -60,10 +74,19 @@ def vet(
     offered: Array,
     tilt: Array,
 ) -> Array:
-    """Feature k, after a Metropolis-Hastings test of rows drawn independently under that tilt.
+    """Test a proposed column of Z against the outer factor, and return the column that results.
 
-    If the tilt is all that the factor does, every offer passes, and this is Gibbs sampling. Rows
-    that it couples are tested one at a time, as together they would hardly ever pass.
+    It is a Metropolis-Hastings test of rows that were drawn independently under a tilt. If the tilt
+    is all that the factor does, every offer passes, and this is Gibbs sampling. Rows that it
+    couples are tested one at a time, as together they would hardly ever pass.
+
+    Args:
+        terms: maps Z to the factor's log terms.
+        coupled: whether the factor ties rows together.
+        z: (features, rows), the current Z.
+        k: the feature's index.
+        offered: (rows,), which rows would have the feature.
+        tilt: (rows,), what was added to each row's log odds in drawing ``offered``.
     """
     changed = offered != z[k]
     turns = jnp.cumsum(changed) - 1 if coupled else 0

@@ -26,7 +26,7 @@ class Chains(NamedTuple):
 
 @compiled("search", "size", "chains")
 def begin(search: Search[Any], problem: Problem, size: int, chains: int) -> Chains:
-    """Chains with room for ``size`` features, of which no row has any yet."""
+    """Start a search in this many ``chains``, each with room for ``size`` features, all unused."""
     one_chain = Chains(empty_state(problem, size), search.fresh(size))
     return jax.tree.map(lambda a: jnp.broadcast_to(a, (chains, *a.shape)), one_chain)
 
@@ -35,7 +35,10 @@ def begin(search: Search[Any], problem: Problem, size: int, chains: int) -> Chai
 def advance(
     search: Search[Any], problem: Problem, seeds: Array | np.ndarray, chains: Chains, steps: Steps
 ) -> tuple[Chains, Array]:
-    """Take some steps in every chain, and say for each whether it has nothing left to try."""
+    """Take some steps of the search in every chain. ``seeds`` has each chain's raw key.
+
+    Returns the new chains, and for each whether it has nothing left to try.
+    """
 
     def one_chain(seed: Array, chain: Chains) -> tuple[Chains, Array]:
         state, progress, is_done = search.advance(problem, seed, *chain, steps)
@@ -46,7 +49,7 @@ def advance(
 
 @compiled("search", "size")
 def reopen(search: Search[Any], progress: Any, size: int) -> Any:
-    """Every chain's progress once everything is worth trying again, now with ``size`` features."""
+    """Every chain's search progress, reset to try everything again with ``size`` features."""
     return jax.vmap(lambda counters: search.reopened(counters, size))(progress)
 
 

@@ -25,6 +25,7 @@ from ibpzoo.inference.placements.identity import Identity
 from ibpzoo.inference.runtime.programs import compiled
 
 SWEEP_STREAM = 0
+"""Keeps the sweeps' random numbers apart from those of the search."""
 
 
 def log_likelihood(problem: Problem, state: State) -> Array:
@@ -80,7 +81,10 @@ class Draw(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, state: State, keep: Keep) -> Draw:
-        """A state's draw. The arrays over rows still have the data's padding."""
+        """The draw to record of a state, with those of the rows' variables that ``keep`` names.
+
+        The arrays over rows still have the data's padding.
+        """
         by_row = {"z": state.z} if keep.z else {}
         if keep.others:
             by_row |= problem.rows.by_feature(problem, state)
@@ -130,8 +134,8 @@ def sweep_once(key: Key, sweep: Sweep, problem: Problem, state: State) -> tuple[
         def one_pass(state: State, i: Array) -> tuple[State, Array]:
             return sweep_once(fold_in(key, i), sweep._replace(passes=1), problem, state)
 
-        state, each = lax.scan(one_pass, state, jnp.arange(sweep.passes))
-        return state, each.mean(0)
+        state, rates_by_pass = lax.scan(one_pass, state, jnp.arange(sweep.passes))
+        return state, rates_by_pass.mean(0)
     (plan_key, scan_key, *keys) = split(key, 2 + len(sweep.moves))
     rates = []
     for move, move_key in zip(sweep.moves, keys, strict=True):
@@ -203,7 +207,11 @@ def run_sweeps(
 
 
 def in_turn(sweep: Sweep, problem: Problem) -> bool:
-    """Whether the chains sweep one after another, and are not vectorized."""
+    """Whether the chains sweep one after another, and are not vectorized.
+
+    ``sweep`` is the model's sampler. The answer depends on how heavy that is, on the data's size
+    and on the device.
+    """
     has_ffts = problem.placement.r_prior.n_positions > 1
     is_heavy = has_ffts or sweep.passes > 1 or not sweep.vectorizes
     return take_turns(problem.data.padded, problem.data.pixels, is_heavy)

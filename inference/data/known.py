@@ -11,7 +11,11 @@ if TYPE_CHECKING:
 
 
 class KnownCells(NamedTuple):
-    """Each device's, padded to one length. Padding has a row and a pixel that are out of range."""
+    """The row, pixel and value of each cell that is not missing.
+
+    Each device lists its own, padded to one length. Padding has a row and a pixel that are out of
+    range.
+    """
 
     rows: Int[Array, " cells"]
     pixels: Int[Array, " cells"]

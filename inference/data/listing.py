@@ -21,23 +21,31 @@ from ibpzoo.inference.runtime.devices import AXIS, enough_memory, gathered
 
 
 def share_of(X: Any, test: Callable[[np.ndarray], np.ndarray], mesh: Mesh | None) -> float:
-    """The share of all processes' values that pass a test which 0 does not."""
+    """The share of the values of ``X``, over all processes, that pass ``test``.
+
+    The test must fail for 0, as a sparse matrix's zeros are not looked at. ``mesh`` is the fit's
+    devices, or None for one.
+    """
     parts = [X.data] if scipy.sparse.issparse(X) else (block for _, block in blocks(X))
-    own = sum(np.count_nonzero(test(part)) for part in parts), math.prod(X.shape)
-    return float(np.divide(*gathered(mesh, own).sum(0)))
+    passed_and_total = sum(np.count_nonzero(test(part)) for part in parts), math.prod(X.shape)
+    return float(np.divide(*gathered(mesh, passed_and_total).sum(0)))
 
 
 @enough_memory()
 def with_ones(data: Data, X: Any) -> Data:
-    """The ``tiled`` form of 0/1 data, with its ``ones``."""
+    """Tiled 0/1 data with ``Data.ones`` added: its cells that are not 0, by row and by column.
+
+    ``X`` is the array or sparse matrix from which ``data`` was tiled.
+    """
     if not scipy.sparse.issparse(X):
         flat = (block.reshape(len(block), -1).astype(np.float32) for _, block in blocks(X))
         X = scipy.sparse.vstack([scipy.sparse.csr_array(block) for block in flat], "csr")
     mesh = data.mesh
-    local = 1 if mesh is None else mesh.local_mesh.size
-    height = data.padded // local
+    local_devices = 1 if mesh is None else mesh.local_mesh.size
+    height = data.padded // local_devices
     parts = [
-        scipy.sparse.csr_array(X[i * height : (i + 1) * height], copy=True) for i in range(local)
+        scipy.sparse.csr_array(X[i * height : (i + 1) * height], copy=True)
+        for i in range(local_devices)
     ]
     for part in parts:
         part.eliminate_zeros()
@@ -47,14 +55,16 @@ def with_ones(data: Data, X: Any) -> Data:
 
 @enough_memory()
 def with_known(data: Data) -> Data:
-    """Dense data that has missing values, with its ``known`` cells."""
-    local = 1 if data.mesh is None else data.mesh.local_mesh.size
-    x, observed = (np.asarray(a).reshape(local, -1, data.pixels) for a in (data.x, data.observed))
+    """Dense tiled data with ``Data.known`` added: a list of its cells that are not missing."""
+    local_devices = 1 if data.mesh is None else data.mesh.local_mesh.size
+    x, observed = (
+        np.asarray(a).reshape(local_devices, -1, data.pixels) for a in (data.x, data.observed)
+    )
     most = rounded(gathered(data.mesh, observed.sum((1, 2))).max(), 4)
-    places = np.full((2, local, most), NO_CELL, np.int32)
-    values = np.zeros((local, most), "f4")
-    for i, own in enumerate(map(np.nonzero, observed)):
-        places[:, i, : len(own[0])], values[i, : len(own[0])] = own, x[i][own]
+    places = np.full((2, local_devices, most), NO_CELL, np.int32)
+    values = np.zeros((local_devices, most), "f4")
+    for i, cells in enumerate(map(np.nonzero, observed)):
+        places[:, i, : len(cells[0])], values[i, : len(cells[0])] = cells, x[i][cells]
     arrays: Any = *places.reshape(2, -1), values.ravel()
     return dataclasses.replace(data, known=_placed(KnownCells(*arrays), data.mesh))
 
@@ -72,12 +82,18 @@ def with_inputs(data: Data, inputs: Mapping[str, np.ndarray]) -> Data:
 
 
 def _placed(arrays: Any, mesh: Mesh | None) -> Any:
+    """Put arrays on this process's devices, split along their first axis if there is a mesh."""
     where = mesh and NamedSharding(mesh.local_mesh, PartitionSpec(AXIS))
     return jax.device_put(arrays, where, may_alias=True)
 
 
 def _segments(parts: list[Any], mesh: Mesh | None) -> Segments:
-    """Each device's compressed rows or columns, in segments of at most half their mean length."""
+    """Cut the cells of compressed rows, or columns, into padded segments of one length.
+
+    ``parts`` has a CSR or CSC matrix for each of this process's devices. The length is a power of 2
+    from 2 to 64, and within those limits at most half the mean number of cells in a row or column
+    that has any.
+    """
     lengths = [np.diff(part.indptr) for part in parts]
     cells, owners = gathered(mesh, [[n.sum(), np.count_nonzero(n)] for n in lengths]).sum((0, 1))
     length = 2 ** int(np.log2(np.clip(cells / max(owners, 1) / 2, 2, 64)))

@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int, UInt32
 
 WORD = 32
+"""How many features' bits are packed into one word."""
 NO_CELL = 2**31 - 2
-"""Padding. Its place is past any row or column."""
+"""Marks padding in a list of cells. Its place is past any row or column."""
 
 
 class Segments(NamedTuple):
@@ -30,16 +31,24 @@ class Segments(NamedTuple):
         return {"owner": 0, "cells": 0}
 
     def covers(self, owners: Array, places: Array) -> Int[Array, "segments length"]:
-        """How many features a cell's owner and place both have, from their ``packed`` bits."""
+        """How many features cover each listed cell: those that its row and its column both have.
+
+        ``owners`` and ``places`` are the features as ``packed`` bits. If the segments list each
+        row's cells, the owners are the rows and the places the columns, and otherwise the reverse.
+        """
         shared = (
-            lax.population_count(a[self.owner][:, None] & b[self.cells >> 1])
-            for a, b in zip(owners, places, strict=True)
+            lax.population_count(owner_word[self.owner][:, None] & place_word[self.cells >> 1])
+            for owner_word, place_word in zip(owners, places, strict=True)
         )
         return sum(shared, jnp.uint32(0)).astype(jnp.int32)
 
 
 class Ones(NamedTuple):
-    """All that noisy-OR needs of the data, as the terms of the zeros are linear in their covers."""
+    """The cells of 0/1 data that are 1 or missing, listed by row and again by column.
+
+    That is all that noisy-OR needs of the data, as the terms of the zeros are linear in the number
+    of features that cover them.
+    """
 
     by_row: Segments
     by_column: Segments
@@ -49,11 +58,18 @@ class Ones(NamedTuple):
 
         The counts of the zeros are exact in their sum and their mean, which is all that the
         density needs. The search also reads how they are spread, so that is as the ones predict.
+
+        Args:
+            z: (features, rows), which rows have each feature.
+            features: (features, pixels), of 0 and 1.
+            cells: how many cells the data has, without padding.
         """
         size = len(z)
-        own = self.by_row
-        covers = own.covers(packed(z), packed(features > 0))
-        bins = jnp.where(own.cells == NO_CELL, 2 * size + 2, (own.cells & 1) * (size + 1) + covers)
+        segments = self.by_row
+        covers = segments.covers(packed(z), packed(features > 0))
+        bins = jnp.where(
+            segments.cells == NO_CELL, 2 * size + 2, (segments.cells & 1) * (size + 1) + covers
+        )
         listed = jnp.zeros(2 * size + 2, jnp.int32).at[bins.ravel()].add(1, mode="drop")
         counts = z.sum(1, dtype=jnp.int32)
         listed, counts = (a.astype(jnp.float32) for a in sum_over_devices((listed, counts)))
@@ -68,13 +84,13 @@ class Ones(NamedTuple):
 
 
 def packed(has: Bool[Array, "features items"]) -> UInt32[Array, "words items"]:
-    """Each item's features, as bits."""
+    """Pack which features each item has into 32-bit words, with feature k in word k // 32."""
     # A loop, as XLA would work out a sum over the bits again for every cell that reads it.
     blank = jnp.zeros((-(-len(has) // WORD), has.shape[1]), jnp.uint32)
     return lax.fori_loop(0, len(has), lambda k, words: with_bit(words, k, has[k]), blank)
 
 
 def with_bit(words: Array, k: Array, has: Array | bool) -> Array:
-    """Packed bits, with feature k set to these."""
+    """Packed (words, items) bits, with each item's bit for feature k set to ``has``."""
     bit = jnp.uint32(1) << jnp.uint32(k % WORD)
     return words.at[k // WORD].set(jnp.where(has, words[k // WORD] | bit, words[k // WORD] & ~bit))

@@ -12,9 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-LEAST_ROWS, LEAST_COLUMNS = 8, 4
+LEAST_ROWS = 8
+"""Data is padded to at least this many rows, so that the smallest data sets share a program."""
 
-# Up to each load: the binary digits that are kept of the rows, and of the columns. A small fit
+LEAST_COLUMNS = 4
+"""Padded columns number at least this many, so that the narrowest data sets share a program."""
+
+# Up to each cost: the binary digits that are kept of the rows, and of the columns. A small fit
 # costs far less than compiling does, so it can spare the most.
 _DIGITS = ((2**12, (1, 1)), (2**16, (2, 2)), (2**18, (3, 3)), (math.inf, (5, 0)))
 
@@ -25,23 +29,27 @@ class Width(NamedTuple):
     real: Any = None
 
     def of(self, size: int) -> Any:
-        """How many of ``size`` columns are real."""
+        """How many of ``size`` columns are real, and not padding."""
         return size if self.real is None else self.real
 
     def only(self, values: Array, elsewhere: Any = 0) -> Array:
-        """Values that have the columns last, with 0 or another value in the padding."""
+        """``values``, which have the columns last, with ``elsewhere`` in the columns of padding."""
         if self.real is None:
             return values
         real = jnp.arange(values.shape[-1]) < self.real
         return jnp.where(real, values, jnp.asarray(elsewhere, values.dtype))
 
     def mean(self, values: Array) -> Array:
-        """Over the real columns, of values that are 0 in the others."""
+        """The mean over the real columns of ``values``, which must be 0 in the padding."""
         return values.sum(-1) / jnp.asarray(self.of(values.shape[-1]), values.dtype)
 
 
 def padded_shape(rows: int, columns: int, cost: int) -> tuple[int, int | None]:
-    """The rows and columns to compile for, if each cell has this cost. None means no padding."""
+    """The numbers of rows and columns to pad data to, so that nearby shapes share a program.
+
+    ``cost`` is the relative work for each cell: the more work in all, the less padding. The columns
+    are None if they are not to be padded.
+    """
     digits = next(digits for most, digits in _DIGITS if rows * columns * cost <= most)
     rows = max(rows, LEAST_ROWS)
     columns = max(columns, LEAST_COLUMNS)
@@ -49,7 +57,7 @@ def padded_shape(rows: int, columns: int, cost: int) -> tuple[int, int | None]:
 
 
 def rounded(size: float, digits: int = 3) -> int:
-    """The next number that has only zeros after this many binary digits."""
+    """Round ``size`` up to an integer that has at most ``digits`` significant binary digits."""
     size = max(math.ceil(size), 1)
     step = 2 ** max(size.bit_length() - digits, 0)
     return -(-size // step) * step

@@ -33,24 +33,27 @@ TILE_CELLS = 2**17
 """About this many cells make a tile, so that a tile's temporaries stay in a CPU's cache."""
 
 LEAST_ROWS = 16
-"""Wide rows would leave a tile too few to pay for what is done once in each, as to a feature."""
+"""The fewest rows in a tile, unless they are so wide that it would be huge.
+
+Wide rows would leave a tile too few to pay for what is done once in each, as to a feature.
+"""
 
 MOST_ROWS = 2**13
-"""Narrow rows would make a CPU's tile of Z, and not of the data, too large."""
+"""The most rows in a CPU's tile. Narrow rows would make its Z, and not its data, too large."""
 
 ACCELERATOR_TILE_CELLS = 2**24
-"""An accelerator would rather have few, large kernels."""
+"""About this many cells make a tile on an accelerator, which prefers few, large kernels."""
 
 
 def tile_height(width: int) -> int:
-    """How many rows make a tile, if each needs temporaries of this many cells."""
+    """How many rows make a tile, if each row needs temporaries of ``width`` cells."""
     cpu = jax.default_backend() == "cpu"
     rows = min(TILE_CELLS // width, MOST_ROWS) if cpu else ACCELERATOR_TILE_CELLS // width
     return max(1, rows, min(LEAST_ROWS, 2**22 // width))
 
 
 def count(z: Bool[Array, "*features rows"]) -> Float[Array, "*features"]:
-    """How many rows of all devices are True in each column."""
+    """How many rows have each feature in ``z``, over all devices."""
     if isinstance(z, jax.core.Tracer) and is_many(z.shape[-1]):
         # XLA would widen all of z first, so slabs of rows are added up as bytes.
         z = jnp.pad(z, [(0, 0)] * (z.ndim - 1) + [(0, -z.shape[-1] % 32)])
@@ -69,7 +72,7 @@ class Tile(NamedTuple):
     start: Any
     """The first row's place on this device."""
     first: Any = None
-    """Its number among the rows of all devices."""
+    """The first row's number among the rows of all devices."""
     sums: Float[Array, "2 pixels"] | None = None
     """Each pixel's sum and sum of squares, if the data keeps them."""
     weights: Float[Array, "rows pixels"] | None = None
@@ -83,17 +86,27 @@ class Tile(NamedTuple):
         return activation if self.baseline is None else activation + self.baseline
 
     def key(self, key: Key) -> Key:
-        """A key of its own. The numbers 0 and those past ``Data.span`` are left for other draws."""
+        """Derive this tile's own random key from one that all tiles share.
+
+        It folds in the first row's number plus 1. The numbers 0 and those past ``Data.span`` are
+        left for other draws.
+        """
         return fold_in(key, self.first + 1)
 
     def of(self, array: Array, axis: int = -1) -> Array:
-        """This tile's rows of an array, which may have one row that stands for all."""
+        """This tile's slice of an array that has the device's rows along ``axis``.
+
+        An array with one row that stands for all is repeated.
+        """
         if array.shape[axis] == 1:
             return jnp.repeat(array, len(self.x), axis)
         return lax.dynamic_slice_in_dim(array, self.start, len(self.x), axis % array.ndim)
 
     def into(self, array: Array, rows: Array, axis: int = -1) -> Array:
-        """The array with this tile's rows replaced."""
+        """A copy of ``array`` with this tile's slice along ``axis`` replaced by ``rows``.
+
+        An array with one row that stands for all is returned as it is.
+        """
         if array.shape[axis] < len(self.x):
             return array
         rows = rows.astype(array.dtype)
@@ -115,13 +128,17 @@ class Data:
     n: Any
     """How many real rows there are in all. It is traced, so that nearby numbers share a program."""
     tiles: int = dataclasses.field(metadata={"static": True})
+    """How many tiles each device has."""
     missing: bool = dataclasses.field(metadata={"static": True})
+    """Whether any value is missing."""
     held: tuple[Any, ...]
     """How many real rows each device has."""
     mesh: Mesh | None = dataclasses.field(default=None, metadata={"static": True})
+    """The devices that share the rows, or None for one device."""
     sums: Float[Array, "tiles 2 pixels"] | None = None
     """Each tile's column sums and sums of squares. They save the Gram scan two passes."""
     width: Width = Width()  # noqa: RUF009
+    """How many columns are not padding."""
     speculative: bool = dataclasses.field(default=False, metadata={"static": True})
     """Whether its tiles are cut for a speculative scan."""
     ones: Ones | None = None
@@ -153,7 +170,14 @@ class Data:
         width: Width | None = None,
         inputs: Mapping[str, Any] | None = None,
     ) -> Data:
-        """A few rows as one tile, on one device. ``observed`` is None if no value is missing."""
+        """Wrap a few rows as data of one tile, on one device.
+
+        Args:
+            x: (rows, pixels), the values.
+            observed: False in missing values, or None if no value is missing.
+            width: how many columns are not padding, or None if all are real.
+            inputs: the rows' known inputs, (rows, values) by name.
+        """
         has_missing = observed is not None
         return cls(
             x,
@@ -168,7 +192,7 @@ class Data:
 
     @property
     def sparse(self) -> bool:
-        """Whether nothing may be made that is as large as the dense data."""
+        """Whether the rows are stored sparsely, so that nothing may be as large as dense data."""
         return isinstance(self.x, SparseRows)
 
     @property
@@ -178,7 +202,7 @@ class Data:
 
     @property
     def span(self) -> int:
-        """The number that is one past the last row's."""
+        """How many rows all the devices have, padding included: one past the last row's number."""
         return self.padded * len(self.held)
 
     @property
@@ -206,9 +230,9 @@ class Data:
         """On the host: the dense data of one process, on one device and with the same padding."""
         if self.mesh is None:
             return self
-        own = {name: jax.device_get(getattr(self, name)) for name in ("x", "observed", "sums")}
+        arrays = {name: jax.device_get(getattr(self, name)) for name in ("x", "observed", "sums")}
         tiles = self.tiles * len(self.held)
-        return dataclasses.replace(self, **own, tiles=tiles, held=(self.n,), mesh=None)
+        return dataclasses.replace(self, **arrays, tiles=tiles, held=(self.n,), mesh=None)
 
     def pad(self, array: Any, axis: int = -1) -> Array:
         """On the host: an array that has rows along this axis, padded as the data is."""
@@ -237,7 +261,7 @@ class Data:
         )
 
     def own_rows(self, rows: Array) -> Tile:
-        """Any of this device's rows, as a tile that has no place in the data."""
+        """The rows at these indices on this device, as a tile that has no place in the data."""
         x = self.x[rows]
         row_mask = rows < self._own
         observed = (
@@ -256,9 +280,9 @@ class Data:
         """Rows of any device, by their numbers, as a tile that every device has a copy of."""
         if len(self.held) == 1:
             return self.own_rows(rows)
-        is_mine = rows // self.padded == device()
+        is_here = rows // self.padded == device()
         return jax.tree.map(
-            lambda array: from_owner(is_mine if array.ndim == 1 else is_mine[:, None], array),
+            lambda array: from_owner(is_here if array.ndim == 1 else is_here[:, None], array),
             self.own_rows(rows % self.padded),
         )
 
@@ -267,6 +291,10 @@ class Data:
         return sum(baseline(inputs) for baseline in self.baselines)
 
     def _allowing_for_baselines(self, tile: Tile) -> Tile:
+        """The tile with what its inputs add to the activation, such as covariates' effects.
+
+        That is taken from ``x`` if ``subtracts_baselines``, and otherwise kept as ``baseline``.
+        """
         if not self.baselines:
             return tile
         baseline = jnp.asarray(self.baseline_of(tile.inputs))
@@ -275,37 +303,48 @@ class Data:
         return tile._replace(baseline=baseline)
 
     def at(self, array: Array, rows: Array) -> Array:
-        """Some entries of an array that has the rows last, by their numbers on any device."""
+        """The entries of ``array`` at ``rows``, which are numbered across all the devices.
+
+        The array has this device's rows last. Every device gets the same result.
+        """
         if len(self.held) == 1:
             return array[..., rows]
         return from_owner(rows // self.padded == device(), array[..., rows % self.padded])
 
     def ranked(self, among: Array, ranks: Array) -> Array:
-        """The numbers of the rows that have these ranks in ``among``, or ``span`` for none."""
+        """The number of the i-th row that the mask ``among`` marks, for each i in ``ranks``.
+
+        Ranks count from 0, over all the devices. A rank past the last marked row gives ``span``.
+        """
         running = jnp.cumsum(among, dtype=jnp.int32)
         devices = jnp.arange(len(self.held))
         counts = sum_over_devices(running[-1] * (devices == device()))
-        own = ranks - (counts * (devices < device())).sum()
-        rows = jnp.searchsorted(running, own, side="right") + self.padded * device()
-        rows = from_owner((own >= 0) & (own < running[-1]), rows)
+        local_ranks = ranks - (counts * (devices < device())).sum()
+        rows = jnp.searchsorted(running, local_ranks, side="right") + self.padded * device()
+        rows = from_owner((local_ranks >= 0) & (local_ranks < running[-1]), rows)
         return jnp.where(ranks < counts.sum(), rows, self.span)
 
     def _seen(self, row_mask: Array) -> Array:
+        """Which cells are not padding, in rows of which ``row_mask`` marks the real ones.
+
+        The result has one column if no column can be padding.
+        """
         columns = 1 if self.width.real is None else self.pixels
         return row_mask[:, None] & self.width.only(jnp.ones(columns, bool))
 
     @property
     def _own(self) -> Any:
+        """How many real rows this device has."""
         return self.held[0] if len(self.held) == 1 else jnp.array(self.held, jnp.int32)[device()]
 
     def fold(self, step: Callable[[Tile, T], T], carry: T) -> T:
-        """Pass a value through each of this device's tiles in turn."""
+        """Pass ``carry`` through ``step(tile, carry)`` for each of this device's tiles in turn."""
         if self.tiles == 1:
             return step(self.tile(0), carry)
         return lax.fori_loop(0, self.tiles, lambda i, value: step(self.tile(i), value), carry)
 
     def sum(self, function: Callable[[Tile], T]) -> T:
-        """Add up a function of each tile."""
+        """Add up ``function(tile)``, which may be a pytree, over every tile of every device."""
         if self.tiles == 1:
             return sum_over_devices(function(self.tile(0)))
         shapes = jax.eval_shape(lambda: function(self.tile(0)))

@@ -12,14 +12,19 @@ from jax import Array
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class SparseRows:
-    """Compressed rows, each device's by themselves and padded to one length."""
+    """A matrix of compressed sparse rows. Each device has its own, padded to one length.
+
+    Attributes:
+        values: the stored values, row after row.
+        columns: the column of each stored value.
+    """
 
     values: Array
     columns: Array
     spans: Array
     """(rows, 2): where each row's values start and end."""
     units: tuple[Array, Array]
-    """The kernels see (value - the first) / the second."""
+    """Each column's centre and scale. The kernels see (value - centre) / scale."""
     widest: int = dataclasses.field(metadata={"static": True})
     """The most values that a row has."""
 
@@ -29,11 +34,11 @@ class SparseRows:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """As if it were dense."""
+        """The matrix's (rows, columns), as if it were dense."""
         return len(self.spans), len(self.units[0])
 
     def __getitem__(self, rows: Array) -> Array:
-        """Some rows, with NaN in their missing values."""
+        """The rows at these indices, dense and standardised, with NaN in their missing values."""
         (centre, scale) = self.units
         spans = self.spans[rows]
         places = spans[:, :1] + jnp.arange(self.widest)

@@ -27,29 +27,37 @@ if TYPE_CHECKING:
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Amplitudes:
-    """The prior of w: a standard normal, or its positive half."""
+    """The prior of an amplitude w: a standard normal, or its upper half if ``positive``."""
 
     positive: bool
 
     @property
     def mean(self) -> float:
-        """Its mean square is always 1."""
+        """The prior mean of an amplitude. Its mean square is always 1."""
         return math.sqrt(2 / math.pi) * self.positive
 
     def log_prob(self, w: Array) -> Array:
-        """Of each value."""
+        """The log prior density of each amplitude in ``w``."""
         return (
             jnp.where(w >= 0, log_pdf(w) + math.log(2), -jnp.inf) if self.positive else log_pdf(w)
         )
 
     def evidence(self, pull: Array, precision: Array) -> Array:
-        """The log of the mean of exp(gain), under the prior."""
-        t = pull * lax.rsqrt(1 + precision)
-        whole = (t**2 - jnp.log1p(precision)) / 2
-        return whole + log_cdf(t) + math.log(2) if self.positive else whole
+        """The log likelihood ratio of having a feature, with its amplitude w integrated out.
+
+        That is the log of the prior mean of exp(gain), where the gain in log-likelihood is
+        ``pull``·w - ``precision``·w²/2.
+        """
+        standardised = pull * lax.rsqrt(1 + precision)
+        if_signed = (standardised**2 - jnp.log1p(precision)) / 2
+        return if_signed + log_cdf(standardised) + math.log(2) if self.positive else if_signed
 
     def draw(self, u: Array, pull: Any = 0.0, precision: Any = 0.0) -> Array:
-        """w from its conditional, by inverting that at ``u``. By default, from the prior."""
+        """Draw amplitudes w from their conditional, by inverting it at the uniforms ``u``.
+
+        The data adds ``pull``·w - ``precision``·w²/2 to the log prior. With both at their default
+        of 0, the draw is from the prior.
+        """
         sd = lax.rsqrt(jnp.float32(1) + precision)
         if self.positive:
             return sd * (pull * sd + truncated_normal(u, -pull * sd, jnp.float32(jnp.inf))).clip(0)
@@ -64,17 +72,25 @@ class TwoScales(NamedTuple):
     """
 
     share: Any = 0.5
-    """How many of the values have the whole scale."""
+    """The prior probability that a value has the whole scale."""
     narrow: Any = 0.1
+    """The standard deviation of the other values, as a fraction of the whole scale."""
 
     def log_prob(self, values: Array, scale: Any) -> Array:
-        """Of each value."""
+        """The log density of each feature value, under a mixture of a wide and a narrow normal.
+
+        ``scale`` is the standard deviation of the wide one.
+        """
         wide = jnp.log(self.share) + log_pdf(values / scale)
         small = jnp.log((1 - self.share) / self.narrow) + log_pdf(values / scale / self.narrow)
         return jnp.logaddexp(wide, small) - jnp.log(scale)
 
     def draw(self, key: Key, scale: Array, sums: Pairs) -> Array:
-        """Each value given its sums, with the choice of scale summed out."""
+        """Draw each feature value from its conditional, with the choice of scale summed out.
+
+        ``scale`` is the wide normal's standard deviation. The data adds ``sums[0]``·y +
+        ``sums[1]``·y² to the log density of a value y.
+        """
 
         def evidence(sd: Array) -> Array:
             return (sums[0] ** 2 / (sd**-2 - 2 * sums[1]) - jnp.log1p(-2 * sums[1] * sd**2)) / 2

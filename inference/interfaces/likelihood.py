@@ -32,53 +32,88 @@ class SweptLikelihood(Protocol):
         """Whether the activation includes a learned value for each pixel."""
 
     def gains(self, params: Params, x: Array, activation: Array) -> Pairs:
-        """Each g. One that is the same in every row may leave out the row axis."""
+        """The coefficients g of the change in log-likelihood, Σ g φ(y), at each cell of ``x``.
+
+        y is what would be added to the cell's ``activation``. There is one (rows, pixels) array for
+        each pair. A g that is the same in every row may leave out the row axis.
+        """
 
     def distribution(self, params: Params, activation: Array) -> Any:
         """The distribution of the data, with NumPyro's ``log_prob``, ``mean`` and ``sample``."""
 
     def basis(self, feature: Array) -> Pairs:
-        """Each φ(y)."""
+        """The functions φ at a feature's values y, one array for each (g, φ) pair.
+
+        Adding y to a pixel's activation changes the log-likelihood by Σ g φ(y).
+        """
 
     def evidence(self, params: Params, sums: Pairs) -> Array:
-        """log ∫ p(y) exp Σ g φ(y) dy, for each pixel."""
+        """The log evidence for each feature pixel, with its value y integrated out.
+
+        It is log ∫ p(y) exp Σ g φ(y) dy, where ``sums`` holds each gain g added up over the cells
+        that read the feature pixel.
+        """
 
     def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
-        """Draw each pixel given its sums, or take its mode if there is no key."""
+        """Draw each value of a feature from its conditional, or take its mode if there is no key.
+
+        ``sums`` holds each gain g, added up over the cells that read each feature pixel.
+        """
 
     def statistics(self, x: Array, observed: Array, activation: Array, size: int) -> Array:
-        """Sums over rows that fix the log-likelihood. ``size`` is the truncation."""
+        """The sums over some rows from which their log-likelihood can be worked out.
+
+        Args:
+            x: (rows, pixels), the data.
+            observed: False in missing values and in padding.
+            activation: (rows, pixels), the offset plus the placed features.
+            size: the truncation.
+        """
 
     def log_likelihood(self, params: Params, statistics: Array) -> Array:
         """The log-likelihood of the rows behind ``statistics``, in the user's units."""
 
     def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
-        """The log density of learned hyperparameters, features and offset, in those units."""
+        """The log prior of learned hyperparameters, features and offset, in the user's units."""
 
     def draw_params(
         self, key: Key, params: Params, statistics: Array, features: Array, used: Array
     ) -> Params:
-        """Redraw the learned hyperparameters, with the unused features integrated out."""
+        """Redraw the learned hyperparameters, with the unused features integrated out.
+
+        ``statistics`` are the likelihood's sums over all rows, and ``used`` marks the features that
+        some row has.
+        """
 
 
 class LikelihoodTerms(SweptLikelihood, Protocol):
-    """The same, with what the warm-up's search also needs."""
+    """A ``SweptLikelihood`` that also has what the warm-up's search needs."""
 
     def feature_cost(self, params: Params, sums: Pairs) -> Array:
-        """log p(y | sums) - log p(y) at the mode, for each pixel: the Occam factor."""
+        """The Occam factor of each feature value y: log p(y | sums) - log p(y) at its mode.
+
+        ``sums`` holds each gain g, added up over the cells that read each feature pixel.
+        """
 
     def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
-        """Point estimates of every hyperparameter, fixed or not, for the search."""
+        """Point estimates of every hyperparameter, fixed or not, for the search.
+
+        ``statistics`` are the likelihood's sums over all rows, and ``used`` marks the features that
+        some row has.
+        """
 
     def permitted(self, params: Params) -> Params:
-        """The nearest values that the model allows."""
+        """The hyperparameters nearest to ``params`` that the model allows."""
 
 
 class OffsetLikelihood(LikelihoodTerms, Protocol):
-    """What is also needed if ``has_offset`` can be true."""
+    """A likelihood that can learn an offset, as it must if ``has_offset`` can be true."""
 
     def draw_offset(self, key: Key | None, params: Params, sums: Pairs) -> Array:
-        """As ``draw_feature`` does."""
+        """Draw each pixel's offset from its conditional, or take its mode if there is no key.
+
+        ``sums`` holds each gain g at the activation without the offset, added up over the rows.
+        """
 
     def complement_odds(self, params: Params, feature: Array, offset: Array) -> Array:
         """The change in the log prior from negating a feature, and adding it to the offset."""
@@ -98,17 +133,21 @@ class QuadraticLikelihood(OffsetLikelihood, Protocol):
         """The log prior of each value of some features, in the kernels' units."""
 
     def holding(self, params: Params) -> Params:
-        """The same, with the noise that is ``held`` back at 1."""
+        """The hyperparameters, with the noise of the pixels that are ``held`` set back to 1."""
 
     def too_low(self, scale: Array, step: Array) -> Array:
-        """Whether a step along a scale's logarithm would take it below what any prior allows."""
+        """Whether multiplying ``scale`` by exp(``step``) lowers it past the least scale allowed."""
 
 
 class BinaryLikelihood(LikelihoodTerms, Protocol):
     """Features of 0 and 1, so that the activation counts those that cover a pixel."""
 
     def last_and_next(self, params: Params, x: Array, activation: Array) -> Pairs:
-        """The gains at one less than the activation, and at the activation."""
+        """What a feature that covers a cell adds to its log-likelihood, in two cases.
+
+        The first array is for a feature that ``activation`` already counts: the gain at one less
+        than the activation. The second is for one more feature: the gain at the activation.
+        """
 
     def value_odds(self, params: Params) -> Array:
         """The prior log odds that a feature includes a pixel."""
@@ -119,7 +158,7 @@ class Linked(Protocol):
     """A likelihood whose data is far from linear in the activation may say so, for the search."""
 
     def linearised(self, x: Array) -> Array:
-        """Roughly the activation that would give each value."""
+        """Roughly the activation that would give each value of the data ``x``."""
 
 
 def is_quadratic(likelihood: SweptLikelihood) -> bool:

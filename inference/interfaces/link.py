@@ -21,7 +21,13 @@ if TYPE_CHECKING:
 
 
 class Latent(NamedTuple):
-    """The distribution of a tile's latent values, before its cells are seen."""
+    """The distribution of a tile's latent values, before its cells are seen.
+
+    Attributes:
+        mean: each latent value's activation.
+        noise: the scale of the noise around it.
+        cuts: the ordered columns' cut points, or None if there are none.
+    """
 
     mean: Float[Array, "pixels rows"]
     noise: Float[Array, "pixels #rows"]
@@ -29,13 +35,21 @@ class Latent(NamedTuple):
     degrees: Array | None = None
     """The noise's degrees of freedom, if it has heavy tails. Only ``Link.log_prob`` heeds them."""
     heavy: Bool[Array, "pixels 1"] | None = None
-    """Which pixels have them."""
+    """Which pixels have heavy tails."""
 
     @classmethod
     def of(
         cls, mean: Array, params: Params, cuts: Any, weights: Any = None, tails: Tails | None = None
     ) -> Latent:
-        """Given any (rows, pixels) of weights, or else with those of ``tails`` summed out."""
+        """The distribution of latent values around ``mean``, with the noise in ``params``.
+
+        Args:
+            mean: (pixels, rows), the activation.
+            params: the likelihood's hyperparameters.
+            cuts: the ordered columns' cut points, or None.
+            weights: (rows, pixels), a factor on each cell's precision, or None for 1.
+            tails: heavy tails whose weights are summed out. ``weights`` is then ignored.
+        """
         noise = jnp.broadcast_to(params["noise"], len(mean))[:, None]
         if tails:
             heavy = jnp.broadcast_to(tails.pixels, len(mean))[:, None]
@@ -60,7 +74,7 @@ class Link(Protocol):
 
     @property
     def first_cuts(self) -> Float[Array, "pixels cuts"] | None:
-        """Where any cut points start."""
+        """The ordered columns' cut points at the start of a chain, or None if there are none."""
 
     @property
     def column(self) -> Int[Array, " pixels"]:
@@ -68,30 +82,42 @@ class Link(Protocol):
 
     @property
     def uniforms(self) -> int:
-        """How many ``draw`` needs for each row."""
+        """How many uniforms a draw of one row's latent values needs."""
 
     def row_axes(self, problem: Any) -> dict[str, int]:
         """The axis along which devices share each field that has one for the rows."""
 
     def observed(self, tile: Tile) -> Bool[Array, "pixels rows"]:
-        """Which latent values the cells say anything of."""
+        """Which of a tile's latent values the cells say anything about."""
 
     def draw(
         self, u: Float[Array, "uniforms rows"], tile: Tile, given: Latent, values: Array
     ) -> Float[Array, "pixels rows"]:
-        """A Gibbs step for a tile's latent values."""
+        """Redraw a tile's latent values by a Gibbs step, given its cells.
+
+        Args:
+            u: the uniforms that the draw uses.
+            given: the latent values' distribution before the cells are seen.
+            values: (pixels, rows), the current latent values.
+        """
 
     def log_prob(self, tile: Tile, given: Latent) -> Float[Array, " rows"]:
-        """Of each row's cells in the user's units, with the latent values summed out."""
+        """The log probability of each row's cells, with the latent values summed out.
+
+        It is in the user's units. ``given`` is the latent values' distribution before the cells are
+        seen.
+        """
 
     def log_prior(self, cuts: Any) -> Array | float:
-        """Of any cut points."""
+        """The log prior density of the ordered columns' cut points, if there are any."""
 
 
 def with_rows(link: Any, change: Callable[[Any], Any]) -> Any:
-    """On the host: a link, or a part of one, with a change to each array that has rows."""
+    """On the host: a link, or a part of one, with ``change`` applied to each array over rows."""
     parts = {
-        name: with_rows(a, change) for name, a in link._asdict().items() if hasattr(a, "row_axes")
+        name: with_rows(field, change)
+        for name, field in link._asdict().items()
+        if hasattr(field, "row_axes")
     }
     return link._replace(
         **parts, **{name: change(getattr(link, name)) for name in link.row_axes(None)}

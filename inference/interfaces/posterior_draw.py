@@ -20,8 +20,8 @@ class PosteriorDraw(NamedTuple):
 
     Attributes:
         features, log_sticks, types, params, parts: as in a ``State``.
-        offset: what the features are added to. If the rows' inputs add to it, it has a line for
-            each row that is being explained.
+        offset: what the features are added to. If the rows' inputs add to it, it has an entry
+            for each row that is being explained.
         in_use: how many features are in use. No row may have another.
     """
 
@@ -34,7 +34,7 @@ class PosteriorDraw(NamedTuple):
     parts: PartVariables
 
     def of(self, kind: type[Variables]) -> Variables:
-        """The variables of this class, which one of the model's parts owns."""
+        """The draw's variables of class ``kind``, which one of the model's parts owns."""
         return self.parts[kind.__name__]
 
     def activation(self, problem: Problem, z: Array, r: Array) -> Float[Array, "rows pixels"]:
@@ -42,7 +42,11 @@ class PosteriorDraw(NamedTuple):
         return self.offset + problem.placement.render(self.features, z, r)
 
     def log_prior(self, problem: Problem, z: Array, r: Array) -> Float[Array, " rows"]:
-        """The log prior of each row's z and r, with r summed out where it lacks the feature."""
+        """The log prior of each row's z and r, with r summed out where it lacks the feature.
+
+        ``z`` and ``r`` are (features, rows): which features each row has, and their
+        transformations.
+        """
         present, absent = problem.prior.log_chances(self, problem.data)
         placed = present + problem.placement.r_prior.log_prob(self.types[:, None], r)
         is_used = jnp.arange(len(self.features))[:, None] < self.in_use

@@ -75,13 +75,19 @@ class RowModel(Protocol):
         """(rows, pixels): the offset plus the placed features of a tile's rows."""
 
     def loads(self, state: State) -> Float[Array, "features rows"]:
-        """Z times each row's amplitude, or its mean amplitude if it has the feature often."""
+        """How much of each feature each row has: Z times the row's amplitude.
+
+        A row that has the feature several times takes its mean amplitude.
+        """
 
     def log_prob(self, problem: Problem, state: State) -> Array | float:
         """The log density of any of the rows' variables that the prior leaves out."""
 
     def worth(self, problem: Problem, state: State, costs: Array | float) -> Array:
-        """For the search: each feature's log prior of Z at its best stick, less ``costs``."""
+        """For the search: each feature's log prior of Z at its best stick, less ``costs``.
+
+        ``costs`` is the Occam factor of each feature's values. The result has shape (features,).
+        """
 
     def by_feature(self, problem: Problem, state: State) -> dict[str, Array]:
         """What a draw records of the rows besides Z, with the features first and the rows last."""
@@ -94,23 +100,23 @@ class Part:
     """
 
     def initial(self, problem: Problem, size: int) -> tuple[Any, ...]:
-        """Its variables at the start of a chain with this truncation, as NamedTuples."""
+        """The part's variables at the start of a chain with ``size`` features, as NamedTuples."""
         return ()
 
     def log_prob(self, problem: Problem, state: State) -> Array | float:
-        """What it adds to the model's log density."""
+        """What the part adds to the model's log density."""
         return 0.0
 
     def moves(self, problem: Problem) -> tuple[Move, ...]:
-        """The moves that redraw its variables in each sweep."""
+        """The moves that redraw the part's variables in each sweep."""
         return ()
 
     def completed(self, data: Data, state: State) -> Data:
-        """The data as the other kernels should see it, given its variables in this state."""
+        """The data as the other kernels should see it, given the part's variables in ``state``."""
         return data
 
     def refitted(self, problem: Problem, state: State) -> State:
-        """For the search: the state with its variables at their best, given all the others."""
+        """For the search: the state with the part's variables at their best, given the others."""
         return state
 
 
@@ -128,15 +134,21 @@ class Baseline(Part):
     """A part that adds to each row's activation some function of that row's known inputs."""
 
     def of_inputs(self, shared: Shared) -> Callable[[Inputs], Array]:
-        """That function, under these variables. It is a pytree, and gives (rows, pixels)."""
+        """The function from rows' inputs to what the part adds to their activation.
+
+        It is a pytree, uses the part's variables in ``shared``, and gives (rows, pixels).
+        """
         raise TypeError(f"{type(self).__name__} must say what it adds to the activation.")
 
     def stretch_log_ratio(self, state: State, step: Float[Array, " pixels"]) -> Array | float:
-        """How ``stretched`` by exp(step) changes each pixel's log prior, with the log Jacobian."""
+        """The change in each pixel's log prior if the part adds exp(``step``) times as much to it.
+
+        It includes the log Jacobian of that stretch.
+        """
         raise TypeError(f"{type(self).__name__} cannot be used with latent values.")
 
     def stretched(self, state: State, factor: Float[Array, " pixels"]) -> State:
-        """The state in which it adds ``factor`` times as much to each pixel."""
+        """The state in which the part adds ``factor`` times as much to each pixel's activation."""
         raise TypeError(f"{type(self).__name__} cannot be used with latent values.")
 
 
@@ -162,7 +174,7 @@ class Problem(NamedTuple):
     parts: tuple[Part, ...] = ()
 
     def parts_of(self, kind: type[AnyPart]) -> list[AnyPart]:
-        """Those of its parts that are of this class."""
+        """The problem's parts that are instances of ``kind``."""
         return [part for part in self.parts if isinstance(part, kind)]
 
     @property
@@ -187,11 +199,11 @@ class Problem(NamedTuple):
 
     @property
     def part_moves(self) -> tuple[Move, ...]:
-        """The moves of all its ``parts``, in order."""
+        """The moves of all the problem's parts, in order."""
         return tuple(move for part in self.parts for move in part.moves(self))
 
     def initial_parts(self, size: int) -> tuple[Any, ...]:
-        """The variables of all its ``parts`` at the start of a chain with this truncation."""
+        """The variables of all the parts at the start of a chain with ``size`` features."""
         return tuple(values for part in self.parts for values in part.initial(self, size))
 
     def completed(self, state: State) -> Problem:

@@ -67,21 +67,32 @@ class Search(abc.ABC, Generic[Progress]):
     def advance(
         self, problem: Problem, seed: Array, state: State, progress: Progress, steps: Steps
     ) -> tuple[State, Progress, Array]:
-        """Take some steps in one chain. Also says whether it has nothing left to try."""
+        """Take some steps of the search in one chain, whose raw key is ``seed``.
+
+        Returns the chain's best state, its new progress, and whether it has nothing left to try.
+        """
 
     def reopened(self, progress: Progress, size: int) -> Progress:
         """One chain's progress once everything is worth trying again, with ``size`` features."""
         return self.fresh(size)
 
     def resumed(self, progress: Progress) -> Progress:
-        """On the host: every chain's progress from a checkpoint, which an older release may have
-        written."""
+        """On the host: every chain's progress from a checkpoint, made fit to carry on from.
+
+        An older release may have written the checkpoint.
+        """
         return progress
 
     def directions(self, problem: Problem, most: int) -> Directions | None:
-        """On the host: up to ``most`` principal directions of the data, if it starts from them."""
+        """On the host: up to ``most`` principal directions of the data, to start the search from.
+
+        It is None for a search that does not use them.
+        """
         return None
 
     def is_long(self, problem: Problem, size: int, steps: int) -> bool:
-        """Whether, ``steps`` into it, it is worth the time that optimising its program takes."""
+        """Whether the search is long enough to repay the time that optimising its program takes.
+
+        ``size`` is the truncation, and ``steps`` is how many steps it has taken so far.
+        """
         return True

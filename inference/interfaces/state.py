@@ -21,7 +21,7 @@ PartVariables = dict[str, Any]
 
 
 def by_class(*variables: tuple[Any, ...]) -> PartVariables:
-    """Some parts' variables, keyed as a state holds them."""
+    """A dictionary of some parts' NamedTuples by their class names, as ``State.parts`` is."""
     return {type(values).__name__: values for values in variables}
 
 
@@ -37,7 +37,7 @@ class Shared(Protocol):
         """Each feature's values, flat."""
 
     def of(self, kind: type[Variables]) -> Variables:
-        """The variables of this class, which one of the model's parts owns."""
+        """The variables of class ``kind``, which one of the model's parts owns."""
 
 
 class State(NamedTuple):
@@ -85,20 +85,22 @@ class State(NamedTuple):
         return count(self.z)
 
     def of(self, kind: type[Variables]) -> Variables:
-        """The variables of this class, which one of the model's parts owns."""
+        """The state's variables of class ``kind``, which one of the model's parts owns."""
         return self.parts[kind.__name__]
 
     def get(self, kind: type[Variables]) -> Variables | None:
-        """The variables of this class, or None if the model has no part that owns them."""
+        """The state's variables of class ``kind``, or None if no part of the model owns any."""
         return self.parts.get(kind.__name__)
 
     def having(self, *variables: tuple[Any, ...]) -> State:
-        """A copy with these parts' variables, in place of any of the same classes."""
+        """A copy of the state with these parts' variables, in place of any of the same classes."""
         return self._replace(parts=self.parts | by_class(*variables))
 
     def without(self, kind: type) -> State:
-        """A copy that lacks the variables of this class."""
-        return self._replace(parts={k: v for k, v in self.parts.items() if k != kind.__name__})
+        """A copy of the state that lacks the part's variables of class ``kind``."""
+        return self._replace(
+            parts={name: values for name, values in self.parts.items() if name != kind.__name__}
+        )
 
     def reordered(self, order: Int[Array, " features"]) -> State:
         """A copy whose k-th feature is this state's ``order[k]``, with all that belongs to it.

@@ -56,8 +56,9 @@ def statistics_under(
 
 
 def plan_for(key: Key, problem: Problem, state: State) -> Plan:
-    """Visit each feature with probability min(1, Nπ), which is valid as a scan changes no stick.
+    """Draw the plan of a scan, which visits each feature with probability min(1, Nπ).
 
+    N is the number of rows and π the feature's stick. That is valid as a scan changes no stick.
     Cost then follows the features in use, and not the truncation.
     """
     visited = state.log_sticks > jnp.log(uniform(key) / problem.data.n)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 DEGREES = "degrees_of_freedom"
-"""Their name as a site and among the ``Params``."""
+"""The name of the degrees of freedom, as a site and among the ``Params``."""
 
 WILD = 6.0
 """Where the search needs least squares, it cuts the data off at this many standard deviations."""
@@ -26,10 +26,11 @@ class Tails(NamedTuple):
     """The part of a likelihood that has heavy tails."""
 
     degrees: Hyper
+    """How the degrees of freedom are set."""
     noise: Hyper
-    """The scale."""
+    """How the noise's scale is set."""
     pixels: Any = True
-    """Which have heavy tails. The others are Gaussian."""
+    """Which pixels have heavy tails. The others are Gaussian."""
 
     def weights(
         self,
@@ -38,12 +39,16 @@ class Tails(NamedTuple):
         residual: Float[Array, "rows pixels"],
         seen: Array | bool = True,
     ) -> Float[Array, "rows pixels"]:
-        """A draw of each cell's weight, or its mean if there is no key."""
-        each = student.weights(key, residual / params["noise"], params[DEGREES], seen)
-        return jnp.where(self.pixels, each, 1)
+        """Draw the weight on each cell's precision, or take its mean if there is no key.
+
+        ``residual`` is the data less the activation. A cell that is not ``seen`` takes its weight
+        from the prior, and a pixel with Gaussian noise has weight 1.
+        """
+        cell_weights = student.weights(key, residual / params["noise"], params[DEGREES], seen)
+        return jnp.where(self.pixels, cell_weights, 1)
 
     def log_prob(self, params: Params, residual: Array) -> Array:
-        """Of each cell, with its weight summed out, in the user's units."""
+        """The log density of each cell's residual, its weight summed out, in the user's units."""
         t = residual / params["noise"]
         log_scale = jnp.log(params["noise"] * self.noise.unit)
         normal = student.log_constant(jnp.float32(jnp.inf)) - student.squared(t) / 2
@@ -57,6 +62,6 @@ class CellWeights(NamedTuple):
 
 
 def tails_of(likelihood: Any) -> Tails | None:
-    """Those of a likelihood's terms, if it has any."""
+    """The heavy tails of a likelihood's terms, or None if it has none."""
     degrees = getattr(likelihood, DEGREES, None)
     return None if degrees is None else Tails(degrees, likelihood.noise, likelihood.heavy)

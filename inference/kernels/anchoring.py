@@ -41,17 +41,20 @@ class Anchor(NamedTuple):
     """What is added to each row's log odds of having the feature in each pose."""
 
     def of(self, tile: Tile) -> Anchor:
-        """The same for one tile's rows."""
+        """The anchor with its ``row`` mask cut down to one tile's rows."""
         return self._replace(row=tile.of(self.row))
 
 
 def in_own_pose(r_prior: TransformPrior, z: Array, r: Array) -> Array:
-    """Where a row has the feature, and has it in the identity pose."""
+    """Which rows have a feature (``z``), and have it under an ``r`` with the identity pose."""
     return z & jnp.asarray(r_prior.identity)[r.astype(jnp.int32) // r_prior.n_positions]
 
 
 def log_miss(r_prior: TransformPrior) -> Float[Array, " types"]:
-    """log(1 - q), kept finite for a type that has no other pose."""
+    """For each type, the log prior probability of a pose other than the identity: log(1 - q).
+
+    It is kept finite for a type that has no other pose.
+    """
     others = jnp.where(jnp.asarray(r_prior.identity), 0, jnp.exp(r_prior.poses))
     return jnp.log(others.sum(-1).clip(1e-12))
 
@@ -59,9 +62,17 @@ def log_miss(r_prior: TransformPrior) -> Float[Array, " types"]:
 def log_condition(
     r_prior: TransformPrior, kind: Int[Array, "*features"], z: Array, r: Array, sample: bool = False
 ) -> Float[Array, "*features"]:
-    """What the condition adds to the log density of each feature's poses. Rows come last.
+    """What anchoring adds to the log density of each feature's poses, or 0 if there is none.
 
-    They are every device's rows, unless they are a ``sample`` that all the devices share.
+    Anchoring is the condition that some row shows each feature in use in the identity pose. The
+    result is -inf for a feature that breaks it.
+
+    Args:
+        r_prior: the prior over the transformations.
+        kind: each feature's type.
+        z, r: which rows have each feature, and under which transformation. Rows come last.
+        sample: whether the rows are a sample that all the devices share. If not, every device's
+            rows are counted.
     """
     if r_prior.identity is None:
         return jnp.float32(0)
@@ -80,18 +91,34 @@ def draw_anchor(
     r: Array,
     greedy: bool = False,
 ) -> Anchor | None:
-    """A feature's auxiliary variables, or None if the model is not anchored."""
+    """Draw the auxiliary variables that make an anchored feature's rows independent.
+
+    They are one row that must keep the identity pose, and a tilt on every row's log odds of each
+    pose. The result is None if the model is not anchored.
+
+    Args:
+        data: the rows.
+        r_prior: the prior over the transformations.
+        kind: the feature's type.
+        z, r: which rows have the feature, and under which transformation.
+        greedy: whether the tilt is only a small bias to the identity, as the search needs.
+    """
     if r_prior.identity is None:
         return None
     u = uniform(key, (3,))
-    own = in_own_pose(r_prior, z, r)
+    in_identity = in_own_pose(r_prior, z, r)
     miss = log_miss(r_prior)
     users = count(z)
-    anchors = count(own)
-    number = data.ranked(own, jnp.minimum(u[0] * anchors, (anchors - 1).clip(0)).astype(jnp.int32))
+    anchors = count(in_identity)
+    number = data.ranked(
+        in_identity, jnp.minimum(u[0] * anchors, (anchors - 1).clip(0)).astype(jnp.int32)
+    )
     row = jnp.arange(data.padded) + data.padded * device() == number
     if greedy:
         return Anchor(row, jnp.broadcast_to(TIE_BREAK * r_prior.identity, r_prior.poses.shape))
-    v = -jnp.log(u[1]) / anchors
-    j = jnp.floor(jnp.log(u[2]) / (users * miss[kind]))
-    return Anchor(row, jnp.where(users > 0, j * miss[:, None] - v * r_prior.identity, -1e30))
+    # These are the v and the j of the module's docstring.
+    exponential = -jnp.log(u[1]) / anchors
+    geometric = jnp.floor(jnp.log(u[2]) / (users * miss[kind]))
+    return Anchor(
+        row, jnp.where(users > 0, geometric * miss[:, None] - exponential * r_prior.identity, -1e30)
+    )

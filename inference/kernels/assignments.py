@@ -90,7 +90,7 @@ class Assignments:
 
 
 def with_more_features(state: State, more: int) -> State:
-    """The state with this many more features, whose variables are all 0."""
+    """The state with room for ``more`` further features, whose variables are all 0."""
 
     def padded(array: Array, axis: int) -> Array:
         return jnp.pad(array, [(0, more * (i == axis)) for i in range(-array.ndim, 0)])
@@ -99,7 +99,11 @@ def with_more_features(state: State, more: int) -> State:
 
 
 def _with_possible_poses(problem: Problem, state: State) -> State:
-    """The search leaves any r, even an impossible one, where a row lacks the feature."""
+    """The state with each impossible transformation replaced by one that the prior allows.
+
+    The search leaves any r, even an impossible one, where a row lacks the feature. A row that had a
+    feature under an impossible r loses it.
+    """
     r_prior = problem.placement.r_prior
     types = state.types[:, None]
     possible = r_prior.log_prob(types, state.r) > -jnp.inf

@@ -24,12 +24,19 @@ from ibpzoo.inference.placements.identity import Identity
 
 
 def can_complement(placement: Placement, has_offset: bool) -> bool:
-    """Whether a model has this symmetry."""
+    """Whether a model gives the same activation when a feature is swapped for its complement.
+
+    The complement is the negated feature, in the rows that lacked it. That needs an offset to
+    absorb the feature, and no transformations.
+    """
     return has_offset and isinstance(placement, Identity)
 
 
 def complement(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Offer each feature its complement, with 1 - π for its stick.
+
+    The complement is the negated feature, in the rows that lacked it, with the feature added to the
+    offset.
 
     Only the priors can tell the two apart. The choice is a Gibbs step between them,
     as a Metropolis step would flip an even match every time.
@@ -40,17 +47,19 @@ def complement(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     possible = flipped < 0  # a tiny stick's complement rounds to 1
 
     def offer(carry: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
-        t, offset = carry
+        log_sticks, offset = carry
         feature = state.features[k]
-        new = t.at[k].set(flipped[k])
-        odds = state.alpha * (new.min() - t.min()) + t[k] - flipped[k]
+        new = log_sticks.at[k].set(flipped[k])
+        odds = state.alpha * (new.min() - log_sticks.min()) + log_sticks[k] - flipped[k]
         odds += likelihood.complement_odds(state.params, feature, offset)
         flip = possible[k] & (odds > thresholds[k])
         return choose(flip, (new, offset + feature), carry), flip
 
-    (t, offset), flips = lax.scan(offer, (state.log_sticks, state.offset), jnp.arange(state.size))
+    (log_sticks, offset), flips = lax.scan(
+        offer, (state.log_sticks, state.offset), jnp.arange(state.size)
+    )
     state = state._replace(
-        log_sticks=t,
+        log_sticks=log_sticks,
         offset=offset,
         features=jnp.where(flips[:, None], -state.features, state.features),
         z=state.z ^ (flips[:, None] & problem.data.row_mask),

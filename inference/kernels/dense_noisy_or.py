@@ -22,7 +22,10 @@ from ibpzoo.inference.numerics.splitmix import Key
 
 
 def scan_covers(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """Redraw Z and then the features. Also returns the Occam factor of each that was visited."""
+    """Redraw Z and then the features of a noisy-OR model, from a few matrix products.
+
+    Returns the new state, and each feature's Occam factor, which is NaN if it was not visited.
+    """
     data = problem.data
     likelihood = cast(BinaryLikelihood, problem.likelihood)
     params = state.params
@@ -30,7 +33,7 @@ def scan_covers(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[S
     (rows_key, values_key) = split(key)
 
     def gains(x: Array, observed: Array, covers: Array) -> list[Array]:
-        """Of a feature that is among the covers, and of one that is not."""
+        """Each cell's gain from a feature that ``covers`` counts, and from one that it does not."""
         return [
             jnp.where(observed, gain, 0) for gain in likelihood.last_and_next(params, x, covers)
         ]
@@ -41,11 +44,11 @@ def scan_covers(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[S
 
     state = draw_rows(rows_key, problem, state, plan, to_rows)
 
-    def to_columns(own: Any, on: Array) -> Array:
+    def to_columns(columns: Any, on: Array) -> Array:
         def sums(tile: Tile) -> Array:
             z = tile.of(state.z).astype(jnp.float32)
-            observed = tile.observed if tile.observed.shape[1] == 1 else tile.observed[:, own]
-            last, another = gains(tile.x[:, own], observed, z.T @ on.astype(jnp.float32))
+            observed = tile.observed if tile.observed.shape[1] == 1 else tile.observed[:, columns]
+            last, another = gains(tile.x[:, columns], observed, z.T @ on.astype(jnp.float32))
             return jnp.where(on, z @ last, z @ another)
 
         return data.sum(sums)
@@ -53,12 +56,12 @@ def scan_covers(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[S
     turns = turns_of(plan)
     used = (state.counts > 0)[:, None]
     visited = turns < state.size
-    cuts = logistic(None if plan.greedy else values_key, features.shape)
-    cuts = data.width.only(cuts - likelihood.value_odds(params), jnp.inf)
+    thresholds = logistic(None if plan.greedy else values_key, features.shape)
+    thresholds = data.width.only(thresholds - likelihood.value_odds(params), jnp.inf)
     # No row has an unused feature, so a change to it need not be waited for.
-    on = jnp.where(used | ~(visited[:, None] & plan.refit), features > 0, cuts < 0)
+    on = jnp.where(used | ~(visited[:, None] & plan.refit), features > 0, thresholds < 0)
     turns = jnp.where(plan.refit, turns, state.size)
-    on, sums = speculate(on, cuts, turns, to_columns, -(-data.pixels // 8))
+    on, sums = speculate(on, thresholds, turns, to_columns, -(-data.pixels // 8))
     costs = jnp.where(visited, likelihood.feature_cost(params, (sums,)).sum(1), jnp.nan)
     state = state._replace(features=on.astype(jnp.float32))
     return state._replace(statistics=statistics_of(problem, state)), costs

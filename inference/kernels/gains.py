@@ -21,14 +21,18 @@ if TYPE_CHECKING:
 
 
 def activation_of(problem: Problem, state: State, z: Array, r: Array) -> Array:
-    """The activation of rows with these assignments."""
+    """(rows, pixels): the offset plus the placed features, for rows with these ``z`` and ``r``.
+
+    Both are (features, rows): which features each row has, and under which transformations.
+    """
     return state.offset + problem.placement.render(state.features, z, r)
 
 
 def gains_of(problem: Problem, params: Params, tile: Tile, activation: Array) -> Pairs:
-    """The likelihood's gains, (rows, pixels) each, and 0 in missing values and padding.
+    """The likelihood's gains g at a tile's ``activation``, one (rows, pixels) array for each pair.
 
-    A gain that all the rows share has shape (1, pixels).
+    Adding y to a cell's activation changes its log-likelihood by Σ g φ(y). The gains are 0 in
+    missing values and padding. A gain that all the rows share has shape (1, pixels).
     """
     gains = problem.likelihood.gains(params, tile.x, tile.with_baseline(activation))
     if tile.weights is not None:
@@ -40,14 +44,20 @@ def gains_of(problem: Problem, params: Params, tile: Tile, activation: Array) ->
 
 
 def scores_of(problem: Problem, gains: Pairs, feature: Array) -> Float[Array, "rows transforms"]:
-    """The change in log-likelihood from placing a feature in each row in each way."""
+    """The change in log-likelihood from placing a feature in each row in each way.
+
+    ``gains`` are the likelihood's gains at the rows' activation without the feature.
+    """
     pairs = zip(gains, problem.likelihood.basis(feature), strict=True)
     first, *rest = (problem.placement.correlate(gain, values) for gain, values in pairs)
     return sum(rest, first)
 
 
 def sums_of(problem: Problem, gains: Pairs, z: Array, r: Array) -> Pairs:
-    """The gains summed back onto a feature's pixels."""
+    """Each of the likelihood's gains, summed over rows onto the feature pixels that they read.
+
+    ``z`` marks the rows that have the feature, and ``r`` gives each one's transformation.
+    """
     return tuple(problem.placement.gather(gain, z, r) for gain in gains)
 
 
@@ -61,7 +71,7 @@ class Choice(NamedTuple):
 
 
 def uniforms_needed(r_prior: TransformPrior) -> int:
-    """How many uniforms ``assign`` takes for each row."""
+    """How many uniforms a row needs to draw whether it has a feature, its position and its pose."""
     return 1 + (r_prior.n_positions > 1) + (r_prior.n_poses > 1)
 
 
@@ -85,17 +95,22 @@ def assign(
         scores: the change in each row's log-likelihood under each transformation.
         held: which rows have the feature, if only the transformations are to be drawn.
         anchor: the auxiliary variables of an anchored model.
+
+    Returns:
+        Each row's z, r and log odds, under each type that the feature may have.
     """
     rows = len(scores)
     poses = r_prior.n_poses
     positions = r_prior.n_positions
     grid = (scores.reshape(rows, poses, positions) + r_prior.positions).reshape(-1, positions)
     by_pose = grid.max(-1)
-    where = jnp.zeros(len(grid), jnp.int32)
+    position = jnp.zeros(len(grid), jnp.int32)
     if u is None:
-        where = best_transform(grid)
+        position = best_transform(grid)
     elif positions > 1:
-        where, weight = pick_among_many(jnp.repeat(u[0], poses), jnp.exp(grid - by_pose[:, None]))
+        position, weight = pick_among_many(
+            jnp.repeat(u[0], poses), jnp.exp(grid - by_pose[:, None])
+        )
         by_pose += jnp.log(weight)
     joint = by_pose.reshape(rows, poses) + r_prior.poses[:, None]
     if anchor is not None:
@@ -108,7 +123,7 @@ def assign(
         best = best + jnp.log(weights.sum(-1))
         pose = pick(u[-1], weights)
     odds = prior_odds + best
-    r = pose * positions + where[jnp.arange(rows) * poses + pose]
+    r = pose * positions + position[jnp.arange(rows) * poses + pose]
     z = odds > 0 if u is None else u[int(positions > 1)] < jax.nn.sigmoid(odds)
     z = z if anchor is None else z | anchor.row
     if u is None:
@@ -120,6 +135,9 @@ def assign(
 
 
 def best_transform(scores: Float[Array, "*rows transforms"]) -> Int[Array, "*rows"]:
-    """``argmax``, as two plain maxima, which a CPU vectorizes."""
+    """The index of the highest score along the last axis, and the last such index in a tie.
+
+    It stands in for ``argmax`` as two plain maxima, which a CPU vectorizes.
+    """
     options = jnp.arange(scores.shape[-1], dtype=jnp.float32)
     return jnp.where(scores == scores.max(-1, keepdims=True), options, 0).max(-1).astype(jnp.int32)

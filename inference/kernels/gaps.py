@@ -21,7 +21,11 @@ from ibpzoo.inference.numerics.splitmix import Key
 
 
 def scan_gaps(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """Redraw Z, then the features and the offset. Also returns each feature's Occam factor."""
+    """Redraw Z, then the features and the offset, of a linear-Gaussian model with missing values.
+
+    Z is drawn with those values summed out. They are then drawn, to complete the data for the
+    features. Returns the new state, and each feature's Occam factor.
+    """
     data = problem.data
     noise = precisions_of(problem, state)[0]
     rows_key, cells_key, values_key = split(key, 3)
@@ -49,26 +53,36 @@ def scan_gaps(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
         state = _furthest(problem, state, jnp.where(counts > 0, step, 0), offset_step)
     else:
         state = state._replace(features=state.features + step, offset=state.offset + offset_step)
-        left = data.sum(lambda tile: (_residual(state, tile, tile.of(state.z)) ** 2).sum(0))
-        state = state._replace(statistics=state.statistics.at[1].set(left))
+        residual_squares = data.sum(
+            lambda tile: (_residual(state, tile, tile.of(state.z)) ** 2).sum(0)
+        )
+        state = state._replace(statistics=state.statistics.at[1].set(residual_squares))
     return state, occam_factors(problem, state, counts * state.statistics[0] / data.n)
 
 
 def _residual(state: State, tile: Tile, z: Array, missing: Array | int = 0) -> Array:
+    """(rows, pixels): a tile's data less its activation under the (features, rows) of ``z``.
+
+    Cells that are not observed hold ``missing``.
+    """
     mean = state.offset + z.T.astype(jnp.float32) @ state.features
     return jnp.where(tile.observed, tile.x - mean, missing)
 
 
 def _furthest(problem: Problem, state: State, step: Array, offset_step: Array) -> State:
-    """In the search, the step is one of EM and falls short. Each pixel goes on to its peak."""
+    """The state after a line search, in each pixel, along a step of the features and the offset.
+
+    In the search, the step is one of EM and falls short. So each pixel takes the multiple of
+    ``step`` and ``offset_step`` at which its posterior peaks. The statistics are updated to match.
+    """
     noise, prior, offset_prior = precisions_of(problem, state)
 
     def sums(tile: Tile) -> Array:
         z = tile.of(state.z).astype(jnp.float32)
         residual = _residual(state, tile, z)
         change = tile.observed * (offset_step + z.T @ step)
-        each = residual**2, residual * change, change**2
-        return jnp.stack([a.sum(0) for a in each])
+        products = residual**2, residual * change, change**2
+        return jnp.stack([a.sum(0) for a in products])
 
     squares, along, length = problem.data.sum(sums)
     slope = noise * along - prior * (state.features * step).sum(0)

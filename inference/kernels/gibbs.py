@@ -35,7 +35,7 @@ from ibpzoo.inference.runtime.devices import sum_over_devices
 
 
 class Feature(NamedTuple):
-    """One feature and where it is."""
+    """One feature's values, which rows have it (``z``), and their transformations (``r``)."""
 
     feature: Array
     z: Array
@@ -43,29 +43,37 @@ class Feature(NamedTuple):
 
 
 def _with(problem: Problem, tile: Tile, activation: Array, *columns: Feature) -> Array:
-    """The activation of all rows, with these features added to a tile's."""
-    own = ((feature, tile.of(z), tile.of(r)) for feature, z, r in columns)
-    return added(problem.placement, activation, *own, start=tile.start)
+    """The activation of all rows, with the features in ``columns`` added to this tile's rows."""
+    in_tile = ((feature, tile.of(z), tile.of(r)) for feature, z, r in columns)
+    return added(problem.placement, activation, *in_tile, start=tile.start)
 
 
 class _Scan(NamedTuple):
+    """What a Gibbs scan carries from one feature's visit to the next."""
+
     state: State
     costs: Array
+    """Each feature's Occam factor, or NaN if it has not been visited."""
     activation: Any
-    """Of all rows. For sparse data it is None, and each tile's is rendered afresh."""
+    """The activation of all rows, or None for sparse data, whose tiles are rendered afresh."""
     absent: Feature
     """The last feature visited. The next visit puts it back into ``activation``, which saves
     a pass over the data."""
 
 
 class _Outcomes(NamedTuple):
-    """A feature's rows, drawn under each type, so that one pass serves whichever is chosen."""
+    """A feature's rows, drawn under each type, so that one pass serves whichever is chosen.
+
+    Attributes:
+        z, r: (types, rows), which rows have the feature, and under which transformation.
+        sums: the likelihood's gains, summed over those rows onto the feature's pixels.
+    """
 
     z: Array
     r: Array
     sums: Pairs
     evidence: Array
-    """Of each type, with z and r summed out, up to a constant: the paper's Equation 10."""
+    """Each type's log evidence with z and r summed out, up to a constant: Equation 10."""
 
 
 def scan_features(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
@@ -124,7 +132,11 @@ def scan_features(key: Key, problem: Problem, state: State, plan: Plan) -> tuple
 
 
 def _only_anchored(problem: Problem, outcomes: _Outcomes) -> _Outcomes:
-    """In the search, a feature is emptied under any type that leaves no row in its own pose."""
+    """For the search: a feature's outcomes, emptied under any type that leaves it no anchor.
+
+    An anchor is a row that has the feature in the identity pose. Such a type's evidence is set so
+    low that it loses to any other.
+    """
     z, r, sums, evidence = outcomes
     kept = count(in_own_pose(problem.placement.r_prior, z, r)) > 0
     sums = tuple(a * kept[:, None] for a in sums)
@@ -132,6 +144,11 @@ def _only_anchored(problem: Problem, outcomes: _Outcomes) -> _Outcomes:
 
 
 def _visit(key: Key, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _Scan:
+    """Redraw the i-th feature of the plan: its type, rows, transformations and values.
+
+    Returns what the scan carries on to the next visit. A visit past the plan's length leaves the
+    state as it is, as one chain's plan may be shorter than another's.
+    """
     state = scan.state
     likelihood = problem.likelihood
     r_prior = problem.placement.r_prior
@@ -161,22 +178,22 @@ def _visit(key: Key, problem: Problem, plan: Plan, i: Array, scan: _Scan) -> _Sc
             u = None if plan.greedy else uniform(tile.key(key), shape)
             scores = scores_of(problem, gains, old.feature)
             held = tile.of(old.z)
-            own = anchor and anchor.of(tile)
-            given = held if plan.hold else None
+            tile_anchor = anchor and anchor.of(tile)
+            fixed_z = held if plan.hold else None
             prior_odds = problem.prior.log_odds(state, k, tile)
-            has, how, odds = assign(u, r_prior, prior_odds, scores, given, own)
+            has, transforms, odds = assign(u, r_prior, prior_odds, scores, fixed_z, tile_anchor)
             worth = odds.clip(0) if plan.greedy else jax.nn.softplus(odds)
             worth = jnp.where(held, odds, 0) if plan.hold else worth
-            worth = worth if own is None else jnp.where(own.row, odds, worth)
+            worth = worth if tile_anchor is None else jnp.where(tile_anchor.row, odds, worth)
             # Only differences between types matter, and float32 would lose them in the sum.
             worth = jnp.where(tile.row_mask, worth - worth.max(0), 0).sum(1)
             return choose(
-                live, (has & tile.row_mask, how.astype(r.dtype), evidence + worth), before
+                live, (has & tile.row_mask, transforms.astype(r.dtype), evidence + worth), before
             )
 
-        has, how, evidence = when(plan.assign, reassign, before)
-        sums = add(sums, jax.vmap(lambda z, r: sums_of(problem, gains, z, r))(has, how))
-        return activation, _Outcomes(tile.into(z, has), tile.into(r, how), sums, evidence)
+        has, transforms, evidence = when(plan.assign, reassign, before)
+        sums = add(sums, jax.vmap(lambda z, r: sums_of(problem, gains, z, r))(has, transforms))
+        return activation, _Outcomes(tile.into(z, has), tile.into(r, transforms), sums, evidence)
 
     zero = tuple(jnp.zeros_like(values) for values in likelihood.basis(old.feature))
     start = jax.tree.map(for_each_type, _Outcomes(old.z, old.r, zero, jnp.float32(0)))

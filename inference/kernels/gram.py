@@ -29,7 +29,15 @@ LOUD = 300
 
 
 class Moments(NamedTuple):
-    """Sums over rows. They are of the residual, which float32 holds far better than x."""
+    """Sums over rows, from which a linear-Gaussian model's features and offset are drawn.
+
+    They are of the residual, which float32 holds far better than x.
+
+    Attributes:
+        zz: (features, features), how many rows have both of two features.
+        z_residual: (features, pixels), the residual summed over each feature's rows.
+        residual, squares: (pixels,), the residual's sum and its sum of squares.
+    """
 
     zz: Array
     z_residual: Array
@@ -51,7 +59,9 @@ def linear_odds(
 
 
 def scan_gram(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """Redraw Z, then the features and the offset. Also returns each feature's Occam factor.
+    """Redraw Z, then the features and the offset, of a linear-Gaussian model, from Gram matrices.
+
+    Returns the new state, and each feature's Occam factor.
 
     The likelihood's statistics must be the count and the residual sum of squares by pixel.
     """
@@ -74,12 +84,12 @@ def scan_gram(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
             return _draw_rows(jnp.where(tile.row_mask, odds, -jnp.inf), coupling, has)
 
         has = tile.of(z).astype(jnp.float32)
-        now = when(plan.assign, reassign, has)
+        new_has = when(plan.assign, reassign, has)
         if plan.greedy or data.tiles == 1:  # the search compares scores to their last digits
-            here = residual_moments(state, tile, now)
+            tile_moments = residual_moments(state, tile, new_has)
         else:
-            here = lax.cond(loud, residual_moments, _by_products, state, tile, now)
-        return tile.into(z, now), add(moments, here)
+            tile_moments = lax.cond(loud, residual_moments, _by_products, state, tile, new_has)
+        return tile.into(z, new_has), add(moments, tile_moments)
 
     pixels = jnp.zeros(data.pixels, jnp.float32)
     zero = Moments(jnp.zeros_like(coupling), jnp.zeros_like(features), pixels, pixels)
@@ -100,14 +110,19 @@ def scan_gram(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
 
 def precisions_of(problem: Problem, state: State) -> tuple[Array, ...]:
     """Each pixel's inverse variances: of the noise, the features and the offset."""
-    each = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)
-    return tuple(jnp.broadcast_to(p, problem.data.pixels) for p in each)
+    precisions = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)
+    return tuple(jnp.broadcast_to(precision, problem.data.pixels) for precision in precisions)
 
 
 def value_steps(
     key: Key, problem: Problem, state: State, plan: Plan, moments: Moments
 ) -> tuple[Array, Array]:
-    """What to add to the features and to the offset, for a draw given Z and complete data."""
+    """Draw the features and the offset jointly, given Z and complete data, as steps to add to them.
+
+    ``moments`` are the sums over all rows of Z and the state's residual. A greedy plan steps to the
+    mode, and one that does not refit gives zeros. Returns the (features, pixels) step of the
+    features, and the (pixels,) step of the offset.
+    """
     data = problem.data
     likelihood = problem.likelihood
     size = state.size
@@ -128,40 +143,57 @@ def value_steps(
         # A factor can make Z rank-deficient, as a hash code is. Eigenvalues are then lost in
         # rounding, and a step along one can overshoot without end. Conditioning on an auxiliary
         # draw around the features adds more precision than is lost, and is still exact.
-        tether = ROUNDING * jnp.maximum(eigenvalues[-1], 0) * noise
-        precision += tether
-        pull += jnp.sqrt(tether) * data.width.only(normal(fold_in(key, data.span + 1), pull.shape))
+        auxiliary_precision = ROUNDING * jnp.maximum(eigenvalues[-1], 0) * noise
+        precision += auxiliary_precision
+        pull += jnp.sqrt(auxiliary_precision) * data.width.only(
+            normal(fold_in(key, data.span + 1), pull.shape)
+        )
     offset_step = pixels
     if likelihood.has_offset:  # drawn first, with the features integrated out
-        link = (basis.T @ counts)[:, None] * noise
-        own = data.n * noise - (link * (link / precision)).sum(0) + offset_prior
-        own_pull = (
-            residual * noise - state.offset * offset_prior - (link * (pull / precision)).sum(0)
+        coupling = (basis.T @ counts)[:, None] * noise
+        offset_precision = (
+            data.n * noise - (coupling * (coupling / precision)).sum(0) + offset_prior
+        )
+        offset_pull = (
+            residual * noise - state.offset * offset_prior - (coupling * (pull / precision)).sum(0)
         )
         # If some features add up to a constant, float32 loses what is left for the offset. It
         # then stays, which is still exact, as the test involves neither it nor the features.
-        sound = own > 1e-4 * data.n * noise
-        offset_step = jnp.where(sound, own_pull / own + shocks[-1] * lax.rsqrt(own), 0)
-        pull = pull - link * offset_step
+        sound = offset_precision > 1e-4 * data.n * noise
+        offset_step = jnp.where(
+            sound, offset_pull / offset_precision + shocks[-1] * lax.rsqrt(offset_precision), 0
+        )
+        pull = pull - coupling * offset_step
     step = basis @ (pull / precision + shocks[:-1] * lax.rsqrt(precision))
     return choose(plan.refit, (step, offset_step), (jnp.zeros_like(step), pixels))
 
 
 def occam_factors(problem: Problem, state: State, counts: Array) -> Array:
-    """What each feature's values cost, if ``counts`` of its rows have a value in each pixel."""
+    """(features,): each feature's Occam factor, or what its values cost in the search's score.
+
+    ``counts`` is how many of a feature's rows have a value in each pixel: (features, pixels), or
+    (features, 1) if all pixels are alike.
+    """
     noise, prior, _ = precisions_of(problem, state)
     costs = state.features**2 * prior + jnp.log1p(counts * noise / prior)
     return problem.data.width.only(costs).sum(1) / 2
 
 
 def residual_moments(state: State, tile: Tile, z: Array) -> Moments:
-    """One tile's sums of its residual under ``z``, which may also be scaled by amplitudes."""
+    """Sum ZᵀZ, Zᵀ times the residual, the residual and its square over one tile's rows.
+
+    ``z`` is (features, rows) of floats, and may be scaled by amplitudes.
+    """
     residual = jnp.where(tile.observed, tile.x - state.offset - z.T @ state.features, 0)
     return Moments(z @ z.T, z @ residual, residual.sum(0), (residual**2).sum(0))
 
 
 def _by_products(state: State, tile: Tile, z: Array) -> Moments:
-    """``residual_moments`` with one large product fewer, but as differences of large sums."""
+    """One tile's sums of ZᵀZ and of its residual under ``z``, without forming the residual.
+
+    That takes one large product fewer than ``residual_moments``, but the results are differences of
+    large sums, and so less precise.
+    """
     features = state.features
     offset = state.offset
     zz = z @ z.T
@@ -174,7 +206,14 @@ def _by_products(state: State, tile: Tile, z: Array) -> Moments:
 
 
 def _draw_rows(odds: Array, coupling: Array, z: Array) -> Array:
-    """Gibbs over the features. ``odds`` is each one's margin in a row that has no other."""
+    """Redraw a tile's Z by one Gibbs pass over the features, for all its rows at once.
+
+    Args:
+        odds: (features, rows), each feature's log odds in a row that has no other, less its random
+            threshold.
+        coupling: (features, features), how much having one feature lowers the log odds of another.
+        z: (features, rows), the current Z as floats.
+    """
 
     def draw(k: Array, z: Array) -> Array:
         return z.at[k].set((odds[k] > coupling[k] @ z).astype(z.dtype))

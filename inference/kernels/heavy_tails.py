@@ -25,10 +25,11 @@ from ibpzoo.inference.numerics.randomness import split
 from ibpzoo.inference.numerics.splitmix import Key
 
 EM_STEPS = 3
+"""How many steps of EM the search takes to estimate the noise's scale."""
 
 
 def draw_tails(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
-    """Redraw the scale, the degrees of freedom, and then the weights."""
+    """Redraw Student-t noise: its scale, its degrees of freedom, and then each cell's weight."""
     tails = cast(Tails, problem.tails)
     data = problem.data
     likelihood = cast(QuadraticLikelihood, problem.likelihood)
@@ -39,11 +40,11 @@ def draw_tails(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     start = tails.log_prob(state.params, residuals)
 
     def since_start(new: Params) -> Array:
-        def each(tile: Tile) -> Array:
+        def of_tile(tile: Tile) -> Array:
             change = tails.log_prob(new, tile.of(residuals, 0)) - tile.of(start, 0)
             return jnp.where(tile.observed, change, 0).sum(0)
 
-        return data.sum(each)
+        return data.sum(of_tile)
 
     def of_scale(step: Array) -> Array:
         change = since_start(old | {"noise": old["noise"] * jnp.exp(step)})
@@ -58,16 +59,20 @@ def draw_tails(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     # The data fixes σ(ν + 1)/ν far better than σ, so a learned scale moves with ν to keep that.
     def moved(step: Array) -> tuple[Params, Array]:
         df = params[DEGREES]
-        lift = jnp.log1p(1 / df) - jnp.log1p(jnp.exp(-step) / df)
-        lift = jnp.where(tails.pixels, lift, 0) * (tails.noise.prior is not None)
-        new = {"noise": params["noise"] * jnp.exp(lift), DEGREES: df * jnp.exp(step)}
-        return params | new, jnp.broadcast_to(lift, noise.shape)
+        log_scale_step = jnp.log1p(1 / df) - jnp.log1p(jnp.exp(-step) / df)
+        log_scale_step = jnp.where(tails.pixels, log_scale_step, 0) * (
+            tails.noise.prior is not None
+        )
+        new = {"noise": params["noise"] * jnp.exp(log_scale_step), DEGREES: df * jnp.exp(step)}
+        return params | new, jnp.broadcast_to(log_scale_step, noise.shape)
 
     def of_degrees(step: Array) -> Array:
-        new, lift = moved(step)
+        new, log_scale_step = moved(step)
         prior = tails.noise.log_prior(new["noise"]) - tails.noise.log_prior(params["noise"])
-        low = likelihood.too_low(params["noise"], lift)
-        return (since_start(new) - so_far).sum() + jnp.where(low, -jnp.inf, prior + lift).sum()
+        low = likelihood.too_low(params["noise"], log_scale_step)
+        return (since_start(new) - so_far).sum() + jnp.where(
+            low, -jnp.inf, prior + log_scale_step
+        ).sum()
 
     df = tails.degrees.draw(degrees_key, params[DEGREES], of_degrees)
     new = moved(jnp.log(df / params[DEGREES]))[0]["noise"]
@@ -91,12 +96,18 @@ class HeavyTails(Part):
         return dataclasses.replace(data, weights=state.of(CellWeights).cell_weights)
 
     def refitted(self, problem: Problem, state: State) -> State:
-        """Each weight at its mean, which makes a scan a step of reweighted least squares."""
+        """The state with each cell's weight at its conditional mean.
+
+        That makes a scan a step of reweighted least squares.
+        """
         return _weighted(None, problem, state, _residuals(problem.completed(state), state))
 
 
 def best_noise(problem: Problem, state: State, params: Params) -> Array:
-    """The scale after some steps of EM from the state's own, under the rest of ``params``."""
+    """Estimate the scale of Student-t noise by a few steps of EM, starting from the state's.
+
+    ``params`` supplies the other hyperparameters, such as the degrees of freedom.
+    """
     tails = cast(Tails, problem.tails)
     residuals = _residuals(problem, state)
 
@@ -113,25 +124,32 @@ def best_noise(problem: Problem, state: State, params: Params) -> Array:
 
 
 def marginal_fit(problem: Problem, state: State, params: Params) -> Array:
-    """The log-likelihood of the problem's data, with the weights summed out."""
+    """The data's log-likelihood under Student-t noise with ``params``, the weights summed out."""
     tails = cast(Tails, problem.tails)
 
-    def each(tile: Tile) -> Array:
+    def of_tile(tile: Tile) -> Array:
         cells = tails.log_prob(params, tile.x - activation_in(problem, state, tile))
         return jnp.where(tile.observed, cells, 0).sum()
 
-    return problem.data.sum(each)
+    return problem.data.sum(of_tile)
 
 
 def _residuals(problem: Problem, state: State) -> Array:
+    """(rows, pixels): the data less its activation, and 0 in missing values and padding."""
+
     def visit(tile: Tile, residuals: Array) -> Array:
-        own = jnp.where(tile.observed, tile.x - activation_in(problem, state, tile), 0)
-        return tile.into(residuals, own, 0)
+        residual = jnp.where(tile.observed, tile.x - activation_in(problem, state, tile), 0)
+        return tile.into(residuals, residual, 0)
 
     return problem.data.fold(visit, jnp.zeros(problem.data.x.shape, jnp.float32))
 
 
 def _weighted(key: Key | None, problem: Problem, state: State, residuals: Array) -> State:
+    """The state with each cell's Student-t weight redrawn, given the (rows, pixels) of residuals.
+
+    With no key, each weight takes its conditional mean.
+    """
+
     def visit(tile: Tile, weights: Array) -> Array:
         new = tails.weights(key and tile.key(key), state.params, tile.of(residuals, 0))
         return tile.into(weights, new, 0)

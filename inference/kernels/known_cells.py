@@ -23,7 +23,11 @@ from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
 
 
 def scan_known(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """Redraw each planned feature's rows and then its values. It is a ``Scan``."""
+    """Redraw each planned feature's rows and values, and last the offset, from the known cells.
+
+    It serves a linear-Gaussian model whose data is nearly all missing. Returns the new state, and
+    each feature's Occam factor, which is NaN if it was not visited.
+    """
     data = problem.data
     likelihood = cast(QuadraticLikelihood, problem.likelihood)
     (rows, pixels, x) = cast(KnownCells, data.known)
@@ -57,18 +61,18 @@ def scan_known(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[St
             return jnp.where(live, has & data.row_mask, z[k])
 
         has = when(plan.assign, reassign, z[k])
-        own = has.astype(jnp.float32)[rows]
-        sums = sums_of(residual, own)
+        cell_has = has.astype(jnp.float32)[rows]
+        sums = sums_of(residual, cell_has)
         drawn = likelihood.draw_feature(values_key, params, sums)
         feature = jnp.where(live & plan.refit, drawn, features[k])
         cost = jnp.where(live, likelihood.feature_cost(params, sums).sum(), jnp.nan)
-        residual -= own * feature[pixels]
+        residual -= cell_has * feature[pixels]
         return z.at[k].set(has), features.at[k].set(feature), residual, costs.at[k].set(cost)
 
     used = jnp.argsort(state.counts == 0)
     length = max_over_chains((state.counts > 0).sum())
     residual = lax.fori_loop(
-        0, length, lambda i, own: take_out(used[i], own), x - state.offset[pixels]
+        0, length, lambda i, so_far: take_out(used[i], so_far), x - state.offset[pixels]
     )
     start = state.z, state.features, residual, jnp.full(state.size, jnp.nan, jnp.float32)
     z, features, residual, costs = lax.fori_loop(0, max_over_chains(plan.length), visit, start)

@@ -42,24 +42,29 @@ def repose(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     z = state.z[k]
     r = state.r[k]
     row = problem.data.ranked(z, (u[1] * counts[k]).astype(jnp.int32))
-    old = placement.split(problem.data.at(r, row))[0]
-    new = pick(u[2], jnp.ones(r_prior.n_poses))
-    moved = placement.reposed(r, old, new)[0]
-    lost = sum_over_devices((z & (placement.reposed(moved, new, old)[0] != r)).sum())
+    old_pose = placement.split(problem.data.at(r, row))[0]
+    new_pose = pick(u[2], jnp.ones(r_prior.n_poses))
+    moved = placement.reposed(r, old_pose, new_pose)[0]
+    lost = sum_over_devices((z & (placement.reposed(moved, new_pose, old_pose)[0] != r)).sum())
     both = jnp.stack([r, moved])
     kinds = jnp.arange(r_prior.n_types)
     by_type = r_prior.types + sum_over_devices(r_prior.log_poses(kinds, z, both[:, None]))
     by_type += log_condition(r_prior, kinds, z, both[:, None])
     prior = jax.nn.logsumexp(by_type, 1)
     possible = (
-        (counts[k] > 0) & (lost == 0) & ~placement.redundant[old, new] & (prior[1] > -jnp.inf)
+        (counts[k] > 0)
+        & (lost == 0)
+        & ~placement.redundant[old_pose, new_pose]
+        & (prior[1] > -jnp.inf)
     )
 
     def tile_sums(tile: Tile) -> Pairs:
         others = tile.of(state.z) & (jnp.arange(state.size) != k)[:, None]
         activation = activation_of(problem, state, others, tile.of(state.r))
         gains = gains_of(problem, state.params, tile, activation)
-        return jax.vmap(lambda how: sums_of(problem, gains, tile.of(z), how))(tile.of(both))
+        return jax.vmap(lambda transforms: sums_of(problem, gains, tile.of(z), transforms))(
+            tile.of(both)
+        )
 
     def offer() -> tuple[Array, Array, Array, Array]:
         sums = problem.data.sum(tile_sums)
@@ -72,10 +77,10 @@ def repose(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
         return choose(possible & (jnp.log(u[4]) < change), proposal, stay)
 
     stay = state.features[k], r, state.types[k], jnp.bool_(False)
-    feature, how, kind, accepted = when(max_over_chains(possible), offer, stay)
+    feature, transforms, kind, accepted = when(max_over_chains(possible), offer, stay)
     state = state._replace(
         features=state.features.at[k].set(feature),
-        r=state.r.at[k].set(how),
+        r=state.r.at[k].set(transforms),
         types=state.types.at[k].set(kind),
     )
     return state, Info(accepted)

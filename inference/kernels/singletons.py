@@ -40,13 +40,13 @@ def birth_or_death(key: Key, problem: Problem, state: State) -> tuple[State, Inf
     eligible = jnp.where(counts <= 1, state.log_sticks, -1e30)
     k = pick(u[0], jnp.exp(eligible - eligible.max()))
     tiles = data.tiles * len(data.held)
-    before = data.tiles * device()
-    own_tile = before + state.z[k].argmax() // (data.padded // data.tiles)
+    earlier_tiles = data.tiles * device()
+    row_tile = earlier_tiles + state.z[k].argmax() // (data.padded // data.tiles)
     any_tile = (tile_key.high % tiles).astype(jnp.int32)
-    chosen = jnp.where(counts[k] == 1, from_owner(state.z[k].any(), own_tile), any_tile)
+    chosen = jnp.where(counts[k] == 1, from_owner(state.z[k].any(), row_tile), any_tile)
     # Every device goes through the move, but only the tile's own makes it.
     tile = data.tile(chosen % data.tiles)
-    mine = chosen // data.tiles == device()
+    is_here = chosen // data.tiles == device()
     z = tile.of(state.z)
     r = tile.of(state.r)
     others = activation_of(problem, state, z & (jnp.arange(state.size) != k)[:, None], r)
@@ -56,8 +56,8 @@ def birth_or_death(key: Key, problem: Problem, state: State) -> tuple[State, Inf
     kind = state.types[k]
     prior = r_prior.table(kind)
     if r_prior.identity is not None:
-        each = jnp.arange(len(prior))[:, None]
-        prior += log_condition(r_prior, kind, each >= 0, each, sample=True)
+        all_transforms = jnp.arange(len(prior))[:, None]
+        prior += log_condition(r_prior, kind, all_transforms >= 0, all_transforms, sample=True)
     prior_odds = problem.prior.log_odds(state, k, tile)
     joint = guess + prior + (prior_odds - prior_odds.max())[:, None]
     joint = jnp.where(tile.row_mask[:, None], joint, -jnp.inf)
@@ -70,8 +70,8 @@ def birth_or_death(key: Key, problem: Problem, state: State) -> tuple[State, Inf
     born = u[4] < jax.nn.sigmoid(odds + best + jnp.log(weight))
 
     def weigh(alive: Array, row: Array, transform: Array) -> tuple[Pairs, Array]:
-        own = tuple(gain if len(gain) == 1 else gain[row][None] for gain in gains)
-        sums = sums_of(problem, own, alive[None], transform[None])
+        row_gains = tuple(gain if len(gain) == 1 else gain[row][None] for gain in gains)
+        sums = sums_of(problem, row_gains, alive[None], transform[None])
         error = likelihood.evidence(state.params, sums).sum() - guess[row, transform]
         return sums, jnp.where(alive, error, 0)
 
@@ -86,20 +86,22 @@ def birth_or_death(key: Key, problem: Problem, state: State) -> tuple[State, Inf
     # A row that loses the feature takes its transformation from the prior again.
     from_prior = r_prior.draw(kind, u[1], u[5])
     new_r = jnp.where(new_z, transform, jnp.where(z[k], from_prior, r[k]))
-    accept = mine & (counts[k] <= 1) & (jnp.log(u[6]) < errors[1] - errors[0])
+    accept = is_here & (counts[k] <= 1) & (jnp.log(u[6]) < errors[1] - errors[0])
     old = state.features[k], state.z[k], state.r[k]
     new = feature, tile.into(old[1], new_z), tile.into(old[2], new_r)
-    feature, has, how = choose(accept, new, old)
+    feature, has, transforms = choose(accept, new, old)
     state = state._replace(
-        features=state.features.at[k].set(from_owner(mine, feature)),
+        features=state.features.at[k].set(from_owner(is_here, feature)),
         z=state.z.at[k].set(has),
-        r=state.r.at[k].set(how),
+        r=state.r.at[k].set(transforms),
     )
-    return state, Info(from_owner(mine, accept))
+    return state, Info(from_owner(is_here, accept))
 
 
 def _guess(problem: Problem, params: Params, gains: Pairs) -> Array:
-    """(rows, transforms): the evidence for a feature that one row alone has.
+    """(rows, transforms): roughly the log evidence for a feature that one row alone has.
+
+    ``gains`` are the likelihood's gains at the rows' activation without the feature.
 
     Taking pixels one by one is exact unless several read one feature pixel, as when it has
     grown. The acceptance corrects that. Poses that never move are few enough to weigh exactly.
@@ -110,13 +112,13 @@ def _guess(problem: Problem, params: Params, gains: Pairs) -> Array:
         ones = jnp.ones(placement.feature_size, jnp.float32)
         return placement.correlate(likelihood.evidence(params, gains), ones)
 
-    def weigh(own: Pairs, r: Array) -> Array:
-        sums = sums_of(problem, tuple(gain[None] for gain in own), jnp.ones(1, bool), r[None])
+    def weigh(row_gains: Pairs, r: Array) -> Array:
+        sums = sums_of(problem, tuple(gain[None] for gain in row_gains), jnp.ones(1, bool), r[None])
         return likelihood.evidence(params, sums).sum()
 
     by_row = jax.vmap(weigh, (0, None))
-    every = tuple(jnp.broadcast_arrays(*gains))
-    return jax.lax.map(lambda r: by_row(every, r), jnp.arange(placement.n_transforms)).T
+    full_gains = tuple(jnp.broadcast_arrays(*gains))
+    return jax.lax.map(lambda r: by_row(full_gains, r), jnp.arange(placement.n_transforms)).T
 
 
 BIRTH_OR_DEATH = Move("birth_or_death", birth_or_death)

@@ -41,7 +41,7 @@ STEP_FRACTIONS = (0.0, 1 / 64, 1 / 16, 1 / 4, 1.0)
 """The search takes the best of these fractions of a Newton step, which on counts can overshoot."""
 
 FIRST_STEPS = 6
-"""How many such steps it takes while there are no features, as the slopes then start from 0."""
+"""How many Newton steps the search takes while there are no features, as slopes start from 0."""
 
 
 class Slopes(NamedTuple):
@@ -125,18 +125,20 @@ def draw_slopes(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
         kept = 1 - jnp.minimum(1.5 * uniform(share_key, (pixels, 1)), 1) ** 3
     spread = jnp.sqrt((1 - kept) * (1 + kept)).clip(1e-3)
 
-    here = _newton(regression, problem, state)
-    noise = normal(noise_key, here.step.shape)
-    step = (1 - kept) * here.step + spread * _solved(here.root, noise, transposed=True)
+    forward = _newton(regression, problem, state)
+    noise = normal(noise_key, forward.step.shape)
+    step = (1 - kept) * forward.step + spread * _solved(forward.root, noise, transposed=True)
     proposed = _moved(regression, state, step)
 
     proposed_problem = problem.with_baselines(proposed)
-    there = _newton(regression, proposed_problem, proposed)
-    noise_back = jnp.einsum("dpq,dp->dq", there.root, -step - (1 - kept) * there.step) / spread
+    backward = _newton(regression, proposed_problem, proposed)
+    noise_back = (
+        jnp.einsum("dpq,dp->dq", backward.root, -step - (1 - kept) * backward.step) / spread
+    )
     log_ratio = (
         -_gain(regression, proposed_problem, proposed, -step)
-        + (_log_determinant(there.root) - (noise_back**2).sum(1) / 2)
-        - (_log_determinant(here.root) - (noise**2).sum(1) / 2)
+        + (_log_determinant(backward.root) - (noise_back**2).sum(1) / 2)
+        - (_log_determinant(forward.root) - (noise**2).sum(1) / 2)
     )
     accepted = jnp.log(uniform(test_key, (pixels,))) < log_ratio  # never, if the ratio is NaN
     slopes = jnp.where(accepted, proposed.of(Slopes).slopes, state.of(Slopes).slopes)
@@ -154,7 +156,10 @@ def _moved(regression: Regression, state: State, step: Array) -> State:
 
 
 def _climbed(regression: Regression, problem: Problem, state: State) -> State:
-    """The state after the best of the ``STEP_FRACTIONS`` of each column's Newton step."""
+    """The state after a damped Newton step of the covariates' slopes.
+
+    Each column takes whichever of the ``STEP_FRACTIONS`` of its step raises its log density most.
+    """
     problem = problem.completed(state)
     step = jnp.nan_to_num(_newton(regression, problem, state).step)
     fractions = jnp.array(STEP_FRACTIONS, jnp.float32)
@@ -166,7 +171,12 @@ def _climbed(regression: Regression, problem: Problem, state: State) -> State:
 def _tile_terms(
     regression: Regression, problem: Problem, state: State, tile: Tile
 ) -> tuple[Array, Array, Pairs]:
-    """A tile's covariates along the regression's axes, each cell's weight, and its gains g."""
+    """What a tile contributes to the regression on covariates.
+
+    Returns:
+        The (rows, covariates) design matrix along the regression's axes, each cell's weight, which
+        is 0 if it is not observed, and the likelihood's gains g at the state's activation.
+    """
     design = (tile.inputs[COVARIATES] - regression.origin) @ regression.axes
     weights = jnp.where(tile.observed, 1.0 if tile.weights is None else tile.weights, 0)
     activation = tile.with_baseline(activation_in(problem, state, tile))
@@ -176,9 +186,10 @@ def _tile_terms(
 
 
 def _newton(regression: Regression, problem: Problem, state: State) -> _Newton:
-    """The approximation from the gradient and the curvature at the state's slopes.
+    """A Gaussian approximation to the conditional of each column's slopes, by one Newton step.
 
-    The problem must have been completed with this state.
+    It comes from the gradient and the curvature at the state's slopes. The problem must have been
+    completed with this state.
     """
     slope_of_basis = jax.grad(lambda y: problem.likelihood.basis(y)[1])
     first, second = jax.value_and_grad(slope_of_basis)(jnp.float32(0))
@@ -204,7 +215,9 @@ def _newton(regression: Regression, problem: Problem, state: State) -> _Newton:
 
 
 def _gain(regression: Regression, problem: Problem, state: State, step: Array) -> Array:
-    """(pixels,): how a step along the regression's axes changes each column's log density.
+    """(pixels,): how a step of the slopes changes each column's log density.
+
+    ``step`` is (pixels, covariates), along the regression's axes.
 
     It is formed as a difference in each cell, as in float32 two totals would differ by rounding.
     """
@@ -220,7 +233,10 @@ def _gain(regression: Regression, problem: Problem, state: State, step: Array) -
 
 
 def _solved(root: Array, values: Array, transposed: bool = False) -> Array:
-    """For each column, the inverse of a lower triangle, or of its transpose, times its values."""
+    """Solve each column's triangular system, L x = values, or Lᵀ x = values if ``transposed``.
+
+    ``root`` has each column's lower triangle L, and ``values`` is (pixels, covariates).
+    """
     return solve_triangular(root, values[..., None], trans=int(transposed), lower=True)[..., 0]
 
 

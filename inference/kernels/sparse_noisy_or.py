@@ -24,10 +24,15 @@ from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
 
 BATCH_CELLS = 2**12
+"""A feature's listed cells are visited in batches of at most this many."""
 
 
 def scan_ones(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """Redraw each planned feature's rows and then its values. It is a ``Scan``."""
+    """Redraw each planned feature's rows and then its values, for noisy-OR data that is mostly 0.
+
+    Only cells that are 1 or missing are visited. Returns the new state, and each feature's Occam
+    factor, which is NaN if it was not visited.
+    """
     data = problem.data
     likelihood = problem.likelihood
     params = state.params
@@ -45,8 +50,8 @@ def scan_ones(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
 
         def reassign() -> Array:
             worth = _worth(ones.by_column, features[k] > 0, column_bits, row_bits, zero[0], one)
-            cut = logistic(rows_key and own_key(rows_key), worth.shape)
-            has = (worth + problem.prior.log_odds(state, k, data) > cut) & data.row_mask
+            threshold = logistic(rows_key and own_key(rows_key), worth.shape)
+            has = (worth + problem.prior.log_odds(state, k, data) > threshold) & data.row_mask
             return jnp.where(live, has, z[k])
 
         has = when(plan.assign, reassign, z[k])
@@ -67,9 +72,17 @@ def scan_ones(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
 def _worth(
     segments: Segments, has: Array, owners: Array, places: Array, zero: Array, one: Array
 ) -> Array:
-    """What a feature gains in each place, given the owners that have it.
+    """The gain in log-likelihood from giving a noisy-OR feature to each row, or to each column.
 
-    ``zero`` is its gain in a cell that is 0, and ``one`` in a 1 that has so many other covers.
+    If ``segments`` lists each column's cells, the owners are the columns and the places are the
+    rows, and otherwise the reverse. The result has an entry for each place.
+
+    Args:
+        segments: each owner's cells that are 1 or missing.
+        has: which owners have the feature.
+        owners, places: the features of each, as packed bits. The rows' bits leave this feature out.
+        zero: the feature's gain in a cell that is 0.
+        one: its gain in a cell that is 1, by the number of other features that cover the cell.
     """
 
     def add(chosen: Array, sums: Array) -> Array:

@@ -25,12 +25,15 @@ from ibpzoo.inference.numerics.splitmix import Key
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
-BATCH_CELLS, LEAST_BATCH = 2**14, 64
-"""Rows that changed are done again in batches of about this many cells, or at least rows."""
+BATCH_CELLS = 2**14
+"""Rows that changed are done again in batches of about this many cells."""
+
+LEAST_BATCH = 64
+"""The fewest rows in a batch that is done again, however wide they are, if the tile has so many."""
 
 
 def turns_of(plan: Plan) -> Int[Array, " features"]:
-    """Each feature's place in the plan, or their number if it is not visited."""
+    """Each feature's place in the plan's order, or the number of features if it is not visited."""
     turns = jnp.argsort(plan.order).astype(jnp.int32)
     return jnp.where(turns < plan.length, turns, len(turns))
 
@@ -42,23 +45,33 @@ def speculate(
     worth_of: Callable[[Any, Array], Array],
     batch: int,
 ) -> tuple[Array, Array]:
-    """In each item, give each feature in turn the value ``worth > cut``.
+    """Make a Gibbs scan of each item's binary features, redoing only the items that change.
 
-    ``worth_of(items, on)`` gives the log-likelihood ratio of every feature in some items, whose
-    values are ``on``. Those that changed are done again ``batch`` at a time. Returns the new
-    values, and each item's last such ratios.
+    An item is a row or a column. Each of its features in turn is set to whether its log-likelihood
+    ratio exceeds its threshold.
+
+    Args:
+        on: the current values.
+        cuts: the thresholds, which allow for the prior odds.
+        turns: each feature's place in the scan, or the number of features to skip it.
+        worth_of: ``worth_of(items, on)`` gives the log-likelihood ratio of every feature in some
+            items, whose values are ``on``.
+        batch: how many of the items that changed are done again at a time.
+
+    Returns:
+        The new values, and each item's last log-likelihood ratios, (features, items) each.
     """
     size = len(on)
     turn = turns[:, None]
 
-    def advance(own: Any, on: Array, start: Any) -> tuple[Array, ...]:
-        worth = worth_of(own, on)
-        first = jnp.where(((worth > cuts[:, own]) != on) & (turn >= start), turn, size).min(0)
+    def advance(items: Any, on: Array, start: Any) -> tuple[Array, ...]:
+        worth = worth_of(items, on)
+        first = jnp.where(((worth > cuts[:, items]) != on) & (turn >= start), turn, size).min(0)
         return on ^ ((turn == first) & (turn < size)), worth, first + 1
 
-    def redo(own: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        new = advance(own, carry[0][:, own], carry[2][own])
-        return tuple(a.at[..., own].set(b, mode="drop") for a, b in zip(carry, new, strict=True))
+    def redo(items: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        new = advance(items, carry[0][:, items], carry[2][items])
+        return tuple(a.at[..., items].set(b, mode="drop") for a, b in zip(carry, new, strict=True))
 
     length = (turns < size).sum()
     on, worth, _ = lax.while_loop(
@@ -72,7 +85,11 @@ def speculate(
 def draw_rows(
     key: Key, problem: Problem, state: State, plan: Plan, worth_of: Callable[[Tile, Array], Array]
 ) -> State:
-    """Redraw Z. ``worth_of(tile, z)`` is what each feature is worth to each row of a tile."""
+    """Redraw Z for the planned features by a speculative Gibbs scan, and return the new state.
+
+    ``worth_of(tile, z)`` gives the (features, rows) log-likelihood ratios of having each feature,
+    for a tile's rows whose current features are ``z``.
+    """
     turns = turns_of(plan)
 
     def visit(tile: Tile, z: Array) -> Array:
@@ -83,9 +100,9 @@ def draw_rows(
         odds = problem.prior.log_odds(state, EVERY_FEATURE, tile)
         if plan.greedy:  # an empty feature would otherwise be taken as a copy of nothing
             odds = jnp.where(state.features.any(1, keepdims=True), odds, -jnp.inf)
-        cuts = logistic(None if plan.greedy else tile.key(key), has.shape) - odds
-        cuts = jnp.where(tile.row_mask, cuts, jnp.inf)
+        thresholds = logistic(None if plan.greedy else tile.key(key), has.shape) - odds
+        thresholds = jnp.where(tile.row_mask, thresholds, jnp.inf)
         batch = min(max(BATCH_CELLS // problem.data.pixels, LEAST_BATCH), len(tile.x))
-        return tile.into(z, speculate(has, cuts, turns, worth, batch)[0])
+        return tile.into(z, speculate(has, thresholds, turns, worth, batch)[0])
 
     return state._replace(z=when(plan.assign, lambda: problem.data.fold(visit, state.z), state.z))

@@ -29,24 +29,27 @@ Ratio = Callable[[Array], Array]
 
 
 def log_complement(log_stick: Array) -> Array:
-    """log(1 - π), accurate at both ends."""
+    """log(1 - π) from a stick's logarithm, log π. It is accurate near both π = 0 and π = 1."""
     near_one = jnp.log(-jnp.expm1(log_stick))
     return jnp.where(log_stick > -math.log(2), near_one, jnp.log1p(-jnp.exp(log_stick)))
 
 
 def log_odds(log_stick: Array) -> Array:
-    """A row's prior log odds of having the feature."""
+    """A row's prior log odds of having a feature whose stick has this logarithm."""
     return log_stick - log_complement(log_stick)
 
 
 def log_density(problem: Problem, alpha: Array, log_sticks: Array) -> Array:
     """The log prior density of α and of the log sticks."""
-    own = problem.prior.alpha.log_prior(alpha)
-    return own + len(log_sticks) * jnp.log(alpha) + alpha * log_sticks.min()
+    alpha_prior = problem.prior.alpha.log_prior(alpha)
+    return alpha_prior + len(log_sticks) * jnp.log(alpha) + alpha * log_sticks.min()
 
 
 def draw_floor(key: Key, state: State) -> Array:
-    """The next log stick down. Given it, the others are independent, and uniform above it."""
+    """Draw the logarithm of the next stick below the state's smallest.
+
+    Given it, the other log sticks are independent, and uniform above it.
+    """
     return state.log_sticks.min() + jnp.log(uniform(key)) / state.alpha
 
 
@@ -60,7 +63,7 @@ class StickPrior(NamedTuple):
         return log_odds(shared.log_sticks[k])[..., None]
 
     def log_chances(self, shared: Shared, rows: Tile | Data) -> tuple[Array, Array]:
-        """log π and log(1 - π), (features, 1) each."""
+        """The log probabilities of having and of lacking each feature, (features, 1) each."""
         log_sticks = shared.log_sticks[:, None]
         return log_sticks, log_complement(log_sticks)
 
@@ -70,19 +73,19 @@ class StickPrior(NamedTuple):
 
     def log_prob(self, problem: Problem, state: State) -> Array:
         """The log density of α, the sticks, Z, the types and the transformations."""
-        t = state.log_sticks
-        m = state.counts
+        log_sticks = state.log_sticks
+        counts = state.counts
         n = problem.data.n
         r_prior = problem.placement.r_prior
         usual = -jnp.log(r_prior.counts[0])  # summing differences from it keeps float32 accurate
         transforms = jnp.float32(n) * state.size * usual
         if r_prior.n_poses > 1:
-            each = r_prior.log_prob(state.types[:, None], state.r) - usual
-            transforms += sum_over_devices(jnp.where(problem.data.row_mask, each, 0).sum())
+            differences = r_prior.log_prob(state.types[:, None], state.r) - usual
+            transforms += sum_over_devices(jnp.where(problem.data.row_mask, differences, 0).sum())
             transforms += log_condition(r_prior, state.types, state.z, state.r).sum()
         return (
-            log_density(problem, state.alpha, t)
-            + (m * t + (n - m) * log_complement(t)).sum()
+            log_density(problem, state.alpha, log_sticks)
+            + (counts * log_sticks + (n - counts) * log_complement(log_sticks)).sum()
             + r_prior.log_type(state.types).sum()
             + transforms
         )
@@ -91,32 +94,37 @@ class StickPrior(NamedTuple):
 def draw_sticks(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Slice-sample all the log sticks at once, given how many rows have each feature."""
     next_key, slice_key = split(key)
-    t = state.log_sticks
+    log_sticks = state.log_sticks
     floor = draw_floor(next_key, state)
-    step = slice_step(slice_key, plain_ratio(problem, state), floor - t, -t)
-    return state._replace(log_sticks=t + step), Info()
+    step = slice_step(slice_key, plain_ratio(problem, state), floor - log_sticks, -log_sticks)
+    return state._replace(log_sticks=log_sticks + step), Info()
 
 
 def draw_in_order(key: Key, state: State, ratio: Ratio) -> State:
-    """Redraw sorted sticks, each between its neighbours: the even ones, and then the odd."""
-    first = state.log_sticks
+    """Redraw sorted sticks, each between its neighbours: the even ones, and then the odd.
+
+    ``ratio(step)`` is how a step in each log stick changes the log probability of its feature.
+    """
+    start = state.log_sticks
     (next_key, slice_key) = split(key)
     floor = draw_floor(next_key, state)
     columns = jnp.arange(state.size)
 
-    def draw(i: Array, t: Array) -> Array:
-        lower, upper = jnp.append(t[1:], floor), jnp.pad(t[:-1], (1, 0))
+    def draw(i: Array, log_sticks: Array) -> Array:
+        lower, upper = jnp.append(log_sticks[1:], floor), jnp.pad(log_sticks[:-1], (1, 0))
         free = columns % 2 == i % 2
-        here = ratio(t - first)
+        here = ratio(log_sticks - start)
 
         def log_ratio(step: Array) -> Array:
-            inside = (lower < t + step) & (t + step < upper)
-            return jnp.where(free, jnp.where(inside, ratio(t + step - first) - here, -jnp.inf), 0)
+            inside = (lower < log_sticks + step) & (log_sticks + step < upper)
+            return jnp.where(
+                free, jnp.where(inside, ratio(log_sticks + step - start) - here, -jnp.inf), 0
+            )
 
-        step = slice_step(fold_in(slice_key, i), log_ratio, lower - t, upper - t)
-        return jnp.where(free, t + step, t)
+        step = slice_step(fold_in(slice_key, i), log_ratio, lower - log_sticks, upper - log_sticks)
+        return jnp.where(free, log_sticks + step, log_sticks)
 
-    return state._replace(log_sticks=lax.fori_loop(0, 2, draw, first))
+    return state._replace(log_sticks=lax.fori_loop(0, 2, draw, start))
 
 
 def draw_alpha(
@@ -127,33 +135,44 @@ def draw_alpha(
     The data says little about those sticks, so they follow α, and α given all of them barely
     moves. Holding α·(t + log N) fixed for them instead leaves α nearly as free as it is with
     the sticks integrated out. ``most`` stands in for N if a row can have a feature many times.
+
+    ``ratio(step)`` is how a step in each log stick changes the log probability of its feature. None
+    means the plain IBP's.
     """
     if problem.prior.alpha.prior is None:
         return state, Info()
-    t = state.log_sticks
+    log_sticks = state.log_sticks
     alpha = state.alpha
-    columns = ratio or plain_ratio(problem, state)
-    depth = jnp.minimum(t + jnp.log(jnp.float32((problem.data.n if most is None else most) + 1)), 0)
+    stick_ratio = ratio or plain_ratio(problem, state)
+    depth = jnp.minimum(
+        log_sticks + jnp.log(jnp.float32((problem.data.n if most is None else most) + 1)), 0
+    )
     above = (depth == 0).sum()  # the Jacobian cancels the factor α of every other stick
 
     def log_ratio(step: Array) -> Array:
         moved = depth * jnp.expm1(-step)
-        lowest = alpha * jnp.expm1(step) * (t - depth).min()
-        return above * step + lowest + columns(moved).sum()
+        lowest = alpha * jnp.expm1(step) * (log_sticks - depth).min()
+        return above * step + lowest + stick_ratio(moved).sum()
 
     new = problem.prior.alpha.draw(key, alpha, log_ratio)
-    return state._replace(alpha=new, log_sticks=t + depth * (alpha / new - 1)), Info()
+    return state._replace(alpha=new, log_sticks=log_sticks + depth * (alpha / new - 1)), Info()
 
 
 def plain_ratio(problem: Problem, state: State) -> Ratio:
-    """The ``Ratio`` of a prior under which each row has a feature with the chance of its stick."""
-    t = state.log_sticks
+    """A function from a step in each log stick to the change in its column of Z's log probability.
+
+    It is for the plain IBP, under which each row has a feature with the chance of its stick. A step
+    that takes a stick to 1 or beyond gives -inf.
+    """
+    log_sticks = state.log_sticks
     counts = state.counts
 
     def ratio(step: Array) -> Array:
-        rise = jnp.sign(step) * jnp.exp(t + jnp.maximum(step, 0)) * -jnp.expm1(-jnp.abs(step))
-        change = counts * step + (problem.data.n - counts) * jnp.log1p(rise / jnp.expm1(t))
-        return jnp.where(t + step < 0, change, -jnp.inf)
+        rise = (
+            jnp.sign(step) * jnp.exp(log_sticks + jnp.maximum(step, 0)) * -jnp.expm1(-jnp.abs(step))
+        )
+        change = counts * step + (problem.data.n - counts) * jnp.log1p(rise / jnp.expm1(log_sticks))
+        return jnp.where(log_sticks + step < 0, change, -jnp.inf)
 
     return ratio
 

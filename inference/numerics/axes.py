@@ -16,7 +16,9 @@ Fields = TypeVar("Fields", bound=tuple[Any, ...])
 
 @functools.cache
 def axes_named(kind: type, *names: str) -> dict[str, int]:
-    """For each field of a NamedTuple class that has an axis with one of these names, its place.
+    """Map each field of the NamedTuple class ``kind`` to the place of its axis among ``names``.
+
+    The axes' names come from the fields' annotations, and a field with no such axis is left out.
 
     Places count from the end, so they also hold with chains and draws in front.
     """

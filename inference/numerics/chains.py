@@ -13,24 +13,27 @@ from jax import Array, lax
 T = TypeVar("T")
 
 MANY_ROWS = 2**15
-"""From this many on, a CPU gains nothing by vectorizing chains or columns, and pays in memory."""
+"""From this many rows, a CPU gains nothing by vectorizing chains or columns, and pays in memory."""
 
 MANY_CELLS = 2**15
-"""Past this many, vectorizing chains gains a CPU less than giving them a core each does."""
+"""Past this many cells, vectorizing chains gains a CPU less than giving them a core each does."""
 
 
 def is_many(rows: int) -> bool:
-    """Whether chains, or columns, with this many rows had better take turns."""
+    """Whether there are so many rows that a CPU should take chains, or columns, in turn.
+
+    It is always False on an accelerator.
+    """
     return rows >= MANY_ROWS and jax.default_backend() == "cpu"
 
 
 def each_chain(function: Callable[..., T], *arguments: Any) -> T:
-    """Apply a function of one chain to all of them.
+    """Apply a function of one chain to ``arguments`` that have the chains on their first axis.
 
     A CPU takes them in turn. That traces in half the time, and no chain waits for another's work.
     """
     if jax.default_backend() == "cpu":
-        return lax.map(lambda own: function(*own), arguments)
+        return lax.map(lambda one_chain: function(*one_chain), arguments)
     return jax.vmap(function)(*arguments)
 
 
@@ -47,7 +50,11 @@ def take_turns(rows: int, pixels: int, is_heavy: bool) -> bool:
 def each_step(
     in_turn: bool, step: Callable[[Array, Array, T], T], count: Array | int, seeds: Any, values: T
 ) -> T:
-    """Pass each chain's value through ``step(i, seed, value)``, for each i below ``count``."""
+    """Pass each chain's value through ``step(i, seed, value)``, for each i below ``count``.
+
+    ``seeds`` and ``values`` have the chains on their first axis. The chains run one after another
+    if ``in_turn`` and on a CPU, and are otherwise vectorized. Returns their last values.
+    """
 
     def loop(step: Callable[[Array, Array, T], T], seeds: Array, values: T) -> T:
         return lax.fori_loop(0, count, lambda i, values: step(i, seeds, values), values)
@@ -70,6 +77,7 @@ def max_over_chains(length: Array) -> Array:
 
 @max_over_chains.def_vmap
 def _max_of_all(_size: int, _batched: list[bool], length: Array) -> tuple[Array, bool]:
+    """The ``vmap`` rule of ``max_over_chains``: the maximum over the batch, marked as unbatched."""
     return max_over_chains(length.max(0)), False
 
 
@@ -81,7 +89,10 @@ def choose(condition: Array | bool, a: T, b: T) -> T:
 
 
 def when(condition: Array | bool, compute: Callable[[], T], otherwise: T) -> T:
-    """Compute a value only if a condition, the same in every chain, holds."""
+    """``compute()`` if the condition holds, and else ``otherwise``, without computing it.
+
+    The condition must be the same in every chain.
+    """
     if isinstance(condition, bool):
         return compute() if condition else otherwise
     return lax.cond(condition, compute, lambda: otherwise)

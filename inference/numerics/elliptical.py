@@ -25,7 +25,9 @@ def elliptical_step(
     log_ratio: Callable[[Array, Array], Float[Array, " vectors"]],
     arc: Array | float = math.tau,
 ) -> tuple[Float[Array, "vectors size"], Float[Array, "vectors outputs"]]:
-    """Redraw vectors that have a Normal(0, ``scale``) prior. Also returns their new image.
+    """Redraw vectors that have a Normal(0, ``scale``) prior, by elliptical slice sampling.
+
+    Returns the new vectors, and their new image.
 
     The likelihood sees a vector only through the linear map ``image``, which is applied twice
     however many points are tried. ``log_ratio(here, change)`` is the change in log-likelihood
@@ -38,14 +40,18 @@ def elliptical_step(
     partner_key, angle_key = split(key)
     partner = scale * normal(partner_key, values.shape)
     here = image(values)
-    there = image(partner)
+    partner_image = image(partner)
 
-    def change(a: Array, b: Array, angle: Array) -> Array:
+    def change(current: Array, other: Array, angle: Array) -> Array:
         shrink = 2 * jnp.sin(angle / 2) ** 2  # 1 - cos, which would round to 0 at small angles
-        return b * jnp.sin(angle)[:, None] - a * shrink[:, None]
+        return other * jnp.sin(angle)[:, None] - current * shrink[:, None]
 
     half = jnp.broadcast_to(jnp.float32(arc) / 2, len(values))
     angle = slice_step(
-        angle_key, lambda a: log_ratio(here, change(here, there, a)), -half, half, slide=True
+        angle_key,
+        lambda trial: log_ratio(here, change(here, partner_image, trial)),
+        -half,
+        half,
+        slide=True,
     )
-    return values + change(values, partner, angle), here + change(here, there, angle)
+    return values + change(values, partner, angle), here + change(here, partner_image, angle)

@@ -12,6 +12,7 @@ FAR = 11.0
 """Past this many standard deviations, three terms of the asymptotic series are within 1e-5."""
 
 _LOG_FAR = -63.8
+"""About log Φ(-``FAR``). Below it, the quantile comes from the asymptotic series."""
 _LOG_TAU = math.log(math.tau)
 
 # For a numerator and a denominator: each power's coefficient in the centre, the tail and beyond.
@@ -32,7 +33,10 @@ _RATIONALS = (
 
 
 def log_cdf(x: Array) -> Array:
-    """log Φ(x), with its relative precision kept near 0. It is much faster than JAX's own."""
+    """log Φ(x), the standard normal's log distribution function.
+
+    It keeps its relative precision where it is near 0, and is much faster than JAX's own.
+    """
     size = jnp.where(x > 0, x, -x)  # abs would give the gradient the wrong sign at 0
     tail = lax.erfc(jnp.minimum(size, FAR) * math.sqrt(0.5)) / 2
     far = jnp.maximum(size, FAR)
@@ -45,7 +49,7 @@ def log_cdf(x: Array) -> Array:
 
 
 def quantile(log_p: Array) -> Array:
-    """Φ⁻¹(p), from log p < 0."""
+    """The standard normal's quantile Φ⁻¹(p), from log p < 0. It holds far into the tails."""
     upper = log_p > -math.log(2)
     log_tail = jnp.where(upper, jnp.log(-jnp.expm1(log_p)), log_p)
     twice = -2 * jnp.minimum(log_tail, _LOG_FAR) - _LOG_TAU
@@ -58,12 +62,15 @@ def quantile(log_p: Array) -> Array:
 
 
 def log_pdf(x: Array) -> Array:
-    """log φ(x)."""
+    """The standard normal's log density at ``x``."""
     return -(x**2 + _LOG_TAU) / 2
 
 
 def log_mass(low: Array, width: Array) -> Array:
-    """log [Φ(low + width) - Φ(low)], for a finite ``low``. It stays accurate if that is narrow."""
+    """The log probability that a standard normal lies between ``low`` and ``low + width``.
+
+    ``low`` must be finite. The result stays accurate if the interval is narrow.
+    """
     near = jnp.minimum(low + width, -low)  # by symmetry, the interval lies mostly below 0
     top = log_cdf(near)
     middle = low + width / 2
@@ -83,7 +90,10 @@ def truncated_normal(u: Array, low: Array, high: Array) -> Array:
 
 
 def normal_below(u: Array, high: Array) -> Array:
-    """The same with only an upper bound. Far in the tail it is exponential, to a part in 200."""
+    """A standard normal truncated to lie below ``high``, by inversion at the uniform ``u``.
+
+    Far in the tail it is exponential, to a part in 200.
+    """
     p = jnp.where(high > -FAR, u * _cdf(high), u / 2).clip(1e-37, 1 - 2.0**-24)
     q = p - 0.5
     log_tail = jnp.log(jnp.minimum(p, 1 - p))
@@ -91,15 +101,17 @@ def normal_below(u: Array, high: Array) -> Array:
     r = jnp.sqrt(-log_tail)
     central = jnp.abs(q) <= 0.425
     x = jnp.where(central, 0.180625 - q**2, r - jnp.where(r <= 5, 1.6, 5))
-    above, below = (
+    numerator, denominator = (
         sum(
-            jnp.where(central, a, jnp.where(r <= 5, b, c)) * x**i for i, (a, b, c) in enumerate(own)
+            jnp.where(central, a, jnp.where(r <= 5, b, c)) * x**i
+            for i, (a, b, c) in enumerate(coefficients)
         )
-        for own in _RATIONALS
+        for coefficients in _RATIONALS
     )
-    near = jnp.where(central, q, jnp.sign(q)) * above / below
+    near = jnp.where(central, q, jnp.sign(q)) * numerator / denominator
     return jnp.where(high > -FAR, near, high - (log_tail + math.log(2)) / high).clip(max=high)
 
 
 def _cdf(x: Array) -> Array:
+    """Φ(x), the standard normal's distribution function."""
     return lax.erfc(-math.sqrt(0.5) * x) / 2

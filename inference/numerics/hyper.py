@@ -30,9 +30,11 @@ class Hyperprior:
     places: tuple[int, ...] = dataclasses.field(metadata={"static": True})
     """For each of the distribution's leaves, which of the arguments it is."""
     tree: Any = dataclasses.field(metadata={"static": True})
+    """The distribution's pytree structure."""
 
     @property
     def distribution(self) -> Any:
+        """The NumPyro distribution, rebuilt from its arguments."""
         return self.tree.unflatten([self.arguments[place] for place in self.places])
 
 
@@ -48,7 +50,10 @@ class Hyper(NamedTuple):
     unit: Any
 
     def log_prior(self, value: Array) -> Array:
-        """The log density of each element, or 0 if it is fixed."""
+        """The log prior density of each element of ``value``, or 0 if the hyperparameter is fixed.
+
+        ``value`` is in the kernels' units, and the density is in the user's.
+        """
         if self.prior is None:
             return jnp.zeros_like(value)
         value = value * self.unit
@@ -72,7 +77,9 @@ class Hyper(NamedTuple):
         log_ratio: Callable[[Array], Array],
         move: Callable[[Array, Array], tuple[Array, Array]] | None = None,
     ) -> Array:
-        """Redraw a learned value, given how each step changes the rest of the log density.
+        """Redraw a learned hyperparameter by a slice step. A fixed one is returned as it is.
+
+        ``log_ratio(step)`` is how a step from ``value`` changes the rest of the log density.
 
         ``move(value, step)`` gives the new value and the change in the log Jacobian. By
         default a step multiplies the value by its exponential.
@@ -92,5 +99,5 @@ class Hyper(NamedTuple):
 
 
 def scale(value: Array, step: Array) -> tuple[Array, Array]:
-    """A step along the value's logarithm."""
+    """Multiply ``value`` by exp(``step``). Returns that, and the change in the log Jacobian."""
     return value * jnp.exp(step), step

@@ -21,22 +21,29 @@ Seeds = Array | np.ndarray
 
 
 def key_for(seed: Seeds, stream: int, step: Array | int) -> Key:
-    """The key of one step in one phase of a chain, from the chain's two raw words."""
+    """The random key of one step in one phase of a chain.
+
+    ``seed`` is the chain's two raw words, ``stream`` numbers the phase, such as the search or the
+    sweeps, and ``step`` numbers the step.
+    """
     return fold_in(fold_in(Key(seed[0], seed[1]), stream), step)
 
 
 def fold_in(key: Key, number: Seeds | int) -> Key:
-    """Another key for each number. Swapping the halves keeps them apart from the key's draws."""
+    """Derive a new random key from ``key`` and a number, a different one for each number.
+
+    Swapping the key's halves keeps the new keys apart from its own draws.
+    """
     return output(Key(key.low, key.high), number)
 
 
 def split(key: Key, count: int = 2) -> list[Key]:
-    """The first few of those."""
+    """Derive ``count`` independent random keys from one, by folding in 0, 1, 2 and so on."""
     return [fold_in(key, i) for i in range(count)]
 
 
 def jax_key(key: Key) -> Array:
-    """A key for NumPyro's distributions."""
+    """Convert a SplitMix key to one of JAX's own, as NumPyro's distributions need."""
     return jax.random.wrap_key_data(jnp.stack(key), impl="threefry2x32")
 
 
@@ -61,7 +68,10 @@ def normal(key: Key | None, shape: tuple[int, ...]) -> Array:
 
 
 def logistic(key: Key | None, shape: tuple[int, ...]) -> Array:
-    """Thresholds that log odds exceed with their own probability, or 0 if there is no key."""
+    """Standard logistic draws, or zeros if there is no key.
+
+    They serve as thresholds: log odds exceed one with just the probability that they stand for.
+    """
     if key is None:
         return jnp.zeros(shape, jnp.float32)
     u = uniform(key, shape)
@@ -76,7 +86,11 @@ def pick(u: Float[Array, "*rows"], weights: Float[Array, "*rows options"]) -> In
 def pick_among_many(
     u: Float[Array, " rows"], weights: Float[Array, "rows options"]
 ) -> tuple[Int[Array, " rows"], Float[Array, " rows"]]:
-    """The same choice, and the weights' sum, without a running sum over every option."""
+    """Choose one option for each row in proportion to its weight, at the uniforms ``u``.
+
+    It chooses a block and then an option in it, to avoid a running sum over every option. Returns
+    the chosen indices, and the sum of each row's weights.
+    """
     rows, options = weights.shape
     root = math.isqrt(options)
     blocks = next((b for b in range(root, root // 2, -1) if options % b == 0), root)
@@ -87,7 +101,10 @@ def pick_among_many(
 
 
 def _invert(u: Array, weights: Array) -> tuple[Array, Array]:
-    """The chosen option, and how far into its weight ``u`` fell: itself a uniform."""
+    """Choose an option on the last axis of ``weights``, by inverting their distribution at ``u``.
+
+    Returns the option's index, and how far into its weight ``u`` fell, which is itself a uniform.
+    """
     options = jnp.arange(weights.shape[-1], dtype=jnp.int32)
     after = weights @ (options[:, None] <= options).astype(weights.dtype)
     before = after - weights

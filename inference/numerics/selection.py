@@ -16,14 +16,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _RUN = 32
+"""How many items' flags are packed into one 32-bit word, to be counted together."""
 
 
 def in_batches(
     selected: Bool[Array, " items"], size: int, step: Callable[[Array, T], T], carry: T
 ) -> T:
-    """Pass a value through ``step(numbers, value)``, for ``size`` selected items at a time.
+    """Pass ``carry`` through ``step(indices, carry)``, for ``size`` selected items at a time.
 
-    The numbers that fill up the last batch are out of range, so a scatter drops them.
+    The indices that fill up the last batch are out of range, so a scatter drops them.
     """
     items = len(selected)
     ranks = _running_count(selected)
@@ -39,7 +40,10 @@ def in_batches(
 
 
 def _running_count(selected: Bool[Array, " items"]) -> Int[Array, " items"]:
-    """``cumsum``, from the bits of short runs, which is several times as fast on a CPU."""
+    """How many items are selected up to and including each one.
+
+    It is ``cumsum``, from the bits of short runs, which is several times as fast on a CPU.
+    """
     runs = jnp.pad(selected, (0, -len(selected) % _RUN)).reshape(-1, _RUN)
     place = jnp.arange(_RUN, dtype=jnp.uint32)
     bits = (runs.astype(jnp.uint32) << place).sum(1, dtype=jnp.uint32)

@@ -19,7 +19,7 @@ MOST_TRIES = 64
 def slice_step(
     key: Key, log_ratio: Callable[[Array], Array], lower: Array, upper: Array, slide: bool = False
 ) -> Array:
-    """Draw a step for each variable, between ``lower`` < 0 and ``upper`` > 0.
+    """Slice-sample a step for each independent variable, between ``lower`` < 0 and ``upper`` > 0.
 
     ``log_ratio(step)`` is the change in log density. It is a difference so that callers can
     form it analytically: in float32 a density over many cells is off by whole nats. NaN
@@ -42,5 +42,7 @@ def slice_step(
 
     start: Any = (jnp.int32(0), lower, upper, jnp.zeros_like(lower), jnp.zeros(lower.shape, bool))
     return lax.while_loop(
-        lambda c: (c[0] < MOST_TRIES) & max_over_chains(~c[4].all()), shrink, start
+        lambda loop_state: (loop_state[0] < MOST_TRIES) & max_over_chains(~loop_state[4].all()),
+        shrink,
+        start,
     )[3]

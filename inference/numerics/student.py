@@ -15,11 +15,14 @@ from ibpzoo.inference.numerics.randomness import fold_in, normal, uniform
 from ibpzoo.inference.numerics.splitmix import Key
 
 MOST_TRIES = 16
-"""Each try of a gamma variable fails less than one time in twenty."""
+"""The most tries at drawing a gamma variable. Each fails less than one time in twenty."""
 
 
 def log_constant(df: Array) -> Array:
-    """The log density at 0. Log-gamma functions would differ by less than float32 holds."""
+    """The log density at 0 of a standard Student's t with ``df`` degrees of freedom.
+
+    It uses a series, as log-gamma functions would differ by less than float32 holds.
+    """
     steps = df[..., None] + jnp.array([0, 2, 4], jnp.float32)
     down = (jnp.log1p(2 / steps) / 2 - jnp.log1p(1 / steps)).sum(-1)
     far = df + 6
@@ -27,17 +30,20 @@ def log_constant(df: Array) -> Array:
 
 
 def squared(t: Array) -> Array:
-    """The square, short of where it or a sum of them would overflow."""
+    """The square of ``t``, capped so that neither it nor a sum of such squares overflows."""
     return jnp.minimum(t**2, 1e28)
 
 
 def log_pdf(t: Array, df: Array) -> Array:
-    """Of the standard distribution."""
+    """The log density at ``t`` of a standard Student's t with ``df`` degrees of freedom."""
     return log_constant(df) - (df + 1) / 2 * jnp.log1p(squared(t) / df)
 
 
 def log_mass(start: Array, width: Array, df: Array) -> Array:
-    """The log probability from ``start`` to ``start + width``, which may be infinite."""
+    """The log probability that a standard Student's t lies from ``start`` to ``start + width``.
+
+    ``df`` is the degrees of freedom. The width may be infinite.
+    """
     ends = jnp.stack([start, start + width])
     ends = jnp.where(ends.sum(0) > 0, -ends[::-1], ends)  # the lower tail keeps its digits
     tails = betainc(df / 2, 0.5, df / (df + squared(ends))) / 2
@@ -47,9 +53,10 @@ def log_mass(start: Array, width: Array, df: Array) -> Array:
 
 
 def weights(key: Key | None, t: Array, df: Array, seen: Array | bool = True) -> Array:
-    """Draw the weights behind these values, or take their means if there is no key.
+    """Draw the gamma weight on the precision of each standard Student-t value ``t``.
 
-    Where a value is not ``seen``, its weight follows the prior.
+    With no key, each takes its conditional mean. ``df`` is the degrees of freedom. Where a value is
+    not ``seen``, its weight follows the prior.
     """
     shape = (df + seen) / 2
     rate = (df + jnp.where(seen, t**2, 0)) / 2
@@ -57,7 +64,11 @@ def weights(key: Key | None, t: Array, df: Array, seen: Array | bool = True) -> 
 
 
 def _gamma(key: Key, shape: Array) -> Array:
-    """By the method of Marsaglia and Tsang (2000), for shapes of 1 or more."""
+    """Draw a gamma variable of rate 1 for each entry of ``shape``, which must be 1 or more.
+
+    ``shape`` is the distribution's shape parameter. The method is that of Marsaglia and Tsang
+    (2000), whose symbols it uses.
+    """
     d = shape - 1 / 3
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -9,9 +9,12 @@ from jax import Array
 
 
 def log_probability(a: Array, b: Array, slip: Any) -> Array:
-    """The log probability of each triplet, from the weights A and B of its ``sides``.
+    """The log probability of each triplet (i, j, l), in which row i prefers j to l.
 
-    ``slip`` is the chance that a triplet was ordered by a coin.
+    Args:
+        a: the total weight of the bits in which i agrees with j and not with l.
+        b: the total weight of those in which i agrees with l and not with j.
+        slip: the chance that a triplet was ordered by a coin.
     """
     both = a + b
     share = jnp.where(both > 0, a / jnp.where(both > 0, both, 1), 0.5)
@@ -19,7 +22,10 @@ def log_probability(a: Array, b: Array, slip: Any) -> Array:
 
 
 def sides(i: Array, j: Array, other: Array) -> tuple[Array, Array]:
-    """The bits in which i agrees only with j, and those in which it agrees only with the other.
+    """Split the bits of a triplet of rows by which of ``j`` and ``other`` row ``i`` agrees with.
+
+    Returns the bits in which it agrees only with ``j``, and those in which it agrees only with
+    ``other``.
 
     The rows' bits may be booleans, or packed into words.
     """

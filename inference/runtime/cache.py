@@ -34,16 +34,19 @@ from ibpzoo.inference.numerics.hyper import Hyperprior
 from ibpzoo.inference.runtime.internals import start_lapack
 
 MOST_BYTES = 2**30
-"""Past this, the programs that have gone unused for longest are deleted."""
+"""The cache's size limit. Past it, the programs that have gone unused for longest are deleted."""
 
 SUFFIX = ".ibpzoo"
+"""The ending of a stored program's file name."""
 
 FOLDER_VARIABLE = "IBPZOO_CACHE_DIR"
+"""The environment variable that names the cache's folder."""
 
 _CPU_FIELDS = {
     *("vendor_id", "cpu family", "model", "model name", "flags"),
     *("CPU implementer", "CPU part", "Features"),  # on Arm
 }
+"""The fields of /proc/cpuinfo that tell one kind of CPU from another."""
 
 _PACKAGE = __name__.partition(".")[0]
 _VERSIONED = {_PACKAGE, "builtins", "jax", "jaxlib", "numpy", "numpyro"}
@@ -66,7 +69,11 @@ class UsersCode(Exception):
 
 
 def description(value: Any) -> str:
-    """Text that is the same in every process for values that are traced alike."""
+    """Describe a value for a cache key, in text that is the same in every process.
+
+    Values that are traced alike get the same text. It raises ``UsersCode`` for a value that holds
+    code whose name does not say what it does.
+    """
     if value is None or type(value) in (bool, int, float, str):
         return repr(value)
     if isinstance(value, np.ndarray | np.generic | jax.Array):
@@ -89,16 +96,27 @@ def description(value: Any) -> str:
 
 
 def name_for(program: str, devices: Sequence[Any]) -> str:
-    """A program's name, from its description and all else that its machine code depends on."""
+    """A program's name in the cache: a hash of all that its machine code depends on.
+
+    ``program`` is its description. The hash adds our source, the libraries' versions, the
+    ``devices``, the CPU and XLA's flags.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     versions = [module.__version__ for module in (jax, jaxlib, np, numpyro)]
-    machine = [(d.id, d.device_kind, d.client.platform_version) for d in devices], cores, _cpu()
+    machine = (
+        [(device.id, device.device_kind, device.client.platform_version) for device in devices],
+        cores,
+        _cpu(),
+    )
     whole = program, _SOURCE, sys.version, versions, machine, os.environ.get("XLA_FLAGS")
     return hashlib.sha256(repr(whole).encode()).hexdigest()
 
 
 def load(name: str, devices: Sequence[Any]) -> Any:
-    """The program that was stored under this name, or None."""
+    """Load the compiled program that is cached under ``name`` onto these devices.
+
+    The result is None if it is missing or damaged, or if another user could have written it.
+    """
     with contextlib.suppress(Exception):
         if (folder := _folder()) is None:
             return None
@@ -112,14 +130,19 @@ def load(name: str, devices: Sequence[Any]) -> Any:
         with contextlib.suppress(OSError):
             os.utime(file.name)
         start_lapack()
-        code, given, result = pickle.loads(zlib.decompress(contents))
+        code, argument_tree, result_tree = pickle.loads(zlib.decompress(contents))
         client = devices[0].client
-        return serialize_executable.deserialize_and_load(code, given, result, client, devices)
+        return serialize_executable.deserialize_and_load(
+            code, argument_tree, result_tree, client, devices
+        )
     return None
 
 
 def store(name: str, program: Any) -> None:
-    """Keep a program, if that can be done. No other process sees part of one."""
+    """Write a compiled program to the cache under ``name``, or do nothing if that fails.
+
+    No other process sees part of one.
+    """
     with contextlib.suppress(Exception):
         if (folder := _folder()) is None:
             return
@@ -135,10 +158,12 @@ def store(name: str, program: Any) -> None:
 
 
 def _has_fields(value: Any) -> bool:
+    """Whether a value is a dictionary, or an object whose attributes ``vars`` can list."""
     return isinstance(value, dict) or hasattr(value, "__dict__")
 
 
 def _checksum(name: str, contents: bytes) -> bytes:
+    """The SHA-256 digest of a cached program's name and contents, which heads its file."""
     return hashlib.sha256(name.encode() + contents).digest()
 
 
@@ -155,7 +180,10 @@ def _cpu() -> list[str]:
 
 
 def _folder() -> Path | None:
-    """The folder that was named for us or for JAX, or else the user's own, or None for no cache."""
+    """The cache's folder, made if need be, or None if caching is off or others can write there.
+
+    It is the folder that was named for ibpzoo or for JAX, or else the user's own cache folder.
+    """
     config: Any = jax.config
     if not config.jax_enable_compilation_cache:
         return None
@@ -170,7 +198,10 @@ def _folder() -> Path | None:
 
 
 def _private(status: os.stat_result) -> bool:
-    """Whether no other user can have written it. Loading a program runs code from the file."""
+    """Whether no other user but root can have written the file or folder with this status.
+
+    That matters because loading a program runs code from the file.
+    """
     if not hasattr(os, "geteuid"):  # on Windows, the folder is inside the user's profile
         return True
     shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
@@ -179,6 +210,7 @@ def _private(status: os.stat_result) -> bool:
 
 @functools.cache
 def _pass_over(folder: Path) -> None:
+    """Warn, once for each folder, that no programs are cached there as others can write to it."""
     logging.getLogger(_PACKAGE).warning(
         "ibpzoo keeps no compiled programs in %s, as other users can write there. To start faster, "
         "take that right away (chmod go-w), or set IBPZOO_CACHE_DIR to another folder.",
@@ -187,6 +219,7 @@ def _pass_over(folder: Path) -> None:
 
 
 def _make_room(folder: Path) -> None:
+    """Delete the least recently used programs in the folder, until the rest fit ``MOST_BYTES``."""
     files = []
     for path in folder.glob(f"*{SUFFIX}"):
         with contextlib.suppress(OSError):  # another process is making room too

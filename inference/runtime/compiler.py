@@ -32,7 +32,10 @@ _running: set[threading.Thread] = set()
 
 
 def miscompiles() -> bool:
-    """Whether this JAX may get wrong a sum that has not been checked, as a user's has not."""
+    """Whether this is a CPU with a jaxlib that is known to get some large sums wrong.
+
+    That matters for a sum that has not been checked, as a user's has not.
+    """
     version = tuple(int(part) for part in jaxlib.__version__.split(".")[:3] if part.isdecimal())
     return jax.default_backend() == "cpu" and version <= LAST_FAULTY
 
@@ -48,10 +51,17 @@ def guard_other_programs() -> None:
 
 
 def options_for(platform: str, small: bool, repeated: bool, users_code: bool) -> dict[str, Any]:
-    """On a CPU, LLVM's first level compiles in half the time of its default, and runs as fast.
+    """XLA's options for compiling one program. There are none except on a CPU.
 
-    No level halves that again and runs up to four times slower, which suits small work that is not
-    repeated. Small work also loses more than it gains by being split among threads.
+    There, LLVM's first level compiles in half the time of its default, and runs as fast. Level 0
+    halves that again and runs up to four times slower, which suits small work that is not repeated.
+    Small work also loses more than it gains by being split among threads.
+
+    Args:
+        platform: the device's platform, such as "cpu".
+        small: whether all the program's arguments are small.
+        repeated: whether it runs so often that it is worth optimising even so.
+        users_code: whether it holds a user's code, for which any faulty fusions are turned off.
     """
     if platform != "cpu":
         return {}
@@ -66,17 +76,21 @@ def options_for(platform: str, small: bool, repeated: bool, users_code: bool) ->
 
 
 def guard_options() -> dict[str, Any]:
-    """The options that keep this JAX from getting wrong a sum that has not been checked."""
+    """XLA's options that turn off the fusions that get large sums wrong, if this JAX has them."""
     return {GUARD: ""} if miscompiles() else {}
 
 
 def tick() -> None:
-    """Tell whoever is waiting that the work goes on."""
+    """Call the ``while_waiting`` callback, if one is set, to show that compiling goes on."""
     while_waiting.get(lambda: None)()
 
 
 def compile_lowered(lowered: Any, options: dict[str, Any]) -> Any:
-    """The executable. XLA cannot be stopped, so Ctrl-C leaves it to finish by itself."""
+    """Compile a lowered program with these XLA options, and return the executable.
+
+    The work is done in another thread. XLA cannot be stopped, so Ctrl-C leaves it to finish by
+    itself.
+    """
     job: Future[Any] = Future()
 
     def work() -> None:
@@ -102,6 +116,7 @@ def is_busy() -> bool:
 
 
 def _compile(lowered: Any, options: dict[str, Any]) -> Any:
+    """Compile a lowered program outside JAX's cache, dropping any option that XLA refuses."""
     try:
         with without_jax_cache():
             return lowered.compile(options)
@@ -113,7 +128,11 @@ def _compile(lowered: Any, options: dict[str, Any]) -> Any:
 
 
 class _Exit:
-    """Python's teardown would crash a thread that is still in XLA, so it must not be reached."""
+    """An object that, as Python exits, waits for any thread that is still compiling.
+
+    Python's teardown would crash a thread that is still in XLA, so it must not be reached. After
+    Ctrl-C the object does not wait: it flushes open files and ends the process.
+    """
 
     def __del__(self) -> None:
         if _running and isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):

@@ -25,17 +25,24 @@ def groups_for(chains: int, rows: int) -> int:
 
 
 def divided(given: dict[str, Any], by_chain: tuple[str, ...], groups: int) -> list[dict[str, Any]]:
-    """The arguments of each group. Those that are named have the chains on their first axis."""
-    own = {name: given[name] for name in by_chain}
+    """Split a call's arguments among equal ``groups`` of chains, as a dictionary for each group.
+
+    ``given`` has the arguments by name. Those in ``by_chain`` have the chains on their first axis,
+    and are split along it. Every group gets the others whole.
+    """
+    chain_arguments = {name: given[name] for name in by_chain}
     return [
-        given | jax.tree.map(lambda a, i=i: np.split(np.asarray(a), groups)[i], own)
+        given | jax.tree.map(lambda a, i=i: np.split(np.asarray(a), groups)[i], chain_arguments)
         for i in range(groups)
     ]
 
 
 def side_by_side(run: Callable[[Any], Any], arguments: list[Any]) -> Any:
-    """Run every group at once, and join their results along the chains."""
+    """Call ``run`` on each group of chains' ``arguments`` at once, each in a thread.
+
+    Returns their results, joined along the first axis, which is the chains'.
+    """
     with ThreadPoolExecutor(len(arguments) - 1, "ibpzoo-chains") as pool:
-        others = [pool.submit(run, own) for own in arguments[1:]]
+        others = [pool.submit(run, group) for group in arguments[1:]]
         results = [run(arguments[0]), *(other.result() for other in others)]
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)

@@ -25,6 +25,7 @@ T = TypeVar("T")
 Function = Callable[..., Any]
 
 AXIS = "ibpzoo_rows"
+"""The name of the mesh's axis along which the devices share the rows."""
 
 
 def sharded() -> bool:
@@ -38,17 +39,20 @@ def sum_over_devices(partial: T) -> T:
 
 
 def device() -> Array | int:
-    """This device's number."""
+    """While tracing: this device's number among those that share the rows, or 0 if it is alone."""
     return lax.axis_index(AXIS) if sharded() else 0
 
 
 def own_key(key: Key) -> Key:
-    """A key for draws about this device's rows."""
+    """A key for draws about this device's rows, derived from one that all the devices share."""
     return fold_in(key, device()) if sharded() else key
 
 
 def from_owner(mine: Array | bool, values: Array) -> Array:
-    """Values as the one device for which ``mine`` holds has them, or else 0."""
+    """Give every device the ``values`` of the one device on which ``mine`` is true.
+
+    They are 0 if it is true on none. With one device, they are returned as they are.
+    """
     if not sharded():
         return values
     wide = jnp.promote_types(values.dtype, jnp.int32) if values.itemsize < 4 else values.dtype
@@ -56,30 +60,37 @@ def from_owner(mine: Array | bool, values: Array) -> Array:
 
 
 def all_rows(values: Array) -> Array:
-    """An array that has this device's rows last, with those of every device."""
+    """Join every device's ``values`` along the last axis, which is over rows."""
     return lax.all_gather(values, AXIS, axis=values.ndim - 1, tiled=True) if sharded() else values
 
 
 def gathered(mesh: Mesh | None, values: Any) -> np.ndarray:
-    """On the host: every process's array, along a new first axis."""
+    """On the host: every process's ``values``, stacked along a new first axis.
+
+    With no mesh, or with one process, that axis has length 1.
+    """
     values = np.asarray(values)
     if mesh is None or not mesh.is_multi_process:
         return values[None]
     raw = np.frombuffer(values.tobytes(), np.uint8)  # as numbers, JAX would round them to 32 bits
-    every = _together(lambda: multihost_utils.process_allgather(raw))
-    return np.frombuffer(every.tobytes(), values.dtype).reshape(len(every), *values.shape)
+    all_bytes = _together(lambda: multihost_utils.process_allgather(raw))
+    return np.frombuffer(all_bytes.tobytes(), values.dtype).reshape(len(all_bytes), *values.shape)
 
 
 def spread(body: Function, given: dict[str, Any]) -> Any:
-    """While tracing: ``body(**given)``, with each device of the ``problem`` on its own rows."""
-    problem = given["problem"]
-    found = []
+    """While tracing: call ``body(**given)`` on every device, each with its own rows.
 
-    def on_one(given: dict[str, Any]) -> dict[str, list[Array]]:
-        result = body(**given)
+    ``given`` has the arguments by name, and its ``problem`` says which devices there are. Arrays
+    over rows are split among them, in the arguments and in the result.
+    """
+    problem = given["problem"]
+    layouts = []
+
+    def on_one(arguments: dict[str, Any]) -> dict[str, list[Array]]:
+        result = body(**arguments)
         leaves, tree = jax.tree.flatten(result)
         ranks = [len(spec) for spec in jax.tree.leaves(_specs(problem, result))]
-        found.append((tree, ranks))
+        layouts.append((tree, ranks))
         # Sorted by where their rows are, they can be given specs before they are known.
         pairs = list(zip(leaves, ranks, strict=True))
         return {str(n): [a for a, rank in pairs if rank == n] for n in range(6)}
@@ -91,12 +102,16 @@ def spread(body: Function, given: dict[str, Any]) -> Any:
         out_specs={str(n): _rows_at(n) for n in range(6)},
         check_vma=False,
     )(given)
-    tree, ranks = found[-1]
+    tree, ranks = layouts[-1]
     return jax.tree.unflatten(tree, [groups[str(rank)].pop(0) for rank in ranks])
 
 
 def across(run: Callable[[list[Any]], Any], given: dict[str, Any]) -> Any:
-    """On the host: run such a program on this process's part of its arguments, for its part."""
+    """On the host: run a program whose rows are spread over devices, and perhaps over processes.
+
+    ``given`` has this process's part of the arguments, by name. ``run`` takes the leaves of the
+    whole arguments. Returns this process's part of the result.
+    """
     problem = given["problem"]
     mesh = given["problem"].data.mesh
     given = jax.tree.map(lambda a: a if isinstance(a, Array) else np.asarray(a), given)
@@ -121,11 +136,16 @@ def enough_memory() -> Iterator[None]:
 
 
 def _rows_at(rank: int) -> PartitionSpec:
+    """The spec that splits axis ``rank`` - 1 among the devices, or no axis if ``rank`` is 0."""
     return PartitionSpec(*[None] * (rank - 1), AXIS) if rank else PartitionSpec()
 
 
 def _specs(problem: Any, tree: Any) -> Any:
-    """How each array is shared out: along its axis over rows, if its owner declares one, or not."""
+    """A ``PartitionSpec`` for each array in ``tree``, which says how the devices share it.
+
+    An array is split along its axis over rows, if its owner declares one. Otherwise every device
+    has all of it.
+    """
     axes = _row_axes(problem, tree)
 
     def is_owner(node: Any) -> bool:
@@ -141,7 +161,10 @@ def _specs(problem: Any, tree: Any) -> Any:
 
 
 def _row_axes(problem: Any, node: Any) -> dict[str, int]:
-    """Where a value's fields have rows, by its method ``row_axes`` or else its annotations."""
+    """Map each of a value's fields that has an axis over rows to that axis.
+
+    The answer comes from the value's method ``row_axes``, or else from its annotations.
+    """
     if hasattr(node, "row_axes"):
         return node.row_axes(problem)
     kind: type = type(node)
@@ -149,6 +172,10 @@ def _row_axes(problem: Any, node: Any) -> dict[str, int]:
 
 
 def _together(work: Callable[[], T]) -> T:
+    """Run ``work``, which all of a fit's processes do together, and wait for its result.
+
+    A failure to reach another process becomes a ``ConnectionError`` that says what to do.
+    """
     try:
         return jax.block_until_ready(work())
     except (jax.errors.JaxRuntimeError, ValueError) as error:

@@ -1,4 +1,7 @@
-"""Importing and tracing make millions of objects and little garbage, so looking is time lost."""
+"""Pausing the garbage collector.
+
+Importing and tracing make millions of objects and little garbage, so looking for it is time lost.
+"""
 
 import contextlib
 import gc
@@ -7,7 +10,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def no_collection() -> Iterator[None]:
-    """Pause Python's search for cycles."""
+    """Pause Python's cyclic garbage collector inside a ``with`` block."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -20,7 +20,10 @@ _SETTINGS = (
 
 
 def _private(path: str) -> Any:
-    """A name below ``jax._src``, such as "config.x". It is looked up only when it is needed."""
+    """Look up a private name of JAX's, by its path below ``jax._src``, such as "config.x".
+
+    It is looked up only when it is needed.
+    """
     module, _, name = path.rpartition(".")
     return getattr(importlib.import_module(f"jax._src.{module}"), name)
 
@@ -60,8 +63,8 @@ def add_default_option(name: str, value: Any, applies: Callable[[], bool]) -> No
 
     def get_compile_options(*args: Any, **kwargs: Any) -> Any:
         if getattr(kwargs.get("backend"), "platform", "cpu") == "cpu" and applies():
-            given = kwargs.get("env_options_overrides") or {}
-            kwargs["env_options_overrides"] = {name: value, **given}
+            overrides = kwargs.get("env_options_overrides") or {}
+            kwargs["env_options_overrides"] = {name: value, **overrides}
         return usual(*args, **kwargs)
 
     get_compile_options.added_option = name  # type: ignore[attr-defined]
@@ -69,14 +72,20 @@ def add_default_option(name: str, value: Any, applies: Callable[[], bool]) -> No
 
 
 def forget_stages() -> None:
-    """JAX 0.12 keeps what it has lowered and compiled, even when the function is gone."""
+    """Clear JAX's own caches of lowered and compiled programs, if it has them.
+
+    JAX 0.12 keeps what it has lowered and compiled, even when the function is gone.
+    """
     for name in "_cached_compilation", "_cached_lowering_to_hlo":
         with contextlib.suppress(ImportError, AttributeError):
             _private(f"interpreters.pxla.{name}").cache_clear()
 
 
 def start_lapack() -> None:
-    """JAX sets up LAPACK as it lowers a call to it. Loaded code would find null pointers."""
+    """Initialise JAX's LAPACK bindings, so that a program loaded from disk can call them.
+
+    JAX sets up LAPACK as it lowers a call to it. Loaded code would find null pointers.
+    """
     _private("lib.lapack")._lapack.initialize()
 
 
@@ -99,7 +108,10 @@ def has_cuda() -> bool:
 
 
 def talk_at(host: str) -> None:
-    """Make CPUs exchange sums at this address, and not at that of the machine's name."""
+    """Make a fit's CPU processes exchange sums at the address ``host``.
+
+    They would otherwise use the address of the machine's name.
+    """
 
     def client() -> Any:
         collectives = _private("lib._jax").make_gloo_tcp_collectives(coordinator(), host)

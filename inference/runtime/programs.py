@@ -24,12 +24,16 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result", covariant=True)
 
 MOST_HELD = 32
-"""Each takes up to some thousand memory maps, and Linux ends a process that wants over 65,530."""
+"""The most compiled programs that are held in memory at once.
+
+Each takes up to some thousand memory maps, and Linux ends a process that wants over 65,530.
+"""
 
 SMALL = 2**16
 """A program is compiled as for small data if no argument has this many values."""
 
 _SETTINGS = "jax_enable_x64", "jax_threefry_partitionable", "jax_default_device"
+"""JAX's settings that change a program, and so are part of the key under which it is held."""
 _NARROW = {bool: np.bool_, int: np.int32, float: np.float32}
 
 _held: collections.OrderedDict[Any, Any] = collections.OrderedDict()
@@ -42,7 +46,12 @@ class Compiled(Protocol[Arguments, Result]):
     def __call__(self, *arguments: Arguments.args, **named: Arguments.kwargs) -> Result: ...
 
     def tuned(self, *, repeated: bool = ..., threads: bool = ...) -> Callable[Arguments, Result]:
-        """The function with other settings, which ``compiled`` describes."""
+        """The compiled function with other settings for its calls.
+
+        Args:
+            repeated: whether it runs so often that it is optimised even for small data.
+            threads: whether groups of chains may run on different cores.
+        """
 
 
 def compiled(
@@ -66,26 +75,31 @@ def compiled(
             *arguments: Any, repeated: bool = repeated, threads: bool = True, **named: Any
         ) -> Any:
             refuse_if_forked()
-            given = signature.bind(*arguments, **named).arguments
-            fixed = tuple((name, given.pop(name)) for name in static)
-            leaves, tree = jax.tree.flatten(given)
+            traced = signature.bind(*arguments, **named).arguments
+            fixed = tuple((name, traced.pop(name)) for name in static)
+            leaves, tree = jax.tree.flatten(traced)
             if sharded() or any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
                 with precisely():
                     return inside(*arguments, **named)
-            mesh = given["problem"].data.mesh if "problem" in given else None
+            mesh = traced["problem"].data.mesh if "problem" in traced else None
             if by_chain and threads and mesh is None:
-                groups = cores.groups_for(len(given[by_chain[0]]), given["problem"].data.padded)
+                groups = cores.groups_for(len(traced[by_chain[0]]), traced["problem"].data.padded)
                 if groups > 1:
-                    each = [_leaves(own) for own in cores.divided(given, by_chain, groups)]
+                    group_leaves = [
+                        _leaves(group) for group in cores.divided(traced, by_chain, groups)
+                    ]
                     with enough_memory():
-                        program = _program(function, fixed, tree, each[0], None, repeated)
-                        return cores.side_by_side(lambda a: jax.block_until_ready(program(a)), each)
+                        program = _program(function, fixed, tree, group_leaves[0], None, repeated)
+                        return cores.side_by_side(
+                            lambda group_arguments: jax.block_until_ready(program(group_arguments)),
+                            group_leaves,
+                        )
 
             def run(leaves: list[Any]) -> Any:
                 program = _program(function, fixed, tree, leaves, mesh, repeated)
                 return jax.block_until_ready(program(leaves))
 
-            leaves = _leaves(given)
+            leaves = _leaves(traced)
             with enough_memory():
                 return (
                     run(leaves) if mesh is None else across(run, jax.tree.unflatten(tree, leaves))
@@ -97,18 +111,36 @@ def compiled(
     return decorate
 
 
-def _leaves(given: dict[str, Any]) -> list[Any]:
-    return [_NARROW[type(a)](a) if type(a) in _NARROW else a for a in jax.tree.leaves(given)]
+def _leaves(arguments: dict[str, Any]) -> list[Any]:
+    """Flatten a call's arguments to a list, with Python's scalars as NumPy's of at most 32 bits."""
+    return [
+        _NARROW[type(leaf)](leaf) if type(leaf) in _NARROW else leaf
+        for leaf in jax.tree.leaves(arguments)
+    ]
 
 
 def precisely() -> contextlib.AbstractContextManager[Any]:
-    """An accelerator's default precision for matrix products is too coarse for log odds."""
+    """A context in which matrix products have the highest precision.
+
+    An accelerator's default precision for them is too coarse for log odds.
+    """
     return jax.default_matmul_precision("highest")
 
 
 def _program(
     function: Function, fixed: Any, tree: Any, leaves: list[Any], mesh: Any, repeated: bool
 ) -> Any:
+    """The compiled program for a call, from memory if it is held there, and else loaded or made.
+
+    Only the ``MOST_HELD`` most recently used are held. The program takes the list of leaves.
+
+    Args:
+        function: the function to compile.
+        fixed: its static arguments, as (name, value) pairs.
+        tree, leaves: its other arguments, as a flattened pytree.
+        mesh: the devices that share the rows, or None for one.
+        repeated: whether it runs so often that it is optimised even for small data.
+    """
     shapes = tuple((a.shape, jax.dtypes.canonicalize_dtype(a.dtype)) for a in leaves)
     small = max(leaf.size for leaf in leaves) < SMALL
     settings = tuple(getattr(jax.config, name) for name in _SETTINGS)
@@ -137,15 +169,25 @@ def _make(
     repeated: bool,
     form: str,
 ) -> Any:
-    """Load the program, or else compile and store it."""
+    """Load a function's compiled program from the cache on disk, or else compile and store it.
+
+    Args:
+        function: the function to compile.
+        fixed: its static arguments, as (name, value) pairs.
+        tree, leaves: its other arguments, as a flattened pytree.
+        mesh: the devices that share the rows, or None for one.
+        small: whether all its arguments are small, so that it is compiled with less care for speed.
+        repeated: whether it runs so often that it is optimised even so.
+        form: the arguments' shapes and JAX's settings, as text for the program's name in the cache.
+    """
     devices = list(jax.device_put(0).devices() if mesh is None else mesh.devices.flat)
     # Processes that compile together would wait without end for one that had loaded instead.
     alone = mesh is None or not mesh.is_multi_process
 
     def flat(leaves: list[Any]) -> Any:
         body = functools.partial(function, **dict(fixed))
-        given = tree.unflatten(leaves)
-        return body(**given) if mesh is None else spread(body, given)
+        arguments = tree.unflatten(leaves)
+        return body(**arguments) if mesh is None else spread(body, arguments)
 
     if not internals.can_keep_programs():
         with precisely():
