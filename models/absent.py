@@ -1,4 +1,4 @@
-"""What stands in a loaded model for the user's own code, which a file cannot hold."""
+"""Placeholders in a loaded model for the user's own code, which a file cannot hold."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from ibpzoo.models.likelihoods.custom import CustomLikelihood, absent_function
 from ibpzoo.system.errors import InputError
 
 TYPE = "Absent"
-"""The ``type`` of such a part in a saved model."""
+"""The ``type`` that marks, in a saved model, a likelihood or prior whose code was not saved."""
 
 
 class AbsentPrior(Distribution):
-    """A prior of which only the name is known. It can be shown, and not sampled."""
+    """A placeholder for a prior that a file could not hold. It can be printed, but not sampled."""
 
     pytree_aux_fields = ("name",)
     support: ClassVar = constraints.unit_interval  # type: ignore[misc]  # any setting allows it
@@ -26,7 +26,7 @@ class AbsentPrior(Distribution):
         super().__init__()
 
     def log_prob(self, *_: Any, **__: Any) -> NoReturn:
-        """Refuse, and say how to give the prior back."""
+        """Raise an InputError that says how to load the fit with the user's own prior."""
         absent_function()
 
     sample = log_prob
@@ -36,7 +36,11 @@ class AbsentPrior(Distribution):
 
 
 def note_of(part: Any) -> dict[str, Any] | None:
-    """What a file keeps of a part that is the user's own code, or None if it is no such part."""
+    """The dictionary that a file stores in place of a user's own likelihood or prior.
+
+    It has the class's name, and a ``CustomLikelihood``'s values and density. The result is None if
+    ``part`` is neither a ``CustomLikelihood`` nor a NumPyro distribution.
+    """
     if isinstance(part, CustomLikelihood):
         settings = {"values": list(part.values), "density": part.density}
         return {"type": TYPE, "name": "CustomLikelihood", **settings}
@@ -47,9 +51,16 @@ def note_of(part: Any) -> dict[str, Any] | None:
 
 
 def part_for(model: Any, note: dict[str, Any], path: tuple[str, ...]) -> Any:
-    """The part of ``model`` that a note describes, or with no model, a stand-in for it.
+    """The user's own likelihood or prior that a saved note stands for, or a placeholder for it.
 
-    ``path`` is the part's place, such as ("likelihood", "noise").
+    Args:
+        model: the model that the user gave to ``load``, from which the part is taken. With None,
+            the result is a placeholder that raises an error when it is used.
+        note: what the file stored in place of the part, as ``note_of`` made it.
+        path: the attributes that lead from the model to the part, such as ("likelihood", "noise").
+
+    Raises:
+        WrongModel: if the model's part does not match the note.
     """
     if model is None and note["name"] == "CustomLikelihood":
         return CustomLikelihood(absent_function, note["values"], note["density"])
@@ -66,11 +77,11 @@ def part_for(model: Any, note: dict[str, Any], path: tuple[str, ...]) -> Any:
 
 
 class WrongModel(InputError):
-    """A model that is not the one of a saved fit."""
+    """Raised when the model given to ``load`` is not the one that the saved fit used."""
 
 
 def lacks_code(part: Any) -> bool:
-    """Whether a model, or one of its parts, has a stand-in."""
+    """Whether a model or part holds, at any depth, a placeholder for code that was not saved."""
     if dataclasses.is_dataclass(part):
         return any(
             lacks_code(getattr(part, field.name, None)) for field in dataclasses.fields(part)

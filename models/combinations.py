@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ibpzoo.models.model import Model
 
 Test = Callable[[Any], object]
+"""A condition on a model. Its result is read as true or false."""
 
 ENGINES: dict[str, Test] = {
     "probit code": lambda model: model.family == "probit code",
@@ -55,7 +56,7 @@ REFUSED: list[tuple[Test, str]] = [
         "Leave that out: it takes wild values as missing anyway.",
     ),
 ]
-"""Each test that a model must not pass, with the cause and the remedy."""
+"""Each unsupported combination: a test that detects it, and a message with cause and remedy."""
 
 
 def engine_name(model: Model) -> str:
@@ -64,7 +65,10 @@ def engine_name(model: Model) -> str:
 
 
 def check_combination(model: Model) -> None:
-    """Refuse a model whose parts do not go together. An optional part may object for itself."""
+    """Raise an InputError if a model's likelihood, options and parts do not go together.
+
+    The model is checked against ``REFUSED``, and then each optional part may give its own refusal.
+    """
     names = {"model": type(model).__name__, "likelihood": type(model.likelihood).__name__}
     for is_refused, message in REFUSED:
         if is_refused(model):
@@ -75,22 +79,22 @@ def check_combination(model: Model) -> None:
 
 
 def check_program(model: Model) -> None:
-    """Refuse a subclass of one of our models or likelihoods that has changed what it does.
+    """Raise an InputError if a user's subclass of a model or likelihood overrides its methods.
 
     The kernels never run the NumPyro program. They would sample the original model, and not say so.
     """
     for part in model, model.likelihood:
         classes = type(part).__mro__
-        ours = next((kind for kind in classes if kind.__module__.startswith("ibpzoo.")), None)
-        if ours is None or inspect.isabstract(ours):
+        base = next((kind for kind in classes if kind.__module__.startswith("ibpzoo.")), None)
+        if base is None or inspect.isabstract(base):
             continue
-        for kind in classes[: classes.index(ours)]:
+        for kind in classes[: classes.index(base)]:
             for name, value in vars(kind).items():
                 is_code = callable(value) or isinstance(value, property)
-                if is_code and hasattr(ours, name) and (name == "__call__" or name[:2] != "__"):
+                if is_code and hasattr(base, name) and (name == "__call__" or name[:2] != "__"):
                     raise InputError(
                         f"{kind.__name__} overrides {name}, but the sampler would still be that of "
-                        f"{ours.__name__}, and so of another model than yours. For a likelihood of "
+                        f"{base.__name__}, and so of another model than yours. For a likelihood of "
                         "your own use CustomLikelihood. For more sites, call the model inside your "
                         "own NumPyro function and use Kernel."
                     )

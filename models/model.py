@@ -72,7 +72,10 @@ class Model(Value, abc.ABC):
         check_combination(self)
 
     def _check_arguments(self) -> None:
-        """Refuse any argument that is wrong by itself, and store each in its standard form."""
+        """Raise an error for any invalid constructor argument, and store each in its standard form.
+
+        Whether the arguments go together is checked afterwards.
+        """
         if self.likelihood is not None and not isinstance(self.likelihood, Likelihood):
             raise TypeError(
                 "likelihood must be NoisyOr(), LinearGaussian(), another likelihood or None, not "
@@ -91,15 +94,20 @@ class Model(Value, abc.ABC):
 
     @abc.abstractmethod
     def program(self, data: ModelData) -> tuple[Array, Array]:
-        """Sample every site of a ``resolved`` model, and give the values of X and of Z."""
+        """Sample every NumPyro site of a ``resolved`` model, and return the values of X and Z."""
 
     def __call__(self, X: Any = None, *, shape: tuple[int, ...] | None = None) -> Array:
-        """Run as a NumPyro model: of the data ``X``, or of new data with ``shape``, rows first."""
+        """Run as a NumPyro model, and return the value of the site ``X``.
+
+        Args:
+            X: the data to condition on, or None to draw new data.
+            shape: the shape of the new data, rows first. It is needed only if X is None.
+        """
         with SiteRecorder(self, X=X, shape=shape):
             return self._run(X, shape)[0]
 
     def sites(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
-        """Run the model as a call does, and return every site's value by its name.
+        """Call the model with these arguments, and return every NumPyro site's value by its name.
 
         It is for larger models, as in ``Z = model.sites(X)["Z"]``. A scope changes no name here.
         """
@@ -109,7 +117,16 @@ class Model(Value, abc.ABC):
         return {name: site["value"] for name, site in recorder.after.items()}
 
     def _run(self, X: Any, shape: tuple[int, ...] | None, **given: Any) -> tuple[Array, Array]:
-        """Settle the model by a call's arguments, and run its program."""
+        """Fill in the model's defaults from a call's arguments, and run its NumPyro program.
+
+        Args:
+            X: the data to condition on, or None to draw new data.
+            shape: the shape of the new data, rows first. It is needed only if X is None.
+            given: the user's inputs for each optional part, by its name, such as ``covariates``.
+
+        Returns:
+            The values of X and of Z.
+        """
         if X is None and shape is None:
             raise InputError("Give the model data, X, or else shape=(rows, ...) to simulate some.")
         model = self
@@ -123,20 +140,30 @@ class Model(Value, abc.ABC):
 
     @property
     def truncation(self) -> int:
-        """How many features its program has room for."""
+        """How many features the model's NumPyro program has room for."""
         return self.max_features or default_size()
 
     # Optional parts, and their inputs.
 
     def with_parts(self, given: Mapping[str, Any], rows: int, mesh: Mesh | None = None) -> Self:
-        """The model with a part for each kind of input that a user gave, if it has none yet."""
+        """The model with an optional part added for each kind of row input that it has none for.
+
+        Args:
+            given: the user's inputs by the part's name, such as "covariates". None adds no part.
+            rows: how many training rows this process has.
+            mesh: the devices over whose processes the inputs' statistics are pooled, if any.
+        """
         known = {part.name for part in self.parts}
         names = [name for name, value in given.items() if value is not None and name not in known]
         parts = tuple(part_types()[name].of(given[name], rows, mesh) for name in names)
         return self.replace(parts=self.parts + parts) if parts else self
 
     def inputs_from(self, given: Mapping[str, Any], rows: int) -> dict[str, np.ndarray]:
-        """Each part's inputs for so many rows, by its name, from what a user gave for them."""
+        """The encoded (rows, values) inputs of each of the model's optional parts, by its name.
+
+        ``given`` holds the user's raw inputs for ``rows`` rows under the same names, such as
+        "covariates". An input for which the model has no part raises an InputError.
+        """
         known = {part.name for part in self.parts}
         for name, value in given.items():
             if value is not None and name not in known:
@@ -154,17 +181,23 @@ class Model(Value, abc.ABC):
 
     @property
     def takes_text(self) -> bool | None:
-        """Whether it can take columns of text, or None if one would decide its likelihood."""
+        """Whether the model accepts columns of text.
+
+        It is None if the likelihood is still to be chosen, and a column of text would decide it.
+        """
         if self.likelihood is None:
             return None if self.takes_tables else False
         return self.likelihood.latent
 
     def likelihood_for(self, moments: Moments) -> Likelihood:
-        """The likelihood that None stands for, on numbers with these moments."""
+        """The default likelihood for numeric data with these moments.
+
+        It is ``NoisyOr`` for 0/1 data with no amplitudes, and otherwise ``LinearGaussian``.
+        """
         return NoisyOr() if moments.binary and not self.amplitudes else LinearGaussian()
 
     def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
-        """A copy with the likelihood and the priors that None stands for.
+        """A copy of the model with defaults in place of any likelihood or prior left as None.
 
         Args:
             X: the data, or for an unsupervised model its ``Moments``. With None, default priors are
@@ -184,10 +217,11 @@ class Model(Value, abc.ABC):
         return self.replace(likelihood=likelihood, alpha=self._alpha_prior(), parts=parts).settled()
 
     def _alpha_prior(self) -> Setting:
+        """The model's setting of the IBP's α, or the default prior Exponential(1) if it is None."""
         return dist.Exponential(1.0) if self.alpha is None else self.alpha
 
     def settled(self) -> Self:
-        """A copy in which each choice that was left to ``fit`` has its plain value.
+        """A copy of the model in which each choice that was left to ``fit`` has its plain value.
 
         That is what the choice means wherever ``fit`` is not there to make it: Gaussian noise, ink
         of 1 and no anchoring. It is also what an absent choice means in a file before version 6.
@@ -197,7 +231,10 @@ class Model(Value, abc.ABC):
         return self.replace(likelihood=likelihood)
 
     def as_asked(self, resolved: Self) -> Self:
-        """The model as the user gave it, but with the tables that ``resolved`` has for functions.
+        """The model with the user's own likelihood and α, and its other fields from ``resolved``.
+
+        ``resolved`` is this model after its defaults were filled in. It has tables in place of the
+        user's transformation functions.
 
         A checkpoint records this. Priors resolved from the data would not do, as their last digits
         depend on the machine.
@@ -213,30 +250,50 @@ class Model(Value, abc.ABC):
         return self.without_priors().replace(likelihood=likelihood, parts=())
 
     def can_gain_amplitudes(self, likelihood: Likelihood) -> bool:
-        """Whether amplitudes are worth advising, for a fit that is to have this likelihood."""
+        """Whether adding amplitudes is worth advising, for a next fit with this likelihood."""
         return False
 
     def larger_frame(self, item: tuple[int, ...]) -> tuple[int, ...] | None:
-        """A ``feature_shape`` half as large again, or None if it has none that could grow."""
+        """A ``feature_shape`` half as large again, but no larger than a row of shape ``item``.
+
+        It is None if the model has no ``feature_shape``, or if that cannot grow.
+        """
         return None
 
     def for_rows(self, rows: int, item: tuple[int, ...]) -> Self:
-        """The model with any choice made that depends only on how many rows a fit has."""
+        """The model with the defaults chosen that depend on the number of training rows.
+
+        Only transformed models have one: whether features are anchored. ``item`` is a row's shape.
+        """
         return self
 
     def open_choices(self, item: tuple[int, ...], asked: Self) -> tuple[str, ...]:
-        """The ``choices`` that wait for the end of the search, given the model as ``asked``."""
+        """The names of the modelling choices that ``fit`` will make once its search has ended.
+
+        They are from ``common.choices``: outlying cells, heavy tails and clipped edges.
+
+        Args:
+            item: the shape of one row.
+            asked: the model as the user gave it, before any defaults were filled in.
+        """
         if self.discounted is None or self.heavy_tails:
             return ()
         return (CELLS, TAILS) if self.resolved_likelihood.heavy_tails is None else (CELLS,)
 
     def with_edges_of(self, other: Self) -> Self:
-        """The model with its edges clipped if a run's own model has come to have them clipped."""
+        """The model, changed to let features hang over the edge if the model ``other`` does.
+
+        ``other`` is a run's own model, whose edges may have been clipped before a checkpoint. A
+        model whose features do not move is returned as it is.
+        """
         return self
 
     @property
     def resists_outliers(self) -> bool:
-        """Whether a fit looks for outliers. The model of a fit that did so does it again."""
+        """Whether fitting this model looks for outlying cells, to take them as missing.
+
+        The model of a fit that looked for them does so again.
+        """
         if not isinstance(self.likelihood, Gaussian):
             return False
         return self.likelihood.heavy_tails is not False or self.discounted is not None
@@ -250,33 +307,47 @@ class Model(Value, abc.ABC):
     # Shapes and units.
 
     def layout(self, item: tuple[int, ...]) -> Layout:
-        """The shapes of its offset and its features, for rows of this shape."""
+        """The shapes of the model's offset and of one feature, for rows of shape ``item``."""
         return Layout(item, item, by_column=len(item) == 1)
 
     def reach(self, item: tuple[int, ...]) -> tuple[int, int]:
-        """At most how many poses and positions it has, without building their tables."""
+        """Upper bounds on a feature's numbers of (poses, positions), in rows of shape ``item``.
+
+        They are worked out without building the tables of transformations.
+        """
         return 1, 1
 
     def placement(self, item: tuple[int, ...]) -> Placement:
-        """Its transformations, for rows of this shape."""
+        """The model's transformations as the kernels use them, for rows of shape ``item``."""
         return Identity(math.prod(item))
 
     def pooled(self, X: Any) -> Any:
-        """The data with a row for each set of values that share an offset, to take moments of."""
+        """The data arranged so that the values in each column share one offset, for its moments.
+
+        That is X itself, unless all pixels share an offset. Each pixel then becomes a row.
+        """
         return X
 
     def units(self, X: Any) -> Units:
-        """The units in which the kernels of a resolved model work on this data, or its moments."""
+        """The centre and scale by which the kernels standardise a resolved model's activations.
+
+        ``X`` is the training data, or its ``Moments``.
+        """
         item = X.means.shape if isinstance(X, Moments) else X.shape[1:]
         return self.resolved_likelihood.units(X, self.layout(item))
 
     def data_units(self, units: Units, item: tuple[int, ...]) -> Units:
-        """The units in which the kernels see flat rows of this shape, given the activation's."""
+        """The centre and scale by which the kernels standardise flat rows of the data.
+
+        Args:
+            units: the centre and scale of the activation.
+            item: the shape of one row before it is flattened.
+        """
         return self.resolved_likelihood.data_units(units)
 
     @property
     def reserved_names(self) -> tuple[str, ...]:
-        """Names that its results use and others' do not, so that the data's dimensions cannot."""
+        """The names particular to this model's results, which the data's dimensions cannot take."""
         arguments = dataclasses.fields(self.likelihood) if self.likelihood else ()
         names = [field.name for field in arguments]
         if self.amplitudes:
@@ -289,12 +360,12 @@ class Model(Value, abc.ABC):
 
     @property
     def heavy_tails(self) -> bool:
-        """Whether its noise is Student's t."""
+        """Whether the model's noise is Student's t."""
         return bool(self.likelihood is not None and self.likelihood.heavy_tails)
 
     @property
     def opaque(self) -> bool:
-        """Whether its features hide what is behind them."""
+        """Whether the model's features hide what is behind them."""
         return self.likelihood is not None and self.likelihood.opaque
 
     @property
@@ -309,5 +380,5 @@ class Model(Value, abc.ABC):
 
     @property
     def type_names(self) -> tuple[str, ...]:
-        """What the values of the site ``types`` stand for, or nothing if there is no such site."""
+        """The name of each type of feature, by its index in the site ``types``, or () if none."""
         return ()

@@ -24,9 +24,10 @@ from ibpzoo.models.typed_ibp import TypedTransformedIBP
 from ibpzoo.system.errors import InputError
 
 MODELS = IBP, TransformedIBP, TypedTransformedIBP, SupervisedGaussianIBP, SupervisedProbitIBP
+"""The model classes that a spec can name."""
 
 DEEPEST = 12
-"""No model needs parts within parts to half this depth."""
+"""The deepest nesting that a spec may have. No model needs half this depth."""
 
 _TRANSFORMS = Translations, Rotations, Scalings, Flips, Warps, Product
 _PARTS: tuple[Any, ...] = *MODELS, *likelihoods().values(), *_TRANSFORMS
@@ -57,7 +58,9 @@ _PRIORS: dict[Any, tuple[str, ...]] = {
     dist.LeftTruncatedDistribution: ("base_dist", "low"),
     dist.TwoSidedTruncatedDistribution: ("base_dist", "low", "high"),
 }
+"""The distributions that a spec can hold, each with the names of its arguments."""
 _LISTED = [kind.__name__ for kind in _PRIORS][:-5]
+"""The priors that error messages suggest: all but the last five, which serve special purposes."""
 
 # A field that a model does not show is worked out from the others, or from the data.
 _ARGUMENTS = {p: tuple(f.name for f in dataclasses.fields(p) if f.repr) for p in _PARTS} | _PRIORS
@@ -98,12 +101,20 @@ def has_own_code(model: Any) -> bool:
 
 
 def from_spec(spec: Any) -> Any:
-    """The inverse of ``to_spec``. An argument that is left out takes its default."""
+    """Build a model, part or prior from nested dictionaries of its ``type`` and its arguments.
+
+    This is the inverse of ``to_spec``. An argument that is left out takes its default.
+    """
     return _build(spec, ())
 
 
 def from_saved_spec(spec: Any, code: Any) -> Any:
-    """A saved fit's model. The user's own parts come from the model ``code``, if given."""
+    """Build a saved fit's model from its spec, restoring any likelihood or prior of the user's.
+
+    Args:
+        spec: the model as nested dictionaries, with notes in place of the user's own code.
+        code: the model from which to take those parts, or None to put placeholders there.
+    """
 
     def with_code(part: Any, path: tuple[str, ...]) -> Any:
         if not isinstance(part, dict) or "type" not in part or {*path} & {*_NAMED}:
@@ -116,6 +127,11 @@ def from_saved_spec(spec: Any, code: Any) -> Any:
 
 
 def _build(spec: Any, path: tuple[str, ...]) -> Any:
+    """Build the object that one node of a spec describes, checking it and all that it holds.
+
+    A dictionary becomes a model, part or prior, a list is built item by item, and anything else is
+    returned as it is. ``path`` is the keys that lead to the node, for error messages.
+    """
     if len(path) > DEEPEST:
         raise InputError(f"{'.'.join(path[:4])}... is nested too deeply. No model needs that.")
     if isinstance(spec, list):
@@ -138,7 +154,7 @@ def _build(spec: Any, path: tuple[str, ...]) -> Any:
         if parameter.default is parameter.empty and key not in spec:
             raise InputError(f"{where}, {name} needs the key {key!r}. Add it.")
     arguments = {
-        key: {own: _build(item, (*path, key, own)) for own, item in value.items()}
+        key: {label: _build(item, (*path, key, label)) for label, item in value.items()}
         if key in _NAMED and isinstance(value, dict)
         else _build(value, (*path, key))
         for key, value in spec.items()
@@ -151,7 +167,7 @@ def _build(spec: Any, path: tuple[str, ...]) -> Any:
 
 
 def _expected(path: tuple[str, ...]) -> list[str]:
-    """The types to suggest at a place."""
+    """The class names to suggest in an error, for the place in a spec that ``path`` leads to."""
     if not path:
         return [kind.__name__ for kind in MODELS]
     if path[0] in ("transforms", "types"):
@@ -160,6 +176,13 @@ def _expected(path: tuple[str, ...]) -> list[str]:
 
 
 def _kind(spec: dict[str, Any], where: str, expected: list[str]) -> Any:
+    """The class that a spec's ``type`` key names. A missing or unknown type raises an InputError.
+
+    Args:
+        spec: the dictionary that describes one model, part or prior.
+        where: the words that begin an error message, such as "In likelihood".
+        expected: the class names to suggest in that message.
+    """
     name = spec.get("type")
     choices = f"It must be one of {', '.join(expected)}."
     if name is None:
@@ -174,6 +197,13 @@ def _kind(spec: dict[str, Any], where: str, expected: list[str]) -> Any:
 
 
 def _advice(key: str, kind: Any, nested: bool) -> str:
+    """The hint that ends the error message about an unknown key in a spec.
+
+    Args:
+        key: the unknown key.
+        kind: the class that has no such argument.
+        nested: whether the key is in a nested table, and not at the top of the spec.
+    """
     allowed = _ARGUMENTS[kind]
     if nested and any(key in _ARGUMENTS[model] for model in MODELS):
         # In TOML, a key belongs to the last [table] above it.
@@ -186,12 +216,17 @@ def _advice(key: str, kind: Any, nested: bool) -> str:
 
 
 def _nearest(word: str, choices: Collection[str]) -> str | None:
+    """The choice that a misspelt word is closest to, ignoring case, or None if none is close."""
     plain = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word.strip().lower(), plain, 1)
     return plain[matches[0]] if matches else None
 
 
 def _prior(kind: Any, arguments: dict[str, Any]) -> Any:
+    """Build a NumPyro distribution of class ``kind`` from a spec's arguments, after checking them.
+
+    Numbers and lists in ``arguments`` are converted to floats and arrays in place.
+    """
     for key, value in arguments.items():
         if key == "base_dist" and type(value) in (dist.Normal, dist.Cauchy):
             continue

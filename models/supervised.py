@@ -28,6 +28,7 @@ from ibpzoo.system.errors import InputError
 Arrays = Mapping[str, np.ndarray]
 
 MOST_NEIGHBOURHOOD = 0.9
+"""The largest share of triplets and bits that may follow distances in X, and not the labels."""
 
 STRENGTH_PER_BIT = 12.0
 """The default strength is this many times the bits in the code, over the triplets for each row.
@@ -79,14 +80,30 @@ class Supervised(Model):
         base_codes: Any = None,
         shape: tuple[int, ...] | None = None,
     ) -> Array:
-        """The generative model, with the factor of any ``triplets``."""
+        """Run as a NumPyro model, with the triplets' factor on Z if there are any.
+
+        Args:
+            X: the data to condition on, or None to draw new data.
+            triplets: (triplets, 3) of row numbers: a row, its neighbour, and a row that is not.
+            base_codes: (rows, bits) of an existing hash code, which Z extends.
+            shape: the shape of the new data, rows first. It is needed only if X is None.
+
+        Returns:
+            The value of the site ``X``, or of ``Z`` if the model only conditions on X.
+        """
         with SiteRecorder(self, X=X, shape=shape, triplets=triplets, base_codes=base_codes):
             result, z = self._run(X, shape)
             self._prefer(z, triplets, base_codes)
         return result
 
     def _prefer(self, z: Array, triplets: Any, base_codes: Any) -> None:
-        """The sites ``bit_weights`` and ``triplets``."""
+        """Add the NumPyro site ``bit_weights``, and the triplets' log-likelihood as a factor.
+
+        Args:
+            z: (rows, bits) of the new bits.
+            triplets: (triplets, 3) of row numbers, or None to add no factor.
+            base_codes: (rows, bits) of an existing hash code that goes before z, or None.
+        """
         base = jnp.zeros((len(z), 0), bool) if base_codes is None else base_codes
         if not isinstance(base, jax.core.Tracer):
             base = as_bits("base_codes", base, len(z))
@@ -95,9 +112,11 @@ class Supervised(Model):
         if triplets is not None:
             if not isinstance(triplets, jax.core.Tracer):
                 triplets = as_triplets(triplets, len(z))
-            a, b = ((side * weights).sum(1) for side in sides(*bits[triplets.T]))
-            each = log_probability(a, b, self.slip)
-            numpyro.factor("triplets", (self.strength or 1.0) * each.sum())
+            for_neighbour, for_other = (
+                (side * weights).sum(1) for side in sides(*bits[triplets.T])
+            )
+            log_probabilities = log_probability(for_neighbour, for_other, self.slip)
+            numpyro.factor("triplets", (self.strength or 1.0) * log_probabilities.sum())
 
     @property
     def reserved_names(self) -> tuple[str, ...]:
@@ -114,11 +133,14 @@ class Supervised(Model):
         return sites["features"]
 
     def prepared(self, X: np.ndarray, supervision: Supervision) -> Self:
-        """A copy whose defaults are resolved for a fit of this data under this supervision."""
+        """A copy of the model with its default priors filled in, for this data and supervision."""
         return self.resolved(X, X.shape[1:]).weighted()
 
     def points(self, X: np.ndarray) -> np.ndarray:
-        """The rows as points, whose distances a prepared model's ``neighbourhood`` follows."""
+        """The rows of X as vectors, whose distances a prepared model's ``neighbourhood`` follows.
+
+        The result is (rows, dimensions), with missing values filled in and units removed.
+        """
         x = X.reshape(len(X), -1)
         return lift(scaling_for(x, X.ndim == 2), x).astype(np.float32)
 
@@ -127,11 +149,15 @@ class Supervised(Model):
         return min(round(self.neighbourhood * size), size - 1)
 
     def weighted(self) -> Self:
-        """A copy with the default prior of the weights, if None stands for it."""
+        """A copy of the model with the default prior on the bits' weights, if they were None."""
         return self.replace(weights=self._weight_prior())
 
     def strengthened(self, supervision: Supervision, new_bits: int) -> Self:
-        """A copy with the default strength for a code of this length, if it has none."""
+        """A copy of the model with the default power of the triplets' likelihood, if it has none.
+
+        That default grows with the code's length, which is the base bits plus ``new_bits``, and
+        falls with the number of triplets for each row that is in one.
+        """
         bits = max(supervision.base.shape[1] + new_bits, 1)
         default = STRENGTH_PER_BIT * bits * int(supervision.known.sum()) / len(supervision.triplets)
         return self.replace(strength=self.strength or default)
@@ -145,15 +171,26 @@ class Supervised(Model):
         codes: np.ndarray,
         near: np.ndarray,
     ) -> dict[str, np.ndarray]:
-        """The arrays that hash a row, from the flat training rows and the posterior means.
+        """Build the encoder of a finished fit: the named arrays that map a new row to its bits.
 
-        Each site's columns are the reported bits. ``codes`` is the mean of Z, and ``near`` marks
-        the bits that began by following distances.
+        Args:
+            x: the flat training rows.
+            supervision: the fit's triplets, classes and base codes.
+            sites: the posterior mean of each site. Its features are the reported bits.
+            codes: (rows, bits), the posterior mean of Z.
+            near: which bits began by following distances between rows, and not the labels.
         """
 
     @abc.abstractmethod
     def under(self, encoder: Arrays, sites: Arrays, codes: np.ndarray) -> dict[str, np.ndarray]:
-        """An encoder that prepares rows as this one does, but then follows one draw's sites."""
+        """A copy of a hash encoder, with its weights and bias worked out from these sites' values.
+
+        Args:
+            encoder: the arrays that preprocess a row, which are kept.
+            sites: the values of the model's sites, from one draw or their posterior means.
+            codes: (rows, bits), the posterior mean of Z on the training rows.
+        """
 
     def _weight_prior(self) -> Setting:
+        """The setting of the bits' weights, or the default prior Gamma(1, 1) if it is None."""
         return dist.Gamma(1.0, 1.0) if self.weights is None else self.weights

@@ -56,7 +56,10 @@ class SupervisedGaussianIBP(Supervised):
         one_of("decoder", self.decoder, "likeliest", "least-squares")
 
     def program(self, data: ModelData) -> tuple[Array, Array]:
-        """Every site but the triplets' factor on Z, which ``Supervised.__call__`` then adds."""
+        """Sample the linear-Gaussian IBP's NumPyro sites, and return the values of X and Z.
+
+        ``Supervised.__call__`` then adds the triplets' factor on Z.
+        """
         alpha = hyperpriors.sample("alpha", self.alpha)
         likelihood = self.resolved_likelihood.generative_model(self.layout(data.item))
         features = sample_features(likelihood.feature, self.truncation, data.item)
@@ -92,10 +95,15 @@ class SupervisedGaussianIBP(Supervised):
     def _by_direction(
         self, x: np.ndarray, codes: np.ndarray, known: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """An encoder for rows whose lengths vary widely, from the same rows at one length.
+        """Build a hash encoder that ignores a row's length, for data whose lengths vary widely.
 
         The model's own features are those of the few longest rows. So the offset, the features and
         the noise are fitted again to the rows' directions, by least squares on their codes.
+
+        Args:
+            x: the flat training rows, all scaled to one length.
+            codes: (rows, bits), the posterior mean of Z.
+            known: which rows are in some triplet. Only those enter the regression.
         """
         fill = np.ma.masked_invalid(x).mean(0).filled(0)
         centred = np.nan_to_num(x - fill)[known]
@@ -107,7 +115,7 @@ class SupervisedGaussianIBP(Supervised):
         return encoder | {"unit_rows": np.array(1)}
 
     def noise_in(self, sites: Arrays) -> np.ndarray:
-        """σx: the site's value, or the fixed one."""
+        """The noise's standard deviation σx: its value in ``sites``, or the model's fixed value."""
         return np.asarray(sites.get("noise", cast(LinearGaussian, self.likelihood).noise))
 
     def under(self, encoder: Arrays, sites: Arrays, codes: np.ndarray) -> dict[str, np.ndarray]:

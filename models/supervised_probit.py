@@ -31,6 +31,7 @@ from ibpzoo.models.supervision.labels import Supervision
 from ibpzoo.system.errors import InputError
 
 USUAL_SCALE = 4.0
+"""The default ``coefficient_scale``, and the median of its prior when that is None."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -70,7 +71,7 @@ class SupervisedProbitIBP(Supervised):
     decoder: str = "steadied"
     coefficient_scale: Setting = USUAL_SCALE
     _basis: Named | None = dataclasses.field(default=None, init=False, repr=False)
-    """Resolved from the data. Every fit makes its own."""
+    """The arrays that define the feature map φ. Every fit makes its own from the data."""
 
     family: ClassVar[str] = "probit code"
 
@@ -88,7 +89,10 @@ class SupervisedProbitIBP(Supervised):
         self._set("likelihood", Unmodelled())
 
     def program(self, data: ModelData) -> tuple[Array, Array]:
-        """Every site but the triplets' factor. X is given, so Z takes its place in the result."""
+        """Sample the probit model's NumPyro sites, all but the triplets' factor, and return (Z, Z).
+
+        X is given and not modelled, so Z takes its place in the result.
+        """
         xp: Any = jnp if isinstance(data.X, jax.core.Tracer) else np
         features = jnp.asarray(project(self.basis, data.X.reshape(data.rows, -1), xp))
 
@@ -111,7 +115,7 @@ class SupervisedProbitIBP(Supervised):
 
     @property
     def basis(self) -> Named:
-        """The arrays that define φ. There are none until the model is resolved."""
+        """The named arrays that define the feature map φ. Empty until the model is resolved."""
         return self._basis or Named(())
 
     def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
@@ -140,10 +144,10 @@ class SupervisedProbitIBP(Supervised):
         codes: np.ndarray,
         near: np.ndarray,
     ) -> dict[str, np.ndarray]:
-        first = {k: a for k, a in self.basis.items() if k in LIFT}
+        preprocessing = {name: array for name, array in self.basis.items() if name in LIFT}
         known = supervision.known
         if self.decoder != "steadied" or not len(near):
-            return self.under(first, sites, codes)
+            return self.under(preprocessing, sites, codes)
         x = x if known.all() else x[known]
         codes = codes[known]
         classes = supervision.classes[known]
@@ -151,14 +155,14 @@ class SupervisedProbitIBP(Supervised):
         ridge = Ridge(self.features_for(x), None if earlier is None else earlier.shares[known])
         margins = steadied(ridge, codes, classes, sites)
         if near.any():
-            return self._with_linear(first, margins, ridge, x, codes, near)
+            return self._with_linear(preprocessing, margins, ridge, x, codes, near)
         if classes.min() >= 0:
             decoded = by_class(
                 ridge, codes, classes, margins, supervision.base[known], earlier is not None
             )
             if decoded is not None:
-                return self.under(first, decoded[0], codes) | decoded[1]
-        return self.under(first, margins, codes)
+                return self.under(preprocessing, decoded[0], codes) | decoded[1]
+        return self.under(preprocessing, margins, codes)
 
     def points(self, X: np.ndarray) -> np.ndarray:
         pieces = np.array_split(X.reshape(len(X), -1), -(-len(X) // ROWS_AT_ONCE))
@@ -166,19 +170,30 @@ class SupervisedProbitIBP(Supervised):
 
     def _with_linear(
         self,
-        first: Arrays,
+        preprocessing: Arrays,
         margins: Arrays,
         ridge: Ridge,
         x: np.ndarray,
         codes: np.ndarray,
         near: np.ndarray,
     ) -> dict[str, np.ndarray]:
-        """Far from every anchor a kernel says nothing. So the bits that follow distances also have
-        a part that is linear in the points."""
+        """Build a hash encoder in which the bits that follow distances also have a linear term.
+
+        Far from every anchor a kernel says nothing. So those bits get a part that is linear in the
+        row's ``points``.
+
+        Args:
+            preprocessing: the arrays that scale a row and take its kernel values.
+            margins: each bit's ``coefficients`` on the features φ, and its ``bias``.
+            ridge: the regression on the rows' φ, which measures how much each margin varies.
+            x: the flat training rows that are in some triplet.
+            codes: (rows, bits), the posterior mean of Z for those rows.
+            near: which bits follow distances between rows.
+        """
         weights, bias = linear_part(
             self.points(x), codes[:, near], ridge.sizes(margins["coefficients"][near])
         )
-        encoder = self.under(first, margins, codes)
+        encoder = self.under(preprocessing, margins, codes)
         linear = np.zeros((len(weights), len(near)))
         linear[:, near] = weights
         encoder["bias"][near] += bias
@@ -191,7 +206,7 @@ class SupervisedProbitIBP(Supervised):
         return {**encoder, "weights": weights, "bias": sites["bias"] - self.basis["mean"] @ weights}
 
     def features_for(self, x: np.ndarray) -> np.ndarray:
-        """φ of some rows."""
+        """The regression features φ(x) of these rows, (rows, basis size), worked out in batches."""
         features = np.empty((len(x), self.basis["projection"].shape[1]), np.float32)
         for start in range(0, len(x), ROWS_AT_ONCE):
             rows = x[start : start + ROWS_AT_ONCE]
@@ -199,6 +214,10 @@ class SupervisedProbitIBP(Supervised):
         return features
 
     def _with_basis(self, X: Any, supervision: Supervision | None) -> Self:
+        """A copy of the model whose feature map φ is built from the data X, which cannot be traced.
+
+        The labels in ``supervision``, if it is given, guide the choice of the map's settings.
+        """
         if X is None or isinstance(X, jax.core.Tracer):
             raise InputError(
                 "SupervisedProbitIBP needs the values of X to make its features. Pass X as a "

@@ -51,7 +51,10 @@ _AS_ROWS = (
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Transforming(Model):
-    """A model with one set of transformations, or several, and an argument ``feature_shape``."""
+    """The base of the models whose rows may shift, turn or resize each feature that they have.
+
+    A subclass has one set of transformations or several, and an argument ``feature_shape``.
+    """
 
     anchored: bool | None = dataclasses.field(default=None, kw_only=True)
     amplitudes: str | None = dataclasses.field(default=None, kw_only=True)
@@ -106,12 +109,15 @@ class Transforming(Model):
             return sample_data(likelihood.observe(placed), data, self.resolved_likelihood.binary), z
 
     def sample_types(self, placement: Placement) -> Array:
-        """Each feature's type, inside the plate of columns. Without types, one 0 stands for all."""
+        """Sample each feature's type, inside the NumPyro plate of columns.
+
+        A model without types samples nothing, and returns a single 0 that stands for all features.
+        """
         return jnp.zeros(1, int)
 
     @abc.abstractmethod
     def sets(self) -> tuple[tuple[Transforms, ...], tuple[float, ...]]:
-        """Each type's transformations, and each type's prior weight."""
+        """Two tuples over the types of feature: their transformations, and their prior weights."""
 
     def settled(self) -> Self:
         return super().settled().replace(anchored=bool(self.anchored))
@@ -132,9 +138,12 @@ class Transforming(Model):
         return None if larger == frame else larger
 
     def for_rows(self, rows: int, item: tuple[int, ...]) -> Self:
-        """With few rows it is anchored, if it can be and some pose reads fewer feature pixels.
+        """The model, with its features anchored if that was left open and ``rows`` is small.
 
-        A feature that is only ever seen in such a pose would otherwise pay for less, and so win.
+        An anchored feature must appear untransformed, but for its position, in some row. That is
+        chosen if every type allows it and some pose resizes a feature or turns it by an odd angle.
+        Such a pose reads fewer of the feature's pixels. A feature that is only ever seen in it
+        would otherwise pay a smaller prior cost, and so win. ``item`` is the shape of one row.
         """
         is_open = self.anchored is None and rows <= FEW_ROWS
         if not is_open or self.lists or self.reach(item)[0] > MOST_POSES:
@@ -146,7 +155,14 @@ class Transforming(Model):
         return self.replace(anchored=True) if can_anchor and shrinks else self
 
     def open_choices(self, item: tuple[int, ...], asked: Self) -> tuple[str, ...]:
-        """Clipped edges rule out anchoring, so they are no choice if the user asked for that."""
+        """The names of the choices that ``fit`` makes after its search, including clipped edges.
+
+        Clipped edges rule out anchoring, so they are no choice if the user asked for that.
+
+        Args:
+            item: the shape of one row.
+            asked: the model as the user gave it, before any defaults were filled in.
+        """
         choices = super().open_choices(item, asked)
         keeps_inside = any(transforms.keeps_inside for transforms in self.sets()[0])
         if self.feature_shape is None or self.clips or keeps_inside or asked.anchored:
@@ -158,12 +174,12 @@ class Transforming(Model):
 
     @property
     def moves(self) -> bool:
-        """Whether any of its transformations shift a feature."""
+        """Whether any of the model's transformations shift a feature."""
         return any(transforms.moving((1, 1)) for transforms in self.sets()[0])
 
     @abc.abstractmethod
     def with_clipped_edges(self) -> Self:
-        """A copy whose features may hang over the edge, and so are not anchored."""
+        """A copy of the model whose features may hang over a row's edge, and are not anchored."""
 
     @property
     def lists(self) -> bool:
@@ -171,8 +187,8 @@ class Transforming(Model):
 
     @property
     def clips(self) -> bool:
-        """Whether a feature may hang over the edge."""
-        return any(own.clips for own in self.sets()[0])
+        """Whether a feature may hang over the edge of an image or signal."""
+        return any(transforms.clips for transforms in self.sets()[0])
 
     @property
     def reserved_names(self) -> tuple[str, ...]:
@@ -207,10 +223,10 @@ class Transforming(Model):
     def reach(self, item: tuple[int, ...]) -> tuple[int, int]:
         sets = self.sets()[0]
         moving = frozenset().union(*(transforms.moving(item) for transforms in sets))
-        return sum(own.n_poses for own in sets), math.prod(item[axis] for axis in moving)
+        return sum(allowed.n_poses for allowed in sets), math.prod(item[axis] for axis in moving)
 
     def pose_table(self, item: tuple[int, ...]) -> PoseTable:
-        """The placement, with a description of each pose."""
+        """The model's placement for rows of shape ``item``, with a description of each pose."""
         feature = None if self.feature_shape is None else self.layout(item).feature
         if self.lists:
             signed = self.amplitudes == "signed"

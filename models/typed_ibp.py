@@ -59,7 +59,10 @@ class TypedTransformedIBP(Transforming):
         return tuple(self.types)
 
     def sample_types(self, placement: Placement) -> Array:
-        """The site ``types``, which is all that this model adds to ``Transforming.program``."""
+        """Sample each feature's type from the placement's prior, as the NumPyro site ``types``.
+
+        This is all that the typed model adds to ``Transforming.program``.
+        """
         return jnp.asarray(
             numpyro.sample("types", dist.Categorical(logits=placement.r_prior.types))
         )
@@ -81,6 +84,11 @@ class TypedTransformedIBP(Transforming):
 
 
 def _weights(prior: Any, names: tuple[str, ...]) -> tuple[float, ...]:
+    """A user's ``type_prior`` as one positive weight for each type, in the order of ``names``.
+
+    ``prior`` is a dictionary by name or a list in that order. Anything else raises an InputError.
+    The weights are not normalised.
+    """
     by_name = isinstance(prior, Mapping) and set(prior) == set(names)
     try:
         weights = np.asarray([prior[name] for name in names] if by_name else prior, float)

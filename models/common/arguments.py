@@ -9,7 +9,10 @@ from ibpzoo.system.errors import InputError
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
-    """The argument ``name`` as an integer of at least ``least``, or an error that explains."""
+    """Return ``value`` as an integer, or raise an InputError unless it is one of ``least`` or more.
+
+    ``name`` is the argument's name, for the message. True and False are refused.
+    """
     try:
         if not isinstance(value, bool) and operator.index(value) >= least:
             return operator.index(value)
@@ -19,6 +22,6 @@ def whole_number(name: str, value: Any, least: int) -> int:
 
 
 def one_of(name: str, value: Any, *choices: str) -> None:
-    """Refuse the argument ``name`` unless its value is one of these words."""
+    """Raise an InputError, about the argument ``name``, unless ``value`` is one of ``choices``."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")

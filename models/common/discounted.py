@@ -16,7 +16,9 @@ from ibpzoo.models.common.value import Value
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Discounted(Value):
-    """Cells that the likelihood takes as missing. Each array has one entry for each cell.
+    """The training cells that a fit takes as missing, as they are outliers or missing-value codes.
+
+    Each array has one entry for each cell.
 
     Attributes:
         rows: the cell's row.
@@ -35,7 +37,14 @@ class Discounted(Value):
     def of(
         cls, rows: Any = (), pixels: Any = (), values: Any = (), is_code: Any = False
     ) -> Discounted:
-        """These cells, in order of row and pixel. A cell that is listed twice is kept once."""
+        """Build a set of discounted cells, sorted by row and pixel. One listed twice is kept once.
+
+        Args:
+            rows: each cell's row.
+            pixels: each cell's place in the flattened row.
+            values: what each cell holds.
+            is_code: whether the value is a missing-value code, for each cell or for all at once.
+        """
         rows = np.asarray(rows, np.int64)
         pixels = np.asarray(pixels, np.int64)
         first = np.unique(np.c_[rows, pixels], axis=0, return_index=True)[1]
@@ -46,18 +55,18 @@ class Discounted(Value):
         return len(self.rows)
 
     def __or__(self, other: Discounted) -> Discounted:
-        """The cells of both."""
+        """The union of two sets of discounted cells."""
         names = [field.name for field in dataclasses.fields(self)]
         return Discounted.of(*(np.r_[getattr(self, name), getattr(other, name)] for name in names))
 
     def only(self, chosen: np.ndarray) -> Discounted:
-        """The cells that a boolean array marks."""
+        """The subset of the discounted cells that the boolean array ``chosen`` marks."""
         return Discounted(
             self.rows[chosen], self.pixels[chosen], self.values[chosen], self.is_code[chosen]
         )
 
     def masked(self, X: Any) -> Any:
-        """X with NaN in these cells, as a copy if any changes.
+        """The data X with NaN in the discounted cells, as a copy if any changes.
 
         A cell is masked only if it still holds its value, so other data passes through as it is.
         """

@@ -18,7 +18,10 @@ from ibpzoo.inference.numerics.hyper import Hyper, Hyperprior
 from ibpzoo.system.errors import InputError
 
 Setting: TypeAlias = float | Distribution | None
-"""Fixed, learned under that prior, or learned under the default prior."""
+"""A hyperparameter's setting: a number fixes it, and a distribution is its prior.
+
+None learns it under the default prior.
+"""
 
 
 class Floored(Distribution):
@@ -48,7 +51,16 @@ class Floored(Distribution):
 
 
 def checked(name: str, setting: Any, below: float = math.inf, learned: bool = True) -> Any:
-    """A setting for a hyperparameter between 0 and ``below``, or an error that explains."""
+    """Check a user's setting of a positive hyperparameter, and return it, a number as a float.
+
+    A setting that is not allowed raises an error that explains why.
+
+    Args:
+        name: the hyperparameter's name, for error messages.
+        setting: a number, a NumPyro distribution or None.
+        below: the upper bound on its values, which a number must not reach.
+        learned: whether it may be learned. If not, only a number is allowed.
+    """
     bounds = "above 0" if math.isinf(below) else f"strictly between 0 and {below:g}"
     if setting is None and learned:
         return None
@@ -84,7 +96,10 @@ def checked(name: str, setting: Any, below: float = math.inf, learned: bool = Tr
 
 
 def shape_of(name: str, setting: Setting, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape of a hyperparameter that has ``shape`` when it is learned."""
+    """The shape of a hyperparameter's value: ``shape`` if its setting is a prior, and otherwise ().
+
+    A prior whose batch shape is neither of those raises an InputError that mentions ``name``.
+    """
     if not isinstance(setting, Distribution):
         return ()
     if setting.batch_shape not in ((), shape):
@@ -97,7 +112,11 @@ def shape_of(name: str, setting: Setting, shape: tuple[int, ...]) -> tuple[int, 
 
 
 def sample(name: str, setting: Setting, shape: tuple[int, ...] = ()) -> Any:
-    """A hyperparameter inside a NumPyro model: a site if it is learned."""
+    """A hyperparameter's value inside a NumPyro model.
+
+    If ``setting`` is a prior, the value is sampled from it as the site ``name``, with this shape.
+    Otherwise it is the setting itself.
+    """
     if not isinstance(setting, Distribution):
         return setting
     shape = shape_of(name, setting, shape)
@@ -105,29 +124,43 @@ def sample(name: str, setting: Setting, shape: tuple[int, ...] = ()) -> Any:
 
 
 def hyper(setting: Setting, unit: Any = 1.0) -> Hyper:
-    """A hyperparameter for the kernels."""
+    """Convert a hyperparameter's setting, a number or a prior, to the ``Hyper`` that kernels use.
+
+    ``unit`` is what a value of 1 in the kernels' units is in the user's, and has the value's shape.
+    """
     unit = np.asarray(unit, np.float32)
     if not isinstance(setting, Distribution):
         return Hyper(np.float32(setting), None, unit)
     leaves, tree = jax.tree.flatten(setting)
-    every = range(len(leaves))
-    order = list(dict.fromkeys([*_by_name(jax.tree.unflatten(tree, every)), *every]))
+    leaf_numbers = range(len(leaves))
+    order = list(dict.fromkeys([*_by_name(jax.tree.unflatten(tree, leaf_numbers)), *leaf_numbers]))
     arguments = tuple(np.asarray(leaves[i], np.float32) for i in order)
-    return Hyper(None, Hyperprior(arguments, tuple(map(order.index, every)), tree), unit)
+    return Hyper(None, Hyperprior(arguments, tuple(map(order.index, leaf_numbers)), tree), unit)
 
 
 def widened_hyper(setting: Setting, unit: np.ndarray, more: int) -> Hyper | None:
-    """The same for more columns, which copy the last. None if the prior cannot be widened."""
+    """A hyperparameter as the kernels use it, extended to columns of padding that copy the last.
+
+    The result is None if the prior differs by column and is not ``Floored``, so cannot be extended.
+
+    Args:
+        setting: its fixed value or its prior.
+        unit: what a value of 1 in the kernels' units is in the user's, for each column or for all.
+        more: how many columns of padding are added.
+    """
     if isinstance(setting, Floored) and setting.batch_shape:
-        both = np.broadcast_arrays(setting.floor, setting.scale)
-        setting = Floored(*(widened(a, more, "edge") for a in both))
+        parameters = np.broadcast_arrays(setting.floor, setting.scale)
+        setting = Floored(*(widened(parameter, more, "edge") for parameter in parameters))
     elif isinstance(setting, Distribution) and setting.batch_shape:
         return None
     return hyper(setting, widened(unit, more, "edge") if unit.ndim else unit)
 
 
 def _by_name(node: Any) -> list[Any]:
-    """The leaves, with each distribution's in the order of their names."""
+    """The leaves of a pytree, with a NumPyro distribution's in the order of its fields' names.
+
+    NumPyro's own order differs between processes, and would give each a different compiled program.
+    """
     if not isinstance(node, Distribution):
         return jax.tree.leaves(node)
     names = sorted(node.gather_pytree_data_fields())
@@ -135,4 +168,5 @@ def _by_name(node: Any) -> list[Any]:
 
 
 def _concrete(*values: Any) -> bool:
+    """Whether none of the values is being traced by JAX."""
     return not any(isinstance(value, jax.core.Tracer) for value in values)

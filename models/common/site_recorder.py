@@ -1,4 +1,4 @@
-"""A record of one run of a model's generative model, by which it is found inside a larger model."""
+"""A record of one run of a model's NumPyro program, by which it is found inside a larger model."""
 
 from __future__ import annotations
 
@@ -18,7 +18,14 @@ _LISTENER: contextvars.ContextVar[Listener | None] = contextvars.ContextVar(
 
 
 class SiteRecorder(Messenger):
-    """A handler for the inside of a model. It sees each site before any of the user's handlers."""
+    """A NumPyro handler that records the sites of one call of a model.
+
+    It runs inside the model, so it sees each site before any of the user's handlers.
+
+    Args:
+        model: the model that is being called. With None, no listener is told of the call.
+        arguments: the arguments of that call, which are kept for the listener.
+    """
 
     def __init__(self, model: Any = None, **arguments: Any) -> None:
         super().__init__()
@@ -27,7 +34,7 @@ class SiteRecorder(Messenger):
         self.before: dict[str, dict[str, Any]] = {}
         """Each site by its own name, as the model made it."""
         self.after: dict[str, dict[str, Any]] = {}
-        """The same, as the other handlers left it."""
+        """Each site by its own name, as the other handlers left it."""
         self.listener = _LISTENER.get() if model is not None else None
         if self.listener is not None:
             self.listener(self)
@@ -45,7 +52,10 @@ class SiteRecorder(Messenger):
 
 @contextlib.contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """Hand over the recorder of each model as it begins. Its values are good only as examples."""
+    """In this context, call ``listener`` with each model's ``SiteRecorder`` as the model begins.
+
+    The values that are then recorded are good only as examples: the site ``R`` is set to 0.
+    """
     token = _LISTENER.set(listener)
     try:
         yield

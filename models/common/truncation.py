@@ -13,12 +13,15 @@ _SIZE = contextvars.ContextVar("truncation", default=DEFAULT_SIZE)
 
 
 def default_size() -> int:
-    """The truncation of a model that is called now, and has none of its own."""
+    """The number of features that a model has room for here, if its ``max_features`` is None."""
     return _SIZE.get()
 
 
 def call_with_size(size: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Call a function, in which any model without a truncation of its own has this one."""
+    """Return ``function(*args, **kwargs)``, with the default truncation set to ``size`` meanwhile.
+
+    Any model that it calls whose ``max_features`` is None then has room for ``size`` features.
+    """
     token = _SIZE.set(size)
     try:
         return function(*args, **kwargs)

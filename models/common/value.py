@@ -23,12 +23,12 @@ class Value:
         return hash(_content(self))
 
     def __repr__(self) -> str:
-        given = [
+        arguments = [
             f"{field.name}={_brief(getattr(self, field.name))}"
             for field in dataclasses.fields(self)
             if field.repr and not _is_default(getattr(self, field.name), field.default)
         ]
-        return f"{type(self).__name__}({', '.join(given)})"
+        return f"{type(self).__name__}({', '.join(arguments)})"
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed, whose arguments are checked again.
@@ -52,19 +52,25 @@ class Value:
         return self.replace(**{field.name: field.default for field in priors})
 
     def _set(self, name: str, value: Any) -> None:
-        """Store an argument in its checked form. For ``__post_init__`` only."""
+        """Set a field of this frozen dataclass to its checked form. Only for construction."""
         object.__setattr__(self, name, value)
 
 
 class Named(Mapping[str, Any]):
-    """A dictionary that cannot be changed, for a value's arguments."""
+    """An immutable dictionary with names for keys, to hold an argument of a model or part."""
 
     def __init__(self, pairs: Iterable[tuple[str, Any]]) -> None:
         self._items = dict(pairs)
 
     @classmethod
     def checked(cls, argument: str, given: Any, example: str) -> Named:
-        """A copy of a user's dictionary, or an error that explains."""
+        """An immutable copy of a user's dictionary, checked to be non-empty with names for keys.
+
+        Args:
+            argument: the argument's name, for the TypeError that is raised otherwise.
+            given: what the user passed.
+            example: a valid dictionary as text, for that error.
+        """
         names = list(given) if isinstance(given, Mapping) else []
         if not names or not all(isinstance(name, str) and name for name in names):
             raise TypeError(
@@ -87,8 +93,11 @@ class Named(Mapping[str, Any]):
 
 
 def _content(value: Any) -> Any:
+    """A hashable form of a model, part, array or prior, by which two are compared for equality."""
     if isinstance(value, Value):
-        return type(value), *(_content(getattr(value, f.name)) for f in dataclasses.fields(value))
+        return type(value), *(
+            _content(getattr(value, field.name)) for field in dataclasses.fields(value)
+        )
     if isinstance(value, Named):
         return tuple((name, _content(item)) for name, item in value.items())
     if isinstance(value, list):
@@ -102,15 +111,23 @@ def _content(value: Any) -> Any:
 
 
 def _is_default(value: Any, default: Any) -> bool:
+    """Whether a field holds its default: that very object, or an equal plain value of its type."""
     plain = isinstance(value, int | float | str) and type(value) is type(default)
     return value is default or (plain and value == default)
 
 
 def _brief(value: Any) -> str:
+    """A short text for a field's value in a model's repr, with "…" for a function.
+
+    A prior is shown with its parameters to three figures, and "…" for any that is an array.
+    """
     if isinstance(value, types.FunctionType):  # a user's own, whose address would tell nothing
         return "…"
     if not isinstance(value, Distribution):
         return repr(value)
     arguments = [getattr(value, name, None) for name in value.arg_constraints]
-    shown = [f"{float(a):.3g}" if a is not None and np.ndim(a) == 0 else "…" for a in arguments]
+    shown = [
+        f"{float(argument):.3g}" if argument is not None and np.ndim(argument) == 0 else "…"
+        for argument in arguments
+    ]
     return f"{type(value).__name__}({', '.join(shown)})"

@@ -10,6 +10,9 @@ from ibpzoo.models.likelihoods.likelihood import Likelihood
 
 @functools.cache
 def likelihoods() -> dict[str, type[Likelihood]]:
-    """Each class that has a ``flag``, by its name. Files and the command can build only these."""
+    """The likelihood classes in this package that have a ``flag``, by class name.
+
+    Files and the command can build only these.
+    """
     kinds = classes_in(__file__, __package__, Likelihood)  # type: ignore[type-abstract]
     return {kind.__name__: kind for kind in kinds if kind.flag}

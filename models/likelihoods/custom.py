@@ -27,11 +27,17 @@ from ibpzoo.models.likelihoods.likelihood import Fault, GenerativeModel, Layout,
 from ibpzoo.system.errors import InputError
 
 MOST_VALUES = 16
-"""Each costs a product or an FFT for every column of every sweep."""
+"""The most non-zero values that a feature's pixel may take.
+
+Each costs a product or an FFT for every column of every sweep.
+"""
 
 
 def absent_function(*_: Any) -> NoReturn:
-    """Stands for the user's code in a fit that was loaded without it."""
+    """Raise an InputError that says how to load a fit with the user's own likelihood or prior.
+
+    This function stands in for the user's code in a fit that was loaded without it.
+    """
     raise InputError(
         "That needs your own likelihood or prior, whose code a file cannot hold. Give it back in "
         "Python, with ibpzoo.load(path, model=model)."
@@ -74,6 +80,10 @@ class CustomLikelihood(Likelihood):
                 self._try_observe()
 
     def _try_observe(self) -> None:
+        """Call the user's ``observe`` on a small array, and raise a TypeError if it is unusable.
+
+        It must return a NumPyro distribution of one number for each cell, with a finite mean.
+        """
         cells = self.observe(jnp.zeros((2, 3))) if callable(self.observe) else None
         if not isinstance(cells, Distribution) or cells.batch_shape != (2, 3) or cells.event_shape:
             raise TypeError(
@@ -123,17 +133,22 @@ class CustomLikelihood(Likelihood):
         return False
 
     def _levels(self) -> tuple[np.ndarray, np.ndarray]:
-        r_prior = [1 - self.density] + [self.density / len(self.values)] * len(self.values)
-        return np.array([0, *self.values], np.float32), np.log(r_prior).astype(np.float32)
+        """The values that a feature's pixel may take, 0 first, and the log prior of each."""
+        chances = [1 - self.density] + [self.density / len(self.values)] * len(self.values)
+        return np.array([0, *self.values], np.float32), np.log(chances).astype(np.float32)
 
 
 @compiled()
 def _possible(observe: Any, x: Any) -> Array:
+    """Whether each value of x has a finite log density under ``observe`` when no feature covers it.
+
+    ``observe`` is the user's function from sums of features to the distribution of the data.
+    """
     return jnp.isfinite(observe(0 * x).log_prob(x))
 
 
 class _Levels(Distribution):
-    """One of a few numbers."""
+    """A distribution over the few numbers in ``levels``, with log probabilities ``log_chances``."""
 
     pytree_data_fields = ("levels", "log_chances")
     support: ClassVar = constraints.real  # type: ignore[misc]
@@ -153,14 +168,20 @@ class _Levels(Distribution):
 
 
 class CustomTerms(NamedTuple):
-    """The ``LikelihoodTerms``, with a pair for each value that says where it is.
+    """A user's own likelihood, as the ``LikelihoodTerms`` that the kernels use.
 
-    Its statistics are each pixel's log-likelihood.
+    It has one (gain, basis) pair for each non-zero level, whose basis marks the pixels of a feature
+    that are at that level. Its statistics are each pixel's log-likelihood.
+
+    Attributes:
+        observe: the user's function from activations to the distribution of the data.
+        levels: the values that a feature's pixel may take, 0 first.
+        log_chances: each level's log prior probability.
+        width: how many columns are real, and not padding.
     """
 
     observe: Any
     levels: Any
-    """0 first."""
     log_chances: Any
     width: Width = Width()
 
@@ -169,8 +190,8 @@ class CustomTerms(NamedTuple):
         return False
 
     def gains(self, params: Params, x: Array, activation: Array) -> Pairs:
-        here = self._log_each(x, activation)
-        gains = (self._log_each(x, activation + level) - here for level in self.levels[1:])
+        current = self._log_each(x, activation)
+        gains = (self._log_each(x, activation + level) - current for level in self.levels[1:])
         # Padding holds 0, which the distribution may not allow, and one NaN would spoil a sum.
         return tuple(jnp.nan_to_num(gain).clip(-1e4, 1e4) for gain in gains)
 
@@ -216,7 +237,12 @@ class CustomTerms(NamedTuple):
         return {}
 
     def _log_each(self, x: Array, activation: Array) -> Array:
+        """The log density of each cell of x given its activation, under the user's distribution."""
         return self.observe(activation).log_prob(x).astype(jnp.float32)
 
     def _joint(self, sums: Pairs) -> Array:
+        """The unnormalised log posterior of each level of each feature pixel, with the levels last.
+
+        ``sums`` holds, for each non-zero level, the log-likelihood that it gains over the level 0.
+        """
         return jnp.stack([jnp.zeros_like(sums[0]), *sums], -1) + self.log_chances

@@ -20,7 +20,10 @@ from ibpzoo.models.likelihoods.likelihood import Likelihood, Units
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Gaussian(Likelihood):
-    """A latent value is the activation plus Gaussian noise. Only these can have amplitudes."""
+    """The base of the likelihoods in which a latent value is the activation plus Gaussian noise.
+
+    Only these can have amplitudes.
+    """
 
     quadratic: ClassVar[bool] = True
     furthest: ClassVar[float | None] = 1e4
@@ -38,7 +41,7 @@ class Gaussian(Likelihood):
         return self.with_tails(False) if self.heavy_tails is None else self
 
     def with_tails(self, heavy: bool | None) -> Self:
-        """A copy with this value of ``heavy_tails``."""
+        """A copy of the likelihood with this value of ``heavy_tails``. None lets ``fit`` decide."""
         return self.replace(heavy_tails=heavy)
 
     def as_typed(self, screened: bool, table: pd.DataFrame | None) -> Self:
@@ -58,16 +61,35 @@ class Gaussian(Likelihood):
 
     @abc.abstractmethod
     def link(self, x: np.ndarray, units: Units) -> tuple[Link, np.ndarray]:
-        """The link that holds some flat rows, and a first guess at their latent values."""
+        """The link between flat rows of data and their latent values, and a guess at those.
+
+        Args:
+            x: (rows, pixels) of the data, with NaN for missing values.
+            units: the centre and scale in which the kernels work.
+
+        Returns:
+            The link, which holds the cells for the kernels, and (rows, pixels) of latent values.
+        """
 
     @abc.abstractmethod
     def cells(self, latent: np.ndarray, cuts: Any, units: Units, where: Any = True) -> np.ndarray:
-        """The cells that (..., rows, pixels) of latent values give. Only ``where`` is needed."""
+        """Convert latent Gaussian values to the data cells that they give, in the user's units.
+
+        Args:
+            latent: (..., rows, pixels), in the kernels' units.
+            cuts: (pixels, cuts) of the cut points of a mixed table's ordered columns.
+            units: the centre and scale in which the kernels work.
+            where: a (rows, pixels) mask of the cells that are needed. Others may be left as 0.
+        """
 
     def estimates(self, drawn: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-        """From (draws, cells), which lie in these pixels, the best guess at each cell.
+        """A point estimate of each of some cells from its posterior draws, usually their mean.
 
         Under heavy tails it is the median, as the mean of a few hundred draws is still rough.
+
+        Args:
+            drawn: (draws, cells) of the cells' values.
+            pixels: the pixel that each cell lies in.
         """
         return np.median(drawn, 0).astype(float) if self.heavy_tails else drawn.mean(0, float)
 
@@ -86,9 +108,14 @@ class Gaussian(Likelihood):
     def residuals(
         self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray, rng: Generator
     ) -> np.ndarray:
-        """For a likelihood with latent values, x holds those."""
-        t = (x - activation) / params["noise"]
+        """Each cell's residual over the noise's scale, mapped to a normal score under heavy tails.
+
+        For a likelihood with latent values, x holds those and not the cells.
+        """
+        standardised = (x - activation) / params["noise"]
         if not self.heavy_tails:
-            return t
-        tail = special.stdtr(float(params[DEGREES]), -np.abs(t, dtype=float)).clip(1e-300)
-        return np.where(terms.heavy, -np.sign(t) * special.ndtri(tail), t)
+            return standardised
+        tail = special.stdtr(float(params[DEGREES]), -np.abs(standardised, dtype=float)).clip(
+            1e-300
+        )
+        return np.where(terms.heavy, -np.sign(standardised) * special.ndtri(tail), standardised)

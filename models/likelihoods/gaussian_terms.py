@@ -22,9 +22,15 @@ from ibpzoo.models.common.hyperpriors import Floored, hyper
 
 # The default priors, in standard deviations of the data.
 NOISE_FLOOR = 0.01
-"""Without it, a feature can copy a two-valued column and drive that column's noise to 0."""
+"""The least noise that the default prior allows.
+
+Without it, a feature can copy a two-valued column and drive that column's noise to 0.
+"""
 FEATURE_FLOOR = 0.2
-"""Without it, any number of features too faint to matter would come for free."""
+"""The least scale of the features' values that the default prior allows.
+
+Without it, any number of features too faint to matter would come for free.
+"""
 
 OFFSET_SCALE = 3.0
 """The standard deviation of the offset's default prior, in standard deviations of the data."""
@@ -36,13 +42,22 @@ SEARCH_DEGREES = 4.0
 """The search holds the degrees of freedom here, as Lange and others (1989) advise."""
 
 SCALES = ("noise", "feature_scale")
+"""The names of the two standard deviations among the hyperparameters."""
 _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
 class GaussianTerms(NamedTuple):
-    """An ``QuadraticLikelihood``, in units where the offset's prior mean is 0.
+    """Gaussian noise as the kernels use it, in units where the offset's prior mean is 0.
 
-    Its statistics are each pixel's count and residual sum of squares.
+    It is a ``QuadraticLikelihood``. Its statistics are each pixel's count and residual sum of
+    squares.
+
+    Attributes:
+        noise: the noise's standard deviation, as a fixed value or a prior.
+        feature_scale: the standard deviation of the features' values, as a fixed value or a prior.
+        offset_scale: the prior standard deviation of each pixel's offset, or None with no offset.
+        width: how many columns are real, and not padding.
+        held: which pixels' noise is fixed at 1 while the others' is learned, or None.
     """
 
     noise: Hyper
@@ -54,8 +69,9 @@ class GaussianTerms(NamedTuple):
     """The prior of the features' values, if it is not one normal. That is for amplitudes, whose
     kernels need neither ``evidence`` nor ``feature_cost``."""
     degrees_of_freedom: Hyper | None = None
+    """The prior of the noise's degrees of freedom. Only ``StudentTerms`` has one."""
     heavy: Any = None
-    """These two are for ``StudentTerms``, as in ``Tails``."""
+    """Which pixels have heavy tails, for ``StudentTerms``. The others are Gaussian."""
 
     @property
     def has_offset(self) -> bool:
@@ -114,27 +130,30 @@ class GaussianTerms(NamedTuple):
             density = (self.log_values(params, features) - jnp.log(self.noise.unit)).sum()
         if self.has_offset:
             density += self._log_normal(1, offset**2, self.offset_scale)
-        own: Any = sum(getattr(self, name).log_prior(params[name]) for name in SCALES)
+        log_hyperprior: Any = sum(getattr(self, name).log_prior(params[name]) for name in SCALES)
         if self.held is not None:
-            own -= jnp.where(self.held, self.noise.log_prior(params["noise"]), 0)
-        return density + (self.width.only(own) if own.ndim else own).sum()
+            log_hyperprior -= jnp.where(self.held, self.noise.log_prior(params["noise"]), 0)
+        return (
+            density
+            + (self.width.only(log_hyperprior) if log_hyperprior.ndim else log_hyperprior).sum()
+        )
 
     def draw_params(
         self, key: Key, params: Params, statistics: Array, features: Array, used: Array
     ) -> Params:
         squares = (features**2 * used[:, None]).sum(0)
-        behind = statistics, self.width.only(jnp.stack([0 * squares + used.sum(), squares]))
+        scale_sums = statistics, self.width.only(jnp.stack([0 * squares + used.sum(), squares]))
         new = {
-            name: _draw_scale(own_key, getattr(self, name), params[name], sums)
-            for name, own_key, sums in zip(SCALES, split(key), behind, strict=True)
+            name: _draw_scale(scale_key, getattr(self, name), params[name], sums)
+            for name, scale_key, sums in zip(SCALES, split(key), scale_sums, strict=True)
             if name != "noise" or self.degrees_of_freedom is None  # or its own move draws it
         }
         if self.sparse:
-            here = self.log_values(params, features)
+            current_log_values = self.log_values(params, features)
 
             def log_ratio(step: Array) -> Array:
                 moved = {"feature_scale": params["feature_scale"] * jnp.exp(step)}
-                change = used @ (self.log_values(moved, features) - here)
+                change = used @ (self.log_values(moved, features) - current_log_values)
                 return change if step.ndim else change.sum()
 
             new["feature_scale"] = self.feature_scale.draw(
@@ -142,7 +161,10 @@ class GaussianTerms(NamedTuple):
             )
         new = self.holding(params | new)
         # Nothing holds the scales of padding, and under a vague prior they would overflow.
-        return {name: self.width.only(a, params[name]) if a.ndim else a for name, a in new.items()}
+        return {
+            name: self.width.only(value, params[name]) if value.ndim else value
+            for name, value in new.items()
+        }
 
     def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
         counts, squares = statistics if self.noise.unit.ndim else statistics.sum(1)
@@ -155,7 +177,9 @@ class GaussianTerms(NamedTuple):
         }
 
     def permitted(self, params: Params) -> Params:
-        return self.holding({name: getattr(self, name).permitted(a) for name, a in params.items()})
+        return self.holding(
+            {name: getattr(self, name).permitted(value) for name, value in params.items()}
+        )
 
     def too_low(self, scale: Array, step: Array) -> Array:
         return _too_low(scale, step)
@@ -168,12 +192,21 @@ class GaussianTerms(NamedTuple):
         )
 
     def _log_normal(self, counts: Any, squares: Array, scale: Array) -> Array:
+        """The total log density of zero-mean normal values in the user's units, ignoring padding.
+
+        Args:
+            counts: how many values each pixel has.
+            squares: each pixel's sum of their squares, in the kernels' units.
+            scale: their standard deviation, in the kernels' units.
+        """
         log_scale = jnp.log(scale) + jnp.log(self.noise.unit)
         return -self.width.only(counts * (log_scale + _LOG_ROOT_TAU) + squares / scale**2 / 2).sum()
 
 
 class StudentTerms(GaussianTerms):
-    """The same with heavy tails. Its gains are those of a cell of weight 1.
+    """Student-t noise for the kernels: Gaussian terms, with a weight on each cell's precision.
+
+    Its gains are those of a cell of weight 1.
 
     Its statistics do not fix the log-likelihood, which ``kernels.heavy_tails`` works out.
     """
@@ -182,7 +215,10 @@ class StudentTerms(GaussianTerms):
 
     @classmethod
     def of(cls, terms: GaussianTerms, heavy: Any = True) -> StudentTerms:
-        """Gaussian terms, with heavy tails in these pixels."""
+        """Student-t terms from Gaussian ones, with the default prior on the degrees of freedom.
+
+        ``heavy`` is a mask of the pixels that have heavy tails, or True for all.
+        """
         return cls(*terms._replace(degrees_of_freedom=hyper(degrees_prior()), heavy=heavy))
 
     def distribution(self, params: Params, activation: Array) -> dist.Distribution:
@@ -196,31 +232,57 @@ class StudentTerms(GaussianTerms):
         return jnp.stack([counts, student.squared(jnp.where(observed, x - activation, 0)).sum(0)])
 
     def log_prior(self, params: Params, features: Array, offset: Array) -> Array:
-        own = cast(Hyper, self.degrees_of_freedom).log_prior(params[DEGREES])
-        return super().log_prior(params, features, offset) + own
+        degrees_log_prior = cast(Hyper, self.degrees_of_freedom).log_prior(params[DEGREES])
+        return super().log_prior(params, features, offset) + degrees_log_prior
 
     def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
-        """Wild values do not enter the kernels' unit, so the noise cannot be much above that."""
+        """Point estimates of the noise and the features' scale for the search, under heavy tails.
+
+        The degrees of freedom are held at ``SEARCH_DEGREES``. The noise is capped at 1: outliers do
+        not enter the kernels' unit, so the noise cannot be much above that.
+
+        Args:
+            statistics: (2, pixels) of each pixel's count and residual sum of squares.
+            features: (features, pixels) of the features' values.
+            used: which features some row has.
+        """
         params = super().estimate(statistics, features, used)
         return params | {"noise": params["noise"].clip(max=1), DEGREES: jnp.float32(SEARCH_DEGREES)}
 
 
 def degrees_prior() -> Floored:
-    """That of the degrees of freedom. With 2 or fewer the noise would have no variance."""
+    """The prior of Student-t noise's degrees of freedom: 2 plus an exponential with mean 20.
+
+    With 2 or fewer the noise would have no variance.
+    """
     return Floored(2.0, 20.0)
 
 
 def _too_low(scale: Array, step: Array) -> Array:
+    """Whether multiplying a scale by exp(step) would lower it, to below ``LEAST_SCALE``."""
     return (step < 0) & (scale * jnp.exp(step) < LEAST_SCALE)
 
 
-def _draw(key: Key | None, prior: Array, sums: Pairs) -> Array:
-    precision = prior - 2 * sums[1]
+def _draw(key: Key | None, prior_precision: Array, sums: Pairs) -> Array:
+    """Draw each pixel of a feature or offset from its normal conditional, or take the mode.
+
+    Args:
+        key: None gives the mode.
+        prior_precision: the inverse variance of the zero-mean normal prior.
+        sums: the coefficients of y and of y² in the log-likelihood of each pixel's value y.
+    """
+    precision = prior_precision - 2 * sums[1]
     return sums[0] / precision + normal(key, sums[0].shape) * lax.rsqrt(precision)
 
 
 def _draw_scale(key: Key, hyper: Hyper, scale: Array, sums: Array) -> Array:
-    """Redraw a standard deviation, given each pixel's count and sum of squares."""
+    """Redraw the standard deviation of zero-mean normal values by slice sampling, if learned.
+
+    Args:
+        hyper: its prior, or its fixed value.
+        scale: its current value: one for each pixel, or one for all.
+        sums: (2, pixels) of each pixel's count of values and their sum of squares.
+    """
     counts, squares = sums if scale.ndim else sums.sum(1)
 
     def log_ratio(step: Array) -> Array:

@@ -23,11 +23,12 @@ from ibpzoo.models.likelihoods.gaussian_terms import LEAST_SCALE
 
 
 class Layout(NamedTuple):
-    """The shapes that a model gives to some data."""
+    """The shapes of a model's offset and features for some data, and how its pixels are treated."""
 
     item: tuple[int, ...]
-    """That of the offset. With repeats, all the pixels share one, so only any channels are left."""
+    """The offset's shape. With repeats, all the pixels share one, so only any channels are left."""
     feature: tuple[int, ...]
+    """The shape of one feature."""
     by_column: bool
     """Whether the data is a table, whose columns may each have their own units."""
     by_cell: bool = False
@@ -35,7 +36,10 @@ class Layout(NamedTuple):
 
 
 class Units(NamedTuple):
-    """The kernels see (activation - centre) / scale. Both are flat and in float64."""
+    """How values are standardised: the kernels see (activation - centre) / scale.
+
+    Both arrays are flat and in float64.
+    """
 
     centre: np.ndarray
     scale: np.ndarray
@@ -47,11 +51,17 @@ class GenerativeModel(NamedTuple):
     feature: Distribution
     """The prior of a feature's pixels."""
     observe: Any
-    """From the sum of the placed features to the distribution of the data."""
+    """A function from the sum of the placed features to the distribution of the data."""
 
 
 class Fault(NamedTuple):
-    """The cells that a likelihood cannot explain, and what to say if there are any."""
+    """The cells that a likelihood cannot explain, and what to say if there are any.
+
+    Attributes:
+        cells: a mask with the data's shape, true where a value is not allowed.
+        rule: what the likelihood requires, such as "NoisyOr needs 0/1 data".
+        remedy: what the user can do about it.
+    """
 
     cells: np.ndarray
     rule: str
@@ -60,7 +70,7 @@ class Fault(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Likelihood(Value, abc.ABC):
-    """How placed features become data."""
+    """The base of the likelihoods, which say how a row's placed features become its data."""
 
     flag: ClassVar[str] = ""
     """Its name for ``--likelihood``. One that has it is ``ibpzoo.NAME``, and can be saved."""
@@ -87,7 +97,10 @@ class Likelihood(Value, abc.ABC):
     """Whether its noise is Student's t. A likelihood that offers that makes this an argument."""
 
     def settled(self) -> Self:
-        """A copy in which each choice that was left to ``fit`` has its plain value."""
+        """A copy of the likelihood in which each choice left to ``fit`` has its plain value.
+
+        That is Gaussian noise for ``heavy_tails=None``, and 1 for ``ink=None``.
+        """
         return self
 
     def as_typed(self, screened: bool, table: pd.DataFrame | None) -> Self:
@@ -100,11 +113,14 @@ class Likelihood(Value, abc.ABC):
         return self.without_priors()
 
     def remedy(self, symptoms: Symptoms) -> Change | None:
-        """Another likelihood to try in place of this one, if the symptoms point to one."""
+        """A change of likelihood that a poor fit's symptoms point to, or None if there is none."""
         return None
 
     def noise_floor(self, units: Units) -> Any:
-        """The least value that its learned ``noise`` can have, or None if it learns none."""
+        """The least value that the learned ``noise`` can have, in the user's units.
+
+        It is None if the likelihood learns no noise. ``units`` are those in which the kernels work.
+        """
         prior = getattr(self, "noise", None)
         if prior is None or isinstance(prior, float):
             return None
@@ -112,26 +128,42 @@ class Likelihood(Value, abc.ABC):
 
     @abc.abstractmethod
     def resolved(self, X: Any, layout: Layout) -> Self:
-        """A copy with each None replaced by its default prior, scaled to X if that is given."""
+        """A copy of the likelihood with default priors in place of None, scaled to any data X."""
 
     def restored(self, units: Units, item: tuple[int, ...], columns: tuple[Column, ...]) -> Self:
-        """A likelihood from a file's spec, with what its fit's units and any columns say of it."""
+        """A likelihood loaded from a file, with what it had worked out from the data put back.
+
+        Args:
+            units: the centre and scale in which the saved fit's kernels worked.
+            item: the shape of one row.
+            columns: the saved columns of a mixed table, or nothing for other data.
+        """
         return self
 
     @abc.abstractmethod
     def generative_model(self, layout: Layout) -> GenerativeModel:
-        """Sample the hyperparameters as NumPyro sites."""
+        """Sample the likelihood's hyperparameters as NumPyro sites, and return what follows.
+
+        The result holds the prior of a feature's pixels, and the function from the sum of the
+        placed features to the distribution of the data.
+        """
 
     @abc.abstractmethod
     def units(self, X: np.ndarray, layout: Layout) -> Units:
-        """The units in which the kernels work."""
+        """The centre and scale by which the kernels standardise activations, for the data X."""
 
     @abc.abstractmethod
     def terms(self, units: Units, layout: Layout) -> LikelihoodTerms:
-        """The same likelihood, in the form that the kernels use."""
+        """The likelihood and its priors as the pytree that the kernels use, in these units."""
 
     def widened(self, terms: Any, width: Width, more: int) -> LikelihoodTerms | None:
-        """Its terms, for data with ``more`` columns of padding, or None if there can be none."""
+        """The kernels' form of the likelihood for data with padded columns, or None if it has none.
+
+        Args:
+            terms: the kernels' form for the data without padding.
+            width: how many of the columns are real.
+            more: how many columns of padding are added.
+        """
         return None
 
     @abc.abstractmethod
@@ -139,27 +171,42 @@ class Likelihood(Value, abc.ABC):
         """The learned hyperparameters among the kernels' ``params``, in the user's units."""
 
     def latent_item(self, item: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape of the activation, for a resolved likelihood and items of this shape."""
+        """The shape of one row's activation, for a resolved likelihood and rows of this shape."""
         return item
 
     def data_units(self, units: Units) -> Units:
-        """The units in which the kernels see the data. By default, those of the activation."""
+        """The centre and scale by which the kernels standardise the data.
+
+        By default they are ``units``, which are those of the activation.
+        """
         return units
 
     def screened(self, X: Any) -> Any:
-        """Data that no fit has screened, with NaN for any value that must be left out of it."""
+        """The data with NaN for any value that this likelihood must leave out.
+
+        It is for data in which no fit has looked for outliers. By default X is returned as it is.
+        """
         return X
 
     def fault(self, X: np.ndarray) -> Fault | None:
-        """Which values it does not allow. Missing values are forgiven afterwards."""
+        """The cells of X that the likelihood does not allow, or None if it allows any number.
+
+        The result may mark missing values too. The caller ignores those.
+        """
         return None
 
     def owners(self, pixels: int) -> np.ndarray:
-        """The table's column that each pixel belongs to."""
+        """The index of the data's column that each of the activation's ``pixels`` belongs to.
+
+        A categorical column has a pixel for each level. Any other column has one.
+        """
         return np.arange(pixels)
 
     def measured(self, pixels: int) -> np.ndarray:
-        """Which pixels hold measurements, and not levels or counts, and so can have outliers."""
+        """A mask over ``pixels`` pixels of those that hold measurements, and so can have outliers.
+
+        Levels and counts in a table are not measurements, and nor is 0/1 data.
+        """
         return np.full(pixels, not self.binary)
 
     def cell_means(self, terms: Any, params: Params, activation: np.ndarray) -> np.ndarray:
@@ -172,7 +219,7 @@ class Likelihood(Value, abc.ABC):
     def cell_log_densities(
         self, terms: Any, params: Params, x: np.ndarray, activation: np.ndarray
     ) -> np.ndarray:
-        """The log density of each cell, less any term that its activation does not enter."""
+        """The log density of each cell of x, less any term that its activation does not enter."""
         raise NotImplementedError
 
     def residuals(
@@ -183,43 +230,59 @@ class Likelihood(Value, abc.ABC):
         activation: np.ndarray,
         rng: Generator,
     ) -> np.ndarray:
-        """The normal score of each value under its distribution, all in the kernels' units.
+        """Each cell's residual as a normal score, which is standard normal if the model is right.
 
         By default it is from the value's rank among some replicates, so it cannot be far out.
+
+        Args:
+            terms: the kernels' form of this likelihood.
+            params: one draw of the hyperparameters, in the kernels' units.
+            x: the data, in the kernels' units.
+            activation: the offset plus the placed features for each cell, in those units.
+            rng: breaks the ties of discrete data.
         """
-        made = terms.distribution(params, activation)
+        predictive = terms.distribution(params, activation)
         keys = jax.random.split(jax.random.key(0), 63)
         below, through = np.zeros((2, *x.shape))
-        for drawn in (np.asarray(made.sample(key)) for key in keys):
+        for drawn in (np.asarray(predictive.sample(key)) for key in keys):
             below = below + (drawn < x)
             through = through + (drawn <= x)
         return normal_scores(below / (len(keys) + 1), (through + 1) / (len(keys) + 1), rng)
 
     def nearest(self, features: np.ndarray) -> np.ndarray:
-        """The features that it allows that are most like these means."""
+        """Posterior mean features, rounded to the nearest values that the likelihood allows."""
         return features
 
     def contrasts(self, values: np.ndarray) -> np.ndarray:
-        """Values over the pixels, less any part that no data could show."""
+        """Values with the pixels last, less any component that no data could identify.
+
+        Only a categorical column has such a component: the mean over its levels.
+        """
         return values
 
     @property
     def constrained(self) -> bool:
-        """Whether it fixes any hyperparameter."""
+        """Whether the likelihood fixes any hyperparameter at a number, and does not learn it."""
         return any(isinstance(getattr(self, f.name), float) for f in dataclasses.fields(self))
 
     @property
     def has_offset(self) -> bool:
-        """Whether it has a site ``offset``."""
+        """Whether the likelihood learns a baseline for each pixel, as the site ``offset``."""
         return False
 
     @property
     def table(self) -> tuple[Column, ...]:
-        """The columns of the mixed table that it has seen, or nothing if it takes none."""
+        """The columns of the mixed table that the likelihood has seen. Empty for any other data."""
         return ()
 
 
 def normal_scores(below: np.ndarray, through: np.ndarray, rng: Generator) -> np.ndarray:
-    """Those of random points between these cumulative probabilities."""
+    """Randomised quantile residuals: standard normal quantiles of uniform draws between bounds.
+
+    Args:
+        below: for each value x, the probability P(X < x).
+        through: for each value x, the probability P(X ≤ x).
+        rng: draws the point between them.
+    """
     shares = below + rng.random(np.shape(below)) * (through - below)
     return special.ndtri(shares.clip(1e-15, 1 - 1e-15))

@@ -144,8 +144,12 @@ class LinearGaussian(Gaussian):
         return self.offset is not False
 
     def screened(self, X: Any) -> Any:
-        """Heavy tails take cells one by one. A row that is wild throughout would pull the degrees
-        of freedom so low that features would be fitted to the other rows' noise."""
+        """The data with NaN throughout any row that has many outliers, under heavy tails.
+
+        That is a row in which over a third of its values are outliers. Heavy tails take cells one
+        by one. A row that is wild throughout would pull the degrees of freedom so low that features
+        would be fitted to the other rows' noise.
+        """
         if not self.heavy_tails:
             return X
         X = X.toarray() if scipy.sparse.issparse(X) else X
@@ -161,7 +165,12 @@ class LinearGaussian(Gaussian):
         return latent * units.scale + units.centre
 
     def _moments(self, X: Any, layout: Layout) -> tuple[Any, Any]:
-        """Each pixel's mean (0 with no offset), and the spread about it."""
+        """The (centre, spread) of the data, to which default priors and the kernels' units scale.
+
+        The centre is each pixel's mean, or 0 with no offset. The spread is the root mean square
+        about it: one for each column of a table, or else one in all. With X as None they are 0 and
+        1.
+        """
         if X is None:
             return np.zeros(layout.item), np.ones(layout.item if layout.by_column else ())
         moments = Moments.winsorised(X) if self.heavy_tails else Moments.of(X)

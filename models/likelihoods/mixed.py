@@ -83,33 +83,42 @@ class Mixed(Gaussian):
             raise TypeError(
                 f"columns must be a dictionary, such as {{'age': 'count'}}, not {self.columns!r}."
             )
-        given = [
+        stated = [
             (frames.name_of(name), _checked(name, kind)) for name, kind in self.columns.items()
         ]
-        self._set("columns", Named(given))  # type: ignore[arg-type]
-        if [str(name) for name, _ in given] != [str(column.name) for column in self._table]:
+        self._set("columns", Named(stated))  # type: ignore[arg-type]
+        if [str(name) for name, _ in stated] != [str(column.name) for column in self._table]:
             self._set("_table", ())  # the user has corrected a fit's columns
 
     @property
     def table(self) -> tuple[Column, ...]:
-        """The columns, once it has seen data."""
+        """The description of each column of the table. Empty until the likelihood sees data."""
         return self._table
 
     def for_table(self, frame: pd.DataFrame, mesh: Mesh | None = None) -> tuple[Mixed, list[str]]:
-        """A copy with every column settled by the data, and a note on each that is set aside."""
+        """Work out each column's kind and levels from a table, keeping any kind that the user gave.
+
+        Args:
+            frame: this process's rows of the table.
+            mesh: the devices over whose processes the columns' values are pooled, if any.
+
+        Returns:
+            A copy of the likelihood with those columns, and a note on each column that is set
+            aside.
+        """
         names = [frames.name_of(label) for label in frame.columns]
         frames.check_distinct(names)
-        given = {str(name): kind for name, kind in (self.columns or {}).items()}
-        if unknown := [name for name in given if name not in map(str, names)]:
+        stated = {str(name): kind for name, kind in (self.columns or {}).items()}
+        if unknown := [name for name in stated if name not in map(str, names)]:
             raise InputError(
                 f"Mixed(columns=...) names {unknown[0]!r}, but the table has no such column. It "
                 f"has {', '.join(map(repr, names[:12]))}{', ...' * (len(names) > 12)}."
             )
         table = []
         notes = []
-        own = [frames.census_of(frame.iloc[:, j], name) for j, name in enumerate(names)]
-        for census in frames.pooled(mesh, own):
-            kind = given.get(str(census.name))
+        local_censuses = [frames.census_of(frame.iloc[:, j], name) for j, name in enumerate(names)]
+        for census in frames.pooled(mesh, local_censuses):
+            kind = stated.get(str(census.name))
             if kind is None and (reason := reason_to_set_aside(census)):
                 notes.append(f"set aside, as it {reason}: column {census.name!r}")
             else:
@@ -122,21 +131,29 @@ class Mixed(Gaussian):
         return self.with_table(tuple(table)), notes
 
     def with_table(self, table: tuple[Column, ...]) -> Mixed:
-        """A copy that has these columns."""
-        given = {str(name): kind for name, kind in (self.columns or {}).items()}
+        """A copy of the likelihood that describes a table with these columns.
+
+        It raises an InputError if heavy tails were asked for and no column is continuous.
+        """
+        stated = {str(name): kind for name, kind in (self.columns or {}).items()}
         if self.heavy_tails and not continuous(table).any():
             raise InputError(
                 "heavy_tails is for real and positive columns, and this table has none. Leave it "
                 "out, or give a column one of those kinds in Mixed(columns=...)."
             )
-        kinds = {own.name: given.get(str(own.name), own.kind) for own in table}
+        kinds = {column.name: stated.get(str(column.name), column.kind) for column in table}
         return self.replace(columns=kinds, _table=table)
 
     def restored(self, units: Units, item: tuple[int, ...], columns: tuple[Column, ...]) -> Mixed:
         return self.with_table(columns)
 
     def as_typed(self, screened: bool, table: pd.DataFrame | None) -> Mixed:
-        """A likelihood that names only the columns whose kinds would not be inferred anyway."""
+        """A fitted ``Mixed`` as a user would write it, naming only kinds that cannot be inferred.
+
+        Args:
+            screened: whether the fit looked for outliers.
+            table: the training data as it was given, from which the kinds are inferred again.
+        """
         try:
             frame = frames.as_frame(table)
             inferred = (Mixed().for_table(frame)[0] if len(frame) else self).columns or {}
@@ -159,16 +176,16 @@ class Mixed(Gaussian):
                 "With X traced, or computed in JAX, Mixed() cannot look at its columns. Give a "
                 "DataFrame or a NumPy array, or use the model of a fit."
             )
-        given = dict(self.columns or {})
+        stated = dict(self.columns or {})
         numbers = range(layout.item[0])
-        by_number = {str(name): kind for name, kind in given.items()}
-        if len(given) != len(numbers) and not set(by_number) <= set(map(str, numbers)):
+        by_number = {str(name): kind for name, kind in stated.items()}
+        if len(stated) != len(numbers) and not set(by_number) <= set(map(str, numbers)):
             raise InputError(
-                f"Mixed() names {len(given)} columns, so make that the shape, not {len(numbers)}."
+                f"Mixed() names {len(stated)} columns, so make that the shape, not {len(numbers)}."
             )
         if set(by_number) <= set(map(str, numbers)):
-            given = {j: by_number.get(str(j), "real") for j in numbers}
-        return self.with_table(tuple(usual_column(*pair) for pair in given.items()))
+            stated = {j: by_number.get(str(j), "real") for j in numbers}
+        return self.with_table(tuple(usual_column(*pair) for pair in stated.items()))
 
     def latent_item(self, item: tuple[int, ...]) -> tuple[int, ...]:
         return (len(owners(self._table)),)
@@ -194,7 +211,10 @@ class Mixed(Gaussian):
 
     def terms(self, units: Units, layout: Layout) -> GaussianTerms:
         held = ~np.array([column.has_unit for column in self._table])[owners(self._table)]
-        noise, scale = (hyper(Floored(*own), units.scale) for own in (NOISE, (FEATURE_FLOOR, 1.0)))
+        noise, scale = (
+            hyper(Floored(*floor_and_scale), units.scale)
+            for floor_and_scale in (NOISE, (FEATURE_FLOOR, 1.0))
+        )
         terms = GaussianTerms(noise, scale, np.full(layout.item, OFFSET_SCALE, "f4"), held=held)
         return StudentTerms.of(terms, continuous(self._table)) if self.heavy_tails else terms
 
@@ -218,19 +238,30 @@ class Mixed(Gaussian):
         return cells
 
     def estimates(self, drawn: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-        """The mean of numbers, the median of an ordinal column, and the share of each category."""
+        """A point estimate of each of some cells of a mixed table, from its posterior draws.
+
+        It is the mean of numbers, or their median under heavy tails, the median of an ordinal
+        column, and the share of each category.
+
+        Args:
+            drawn: (draws, cells) of the cells' values.
+            pixels: the pixel that each cell lies in.
+        """
         best = drawn.mean(0, float)
         if self.heavy_tails:
             best = np.where(continuous(self._table)[pixels], super().estimates(drawn, pixels), best)
         for column, span in spans(self._table):
             if column.levels and column.kind != "categorical":
-                own = pixels == span.start
-                counts = np.array([(drawn[:, own] == cell).sum(0) for cell in column.cells])
-                best[own] = column.cells[(2 * counts.cumsum(0) >= len(drawn)).argmax(0)]
+                in_column = pixels == span.start
+                counts = np.array([(drawn[:, in_column] == cell).sum(0) for cell in column.cells])
+                best[in_column] = column.cells[(2 * counts.cumsum(0) >= len(drawn)).argmax(0)]
         return best
 
     def contrasts(self, values: np.ndarray) -> np.ndarray:
-        """Adding one number to all of a category's levels changes nothing, so they are centred."""
+        """Values with the pixels last, centred over the levels of each categorical column.
+
+        Adding one number to all of a category's levels changes nothing, so no data could show it.
+        """
         values = values.copy()
         for column, span in spans(self._table):
             if column.kind == "categorical":
@@ -251,6 +282,10 @@ def change_to_mixed() -> Change:
 
 
 def _checked(name: Any, kind: Any) -> str | list[Level]:
+    """A user's ``kind`` for the column ``name``, checked: a kind's name or a list of levels.
+
+    Anything else raises an InputError.
+    """
     if isinstance(kind, str) and kind in KINDS:
         return kind
     listed = isinstance(kind, Sequence | np.ndarray | pd.Index) and not isinstance(kind, str)
@@ -264,7 +299,10 @@ def _checked(name: Any, kind: Any) -> str | list[Level]:
 
 
 def _guess(column: Column, x: np.ndarray) -> np.ndarray:
-    """The mean of a standard normal given each cell, about where the latent values lie."""
+    """Starting latent values for one column of a mixed table, from its cells x, (rows, pixels).
+
+    Each is roughly the mean of a normal variable with variance 1, given the cell that it produced.
+    """
     scores = np.array(column.scores)
     if not len(scores):
         return np.zeros(x.shape)

@@ -13,22 +13,25 @@ import scipy.sparse
 from ibpzoo.inference.data.tiling import blocks
 
 FENCE_ROWS = 4096
-"""Fences are set by about this many rows."""
+"""The most rows from which the bounds on outliers, the ``fences``, are estimated."""
 
 
 class Moments(NamedTuple):
-    """For each pixel, over the rows in which it was seen."""
+    """Each pixel's count, mean and sum of squares, over the rows in which it was observed."""
 
     counts: Any
     means: Any
     squares: Any
-    """Summed about the mean."""
+    """The sum of squared deviations from the mean."""
     binary: Any
     """Whether every value is 0 or 1."""
 
     @classmethod
     def of(cls, X: Any) -> Moments:
-        """Those of an array, traced or not, or of a CSR matrix. Moments stay as they are."""
+        """The moments of each pixel of X, ignoring NaN.
+
+        X is an array, traced or not, or a sparse matrix. ``Moments`` are returned as they are.
+        """
         if isinstance(X, Moments):
             return X
         if isinstance(X, jax.core.Tracer):
@@ -36,12 +39,17 @@ class Moments(NamedTuple):
         if scipy.sparse.issparse(X):
             return _stored_moments(scipy.sparse.csr_array(X))
         X = np.asarray(X)
-        each = (_moments(block.astype(np.float64), np) for _, block in blocks(X))
-        return functools.reduce(Moments.pooled, each, _moments(np.zeros((0, *X.shape[1:])), np))
+        block_moments = (_moments(block.astype(np.float64), np) for _, block in blocks(X))
+        return functools.reduce(
+            Moments.pooled, block_moments, _moments(np.zeros((0, *X.shape[1:])), np)
+        )
 
     @classmethod
     def winsorised(cls, X: Any) -> Moments:
-        """The same, with each pixel's wild values first brought in to its ``fences``."""
+        """The moments of each pixel of X, with its outliers first clipped to its ``fences``.
+
+        ``Moments`` are returned as they are.
+        """
         if isinstance(X, Moments):
             return X
         X = X.toarray() if scipy.sparse.issparse(X) else X
@@ -51,7 +59,7 @@ class Moments(NamedTuple):
         return cls.of(X.clip(*fences(X)))
 
     def pooled(self, other: Moments) -> Moments:
-        """Those of both sets of rows."""
+        """The moments of this set of rows and another, taken together."""
         counts = self.counts + other.counts
         step = other.means - self.means
         share = other.counts / np.maximum(counts, 1)
@@ -60,13 +68,17 @@ class Moments(NamedTuple):
 
     @property
     def xp(self) -> Any:
-        """The library that its arrays are from."""
+        """The array library for these moments: ``jax.numpy`` if they are traced, or else NumPy."""
         return jnp if isinstance(self.means, jax.core.Tracer) else np
 
 
 def fences(X: Any, xp: Any = np) -> tuple[Any, Any]:
-    """For each pixel: as far beyond its central values as those are wide, or infinity if they are
-    all one. The central ones leave out a fiftieth at each end, and at least one."""
+    """Each pixel's (lower, upper) bounds, beyond which a value counts as an outlier.
+
+    The central values leave out a fiftieth at each end, and at least one if there are over four.
+    The bounds lie as far beyond the central values as those are wide, or at infinity if those are
+    all equal. ``xp`` is the array library: NumPy or ``jax.numpy``.
+    """
     ordered = xp.sort(X[:: -(-len(X) // FENCE_ROWS)], 0).astype(float if xp is np else "f4")
     count = (~xp.isnan(ordered)).sum(0, keepdims=True)
     outer = xp.where(count > 4, 1 + count // 50, 0)
@@ -76,16 +88,20 @@ def fences(X: Any, xp: Any = np) -> tuple[Any, Any]:
 
 
 def wild_rows(X: Any, xp: Any = np) -> Any:
-    """Which rows are beyond the ``fences`` in over a third of their values, and in at least 3."""
+    """A mask of the rows in which over a third of the values, and at least 3, are outliers.
+
+    An outlier lies beyond its pixel's ``fences``. ``xp`` is NumPy or ``jax.numpy``.
+    """
     low, high = fences(X, xp)
     beyond, judged = (
-        a.reshape(len(X), -1).sum(1)
-        for a in ((low > X) | (high < X), ~xp.isnan(X) & (high < np.inf))
+        mask.reshape(len(X), -1).sum(1)
+        for mask in ((low > X) | (high < X), ~xp.isnan(X) & (high < np.inf))
     )
     return (beyond >= 3) & (3 * beyond > judged)
 
 
 def _moments(X: Any, xp: Any) -> Moments:
+    """Each pixel's moments over the rows of a dense array, ignoring NaN, in the library ``xp``."""
     observed = ~xp.isnan(X)
     counts = observed.sum(0)
     X = xp.where(observed, X, 0)
@@ -94,7 +110,10 @@ def _moments(X: Any, xp: Any) -> Moments:
 
 
 def _stored_moments(X: Any) -> Moments:
-    """The same from the values that a CSR matrix stores, as its others are all 0."""
+    """Each column's moments in a CSR matrix, from its stored values alone, as the rest are 0.
+
+    A stored NaN is a missing value.
+    """
     (rows, pixels) = X.shape
     known = ~np.isnan(X.data)
     columns = X.indices[known]

@@ -35,7 +35,9 @@ from ibpzoo.models.likelihoods.likelihood import (
 from ibpzoo.system.errors import InputError
 
 _DEFAULTS = {"efficacy": (4.0, 1.0), "leak": (1.0, 19.0), "density": (1.0, 3.0)}
+"""The parameters of each probability's default Beta prior."""
 _FEW_COVERS = 8
+"""While no pixel has more features on it than this, gains come from a table and not the formula."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -92,7 +94,7 @@ class NoisyOr(Likelihood):
         return Units(np.zeros(1), np.ones(1))
 
     def data_units(self, units: Units) -> Units:
-        """The kernels see ink as 1."""
+        """The centre and scale under which the kernels see ink as 1. With ``ink=0`` they flip X."""
         return Units(np.ones(1), -np.ones(1)) if self.ink == 0 else units
 
     def terms(self, units: Units, layout: Layout) -> NoisyOrTerms:
@@ -132,9 +134,16 @@ class NoisyOr(Likelihood):
 
 
 class NoisyOrTerms(NamedTuple):
-    """The ``LikelihoodTerms``. The activation is how many features cover a pixel.
+    """The noisy-OR likelihood and its priors, as the ``LikelihoodTerms`` that the kernels use.
 
-    Its statistics count the pixels that are 0 and that are 1, for each activation.
+    The activation is how many features cover a pixel. The statistics count the pixels that are 0
+    and that are 1, for each activation.
+
+    Attributes:
+        efficacy: λ, the chance that a feature turns on a pixel that it covers.
+        leak: ε, the chance that a pixel turns on with no cause.
+        density: p, the chance that a feature includes a pixel.
+        width: how many columns are real, and not padding.
     """
 
     efficacy: Hyper
@@ -198,12 +207,22 @@ class NoisyOrTerms(NamedTuple):
     def draw_params(
         self, key: Key, params: Params, statistics: Array, features: Array, used: Array
     ) -> Params:
-        """Each is a chance 1 - exp(-rate) behind some counts, and its rate is what moves."""
+        """Redraw those of the efficacy, leak and density that are learned, by slice sampling.
+
+        Each is a chance 1 - exp(-rate) behind some counts of zeros and ones. Steps are taken along
+        the logarithm of its rate.
+
+        Args:
+            params: the current values, by name.
+            statistics: (2, activations) of how many pixels are 0 and are 1 at each activation.
+            features: (features, pixels) of 0 and 1.
+            used: which features some row has. The others are integrated out.
+        """
         covers = jnp.arange(statistics.shape[1], dtype=jnp.float32)
         on = (features * used[:, None]).sum()
         pixels = jnp.stack([used.sum() * self.width.of(features.shape[1]) - on, on])
         params = dict(params)
-        for name, own_key in zip(_DEFAULTS, split(key, 3), strict=True):
+        for name, param_key in zip(_DEFAULTS, split(key, 3), strict=True):
             rate = _rate(params[name])
             counts, rates, share = {
                 "efficacy": (statistics, self._rates(params, statistics), covers * rate),
@@ -217,7 +236,7 @@ class NoisyOrTerms(NamedTuple):
                 ones = jnp.log1p(-jnp.expm1(-rise) * jnp.exp(-rates) / -jnp.expm1(-rates))
                 return (jnp.where(counts[1] > 0, counts[1] * ones, 0) - counts[0] * rise).sum()
 
-            params[name] = getattr(self, name).draw(own_key, params[name], log_ratio, _scale_rate)
+            params[name] = getattr(self, name).draw(param_key, params[name], log_ratio, _scale_rate)
         return params
 
     def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
@@ -237,15 +256,30 @@ class NoisyOrTerms(NamedTuple):
         return {name: getattr(self, name).permitted(params[name]) for name in _DEFAULTS}
 
     def _odds(self, params: Params, sums: Pairs) -> Array:
+        """The conditional log odds that a feature includes each pixel.
+
+        ``sums`` holds one array: the log-likelihood that the rows gain if it does.
+        """
         return sums[0] + jnp.log(params["density"]) + _rate(params["density"])
 
     def _rates(self, params: Params, statistics: Array) -> Array:
-        """-log P(x = 0) for each activation."""
+        """The rate -log P(x = 0) of a pixel covered by 0, 1, 2, ... features.
+
+        ``statistics`` only gives how many rates are needed, which is the length of its last axis.
+        """
         return _rate(params["leak"]) + jnp.arange(statistics.shape[1]) * _rate(params["efficacy"])
 
 
 def _gains(params: Params, x: Array, activation: Array, fewer: tuple[int, ...]) -> Pairs:
-    """The gains at each of these numbers below the activation."""
+    """The noisy-OR log-likelihood that each cell gains if one more feature covers it.
+
+    Args:
+        params: the ``efficacy`` and the ``leak``.
+        x: the 0/1 data.
+        activation: how many features cover each cell.
+        fewer: the numbers to subtract from the activation first. The result has an array of gains
+            for each of them.
+    """
     efficacy = params["efficacy"]
     leak = params["leak"]
 
@@ -271,26 +305,34 @@ def _gains(params: Params, x: Array, activation: Array, fewer: tuple[int, ...]) 
 
 
 def _histogram(values: Array, bins: int) -> Array:
+    """How often each whole number from 0 to ``bins`` - 1 occurs. Larger values are dropped."""
     return jnp.zeros(bins, jnp.int32).at[values.astype(jnp.int32).ravel()].add(1, mode="drop")
 
 
 def _ink_log_odds(efficacy: Array, leak: Array, covers: Array) -> Array:
+    """The noisy-OR log odds that a pixel is on, when ``covers`` features cover it."""
     rate = _rate(leak) + covers * _rate(efficacy)
     return jnp.log(-jnp.expm1(-rate)) + rate
 
 
 def _log_blank(params: Params, covers: np.ndarray) -> np.ndarray:
-    """In NumPy, the log probability that a pixel with so many covers has no ink."""
+    """The noisy-OR log probability that a pixel under ``covers`` features is off, in NumPy."""
     leak, efficacy = np.clip([params["leak"], params["efficacy"]], 1e-12, 1 - 1e-7).astype(float)
     return np.log1p(-leak) + covers * np.log1p(-efficacy)
 
 
 def _rate(chance: Array) -> Array:
+    """The rate -log(1 - chance) of a probability. The rates of a noisy-OR's causes add up."""
     return -jnp.log1p(-chance)
 
 
 def _scale_rate(chance: Array, step: Array) -> tuple[Array, Array]:
-    """A step along the logarithm of a chance's rate. One that rounds to 0 or 1 is refused."""
+    """Move a probability by multiplying its rate, -log(1 - chance), by exp(step).
+
+    Returns:
+        The new probability, and the change in the log Jacobian. That change is -inf if the
+        probability rounds to 0 or 1, so that the step is refused.
+    """
     rise = _rate(chance) * jnp.expm1(step)
     new = -jnp.expm1(-_rate(chance) - rise)
     return new, jnp.where((new > 0) & (new < 1), step - rise, -jnp.inf)

@@ -25,8 +25,8 @@ from ibpzoo.system.errors import InputError
 class Opaque(Likelihood):
     """For images of objects that hide each other, under ``TransformedIBP``.
 
-    Each feature has a mask, and a look inside it. Each occurrence has a depth. A pixel shows the
-    nearest occurrence whose mask covers it, or else the background, plus Gaussian noise.
+    Each feature has a mask, and an appearance inside it. Each occurrence has a depth. A pixel shows
+    the nearest occurrence whose mask covers it, or else the background, plus Gaussian noise.
 
     Args:
         noise: its standard deviation, in the data's units: a number, a NumPyro distribution, or
@@ -37,7 +37,7 @@ class Opaque(Likelihood):
     noise: Setting = None
     background: bool = True
     _look: dist.Normal | None = dataclasses.field(default=None, init=False, repr=False)
-    """The prior of each channel of a look and of the background, which follows from the data."""
+    """The prior of each channel of an appearance and of the background, scaled to the data."""
     flag: ClassVar[str] = "opaque"
     opaque: ClassVar[bool] = True
     furthest: ClassVar[float | None] = 1e4
@@ -55,35 +55,46 @@ class Opaque(Likelihood):
                 f"Opaque() is for images, and these items have the shape {layout.item}. Give X as "
                 "(rows, height, width), or with its channels last."
             )
-        look: Any = self._look or self._look_for(X, layout)
-        spread = (look.scale + 0 * look.loc).max() / LOOK_SCALE
+        appearance_prior: Any = self._look or self._look_for(X, layout)
+        spread = (appearance_prior.scale + 0 * appearance_prior.loc).max() / LOOK_SCALE
         noise = Floored(NOISE_FLOOR * spread, spread / 2) if self.noise is None else self.noise
-        return self.replace(noise=noise, _look=look)
+        return self.replace(noise=noise, _look=appearance_prior)
 
     def restored(self, units: Units, item: tuple[int, ...], columns: tuple[Column, ...]) -> Opaque:
-        look = dist.Normal(units.centre.reshape(item)[0, 0], LOOK_SCALE * units.scale.reshape(()))
-        return self.replace(_look=look)
+        appearance_prior = dist.Normal(
+            units.centre.reshape(item)[0, 0], LOOK_SCALE * units.scale.reshape(())
+        )
+        return self.replace(_look=appearance_prior)
 
     def generative_model(self, layout: Layout) -> GenerativeModel:
-        """Its ``observe`` takes the looks that show, and 0 for the background, and their masks."""
-        look: Any = self._look
+        """Sample the noise and background sites, and return the appearances' prior and ``observe``.
+
+        ``observe`` takes a pair: the appearance that shows at each pixel, which is 0 where the
+        background shows, and a mask of the pixels that some feature covers.
+        """
+        appearance_prior: Any = self._look
         noise = hyperpriors.sample("noise", self.noise)
         background = 0.0
         if self.background:
-            background = hyperpriors.sample("offset", look.expand(layout.item), layout.item)
+            background = hyperpriors.sample(
+                "offset", appearance_prior.expand(layout.item), layout.item
+            )
         return GenerativeModel(
-            look, lambda both: dist.Normal(both[0] + (1 - both[1]) * background, noise)
+            appearance_prior,
+            lambda shown: dist.Normal(shown[0] + (1 - shown[1]) * background, noise),
         )
 
     def units(self, X: np.ndarray, layout: Layout) -> Units:
-        look: Any = self._look
-        centre = np.zeros(layout.item) + np.asarray(look.loc, float)
-        return Units(centre.ravel(), np.asarray(look.scale, float).ravel()[:1] / LOOK_SCALE)
+        appearance_prior: Any = self._look
+        centre = np.zeros(layout.item) + np.asarray(appearance_prior.loc, float)
+        return Units(
+            centre.ravel(), np.asarray(appearance_prior.scale, float).ravel()[:1] / LOOK_SCALE
+        )
 
     def terms(self, units: Units, layout: Layout) -> GaussianTerms:
         unit = units.scale.reshape(())
         noise, scale = (
-            hyperpriors.hyper(own, unit) for own in (self.noise, float(LOOK_SCALE * unit))
+            hyperpriors.hyper(setting, unit) for setting in (self.noise, float(LOOK_SCALE * unit))
         )
         background = np.full(units.centre.size, LOOK_SCALE, np.float32)
         return OpaqueTerms(noise, scale, background if self.background else None)
@@ -106,7 +117,11 @@ class Opaque(Likelihood):
         return self.background
 
     def _look_for(self, X: Any, layout: Layout) -> dist.Normal:
-        """About each channel's mean, or 0 with no background, in the spread of all the values."""
+        """The normal prior of each channel of a feature's appearance and of the background.
+
+        Its mean is that channel's in X, or 0 with no background. Its scale is ``LOOK_SCALE`` times
+        the spread of all the values. With X as None, the data is taken to be standardised.
+        """
         if X is None:
             return dist.Normal(np.zeros(layout.item[2:]), LOOK_SCALE)
         moments = Moments.of(X)

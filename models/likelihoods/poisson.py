@@ -40,7 +40,10 @@ from ibpzoo.models.likelihoods.mixed import change_to_mixed
 from ibpzoo.models.likelihoods.moments import Moments
 
 FEATURE_FLOOR = 0.2
-"""Without it, any number of features too faint to matter would come for free."""
+"""The least standard deviation of the multipliers that the default prior allows.
+
+Without it, any number of features too faint to matter would come for free.
+"""
 
 VAGUE = 0.1, 0.001
 """The default shape and rate for a base rate over its column's mean count.
@@ -50,7 +53,7 @@ lowers the rates of the other rows, and a column that every row has would make u
 """
 
 MOST_COUNT = 2**24
-"""Beyond it, float32 cannot tell one count from the next."""
+"""The largest count allowed. Beyond it, float32 cannot tell one count from the next."""
 
 _SCALE = "feature_scale"
 
@@ -112,7 +115,11 @@ class Poisson(Likelihood):
         )
 
     def units(self, X: np.ndarray, layout: Layout) -> Units:
-        """The kernels' offset counts from the log of the mean count, or of the fixed rate."""
+        """The kernels' units: a scale of 1, and a centre at the log of each pixel's mean count.
+
+        If the base rate is fixed, the centre is its log. The kernels' offset counts from the
+        centre.
+        """
         hyperpriors.shape_of("rate", self.rate, layout.item)
         rate = np.full(layout.item, self.rate) if isinstance(self.rate, float) else _means(X)
         centre = np.log(rate).ravel()
@@ -124,8 +131,10 @@ class Poisson(Likelihood):
     def terms(self, units: Units, layout: Layout) -> PoissonTerms:
         prior = None
         if isinstance(self.rate, dist.Gamma):
-            both = self.rate.concentration, self.rate.rate
-            shape, rate = (np.broadcast_to(a, layout.item).ravel() for a in both)
+            gamma_parameters = self.rate.concentration, self.rate.rate
+            shape, rate = (
+                np.broadcast_to(parameter, layout.item).ravel() for parameter in gamma_parameters
+            )
             prior = np.array([shape, rate * np.exp(units.centre)], np.float32)
         return PoissonTerms(hyperpriors.hyper(self.feature_scale), units.centre.astype("f4"), prior)
 
@@ -164,7 +173,10 @@ class Poisson(Likelihood):
 
 
 class _LogGamma(dist.Distribution):
-    """The logarithm of a Gamma variable, which itself underflows when the shape is small."""
+    """The distribution of the logarithm of a Gamma(concentration, rate) variable.
+
+    The variable itself underflows when the concentration is small.
+    """
 
     pytree_data_fields = ("concentration", "rate")
     support: ClassVar = constraints.real  # type: ignore[misc]
@@ -183,16 +195,17 @@ class _LogGamma(dist.Distribution):
 
 
 class PoissonTerms(NamedTuple):
-    """An ``OffsetLikelihood``. Its statistics are each pixel's log-likelihood.
+    """The Poisson likelihood and its priors, as the ``OffsetLikelihood`` that the kernels use.
 
-    A pixel's sums are the counts that read it, and minus the rates that they have without it.
+    Its statistics are each pixel's log-likelihood. A feature pixel's two sums are the total count
+    in the cells that it covers, and minus the total rate that those cells have without it.
     """
 
     feature_scale: Hyper
     log_rate: Any
-    """What the activation is added to."""
+    """The log rate of each pixel at an activation of 0."""
     offset_prior: Any
-    """The shape and rate of the offset's exponential, or None."""
+    """(2, pixels): the shape and rate of the Gamma prior on exp(offset), or None with no offset."""
     width: Width = Width()
 
     @property
@@ -225,9 +238,9 @@ class PoissonTerms(NamedTuple):
 
     def complement_odds(self, params: Params, feature: Array, offset: Array) -> Array:
         # Not as two excesses: in a large sum, jaxlib 0.10.2 takes expm1(-y) for expm1(y).
-        own = 2 * _shape(params) * (jnp.sinh(feature) - feature)
+        feature_odds = 2 * _shape(params) * (jnp.sinh(feature) - feature)
         shape, rate = self.offset_prior
-        return (own + shape * feature - rate * jnp.exp(offset) * jnp.expm1(feature)).sum()
+        return (feature_odds + shape * feature - rate * jnp.exp(offset) * jnp.expm1(feature)).sum()
 
     def feature_cost(self, params: Params, sums: Pairs) -> Array:
         prior = _shape(params)
@@ -259,8 +272,8 @@ class PoissonTerms(NamedTuple):
         return {_SCALE: self.feature_scale.draw(key, params[_SCALE], log_ratio)}
 
     def estimate(self, statistics: Array, features: Array, used: Array) -> Params:
-        each = self.width.mean(_excess(features))
-        excess = (jnp.where(used, each, 0).sum() + 0.25) / (used.sum() + 1)
+        feature_excess = self.width.mean(_excess(features))
+        excess = (jnp.where(used, feature_excess, 0).sum() + 0.25) / (used.sum() + 1)
         return {_SCALE: jnp.sqrt(2 * excess).clip(FEATURE_FLOOR, 2)}
 
     def permitted(self, params: Params) -> Params:
@@ -268,7 +281,10 @@ class PoissonTerms(NamedTuple):
 
 
 class _Counts(dist.Poisson):
-    """NumPyro's log density is a difference of terms that are huge when counts are."""
+    """A Poisson distribution given by its log rate, whose log density is accurate for large counts.
+
+    NumPyro's log density is a difference of terms that are huge when counts are.
+    """
 
     def __init__(self, log_rate: Array) -> None:
         self.log_rate = log_rate
@@ -282,16 +298,25 @@ class _Counts(dist.Poisson):
 
 
 def _means(X: Any) -> Any:
-    """Each pixel's mean count. One more row of ones keeps an empty column above 0."""
+    """Each pixel's mean count in X, with one more row of ones to keep an empty column above 0."""
     counts, means = Moments.of(X)[:2]
     return (counts * means + 1) / (counts + 1)
 
 
 def _shape(params: Params) -> Array:
+    """The shape of the mean-1 Gamma prior on a feature's multipliers: 1 / feature_scale²."""
     return params[_SCALE] ** -2
 
 
 def _draw(key: Key | None, prior: Any, sums: Pairs) -> Array:
+    """Draw each pixel's log multiplier of the Poisson rate from its conditional, or take the mode.
+
+    Args:
+        key: None gives the mode.
+        prior: the (shape, rate) of the multiplier's Gamma prior.
+        sums: the total count in the cells that each pixel covers, and minus their total rate
+            without it.
+    """
     shape = prior[0] + sums[0]
     rate = prior[1] - sums[1]
     if key is None:
@@ -300,9 +325,11 @@ def _draw(key: Key | None, prior: Any, sums: Pairs) -> Array:
 
 
 def _log_gamma(key: Key, shape: Array) -> Array:
-    """By Marsaglia and Tsang's method, with every try at once. JAX's loops over the pixels.
+    """Draw the logarithm of a Gamma(shape, 1) variable for each element of the array ``shape``.
 
-    It draws for shape + 1, where a try fails less than once in 20, and then scales that down.
+    It is Marsaglia and Tsang's method, with all eight tries made at once, as JAX's own sampler
+    loops over the pixels. It draws for shape + 1, where a try fails less than once in 20, and then
+    scales that down.
     """
     u = uniform(key, (17, *shape.shape))
     normals = math.sqrt(2) * lax.erf_inv(2 * u[:8] - 1)
@@ -314,21 +341,25 @@ def _log_gamma(key: Key, shape: Array) -> Array:
 
 
 def _log_density(shape: Any, y: Array) -> Array:
-    """Of the logarithm of a Gamma variable with mean 1."""
+    """The log density at y of the logarithm of a Gamma variable with this shape and mean 1."""
     return _peak(shape) - shape * _excess(y)
 
 
 def _excess(y: Array) -> Array:
+    """exp(y) - 1 - y: how far the exponential lies above its tangent at 0."""
     return jnp.expm1(y) - y
 
 
 def _peak(shape: Array) -> Array:
-    """That density at its mode."""
+    """The log density at its mode, 0, of the log of a Gamma variable with this shape and mean 1."""
     return jnp.log(shape / math.tau) / 2 - _remainder(shape)
 
 
 def _remainder(x: Array) -> Array:
-    """What Stirling's formula leaves out of log Γ(x). Far terms then cancel on paper."""
+    """The error of Stirling's formula: log Γ(x) - ((x - ½) log x - x + ½ log 2π).
+
+    With it, the large terms of a log density cancel in the algebra, and not in float32.
+    """
     y = x + 3  # the series is good to float32 from here, and Γ(x + 3) = x (x + 1) (x + 2) Γ(x)
     series = (1 / 12 - (1 / 360 - 1 / 1260 / y**2) / y**2) / y
     return series + (x + 2.5) * jnp.log1p(3 / x) - 3 - jnp.log1p((3 + 2 / x) / x)

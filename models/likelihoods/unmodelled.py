@@ -14,7 +14,10 @@ from ibpzoo.system.errors import InputError
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Unmodelled(Likelihood):
-    """X is given, so it adds nothing to the density. The prior over Z depends on it instead."""
+    """The placeholder likelihood of a model that conditions on X, and does not generate it.
+
+    X adds nothing to the density. The prior over Z depends on it instead.
+    """
 
     generative: ClassVar[bool] = False
     by_pixel: ClassVar[bool] = False
@@ -27,7 +30,11 @@ class Unmodelled(Likelihood):
         raise InputError("A model that conditions on X cannot generate it. Give it X.")
 
     def units(self, X: np.ndarray, layout: Layout) -> Units:
-        """The basis removes the units. These serve only to show the bits in the data's terms."""
+        """Each flat pixel's mean and standard deviation in X, or a scale of 1 if it is constant.
+
+        These serve only to show the bits in the data's terms, as the model's basis removes the
+        units.
+        """
         counts, means, squares, _ = Moments.of(X.reshape(len(X), -1))
         spread = np.sqrt(squares / counts.clip(1))
         return Units(means, np.where(spread > 0, spread, 1))
@@ -40,6 +47,8 @@ class Unmodelled(Likelihood):
 
 
 class _NoTerms(NamedTuple):
+    """The kernels' form of ``Unmodelled``: no offset, and log densities that are always 0."""
+
     @property
     def has_offset(self) -> bool:
         return False

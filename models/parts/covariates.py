@@ -36,7 +36,7 @@ CLEAR = 3.5
 thousand slopes that are truly 0, about one would."""
 
 SHOWN = 3
-"""It names at most this many columns for each covariate."""
+"""The summary names at most this many columns for each covariate."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -69,12 +69,14 @@ class Covariates(ModelPart):
     variables: ClassVar[type] = Slopes
 
     def __post_init__(self) -> None:
-        self._set("columns", tuple((name, seen and tuple(seen)) for name, seen in self.columns))
+        self._set(
+            "columns", tuple((name, levels and tuple(levels)) for name, levels in self.columns)
+        )
 
     @property
     def levels(self) -> Levels:
         """For each covariate by name: its levels, or None if it is a number."""
-        return {name: None if seen is None else list(seen) for name, seen in self.columns}
+        return {name: None if levels is None else list(levels) for name, levels in self.columns}
 
     # The NumPyro model.
 
@@ -106,13 +108,17 @@ class Covariates(ModelPart):
         spreads = np.sqrt(gathered(mesh, ((design - means) ** 2).sum(0)).sum(0) / count)
         terms = np.array(term_names(levels))
         constant = [*terms[spreads <= 1e-12 * np.abs(means)]]
-        constant += [name for name, seen in levels.items() if seen and len(seen) == 1]
+        constant += [
+            name for name, categories in levels.items() if categories and len(categories) == 1
+        ]
         if constant:
             raise InputError(
                 f"The covariate '{constant[0]}' is the same in every row, so its effect is that of "
                 "the offset. Leave it out."
             )
-        is_number = np.isin(terms, [name for name, seen in levels.items() if seen is None])
+        is_number = np.isin(
+            terms, [name for name, categories in levels.items() if categories is None]
+        )
         return cls([*levels.items()], means, np.where(is_number, spreads, 1))
 
     def encoded(self, given: Any, rows: int) -> np.ndarray:
@@ -165,7 +171,10 @@ class Covariates(ModelPart):
         return {"covariate": np.array(term_names(self.levels))}
 
     def traces(self, shared: Shared) -> Sites:
-        """The root mean square of the standardised slopes, under the name ``slope_size``."""
+        """The root mean square of the standardised slopes in each draw, as ``slope_size``.
+
+        ``shared`` holds the kernels' variables over (chain, draw).
+        """
         return {"slope_size": np.sqrt(np.square(shared.of(Slopes).slopes).mean((-2, -1)))}
 
     def findings(self, draws: Sites, columns: Sequence[str]) -> list[str]:
@@ -175,21 +184,23 @@ class Covariates(ModelPart):
         clarity = np.abs(means) / slopes.std(0).clip(1e-30)
         labels = [
             label
-            for name, seen in self.levels.items()
+            for name, levels in self.levels.items()
             for label in (
                 [f"{name}, per unit"]
-                if seen is None
-                else [f"{name}={level}, against {seen[0]}" for level in seen[1:]]
+                if levels is None
+                else [f"{name}={level}, against {levels[0]}" for level in levels[1:]]
             )
         ]
         lines = ["The covariates' clearest effects, with 90% intervals. slopes has them all."]
         for term, label in enumerate(labels):
-            clear = [d for d in np.argsort(-clarity[term]) if clarity[term, d] > CLEAR]
+            clear = [
+                column for column in np.argsort(-clarity[term]) if clarity[term, column] > CLEAR
+            ]
             lines.append(f"  {label}: a clear effect on {len(clear)} of {len(columns)} columns")
             lines += [
-                f"    {means[term, d]:+.3g} ({low[term, d]:.3g} to {high[term, d]:.3g}) "
-                f"{columns[d]}"
-                for d in clear[:SHOWN]
+                f"    {means[term, column]:+.3g} "
+                f"({low[term, column]:.3g} to {high[term, column]:.3g}) {columns[column]}"
+                for column in clear[:SHOWN]
             ]
         return lines
 
@@ -199,5 +210,8 @@ class Covariates(ModelPart):
         return np.zeros(len(self.means)) if self.centred else -self.means / self.spreads
 
     def _unit(self, units: Units) -> np.ndarray:
-        """(terms, pixels or 1): what a slope of 1 in the kernels' units is in the user's."""
+        """The factor from slopes in the kernels' units to the user's, (terms, pixels or 1).
+
+        ``units`` are the centre and scale of the activation.
+        """
         return units.scale / self.spreads[:, None]

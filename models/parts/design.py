@@ -18,7 +18,10 @@ from ibpzoo.models.columns.orders import natural_order
 from ibpzoo.system.errors import InputError
 
 MOST_TERMS = 100
-"""A column's slopes are drawn together, at a cost that grows with the square of their number."""
+"""The most columns that the design matrix may have.
+
+A data column's slopes are drawn together, at a cost that grows with the square of their number.
+"""
 
 Levels = Mapping[str, list[str] | None]
 """For each covariate by name: its levels, of which the first is the reference, or None if it is a
@@ -31,8 +34,8 @@ def as_table(given: Any, rows: int, levels: Levels | None = None) -> pd.DataFram
     Args:
         given: a DataFrame, a Series, a dictionary of columns, or an array with one or two axes.
         rows: how many rows the data has.
-        levels: those of a fit, if these are for one. Its covariates are then picked out by name, or
-            from a plain array by position.
+        levels: an existing fit's covariates and their levels, or None for a new fit. The fit's
+            covariates are picked out by name, or from a plain array by position.
     """
     if isinstance(given, jax.core.Tracer):
         raise InputError("covariates cannot be traced by JAX. Give them as a table or NumPy array.")
@@ -75,16 +78,32 @@ def as_table(given: Any, rows: int, levels: Levels | None = None) -> pd.DataFram
 
 
 def levels_in(table: pd.DataFrame, mesh: Mesh | None) -> dict[str, list[str] | None]:
-    """The ``Levels`` of all processes' covariates. Text, truth values and categories have some."""
-    own = {str(name): _own_levels(str(name), cells) for name, cells in table.items()}
-    text = json.dumps(own).encode()
+    """Each covariate's levels by its name, or None for a number, pooled over all processes.
+
+    Text, truth values and categories have levels. It raises an InputError if the processes differ
+    in their covariates, or if the design would have more than ``MOST_TERMS`` columns.
+
+    Args:
+        table: this process's rows of the covariates.
+        mesh: the devices over whose processes the levels are pooled, or None for this one alone.
+    """
+    local_levels = {str(name): _own_levels(str(name), cells) for name, cells in table.items()}
+    text = json.dumps(local_levels).encode()
     text = text.ljust(gathered(mesh, len(text)).max())
     tables = [json.loads(raw.tobytes()) for raw in gathered(mesh, np.frombuffer(text, "u1"))]
-    if len({tuple((name, not seen) for name, seen in other.items()) for other in tables}) > 1:
+    if (
+        len(
+            {
+                tuple((name, not categories) for name, categories in other.items())
+                for other in tables
+            }
+        )
+        > 1
+    ):
         raise InputError("The processes differ in their covariates. Give each the same columns.")
     levels = {
-        name: seen and [*dict.fromkeys(level for other in tables for level in other[name])]
-        for name, seen in own.items()
+        name: categories and [*dict.fromkeys(level for other in tables for level in other[name])]
+        for name, categories in local_levels.items()
     }
     if (count := len(term_names(levels))) > MOST_TERMS:
         widest = max(levels, key=lambda name: len(levels[name] or ()))
@@ -97,32 +116,46 @@ def levels_in(table: pd.DataFrame, mesh: Mesh | None) -> dict[str, list[str] | N
 
 
 def term_names(levels: Levels) -> list[str]:
-    """The design's columns: each number's name, and ``name=level`` for all but a reference."""
+    """The names of the design matrix's columns, for covariates with these levels.
+
+    A numeric covariate has its own name. Any other has ``name=level`` for each level but the first,
+    which is the reference.
+    """
     return [
         term
-        for name, seen in levels.items()
-        for term in ([name] if seen is None else [f"{name}={level}" for level in seen[1:]])
+        for name, categories in levels.items()
+        for term in (
+            [name] if categories is None else [f"{name}={level}" for level in categories[1:]]
+        )
     ]
 
 
 def design_of(table: pd.DataFrame, levels: Levels) -> np.ndarray:
-    """(rows, terms): each number as it is, and a 0/1 column for each level but the reference."""
+    """The design matrix of a table of covariates, (rows, terms).
+
+    A numeric covariate is kept as it is. Any other has a 0/1 column for each of its ``levels`` but
+    the first, which is the reference.
+    """
     columns = []
-    for name, seen in levels.items():
+    for name, categories in levels.items():
         cells = table[name]
-        if seen is None:
+        if categories is None:
             if (numbers := frames.numbers_in(cells)) is None:
                 raise InputError(f"The covariate {name!r} must hold numbers, as it did in the fit.")
             columns.append(numbers[:, None])
             continue
         codes, values = pd.factorize(cells)
-        places = np.array([_place_of(name, value, seen) for value in values])
-        columns.append(places[codes, None] == np.arange(1, len(seen)))
+        places = np.array([_place_of(name, value, categories) for value in values])
+        columns.append(places[codes, None] == np.arange(1, len(categories)))
     return np.hstack(columns).astype(float)
 
 
 def _own_levels(name: str, cells: pd.Series) -> list[str] | None:
-    """The levels that occur in one covariate, in the order of its categories or its words."""
+    """The levels in this process's ``cells`` of the covariate ``name``, or None for numbers.
+
+    They are in the order of a categorical's categories, or else in the words' natural or
+    alphabetical order. Dates, durations and complex numbers raise an InputError.
+    """
     if cells.dtype.kind in "Mmc":
         raise InputError(
             f"The covariate {name!r} holds values of type {cells.dtype}. Give numbers, such as "
@@ -137,7 +170,10 @@ def _own_levels(name: str, cells: pd.Series) -> list[str] | None:
 
 
 def _place_of(name: str, value: Any, levels: list[str]) -> int:
-    """Which of a covariate's levels a value is. A number matches however it is spelled."""
+    """The index of ``value`` among the levels of the covariate ``name``.
+
+    A number matches however it is spelled. A value that is no level raises an InputError.
+    """
     if str(value) in levels:
         return levels.index(str(value))
     meanings = [frames.level_of({"False": 0, "True": 1}.get(level, level)) for level in levels]

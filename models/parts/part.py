@@ -38,57 +38,92 @@ class ModelPart(Value, abc.ABC):
     site_names: ClassVar[tuple[str, ...]]
     """The NumPyro sites that it samples."""
     variables: ClassVar[type]
-    """The NamedTuple in which a chain's state holds those."""
+    """The NamedTuple in which a chain's state holds the values of its sites."""
 
     @classmethod
     @abc.abstractmethod
     def of(cls, given: Any, rows: int, mesh: Mesh | None = None) -> Self:
-        """The part for a user's inputs for ``rows`` training rows, pooled over any processes."""
+        """Build the part from a user's inputs for the training rows, such as their covariates.
+
+        Args:
+            given: the inputs as the user gave them.
+            rows: how many training rows this process has.
+            mesh: the devices over whose processes the inputs' statistics are pooled, if any.
+        """
 
     @abc.abstractmethod
     def refusal(self, model: Model) -> str | None:
-        """Why it cannot go with this model, with the remedy, or None if it can."""
+        """An error message, with a remedy, if this part cannot go with the model, or else None."""
 
     @abc.abstractmethod
     def encoded(self, given: Any, rows: int) -> np.ndarray:
-        """(rows, values): a user's inputs, checked, as the program and the kernels take them."""
+        """Check a user's raw inputs for ``rows`` rows, and encode them as numbers, (rows, values).
+
+        The NumPyro program and the kernels both take them in this form.
+        """
 
     @abc.abstractmethod
     def resolved(self, likelihood: Likelihood, X: Any, layout: Layout) -> Self:
-        """A copy whose priors are scaled to the data X, or to its moments. X may be None."""
+        """A copy of the part with its priors scaled to X: the data, its moments, or None."""
 
     @abc.abstractmethod
     def sample(self, inputs: Any, item: tuple[int, ...]) -> Array:
-        """Sample its NumPyro sites, and give what they add to each row, (rows, *item)."""
+        """Sample the part's NumPyro sites, and return what they add to activations, (rows, *item).
+
+        Args:
+            inputs: (rows, values) of the encoded inputs.
+            item: the shape of one row's activation.
+        """
 
     @abc.abstractmethod
     def terms(self, units: Units, inputs: np.ndarray | None, mesh: Mesh | None = None) -> Baseline:
-        """The part as the kernels take it. With no ``inputs`` it serves only predictions."""
+        """The part in the form that the kernels use.
+
+        Args:
+            units: the centre and scale of the activation.
+            inputs: (rows, values) of the encoded training inputs. With None, the result serves only
+                for predictions.
+            mesh: the devices over whose processes sums over rows are pooled, if any.
+        """
 
     @abc.abstractmethod
     def to_sites(self, shared: Shared, item: tuple[int, ...], units: Units) -> Sites:
-        """Its sites in the user's units, from the kernels' variables over (chain, draw)."""
+        """Convert the part's variables from the kernels' form to NumPyro sites in the user's units.
+
+        Args:
+            shared: the kernels' variables, over (chain, draw).
+            item: the shape of one row's activation.
+            units: the centre and scale of the activation.
+        """
 
     @abc.abstractmethod
     def from_sites(self, sites: Sites, units: Units) -> tuple[Any, ...]:
-        """Its ``variables`` in the kernels' units, from one draw of its sites."""
+        """Convert one draw of the part's sites to its ``variables`` in the kernels' units."""
 
     @abc.abstractmethod
     def site_dims(self, item_dims: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
-        """The names of each site's dimensions, given those of one row of the data."""
+        """The dimension names of each of the part's sites, given those of one row of the data."""
 
     @property
     @abc.abstractmethod
     def coords(self) -> dict[str, np.ndarray]:
-        """The labels along the dimensions that are its own."""
+        """The labels along each dimension that the part adds to the results, by that one's name."""
 
     def traces(self, shared: Shared) -> Sites:
-        """Any numbers over (chain, draw) whose mixing the verdict should judge."""
+        """Named summaries of the part over (chain, draw), whose mixing the diagnostics judge.
+
+        ``shared`` holds the kernels' variables over those axes. By default there are no summaries.
+        """
         return {}
 
     @abc.abstractmethod
     def findings(self, draws: Sites, columns: Sequence[str]) -> list[str]:
-        """Lines for the summary and the report, from its sites over (draws, ...) as reported."""
+        """Lines of text about the part's estimated effects, for a fit's summary and report.
+
+        Args:
+            draws: each of its sites over (draws, ...), as they are reported.
+            columns: the name of each column of the data.
+        """
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution
 
 
 class ModelData(NamedTuple):
-    """What one run of a model's program is about.
+    """The data, shapes and known inputs with which a model's NumPyro program is run.
 
     Attributes:
         X: the data as floats, with NaN in each cell that is left out, or None to draw new data.
@@ -28,7 +28,15 @@ class ModelData(NamedTuple):
 
 
 def sample_data(cells: Distribution, data: ModelData, is_binary: bool = False) -> Array:
-    """The site ``X``, given the distribution of each cell. Missing values are masked out."""
+    """Observe the data as the NumPyro site ``X``, or draw it if there is none, and return it.
+
+    Missing values are masked out of the density, and are 0 in the result.
+
+    Args:
+        cells: the distribution of each cell, with the batch shape (rows, *item).
+        data: the observed X, if any, and its shapes.
+        is_binary: whether to cast the observed values to integers, as a Bernoulli needs.
+    """
     X = data.X
     if X is not None:
         observed = ~jnp.isnan(X)

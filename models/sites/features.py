@@ -15,13 +15,22 @@ from ibpzoo.inference.kernels.sticks import log_odds
 
 
 def sample_features(prior: Distribution, size: int, shape: tuple[int, ...]) -> Array:
-    """The site ``features``, of ``size`` features of this shape. Gives (features, values), flat."""
+    """Sample the NumPyro site ``features``, and return it flattened to (features, values).
+
+    Args:
+        prior: the distribution of each value.
+        size: how many features there are.
+        shape: the shape of one feature.
+    """
     with numpyro.plate_stack("feature_axis", (size, *shape)):
         return jnp.asarray(numpyro.sample("features", prior), float).reshape(size, -1)
 
 
 def sparse_prior(wide: Distribution) -> Distribution:
-    """A mixture of a zero-mean normal and a much narrower one, as ``TwoScales`` describes."""
+    """A sparse prior for features' values: a mixture of a normal and a much narrower one.
+
+    ``wide`` is the zero-mean normal. ``TwoScales`` gives its share, and the other's relative scale.
+    """
     share, narrow = TwoScales()
     scales = jnp.asarray(cast(dist.Normal, wide).scale)[..., None] * jnp.array([1, narrow])
     choice = dist.Categorical(jnp.broadcast_to(jnp.array([share, 1 - share]), scales.shape))
@@ -29,7 +38,11 @@ def sparse_prior(wide: Distribution) -> Distribution:
 
 
 def sample_sticks(alpha: Any) -> Array:
-    """The sites ``breaks`` and ``sticks``, inside a plate of columns. Returns the log sticks."""
+    """Sample the IBP's stick-breaking prior, and return each feature's log probability in a row.
+
+    It adds the NumPyro sites ``breaks`` and ``sticks``, and must run inside the plate of columns.
+    ``alpha`` is α, the expected number of features in a row.
+    """
     # -log v is the site, as v itself underflows in float32 when α is small.
     log_sticks = -jnp.cumsum(jnp.asarray(numpyro.sample("breaks", dist.Exponential(alpha))))
     numpyro.deterministic("sticks", jnp.exp(log_sticks))
@@ -37,5 +50,9 @@ def sample_sticks(alpha: Any) -> Array:
 
 
 def sample_presence(log_sticks: Array) -> Array:
-    """The site ``Z``, inside the plates of columns and rows: 1 with the chance of each stick."""
+    """Sample which rows have which features, as the NumPyro site ``Z``, (rows, features).
+
+    Each entry is 1 with the probability of its feature's stick. It must run inside the plates of
+    columns and rows.
+    """
     return jnp.asarray(numpyro.sample("Z", dist.Bernoulli(logits=log_odds(log_sticks))))

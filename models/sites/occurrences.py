@@ -19,14 +19,23 @@ from ibpzoo.inference.occurrences.amplitudes import LEAST_SPREAD, USUAL_SPREAD, 
 from ibpzoo.inference.placements.places import Places
 from ibpzoo.models.common.hyperpriors import Floored
 
-RATE, SPREAD, COUNT, OCCURS = "occurrence_rate", "amplitude_spread", "n_occurrences", "occurs"
-"""The names of its own sites."""
+RATE = "occurrence_rate"
+"""The name of the site for the odds of an occurrence at one place, under a stick of 1."""
+
+SPREAD = "amplitude_spread"
+"""The name of the site for how widely each feature's amplitudes vary about 1."""
+
+COUNT = "n_occurrences"
+"""The name under which a fit's results hold each feature's total number of occurrences."""
+
+OCCURS = "occurs"
+"""The name of the site that marks each row's occurrences of each feature, under repeats."""
 
 
 def sample_loads(
     places: Places, graded: bool, log_sticks: Array, kinds: Array, rate: Any, rows: int
 ) -> tuple[Array, Array]:
-    """The sites of where each feature occurs and how strongly, inside the plate of columns.
+    """Sample where each feature occurs in each row and how strongly, inside the plate of columns.
 
     Args:
         places: the poses and centres at which a feature may occur.
@@ -63,13 +72,20 @@ def sample_loads(
 
 
 def convolved(places: Places, features: Array, loads: Array) -> Array:
-    """(rows, height, width, channels): the sum of the placed features."""
+    """Render features that add up into images, (rows, height, width, channels), by a convolution.
+
+    Args:
+        places: the poses and centres at which a feature may occur.
+        features: (features, values), flat.
+        loads: (rows, features, transforms) of each occurrence's amplitude, and 0 where there is
+            none.
+    """
     images = loads.reshape(len(loads), -1, *places.item).astype(features.dtype)
     boxes = places.posed(features).reshape(-1, *places.box, places.channels)[:, ::-1, ::-1]
-    room = [
+    padding = [
         (box - 1 - middle, middle) for box, middle in zip(places.box, places.middle, strict=True)
     ]
-    images = jnp.pad(images, [(0, 0), (0, 0), *room], "wrap" if places.wraps else "constant")
+    images = jnp.pad(images, [(0, 0), (0, 0), *padding], "wrap" if places.wraps else "constant")
     layouts = "NCHW", "IHWO", "NHWC"
     return lax.conv_general_dilated(
         images, boxes, (1, 1), "VALID", dimension_numbers=layouts, precision="highest"
@@ -77,12 +93,16 @@ def convolved(places: Places, features: Array, loads: Array) -> Array:
 
 
 def _amplitudes(places: Places, spreads: Any) -> dist.Distribution:
+    """The prior of an occurrence's amplitude: a normal about 1, truncated below.
+
+    ``spreads`` is its scale for each feature. If ``places.signed``, it also takes a random sign.
+    """
     size = dist.TruncatedNormal(1.0, spreads, low=floor(spreads))
     return _Signed(size) if places.signed else size
 
 
 class _Signed(dist.Distribution):
-    """A positive variable, with a fair coin for its sign."""
+    """The distribution of a positive variable, drawn from ``size``, times a fair random sign."""
 
     pytree_data_fields = ("size",)
     support = dist.constraints.real  # type: ignore[misc]

@@ -25,7 +25,20 @@ from ibpzoo.models.transforms.anchored_poses import AnchoredPoses
 def sample_placed(
     placement: Placement, features: Array, log_sticks: Array, types: Array, data: ModelData
 ) -> tuple[Array, Array]:
-    """The transformed IBP itself: a row has a feature or not, under one transformation, ``R``."""
+    """Sample the transformed IBP's sites ``Z`` and ``R``, and add up each row's placed features.
+
+    A row has a feature at most once, under one transformation. It runs inside the plate of columns.
+
+    Args:
+        placement: the transformations and their prior.
+        features: (features, values), flat.
+        log_sticks: each feature's log probability of being in a row.
+        types: each feature's type, which sets the prior of its transformations.
+        data: gives the number of rows and their shape.
+
+    Returns:
+        Z, (rows, features), and the sum of the placed features, (rows, *item).
+    """
     r_prior = placement.r_prior
     with numpyro.plate("rows", data.rows):
         z = sample_presence(log_sticks)
@@ -47,7 +60,22 @@ def sample_added(
     data: ModelData,
     is_graded: bool,
 ) -> tuple[Array, Array]:
-    """Occurrences that add up. With a ``rate`` they may repeat, and may each be graded."""
+    """Sample the sites of each row's occurrences of features, and add the occurrences up.
+
+    It runs inside the plate of columns.
+
+    Args:
+        placement: the ``Places`` at which a feature may occur.
+        features: (features, values), flat.
+        log_sticks: each feature's log stick.
+        types: each feature's type, which sets the prior of its poses.
+        rate: the odds of an occurrence at one place under a stick of 1, or None without repeats.
+        data: gives the number of rows and their shape.
+        is_graded: whether each occurrence has an amplitude.
+
+    Returns:
+        Z, (rows, features), and the sum of the placed features, (rows, *item).
+    """
     places = cast(Places, placement)
     z, loads = sample_loads(places, is_graded, log_sticks, types, rate, data.rows)
     return z, convolved(places, features, loads).reshape(data.rows, *data.item)
@@ -61,15 +89,34 @@ def sample_occluding(
     rate: Array | None,
     data: ModelData,
 ) -> tuple[Array, Any]:
-    """Occurrences that hide each other. The likelihood gets the looks that show, and their mask."""
+    """Sample the places and depths of opaque features in each row, and render what shows.
+
+    It runs inside the plate of columns.
+
+    Args:
+        placement: the ``Places`` at which a feature may occur.
+        features: (features, pixels, channels + 1) of appearances, with the mask last.
+        log_sticks: each feature's log stick.
+        types: each feature's type, which sets the prior of its poses.
+        rate: the odds of an occurrence at one place under a stick of 1, or None without repeats.
+        data: gives the number of rows and their shape.
+
+    Returns:
+        Z, (rows, features), and a pair for the likelihood: the nearest appearance at each pixel,
+        and a mask of the pixels that some feature covers.
+    """
     places = cast(Places, placement)
     z, loads = sample_loads(places, False, log_sticks, types, rate, data.rows)
     shown = composited(places, features, sample_depths(places, z, loads))
-    looks = shown[..., :-1].reshape(data.rows, *data.item)
+    appearances = shown[..., :-1].reshape(data.rows, *data.item)
     mask = shown[..., -1:].reshape(data.rows, *data.item[:2], *[1] * len(data.item[2:]))
-    return z, (looks, mask)
+    return z, (appearances, mask)
 
 
 def sample_rate(placement: Placement) -> Array:
-    """Outside that plate, for repeats: an occurrence's odds at one place under a stick of 1."""
+    """Sample the odds that a feature with a stick of 1 occurs at one place, under repeats.
+
+    The site's prior is exponential, with a mean of 1 over a feature's area. It must run outside the
+    plate of columns.
+    """
     return jnp.asarray(numpyro.sample(RATE, dist.Exponential(float(cast(Places, placement).area))))
