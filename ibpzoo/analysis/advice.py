@@ -15,17 +15,23 @@ from ibpzoo.models.common.remedies import Change, Symptoms
 from ibpzoo.models.model import Model
 from ibpzoo.sampler.run import Sampled
 
-FEW_FEATURES, CROWDED = 8, 0.7
-"""More features than the first number, most of them unstable and filling the second share of the
-truncation, are pieces of graded ones. With fewer, a chain may just be stuck."""
+FEW_FEATURES = 8
+"""Features are taken for pieces of graded ones only if there are more than this many, most of them
+unstable. With fewer, a chain may just be stuck."""
 
-TOGETHER, SUSPECT = 0.8, 0.45
-"""Two features whose codes have this correlation may be pieces of one. If the chains differ, the
-second is enough."""
+CROWDED = 0.7
+"""Unstable features are taken for pieces of graded ones only if they fill this share of the
+truncation."""
+
+TOGETHER = 0.8
+"""Two features whose codes have this correlation may be pieces of one."""
+
+SUSPECT = 0.45
+"""If the chains differ, this lower correlation is enough to suspect two features of being one."""
 
 
 class Advice(NamedTuple):
-    """Another fit, and why."""
+    """A suggestion of what to fit next: the ``reason``, and the Python ``call`` to paste."""
 
     reason: str
     call: str
@@ -39,12 +45,17 @@ class Advice(NamedTuple):
 
 
 def advise(findings: Findings, misfits: list[Misfit], predict_alike: bool) -> Advice | None:
-    """One fit that makes every change that the findings call for, if they call for any.
+    """Suggest one fit that makes every change that the checks call for, or return None.
 
     No change undoes another, so following the advice again and again never leads back.
+
+    Args:
+        findings: what the run found.
+        misfits: the ways in which the data differs from the fitted model.
+        predict_alike: whether the chains predict equally well. If not, one may be stuck.
     """
     run = findings.run
-    kinds = {own.kind for own in misfits} - {"resisted"}
+    kinds = {misfit.kind for misfit in misfits} - {"resisted"}
     changes = _of_likelihood(run, kinds)
     if "wild" not in kinds:  # or the rest may be only what those did
         changes += _of_features(findings, kinds, changes)
@@ -54,12 +65,14 @@ def advise(findings: Findings, misfits: list[Misfit], predict_alike: bool) -> Ad
         changes.append(Change("a longer warm-up", f"--warmup {warmup}", {"warmup": warmup}))
     if not changes:
         return more_draws(findings)
-    arguments = {name: value for own in changes for name, value in own.arguments.items()}
+    arguments = {name: value for change in changes for name, value in change.arguments.items()}
     rest = f", warmup={arguments.pop('warmup')}" if "warmup" in arguments else ""
     model = _written(_as_typed(run).replace(**arguments))
     rest += "".join(f", {part.name}={part.name}" for part in run.model.parts)
-    reason = f"Try {'; and '.join(own.reason for own in changes)}:"
-    return Advice(reason, f"ibp.fit({model}, X{rest})", " ".join(own.flags for own in changes))
+    reason = f"Try {'; and '.join(change.reason for change in changes)}:"
+    return Advice(
+        reason, f"ibp.fit({model}, X{rest})", " ".join(change.flags for change in changes)
+    )
 
 
 def more_draws(findings: Findings) -> Advice | None:
@@ -70,7 +83,10 @@ def more_draws(findings: Findings) -> Advice | None:
 
 
 def _of_likelihood(run: Sampled, kinds: set[str]) -> list[Change]:
-    """The change of likelihood, if any, that the fit's own suggests for these kinds of misfit."""
+    """Return the change of likelihood that would mend these ``kinds`` of misfit, in a list.
+
+    The fit's own likelihood suggests it. The list is empty if it suggests none.
+    """
     ranges = run.setup.ranges
     was_screened = ranges is not None and run.model.discounted is not None
     symptoms = Symptoms(
@@ -85,10 +101,17 @@ def _of_likelihood(run: Sampled, kinds: set[str]) -> list[Change]:
 
 
 def _of_features(findings: Findings, kinds: set[str], earlier: list[Change]) -> list[Change]:
+    """Return the changes that the features call for: amplitudes, a larger frame or more room.
+
+    Args:
+        findings: what the run found.
+        kinds: the kinds of misfit that the residuals show.
+        earlier: any change of likelihood that is already advised.
+    """
     run = findings.run
     stability = findings.found.stability
     changes = []
-    likelihood = next((own.arguments["likelihood"] for own in earlier), run.likelihood)
+    likelihood = next((change.arguments["likelihood"] for change in earlier), run.likelihood)
     # Outliers leave a few odd features. Graded traits leave many, in every chain's own way.
     unsettled = 2 * (stability == 1).sum() < len(stability) and len(stability) > FEW_FEATURES
     unsettled &= run.draws.trace["n_active"].max() > CROWDED * run.states.size
@@ -128,7 +151,10 @@ def _as_typed(run: Sampled) -> Model:
 
 
 def _written(model: Any) -> str:
-    """Its repr, with ``ibp.`` before each class. Text in quotes is left as it is."""
+    """Return a model's repr as code to paste, with ``ibp.`` before each class.
+
+    Text in quotes is left as it is.
+    """
     pattern = r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\b(?=[A-Z]\w*\()"""
-    text = re.sub(pattern, lambda found: found[1] or "ibp.", repr(model))
+    text = re.sub(pattern, lambda match: match[1] or "ibp.", repr(model))
     return text.replace("(likelihood=", "(", 1)

@@ -30,7 +30,7 @@ class Batch(NamedTuple):
         row_seeds: a number for each that seeds its random choices. It follows from the row's values
             alone, so a row's result does not depend on the rows that come with it.
         problem: the model, with these rows as its one tile.
-        shifts: what was taken from each cell before the kernels saw it, in their units.
+        shifts: what was subtracted from each cell before the kernels saw it, in their units.
     """
 
     rows: slice
@@ -41,15 +41,22 @@ class Batch(NamedTuple):
     shifts: Any = 0
 
     def by_place(self, first: int = 0) -> Batch:
-        """The batch seeded by its rows' places, from ``first`` on, so that equal rows differ."""
+        """Return the batch with each row seeded by its position, so equal rows draw differently.
+
+        ``first`` is added to every position.
+        """
         places = first + self.rows.start + np.arange(len(self.row_seeds))
         return self._replace(row_seeds=places.astype(np.uint32))
 
 
 class Codes(NamedTuple):
-    """One estimate of what some rows have of a draw's features, (features, rows) in ``at``'s order.
+    """One estimate of some rows' codes: how much each has of each feature of one posterior draw.
 
-    ``if_flipped`` is the same for each feature's mirror image: its complement or its negative.
+    Attributes:
+        pick: the posterior draw.
+        means: (features, rows), with the features in the order of ``PosteriorDraws.at``.
+        if_flipped: the codes of each feature's mirror image, which is its complement or its
+            negative.
     """
 
     pick: Pick
@@ -58,7 +65,7 @@ class Codes(NamedTuple):
 
 
 class Explainer(abc.ABC):
-    """Explains rows under each of some posterior draws. ``analysis.prediction`` averages those."""
+    """Infers rows' features under given posterior draws, for ``analysis.prediction`` to average."""
 
     def __init__(self, run: Sampled) -> None:
         self.run = run
@@ -81,47 +88,69 @@ class Explainer(abc.ABC):
 
     @abc.abstractmethod
     def batches(self, data: RowData) -> Iterator[Batch]:
-        """The rows, cut up as its kernels like them. ``cut_into_batches`` does the cutting."""
+        """Yield the rows in padded batches of the size that suits this engine's kernels.
+
+        ``cut_into_batches`` does the cutting.
+        """
 
     @abc.abstractmethod
     def log_probabilities(
         self, data: RowData, picks: list[Pick], least_stick: float
     ) -> Iterator[tuple[int, slice, np.ndarray]]:
-        """Each pick's place in ``picks``, some rows, and their log densities in the user's units.
+        """Yield the log density of the rows under each of the posterior draws ``picks``.
 
         Rows may have any feature that is in use, or whose stick is above ``least_stick``.
+
+        Yields:
+            The draw's position in ``picks``, a slice of the rows, and those rows' log densities in
+            the user's units.
         """
 
     def log_lacking(self, pick: Pick) -> float:
-        """The log probability that a row lacks the features that a log-likelihood leaves out."""
+        """The log probability that a row lacks the features that a log-likelihood leaves out.
+
+        Those are the unused features of the draw ``pick`` whose sticks are below ``LEAST_STICK``.
+        """
         draw = self.posterior.at(pick, LEAST_STICK)
         return np.log1p(-np.exp(draw.log_sticks[draw.in_use :])).sum()
 
     @abc.abstractmethod
     def codes(self, batch: Batch, picks: list[Pick], amplitudes: bool) -> Iterator[Codes]:
-        """Equally good estimates of each row's z, or with ``amplitudes`` of z times amplitude."""
+        """Yield estimates of a batch's codes under the draws ``picks``, to be averaged equally.
+
+        A code is a row's z or, with ``amplitudes``, its z times its amplitude.
+        """
 
     @abc.abstractmethod
     def means(self, batch: Batch, picks: list[Pick]) -> np.ndarray:
-        """(real rows, cells): the mean of at least each missing cell, in the user's units."""
+        """Return the mean of a batch's missing cells, averaged over the posterior draws ``picks``.
+
+        The result is (real rows, cells), in the user's units. It may fill the known cells too.
+        """
 
     def best_guesses(self, batch: Batch, picks: list[Pick]) -> np.ndarray:
-        """(real rows, cells): the best value for each missing cell that its column can hold."""
+        """Return the best guess at a batch's missing cells, from the posterior draws ``picks``.
+
+        The result is (real rows, cells). Each guess is a value that its column can hold.
+        """
         return self.means(batch, picks)
 
     @abc.abstractmethod
     def copies(self, batch: Batch, picks: list[Pick], total: int) -> Iterator[np.ndarray]:
-        """Under each pick, (real rows, cells) with a draw of each missing cell given the others.
+        """Yield, for each posterior draw in ``picks``, a draw of the missing cells given the rest.
 
-        ``total`` is how many rows all the batches have.
+        Each is (real rows, cells). ``total`` is how many rows all the batches have.
         """
 
     def replicates(self, batch: Batch, picks: list[Pick], total: int) -> Iterator[np.ndarray]:
-        """Under each pick, some training rows drawn again whole, each with its own features."""
+        """Yield, for each posterior draw in ``picks``, a batch of training rows drawn again whole.
+
+        Each row keeps its own features. ``total`` is how many rows all the batches have.
+        """
         return self.copies(batch, picks, total)
 
     def draw_for(self, batch: Batch, draw: PosteriorDraw) -> PosteriorDraw:
-        """A draw whose offset has what each of a batch's rows' inputs add, if there are any."""
+        """Return the posterior draw with the effect of each row's inputs added to its offset."""
         baseline = self.run.baseline(draw, batch.padded.inputs)
         return draw._replace(offset=np.float32(draw.offset + baseline))  # type: ignore[arg-type]
 
@@ -129,7 +158,10 @@ class Explainer(abc.ABC):
 def cut_into_batches(
     data: RowData, most: int, problem_of: Callable[[RowData], Problem]
 ) -> Iterator[Batch]:
-    """The rows in batches of at most ``most``. ``problem_of`` makes a padded batch's problem."""
+    """Yield the rows in padded batches of one height, which is at most ``most`` rows.
+
+    ``problem_of`` makes the kernels' problem from one batch's padded rows.
+    """
     count = len(data.values)
     height = min(most, 4 ** math.ceil(math.log(max(count, 1), 4)))
     for start in range(0, count, height):
@@ -147,5 +179,5 @@ def row_seeds_of(x: np.ndarray) -> np.ndarray:
 
 
 def seed_of(pick: Pick) -> np.ndarray:
-    """The raw key for the random choices that are made under one posterior draw."""
+    """Return the raw random key for the choices made under one posterior draw."""
     return np.array(pick, np.uint32)

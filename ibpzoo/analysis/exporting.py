@@ -17,13 +17,15 @@ from ibpzoo.data.new_data import RowData
 from ibpzoo.sampler.run import Sampled
 
 USUAL_DRAWS = 100
-"""From each chain, when something is worked out for every row under each."""
+"""How many draws are taken from each chain, when something is worked out for every row under
+each."""
 
 _DERIVED = "n_active", "log_joint", "aligned_features"
+"""What the posterior holds besides the sites of the NumPyro model."""
 
 
 def arviz() -> ModuleType:
-    """ArviZ, imported only now, as nothing else needs it."""
+    """Import and return ArviZ. That waits until this call, as nothing else needs it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces its successor
         try:
@@ -31,21 +33,27 @@ def arviz() -> ModuleType:
         except OSError:  # and fails if it cannot note that in the user's cache folder
             from unittest.mock import patch
 
-            with tempfile.TemporaryDirectory() as own, patch.dict(os.environ, XDG_CACHE_HOME=own):
+            with (
+                tempfile.TemporaryDirectory() as cache,
+                patch.dict(os.environ, XDG_CACHE_HOME=cache),
+            ):
                 import arviz
     return arviz
 
 
 def for_numpyro(run: Sampled, posterior: xr.Dataset, by_chain: bool) -> dict[str, np.ndarray]:
-    """The model's sites, as ``MCMC.get_samples`` gives them."""
+    """Return the posterior draws of the model's sites, as ``MCMC.get_samples`` gives them.
+
+    With ``by_chain`` each starts with (chain, draw) axes. Otherwise the chains are concatenated.
+    """
     derived = *_DERIVED, *run.engine.derived, *["alpha"] * isinstance(run.model.alpha, float)
     sites = posterior.drop_vars(derived, errors="ignore")
     return {
         # Z is stored as bytes, in which a user's Z.T @ Z would overflow.
-        str(name): a.values.astype(np.int32 if a.dtype.kind == "i" else np.float32).reshape(
-            a.shape if by_chain else (-1, *a.shape[2:])
+        str(name): site.values.astype(np.int32 if site.dtype.kind == "i" else np.float32).reshape(
+            site.shape if by_chain else (-1, *site.shape[2:])
         )
-        for name, a in sites.items()
+        for name, site in sites.items()
     }
 
 
@@ -57,23 +65,33 @@ def for_arviz(
     posterior_predictive: bool,
     draws: int | None,
 ) -> Any:
-    """The container of whichever ArviZ is installed. Every group has the same draws."""
+    """Return the fit as ArviZ's ``InferenceData``, or as a ``DataTree`` from ArviZ 1.0 on.
+
+    Every group has the same draws.
+
+    Args:
+        posterior: the kept draws of every site.
+        values: the training data, or None if it was not saved. The two flags below need it.
+        log_likelihood: whether to add each row's log-likelihood under each draw.
+        posterior_predictive: whether to add a replicate of the data under each draw.
+        draws: how many to take from each chain. None is all, or ``USUAL_DRAWS`` with either flag.
+    """
     axes = run.axes
-    there = posterior.sizes["draw"]
+    stored = posterior.sizes["draw"]
     chains = np.arange(run.chains)
     by_row = log_likelihood or posterior_predictive
     picks = sorted(
-        spread(there, run.chains * (draws or (USUAL_DRAWS if by_row else there)), chains)
+        spread(stored, run.chains * (draws or (USUAL_DRAWS if by_row else stored)), chains)
     )
-    if len(picks) < run.chains * there:
+    if len(picks) < run.chains * stored:
         posterior = posterior.isel(draw=[pick.draw for pick in picks if pick.chain == 0])
     if not posterior.sizes["feature"]:
         posterior = posterior.drop_dims("feature")
     stats = {"lp": posterior["log_joint"], "n_active": posterior["n_active"]}
     if rates := run.draws.acceptance:
-        each = np.stack(list(rates.values()), -1)[:, posterior["draw"].values]
+        results = np.stack(list(rates.values()), -1)[:, posterior["draw"].values]
         coords = {"chain": chains, "draw": posterior["draw"], "move": list(rates)}
-        stats["acceptance_rate"] = xr.DataArray(each, coords, list(coords))
+        stats["acceptance_rate"] = xr.DataArray(results, coords, list(coords))
     groups = {"posterior": posterior, "sample_stats": xr.Dataset(stats)}
 
     def over_draws(array: np.ndarray, dims: tuple[str, ...]) -> xr.Dataset:
@@ -92,11 +110,11 @@ def for_arviz(
                 "out by loo is only a rough guide. Prefer score on rows that the fit has not seen.",
                 stacklevel=3,
             )
-        each = prediction.log_likelihoods(run, picks, data)
-        groups["log_likelihood"] = over_draws(each, axes.dims[:1])
+        results = prediction.log_likelihoods(run, picks, data)
+        groups["log_likelihood"] = over_draws(results, axes.dims[:1])
     if posterior_predictive:
-        each = prediction.replicates(run, picks, data)
-        groups["posterior_predictive"] = over_draws(each, axes.dims)
+        results = prediction.replicates(run, picks, data)
+        groups["posterior_predictive"] = over_draws(results, axes.dims)
     # ArviZ expects every dimension to have labels.
     groups = {
         name: group.assign_coords(

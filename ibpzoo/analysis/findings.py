@@ -19,7 +19,7 @@ from ibpzoo.sampler.run import Sampled
 
 
 class Doubt(NamedTuple):
-    """A reason not to trust a run."""
+    """A reason not to trust a run: the ``finding`` in a sentence, and any ``remedy`` for it."""
 
     finding: str
     remedy: str = ""
@@ -28,7 +28,13 @@ class Doubt(NamedTuple):
 
 
 class Findings:
-    """What a run found, and whether to trust it. ``hashing`` has subclasses for a code's bits."""
+    """What a run found, and whether to trust it. ``hashing`` has subclasses for a code's bits.
+
+    Attributes:
+        noun, counted: what a feature is called in the verdict, and in the summary's headline.
+        agreement: the words for what agreeing chains did, after "all 4 chains".
+        claim: the words for what one chain alone cannot show.
+    """
 
     noun = counted = "feature"
     agreement, claim = "found the same features", "this is the main mode"
@@ -40,17 +46,20 @@ class Findings:
 
     @functools.cached_property
     def found(self) -> Relabelled:
-        """The features that are reported."""
+        """The features that are reported, matched and averaged across the chains."""
         return relabel(self.run)
 
     @functools.cached_property
     def intervals(self) -> np.ndarray:
-        """(2, K, values): the central 90% of each value, in the draws that have its feature."""
+        """The 5% and 95% quantiles of each reported feature's values, as (2, K, values).
+
+        They are over the agreeing chains' draws that have the feature.
+        """
         draws = aligned_draws(self.run, self.found)[self.found.agrees]
         bounds = np.zeros((2, *draws.shape[2:]))
-        for k, own in enumerate(np.moveaxis(draws, 2, 0)):
-            if (there := own.any(-1)).any():
-                bounds[:, k] = np.quantile(own[there], [0.05, 0.95], axis=0)
+        for k, feature_draws in enumerate(np.moveaxis(draws, 2, 0)):
+            if (is_present := feature_draws.any(-1)).any():
+                bounds[:, k] = np.quantile(feature_draws[is_present], [0.05, 0.95], axis=0)
         return bounds
 
     @functools.cached_property
@@ -58,7 +67,9 @@ class Findings:
         """The mean, sd, R-hat and ESS of each trace that does not depend on the features' order."""
         model = self.run.model
         idle = *self.run.engine.unjudged, *["alpha"] * isinstance(model.alpha, float)
-        rows = {name: measure(a) for name, a in self.run.draws.trace.items() if name not in idle}
+        rows = {
+            name: measure(trace) for name, trace in self.run.draws.trace.items() if name not in idle
+        }
         return pd.DataFrame.from_dict(rows, "index", columns=["mean", "sd", "r_hat", "ess"])
 
     @functools.cached_property
@@ -80,7 +91,10 @@ class Findings:
             disputed,
         )
         notes += tuple(self.run.interpreter.notes)
-        aside = (f"From the data, {printable(a)}." for a in self.run.axes.set_aside.splitlines())
+        aside = (
+            f"From the data, {printable(remark)}."
+            for remark in self.run.axes.set_aside.splitlines()
+        )
         advice = self.run.axes.looks_mixed and (
             "This looks like a table of mixed kinds, such as answers on a scale or categories, and "
             'all were taken as real numbers. Try IBP(Mixed(), amplitudes="signed"), or in a shell '
@@ -100,11 +114,17 @@ class Findings:
 
     @functools.cached_property
     def locator(self) -> Locator:
-        """What finds the reported features in rows. It is refused if they have no places."""
+        """The object that finds where the reported features lie in rows.
+
+        It raises ``InputError`` if the model's features do not move.
+        """
         return self.run.interpreter.locator(self.found)
 
     def part_draws(self, part: ModelPart) -> Sites:
-        """The agreeing chains' draws of a part's sites, over (draws, ..., pixels) as reported."""
+        """Return the agreeing chains' draws of the sites of a model's part, such as its covariates.
+
+        Each site is (draws, ..., pixels), in the units that are reported.
+        """
         kept = self.run.draws.kept()
         found = self.found
         draws = {}
@@ -115,15 +135,22 @@ class Findings:
         return draws
 
     def encode(self, data: RowData, amplitudes: bool = False) -> np.ndarray:
-        """(rows, K): the probability that each row has each feature, or else its ``amplitudes``."""
+        """Return the probability that each row has each reported feature, as (rows, K).
+
+        With ``amplitudes`` it is the mean of presence times amplitude.
+        """
         return prediction.encode(self.run, self.found, data, amplitudes)
 
     def concluded(self, values: np.ndarray | None) -> Sampled:
-        """The run with anything fixed that must not change later. ``values`` is its data."""
+        """Return the finished run, with anything fixed that must not change later.
+
+        Only a supervised run has such a thing, its hash code. ``values`` is the training data, or
+        None if it was not saved.
+        """
         return self.run
 
     def wants_more_draws(self) -> bool:
-        """Whether the chains agree, and only their mixing stands between them and the verdict.
+        """Return whether to sample on: the chains agree, but their R-hat or ESS still falls short.
 
         Its limits are stricter than the verdict's, as a run that stops when it first meets them
         has had luck on its side.
@@ -178,6 +205,7 @@ class Findings:
         return []
 
     def _disagreement(self) -> Doubt:
+        """Return the doubt to report when the chains found different features."""
         use = "Interpret the stable features, which every chain found."
         if not (self.found.stability == 1).any():
             use = "No feature is stable, so do not interpret any one of them."
@@ -188,7 +216,8 @@ class Findings:
         )
 
     def _split_note(self) -> str:
-        sets = [" + ".join(map(str, own)) for own in self.run.interpreter.splits(self.found)]
+        """Return a note on features that another chain splits differently, or else ""."""
+        sets = [" + ".join(map(str, group)) for group in self.run.interpreter.splits(self.found)]
         return (
             f"Another chain has the same part as each of these features or sums, but split in "
             f"another way: {'; '.join(sets)}. Interpret each as one whole."
@@ -196,7 +225,7 @@ class Findings:
 
 
 def _floor_note(run: Sampled) -> str | None:
-    """A warning if the noise is as low as it may go."""
+    """Return a warning if the noise's scale has sunk to its lower bound, or else None."""
     if (floor := run.likelihood.noise_floor(run.units)) is None:
         return None
     noise = np.median(run.draws.kept()["noise"], axis=(0, 1))

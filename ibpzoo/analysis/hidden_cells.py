@@ -20,17 +20,26 @@ from ibpzoo.data.new_data import RowData
 DRAWS = 4
 """How many posterior draws of each chain predict."""
 
-WORSE, GAIN_LOST, NEGLIGIBLE = 0.1, 0.25, 0.005
-"""A chain fails if its squared error is WORSE above the best chain's, or if it loses GAIN_LOST of
-what that chain gains over the column means. NEGLIGIBLE of their error never matters."""
+WORSE = 0.1
+"""A chain fails if its squared error is this share above the best chain's."""
 
-SAMPLING_ERROR, MOST_CHANCE = 0.02, 0.2
-"""The chains' squared error may pass the column means' by the first share, which their few draws
-can add, and by 2.5 standard errors, up to the second share."""
+GAIN_LOST = 0.25
+"""A chain fails if it loses this share of what the best chain gains over the column means."""
+
+NEGLIGIBLE = 0.005
+"""A difference between chains never matters below this share of the column means' error."""
+
+SAMPLING_ERROR = 0.02
+"""The chains' squared error may pass the column means' by this share, which their few draws can
+add."""
+
+MOST_CHANCE = 0.2
+"""The chains' squared error may also pass the column means' by 2.5 standard errors, but only up to
+this share."""
 
 
 class Usefulness(NamedTuple):
-    """The ``predictions`` check.
+    """The result of the ``predictions`` check, which has a fit guess hidden training cells.
 
     Attributes:
         passed: whether the predictions can be relied on.
@@ -45,7 +54,7 @@ class Usefulness(NamedTuple):
 
 
 def usefulness(findings: Findings, sample: Sample, agreed: bool) -> Usefulness:
-    """Judge a fit's predictions.
+    """Judge whether the chains predict hidden cells alike, and no worse than the column means.
 
     Args:
         findings: what the fit found.
@@ -58,10 +67,10 @@ def usefulness(findings: Findings, sample: Sample, agreed: bool) -> Usefulness:
     trial = trial_of(run, sample, is_excerpt=True)
     if not (count := int(trial.judged.sum())):
         return Usefulness(False, "There are too few values to hide some, and predict those.")
-    given = RowData(trial.given, run.inputs_of(trial.rows))
-    given = given._replace(values=np.where(outliers_in(run, given), np.nan, given.values))
+    visible = RowData(trial.given, run.inputs_of(trial.rows))
+    visible = visible._replace(values=np.where(outliers_in(run, visible), np.nan, visible.values))
     picks = (spread(len(run.draws.numbers), DRAWS, chain) for chain in np.c_[: run.chains])
-    guesses = [prediction.means(run, chain_picks, given) for chain_picks in picks]
+    guesses = [prediction.means(run, chain_picks, visible) for chain_picks in picks]
 
     def losses(guess: np.ndarray) -> np.ndarray:
         return trial.losses(trial.squared_errors(run, findings.found, guess))
@@ -89,7 +98,10 @@ def usefulness(findings: Findings, sample: Sample, agreed: bool) -> Usefulness:
 
 
 def _quickly(findings: Findings, sample: Sample) -> Usefulness | None:
-    """Judge the predictions of chains that agree without compiling, or give None if it cannot."""
+    """Judge the predictions of agreeing chains on hidden cells of a sample, without compiling.
+
+    The result is None if the engine or the likelihood cannot do that, or if no cell can be judged.
+    """
     try:
         errors = findings.run.interpreter.quick_errors(findings.found, sample)
     except NotImplementedError:  # its likelihood has no form in NumPy
@@ -102,6 +114,13 @@ def _quickly(findings: Findings, sample: Sample) -> Usefulness | None:
 
 
 def _against_baseline(losses: np.ndarray, baseline: np.ndarray, lead: str) -> Usefulness:
+    """Judge whether a fit's errors are no worse than the column means', allowing for chance.
+
+    Args:
+        losses: the fit's squared errors, summed into roughly independent parts.
+        baseline: the column means' squared errors, in the same parts.
+        lead: the words with which the result's sentence opens.
+    """
     total = losses.sum() + 1e-12
     usual = baseline.sum() + 1e-12
     chance = min(2.5 * _error(losses - baseline), MOST_CHANCE * usual)
@@ -112,5 +131,5 @@ def _against_baseline(losses: np.ndarray, baseline: np.ndarray, lead: str) -> Us
 
 
 def _error(differences: np.ndarray) -> float:
-    """The standard error of their sum."""
+    """Return the standard error of the sum of some independent differences."""
     return float(np.sqrt(len(differences) * np.var(differences)))

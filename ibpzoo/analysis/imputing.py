@@ -12,7 +12,7 @@ from ibpzoo.sampler.run import Sampled
 def completed(
     run: Sampled, data: RowData, wanted: np.ndarray, draws: int | None, is_training: bool
 ) -> np.ndarray:
-    """(copies, cells): a best guess at each wanted cell, or so many ``draws`` of it.
+    """Return values for the wanted cells, as (copies, cells): one best guess, or several draws.
 
     A guess lies within its column's observed range. A draw keeps only to the floor and the ceiling
     that the column showed. Both are NaN in a column that had no value in training.

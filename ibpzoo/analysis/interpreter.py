@@ -36,12 +36,12 @@ class Details(NamedTuple):
 
 
 class Reconstruction(NamedTuple):
-    """A few rows, each beside what a fit makes of it.
+    """A few rows of data, each with the fit's reconstruction of it.
 
     Attributes:
         x: the rows, or only the start of long ones.
         present: (rows, K), which reported features each has.
-        means: the mean of the data given those.
+        means: the mean of each row given its features.
         occurrences: each occurrence of a feature, if the rows hold lists of them.
     """
 
@@ -52,7 +52,9 @@ class Reconstruction(NamedTuple):
 
 
 class Interpreter(abc.ABC):
-    """Reads one run for the host. The defaults suit binary features that are fixed in place.
+    """Reads an engine's states and features for the analysis, which knows no engine itself.
+
+    The defaults suit binary features that are fixed in place.
 
     The methods about a chain's state serve a run in any phase. The others need its draws.
     """
@@ -69,23 +71,39 @@ class Interpreter(abc.ABC):
 
     @abc.abstractmethod
     def activation(self, state: State, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """(rows, pixels): the offset plus those features of some training rows that ``z`` marks."""
+        """Return the offset plus the placed features of some training rows, as (rows, pixels).
+
+        Args:
+            rows: the rows' positions in the training data.
+            z: (features, rows), which of the state's features to include in each of those rows.
+        """
 
     def occurrence_counts(self, state: State) -> np.ndarray:
         """(features,): how often each feature occurs in all the rows."""
         return np.asarray(state.z).sum(1)
 
     def mean_loads(self, state: State) -> np.ndarray:
-        """(features,): about how much of each feature the average row has."""
+        """(features,): about the mean over the rows of each feature's z times its amplitude."""
         return np.asarray(state.z).sum(1) / self.run.axes.shape[0]
 
     def fitted_cells(self, state: State, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """What the activation of some training rows is compared with, given their flat values."""
+        """Return the (rows, pixels) values that some training rows' activation is meant to match.
+
+        By default they are the data, standardised to the kernels' units.
+
+        Args:
+            rows: the rows' positions in the training data.
+            x: their flat values, in the user's units.
+        """
         centre, scale = self.run.model.data_units(self.run.units, self.run.item)
         return (x - centre) / scale
 
     def outlines(self, state: State, values: np.ndarray) -> np.ndarray:
-        """What some features add to an image, from their values with the channels last."""
+        """Return what each feature adds to an image, by which shifted copies are recognised.
+
+        ``values`` holds some of the state's features, with the channels last. Features that add up
+        are returned as they are.
+        """
         return values
 
     # The features that are reported.
@@ -96,36 +114,61 @@ class Interpreter(abc.ABC):
         """Whether a negated feature is the same feature, and what must change with it."""
 
     def is_strong(self, features: np.ndarray, usage: np.ndarray, chain: int) -> np.ndarray:
-        """Which of a chain's mean ``features``, in this share of the rows, are worth reporting."""
+        """Mark which of one chain's features are strong enough to report. By default, all are.
+
+        Args:
+            features: (features, values), the chain's mean of each.
+            usage: the share of the rows that have each.
+            chain: the chain's number.
+        """
         return np.ones(len(features), bool)
 
     def shares(self, features: np.ndarray, usage: np.ndarray, chains: np.ndarray) -> Shares | None:
-        """The loadings of mean ``features`` under these chains' noise, if the model has any."""
+        """Return the features' loadings and shares of variance, or None if the model has none.
+
+        Args:
+            features: (features, values), the mean of each.
+            usage: the share of the rows that have each.
+            chains: marks the chains whose noise is used.
+        """
         return None
 
     def occurrences(self, by_row: np.ndarray, mean_of: Callable[[str], np.ndarray]) -> np.ndarray:
-        """How often each feature occurs, given ``by_row`` how many rows have it.
+        """Return how many times each feature occurs in all the rows.
 
-        ``mean_of`` gives the posterior mean of a site that has a value for each feature.
+        Args:
+            by_row: how many rows have each feature, which is the answer if none can repeat.
+            mean_of: gives, by name, the posterior mean of a site with a value for each feature.
         """
         return by_row
 
     def importance(self, occurrences: np.ndarray, shares: Shares | None) -> np.ndarray:
-        """What the features are put in order of, largest first."""
+        """Return a score for each feature, by which they are reported in order, largest first.
+
+        By default it is ``occurrences``, how often each occurs. A model with loadings may use their
+        ``shares`` of the variance.
+        """
         return occurrences
 
     def in_users_units(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """The kernels' flat features as users see them, and their masks if they have any."""
+        """Convert flat features from the kernels' units to the user's.
+
+        Returns:
+            The features, and their masks, which are None unless the features are opaque.
+        """
         return features * self.run.units.scale, None
 
     def standardised(self, values: np.ndarray, shares: Shares | None) -> np.ndarray:
-        """Values over the pixels in the units that are reported, if those are not the data's."""
+        """Convert (..., pixels) ``values`` to the units that are reported, if not the data's own.
+
+        ``shares`` holds each pixel's spread, if the model has loadings. By default nothing changes.
+        """
         return values
 
     def aligned(
         self, at: tuple[Any, ...], shifted: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        """Some kept draws of a feature, flat and in the user's units.
+        """Return one feature's kept draws, aligned with its reported form, in the user's units.
 
         Args:
             at: the chain, and the draws and columns in which the feature is.
@@ -135,15 +178,16 @@ class Interpreter(abc.ABC):
 
     @functools.cached_property
     def _drawn_features(self) -> np.ndarray:
+        """The kept draws of the features' values, flattened to (chain, draw, stick, values)."""
         features = self.run.draws.kept()["features"]
         return features.reshape(*features.shape[:3], -1)
 
     @abc.abstractmethod
     def reported(self, found: Relabelled) -> PosteriorDraw:
-        """The reported features as if they were a draw, with each hyperparameter at its mean."""
+        """Return the reported features as a posterior draw, with hyperparameters at their means."""
 
     def details(self, found: Relabelled, k: int) -> Details:
-        """What a summary, a plot or a report says of reported feature k."""
+        """Return reported feature k's type and count of occurrences, if the model has them."""
         return Details()
 
     # The verdict.
@@ -154,7 +198,10 @@ class Interpreter(abc.ABC):
         return []
 
     def splits(self, found: Relabelled) -> list[list[int]]:
-        """Sets of reported features, whose sum another chain has as a different set."""
+        """Return groups of reported features whose sum another chain splits in another way.
+
+        Each group is a list of feature numbers. By default there are none.
+        """
         return []
 
     def fills_any_truncation(self, found: Relabelled) -> bool:
@@ -162,48 +209,76 @@ class Interpreter(abc.ABC):
         return False
 
     def quick_errors(self, found: Relabelled, sample: Sample) -> Errors | None:
-        """The errors of a converged fit on hidden cells, if it can get them without compiling."""
+        """Return a converged fit's squared errors on hidden cells of a sample of training rows.
+
+        The result is None if they cannot be had without compiling.
+        """
         return None
 
     def leverages(self, found: Relabelled, rows: np.ndarray) -> np.ndarray:
-        """How much each training row has swayed the features towards itself, from 0 to 1."""
+        """How much each training row has swayed the features towards itself, from 0 to 1.
+
+        ``rows`` holds positions in the training data. By default every leverage is 0.
+        """
         return np.zeros(len(rows))
 
     def excerpt(self, x: np.ndarray, cells: int) -> np.ndarray:
-        """Flat rows as (rows, *item), cut to about this many cells if they may have any size."""
+        """Reshape the flat rows ``x`` to (rows, *item), cropping them if the model allows it.
+
+        A model whose rows may have any size crops each to about ``cells`` cells.
+        """
         return x.reshape(len(x), *self.run.item)
 
     # Rows.
 
     def levelled(self, x: np.ndarray) -> np.ndarray:
-        """New flat rows at the training data's level, if each may have a level of its own."""
+        """Shift the new flat rows ``x`` to the training data's level, if each may have its own.
+
+        By default they are returned as they are.
+        """
         return x
 
     def training_means(self, missing: np.ndarray) -> np.ndarray | None:
-        """The means of these cells of the flat training rows, if the run can give them."""
+        """Return the posterior means of some training cells, or None if the run has not kept them.
+
+        ``missing`` is (rows, pixels), and marks the cells that are wanted.
+        """
         return None
 
     def summed(self, found: Relabelled, loads: np.ndarray) -> np.ndarray:
-        """(rows, pixels): what the reported features add up to, given (rows, K) codes or loads."""
+        """Return each row's weighted sum of the reported features, as (rows, pixels).
+
+        ``loads`` is (rows, K), and holds the weights: codes, or codes times amplitudes.
+        """
         return loads @ found.features
 
     @abc.abstractmethod
     def rebuilt(
         self, found: Relabelled, total: np.ndarray, inputs: Mapping[str, Any]
     ) -> np.ndarray:
-        """The typical flat rows whose reported features add up to ``total``, given their inputs."""
+        """Return the typical flat rows of data for given sums of the reported features.
+
+        Args:
+            found: the reported features.
+            total: (rows, pixels), what the features add up to in each row, without the offset.
+            inputs: the rows' known inputs, such as covariates, by name.
+        """
 
     @abc.abstractmethod
     def take_apart(self, found: Relabelled, rows: Rows) -> Parts:
-        """The likeliest explanation of a few rows, as pictures."""
+        """Split a few rows into an image of each feature in their likeliest explanation."""
 
     def reconstructed(self, found: Relabelled, rows: Rows) -> Reconstruction:
-        """A few rows as the report shows them."""
+        """Return a few rows with their features and their reconstructions, for the report."""
         parts = self.take_apart(found, rows)
         return Reconstruction(rows.values, parts.present, parts.rebuilt)
 
     def locator(self, found: Relabelled) -> Locator:
-        """What finds the reported features in rows. It is refused if they have no places."""
+        """Return the object that finds where the reported features lie in rows.
+
+        Raises:
+            InputError: if the model's features do not move.
+        """
         raise InputError(
             "The features of an IBP are always in the same place. Use encode for which rows have "
             "them, or fit a TransformedIBP."

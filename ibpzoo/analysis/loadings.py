@@ -14,7 +14,7 @@ class Shares(NamedTuple):
     latent values."""
 
     spread: np.ndarray
-    """(pixels,): the standard deviation of each, which a category's levels share."""
+    """(pixels,): each pixel's standard deviation, which a category's levels share."""
     sizes: np.ndarray
     """(features,): the standard deviation of z·w."""
     loadings: np.ndarray
@@ -23,6 +23,9 @@ class Shares(NamedTuple):
     """(features,): the share of the variance, averaged over the table's columns."""
 
     def of(self, order: np.ndarray, signs: np.ndarray) -> Shares:
-        """The shares of the features in ``order``, each first multiplied by its sign."""
+        """Return the loadings and shares of only the features in ``order``, in that order.
+
+        Each feature's loadings are first multiplied by its entry in ``signs``, which is 1 or -1.
+        """
         loadings = (self.loadings * signs[:, None])[order]
         return Shares(self.spread, self.sizes[order], loadings, self.explained[order])

@@ -22,16 +22,16 @@ NEAR = 0.1
 
 
 class Parts(NamedTuple):
-    """Rows taken apart."""
+    """Some rows, each split into the reported features of its likeliest explanation."""
 
     places: xr.Dataset | None
-    """None if features do not move."""
+    """Where each feature lies in each row, or None if features do not move."""
     present: np.ndarray
-    """(rows, K)"""
+    """(rows, K): whether each row has each feature."""
     images: np.ndarray
     """(rows, K, *item shape): each feature where it lies, or 0."""
     rebuilt: np.ndarray
-    """(rows, *item shape): the mean of the data, given those."""
+    """(rows, *item shape): the mean of the data, given those placed features."""
 
 
 class Explained(NamedTuple):
@@ -68,42 +68,68 @@ class Locator(abc.ABC):
 
     @abc.abstractmethod
     def locate(self, rows: Rows) -> xr.Dataset:
-        """Each feature's probability in each row, and its place in the likeliest explanation."""
+        """Return each feature's probability in each row, and its likeliest place and pose there."""
 
     @abc.abstractmethod
     def unordered(self, data: RowData, sweeps: int) -> tuple[Explained, np.ndarray | None]:
-        """What ``explained`` gives, with the occurrences in any order."""
+        """Find the occurrences in the likeliest explanation of each row, in any order.
+
+        ``sweeps`` is how many draws estimate each one's probability, and may be 0 if none is
+        needed.
+
+        Returns:
+            The occurrences, and the mean of the data given them. That mean is None unless the model
+            holds lists of occurrences.
+        """
 
     @abc.abstractmethod
     def footprints(self, r: np.ndarray, item: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """For each transformation, some pixels of an image, and the pixel of the frame on each.
+        """Return which pixels of an image of shape ``item`` each transformation in ``r`` covers.
 
-        A pixel past the image's last is one that the frame does not reach.
+        Returns:
+            Two arrays with a row for each transformation: flat pixels of the image, and the pixel
+            of the feature's frame that lands on each. A pixel past the image's last is one that the
+            frame does not reach.
         """
 
     def explained(self, data: RowData, sweeps: int = SWEEPS) -> tuple[Explained, np.ndarray | None]:
-        """The occurrences in these rows, in order of row, position and feature.
+        """Find the occurrences in each row's likeliest explanation, by row, position and feature.
 
-        With lists of occurrences, the mean of the data given them comes too. ``sweeps`` may be 0 if
-        no probabilities are needed.
+        ``sweeps`` is how many draws estimate each one's probability, and may be 0 if none is
+        needed.
+
+        Returns:
+            The sorted occurrences, and the mean of the data given them. That mean is None unless
+            the model holds lists of occurrences.
         """
-        found, means = self.unordered(data, sweeps)
-        positions = self.points(found, data.values.shape[1:]).T[:1:-1]
-        order = np.lexsort((found.feature, *positions, found.row))
-        return Explained(*(array[order] for array in found)), means
+        occurrences, means = self.unordered(data, sweeps)
+        positions = self.points(occurrences, data.values.shape[1:]).T[:1:-1]
+        order = np.lexsort((occurrences.feature, *positions, occurrences.row))
+        return Explained(*(array[order] for array in occurrences)), means
 
     def reach(self, item: tuple[int, ...]) -> np.ndarray:
-        """How far, down and across, two places may be from each other and count as near."""
+        """Return how far apart two places may be, in pixels down and across, and count as near.
+
+        ``item`` is the shape of one row.
+        """
         frame = self.model.layout(item).feature[:2]
         return np.maximum(NEAR * np.array((1, *frame)[-2:]), 1) + 1e-6
 
     def points(self, found: Explained, item: tuple[int, ...]) -> np.ndarray:
-        """A point for each occurrence. One feature's near one place of a row are within 1."""
+        """Return a (row, feature, y, x) point for each occurrence, scaled for finding neighbours.
+
+        Two points are within 1 on every axis only if they are of one feature, in one row, and near
+        each other. ``found`` holds the occurrences, and ``item`` is the shape of one row.
+        """
         centres = cast(Any, self.model.placement(item)).centres(found.r)
         return np.c_[2 * found.row, 2 * found.feature, centres / self.reach(item)]
 
     def occurrences(self, rows: Rows, X: Any) -> pd.DataFrame:
-        """``Fit.occurrences`` of some checked rows, from X or else the training data."""
+        """Return a table of the features' occurrences in some rows, for ``Fit.occurrences``.
+
+        ``X`` is the data as the user gave it, or None for the training data. If it has a time axis,
+        the table gets a ``time`` column.
+        """
         table = self.table_of(rows, self.explained(rows.unnamed)[0])
         axes = self.run.axes
         times = axes.coords.get("time") if X is None else getattr(X, "indexes", {}).get("time")
@@ -114,7 +140,7 @@ class Locator(abc.ABC):
         return table
 
     def table_of(self, rows: Rows, found: Explained) -> pd.DataFrame:
-        """A table of these rows' occurrences, with the rows' names, and places in pixels."""
+        """Tabulate the occurrences ``found`` in some rows, with row names and places in pixels."""
         names = rows.axes.index(rows.axes.dims[0])
         row = found.row if names is None else pd.Index(names).to_flat_index()[found.row]
         columns = {"row": row, "feature": found.feature}
@@ -123,16 +149,31 @@ class Locator(abc.ABC):
         return pd.DataFrame(columns | {"probability": found.probability})
 
     def places(self, rows: Rows, codes: np.ndarray, z: np.ndarray, r: np.ndarray) -> xr.Dataset:
-        """``Fit.locate``, from (rows, K) of probabilities and of the likeliest z and r."""
+        """Build the dataset of ``Fit.locate``: each feature's probability, place and pose by row.
+
+        Args:
+            rows: the rows, whose labels the dataset takes.
+            codes: (rows, K), the probability that each row has each feature.
+            z: (rows, K), whether the row's likeliest explanation has it. If not, it has no place.
+            r: (rows, K), its transformation in that explanation.
+        """
         arrays = {"probability": codes.astype(float)}
         for name, values in self.whereabouts(rows.axes.shape[1:], r).items():
             arrays[name] = np.where(z, values, "" if name == "warp" else np.nan)
         dims = rows.axes.dims[0], "feature"
-        places = xr.Dataset({name: rows.axes.result(a, dims, name) for name, a in arrays.items()})
+        places = xr.Dataset(
+            {name: rows.axes.result(array, dims, name) for name, array in arrays.items()}
+        )
         return places.assign_coords(feature=np.arange(z.shape[1]))
 
     def whereabouts(self, item: tuple[int, ...], r: np.ndarray) -> dict[str, np.ndarray]:
-        """The place and the pose that each transformation stands for, in rows of this shape."""
+        """Decode the transformations ``r`` into places and poses, for rows of shape ``item``.
+
+        Returns:
+            Arrays shaped like ``r``, by name: the centre's ``y`` and ``x``, ``degrees``, the scale
+            ``factor``, ``flipped``, and any ``warp``. One-dimensional rows have no ``y`` or
+            ``degrees``.
+        """
         placement, poses = self.model.pose_table(item)
         centres = placement.centres(r)
         pose = r // (placement.n_transforms // len(poses))

@@ -21,15 +21,30 @@ from ibpzoo.sampler.run import Run, Sampled
 CHANCE = 1e-4
 """How often a right model may show an outlying cell, or an outlying row."""
 
-LEAST_CELL, LEAST_ROW = 6.0, 2.0
-"""The least residual of an outlying cell, and the least root mean square of an outlying row."""
+LEAST_CELL = 6.0
+"""The least absolute residual of an outlying cell."""
 
-KURTOSIS, VARIANCE, DIRECTION, NEIGHBOURS, OUT_OF_RANGE = 0.5, 1.25, 1.1, 0.1, 0.05
-"""What a right model may show, beyond chance."""
+LEAST_ROW = 2.0
+"""The least root mean square of an outlying row's residuals."""
+
+KURTOSIS = 0.5
+"""The excess kurtosis that a right model's residuals may show, beyond chance."""
+
+VARIANCE = 1.25
+"""The variance that a right model's residuals may show, beyond chance. It should be 1."""
+
+DIRECTION = 1.1
+"""How many times noise's largest singular value a right model's residuals may show."""
+
+NEIGHBOURS = 0.1
+"""The correlation of neighbouring residuals that a right model may show, beyond chance."""
+
+OUT_OF_RANGE = 0.05
+"""The share of a right model's replicates that may fall outside the data's range, beyond chance."""
 
 
 class Misfit(NamedTuple):
-    """One such way.
+    """One way in which the data differs from what its fitted model would generate.
 
     Attributes:
         kind: "wild", "outliers", "tails", "spread", "structure" or "range", or else "resisted" for
@@ -42,51 +57,66 @@ class Misfit(NamedTuple):
 
 
 def misfits(run: Sampled, sample: Sample) -> list[Misfit]:
-    """Those that the sample shows. Wild values spoil all else, so with them no other is given."""
+    """Run the posterior predictive checks on a sample of training rows, and return what they find.
+
+    Wild values spoil all else, so with them no other misfit is given.
+    """
     # A fit that screened its data has dealt with the outliers that a rare feature could copy.
-    found = residuals_of(run, sample, run.best_chain, RARE if run.model.discounted is None else 0)
-    outliers = list(_outliers(run, sample, found))
-    if any(own.kind == "wild" for own in outliers):
+    residuals = residuals_of(
+        run, sample, run.best_chain, RARE if run.model.discounted is None else 0
+    )
+    outliers = list(_outliers(run, sample, residuals))
+    if any(misfit.kind == "wild" for misfit in outliers):
         return outliers
-    scores = found.scores.clip(-LEAST_CELL, LEAST_CELL).astype(np.float32)
+    scores = residuals.scores.clip(-LEAST_CELL, LEAST_CELL).astype(np.float32)
     scores[sample.is_wild & run.model.heavy_tails] = 0
     structure = [Misfit("structure", text)] if (text := leftover_structure(run, scores)) else []
-    return [*_range(run, sample, found), *outliers, *_shape(scores), *structure]
+    return [*_range(run, sample, residuals), *outliers, *_shape(scores), *structure]
 
 
-def _outliers(run: Sampled, sample: Sample, found: Residuals) -> Iterator[Misfit]:
-    def named(far: np.ndarray, sizes: np.ndarray) -> str:
+def _outliers(run: Sampled, sample: Sample, residuals: Residuals) -> Iterator[Misfit]:
+    """Yield at most one misfit, which names the sample's outlying cells and rows.
+
+    Its kind is "resisted" under heavy tails, "wild" if gross errors spoil the fit, and otherwise
+    "outliers".
+    """
+
+    def describe(far: np.ndarray, sizes: np.ndarray) -> str:
         row, pixel = np.nonzero(far & ~np.isnan(sample.x))
         cells = sample.wild | Discounted.of(sample.rows[row], pixel, sample.x[row, pixel])
         at = np.searchsorted(sample.rows, cells.rows), cells.pixels
         return in_words(run.axes, cells, np.nan_to_num(sizes[at])) if len(cells) else ""
 
-    sizes = np.abs(found.scores)
-    (n, pixels) = found.scores.shape
+    sizes = np.abs(residuals.scores)
+    (n, pixels) = residuals.scores.shape
     least = max(LEAST_CELL, -special.ndtri(CHANCE / sizes.size / 2))
     if run.model.heavy_tails:
-        sizes = np.abs(found.sizes) * run.likelihood.measured(pixels)
-        if names := named(sizes > least, sizes):
+        sizes = np.abs(residuals.sizes) * run.likelihood.measured(pixels)
+        if names := describe(sizes > least, sizes):
             yield Misfit("resisted", f"The heavy tails discount {names}.")
     elif len(sample.wild) and _spoil(run, sample):
-        names = named(np.zeros(sizes.shape, bool), sizes)
+        names = describe(np.zeros(sizes.shape, bool), sizes)
         yield Misfit("wild", f"Outliers, far beyond the rest of the data: {names}.")
     else:
         limit = max(LEAST_ROW**2 * pixels, special.chdtri(pixels, CHANCE / n))
         rows = (sizes.clip(max=LEAST_CELL) ** 2).sum(1, keepdims=True) > limit
-        if names := named((sizes > least) | rows, sizes):
+        if names := describe((sizes > least) | rows, sizes):
             yield Misfit("outliers", f"Outliers, far from what the fit would make: {names}.")
 
 
 def _spoil(run: Sampled, sample: Sample) -> bool:
-    """Whether wild values more than double the spread, which is the unit of the default priors."""
+    """Return whether a sample's gross errors more than double its standard deviation.
+
+    That matters because the data's spread is the unit of the default priors.
+    """
     x = np.ma.masked_invalid(sample.x)
-    full, tame = (own.var(0).filled(0) for own in (x, np.ma.masked_where(sample.is_wild, x)))
+    full, tame = (cells.var(0).filled(0) for cells in (x, np.ma.masked_where(sample.is_wild, x)))
     by_column = run.model.layout(run.axes.shape[1:]).by_column
     return bool((full > 4 * tame).any() if by_column else full.sum() > 4 * tame.sum())
 
 
 def _shape(scores: np.ndarray) -> Iterator[Misfit]:
+    """Yield misfits if the quantile residuals ``scores`` vary too much, or have heavy tails."""
     variance = float((scores**2).mean())
     error = 5 / math.sqrt(scores.size)
     kurtosis = float(((scores**2) ** 2).mean()) / max(variance, 1) ** 2 - 3
@@ -97,7 +127,9 @@ def _shape(scores: np.ndarray) -> Iterator[Misfit]:
 
 
 def leftover_structure(run: Run, scores: np.ndarray) -> str | None:
-    """A sentence on any pattern in (rows, pixels) of residuals, or None if they look like noise.
+    """Describe any pattern in the (rows, pixels) residuals ``scores``, or return None for noise.
+
+    It looks for one large singular value, and for a correlation between neighbouring pixels.
 
     In noise, the largest singular value is the sum of the roots of the two sides' lengths.
     """
@@ -122,8 +154,8 @@ def leftover_structure(run: Run, scores: np.ndarray) -> str | None:
     return None
 
 
-def _range(run: Sampled, sample: Sample, found: Residuals) -> Iterator[Misfit]:
-    """Whether real-valued replicates often fall outside the bounds that the data keeps to.
+def _range(run: Sampled, sample: Sample, residuals: Residuals) -> Iterator[Misfit]:
+    """Yield a misfit if real-valued replicates would often fall outside the data's range.
 
     A tenth of the data's spread beyond them does not count.
     """
@@ -132,22 +164,26 @@ def _range(run: Sampled, sample: Sample, found: Residuals) -> Iterator[Misfit]:
     centre, scale = run.model.data_units(run.units, run.axes.shape[1:])
     x = (sample.x - centre) / scale
     seen = ~np.isnan(sample.x)
-    made = found.activation
-    noise = found.params["noise"]
+    activation = residuals.activation
+    noise = residuals.params["noise"]
     by_column = run.model.layout(run.axes.shape[1:]).by_column
     if not by_column:  # the pixels share their bounds
-        x, made = ((a + centre / scale).reshape(-1, 1) for a in (x, made))
+        x, activation = ((values + centre / scale).reshape(-1, 1) for values in (x, activation))
         seen = seen.reshape(-1, 1)
     low, high = np.fmin.reduce(x), np.fmax.reduce(x)
     counts = seen.sum(0).clip(1)
-    chances = (special.ndtr((gap - 0.1) / noise) for gap in (low - made, made - high))
+    chances = (
+        special.ndtr((excess - 0.1) / noise) for excess in (low - activation, activation - high)
+    )
     shares = np.where(seen, sum(chances), 0).sum(0) / counts
-    odd = np.flatnonzero(shares > OUT_OF_RANGE + 4 / counts + 0.5 / np.sqrt(counts))
-    if len(odd):
-        odd = odd[np.argsort(-shares[odd], kind="stable")]
-        names = [column_name(run.axes, d).removeprefix("column ") for d in odd.tolist()]
-        where = f" in the column{'s' * (len(odd) > 1)} {listed(names[:5])}" * by_column
-        where += f" and {len(odd) - 5} more" * (len(odd) > 5)
+    flagged = np.flatnonzero(shares > OUT_OF_RANGE + 4 / counts + 0.5 / np.sqrt(counts))
+    if len(flagged):
+        flagged = flagged[np.argsort(-shares[flagged], kind="stable")]
+        names = [
+            column_name(run.axes, column).removeprefix("column ") for column in flagged.tolist()
+        ]
+        where = f" in the column{'s' * (len(flagged) > 1)} {listed(names[:5])}" * by_column
+        where += f" and {len(flagged) - 5} more" * (len(flagged) > 5)
         yield Misfit(
             "range",
             f"The fit would make values outside the data's range: up to {shares.max():.0%} of "

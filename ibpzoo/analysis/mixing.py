@@ -9,24 +9,32 @@ import numpy as np
 import scipy.special
 
 MOST_RHAT = 1.05
-
+"""The largest R-hat at which the chains count as mixed."""
 
 LEAST_ESS = 100
-
+"""The smallest effective sample size at which the chains count as mixed."""
 
 LEAST_DRAWS = 8
 """R-hat needs four draws in each half of a chain."""
 
 
 def r_hat(values: np.ndarray) -> float:
-    """The larger of the R-hat of the values, and that of their distances from the median."""
+    """Return the rank-normalised split R-hat of a (chain, draw) array.
+
+    It is the larger of the R-hat of the values, and that of their distances from the median.
+    """
     halves = _halves(values)
-    both = (_variances(_scores(a)) for a in (halves, np.abs(halves - np.median(halves))))
-    return max(float(np.sqrt(pooled / within)) for within, pooled in both)
+    variances = (
+        _variances(_scores(draws)) for draws in (halves, np.abs(halves - np.median(halves)))
+    )
+    return max(float(np.sqrt(pooled / within)) for within, pooled in variances)
 
 
 def bulk_ess(values: np.ndarray) -> float:
-    """The effective sample size, with the autocorrelations cut off by Geyer's monotone rule."""
+    """Return the bulk effective sample size of a (chain, draw) array.
+
+    The autocorrelations are cut off by Geyer's monotone rule.
+    """
     scores = _scores(_halves(values))
     (within, pooled) = _variances(scores)
     n = scores.shape[1]
@@ -41,25 +49,29 @@ def bulk_ess(values: np.ndarray) -> float:
 
 
 def _halves(values: np.ndarray) -> np.ndarray:
+    """Split each chain of a (chain, draw) array in two, dropping any middle draw."""
     half = values.shape[1] // 2
     return np.concatenate([values[:, :half], values[:, -half:]])
 
 
 def _scores(values: np.ndarray) -> np.ndarray:
-    """The normal quantile of each value's rank among them all."""
+    """Rank-normalise an array: replace each value by the normal quantile of its overall rank."""
     ranks = values.argsort(None).argsort().reshape(values.shape) + 1
     return scipy.special.ndtri((ranks - 3 / 8) / (values.size + 1 / 4))
 
 
 def _variances(values: np.ndarray) -> tuple[float, float]:
-    """Within the chains, and of all of them pooled."""
+    """Return the within-chain variance and the pooled variance of a (chain, draw) array."""
     within = values.var(1, ddof=1).mean()
     n = values.shape[1]
     return within, within * (n - 1) / n + values.mean(1).var(ddof=1)
 
 
 def measure(values: np.ndarray) -> tuple[float, float, float, float]:
-    """The mean, the standard deviation, rank-normalised split R-hat and bulk ESS."""
+    """Return the mean, standard deviation, split R-hat and bulk ESS of a (chain, draw) array.
+
+    R-hat and ESS are rank-normalised, and are NaN if the chains are too short to judge.
+    """
     values = values.astype(np.float64)
     mean = values.mean()
     sd = values.std()
@@ -74,10 +86,10 @@ def measure(values: np.ndarray) -> tuple[float, float, float, float]:
 
 
 def _untied(values: np.ndarray) -> np.ndarray:
-    """Values with their ties broken at random.
+    """Break the ties among some draws with a random jitter, too small to reorder unequal ones.
 
     A count that each chain holds constant has no variance within chains otherwise, and so an
     R-hat that is not finite.
     """
-    gap = np.diff(np.unique(values)).min()
-    return values + gap * np.random.default_rng(0).random(values.shape) / 2
+    least_step = np.diff(np.unique(values)).min()
+    return values + least_step * np.random.default_rng(0).random(values.shape) / 2

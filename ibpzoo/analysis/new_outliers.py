@@ -19,12 +19,12 @@ UNPREDICTED = 8.0
 MOST_IN_A_ROW = 4
 """Within the training data's range, a row has at most this many outliers."""
 
-
 CELLS_AT_ONCE = 2**22
+"""About how many cells are judged at a time, which bounds the memory needed."""
 
 
 def within_reach(run: Sampled, x: np.ndarray) -> np.ndarray:
-    """Rows with any absurdly large values brought in, so that float32 can still score them."""
+    """Clip any absurdly large values in the flat rows ``x``, so that float32 can score them."""
     ranges = run.setup.ranges
     furthest = run.likelihood.furthest
     if ranges is None or furthest is None:
@@ -35,7 +35,7 @@ def within_reach(run: Sampled, x: np.ndarray) -> np.ndarray:
 
 
 def outliers_in(run: Sampled, data: RowData) -> np.ndarray:
-    """Which cells of these rows are to be taken as missing.
+    """Mark the cells of new rows that are to be taken as missing, in an array of their shape.
 
     They hold one of the training data's missing-value codes, or are far from what the fit and the
     rest of their row predict. A row's answer does not depend on the rows that come with it.
@@ -66,8 +66,16 @@ def outliers_in(run: Sampled, data: RowData) -> np.ndarray:
 
 
 def _unpredicted(run: Sampled, ranges: Ranges, data: RowData, far_out: np.ndarray) -> np.ndarray:
-    """The outliers of a table's rows: far-out cells that the others do not bear out, and then, one
-    at a time, cells that look ordinary in their columns but not in their rows."""
+    """Mark the outliers in a table's rows: the cells that the rest of their row does not predict.
+
+    First come the far-out cells that the others do not bear out. Then, one at a time, come cells
+    that look ordinary in their columns but not in their rows.
+
+    Args:
+        ranges: the ranges of the training data's columns.
+        data: the rows, with NaN in the cells that are not to be judged.
+        far_out: (rows, columns), which cells lie beyond their columns' limits.
+    """
     likelihood = cast(Gaussian, run.likelihood)
     state = state_of(run, run.best_chain)
     used = state.z.any(1)
@@ -94,14 +102,14 @@ def _unpredicted(run: Sampled, ranges: Ranges, data: RowData, far_out: np.ndarra
     rows = np.arange(len(x))
     for _ in range(MOST_IN_A_ROW):
         surprises = _surprises(loadings, cells[rows], (known & ~outliers)[rows]) * judged
-        found = surprises.max(1, initial=0) > UNPREDICTED
-        rows = rows[found]
-        outliers[rows, surprises[found].argmax(1)] = True
+        has_outlier = surprises.max(1, initial=0) > UNPREDICTED
+        rows = rows[has_outlier]
+        outliers[rows, surprises[has_outlier].argmax(1)] = True
     return outliers
 
 
 def _surprises(loadings: np.ndarray, cells: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """How many standard deviations each known cell is from what its row's others predict.
+    """Return how many standard deviations each known cell is from what its row's others predict.
 
     It takes the features as those of a factor analysis with noise 1, which allows every sum of
     them and more.

@@ -19,7 +19,7 @@ WHOLE_ROW = 0.5
 
 
 def table_of(axes: Axes, cells: Discounted) -> pd.DataFrame:
-    """A line for each cell, with its ``row``, ``column``, ``value`` and ``reason``."""
+    """Return a table of discounted cells, with each one's row, column, value and reason."""
     names = axes.index(axes.dims[0])
     rows = cells.rows if names is None else pd.Index(names).to_flat_index()[cells.rows]
     columns = pd.Series([_label(axes, pixel) for pixel in cells.pixels.tolist()], dtype=object)
@@ -29,7 +29,9 @@ def table_of(axes: Axes, cells: Discounted) -> pd.DataFrame:
 
 
 def in_words(axes: Axes, cells: Discounted, sizes: np.ndarray | None = None) -> str:
-    """Any codes, then the worst rows, and then the worst of the other cells.
+    """Describe some outlying cells in a phrase, for a message.
+
+    It names any missing-value codes, then the worst rows, and then the worst of the other cells.
 
     ``sizes`` says how far out each cell is. By default that is its absolute value.
     """
@@ -51,7 +53,10 @@ def in_words(axes: Axes, cells: Discounted, sizes: np.ndarray | None = None) -> 
 
 
 def discount_note(axes: Axes, cells: Discounted, has_fit: bool = True) -> str:
-    """What to say of the training cells that were taken as missing, by a fit or by ``Kernel``."""
+    """Return a note that names the training cells that were taken as missing, and what to do.
+
+    ``has_fit`` is False for ``Kernel``, whose user has no ``Fit`` to list the cells with.
+    """
     note = f"Discounted as outliers, and taken as missing: {in_words(axes, cells)}."
     if not has_fit:
         return f"{note} To take every cell at its word, give heavy_tails=False."
@@ -63,17 +68,18 @@ def discount_note(axes: Axes, cells: Discounted, has_fit: bool = True) -> str:
 
 
 def row_name(axes: Axes, row: int) -> str:
-    """Such as "row 3", or with the row's own name."""
+    """Name a row for a message, as in "row 3", using its label if it has one."""
     names = axes.coords.get(axes.dims[0])
     return f"row {printable(row if names is None else names[row])}"
 
 
 def column_name(axes: Axes, pixel: int) -> str:
-    """Such as "column age" in a table, or "pixel (2, 5)" in an image."""
+    """Name a flat pixel for a message: "column age" in a table, or "pixel (2, 5)" in an image."""
     return f"{'pixel' if len(axes.shape) > 2 else 'column'} {printable(_label(axes, pixel))}"
 
 
 def _label(axes: Axes, pixel: int) -> Any:
+    """Return a flat pixel's label: its index tuple in an image, or its column's name or number."""
     if len(axes.shape) > 2:
         return tuple(map(int, np.unravel_index(pixel, axes.shape[1:])))
     names = axes.coords.get(axes.dims[1])
@@ -81,6 +87,7 @@ def _label(axes: Axes, pixel: int) -> Any:
 
 
 def _code(axes: Axes, cells: Discounted, value: float) -> str:
+    """Say how many ``cells`` hold the missing-value code ``value``, and in which columns."""
     pixels = cells.pixels[cells.is_code & (cells.values == value)]
     first, *others = np.unique(pixels).tolist()
     where = listed([column_name(axes, first), *(_label(axes, pixel) for pixel in others)], 5)
@@ -89,5 +96,6 @@ def _code(axes: Axes, cells: Discounted, value: float) -> str:
 
 
 def _in_whole_row(axes: Axes, cells: Discounted) -> np.ndarray:
+    """Mark the discounted cells whose row has so many outliers that it is named as a whole."""
     counts = np.bincount(cells.rows, ~cells.is_code)[cells.rows]
     return ~cells.is_code & (counts >= 3) & (counts > WHOLE_ROW * math.prod(axes.shape[1:]))

@@ -15,7 +15,14 @@ BOOKKEEPING = ("slot", "shift", "flip")
 
 
 def labelled(engine: Engine, axes: Axes, arrays: Arrays, lead: tuple[str, ...]) -> xr.Dataset:
-    """Some sites of an engine's model, each with the dimensions ``lead`` before its own."""
+    """Return arrays of a model's sites as a dataset with named dimensions and coordinates.
+
+    Args:
+        engine: the model's engine, which names each site's dimensions.
+        axes: the data's dimensions and labels.
+        arrays: each site's values, by name.
+        lead: the dimensions that come before each site's own, such as ("chain", "draw").
+    """
     dims = engine.site_dims(axes) | dict.fromkeys(BOOKKEEPING, ("stick",))
     dims["aligned_features"] = ("feature", *engine.feature_dims(axes))
     sites = {
@@ -29,7 +36,10 @@ def labelled(engine: Engine, axes: Axes, arrays: Arrays, lead: tuple[str, ...]) 
 
 
 def posterior_of(run: Sampled, aligned: np.ndarray) -> xr.Dataset:
-    """The kept draws of every site, and of the aligned features."""
+    """Return a dataset of the kept draws of every site, and of the aligned features.
+
+    ``aligned`` holds the reported features' draws, as (chain, draw, feature, values).
+    """
     kept = run.draws.kept()
     shape = run.model.layout(run.axes.shape[1:]).feature
     arrays = {

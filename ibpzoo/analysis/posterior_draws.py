@@ -12,19 +12,22 @@ from ibpzoo.sampler.run import Sampled
 
 
 class Pick(NamedTuple):
-    """One of the kept draws."""
+    """The index of one kept posterior draw: its chain, and its position in that chain."""
 
     chain: int
     draw: int
 
 
 def spread(there: int, most: int, chains: np.ndarray) -> list[Pick]:
-    """About ``most`` draws, evenly spaced and as many from each of the ``chains``.
+    """Choose about ``most`` posterior draws, evenly spaced and as many from each chain.
 
-    Each chain has ``there`` draws. If that is too few, all are taken.
+    Args:
+        there: how many kept draws each chain has. If that is too few, all are taken.
+        most: about how many to choose in all.
+        chains: the numbers of the chains to choose from.
     """
-    each = min(there, -(-most // len(chains)))
-    draws = (2 * np.arange(each) + 1) * there // (2 * each)
+    per_chain = min(there, -(-most // len(chains)))
+    draws = (2 * np.arange(per_chain) + 1) * there // (2 * per_chain)
     return [Pick(int(chain), int(draw)) for draw in draws for chain in chains]
 
 
@@ -40,16 +43,22 @@ class PosteriorDraws:
         self._by_stick = {name for name in dims if dims[name][:1] == ("stick",)}
 
     def spread(self, most: int, chains: np.ndarray | None = None) -> list[Pick]:
-        """About ``most`` of the draws, from these chains or by default from all."""
+        """Choose about ``most`` evenly spaced draws, from these ``chains`` or else from all."""
         chains = np.arange(self.run.chains) if chains is None else chains
         return spread(self.used.shape[1], most, chains)
 
     def order(self, pick: Pick) -> np.ndarray:
-        """The order in which ``at`` lists a draw's features: those in use come first."""
+        """Return the permutation of a draw's features that puts those in use first.
+
+        ``at`` lists the features in this order.
+        """
         return np.argsort(~self.used[pick], kind="stable")
 
     def at(self, pick: Pick, least_stick: float = 1) -> PosteriorDraw:
-        """One draw. An unused feature counts as in use if its stick is above ``least_stick``."""
+        """Return the kept draw ``pick`` in the kernels' units, with the features in use first.
+
+        An unused feature counts as in use if its stick is above ``least_stick``.
+        """
         order = self.order(pick)
         sites = {
             name: values[pick][order] if name in self._by_stick else values[pick]
@@ -64,11 +73,12 @@ class PosteriorDraws:
         return int((self.used[pick] | above).sum())
 
     def features_in(self, pick: Pick, found: Relabelled) -> tuple[np.ndarray, ...]:
-        """The reported features that a draw has.
+        """Match the features of the kept draw ``pick`` to the reported features, ``found``.
 
         Returns:
-            Three arrays with an entry for each: its place in ``at``, its number among the reported
-            features, and whether the draw has it flipped.
+            Three arrays, with an entry for each reported feature that the draw has: its position in
+            the draw as ``at`` orders it, its number among the reported features, and whether the
+            draw has it flipped.
         """
         slots = found.slots[pick.chain]
         order = self.order(pick)

@@ -19,7 +19,10 @@ from ibpzoo.sampler.run import Sampled
 
 
 def score(run: Sampled, data: RowData) -> np.ndarray:
-    """(rows,): the log of each row's mean probability over draws, the paper's Equation 9."""
+    """Return the log posterior predictive density of each row, the paper's Equation 9.
+
+    It is the log of the row's probability averaged over posterior draws.
+    """
     explainer = run.engine.explainer(run)
     picks = explainer.posterior.spread(explainer.score_draws)
     sums = np.full(len(data.values), -np.inf)
@@ -29,7 +32,10 @@ def score(run: Sampled, data: RowData) -> np.ndarray:
 
 
 def log_likelihoods(run: Sampled, picks: list[Pick], data: RowData) -> np.ndarray:
-    """(picks, rows): log p(row | draw), with what the row has summed out in unused features too."""
+    """Return log p(row | draw) for each posterior draw in ``picks``, as (picks, rows).
+
+    The features that a row has are summed out, including those that the draw leaves unused.
+    """
     explainer = run.engine.explainer(run)
     results = np.empty((len(picks), len(data.values)))
     for i, rows, log_probabilities in explainer.log_probabilities(data, picks, LEAST_STICK):
@@ -58,7 +64,7 @@ def encode(run: Sampled, found: Relabelled, data: RowData, amplitudes: bool = Fa
 
 
 def best_guesses(run: Sampled, data: RowData) -> np.ndarray:
-    """(rows, cells): the best guess at each missing cell, over all the chains."""
+    """Return the best guess at each missing cell, as (rows, cells), from all the chains' draws."""
     explainer = run.engine.explainer(run)
     picks = explainer.posterior.spread(explainer.guess_draws)
     guesses = np.zeros(data.flat.shape)
@@ -68,13 +74,19 @@ def best_guesses(run: Sampled, data: RowData) -> np.ndarray:
 
 
 def means(run: Sampled, picks: list[Pick], data: RowData) -> np.ndarray:
-    """(rows, cells): each missing cell's mean under these draws, even in a column of levels."""
+    """Return each missing cell's mean under the posterior draws ``picks``, as (rows, cells).
+
+    It is a mean even in a column of levels.
+    """
     explainer = run.engine.explainer(run)
     return np.concatenate([explainer.means(batch, picks) for batch in explainer.batches(data)])
 
 
 def copies(run: Sampled, data: RowData, count: int) -> np.ndarray:
-    """(count, rows, cells): draws of the missing cells, each copy under its own posterior draw."""
+    """Draw the missing cells ``count`` times, as (count, rows, cells).
+
+    Each copy is made under its own posterior draw, as far as the kept draws go.
+    """
     explainer = run.engine.explainer(run)
     picks = explainer.posterior.spread(count)
     picks = [picks[copy % len(picks)] for copy in range(count)]
@@ -86,7 +98,10 @@ def copies(run: Sampled, data: RowData, count: int) -> np.ndarray:
 
 
 def replicates(run: Sampled, picks: list[Pick], data: RowData) -> np.ndarray:
-    """(picks, rows, cells): the training rows drawn again under each pick, noise included."""
+    """Draw the training rows again, noise included, under each posterior draw in ``picks``.
+
+    The result is (picks, rows, cells).
+    """
     explainer = run.engine.explainer(run)
     by_batch = (
         np.stack([*explainer.replicates(batch, picks, len(data.values))])

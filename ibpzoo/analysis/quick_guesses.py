@@ -18,8 +18,14 @@ from ibpzoo.sampler.run import Sampled
 WARM_SWEEPS = (0.25, 0.5, 1.0)
 """The inverse temperatures of the sweeps in which a row forgets the cells that were hidden."""
 
-WORK, LEAST_SWEEPS, MOST_SWEEPS = 2**22, 4, 48
-"""The sweeps that are averaged visit about this many cells in all."""
+WORK = 2**22
+"""The Gibbs sweeps that are averaged visit about this many cells in all."""
+
+LEAST_SWEEPS = 4
+"""The fewest Gibbs sweeps that are averaged, however large the rows are."""
+
+MOST_SWEEPS = 48
+"""The most Gibbs sweeps that are averaged, however small the rows are."""
 
 
 def by_gibbs(run: Sampled, found: Relabelled, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -45,8 +51,8 @@ def by_gibbs(run: Sampled, found: Relabelled, rows: np.ndarray, x: np.ndarray) -
     cells = np.nan_to_num((x - centre) / scale).astype(np.float32)
 
     def log_density(activation: np.ndarray) -> np.ndarray:
-        each = likelihood.cell_log_densities(terms, params, cells, activation)
-        return np.sum(each, 1, where=known)
+        by_cell = likelihood.cell_log_densities(terms, params, cells, activation)
+        return np.sum(by_cell, 1, where=known)
 
     z = found.codes[rows] > 0.5
     activation = draw.offset + z.astype(np.float32) @ features
@@ -54,13 +60,16 @@ def by_gibbs(run: Sampled, found: Relabelled, rows: np.ndarray, x: np.ndarray) -
     sweeps = int(np.clip(WORK // (x.size * max(len(features), 1)), LEAST_SWEEPS, MOST_SWEEPS))
     current = log_density(activation)
     sums = np.zeros(x.shape)
-    for sweep, heat in enumerate([*WARM_SWEEPS, *[1.0] * sweeps]):
+    for sweep, inverse_temperature in enumerate([*WARM_SWEEPS, *[1.0] * sweeps]):
         for k, feature in enumerate(features):
             signs = np.where(z[:, k], np.float32(-1), np.float32(1))
-            proposed = log_density(other := activation + signs[:, None] * feature)
-            flips = rng.logistic(size=len(z)) < heat * (proposed - current) + signs * odds[k]
+            proposed = log_density(flipped_activation := activation + signs[:, None] * feature)
+            flips = (
+                rng.logistic(size=len(z))
+                < inverse_temperature * (proposed - current) + signs * odds[k]
+            )
             z[flips, k] ^= True
-            activation[flips], current[flips] = other[flips], proposed[flips]
+            activation[flips], current[flips] = flipped_activation[flips], proposed[flips]
         if sweep >= len(WARM_SWEEPS):
             sums += likelihood.cell_means(terms, params, activation)
     return sums / sweeps * scale + centre
@@ -72,6 +81,10 @@ def left_out_errors(run: Sampled, rows: np.ndarray, x: np.ndarray) -> np.ndarray
     It is the squared residual under a posterior draw, plus the posterior variance of the cell's
     mean. That is exact on average for a linear model, and close wherever no one cell decides where
     a feature lies. Each chain's last state is one such draw.
+
+    Args:
+        rows: the rows' positions in the training data.
+        x: their flat values, in the user's units.
     """
     item = run.axes.shape[1:]
     terms = run.likelihood.terms(run.units, run.model.layout(item))

@@ -35,12 +35,17 @@ LONE_AMONG = 20
 
 
 class Relabelled(NamedTuple):
-    """The reported features, most used first. Values are flat, and in the user's units."""
+    """The reported features, most used first. Values are flat, and in the user's units.
+
+    Attributes:
+        features: (features, values), the posterior mean of each feature's values.
+        offset: (pixels,), the posterior mean of the offset that every row has.
+    """
 
     features: np.ndarray
     offset: np.ndarray
     codes: np.ndarray
-    """(rows, features), of this process's rows."""
+    """(rows, features): the probability that each of this process's rows has each feature."""
     usage: np.ndarray
     """The share of all rows that have each feature."""
     types: np.ndarray
@@ -50,19 +55,21 @@ class Relabelled(NamedTuple):
     slots: np.ndarray
     """(chains, features): the feature's slot in that chain's running means, or -1 for none."""
     shifts: np.ndarray
-    """(chains, features): how to lay that chain's copy on the best chain's."""
+    """(chains, features): the shift that aligns that chain's copy with the best chain's."""
     signs: np.ndarray
+    """(chains, features): -1 where that chain's copy is the reported feature flipped, or else 1."""
     centring: np.ndarray
+    """(features,): the shift that centres the best chain's copy in its frame."""
     disputed: int
     """How many rows have a code on which two agreeing chains are more than 0.9 apart."""
     amplitudes: np.ndarray
     """(rows, features): the mean of z·w, which with no amplitudes is ``codes``."""
     occurrences: np.ndarray
-    """How many each feature has, in all the rows."""
+    """(features,): how many times each feature occurs, in all the rows."""
     shares: Shares | None = None
-    """Only a model with amplitudes or latent values has them."""
+    """The loadings and shares of variance, if the model has amplitudes or latent values."""
     masks: np.ndarray | None = None
-    """(features, height, width), if they are opaque. ``features`` is then look × mask."""
+    """(features, height, width): opaque features' masks. ``features`` is then appearance × mask."""
     lone_rows: tuple[int, ...] = ()
     """The rows of a table that have a lasting feature to themselves. It is not reported."""
     lasting: np.ndarray | None = None
@@ -75,7 +82,7 @@ class Relabelled(NamedTuple):
 
     @property
     def looks(self) -> np.ndarray:
-        """Each opaque feature's mean look, flat, where its mask is likelier than not. Else 0."""
+        """Each opaque feature's flat mean appearance where its mask is over 0.5, or else 0."""
         masks = cast(np.ndarray, self.masks)
         channels = self.features.shape[1] // math.prod(masks.shape[1:])
         masks = masks.repeat(channels).reshape(self.features.shape)
@@ -83,12 +90,14 @@ class Relabelled(NamedTuple):
 
     @property
     def stable_first(self) -> np.ndarray:
-        """The features' numbers, in the order in which to show them."""
+        """The features' numbers in display order: those that the most chains found come first."""
         return np.argsort(-self.stability, kind="stable")
 
 
 def relabel(run: Sampled) -> Relabelled:
-    """Match every chain to the one with the highest mean log density.
+    """Match features across chains, and average them into the features that a fit reports.
+
+    Every chain is matched to the best chain, which has the highest mean log density.
 
     Only the chains that agree with it are averaged: a mean over different modes is no mode.
     """
@@ -139,13 +148,13 @@ def relabel(run: Sampled) -> Relabelled:
             np.asarray, compare(compared, symmetry, n, means[chain], means[best], overlap)
         )
         # Between copies of one feature, the pair that lasted longest wins.
-        worth = (similarity > SAME) * (similarity + np.outer(presence[chain], presence[best]))
-        own, other = linear_sum_assignment(worth, maximize=True)
-        own, other = own[worth[own, other] > 0], other[worth[own, other] > 0]
-        slots[chain, other], shifts[chain, other] = own, shift[own, other]
-        flipped[chain, other] = flip[own, other]
-        alone = np.r_[np.delete(presence[chain], own), np.delete(presence[best], other)]
-        agrees[chain] = not (alone >= FIRM).any()
+        scores = (similarity > SAME) * (similarity + np.outer(presence[chain], presence[best]))
+        source, target = linear_sum_assignment(scores, maximize=True)
+        source, target = source[scores[source, target] > 0], target[scores[source, target] > 0]
+        slots[chain, target], shifts[chain, target] = source, shift[source, target]
+        flipped[chain, target] = flip[source, target]
+        unmatched = np.r_[np.delete(presence[chain], source), np.delete(presence[best], target)]
+        agrees[chain] = not (unmatched >= FIRM).any()
 
     # Each agreeing chain's sums, in the best chain's slots and orientation.
     chains = np.arange(run.chains)[:, None]
@@ -164,15 +173,15 @@ def relabel(run: Sampled) -> Relabelled:
 
     turn = flips & _upside_down(features * _ink_sign(run), users / n / np.maximum(count, 1), n)
     turn &= count > PERSISTS * total
-    each_draw = np.maximum(count, 1)[:, None]
+    divisors = np.maximum(count, 1)[:, None]
     rates = users / n / total * (count > PERSISTS * total)
-    shares = interpreter.shares(features / each_draw, rates, agrees)
+    shares = interpreter.shares(features / divisors, rates, agrees)
     if symmetry.sign and shares:  # the largest loading is positive
         turn = shares.loadings.max(1) < -shares.loadings.min(1)
     elif symmetry.sign:  # the mean amplitude is positive
         turn = (load_sums[chains, slots].sum(-1) * np.where(flipped, -1, 1) * weight).sum(0) < 0
     offset = (offset + (features[turn].sum(0) if flips else 0)) / total
-    features = np.where(turn[:, None], -features, features) / each_draw
+    features = np.where(turn[:, None], -features, features) / divisors
 
     usage = np.where(flips & turn, count - users / n, users / n) / total
 
@@ -186,10 +195,14 @@ def relabel(run: Sampled) -> Relabelled:
     codes = np.empty((len(order), rows))
     disputed = np.zeros(rows, bool)
     for code, k in zip(codes, order, strict=True):  # one at a time, as there may be many rows
-        each = code_sums[chains[:, 0], slots[:, k], :rows] * weight[:, k, None].astype(np.float32)
-        each = np.where(flips & (flipped[:, k] ^ turn[k])[:, None], counts[:, k, None] - each, each)
-        code[:] = each.sum(0) / total
-        disputed |= np.ptp(each[agrees], axis=0) > 0.9 * draws
+        by_chain = code_sums[chains[:, 0], slots[:, k], :rows] * weight[:, k, None].astype(
+            np.float32
+        )
+        by_chain = np.where(
+            flips & (flipped[:, k] ^ turn[k])[:, None], counts[:, k, None] - by_chain, by_chain
+        )
+        code[:] = by_chain.sum(0) / total
+        disputed |= np.ptp(by_chain[agrees], axis=0) > 0.9 * draws
     centring = placement.centring(features[order])
     signs = np.where(flipped ^ turn, -1, 1)
     amplitudes = codes.T
@@ -201,7 +214,9 @@ def relabel(run: Sampled) -> Relabelled:
     offset = np.resize(offset, math.prod(run.item))  # all the pixels may share one
     if shares:
         shares = shares.of(order, np.where(turn, -1, 1))
-        features, offset = (interpreter.standardised(a, shares) for a in (features, offset))
+        features, offset = (
+            interpreter.standardised(values, shares) for values in (features, offset)
+        )
     return Relabelled(
         features=features,
         offset=offset,
@@ -224,14 +239,21 @@ def relabel(run: Sampled) -> Relabelled:
 
 
 def pooled(run: AnyRun, mesh: Mesh | None) -> AnyRun:
-    """A run whose relabelling is over every process's rows. All of them must call this at once."""
+    """Return the run with its codes' overlaps summed over all processes, ready for relabelling.
+
+    Its relabelling is then over every process's rows, so all the processes must call this at once.
+    A run in one process, or with no draws yet, is returned as it is. ``mesh`` holds the devices.
+    """
     if (share := run.setup.share) is None or not isinstance(run, Sampled):
         return run
     return run.replace(share=share._replace(overlaps=gathered(mesh, _overlaps(run)).sum(0)))
 
 
 def aligned_draws(run: Sampled, found: Relabelled) -> np.ndarray:
-    """(chain, draw, feature, values): each kept draw of each feature, or 0 where it is absent."""
+    """Return each kept draw of each reported feature, shifted and signed to match ``found``.
+
+    The shape is (chain, draw, feature, values), with 0 where a draw lacks the feature.
+    """
     kept = run.draws.kept()
     placement = _placement(run)
     interpreter = run.interpreter
@@ -259,9 +281,10 @@ def aligned_draws(run: Sampled, found: Relabelled) -> np.ndarray:
 
 
 def reported_counts(run: Sampled, found: Relabelled) -> np.ndarray:
-    """(chain, draw): how many features each kept draw has, of those that its chain would report.
+    """Count the features in each kept draw that its chain would report, as (chain, draw).
 
-    ``n_active`` counts passing, faint and lone features too.
+    The trace ``n_active`` differs, as it counts passing, faint and lone features too. ``found`` is
+    the run's relabelling.
     """
     slots = run.draws.kept()["slot"]
     chains = np.arange(run.chains)[:, None, None]
@@ -274,18 +297,27 @@ def reported_counts(run: Sampled, found: Relabelled) -> np.ndarray:
 
 
 def slot_means(run: Sampled, values: np.ndarray) -> np.ndarray:
-    """(chains, slots): the mean of a site over (chain, draw, stick), for each slot's feature."""
+    """Average a site over the kept draws of each slot's feature, giving (chains, slots).
+
+    A slot is a place in a chain's running means, which follows one feature from draw to draw.
+    ``values`` holds the site's kept draws, as (chain, draw, stick).
+    """
     slots = run.draws.kept()["slot"]
     since = np.asarray(run.running_means.since)
     chains = np.arange(run.chains)[:, None, None]
     current = (slots >= 0) & (since[chains, slots] <= run.kept_sweeps[:, None])
     at = (chains * since.shape[1] + slots)[current]
-    sums, counts = (np.bincount(at, own, since.size) for own in (values[current], None))
+    sums, counts = (np.bincount(at, weights, since.size) for weights in (values[current], None))
     return (sums / counts.clip(1)).reshape(since.shape)
 
 
 def _overlaps(run: Sampled) -> np.ndarray:
-    """(chains, slots, slots + 2): the summed codes times the best chain's, 1, and themselves."""
+    """Return the sums over rows by which each chain's codes are compared with the best chain's.
+
+    The codes here are each slot's column of Z, summed over draws. The shape is (chains, slots,
+    slots + 2). The last axis has a slot's inner product with each of the best chain's slots, then
+    the sum of its codes, and then the sum of their squares.
+    """
     codes = np.asarray(run.running_means.codes)[..., : run.axes.shape[0]]
     best = run.best_chain
     sums = np.zeros((*codes.shape[:2], codes.shape[1] + 2))
@@ -296,7 +328,9 @@ def _overlaps(run: Sampled) -> np.ndarray:
 
 
 def _ink_sign(run: Sampled) -> int:
-    """-1 for images whose usual pixel is near their brightest, as in drawings on white, or else 1.
+    """Return the sign that features are expected to have: -1 for images on white, or else 1.
+
+    Images are on white if their usual pixel is near their brightest, as in drawings.
 
     Fits before format version 6, which screened no data, keep the orientation that they had.
     """
@@ -308,13 +342,20 @@ def _ink_sign(run: Sampled) -> int:
 
 
 def _upside_down(features: np.ndarray, usage: np.ndarray, n: int) -> np.ndarray:
-    """Report the orientation that fewer rows use or, near a half, the one that sums positive.
+    """Return which features should be reported as their complements: negated, in the other rows.
 
+    The orientation that fewer rows use is reported or, near a half, the one that sums positive.
     Near means within 3.5 standard errors of a fair coin's share, kept between 5 and 25 points.
+
+    Args:
+        features: (features, values), of which only the sign of each feature's sum matters.
+        usage: the share of the rows that have each feature.
+        n: the number of rows.
     """
     near_half = np.abs(usage - 0.5) < np.clip(1.75 / np.sqrt(n), 0.05, 0.25)
     return np.where(near_half, features.sum(1) < 0, usage > 0.5)
 
 
 def _placement(run: Sampled) -> Placement:
+    """Return the transformations by which the run's model places a feature in a row."""
     return run.model.placement(run.axes.shape[1:])

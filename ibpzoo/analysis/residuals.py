@@ -19,18 +19,25 @@ from ibpzoo.inference.interfaces.state import State
 from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.sampler.run import Run
 
-MOST_CELLS, LEAST_ROWS, EXTREME_ROWS = 2**20, 32, 16
+MOST_CELLS = 2**20
+"""About how many cells of the training data the checks look at."""
 
+LEAST_ROWS = 32
+"""The fewest rows that the checks look at, however long they are, if the data has as many."""
+
+EXTREME_ROWS = 16
+"""How many rows with the most extreme values join the sample, lest it miss the outliers."""
 
 RARE = 2
 """A feature in no more rows than this may only be copying their wild values."""
 
 SPIKE = 15
-"""And so it is if its largest square is this many times the mean of its others."""
+"""A feature is a spike, and may only be copying a wild value, if its largest squared value is this
+many times the mean of its others."""
 
 
 class Sample(NamedTuple):
-    """The rows that the checks look at.
+    """The training rows on which the checks of a fit are made.
 
     Attributes:
         rows: their positions in the training data.
@@ -45,18 +52,18 @@ class Sample(NamedTuple):
 
     @property
     def is_wild(self) -> np.ndarray:
-        """(rows, pixels): which cells are those gross errors."""
+        """(rows, pixels): which cells of the sample hold the gross errors listed in ``wild``."""
         marked = np.zeros(self.x.shape, bool)
         marked[np.searchsorted(self.rows, self.wild.rows), self.wild.pixels] = True
         return marked
 
 
 class Residuals(NamedTuple):
-    """A state's account of a sample.
+    """The residuals of a sample of training rows, under one chain's state.
 
     Attributes:
-        scores: (rows, pixels) of residuals, with a fresh standard normal for a missing value.
-        sizes: the same errors in units of the noise's scale, under Gaussian or Student-t noise.
+        scores: (rows, pixels) of quantile residuals, with a standard normal for a missing value.
+        sizes: each cell's error in units of the noise's scale, under Gaussian or Student-t noise.
         activation: (rows, pixels), in the kernels' units.
         params: the likelihood's hyperparameters in that state.
     """
@@ -68,7 +75,11 @@ class Residuals(NamedTuple):
 
 
 def sample_of(run: Run, values: Any) -> Sample:
-    """All of small data. Otherwise evenly spaced rows, and those with the most extreme values."""
+    """Choose the rows of the training data, ``values``, on which a fit is checked.
+
+    Small data is taken whole. Otherwise the sample has evenly spaced rows, and those with the most
+    extreme values.
+    """
     n = values.shape[0]
     item = values.shape[1:]
     model = run.model
@@ -79,18 +90,22 @@ def sample_of(run: Run, values: Any) -> Sample:
         rows = np.union1d(rows, np.argsort(-_extremes(run, screened))[:EXTREME_ROWS])
     wild = Discounted.of()
     if model.discounted is None and can_be_wild:
-        found = screen(dense_rows(values, rows).reshape(-1, *item), model.layout(item).by_column)
-        wild = Discounted.of(rows[found.rows], found.pixels, found.values, found.is_code)
+        gross_errors = screen(
+            dense_rows(values, rows).reshape(-1, *item), model.layout(item).by_column
+        )
+        wild = Discounted.of(
+            rows[gross_errors.rows], gross_errors.pixels, gross_errors.values, gross_errors.is_code
+        )
     return Sample(rows, dense_rows(screened, rows), wild)
 
 
 def state_of(run: Run, chain: int) -> Any:
-    """One chain's state, in NumPy and with no padding of its pixels."""
-    return jax.tree.map(lambda a: np.asarray(a)[chain], run.widened(0).states)
+    """Return one chain's current state, in NumPy and with no padding of its pixels."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[chain], run.widened(0).states)
 
 
 def residuals_of(run: Run, sample: Sample, chain: int, rare: float = RARE) -> Residuals:
-    """The residuals under a chain's state.
+    """Return the residuals of a sample of training rows under one chain's current state.
 
     No feature in up to ``rare`` rows may explain an outlier away: such a feature is left out of
     the rows that hold gross errors, and out of all rows if it is little but one value.
@@ -115,21 +130,33 @@ def residuals_of(run: Run, sample: Sample, chain: int, rare: float = RARE) -> Re
 
 
 def _spikes(features: np.ndarray) -> np.ndarray:
-    """Which features are little but one value."""
+    """Mark the features, given as (features, values), in which one value dwarfs all the others."""
     squares = np.sort(features.astype(float) ** 2)
     others = np.count_nonzero(squares[:, :-1], axis=1)  # padding is 0
     return (others >= 7) & (squares[:, -1] * others > SPIKE * squares[:, :-1].sum(1))
 
 
 def _extremes(run: Run, values: Any) -> np.ndarray:
-    """How far each row's furthest value is from the usual."""
+    """Return the largest absolute standardised value in each row of the data, ``values``.
+
+    Sparse data is not standardised first.
+    """
     if scipy.sparse.issparse(values):
         return np.nan_to_num(abs(values).max(1).toarray().ravel())
     centre, scale = run.model.data_units(run.units, run.axes.shape[1:])
-    each = (np.abs(block.reshape(len(block), -1) - centre) / scale for _, block in blocks(values))
-    return np.concatenate([np.fmax.reduce(own, 1, initial=0) for own in each])
+    by_block = (
+        np.abs(block.reshape(len(block), -1) - centre) / scale for _, block in blocks(values)
+    )
+    return np.concatenate([np.fmax.reduce(distances, 1, initial=0) for distances in by_block])
 
 
 def activation_in(run: Run, state: State, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """(rows, pixels): some training rows' activation, from only the features in ``z``."""
+    """Return the (rows, pixels) activation of some training rows, in the kernels' units.
+
+    It is the offset, plus the chosen features, plus whatever the rows' inputs add.
+
+    Args:
+        rows: the rows' positions in the training data.
+        z: (features, rows), which of the state's features to include in each of those rows.
+    """
     return run.interpreter.activation(state, rows, z) + run.baseline(state, run.inputs_of(rows))

@@ -2,7 +2,7 @@
 
 The search's own result shows whether the noise has heavy tails, which cells the model cannot
 predict, and whether a part was copied for each edge. If any of that calls for another model, the
-fit starts again with it. Clean data goes straight on, and pays only for this look.
+fit starts again with it. Clean data goes straight on, and pays only for this check.
 """
 
 from __future__ import annotations
@@ -25,15 +25,19 @@ from ibpzoo.models.model import Model
 from ibpzoo.models.transforming import Transforming
 from ibpzoo.sampler.run import Run
 
-TAIL, TAIL_SHARE = 3.0, 0.007
-"""Noise is heavy-tailed if clearly over this share of it lies this many deviations out. Gaussian
-noise has 0.003 there, Student's t(6) has 0.018 and t(3) has 0.036."""
+TAIL = 3.0
+"""A residual is in the tail if it lies more than this many standard deviations out."""
+
+TAIL_SHARE = 0.007
+"""Noise is heavy-tailed if clearly over this share of it lies beyond ``TAIL``. Gaussian noise has
+0.003 there, Student's t(6) has 0.018 and t(3) has 0.036."""
 
 SHORTER_SIDE = 0.25
-"""And if at least this share of those cells lie on their columns' shorter sides."""
+"""Noise is heavy-tailed, and not just skewed, only if at least this share of the cells in the tails
+lie on their columns' shorter sides."""
 
 TAIL_CHANCE = 1e-3
-"""How often noise with just that share may be taken as heavy-tailed."""
+"""How often noise with just ``TAIL_SHARE`` in its tails may be taken as heavy-tailed."""
 
 LEAST_CELLS = 20
 """A column with fewer known cells is not judged."""
@@ -44,9 +48,12 @@ PATCH_SHARE = 0.1
 ISOLATED = 1.5
 """An outlier is this many times as far out as any other cell of its column that is not one."""
 
-SKEWED, BEYOND_A_TAIL = 1.3, 2.5
-"""Where a column has one tail SKEWED times as long as the other, a value in that tail is an outlier
-only if it is BEYOND_A_TAIL times as far out as any other."""
+SKEWED = 1.3
+"""A column is skewed if one tail is more than this many times as long as the other."""
+
+BEYOND_A_TAIL = 2.5
+"""A value in a skewed column's long tail is an outlier only if it is this many times as far out as
+any other."""
 
 MOST_OUTLIERS = 0.02
 """At most this share of a column's cells, or two of them, are outliers. More are a pattern."""
@@ -79,7 +86,9 @@ class _Column(NamedTuple):
 
 
 def revised(model: Model, run: Run, values: Any, mesh: Mesh | None) -> Revision | None:
-    """The model to start again with, or None if the run should go on as it is.
+    """Return a revised model to start the fit again with, or None if the run should go on.
+
+    A revision clips features at the edges, gives the noise heavy tails, or discounts outliers.
 
     Args:
         model: the one that the run began with, before its priors were resolved.
@@ -96,11 +105,11 @@ def revised(model: Model, run: Run, values: Any, mesh: Mesh | None) -> Revision 
     if CELLS not in undecided:
         return None
     sample = sample_of(run, values)
-    found = residuals_of(run, sample, chain, max(PATCH_SHARE * run.rows, RARE))
+    residuals = residuals_of(run, sample, chain, max(PATCH_SHARE * run.rows, RARE))
     # A pattern that the features lack looks like outliers too, and no discount would mend it.
-    if gathered(mesh, leftover_structure(run, found.scores) is not None).any():
+    if gathered(mesh, leftover_structure(run, residuals.scores) is not None).any():
         return None
-    if TAILS in undecided and _has_heavy_tails(_by_column(run, sample, found.sizes), mesh):
+    if TAILS in undecided and _has_heavy_tails(_by_column(run, sample, residuals.sizes), mesh):
         likelihood = cast(Gaussian, model.likelihood).with_tails(True)
         return Revision(model.replace(likelihood=likelihood))
     outliers = _outlying_cells(run, sample, chain)
@@ -111,15 +120,17 @@ def revised(model: Model, run: Run, values: Any, mesh: Mesh | None) -> Revision 
 
 
 def _closest_chain(run: Run) -> int:
-    """The chain whose features leave the least noise, or else the first."""
+    """Return the number of the chain with the least noise, or 0 if the model has no noise scale."""
     noise = run.widened(0).states.params.get("noise")
     return 0 if noise is None else int(np.log(noise).reshape(run.chains, -1).sum(1).argmin())
 
 
 def _by_column(run: Run, sample: Sample, sizes: np.ndarray) -> list[_Column]:
-    """The cells that share each noise scale, where their residuals can say anything of the noise.
+    """Group a sample's known cells by noise scale: a group for each column, or one for images.
 
-    They cannot in a column of levels, or in one that has a pile of one value.
+    Groups whose residuals can say nothing of the noise are left out: a column of levels, one with
+    few known cells, or one that has a pile of one value. ``sizes`` holds the sample's (rows,
+    pixels) errors, in units of the noise's scale.
     """
     places = np.arange(sizes.size).reshape(sizes.shape)
     if run.model.layout(run.axes.shape[1:]).by_column:
@@ -138,7 +149,10 @@ def _by_column(run: Run, sample: Sample, sizes: np.ndarray) -> list[_Column]:
 
 
 def _has_heavy_tails(columns: list[_Column], mesh: Mesh | None) -> bool:
-    """Whether the noise has long tails on both sides. A skewed column has only one."""
+    """Test whether the columns' residuals have long tails on both sides.
+
+    A skewed column has only one. The counts are summed over the processes of ``mesh``.
+    """
     regular = [column for column in columns if column.regular]
     shorter = longer = judged = 0
     for column in regular if 2 * len(regular) >= len(columns) else columns:
@@ -155,7 +169,7 @@ def _has_heavy_tails(columns: list[_Column], mesh: Mesh | None) -> bool:
 
 
 def _outlying_cells(run: Run, sample: Sample, chain: int) -> Discounted:
-    """The cells that lie far from the model's prediction, while their rows and columns do not."""
+    """Return the cells far from one chain's prediction, while their rows and columns are not."""
     sizes = residuals_of(run, sample, chain).sizes
     far, large = np.zeros((2, *sizes.shape), bool)
     for places, values, residuals, _ in _by_column(run, sample, sizes):
@@ -177,7 +191,10 @@ def _outlying_cells(run: Run, sample: Sample, chain: int) -> Discounted:
 
 
 def _in_long_tail(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
-    """Which of a column's values are only what its skew would lead one to expect."""
+    """Mark the values of a skewed column that are only as far out as its long tail would suggest.
+
+    ``suspects`` marks the suspected outliers, which are left out in judging how far the tail goes.
+    """
     low, median, high = np.quantile(values, [0.05, 0.5, 0.95])
     short, long = sorted([median - low, high - median])
     heights = (values - median) * (1 if high - median > median - low else -1)
@@ -186,7 +203,7 @@ def _in_long_tail(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
 
 
 def _has_shifted_copies(run: Run, chain: int) -> bool:
-    """Whether a chain has one part in two places of its frame.
+    """Return whether two of a chain's features are one pattern, at different places in the frame.
 
     A frame that must lie inside the item cannot bring a smaller part to both edges.
     """

@@ -16,10 +16,14 @@ FAINT = 0.05
 """A pixel with less than this share of an additive feature's peak is no part of it."""
 
 LINES_AT_ONCE = 64
+"""How many occurrences have their footprints worked out at a time."""
 
 
 def segment(findings: Findings, rows: Rows) -> xr.DataArray:
-    """``Fit.segment`` of some checked rows."""
+    """Label each pixel of some images with the occurrence that it belongs to, for ``Fit.segment``.
+
+    The result is (rows, height, width). Occurrences count from 1 in each image, and 0 is none.
+    """
     locator = findings.locator
     if rows.values.ndim < 3:
         raise InputError("Only images have segments. For a signal, use occurrences.")
@@ -28,7 +32,16 @@ def segment(findings: Findings, rows: Rows) -> xr.DataArray:
 
 
 def segments_of(findings: Findings, lines: Explained, shape: tuple[int, ...]) -> np.ndarray:
-    """(rows, height, width): the nearest occurrence, or the one that adds most, counted from 1."""
+    """Label each pixel with its occurrence: the nearest if opaque, or else the one that adds most.
+
+    Args:
+        findings: what the run found.
+        lines: the occurrences in the images, in order of row.
+        shape: the images' shape, (rows, height, width) and then any channels.
+
+    Returns:
+        (rows, height, width) of labels. They count from 1 in each image, and 0 is none.
+    """
     sizes = _sizes(findings)
     pixels = math.prod(shape[1:3])
     numbers = 1 + np.arange(len(lines.row)) - np.searchsorted(lines.row, lines.row)
@@ -49,7 +62,11 @@ def segments_of(findings: Findings, lines: Explained, shape: tuple[int, ...]) ->
 
 
 def _sizes(findings: Findings) -> np.ndarray:
-    """(K, pixels + 1): how much of each feature is in each pixel of its frame, and then 0."""
+    """Return the magnitude of each reported feature at each pixel of its frame.
+
+    It is 0 where a value is faint or uncertain, and 0 or 1 for an opaque feature's mask. The shape
+    is (K, pixels + 1), with a last column of 0 for reads outside the frame.
+    """
     run = findings.run
     found = findings.found
     shape = run.model.layout(run.axes.shape[1:]).feature

@@ -11,11 +11,17 @@ from ibpzoo.sampler.run import Sampled
 RELATED = 0.35
 """The least similarity between two chains' pieces of one part."""
 
-MOST_ROWS, MOST_PIECES = 4096, 6
+MOST_ROWS = 4096
+"""At most this many evenly spaced rows are used to compare chains."""
+
+MOST_PIECES = 6
+"""A part may have at most twice this many pieces, in the two chains together."""
 
 
 def splits(run: Sampled, found: Relabelled) -> list[list[int]]:
-    """Sets of reported features, whose sum another chain has as a different set.
+    """Return groups of reported features whose sum another chain splits in another way.
+
+    Each group is a sorted list of numbers of the features in ``found``.
 
     What a feature adds to the data is its codes times its values. Two sets are the same if the
     cosine between the sums of those is as high as it must be for two features.
@@ -35,24 +41,25 @@ def splits(run: Sampled, found: Relabelled) -> list[list[int]]:
     sets = []
     numbers = np.arange(found.slots.shape[1])
     for chain in np.delete(np.arange(run.chains), best):
-        ours = numbers[found.slots[chain] < 0]
-        theirs = np.setdiff1d(
+        unmatched = numbers[found.slots[chain] < 0]
+        other_slots = np.setdiff1d(
             np.flatnonzero(draws[chain] > PERSISTS * run.made), found.slots[chain]
         )
-        a, b = (
-            np.r_[own[best, found.slots[best, ours]], own[chain, theirs]] for own in (loads, values)
+        piece_loads, piece_values = (
+            np.r_[array[best, found.slots[best, unmatched]], array[chain, other_slots]]
+            for array in (loads, values)
         )
-        inner = (a @ a.T) * (b @ b.T)
-        mine = np.arange(len(a)) < len(ours)
+        inner = (piece_loads @ piece_loads.T) * (piece_values @ piece_values.T)
+        is_reported = np.arange(len(piece_loads)) < len(unmatched)
         sizes = np.sqrt(np.diag(inner))
-        related = (inner > RELATED * np.outer(sizes, sizes)) & (mine[:, None] != mine)
+        related = (inner > RELATED * np.outer(sizes, sizes)) & (is_reported[:, None] != is_reported)
         count, labels = connected_components(related, directed=False)
         for inside in labels == np.arange(count)[:, None]:
-            left = 1.0 * (inside & mine)
-            right = 1.0 * (inside & ~mine)
+            left = 1.0 * (inside & is_reported)
+            right = 1.0 * (inside & ~is_reported)
             same = left @ inner @ right > SAME * np.sqrt(
                 left @ inner @ left * (right @ inner @ right)
             )
             if same and 2 < inside.sum() <= 2 * MOST_PIECES:
-                sets.append(frozenset(ours[inside[: len(ours)]].tolist()))
-    return sorted(sorted(own) for own in set(sets) if not any(own < other for other in sets))
+                sets.append(frozenset(unmatched[inside[: len(unmatched)]].tolist()))
+    return sorted(sorted(group) for group in set(sets) if not any(group < other for other in sets))

@@ -11,17 +11,31 @@ from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.analysis.residuals import Sample
 from ibpzoo.sampler.run import Sampled
 
-MOST_CELLS, MOST_ROWS, LEAST_ROWS = 2**17, 1024, 16
-"""How much of the training data is looked at."""
+MOST_CELLS = 2**17
+"""About how many cells of the training data a trial looks at."""
 
+MOST_ROWS = 1024
+"""The most rows in a trial, however short they are."""
 
-FOLDS, ENOUGH_CELLS = 5, 2**13
-"""One cell in FOLDS is hidden at a time. Small data has each fold hidden in turn, until the rows
-that are filled in hold ENOUGH_CELLS."""
+LEAST_ROWS = 16
+"""About the fewest rows in a trial, however long they are."""
+
+FOLDS = 5
+"""One cell in this many is hidden at a time."""
+
+ENOUGH_CELLS = 2**13
+"""Small data has each fold hidden in turn, until the rows that are filled in hold this many
+cells."""
 
 
 class Trial(NamedTuple):
-    """Some training rows, flat, with what is needed to judge guesses at their hidden cells."""
+    """Some training rows, flat, with what is needed to judge guesses at their hidden cells.
+
+    Attributes:
+        rows: their positions in the training data. A row is repeated for each fold.
+        x: (rows, pixels), their true values, with NaN where those are missing or gross errors.
+        hidden: (rows, pixels), which cells are withheld from the fit's guesses.
+    """
 
     rows: np.ndarray
     x: np.ndarray
@@ -44,16 +58,19 @@ class Trial(NamedTuple):
         return self.hidden & ~np.isnan(self.x)
 
     def losses(self, squares: np.ndarray) -> np.ndarray:
-        """Squared errors, weighted and summed into parts that are about independent.
+        """Weight the judged cells' squared errors, and sum them into roughly independent losses.
 
-        Those are the rows, or the single cells if there are too few rows.
+        ``squares`` is (rows, pixels). There is a loss for each training row, or for each cell if
+        there are too few rows.
         """
         by_cell = np.where(self.judged, squares * self.weights, 0)
         _, row_of = np.unique(self.rows, return_inverse=True)
         return np.bincount(row_of, by_cell.sum(1)) if row_of.max() >= 7 else by_cell.ravel()
 
     def squared_errors(self, run: Sampled, found: Relabelled, guess: np.ndarray) -> np.ndarray:
-        """The squared errors of guesses, once kept to the columns' ranges as ``impute``'s are.
+        """Return each cell's squared error under ``guess``, which is (rows, pixels).
+
+        Guesses are first kept to the columns' ranges, as ``impute``'s are.
 
         The features were fitted to the hidden cells too, which flatters a fit of few rows. So each
         error is scaled by its row's leverage, as a regression's is when a row is left out.
@@ -73,7 +90,10 @@ class Errors(NamedTuple):
 
 
 def trial_of(run: Sampled, sample: Sample, is_excerpt: bool = False) -> Trial:
-    """A trial on some of a sample's rows. If it ``is_excerpt``, long rows may be cut short."""
+    """Hide cells at random in some of a sample's rows, to test a fit's guesses at them.
+
+    With ``is_excerpt``, long rows may be cut short.
+    """
     known = np.ma.masked_invalid(np.where(sample.is_wild, np.nan, sample.x))
     step = -(-len(known) // int(np.clip(MOST_CELLS // known.shape[1], LEAST_ROWS, MOST_ROWS)))
     rows = sample.rows[::step]

@@ -18,8 +18,13 @@ from ibpzoo.analysis.residuals import Sample, sample_of
 from ibpzoo.data.observations import listed
 
 NO_DATA = "This cannot be checked, as the data was not saved with the fit."
+"""The detail of a check that needs the training data, when the fit has none."""
+
 MISFIT = "The model does not fit the data."
+"""The verdict's opening sentence when the residuals show a misfit."""
+
 TOO_FEW = "There are too few draws to compare the chains' predictions."
+"""The detail of the predictions check when the chains are too short."""
 
 EQUAL = 0.01
 """Errors within this share of the column means' are called the same."""
@@ -33,7 +38,7 @@ _UNNAMED = {
 
 
 class Check(NamedTuple):
-    """The answer to one question."""
+    """The result of one check of a fit: whether it passed, and why in words."""
 
     passed: bool
     detail: str
@@ -45,7 +50,13 @@ class Verdict:
     def __init__(
         self, findings: Findings, values: Any, saved: dict[str, Any] | None = None
     ) -> None:
-        """``saved`` is an earlier verdict's, for a fit that no longer has its ``values``."""
+        """Take the sample of training rows on which a run's findings will be checked.
+
+        Args:
+            findings: what the run found.
+            values: the training data, or None if the fit no longer has it.
+            saved: an earlier verdict's ``saved`` results, which stand in for missing ``values``.
+        """
         self.findings = findings
         self._run = findings.run
         self._saved = saved or {}
@@ -55,10 +66,10 @@ class Verdict:
 
     @functools.cached_property
     def misfits(self) -> list[Misfit]:
-        """How the data differs from what the fit would make, after the outliers that it resists."""
+        """The ways in which the data differs from the fitted model, harmless outliers first."""
         resisted = [Misfit("resisted", note) for note in (self.discounts, self._lone_rows) if note]
-        found = resisted + self._residual_misfits
-        return _unnamed(found) if self._is_anonymous else found
+        all_misfits = resisted + self._residual_misfits
+        return _unnamed(all_misfits) if self._is_anonymous else all_misfits
 
     def without_rows(self) -> Verdict:
         """A copy of this verdict whose findings name no row and no cell's value."""
@@ -69,12 +80,13 @@ class Verdict:
 
     @property
     def discounts(self) -> str | None:
-        """What to say of the training cells that were taken as missing, if there are any."""
+        """A note on the training cells that were taken as missing, or None if there are none."""
         cells = self._run.model.discounted
         return discount_note(self._run.axes, cells) if cells else None
 
     @property
     def _lone_rows(self) -> str | None:
+        """A note that names the rows with a feature to themselves, or None if there are none."""
         rows = [row_name(self._run.axes, row) for row in self.findings.found.lone_rows]
         if not rows:
             return None
@@ -85,13 +97,17 @@ class Verdict:
 
     @functools.cached_property
     def _residual_misfits(self) -> list[Misfit]:
+        """The misfits that the residuals show, or the saved ones if the data is not there."""
         if self._sample is None:
             return [Misfit(*finding) for finding in self._saved.get("misfits", ())]
         return misfits(self._run, self._sample)
 
     @property
     def doubts(self) -> list[Doubt]:
-        """Those of convergence. Wild values leave nothing of use, so then they have no remedies."""
+        """The reasons to doubt that the chains converged.
+
+        Wild values leave nothing of use, so with them the doubts have no remedies.
+        """
         spoiled = any(finding.kind == "wild" for finding in self.misfits)
         return [
             finding._replace(remedy="") if spoiled else finding for finding in self.findings.doubts
@@ -99,23 +115,24 @@ class Verdict:
 
     @property
     def mixing(self) -> Check:
-        """Have the chains mixed?"""
+        """The check that the chains have mixed, by R-hat and effective sample size."""
         good = f"R-hat is at most {MOST_RHAT}, and the effective sample size at least {LEAST_ESS}."
         return check_of(self.findings.mixing_doubts, good)
 
     @property
     def features(self) -> Check:
-        """Did they find the same features?"""
+        """The check that all the chains found the same features."""
         good = f"All {self._run.chains} chains {self.findings.agreement}."
         return check_of(self.findings.mode_doubts, good)
 
     @property
     def predictions(self) -> Check:
-        """Do they predict alike, and no worse than the column means?"""
+        """The check that the chains predict hidden cells alike, and no worse than column means."""
         return Check(*self._usefulness[:2])
 
     @functools.cached_property
     def _usefulness(self) -> Usefulness:
+        """The predictions check with its relative error. One chain, or too few draws, fails it."""
         if self._run.chains == 1:
             return Usefulness(False, "One chain cannot show that another would predict alike.")
         if self._run.made < LEAST_DRAWS:
@@ -131,13 +148,14 @@ class Verdict:
 
     @property
     def model(self) -> Check:
-        """Does the model fit the data, and have room for all its features?"""
+        """The check that the model fits the data, and has room for all its features."""
         fits = self._fits
         binding = self.findings.truncation_note()
         return Check(False, f"{binding} {fits.detail}") if binding else fits
 
     @property
     def _fits(self) -> Check:
+        """The check that the residuals show no misfit, other than outliers that do no harm."""
         notes = [finding.text for finding in self.misfits]
         if self._sample is None and not self._saved:
             return Check(False, NO_DATA)
@@ -147,7 +165,7 @@ class Verdict:
 
     @property
     def remarks(self) -> list[str]:
-        """What the checks add, in a summary, to the doubts about convergence."""
+        """The details of the predictions and model checks that a summary adds to its doubts."""
         remarks = []
         if (self.findings.doubts or not self.predictions.passed) and self._run.chains > 1:
             remarks.append(self.predictions.detail)
@@ -157,13 +175,13 @@ class Verdict:
 
     @property
     def checks(self) -> pd.DataFrame:
-        """All four."""
+        """A table of the four checks: mixing, features, predictions and model."""
         names = ["mixing", "features", "predictions", "model"]
         return pd.DataFrame([getattr(self, name) for name in names], pd.Index(names, name="check"))
 
     @property
     def sentence(self) -> str:
-        """The whole answer."""
+        """The whole verdict in a few short sentences, with which a summary opens."""
         fits = self._fits
         useful = self._usefulness
         words = []
@@ -193,40 +211,50 @@ class Verdict:
 
     @functools.cached_property
     def advice(self) -> Advice | None:
-        """What to fit next."""
+        """The fit to try next, or None if the checks call for none."""
         alike = self.predictions.passed or self.predictions.detail in (NO_DATA, TOO_FEW)
         return advise(self.findings, self.misfits, alike)
 
     @property
     def misfit_warning(self) -> str | None:
-        """What ``fit`` says if the model does not fit. It does not wait for any predictions."""
+        """The warning that ``fit`` gives if the model does not fit the data, or else None.
+
+        It does not wait for any predictions.
+        """
         if self._sample is None or self._fits.passed:
             return None
-        found = " ".join(finding.text for finding in self.misfits if finding.kind != "resisted")
-        return f"{MISFIT} {found} {advise(self.findings, self.misfits, True) or ''}".strip()
+        details = " ".join(finding.text for finding in self.misfits if finding.kind != "resisted")
+        return f"{MISFIT} {details} {advise(self.findings, self.misfits, True) or ''}".strip()
 
     @property
     def convergence_warning(self) -> str | None:
-        """What ``fit`` says if the chains have not converged."""
+        """The warning that ``fit`` gives if the chains have not converged, or else None."""
         if not self.doubts:
             return None
-        found = " ".join(doubt.finding for doubt in self.doubts)
-        return f"The fit did not converge. {found} Its summary says what can still be trusted."
+        details = " ".join(doubt.finding for doubt in self.doubts)
+        return f"The fit did not converge. {details} Its summary says what can still be trusted."
 
     @property
     def saved(self) -> dict[str, Any]:
-        """What needs the data, as plain values."""
+        """The results of the checks that need the training data, as plain values to be saved."""
         if self._sample is None and not self._saved:
             return {}
-        found = _unnamed(self._residual_misfits) if self._is_anonymous else self._residual_misfits
-        return {"misfits": found, "predictions": self._usefulness}
+        kept_misfits = (
+            _unnamed(self._residual_misfits) if self._is_anonymous else self._residual_misfits
+        )
+        return {"misfits": kept_misfits, "predictions": self._usefulness}
 
 
-def _unnamed(found: list[Misfit]) -> list[Misfit]:
-    return [*dict.fromkeys(Misfit(kind, _UNNAMED.get(kind, text)) for kind, text in found)]
+def _unnamed(named_misfits: list[Misfit]) -> list[Misfit]:
+    """Return the misfits with a general sentence in place of any that names rows or values."""
+    return [*dict.fromkeys(Misfit(kind, _UNNAMED.get(kind, text)) for kind, text in named_misfits)]
 
 
 def _by_how_much(relative_error: float) -> str:
+    """Return a sentence that compares the fit's error on hidden cells with the column means'.
+
+    ``relative_error`` is the ratio of the two root mean squared errors.
+    """
     change = f"{abs(relative_error - 1):,.0%} {'below' if relative_error < 1 else 'above'}"
     change = "within 1% of" if abs(relative_error - 1) < EQUAL else change
     return f"Their error on hidden cells is {change} that of the column means."
@@ -238,6 +266,7 @@ def check_of(doubts: list[Doubt], good: str) -> Check:
 
 
 def _stable(findings: Findings) -> str:
+    """Return a sentence that says how many of the features are stable: found by every chain."""
     count = len(findings.found.stability)
     stable = (findings.found.stability == 1).sum()
     if not count:

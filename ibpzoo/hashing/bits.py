@@ -49,10 +49,12 @@ class BitFindings(Findings):
             np.asarray(run.running_means.codes)[:, :size, :n].astype(np.float32) / run.draws.made
         )
         best = run.best_chain
-        own = codes[best]
+        best_codes = codes[best]
         if code is None:  # a bit counts if it tells some rows from others
-            columns = np.flatnonzero((own.max(1) > PERSISTS) & (own.min(1) < PERSISTS))
-            columns = columns[np.argsort(-own[columns].sum(1), kind="stable")]
+            columns = np.flatnonzero(
+                (best_codes.max(1) > PERSISTS) & (best_codes.min(1) < PERSISTS)
+            )
+            columns = columns[np.argsort(-best_codes[columns].sum(1), kind="stable")]
         else:
             columns = code.columns
         centred = codes[:, columns] - codes[:, columns].mean(-1, keepdims=True)
@@ -60,7 +62,7 @@ class BitFindings(Findings):
         same = (centred * centred[best]).sum(-1) >= SAME * lengths * lengths[best]
         same &= (lengths > 0) == (lengths[best] > 0)
         agrees = same.all(1)
-        none = np.zeros(same.shape, int)
+        zeros = np.zeros(same.shape, int)
         means = self._mean_sites(columns, agrees)
         pixels = len(run.units.centre)
         mean_codes = codes[agrees][:, columns].mean(0).T
@@ -72,9 +74,9 @@ class BitFindings(Findings):
             types=np.ones((len(columns), 1)),
             agrees=agrees,
             slots=np.where(same, columns, -1),
-            shifts=none,
-            signs=none + 1,
-            centring=none[0],
+            shifts=zeros,
+            signs=zeros + 1,
+            centring=zeros[0],
             disputed=0,
             amplitudes=mean_codes,
             occurrences=mean_codes.sum(0),
@@ -89,7 +91,10 @@ class BitFindings(Findings):
         return self.supervision.classes, self.supervision.names
 
     def concluded(self, values: np.ndarray | None) -> Sampled:
-        """The run with its hash code, which is then fixed."""
+        """Build the hash code from the draws, and return the run with that code fixed in it.
+
+        ``values`` is the training data. None, for data that was not saved, raises ``InputError``.
+        """
         if values is None:
             raise InputError(
                 "This checkpoint's data was too large to be saved with it, and the hash code "
@@ -99,24 +104,25 @@ class BitFindings(Findings):
         x = values.reshape(len(values), -1)
         columns = found.slots[found.agrees][0]
         means = self._mean_sites(columns, found.agrees)
-        given = self.supervision
+        supervision = self.supervision
         size = self.run.states.size
-        near = columns >= size - self.model.near_bits(size) * bool(given.by_distance)
+        near = columns >= size - self.model.near_bits(size) * bool(supervision.by_distance)
         screened = self.model.screened(values).reshape(x.shape)
-        encoder = self.model.encoder(screened, given, means, found.codes, near)
+        encoder = self.model.encoder(screened, supervision, means, found.codes, near)
         if (ranges := self.run.setup.ranges) is not None and "unit_rows" not in encoder:
             encoder |= {"low_limit": ranges.low_limit, "high_limit": ranges.high_limit}
         code = Code(encoder, columns, means["bit_weights"], new_bits(encoder, x))
         if is_large(values):  # it will not be saved, and an update needs some of it
-            rows = rows_to_keep(given, 0)
-            given = given._replace(kept=Kept(rows, values[rows]))
-        return self.run.replace(supervision=given._replace(code=code))
+            rows = rows_to_keep(supervision, 0)
+            supervision = supervision._replace(kept=Kept(rows, values[rows]))
+        return self.run.replace(supervision=supervision._replace(code=code))
 
     def truncation_note(self) -> None:
-        """A budget of bits is there to be spent."""
+        """Give no warning that the truncation binds, as a budget of bits is there to be spent."""
 
     @property
     def model_doubts(self) -> list[Doubt]:
+        """A doubt, in a list, if the code orders held-out triplets no better than chance."""
         held_out = self.supervision.held_out
         two_errors = min(self.supervision.known.sum(), MOST_ROWS) ** -0.5
         if held_out is None or held_out >= 0.5 + two_errors:
@@ -132,6 +138,7 @@ class BitFindings(Findings):
         ]
 
     def _disagreement(self) -> Doubt:
+        """Return the doubt to report when the chains drifted to different codes."""
         agrees = self.found.agrees
         return Doubt(
             f"The chains drifted to different codes: {agrees.sum()} of {len(agrees)} have the "
@@ -141,7 +148,16 @@ class BitFindings(Findings):
         )
 
     def sites_at(self, columns: np.ndarray, chain: int, draw: int) -> Arrays:
-        """One kept draw of the sites that an encoder needs, with these columns in this order."""
+        """Return one kept draw of the sites that an encoder needs, for the chosen bits.
+
+        Args:
+            columns: the state's column behind each bit, in the order wanted.
+            chain, draw: which kept draw.
+
+        Returns:
+            Arrays by name. They include each bit's probit ``bias``, whether the draw ``used`` it,
+            and the ``bit_weights``, which start with those of any base bits.
+        """
         kept = {name: values[chain, draw] for name, values in self._kept.items()}
         matches = kept["slot"] == columns[:, None]
         base = self.supervision.base.shape[1]
@@ -161,7 +177,14 @@ class BitFindings(Findings):
         return sites
 
     def _mean_sites(self, columns: np.ndarray, chains: np.ndarray) -> Arrays:
-        """Their means over the chains that are marked, each bit's over the draws that use it."""
+        """Return the posterior means of the sites that an encoder needs, by name.
+
+        A bit's features, coefficients and bias are averaged only over the draws that use it.
+
+        Args:
+            columns: the state's column behind each bit, in the order wanted.
+            chains: a boolean for each chain, true for those to average.
+        """
         sums: Arrays = {}
         kept = len(self.run.draws.numbers)
         numbers = range(0, kept, -(-kept * int(chains.sum()) // MOST_AVERAGED))
@@ -174,4 +197,6 @@ class BitFindings(Findings):
         used = np.maximum(sums.pop("used"), 1)
         draws = chains.sum() * len(numbers)
         by_bit = ("features", "coefficients", "bias")
-        return {name: (a.T / (used if name in by_bit else draws)).T for name, a in sums.items()}
+        return {
+            name: (total.T / (used if name in by_bit else draws)).T for name, total in sums.items()
+        }

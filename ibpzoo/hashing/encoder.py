@@ -11,14 +11,18 @@ from ibpzoo.models.supervision.basis import lift, points_of
 from ibpzoo.models.supervision.labels import width_of
 
 BATCH = 2048
+"""How many rows are hashed at a time."""
 
 CLOSE = 1e-6
-"""A matrix product's rounding depends on the batch. Rows decided by less than this are redone
-alone, so that no bit does."""
+"""Rows decided by a smaller margin than this are redone alone. A matrix product's rounding depends
+on the batch, and no bit may."""
 
 
 def new_bits(encoder: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
-    """(rows, bits) of booleans, for flat rows."""
+    """Hash the flat rows ``x`` with one encoder, giving (rows, bits) of booleans.
+
+    These are the encoder's own bits, without any base bits or those of earlier encoders.
+    """
     bits = np.zeros((len(x), width_of(encoder)), bool)
     for start in range(0, len(x) * bool(bits.size), BATCH):
         bits[start : start + BATCH], close = _decide(encoder, x[start : start + BATCH])
@@ -28,6 +32,14 @@ def new_bits(encoder: dict[str, np.ndarray], x: np.ndarray) -> np.ndarray:
 
 
 def _decide(encoder: dict[str, np.ndarray], x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Apply an encoder to one batch of flat rows.
+
+    An encoder with a list of codes gives each row its best-scoring code. Any other thresholds each
+    bit's score at 0.
+
+    Returns:
+        The (rows, bits) booleans, and whether each row was so close that rounding could change it.
+    """
     x = np.array(x, np.float64, order="C")
     scores = lift(encoder, x) @ encoder["weights"] + encoder["bias"]
     if "linear" in encoder:

@@ -24,19 +24,25 @@ from ibpzoo.sampler.run import Sampled
 from ibpzoo.system.errors import InputError
 
 AVERAGED_DRAWS = 128
+"""About how many posterior draws a bit's probability, or a distance, is averaged over."""
+
 PREDICTIVE_DRAWS = 1024
+"""About how many posterior draws give the spread of a row that is predicted from its code."""
 
 
 class CodeFacts(NamedTuple):
-    """What there is to say of a hash code."""
+    """What a summary or a report says of a hash code."""
 
     size: str
+    """A sentence on how many bits there are, and how they are weighted."""
     triplets: str
+    """How many triplets there are, as text."""
     rows: int
-    """How many are in a triplet."""
+    """How many rows are in a triplet."""
     training: float
     """The share of the triplets that the training rows' codes order rightly."""
     held_out: float | None
+    """The share of the triplets that the initial code got right, on rows that were left out."""
 
 
 class HashCode(BitFindings):
@@ -51,12 +57,12 @@ class HashCode(BitFindings):
 
     @property
     def encoders(self) -> tuple[dict[str, np.ndarray], ...]:
-        """Those of the first fit and of each update, in order."""
+        """The encoders of the first fit and of each update, in order."""
         return *(self._earlier.encoders if self._earlier else ()), self.code.encoder
 
     @property
     def weights(self) -> np.ndarray:
-        """Of every bit."""
+        """The weight of each bit in a distance: any base bits, then older bits, then this fit's."""
         return np.r_[self._earlier.weights if self._earlier else [], self.code.weights]
 
     @property
@@ -68,11 +74,18 @@ class HashCode(BitFindings):
 
     @property
     def exported(self) -> dict[str, np.ndarray]:
-        """The arrays of ``save_encoder``. After an update, each name has its encoder's number."""
+        """The encoders' arrays by name, as ``save_encoder`` writes them.
+
+        After an update, each name starts with its encoder's number.
+        """
         if self._earlier is None:
             return self.code.encoder
-        each = {f"{i}.{name}": a for i, own in enumerate(self.encoders) for name, a in own.items()}
-        return each | {"encoders": np.array(len(self.encoders)), "bit_weights": self.weights}
+        numbered = {
+            f"{i}.{name}": array
+            for i, encoder in enumerate(self.encoders)
+            for name, array in encoder.items()
+        }
+        return numbered | {"encoders": np.array(len(self.encoders)), "bit_weights": self.weights}
 
     @property
     def training_bits(self) -> np.ndarray:
@@ -82,27 +95,39 @@ class HashCode(BitFindings):
 
     @property
     def facts(self) -> CodeFacts:  # type: ignore[override]
-        given = self.supervision
+        """The code's size and weights, and how many of the triplets it orders rightly."""
+        supervision = self.supervision
         weights = self.weights
         new = len(self.code.columns)
-        a, b = (side @ weights for side in sides(*self.training_bits[given.triplets.T]))
+        with_neighbour, with_other = (
+            side @ weights for side in sides(*self.training_bits[supervision.triplets.T])
+        )
         weighing = "equal weights"
-        alike = weights.sum() ** 2 / (weights @ weights or 1)
+        effective_bits = weights.sum() ** 2 / (weights @ weights or 1)
         if len(set(weights)) > 1:
-            weighing = f"weights like those of {alike:.1f} equal bits"
-        size = f"Code: {given.base.shape[1]} base and {new} new bits, with {weighing}."
+            weighing = f"weights like those of {effective_bits:.1f} equal bits"
+        size = f"Code: {supervision.base.shape[1]} base and {new} new bits, with {weighing}."
         if self._earlier:
             size = f"Code: {len(weights) - new} old and {new} new bits. The newer weigh more."
-        right = (1 + np.sign(a - b).mean()) / 2
-        return CodeFacts(size, f"{len(given.triplets):,}", given.known.sum(), right, given.held_out)
+        right = (1 + np.sign(with_neighbour - with_other).mean()) / 2
+        return CodeFacts(
+            size,
+            f"{len(supervision.triplets):,}",
+            supervision.known.sum(),
+            right,
+            supervision.held_out,
+        )
 
     def concluded(self, values: np.ndarray | None) -> Sampled:
         return self.run
 
     def hash(self, x: np.ndarray, base_codes: Any) -> np.ndarray:
-        """The base bits of flat rows, and then each encoder's."""
-        each = (new_bits(encoder, x) for encoder in self.encoders)
-        return np.hstack([self._base(base_codes, len(x)), *each])
+        """Return the whole (rows, bits) codes of flat rows: any base bits, then each encoder's.
+
+        ``base_codes`` holds the rows' base bits, or is None if the fit extends no code.
+        """
+        by_encoder = (new_bits(encoder, x) for encoder in self.encoders)
+        return np.hstack([self._base(base_codes, len(x)), *by_encoder])
 
     def nearest(
         self,
@@ -113,9 +138,19 @@ class HashCode(BitFindings):
         weighted: bool,
         average: bool,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The distances and positions of each flat row's nearest codes.
+        """Hash the flat rows ``x``, and find the k nearest codes to each in a database.
 
-        With ``average``, distances are means over the draws of the agreeing chains.
+        Args:
+            x: the queries, as (rows, pixels).
+            k: how many codes to find for each.
+            base_codes: the queries' base bits, or None if the fit extends no code.
+            database: the codes to search, a list of older and newer ones, or None for the training
+                rows' codes.
+            weighted: whether a differing bit costs its weight, and not 1.
+            average: whether distances are means over the draws of the agreeing chains.
+
+        Returns:
+            The distances, and the codes' positions in the database, each as (rows, k).
         """
         weights = self.weights
         k = whole_number("k", k, 1)
@@ -130,8 +165,8 @@ class HashCode(BitFindings):
             costs = np.zeros((2, *bits.shape))
             for rows, share, drawn, chances in self._by_draw(x):
                 on = np.hstack([bits[rows, : len(weights) - chances.shape[1]], chances])
-                own = weights if self._earlier else drawn
-                costs[:, rows] += share * np.stack([on, 1 - on]) * (own if weighted else 1)
+                bit_weights = weights if self._earlier else drawn
+                costs[:, rows] += share * np.stack([on, 1 - on]) * (bit_weights if weighted else 1)
             return neighbours.by_cost(costs[0], costs[1], database, k, row_seeds)
         if weighted and len(set(weights)) > 1:
             return neighbours.by_cost(bits * weights, ~bits * weights, database, k, row_seeds)
@@ -139,7 +174,10 @@ class HashCode(BitFindings):
         return counts * weights.max(initial=0) if weighted else counts, positions
 
     def predictive(self, codes: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and standard deviation of a flat row with each code, over the draws."""
+        """Return the posterior predictive mean and standard deviation of a row with each code.
+
+        Each is (codes, pixels). ``codes`` may have all the bits of ``hash``, or only the new ones.
+        """
         noise_in = cast(SupervisedGaussianIBP, self.model).noise_in
         bits = as_bits("codes", codes)
         count = len(self.found.features)
@@ -162,7 +200,12 @@ class HashCode(BitFindings):
         return mean, np.sqrt(variance / len(picks))
 
     def _by_draw(self, x: np.ndarray) -> Iterator[tuple[slice, float, np.ndarray, np.ndarray]]:
-        """For a batch of rows and a draw: its share, its bit weights, and each new bit's chance."""
+        """Yield the new bits' probabilities for the flat rows ``x``, by batch and posterior draw.
+
+        Yields:
+            The batch's slice of the rows, the draw's weight in an average, the draw's bit weights,
+            and the (rows, new bits) probabilities.
+        """
         picks = spread(
             len(self.run.draws.numbers), AVERAGED_DRAWS, np.flatnonzero(self.found.agrees)
         )
@@ -176,21 +219,30 @@ class HashCode(BitFindings):
     def _chances(
         self, x: np.ndarray, encoders: list[dict[str, np.ndarray]]
     ) -> Iterator[np.ndarray]:
-        """Under each draw's encoder, the chance of each new bit of some flat rows."""
+        """Yield the (rows, new bits) probabilities for flat rows, under each draw's encoder.
+
+        Here an encoder decides each bit outright, so they are 0 or 1.
+        """
         return (1.0 * new_bits(encoder, x) for encoder in encoders)
 
-    def _database(self, given: Any) -> np.ndarray:
-        """One array of whole codes, from that or from a list of older and newer ones."""
-        several = isinstance(given, list | tuple) and len(given) > 0 and np.ndim(given[0]) == 2
-        parts = [as_bits("database", own) for own in (given if several else [given])]
+    def _database(self, database: Any) -> np.ndarray:
+        """Check the codes that a user wants searched, and return them as one full-width array.
+
+        ``database`` is an array of whole codes, or a list of arrays from before and after updates.
+        Older, shorter codes have their later bits filled in.
+        """
+        several = (
+            isinstance(database, list | tuple) and len(database) > 0 and np.ndim(database[0]) == 2
+        )
+        parts = [as_bits("database", part) for part in (database if several else [database])]
         width = len(self.weights)
         base = self._earlier.base_width if self._earlier else self.supervision.base.shape[1]
         older = sorted({base, *(codes.shape[1] for codes in self.stored)} - {0, width})
-        for own in parts:
-            if own.shape[1] != width and not (several and own.shape[1] in older):
+        for part in parts:
+            if part.shape[1] != width and not (several and part.shape[1] in older):
                 had = f", and had {' or '.join(map(str, older))} before" * bool(older)
                 raise InputError(
-                    f"database has {own.shape[1]} bits a row, but this fit's codes have {width}"
+                    f"database has {part.shape[1]} bits a row, but this fit's codes have {width}"
                     f"{had}. Make it with this fit's hash, and unpack it if it is packed. Give "
                     "codes from before an update in a list, as in database=[older, newer]."
                 )
@@ -201,7 +253,10 @@ class HashCode(BitFindings):
         )
 
     def _completed(self, codes: np.ndarray) -> np.ndarray:
-        """Older codes, with the later bits of the nearest rows that were known in their day."""
+        """Extend codes from before an update to the full width, by guessing their later bits.
+
+        Those come from the nearest training rows that were known when such codes were made.
+        """
         width = codes.shape[1]
         known = self.training_bits
         if width == known.shape[1]:
@@ -211,6 +266,10 @@ class HashCode(BitFindings):
         return np.c_[codes, neighbours.continued(codes, known, self.weights[:width])]
 
     def _base(self, base_codes: Any, n: int) -> np.ndarray:
+        """Check the user's base bits for n rows, and return them as (n, width) booleans.
+
+        ``base_codes`` may be None only if the fit extends no code. The width is then 0.
+        """
         width = self._earlier.base_width if self._earlier else self.supervision.base.shape[1]
         if base_codes is None and width:
             raise InputError(
@@ -233,17 +292,25 @@ class ProbitHashCode(HashCode):
     """The code of the probit model, which gives each bit a chance, and has no model of X."""
 
     def encode(self, data: RowData, amplitudes: bool = False) -> np.ndarray:
-        """The mean over draws of Φ(x·g + Φ⁻¹(stick))."""
+        """Return the probability of each new bit for each row, as (rows, bits).
+
+        It is the mean over draws of Φ(x·g + Φ⁻¹(stick)). ``amplitudes`` is ignored.
+        """
         means = np.zeros((len(data.values), len(self.found.features)))
         for rows, share, _, chances in self._by_draw(data.flat):
             means[rows] += share * chances
         return means
 
     def predictive(self, codes: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Refuse to predict rows from codes, as the probit model has no model of X."""
         raise InputError(f"predictive needs a fit of SupervisedGaussianIBP, not of {self.subject}.")
 
     def _chances(
         self, x: np.ndarray, encoders: list[dict[str, np.ndarray]]
     ) -> Iterator[np.ndarray]:
+        """Yield the (rows, new bits) probit probabilities of flat rows under each encoder."""
         lifted = lift(self.code.encoder, x.astype(np.float64))
-        return (scipy.special.ndtr(lifted @ e["weights"] + e["bias"]) for e in encoders)
+        return (
+            scipy.special.ndtr(lifted @ encoder["weights"] + encoder["bias"])
+            for encoder in encoders
+        )

@@ -21,10 +21,21 @@ GRID = 2.0**-24
 def by_cost(
     if_off: np.ndarray, if_on: np.ndarray, database: np.ndarray, k: int, row_seeds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Distances and positions, given what each bit of a code costs each query.
+    """Find each query's k nearest codes, where a code's distance is the sum of its bits' costs.
 
-    Ties are broken by a hash of the query's ticket and the code's position. That is repeatable,
-    and favours no part of a database that is sorted by class.
+    Ties are broken by a hash of the query's seed and the code's position. That is repeatable, and
+    favours no part of a database that is sorted by class.
+
+    Args:
+        if_off: (queries, bits), what each query pays for a code that has that bit off.
+        if_on: (queries, bits), what it pays for a code that has that bit on.
+        database: (codes, bits) of booleans.
+        k: how many codes to find for each query.
+        row_seeds: a number for each query, to break its ties.
+
+    Returns:
+        The distances, and the codes' positions in the database. Each is (queries, k), nearest
+        first.
     """
     unit = GRID * 2.0 ** np.ceil(np.log2(max(if_off.max(initial=0), if_on.max(initial=0), GRID)))
     if_off, if_on = (np.round(costs / unit) * unit for costs in (if_off, if_on))
@@ -35,28 +46,39 @@ def by_cost(
     for top in range(0, len(row_seeds), height):
         rows = slice(top, top + height)
         slopes = if_on[rows] - if_off[rows]
-        flat = if_off[rows].sum(1, keepdims=True)
-        best = np.empty((len(flat), 0))
-        where = np.empty((len(flat), 0), np.int64)
+        base = if_off[rows].sum(1, keepdims=True)
+        best = np.empty((len(base), 0))
+        best_positions = np.empty((len(base), 0), np.int64)
         for start in range(0, len(database), width):
-            here = flat + slopes @ database[start : start + width].T.astype(np.float64)
-            limit = best[:, -1] if start else np.partition(here, k - 1, axis=1)[:, k - 1]
-            row, column = np.nonzero(here <= limit[:, None])
-            far = np.r_[here[row, column], best.ravel()]
-            place = np.r_[start + column, where.ravel()]
+            to_block = base + slopes @ database[start : start + width].T.astype(np.float64)
+            limit = best[:, -1] if start else np.partition(to_block, k - 1, axis=1)[:, k - 1]
+            row, column = np.nonzero(to_block <= limit[:, None])
+            totals = np.r_[to_block[row, column], best.ravel()]
+            candidates = np.r_[start + column, best_positions.ravel()]
             row = np.r_[row, np.repeat(np.arange(len(best)), best.shape[1])]
-            order = np.lexsort((_scrambled(row_seeds[rows][row], place), far, row))
-            kept = order[np.searchsorted(row[order], np.arange(len(flat)))[:, None] + np.arange(k)]
-            best = far[kept]
-            where = place[kept]
-        distances[rows], positions[rows] = best, where
+            order = np.lexsort((_scrambled(row_seeds[rows][row], candidates), totals, row))
+            kept = order[np.searchsorted(row[order], np.arange(len(base)))[:, None] + np.arange(k)]
+            best = totals[kept]
+            best_positions = candidates[kept]
+        distances[rows], positions[rows] = best, best_positions
     return distances, positions
 
 
 def by_count(
     queries: np.ndarray, database: np.ndarray, k: int, row_seeds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The same for Hamming distance."""
+    """Find each query's k nearest codes by Hamming distance, with faiss if there are many.
+
+    Args:
+        queries: (queries, bits) of booleans.
+        database: (codes, bits) of booleans.
+        k: how many codes to find for each query.
+        row_seeds: a number for each query, to break its ties where faiss is not used.
+
+    Returns:
+        The distances, and the codes' positions in the database. Each is (queries, k), nearest
+        first.
+    """
     if len(database) < LARGE or not database.size or importlib.util.find_spec("faiss") is None:
         distances, positions = by_cost(1.0 * queries, 1.0 - queries, database, k, row_seeds)
         return distances.astype(np.int64), positions
@@ -69,7 +91,16 @@ def by_count(
 
 
 def continued(codes: np.ndarray, known: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The bits that follow these codes in most of the longer ``known`` ones that are nearest."""
+    """Guess the later bits of short codes, by a majority vote of the nearest longer codes.
+
+    Args:
+        codes: (rows, width), the short codes.
+        known: longer codes, which are compared with those on their first ``width`` bits.
+        weights: the weight of each of those first bits.
+
+    Returns:
+        (rows, later bits) of booleans: only the bits that follow.
+    """
     width = codes.shape[1]
     known, counts = np.unique(known, axis=0, return_counts=True)
     _, first, which = np.unique(pack(codes), axis=0, return_index=True, return_inverse=True)
@@ -83,7 +114,10 @@ def continued(codes: np.ndarray, known: np.ndarray, weights: np.ndarray) -> np.n
 
 
 def _scrambled(row_seeds: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """A different, random-looking number for each pair: two rounds of multiply and shift."""
+    """Hash each pair of a query's seed and a code's position to a different random-looking number.
+
+    It takes two rounds of multiply and shift.
+    """
     mixed = (row_seeds.astype(np.uint64) << np.uint64(32)) + positions.astype(np.uint64)
     for odd in 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93:
         mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(odd)

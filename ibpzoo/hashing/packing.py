@@ -12,7 +12,7 @@ from ibpzoo.system.errors import InputError
 
 
 def pack(bits: Any) -> np.ndarray:
-    """(rows, bytes) of ``uint8``, from (rows, bits) of 0/1 or ±1.
+    """Pack (rows, bits) codes of 0/1 or ±1 into (rows, bytes) of ``uint8``.
 
     Bit i is worth 2^(i % 8) in byte i // 8. The last byte is padded with zeros, which change no
     distance.
@@ -24,7 +24,9 @@ def pack(bits: Any) -> np.ndarray:
 
 
 def unpack(packed: Any, bits: int) -> np.ndarray:
-    """(rows, bits) of booleans: the inverse of ``pack``.
+    """Unpack (rows, words) unsigned integers into (rows, bits) of booleans, undoing ``pack``.
+
+    ``bits`` is how many bits each code had before it was packed.
 
     Unsigned integers wider than a byte are read from their lowest bit up, and may be one a row.
     """
@@ -40,8 +42,8 @@ def unpack(packed: Any, bits: int) -> np.ndarray:
         )
     words = -(-bits // (8 * values.itemsize))
     octets = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).view(np.uint8)
-    every = np.unpackbits(octets, axis=1, bitorder="little").view(bool)
-    if values.shape[1] != words or every[:, bits:].any():
+    all_bits = np.unpackbits(octets, axis=1, bitorder="little").view(bool)
+    if values.shape[1] != words or all_bits[:, bits:].any():
         fault = (
             "some bits past those are set"
             if values.shape[1] == words
@@ -51,4 +53,4 @@ def unpack(packed: Any, bits: int) -> np.ndarray:
             f"{bits} bits fill {words} of {values.dtype}, but {fault}. Give the number of bits "
             "that was packed."
         )
-    return np.ascontiguousarray(every[:, :bits])
+    return np.ascontiguousarray(all_bits[:, :bits])

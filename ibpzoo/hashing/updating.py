@@ -33,33 +33,50 @@ HEAVIEST = 2.0**14
 def prepared(
     old: HashCode, values: np.ndarray | None, X: np.ndarray, labels: Any, base_codes: Any
 ) -> tuple[Supervised, np.ndarray, Supervision]:
-    """The model, the rows and the labels of the fit that adds the new bits."""
+    """Set up the fit that adds bits to a hash code for some new labelled rows.
+
+    Args:
+        old: the hash code to extend.
+        values: its training data, or None if that was not saved.
+        X: the new rows.
+        labels: a class label for each new row.
+        base_codes: the new rows' base bits, or None if the code extends none.
+
+    Returns:
+        The model, the rows to fit, and their supervision. The rows are some old ones, and then X.
+    """
     if as_tags(labels, len(X)) is not None:
         raise InputError(
             "update takes one label for each row, and not tags. To extend a code by tags, fit them "
             "with base_codes=fit.hash(X)."
         )
-    (own, own_names) = classes_of(labels, len(X))
-    given = old.supervision
-    if not own_names:
+    (new_classes, new_names) = classes_of(labels, len(X))
+    old_supervision = old.supervision
+    if not new_names:
         raise InputError("labels has no label that is not missing. Give the new rows' classes.")
-    rows, kept = _old_rows(given, values, len(X))
-    before = given.classes.clip(0) if given.classes.max() < 0 else given.classes
-    names = list(given.names or (f"earlier class {c}" for c in range(before.max() + 1)))
+    rows, kept = _old_rows(old_supervision, values, len(X))
+    before = (
+        old_supervision.classes.clip(0)
+        if old_supervision.classes.max() < 0
+        else old_supervision.classes
+    )
+    names = list(
+        old_supervision.names or (f"earlier class {number}" for number in range(before.max() + 1))
+    )
     known = list(names)
-    numbers = [_class_of(name, names, len(known)) for name in own_names]
-    classes = np.r_[before[rows], np.array([*numbers, -1])[own]]
+    numbers = [_class_of(name, names, len(known)) for name in new_names]
+    classes = np.r_[before[rows], np.array([*numbers, -1])[new_classes]]
 
     # The Gaussian model could not tell where a set of classes lies from its one mean.
     groups = np.arange(len(names))
     if len(names) > len(known) and isinstance(old.model, SupervisedProbitIBP):
         groups = (groups - len(known) + 1).clip(0)
-    shares = given.earlier.shares if given.earlier else np.ones(len(before))
-    totals = np.bincount(before[given.known], shares[given.known])
+    shares = old_supervision.earlier.shares if old_supervision.earlier else np.ones(len(before))
+    totals = np.bincount(before[old_supervision.known], shares[old_supervision.known])
     shares = totals[before[rows]] / np.bincount(before[rows])[before[rows]]
     widths = np.full(len(before), len(old.weights))
-    if given.earlier:
-        widths[: len(given.earlier.widths)] = given.earlier.widths
+    if old_supervision.earlier:
+        widths[: len(old_supervision.earlier.widths)] = old_supervision.earlier.widths
     earlier = Earlier(
         old.encoders,
         old.weights,
@@ -75,10 +92,18 @@ def prepared(
 
 
 def weighed(run: Sampled, x: np.ndarray, new_classes: bool) -> Sampled:
-    """The run with its bits' weights. With no new class, bits must retrieve better to stay."""
-    given: Any = run.setup.supervision
-    code = given.code
-    earlier = given.earlier
+    """Return an update's run with its new bits weighted to outvote the old ones, or dropped.
+
+    With no new class, the bits are dropped unless they retrieve better than the old code.
+
+    Args:
+        run: the update's finished run.
+        x: its flat rows, the kept old ones first.
+        new_classes: whether the update brought a class that the old code did not know.
+    """
+    supervision: Any = run.setup.supervision
+    code = supervision.code
+    earlier = supervision.earlier
     if not new_classes and not _is_better(run, x):
         encoder = {name: code.encoder[name] for name in ("fill", "low", "gain")}
         encoder |= {"weights": np.zeros((len(encoder["fill"]), 0)), "bias": np.zeros(0)}
@@ -89,58 +114,76 @@ def weighed(run: Sampled, x: np.ndarray, new_classes: bool) -> Sampled:
             training=code.training[:, :0],
         )
     elif len(code.weights) and len(earlier.weights):
-        usual = [code.training[given.groups == g].mean(0) > 0.5 for g in set(given.groups) - {-1}]
+        usual = [
+            code.training[supervision.groups == group].mean(0) > 0.5
+            for group in set(supervision.groups) - {-1}
+        ]
         apart = pdist(np.array(usual) * code.weights, "cityblock")
         factor = (
             math.floor(earlier.weights.sum() / apart[apart > 0].min(initial=code.weights.sum())) + 1
         )
         most = HEAVIEST * earlier.weights.min() / code.weights.max()
         code = code._replace(weights=code.weights * min(factor, most))
-    return run.replace(supervision=given._replace(code=code))
+    return run.replace(supervision=supervision._replace(code=code))
 
 
 def _is_better(run: Sampled, x: np.ndarray) -> bool:
-    """Whether the new rows, when left out, get their class clearly more often than before."""
-    given: Any = run.setup.supervision
-    rows = np.flatnonzero(given.classes >= 0)
-    kept = len(given.earlier.widths)
+    """Return whether an update classifies its new rows clearly better than the old code did.
+
+    Each new row is left out in turn. ``x`` holds the update's flat rows, the kept old ones first.
+    Only the probit model can pass.
+    """
+    supervision: Any = run.setup.supervision
+    rows = np.flatnonzero(supervision.classes >= 0)
+    kept = len(supervision.earlier.widths)
     old = rows[:kept]
     new = rows[kept:][:QUERIES]
     if not isinstance(run.model, SupervisedProbitIBP):
         return False
-    bits = given.earlier.bits
-    members = np.eye(len(given.names))[given.classes[rows]]
-    before = nearest_accuracy(bits[new], bits[old], new, old, given.classes)
+    bits = supervision.earlier.bits
+    members = np.eye(len(supervision.names))[supervision.classes[rows]]
+    before = nearest_accuracy(bits[new], bits[old], new, old, supervision.classes)
     guesses = Ridge(run.model.features_for(x[rows])).left_out(
         members, np.searchsorted(rows, new), PENALTY
     )
-    after = np.mean(guesses.argmax(1) == given.classes[new])
+    after = np.mean(guesses.argmax(1) == supervision.classes[new])
     return bool(after - before > 2 * np.sqrt(max(before * (1 - before), 1e-9) / len(new)))
 
 
 def _old_rows(
-    given: Supervision, values: np.ndarray | None, arriving: int
+    supervision: Supervision, values: np.ndarray | None, arriving: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    if given.kept is not None:
-        return given.kept
+    """Return the positions and the values of the old training rows that an update fits again.
+
+    Args:
+        supervision: the old fit's, which already holds such rows if its data was too large to save.
+        values: the old training data, or None if it was not saved.
+        arriving: how many new rows the update has.
+    """
+    if supervision.kept is not None:
+        return supervision.kept
     if values is None:
         raise InputError(
             "An update needs some of this fit's rows, and an earlier release did not save them. "
             "Fit again, or fit some old rows and the new ones with base_codes=fit.hash(X)."
         )
-    rows = rows_to_keep(given, arriving)
+    rows = rows_to_keep(supervision, arriving)
     return rows, values[rows]
 
 
 def _model(old: Supervised, groups: int) -> Supervised:
-    """The old model, less what was resolved from its rows. The old bits keep any neighbourhoods."""
+    """Return the model for an update: the old one, less what was resolved from its rows.
+
+    Its budget of bits suits ``groups``, the number of sets of classes to tell apart. It has no
+    neighbourhood term, as the old bits keep any neighbourhoods.
+    """
     budget = max(BUDGET, 3 * math.ceil(math.log2(groups)))
-    own: Any = {"_basis": None} if isinstance(old, SupervisedProbitIBP) else {}
-    return old.replace(strength=None, neighbourhood=0.0, max_features=budget, **own)
+    resets: Any = {"_basis": None} if isinstance(old, SupervisedProbitIBP) else {}
+    return old.replace(strength=None, neighbourhood=0.0, max_features=budget, **resets)
 
 
 def _class_of(label: str, names: list[str], known: int) -> int:
-    """The number of a label's class among the names, to which a new class is added.
+    """Return the position of a label among the class ``names``, appending it to them if it is new.
 
     A label that differs from one of the first ``known`` names only in case is refused.
     """
@@ -159,6 +202,9 @@ def _class_of(label: str, names: list[str], known: int) -> int:
 
 
 def _key(name: str) -> str:
-    """A label without its padding. A table with missing labels turns 3 into 3.0, or a form 03."""
+    """Normalise a class label for comparison, removing spare spaces and a whole number's padding.
+
+    A table with missing labels turns 3 into 3.0, and a form may turn it into 03.
+    """
     whole = re.fullmatch(r"([-+]?\d+)(\.0*)?", name.strip())
     return str(int(whole[1])) if whole else " ".join(name.split())

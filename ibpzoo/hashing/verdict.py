@@ -11,13 +11,17 @@ from ibpzoo.analysis.verdict import Check, Verdict, check_of
 
 
 class CodeVerdict(Verdict):
-    """What to trust of a supervised run."""
+    """The checks of a supervised run, which is judged by its hash code and not by its residuals."""
 
     @functools.cached_property
     def _residual_misfits(self) -> list[Misfit]:
         return []
 
     def _judge_predictions(self) -> Usefulness:
+        """Judge the predictions: the code must raise no doubt, and then pass on hidden cells.
+
+        A saved result is used if there is one. With no data, only the doubts count.
+        """
         if "predictions" in self._saved:
             return Usefulness(*self._saved["predictions"])
         doubts = [*self.findings.mode_doubts, *self.findings.model_doubts]
@@ -28,6 +32,7 @@ class CodeVerdict(Verdict):
 
     @property
     def _fits(self) -> Check:
+        """The check that the data tells which rows are neighbours better than chance does."""
         good = "X says who is near whom better than chance."
         passed, detail = check_of(self.findings.model_doubts, good)
         return Check(passed, " ".join([detail, *(misfit.text for misfit in self.misfits)]))

@@ -18,14 +18,29 @@ from ibpzoo.reporting.summary import value_names
 from ibpzoo.sampler.run import Sampled
 
 BARS = 8
+"""The most columns that one card lists."""
+
 FEW_COLUMNS = 40
-"""A table with more, and no names for them, is drawn as curves."""
-SHORTEST_SIGNAL, SMOOTH = 16, 0.7
-"""So is one of this many, if its features' neighbouring values have this correlation."""
+"""A table with more columns than this, and no names for them, is drawn as curves."""
+
+SHORTEST_SIGNAL = 16
+"""A table with this many unnamed columns is drawn as curves if its features are smooth."""
+
+SMOOTH = 0.7
+"""Features are smooth if their neighbouring values have this correlation."""
+
 STRIP = 600
+"""The most pixels across a strip that shows which rows have a feature."""
+
 LISTED_ROWS = 500
+"""The most rows whose features are listed."""
+
 LISTED_CLASSES = 100
+"""The most classes that get a strip. The largest are chosen."""
+
 COUNT_BARS = 16
+"""The most bars in the histogram of the number of features."""
+
 LOADINGS = 16, 300
 """The most features, and columns, in the table of loadings."""
 
@@ -33,18 +48,22 @@ Item = dict[str, Any]
 
 
 def column_names(run: Sampled) -> list[str] | None:
-    """The columns' names or numbers, if the data is shown as a table."""
+    """Return the columns' names or numbers, or None if the data is shown as images or curves."""
     item = run.axes.shape[1:]
     names = run.axes.coords.get(run.axes.dims[1])
     if not run.model.layout(item).by_column or (names is None and item[0] > FEW_COLUMNS):
         return None
     if _is_signal(run, names):
         return None
-    return [f"column {d}" for d in range(item[0])] if names is None else value_names(run)
+    return [f"column {column}" for column in range(item[0])] if names is None else value_names(run)
 
 
 def _is_signal(run: Sampled, names: np.ndarray | None) -> bool:
-    """Whether columns are the samples of a curve: numbered in order, and like their neighbours."""
+    """Return whether a table's columns are the samples of a curve, and should be drawn as one.
+
+    They must be many, numbered in order, and like their neighbours in the features. ``names`` holds
+    the columns' names, or None if they have none.
+    """
     if run.likelihood.table or run.axes.shape[1] < (
         SHORTEST_SIGNAL if names is None else FEW_COLUMNS
     ):
@@ -73,7 +92,10 @@ def row_name(findings: Findings, row: int) -> str:
 
 
 def feature_cards(run: Sampled, found: Relabelled, most: int | None = None) -> list[Item]:
-    """A picture, a curve or the main columns of each feature, or of the first ``most``."""
+    """Return the template's data for each feature's card: a picture, a curve or its main columns.
+
+    The most stable features come first. ``most`` limits how many, and None means all.
+    """
     style = style_of(run, found)
     shape = run.layout.feature
     names = column_names(run)
@@ -92,14 +114,17 @@ def feature_cards(run: Sampled, found: Relabelled, most: int | None = None) -> l
             card["curves"] = curves(channels, LONGEST_SIGNAL)
         else:
             bars = style.bars(k)
-            card["bars"] = [(names[d], length, value) for d, length, value in bars[:BARS]]
+            card["bars"] = [(names[column], length, value) for column, length, value in bars[:BARS]]
             card["others"] = max(len(bars) - BARS, 0)
         cards.append(card)
     return cards
 
 
 def baseline_card(run: Sampled, found: Relabelled) -> Item:
-    """The offset, if the model has one: a picture, a curve or its first columns."""
+    """Return the template's data for the offset's card: a picture, a curve or its first columns.
+
+    It is empty if the model has no offset, or if the data is a mixed table.
+    """
     if not run.likelihood.has_offset or run.likelihood.table:
         return {}
     offset = found.offset.reshape(run.axes.shape[1:])
@@ -108,7 +133,9 @@ def baseline_card(run: Sampled, found: Relabelled) -> Item:
         levels = offset.reshape(-1, *offset.shape[2:] or [1])[0]
         label = "channel {}" if len(levels) > 1 else "everywhere"
         return {
-            "cells": [(label.format(c), a) for c, a in enumerate(levels[:BARS])],
+            "cells": [
+                (label.format(channel), level) for channel, level in enumerate(levels[:BARS])
+            ],
             "others": max(len(levels) - BARS, 0),
         }
     if offset.ndim > 1:
@@ -124,7 +151,10 @@ def baseline_card(run: Sampled, found: Relabelled) -> Item:
 
 
 def loadings(findings: Findings) -> Item:
-    """For a table with amplitudes or latent values: each column's loadings, with intervals."""
+    """Return the template's data for the table of each column's loadings, with intervals.
+
+    It is empty unless the data is a table, fitted with amplitudes or latent values.
+    """
     shares = findings.found.shares
     names = column_names(findings.run)
     if shares is None or names is None or not len(shares.sizes):
@@ -143,7 +173,11 @@ def loadings(findings: Findings) -> Item:
 
 
 def membership(findings: Findings) -> Item:
-    """Strips of the codes, for each feature or else for each class, and a list of the rows."""
+    """Return the template's data on which rows have which features, or nothing with no features.
+
+    It has a shaded strip of codes for each feature, or for each class if the rows have labels, and
+    a list of the first rows with their features.
+    """
     codes = findings.found.codes
     (classes, names) = findings.classes
     rows, count = codes.shape
@@ -151,25 +185,32 @@ def membership(findings: Findings) -> Item:
         return {}
     has = codes > 0.5
     listed = [
-        (row_name(findings, n), np.flatnonzero(has[n])) for n in range(min(rows, LISTED_ROWS))
+        (row_name(findings, row), np.flatnonzero(has[row])) for row in range(min(rows, LISTED_ROWS))
     ]
     if classes.max() >= 0:
         sizes = np.bincount(classes[classes >= 0])
         largest = np.argsort(-sizes, kind="stable")[:LISTED_CLASSES].tolist()
-        lines = [
-            (_class_name(names, c), codes[classes == c].mean(0), f"{sizes[c]:,}") for c in largest
+        strip_data = [
+            (_class_name(names, label), codes[classes == label].mean(0), f"{sizes[label]:,}")
+            for label in largest
         ]
     else:
         order = np.lexsort(~has.T[::-1])
         bins = np.array_split(codes[order], min(rows, STRIP))
         means = np.stack([part.mean(0) for part in bins], 1)
-        lines = [(str(k), means[k], f"{codes[:, k].mean():.0%}") for k in range(count)]
-    strips = [(name, picture(shaded(a[None]), STRIP), note) for name, a, note in lines]
+        strip_data = [(str(k), means[k], f"{codes[:, k].mean():.0%}") for k in range(count)]
+    strips = [
+        (name, picture(shaded(strip_values[None]), STRIP), note)
+        for name, strip_values, note in strip_data
+    ]
     return {"classes": int(classes.max()) + 1, "strips": strips, "rows": listed}
 
 
 def feature_counts(run: Sampled, found: Relabelled) -> Item:
-    """How many lasting features the draws have, in the chains that agree, and in each chain."""
+    """Return the template's data on how many lasting features the draws have.
+
+    ``bars`` is a histogram over the chains that agree, and ``by_chain`` is each chain's mean.
+    """
     by_chain = reported_counts(run, found)
     counts = by_chain[found.agrees]
     low = int(counts.min())
@@ -177,9 +218,13 @@ def feature_counts(run: Sampled, found: Relabelled) -> Item:
     shares = np.bincount((counts.ravel() - low) // step) / counts.size
     starts = low + step * np.arange(len(shares))
     ends = np.minimum(starts + step - 1, counts.max())
-    names = [str(a) if a == b else f"{a} to {b}" for a, b in zip(starts, ends, strict=True)]
+    names = [
+        str(start) if start == end else f"{start} to {end}"
+        for start, end in zip(starts, ends, strict=True)
+    ]
     return {"bars": list(zip(names, shares, strict=True)), "by_chain": list(by_chain.mean(1))}
 
 
 def _class_name(names: tuple[str, ...], number: int) -> str:
+    """Return the label of class ``number``, or a name such as "class 3" if there are no labels."""
     return names[number] if names else f"class {number}"

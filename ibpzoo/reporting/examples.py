@@ -16,36 +16,48 @@ from ibpzoo.reporting.pictures import LONGEST_SIGNAL, curves, picture
 from ibpzoo.reporting.styles import Style, style_of
 
 ROWS = 6
+"""How many rows the report shows as examples."""
+
 COLUMNS = 10
+"""How many columns of a table's row are shown. A mixed table shows twice as many."""
+
 NEIGHBOURS = 3
+"""How many nearest rows are shown beside each example of a hash code."""
 
 
 def examples(findings: Findings, values: np.ndarray | None) -> Item:
-    """Rows at even steps through the data, so that nothing chose them for fitting well."""
+    """Return the template's data for a few rows, each with its reconstruction or its neighbours.
+
+    The rows are at even steps through the training data, ``values``, so that nothing chose them for
+    fitting well. The result is empty if ``values`` is None.
+    """
     if values is None:
         return {}
     run = findings.run
-    there = np.flatnonzero(~np.isnan(values.reshape(len(values), -1)).all(1))
-    chosen = there[np.unique(np.linspace(0, len(there) - 1, ROWS).astype(int))]
+    nonempty = np.flatnonzero(~np.isnan(values.reshape(len(values), -1)).all(1))
+    chosen = nonempty[np.unique(np.linspace(0, len(nonempty) - 1, ROWS).astype(int))]
     if isinstance(findings, ProbitHashCode):
         return {"neighbours": [_neighbours(findings, values, row) for row in chosen]}
     if run.likelihood.table:
         return {"rows": [_table_row(findings, values, row) for row in chosen]}
     rows = Rows(values, run.axes, run.setup.inputs).take(chosen)
-    x, present, made, occurrences = run.interpreter.reconstructed(findings.found, rows)
+    x, present, means, occurrences = run.interpreter.reconstructed(findings.found, rows)
     style = style_of(run, findings.found)
     segments = None
     if occurrences is not None and findings.found.masks is not None:
         segments = segments_of(findings, occurrences, x.shape)
     names = column_names(run)
     items = []
-    for i, pair in enumerate(np.stack([x, made], 1)):
+    for i, pair in enumerate(np.stack([x, means], 1)):
         name = "The start of " * (x.shape != rows.values.shape) + row_name(findings, chosen[i])
         item: Item = {"name": name, "features": np.flatnonzero(present[i])}
         if pair.ndim == 4 and pair.shape[1] == 1:  # the first of a signal's channels
             pair = pair[:, 0, :, 0]
         if names is not None:
-            item["cells"] = [(names[d], *pair[:, d]) for d in _telling_columns(style, values, pair)]
+            item["cells"] = [
+                (names[column], *pair[:, column])
+                for column in _telling_columns(style, values, pair)
+            ]
         elif pair.ndim == 2:
             item["curves"] = curves(pair, LONGEST_SIGNAL)
         else:
@@ -56,15 +68,20 @@ def examples(findings: Findings, values: np.ndarray | None) -> Item:
 
 
 def _table_row(findings: Findings, values: np.ndarray, row: int) -> Item:
-    """The first columns of a mixed table's row, as it was and as its features make it."""
+    """Return the template's data for one row of a mixed table, beside its reconstruction.
+
+    Only the first columns are shown. ``row`` is a position in the training data, ``values``.
+    """
     run = findings.run
     found = findings.found
     total = run.interpreter.summed(found, found.amplitudes[[row]])
     pair = np.r_[values[row][None], run.interpreter.rebuilt(found, total, run.inputs_of([row]))]
     cells = []
     for column, span in spans(run.likelihood.table)[: 2 * COLUMNS]:
-        given, made = (str(a) if column.levels else a for a in decoded(column, pair[:, span]))
-        cells.append((column.name, np.nan if np.isnan(pair[0, span.start]) else given, made))
+        observed, rebuilt = (
+            str(value) if column.levels else value for value in decoded(column, pair[:, span])
+        )
+        cells.append((column.name, np.nan if np.isnan(pair[0, span.start]) else observed, rebuilt))
     return {
         "name": row_name(findings, row),
         "features": np.flatnonzero(found.codes[row] > 0.5),
@@ -73,7 +90,16 @@ def _table_row(findings: Findings, values: np.ndarray, row: int) -> Item:
 
 
 def _telling_columns(style: Style, values: np.ndarray, pair: np.ndarray) -> np.ndarray:
-    """The columns in which a row and its reconstruction are least usual, in the data's order."""
+    """Choose the columns to show of one row: those where it or its reconstruction is least usual.
+
+    Args:
+        style: scores how unusual each column is.
+        values: the training data, which says what is usual.
+        pair: (2, columns), the row and its reconstruction.
+
+    Returns:
+        The columns' positions, in the data's order.
+    """
     sample = np.ma.masked_invalid(values[:: -(-len(values) // 2000)])
     distances = np.nan_to_num(np.abs(pair - sample.mean(0).filled(0)))
     worth = style.telling(distances, sample.std(0).filled(0))
@@ -81,13 +107,19 @@ def _telling_columns(style: Style, values: np.ndarray, pair: np.ndarray) -> np.n
 
 
 def _neighbours(hashed: HashCode, values: np.ndarray, row: int) -> list[Item]:
-    """A row, and then the others whose hash codes are nearest."""
+    """Return the template's data for a training row, and then the rows with the nearest codes.
+
+    Each has its name, how many of its bits differ, and a picture if the data, ``values``, is
+    images.
+    """
     bits = hashed.training_bits
     differs = bits != bits[row]
     # Ties are broken at random, or rows that are sorted by class would flatter the code.
     order = np.lexsort((np.random.default_rng(row).random(len(bits)), differs @ hashed.weights))
     shown = [row, *order[order != row][:NEIGHBOURS]]
-    items: list[Item] = [{"name": row_name(hashed, n), "bits": differs[n].sum()} for n in shown]
+    items: list[Item] = [
+        {"name": row_name(hashed, position), "bits": differs[position].sum()} for position in shown
+    ]
     if values.ndim > 2:
         for item, image in zip(
             items, style_of(hashed.run, hashed.found).data_pictures(values[shown]), strict=True

@@ -30,18 +30,27 @@ from ibpzoo.system.files import replacing, writable
 from ibpzoo.system.version import __version__
 
 NOTEBOOK_FEATURES = 12
+"""The most features that a notebook's card shows."""
 
 _MEANINGS = {
     "n_active": "features in use, with passing ones",
     "log_joint": "log density",
     "alpha": "features expected in a row",
 }
+"""The plain words that the report puts beside a trace's name."""
 
 
 def write_report(
     path: str | os.PathLike[str], verdict: Verdict, values: np.ndarray | None, rows: bool
 ) -> None:
-    """Write the page. Only with ``rows`` does it show any row's name or ``values``."""
+    """Write a fit's report as one HTML file.
+
+    Args:
+        path: where to write it. The name must end in .html or .htm.
+        verdict: the fit's checks, which also hold its findings.
+        values: the training data, for the examples, or None if it was not saved.
+        rows: whether the report may show any row's name or values.
+    """
     verdict = verdict if rows else verdict.without_rows()
     findings = verdict.findings
     run = verdict.findings.run
@@ -70,12 +79,16 @@ def write_report(
 
 
 def notebook_card(verdict: Verdict) -> str:
-    """The verdict and the first features. Its style reaches nothing else in the notebook."""
+    """Return the HTML that a notebook shows for a fit: its verdict and its first features.
+
+    The card's style reaches nothing else in the notebook.
+    """
     cards = feature_cards(verdict.findings.run, verdict.findings.found, NOTEBOOK_FEATURES)
     return _render("card.html", verdict, cards=cards)
 
 
 def _render(name: str, verdict: Verdict, **parts: Any) -> str:
+    """Fill the HTML template ``name`` with a fit's verdict, and ``parts`` as more variables."""
     findings = verdict.findings
     return (
         _templates()
@@ -101,6 +114,7 @@ def _render(name: str, verdict: Verdict, **parts: Any) -> str:
 
 @functools.cache
 def _templates() -> jinja2.Environment:
+    """Return the Jinja environment of the report's templates, with its formatting filters."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -113,6 +127,10 @@ def _templates() -> jinja2.Environment:
 
 
 def _number(value: float | str, digits: int = 3) -> str:
+    """Format a number for the report, to ``digits`` significant figures.
+
+    A large one keeps all its whole digits. NaN becomes a dash, and a string is only made printable.
+    """
     if isinstance(value, str):
         return printable(value)
     if math.isnan(value):
@@ -122,6 +140,7 @@ def _number(value: float | str, digits: int = 3) -> str:
 
 
 def _percent(share: float) -> str:
+    """Format a share between 0 and 1 as a percentage, with a decimal only near 0% or 100%."""
     if 0 < share < 0.0005:
         return "<0.1%"
     return f"{share:.1%}" if 0 < share < 0.095 or 0.995 < share < 1 else f"{share:.0%}"

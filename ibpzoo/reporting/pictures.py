@@ -9,13 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 MOST_PIXELS = 320
+"""The most pixels along a side of a picture, by default."""
+
 MOST_POINTS = 500
+"""The most points in a curve, by default."""
+
 LONGEST_SIGNAL = 4000
-"""A trace may skip draws, but a signal may have a spike in any place."""
+"""The most points in a signal's curve. A trace may skip draws, but a signal may have a spike in any
+place."""
 
 
 class Picture(NamedTuple):
-    """A PNG as a data address."""
+    """A PNG to embed in a page: its ``address`` as a data URL, and its size in pixels."""
 
     address: str
     width: int
@@ -23,7 +28,12 @@ class Picture(NamedTuple):
 
 
 class Curves(NamedTuple):
-    """Lines as SVG points in a square of 1,000, cut at NaN, and the range that it spans."""
+    """Curves that are ready to draw in an SVG square of side 1,000.
+
+    Attributes:
+        lines: for each curve, the SVG points of each of its pieces. It is cut at NaN.
+        low, high: the least and the greatest value, which the square spans.
+    """
 
     lines: list[list[str]]
     low: float
@@ -31,14 +41,14 @@ class Curves(NamedTuple):
 
     @property
     def digits(self) -> int:
-        """How many tell the two ends apart."""
+        """How many significant digits tell the scale's ends, ``low`` and ``high``, apart."""
         span = self.high - self.low
         size = max(abs(self.low), abs(self.high))
         return int(np.clip(2.5 + np.log10(size / span), 3, 7)) if span else 3
 
 
 def picture(colours: np.ndarray, most: int = MOST_PIXELS) -> Picture:
-    """From (height, width, 3), with no more than so many pixels a side."""
+    """Encode (height, width, 3) colours as a PNG, thinned to at most ``most`` pixels a side."""
     import matplotlib.image  # only now, as a summary needs none of it
 
     step = -(-max(colours.shape[:2]) // most)
@@ -52,7 +62,7 @@ def picture(colours: np.ndarray, most: int = MOST_PIXELS) -> Picture:
 
 
 def curves(values: np.ndarray, most: int = MOST_POINTS) -> Curves:
-    """From (lines, points), on one scale, with no more than so many points."""
+    """Turn (curves, points) values into SVG curves on one scale, of up to ``most`` points."""
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
     heights = 970 - 940 * (values - low) / (high - low) if high > low else 0 * values + 500
     heights = np.repeat(heights, 2, 1) if heights.shape[1] == 1 else heights

@@ -15,22 +15,31 @@ from ibpzoo.data.new_data import Rows
 from ibpzoo.reporting.styles import style_of
 from ibpzoo.reporting.summary import value_names
 
-_INK, _LESS = "#b2182b", "#2166ac"
+_INK = "#b2182b"
+"""The red in which features, and positive bars, are drawn."""
+
+_LESS = "#2166ac"
+"""The blue in which negative bars are drawn."""
+
 _BARS = 10
+"""The most columns in a feature's bar chart."""
+
 _MOST_PARTS = 10
+"""The most features that are drawn beside one row."""
 
 
 class NotebookFigure(Figure):
-    """A notebook shows this as a cell's result even if pyplot was never imported."""
+    """A figure that a notebook shows as a cell's result, even if pyplot was never imported."""
 
     def _repr_png_(self) -> bytes:
+        """Return the figure as PNG bytes, for IPython to display."""
         picture = io.BytesIO()
         self.savefig(picture, format="png")
         return picture.getvalue()
 
 
 def plot_features(findings: Findings) -> Figure:
-    """A panel for each feature: an image, a curve, or a table's main columns by name."""
+    """Plot a panel for each feature: an image, a curve, or a table's main columns by name."""
     run = findings.run
     found = findings.found
     count = len(found.features)
@@ -66,7 +75,7 @@ def plot_features(findings: Findings) -> Figure:
             style.show_feature(axis, image, k, limit)
         elif has_names:
             top, values = (array[:_BARS] for array in style.leading_columns(k))
-            _bars(axis, values, [value_names(run)[d] for d in top])
+            _bars(axis, values, [value_names(run)[column] for column in top])
             axis.set_xlim(style.bar_limits)
         elif with_intervals or len(shape) > 1:
             curves = flat, *findings.intervals[:, k]
@@ -88,6 +97,7 @@ def plot_features(findings: Findings) -> Figure:
 
 
 def _title(findings: Findings, k: int) -> str:
+    """Return the title of feature k's panel: its number, how common it is, and any type."""
     details = findings.run.interpreter.details(findings.found, k)
     title = f"{k}: {findings.found.usage[k]:.1%} of rows"
     if details.occurrences is not None:
@@ -96,7 +106,7 @@ def _title(findings: Findings, k: int) -> str:
 
 
 def plot_parts(findings: Findings, rows: Rows) -> Figure:
-    """A line for each row: the data, what the model makes of it, and each part where it lies."""
+    """Plot each row beside its reconstruction, and each of its features where it lies."""
     run = findings.run
     found = findings.found
     style = style_of(run, found)
@@ -128,9 +138,10 @@ def plot_parts(findings: Findings, rows: Rows) -> Figure:
 
 
 def _whereabouts(parts: Parts, row: int, k: int) -> str:
+    """Return the title of feature k's panel in one row, with its place and pose if it moves."""
     if parts.places is None:
         return f"feature {k}"
-    at = {name: a.values[row, k] for name, a in parts.places.items()}
+    at = {name: array.values[row, k] for name, array in parts.places.items()}
     place = ", ".join(f"{axis} {at[axis]:g}" for axis in "yx" if axis in at)
     pose = [
         *[f"{at.get('degrees', 0):g}°"] * bool(at.get("degrees")),
@@ -142,14 +153,18 @@ def _whereabouts(parts: Parts, row: int, k: int) -> str:
 
 
 def _band(axis: Any, means: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
-    for c in range(means.shape[1]):
-        colour = _INK if means.shape[1] == 1 else f"C{c}"
-        axis.fill_between(range(len(means)), low[:, c], high[:, c], fc=colour, alpha=0.3)
-        axis.plot(means[:, c], color=colour, linewidth=1)
+    """Plot each channel's ``means`` in a band from ``low`` to ``high``, all (points, channels)."""
+    for channel in range(means.shape[1]):
+        colour = _INK if means.shape[1] == 1 else f"C{channel}"
+        axis.fill_between(
+            range(len(means)), low[:, channel], high[:, channel], fc=colour, alpha=0.3
+        )
+        axis.plot(means[:, channel], color=colour, linewidth=1)
     axis.axhline(0, color="0.3", linewidth=0.6)
 
 
 def _bars(axis: Any, values: np.ndarray, names: list[str]) -> None:
+    """Draw ``values`` as horizontal bars labelled by ``names``, in blue where they are negative."""
     places = np.arange(len(values))
     axis.barh(places, values, color=np.where(values < 0, _LESS, _INK))
     short = [name if len(name) <= 20 else name[:19] + "…" for name in names]

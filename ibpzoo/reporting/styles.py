@@ -14,11 +14,12 @@ from ibpzoo.sampler.run import Sampled
 
 
 class Style:
-    """For real-valued features, which add to a row or take from it."""
+    """How to draw and list real-valued features, which add to a row or take from it."""
 
     signs: ClassVar[tuple[str, str]] = "-", "+"
     """What goes before a column's name where a feature lowers it, and where it raises it."""
     bar_limits: ClassVar[tuple[float, float] | None] = None
+    """The ends of the axis of a feature's bars, or None to fit them to the values."""
     bars_caption: ClassVar[str] = ""
     """What the bars of a feature's main columns measure, if that needs saying."""
     is_signed: ClassVar[bool] = True
@@ -29,7 +30,12 @@ class Style:
         self.found = found
 
     def leading_columns(self, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The columns of a table that matter to feature k, most telling first, and their values."""
+        """Return the columns of a table that matter to feature k, most telling first.
+
+        Returns:
+            The columns' positions, and the value to show for each. A column matters if the feature
+            changes it at least half as much as it changes any, in units of the columns' spreads.
+        """
         size = np.abs(self.found.features[k] / self.run.units.scale)
         matters = size >= size.max() / 2
         ranks, values = self._ranked(k, size)
@@ -37,21 +43,24 @@ class Style:
         return order[matters[order]], values[order[matters[order]]]
 
     def _ranked(self, k: int, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Columns are ranked by how much the feature changes each, in its own spread."""
+        """Return each column's score for ranking it in feature k, and the value to show for it.
+
+        The score is ``size``: how much the feature changes each column, in that column's spread.
+        """
         return size, self.found.features[k]
 
     def bars(self, k: int) -> list[tuple[int, float, float]]:
-        """For each of feature k's leading columns: its place, its bar's length, and its value."""
+        """Return (column, bar length, value) for each bar in feature k's chart of columns."""
         top, values = self.leading_columns(k)
         sizes = (self.found.features[k] / self.run.units.scale)[top]
         return [*zip(top, sizes / (np.abs(sizes).max() or 1), values, strict=True)]
 
     def limit(self, values: np.ndarray) -> float:
-        """The value that gets the strongest colour, in a picture of these features."""
+        """Return the value that gets the strongest colour, in a picture of features' ``values``."""
         return float(np.abs(values).max(initial=0)) or 1.0
 
     def card(self, k: int) -> dict[str, Any]:
-        """The report's picture of feature k, an image, with the ``limit`` of any scale."""
+        """Return the report's ``picture`` of image feature k, with any colour scale's ``limit``."""
         image = self.found.features[k].reshape(self.run.layout.feature)
         limit = np.abs(image).max()
         return {"limit": limit, "picture": picture(signed(image, limit or 1))}
@@ -61,11 +70,14 @@ class Style:
         return not is_signal(self.run.layout.feature)
 
     def show_feature(self, axis: Any, image: np.ndarray, k: int, limit: float) -> None:
-        """Draw on a matplotlib axis an image that shows feature k."""
+        """Draw on a matplotlib axis an image that shows feature k.
+
+        ``limit`` is the value that gets the strongest colour.
+        """
         show_image(axis, image, False, limit)
 
     def show_data(self, axis: Any, image: np.ndarray, low: float, high: float) -> None:
-        """Draw an image of the data on a matplotlib axis, with ``low`` and ``high`` as its ends."""
+        """Draw an image of the data on a matplotlib axis, from ``low`` in black to ``high``."""
         show_image(axis, (image - low) / (high - low or 1), True, 1, "gray")
 
     def data_pictures(self, images: np.ndarray) -> list[Picture]:
@@ -74,7 +86,7 @@ class Style:
         return [picture(shaded((image - low) / (high - low or 1), "gray")) for image in images]
 
     def total(self, parts: Parts) -> np.ndarray:
-        """What is shown as the sum of each row's parts."""
+        """Return the image to show as the sum of each row's parts, which is its reconstruction."""
         return parts.rebuilt
 
     def offset_ends(self) -> tuple[float, float]:
@@ -82,16 +94,20 @@ class Style:
         return self.found.offset.min(), self.found.offset.max()
 
     def telling(self, distances: np.ndarray, spread: np.ndarray) -> np.ndarray:
-        """How worth showing each column of a row is, given the columns' standard deviations.
+        """Score how worth showing each column of one row is, for the report's examples.
 
-        ``distances`` from the column means are those of the row and then of its reconstruction.
-        Choosing by real-valued data would pick out its noise, so only the second counts.
+        Choosing by real-valued data would pick out its noise, so only the reconstruction counts.
+
+        Args:
+            distances: (2, columns), how far the row and then its reconstruction are from the column
+                means.
+            spread: each column's standard deviation.
         """
         return distances[1] / np.where(spread, spread, np.inf)
 
 
 class InkStyle(Style):
-    """For features of 0 and 1, which turn cells on."""
+    """How to draw and list features of 0 and 1, which turn cells on."""
 
     signs = "-", ""
     bar_limits = 0, 1
@@ -99,7 +115,10 @@ class InkStyle(Style):
     is_signed = False
 
     def _ranked(self, k: int, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """It has its columns or not, so they are ranked by how much of each it accounts for."""
+        """Return feature k's share of each column's causes, as both its score and its shown value.
+
+        A binary feature has a column or not, so ``size``, how much it changes each, is ignored.
+        """
         covers = self.found.usage[:, None] * self.found.features
         shares = covers[k] / np.maximum(covers.sum(0), 1e-12)
         return shares, shares
@@ -128,12 +147,16 @@ class InkStyle(Style):
         return parts.images.sum(1)
 
     def telling(self, distances: np.ndarray, spread: np.ndarray) -> np.ndarray:
-        """A 1 that the reconstruction misses matters too."""
+        """Score each column by the further of a row and its reconstruction from the column's mean.
+
+        A 1 that the reconstruction misses matters too. ``distances`` is (2, columns), for the row
+        and then its reconstruction, and ``spread`` is ignored.
+        """
         return distances.max(0)
 
 
 class CutOutStyle(Style):
-    """For opaque features, each of which is cut out along its mask."""
+    """How to draw opaque features, each of which is cut out along its mask."""
 
     is_signed = False
 
@@ -147,12 +170,13 @@ class CutOutStyle(Style):
         show_image(axis, self._cut_out(k), True, 1)
 
     def offset_ends(self) -> tuple[float, float]:
-        """The least and the greatest value of the background and of the features' looks."""
+        """Return the least and greatest values of the background and the features' appearances."""
         looks = self.found.looks[self.found.looks != 0]
         low, high = super().offset_ends()
         return looks.min(initial=low), looks.max(initial=high)
 
     def _cut_out(self, k: int) -> np.ndarray:
+        """Return an RGB image of opaque feature k, cut out along its mask on a chequered ground."""
         image = self.found.features[k].reshape(self.run.layout.feature)
         return cut_out(image, cast(np.ndarray, self.found.masks)[k], self.offset_ends())
 
@@ -165,7 +189,10 @@ def style_of(run: Sampled, found: Relabelled) -> Style:
 
 
 def is_signal(shape: tuple[int, ...]) -> bool:
-    """Whether items or features of this shape are curves. Several channels are one pixel high."""
+    """Return whether items or features of this shape are drawn as curves, and not as images.
+
+    A signal with several channels is held as an image that is one pixel high.
+    """
     return len(shape) == 1 or (len(shape) == 3 and shape[0] == 1)
 
 
@@ -174,7 +201,12 @@ def show_image(
 ) -> None:
     """Draw an image on a matplotlib axis, which keeps the values for a colour bar or the cursor.
 
-    If it ``is_shades``, it runs along the ``ramp`` from 0 to ``limit``. Otherwise it is signed.
+    Args:
+        axis: where to draw.
+        feature: the image, (height, width) and then any channels.
+        is_shades: whether values run from 0 up. Otherwise they are signed, in red and blue.
+        limit: the value that gets the strongest colour.
+        ramp: the name of the colour map for shades.
     """
     axis.set(xticks=[], yticks=[], facecolor="#f4d58d")  # which shows through missing values
     if feature.shape[2:] == (3,):  # signed colour, with grey for no change

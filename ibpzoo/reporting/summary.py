@@ -19,7 +19,10 @@ from ibpzoo.reporting.styles import style_of
 from ibpzoo.sampler.run import Sampled
 
 WIDTH = 96
+"""The width, in characters, at which the summary's paragraphs are wrapped."""
+
 TOP_COLUMNS = 8
+"""The most columns that are named for one feature."""
 
 _OCCURRENCES = (
     "The occurrences here are the posterior mean number, which counts faint and uncertain ones. "
@@ -29,10 +32,10 @@ _OCCURRENCES = (
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Summary:
-    """What was found, and whether to trust it. Print it.
+    """A fit in words: what was found, and whether to trust it. Print it.
 
     Attributes:
-        converged: the verdict.
+        converged: whether the checks found no reason to doubt that the chains converged.
         diagnostics: ``mean``, ``sd``, ``r_hat`` and ``ess`` of each label-free quantity.
     """
 
@@ -45,19 +48,19 @@ class Summary:
 
 
 def headline(findings: Findings) -> str:
-    """The model, the data, and how much was found."""
+    """Return one sentence with the model, the data's size, and how many features were found."""
     run = findings.run
     count = len(findings.found.features)
     shape = format_of(run.likelihood).row_size(run.axes)
     part = f" (this process has {run.axes.shape[0]:,})" if run.setup.share else ""
-    found = f"{count} {findings.counted}{'s' * (count != 1)}"
+    tally = f"{count} {findings.counted}{'s' * (count != 1)}"
     return (
-        f"{findings.subject}, on {run.rows:,} row{'s' * (run.rows != 1)} of {shape}{part}: {found}."
+        f"{findings.subject}, on {run.rows:,} row{'s' * (run.rows != 1)} of {shape}{part}: {tally}."
     )
 
 
 def summarise(verdict: Verdict) -> Summary:
-    """Write the summary."""
+    """Write a fit's summary: its verdict, its features, its diagnostics and any advice."""
     findings = verdict.findings
     run = findings.run
     found = findings.found
@@ -100,17 +103,22 @@ def summarise(verdict: Verdict) -> Summary:
 
 
 def part_findings(findings: Findings) -> list[list[str]]:
-    """For each optional part of the model, the lines in which it says what it found."""
+    """Return lines of text on what each optional part of the model, such as covariates, found."""
     run = findings.run
     return [part.findings(findings.part_draws(part), value_names(run)) for part in run.model.parts]
 
 
 def value_names(run: Sampled) -> list[str]:
-    """What rises with each of a feature's flat values: a column, a level of one, or a pixel."""
+    """Return a name for each of a feature's flat values: a column, a level of one, or a pixel."""
     return format_of(run.likelihood).value_names(run.axes)
 
 
 def _loading_lines(findings: Findings, shares: Shares) -> list[str]:
+    """Return the summary's table of features that have loadings, as lines of text.
+
+    It gives each feature's share of the rows and of the variance, and its main columns with their
+    90% intervals.
+    """
     run = findings.run
     found = findings.found
     names = value_names(findings.run)
@@ -120,12 +128,17 @@ def _loading_lines(findings: Findings, shares: Shares) -> list[str]:
         feature = found.features[k]
         (low, high) = findings.intervals[:, k]
         sizes = np.abs(shares.loadings[k]) * (low * high > 0)
-        top = [d for d in np.argsort(-sizes, kind="stable") if sizes[d] > sizes.max() / 2]
+        top = [
+            column
+            for column in np.argsort(-sizes, kind="stable")
+            if sizes[column] > sizes.max() / 2
+        ]
         chains = (found.slots[:, k] >= 0).sum()
         lead = f"{k:7}{found.usage[k]:8.1%}{chains:8}{shares.explained[k]:10.1%}  "
         words = [
-            f"{feature[d]:+{form}} ({low[d]:{form}} to {high[d]:{form}}) {printable(names[d])}"
-            for d in top
+            f"{feature[column]:+{form}} ({low[column]:{form}} to {high[column]:{form}}) "
+            f"{printable(names[column])}"
+            for column in top
         ]
         words = words[:TOP_COLUMNS] + [f"and {len(top) - TOP_COLUMNS} more"] * (
             len(top) > TOP_COLUMNS
@@ -135,6 +148,7 @@ def _loading_lines(findings: Findings, shares: Shares) -> list[str]:
 
 
 def _code_lines(facts: CodeFacts) -> list[str]:
+    """Return the summary's lines on a hash code: its size, and how well it orders the triplets."""
     size, triplets, rows, training, held_out = facts
     return [
         size,
@@ -145,6 +159,7 @@ def _code_lines(facts: CodeFacts) -> list[str]:
 
 
 def _feature_lines(run: Sampled, found: Relabelled) -> list[str]:
+    """Return the summary's table of the reported features, as lines of text with a header."""
     names = run.axes.coords.get(run.axes.dims[1]) if run.layout.by_column else None
     style = style_of(run, found)
     lines = []
@@ -161,7 +176,10 @@ def _feature_lines(run: Sampled, found: Relabelled) -> list[str]:
         if names is not None:
             header += "  main columns"
             top = style.leading_columns(k)[0]
-            words = [f"{style.signs[int(found.features[k, d] >= 0)]}{names[d]}" for d in top]
+            words = [
+                f"{style.signs[int(found.features[k, column] >= 0)]}{names[column]}"
+                for column in top
+            ]
             line += "  " + ", ".join(words[:TOP_COLUMNS] + ["..."] * (len(top) > TOP_COLUMNS))
         lines.append(printable(line))
     if details.occurrences is not None:
@@ -170,4 +188,5 @@ def _feature_lines(run: Sampled, found: Relabelled) -> list[str]:
 
 
 def _paragraph(lead: str, text: str) -> str:
+    """Wrap ``text`` to the summary's width, after the prefix ``lead`` and indented to match it."""
     return textwrap.fill(text, WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead))
