@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class GradedAssignments(Assignments):
-    """The ``RowModel`` of features with amplitudes. Each method is described there."""
+    """The ``RowModel`` in which a row has each feature to a degree: z times an amplitude.
+
+    Attributes:
+        amplitudes: the prior of the amplitudes.
+    """
 
     amplitudes: Amplitudes
 

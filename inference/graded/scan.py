@@ -30,7 +30,11 @@ from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
 
 
 def scan_amplitudes(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """Redraw each feature's z and w together, and then the features' values and the offset."""
+    """Redraw each feature's z and amplitudes together, then the features' values and the offset.
+
+    ``plan`` lists the features to visit. It returns the new state, and zeros in place of the
+    features' Occam factors.
+    """
     rows_key, values_key = split(key)
     state = _draw_rows(rows_key, problem, state, plan)
     return _draw_values(values_key, problem, state, plan), jnp.zeros(state.size, jnp.float32)
@@ -51,13 +55,21 @@ def offer_with_amplitudes(
 
 
 def draw_unused_amplitudes(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
-    """Redraw w from its prior where a row lacks the feature, as a scan may pass over those."""
+    """Redraw the amplitudes from their prior wherever a row lacks the feature.
+
+    This is a move of its own, as a scan may pass over those.
+    """
     new = amplitude_prior_of(problem).draw(uniform(own_key(key), state.z.shape))
     return state.having(RowAmplitudes(jnp.where(state.z, amplitudes_of(state), new))), Info()
 
 
 def _row_sums(problem: Problem, state: State) -> Callable[[Array, Array], tuple[Array, Array]]:
-    """From a feature and all the loads to each row's pull on that feature's load, and precision."""
+    """Build a function that gives each row's Gaussian log-likelihood in one feature's load.
+
+    The function takes a feature's index k and the (features, rows) loads, which are Z times the
+    amplitudes. It returns (pull, precision): given the other features, a load w gains a row pull·w
+    - precision·w²/2. All rows share one precision, unless their cells have weights.
+    """
     noise = cast(QuadraticLikelihood, problem.likelihood).precisions(state.params)[0]
     weighted = state.features * noise
 
@@ -73,13 +85,18 @@ def _row_sums(problem: Problem, state: State) -> Callable[[Array, Array], tuple[
     def sums(k: Array, loads: Array) -> tuple[Array, Array]:
         if weights is None:
             return pulls[k] - gram[k] @ loads + gram[k, k] * loads[k], gram[k, k]
-        own = weighted[k] * state.features @ weights.T
-        return pulls[k] - (own * loads).sum(0) + own[k] * loads[k], own[k]
+        row_grams = weighted[k] * state.features @ weights.T
+        return pulls[k] - (row_grams * loads).sum(0) + row_grams[k] * loads[k], row_grams[k]
 
     return sums
 
 
 def _draw_rows(key: Key, problem: Problem, state: State, plan: Plan) -> State:
+    """Redraw which rows have each feature in ``plan``, together with their amplitudes.
+
+    Each feature first takes a Metropolis step for its stick and the scale of its values. If the
+    plan holds Z, only the amplitudes are redrawn.
+    """
     prior = amplitude_prior_of(problem)
     row_sums = _row_sums(problem, state)
 
@@ -102,10 +119,10 @@ def _draw_rows(key: Key, problem: Problem, state: State, plan: Plan) -> State:
             odds = problem.prior.log_odds(current, k, problem.data)
             odds += prior.evidence(pull, precision)
             has = (u[0] < jax.nn.sigmoid(odds)) & problem.data.row_mask
-        degree = prior.draw(u[1], pull * has, precision * has)
-        new: tuple[Array, ...] = has, degree, has * degree * factor, stick, factor
-        new = choose(i < plan.length, new, tuple(a[k] for a in carry))
-        return tuple(a.at[k].set(b) for a, b in zip(carry, new, strict=True))
+        amplitude = prior.draw(u[1], pull * has, precision * has)
+        new: tuple[Array, ...] = has, amplitude, has * amplitude * factor, stick, factor
+        new = choose(i < plan.length, new, tuple(array[k] for array in carry))
+        return tuple(array.at[k].set(value) for array, value in zip(carry, new, strict=True))
 
     start = (
         state.z,
@@ -122,10 +139,14 @@ def _draw_rows(key: Key, problem: Problem, state: State, plan: Plan) -> State:
 def _stick_and_scale(
     key: Key, problem: Problem, state: State, k: Array, pull: Array, precision: Array
 ) -> tuple[Array, Array]:
-    """A Metropolis step for a feature's log stick and a factor on its values, with z, w summed out.
+    """Make a Metropolis step for feature k's stick and scale, with z and amplitudes summed out.
 
     Fewer rows with larger values fit nearly as well, and Gibbs steps cross that ridge in about N
     sweeps. Only a stick above 1/N moves, and stays there, so that the scan's plan still holds.
+
+    A load w of the feature gains each row ``pull``·w - ``precision``·w²/2 in log-likelihood. It
+    returns the log stick, and the factor by which to multiply the feature's values: 1 if the step
+    is refused.
     """
     likelihood = cast(QuadraticLikelihood, problem.likelihood)
     prior = amplitude_prior_of(problem)
@@ -146,7 +167,9 @@ def _stick_and_scale(
 
     def ratio() -> Array:
         rows = jnp.where(problem.data.row_mask, marginal(stick, factor) - marginal(sticks[k], 1), 0)
-        old, new = (likelihood.log_values(state.params, feature * a) for a in (1, factor))
+        old, new = (
+            likelihood.log_values(state.params, feature * stretch) for stretch in (1, factor)
+        )
         lowest = state.alpha * (sticks.at[k].set(stick).min() - sticks.min())
         return sum_over_devices(rows.sum()) + (new - old + step).sum() + lowest
 
@@ -156,7 +179,10 @@ def _stick_and_scale(
 
 
 def _draw_values(key: Key, problem: Problem, state: State, plan: Plan) -> State:
-    """One feature after another with the offset integrated out, and then the offset."""
+    """Redraw the values of each feature in ``plan`` with the offset summed out, then the offset.
+
+    It also brings the state's statistics up to date.
+    """
     likelihood = cast(QuadraticLikelihood, problem.likelihood)
     data = problem.data
     loads = loads_of(state)
@@ -170,8 +196,8 @@ def _draw_values(key: Key, problem: Problem, state: State, plan: Plan) -> State:
     else:
         weights = data.weights * data.row_mask[:, None]
         x = data.x - data.baseline_of(data.inputs)
-        left = weights * (x - state.offset - loads.T @ state.features)
-        sums = weights.sum(0), loads @ weights, loads @ left, left.sum(0)
+        weighted_residual = weights * (x - state.offset - loads.T @ state.features)
+        sums = weights.sum(0), loads @ weights, loads @ weighted_residual, weighted_residual.sum(0)
         rows, totals, products, residual = sum_over_devices(sums)
     variance = likelihood.has_offset / (rows * noise + offset_prior)
 
@@ -183,13 +209,13 @@ def _draw_values(key: Key, problem: Problem, state: State, plan: Plan) -> State:
     def visit(i: Array, step: Array) -> Array:
         k = plan.order[i]
         if data.weights is None:
-            own = gram[k, k]
+            diagonal = gram[k, k]
             others = gram[k] @ step
         else:  # each pixel has a Gram matrix of its own
-            line = sum_over_devices(loads[k] * loads @ weights)
-            own = line[k]
-            others = (line * step).sum(0)
-        precision = (noise * (own - totals[k] ** 2 * noise * variance)).clip(0)
+            gram_row = sum_over_devices(loads[k] * loads @ weights)
+            diagonal = gram_row[k]
+            others = (gram_row * step).sum(0)
+        precision = (noise * (diagonal - totals[k] ** 2 * noise * variance)).clip(0)
         pull = noise * (products[k] - others - totals[k] * offset_mean(step))
         sums = pull + precision * state.features[k], -precision / 2
         new = likelihood.draw_feature(fold_in(key, i + 1), state.params, sums) - state.features[k]

@@ -28,10 +28,19 @@ from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
 EDIT_STEPS = 8
-GROWING, PRUNING = 3, 7
-"""After this many edits with no more features than before, edits only drop them; and then stop."""
+"""The search edits the features once in this many sweeps."""
 
-BIRTHS, POWER_STEPS = 8, 30
+GROWING = 3
+"""After this many edits with no more features than before, edits only drop features."""
+
+PRUNING = 7
+"""After more than this many edits with no more features than before, the search stops."""
+
+BIRTHS = 8
+"""The most features that one edit adds."""
+
+POWER_STEPS = 30
+"""How many power iterations find the residual's strongest directions."""
 
 MARGIN = 1.3
 """A direction is new if it is this much further out than noise would be. At the very edge, features
@@ -39,7 +48,12 @@ would be added by chance until they had taken all the noise."""
 
 
 class FactorProgress(NamedTuple):
-    """The most strong features that a chain has had, and how many edits ago it first had them."""
+    """How far a chain's search for factors has come.
+
+    Attributes:
+        most_features: the most strong features that the chain has had.
+        idle_edits: how many edits ago it first had them.
+    """
 
     most_features: Array
     idle_edits: Array
@@ -76,7 +90,10 @@ class FactorSearch(Search[FactorProgress]):
 def _edited(
     key: Key, problem: Problem, state: State, progress: FactorProgress
 ) -> tuple[State, FactorProgress]:
-    """Drop the weak features and, while the search is still growing, add more and rotate."""
+    """Drop the weak features and, while the search is still growing, add more and rotate them all.
+
+    It returns the new state and the search's new progress.
+    """
     noise = jnp.broadcast_to(state.params["noise"], problem.data.pixels)
     spread = jnp.sqrt(_variances(problem, loads_of(state)))
     loadings = state.features * spread[:, None] / noise
@@ -94,7 +111,7 @@ def _edited(
 
 
 def _variances(problem: Problem, values: Array) -> Array:
-    """Over the rows, of values that are 0 in padding."""
+    """The variances over the data's rows of (any, rows) of values, which are 0 in padding."""
     sums, squares = sum_over_devices((values.sum(1), (values**2).sum(1)))
     return (squares / problem.data.n - (sums / problem.data.n) ** 2).clip(0)
 
@@ -102,14 +119,25 @@ def _variances(problem: Problem, values: Array) -> Array:
 def is_strong(ties: Any, n: Any, pixels: int) -> Any:
     """Whether each feature ties different columns together, by more than the best would by chance.
 
-    ``ties`` is the share of each column's variance, of what other features leave, that it explains.
-    N Σ r², over the correlations r that those imply, is about twice its gain in log-likelihood. A
-    direction fitted to noise gains up to the number of pixels. One column's noise is no feature.
+    N Σ r², over the correlations r that a feature implies, is about twice its gain in
+    log-likelihood. A direction fitted to noise gains up to the number of pixels. One column's noise
+    is no feature.
+
+    Args:
+        ties: (features, columns), the share of each column's variance that the feature explains, of
+            what the other features leave.
+        n: the number of rows.
+        pixels: how many values a row has.
     """
     return n * (ties.sum(-1) ** 2 - (ties**2).sum(-1)) / 2 > 2 * pixels + 10
 
 
 def _ties(problem: Problem, loadings: Array) -> Array:
+    """The share of each column's variance that each feature explains, of what the others leave.
+
+    ``loadings`` is (features, pixels), in units of the noise, and the result has that shape. With
+    latent values, the shares of one column's levels are added up at that column's index.
+    """
     squares = loadings**2 / (1 + loadings**2)
     if problem.link is None:
         return squares
@@ -118,7 +146,12 @@ def _ties(problem: Problem, loadings: Array) -> Array:
 
 
 def _grown(key: Key, problem: Problem, state: State, loadings: Array, noise: Array) -> State:
-    """The state with more features, all rotated. ``loadings`` are in units of the noise."""
+    """The state with new features from the residual in its unused places, and all of them rotated.
+
+    Z, the amplitudes and the offset are set afresh from the rotated scores. ``loadings`` is
+    (features, pixels) in units of ``noise``, which is each pixel's noise scale, and is 0 for an
+    unused feature.
+    """
     data = _with_normal_noise(problem, state)
     prior = amplitude_prior_of(problem)
     used = loadings.any(1)
@@ -158,7 +191,10 @@ def _grown(key: Key, problem: Problem, state: State, loadings: Array, noise: Arr
 
 
 def _with_normal_noise(problem: Problem, state: State) -> Data:
-    """The completed data, with each residual of heavy tails shrunk by its weight to a normal."""
+    """The completed data, with any heavy-tailed residuals shrunk so that the noise is normal.
+
+    Each residual is multiplied by the square root of its cell's weight.
+    """
     data = problem.completed(state).data
     if data.weights is None:
         return data
@@ -170,8 +206,9 @@ def _with_normal_noise(problem: Problem, state: State) -> Data:
 def _births(key: Key, data: Data, state: State, noise: Array) -> Array:
     """The residual's strongest directions as loadings, or 0 for any that noise could have made.
 
-    Under a model that lacks nothing, the residual of a draw is pure noise, whose variance in any
-    direction ends at the Marchenko–Pastur edge.
+    The result is (directions, pixels), strongest first, in units of each pixel's ``noise``. Under a
+    model that lacks nothing, the residual of a draw is pure noise, whose variance in any direction
+    ends at the Marchenko–Pastur edge.
     """
     loads = loads_of(state)
 
@@ -187,7 +224,7 @@ def _births(key: Key, data: Data, state: State, noise: Array) -> Array:
 
     start = normal(key, (data.pixels, min(BIRTHS, data.pixels)))
     basis, image = lax.fori_loop(0, POWER_STEPS, power_step, (start, start))
-    variances, turn = (a[..., ::-1] for a in jnp.linalg.eigh(basis.T @ image))
+    variances, turn = (array[..., ::-1] for array in jnp.linalg.eigh(basis.T @ image))
     edge = (1 + MARGIN * jnp.sqrt(data.pixels / jnp.float32(data.n))) ** 2
     # What is far weaker than the strongest may be its echo through a map that is not yet learned.
     born = (variances > edge) & (variances - 1 > (variances[0] - 1) / 5)

@@ -18,7 +18,13 @@ if TYPE_CHECKING:
 
 
 class MissingValues(NamedTuple):
-    """A ``Link`` in which a cell is its latent value, or else is NaN."""
+    """The ``Link`` of Gaussian data: a cell is its latent value, or is NaN if it is missing.
+
+    Attributes:
+        cells: the standardised data.
+        log_unit: the log of the scale by which each pixel was standardised. It puts densities in
+            the user's units.
+    """
 
     cells: Float[Array, "pixels rows"]
     log_unit: Float[Array, "pixels 1"]
@@ -47,9 +53,15 @@ class MissingValues(NamedTuple):
 
     def log_prob(self, tile: Tile, given: Latent) -> Array:
         cells = tile.of(self.cells)
-        t = (cells - given.mean) / given.noise
-        each = log_pdf(t) if given.degrees is None else student.log_pdf(t, given.degrees)
-        return jnp.where(jnp.isnan(cells), 0, each - jnp.log(given.noise) - self.log_unit).sum(0)
+        standardised = (cells - given.mean) / given.noise
+        log_densities = (
+            log_pdf(standardised)
+            if given.degrees is None
+            else student.log_pdf(standardised, given.degrees)
+        )
+        return jnp.where(
+            jnp.isnan(cells), 0, log_densities - jnp.log(given.noise) - self.log_unit
+        ).sum(0)
 
     def log_prior(self, cuts: Any) -> float:
         return 0.0

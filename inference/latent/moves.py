@@ -49,7 +49,8 @@ class LatentLayer(LinkedPart):
 def latent_in(problem: Problem, state: State, tile: Tile, tails: Tails | None = None) -> Latent:
     """The distribution of a tile's latent values given the features, before its cells are seen.
 
-    It is given any weights that the tile has. With ``tails``, those are summed out instead.
+    The noise is conditional on any heavy-tail weights that the tile has. With ``tails``, those
+    weights are summed out instead, which leaves Student's t noise.
     """
     mean = state.offset[:, None] + state.features.T @ tile.of(problem.rows.loads(state))
     mean += jnp.transpose(problem.data.baseline_of(tile.inputs))
@@ -57,9 +58,10 @@ def latent_in(problem: Problem, state: State, tile: Tile, tails: Tails | None = 
 
 
 def draw_latent(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
-    """Redraw any cut points with the latent values summed out, and then those values.
+    """Redraw any cut points with the latent values summed out, and then the latent values.
 
-    Given the values, a cut could move only within the gap between two of them (Cowles, 1996).
+    Given the values, a cut could move only within the gap between two of them (Cowles, 1996). It
+    returns the new state, and the cuts' acceptance rate.
     """
     link = cast(Link, problem.link)
     info = Info()
@@ -76,20 +78,28 @@ def draw_latent(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
 
 def _draw_cuts(key: Key, problem: Problem, link: Any, state: State) -> tuple[State, Info]:
-    """A Metropolis step for every other cut. No cell depends on two of those."""
+    """Make a Metropolis step for alternate cut points, with the latent values summed out.
+
+    No cell depends on two of those cuts, so each is accepted or refused by itself. ``link`` is the
+    problem's ``TableLink``. It returns the new state, and the acceptance rate.
+    """
     ordered = link.ordered
     old = state.of(CutPoints).cuts
     step_key, test_key = split(key)
     new, odd = link.cuts.proposal(step_key, old, state.params["noise"][:, None], problem.data.n)
 
     def changes(tile: Tile) -> Array:
-        given = latent_in(problem, state, tile)
+        latent = latent_in(problem, state, tile)
         segment = ordered.segments(tile)
-        each = ordered.log_prob(tile, given._replace(cuts=new)) - ordered.log_prob(tile, given)
+        cell_changes = ordered.log_prob(tile, latent._replace(cuts=new)) - ordered.log_prob(
+            tile, latent
+        )
         moved = (segment + 1 - odd) // 2  # which of the moved cuts each cell depends on
-        own = moved[:, None] == jnp.arange(old.shape[1] // 2 + 1)[:, None]
-        each = jnp.nan_to_num(jnp.where(tile.row_mask, each, 0), nan=-1e30, neginf=-1e30)
-        return jnp.einsum("cjr,cr->cj", own.astype(each.dtype), each)
+        depends_on = moved[:, None] == jnp.arange(old.shape[1] // 2 + 1)[:, None]
+        cell_changes = jnp.nan_to_num(
+            jnp.where(tile.row_mask, cell_changes, 0), nan=-1e30, neginf=-1e30
+        )
+        return jnp.einsum("cjr,cr->cj", depends_on.astype(cell_changes.dtype), cell_changes)
 
     ratio = problem.data.sum(changes)[:, jnp.arange(old.shape[1]) // 2]
     ratio = jnp.zeros_like(old).at[ordered.pixels].set(ratio) + (old**2 - new**2) / CUT_SCALE**2 / 2
@@ -108,19 +118,25 @@ def rescale(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     column = cast(Link, problem.link).column
     offset_precision = likelihood.precisions(state.params)[2]
     pixels = len(column)
-    here = likelihood.log_values(state.params, state.features)
+    current_log_prior = likelihood.log_values(state.params, state.features)
     used = state.counts > 0
     squares = state.statistics[1] + state.offset**2 * offset_precision
 
     def log_ratio(step: Array) -> Array:
         step = step[column]
-        values = likelihood.log_values(state.params, state.features * jnp.exp(step)) - here
-        each = (
+        values = (
+            likelihood.log_values(state.params, state.features * jnp.exp(step)) - current_log_prior
+        )
+        pixel_ratios = (
             used @ (values + step) + (problem.data.n + 1) * step - squares * jnp.expm1(2 * step) / 2
         )
         for baseline in problem.parts_of(Baseline):
-            each += baseline.stretch_log_ratio(state, step)
-        return jnp.zeros(pixels, jnp.float32).at[column].add(jnp.where(likelihood.held, each, 0))
+            pixel_ratios += baseline.stretch_log_ratio(state, step)
+        return (
+            jnp.zeros(pixels, jnp.float32)
+            .at[column]
+            .add(jnp.where(likelihood.held, pixel_ratios, 0))
+        )
 
     half = jnp.full(pixels, 0.5, jnp.float32)
     step = slice_step(key, log_ratio, -half, half, slide=True)[column]

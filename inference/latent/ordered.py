@@ -30,33 +30,52 @@ CUT_SCALE = 3.0
 
 
 class Cuts(NamedTuple):
-    """Which of each latent column's cuts there are. Two are fixed, as its origin and unit."""
+    """The layout and the prior of the cut points on each latent value's axis.
+
+    Two of a column's cuts are fixed, as its origin and its unit.
+
+    Attributes:
+        first: the cuts' starting values, which are the normal scores of the training data.
+        learned: which cuts are sampled. The others are fixed, or are padding.
+        number: how many cuts each latent value has, or 0 if it has fewer than two.
+        log_constant: the log of the constant that normalises the prior.
+    """
 
     first: Float[Array, "pixels cuts"]
-    """The normal scores of the training data."""
     learned: Bool[Array, "pixels cuts"]
     number: Int[Array, " pixels"]
     log_constant: Any
-    """What normalises the prior."""
 
     def log_prior(self, cuts: Array) -> Array:
-        """Of cuts that are in order."""
+        """The log prior density of (..., pixels, cuts) of cut points, which must be in order."""
         return (
             jnp.where(self.learned, log_pdf(cuts / CUT_SCALE), 0).sum((-2, -1)) + self.log_constant
         )
 
     def proposal(self, key: Key, cuts: Array, noise: Array, n: Any) -> tuple[Array, Array]:
-        """A step for every other cut, where it keeps them in order, and 1 if those are odd.
+        """Propose a random-walk step for either the odd or the even learned cut points.
 
-        Its size is about the conditional's, times a random factor.
+        A step's size is about the conditional's standard deviation, times a random factor. A cut
+        stays where it is if its step would put it out of order.
+
+        Args:
+            cuts: (pixels, cuts), the current cut points.
+            noise: (pixels, 1), the scale of each latent value's noise.
+            n: the number of rows.
+
+        Returns:
+            The proposed cuts, and 1 if the odd ones were chosen or 0 if the even ones were.
         """
         parity_key, size_key, step_key = split(key, 3)
         place = jnp.arange(cuts.shape[1])
         odd = (uniform(parity_key) < 0.5).astype(jnp.int32)
         inside = place[1:] < self.number[:, None]
         widths = jnp.diff(self.first).clip(1e-4)
-        each = inside * jnp.diff(ndtr(self.first)) * (widths**-2 + noise**-2 / 3)
-        precision = 1 + n * (jnp.pad(each, [(0, 0), (0, 1)]) + jnp.pad(each, [(0, 0), (1, 0)]))
+        segment_precision = inside * jnp.diff(ndtr(self.first)) * (widths**-2 + noise**-2 / 3)
+        precision = 1 + n * (
+            jnp.pad(segment_precision, [(0, 0), (0, 1)])
+            + jnp.pad(segment_precision, [(0, 0), (1, 0)])
+        )
         size = jnp.exp(math.log(8) * uniform(size_key, cuts.shape)) / jnp.sqrt(precision)
         new = cuts + size * normal(step_key, cuts.shape)
         above = (place == 0) | (new > jnp.roll(cuts, 1, 1))
@@ -65,29 +84,38 @@ class Cuts(NamedTuple):
 
 
 class Ordered(NamedTuple):
-    """The cells of those columns."""
+    """The cells of a table's ordered columns, each as a point or an interval among the cuts.
+
+    Attributes:
+        pixels: the index of each column among all the table's latent values.
+        position: where each cell lies, counted in cuts, or NaN where it is missing.
+        reach: the signed distance from the position to the interval's other end. It may be 0, or
+            infinite either way.
+        last: the cut at which each column's last segment begins.
+    """
 
     pixels: Int[Array, " columns"]
     position: Float[Array, "columns rows"]
-    """NaN where the cell is missing."""
     reach: Float[Array, "columns rows"]
-    """From there to the interval's other end. It may be 0, or infinite either way."""
     last: Int[Array, "columns 1"]
-    """The cut at which the last segment begins."""
 
     def row_axes(self, problem: Any) -> dict[str, int]:
         """The axis along which devices share each field that has one for the rows."""
         return {"position": -1, "reach": -1}
 
     def segments(self, tile: Tile) -> Int[Array, "columns rows"]:
-        """The first of the two cuts that each cell depends on."""
+        """The index of the first of the two neighbouring cuts that each cell depends on."""
         position = tile.of(self.position)
         reach = tile.of(self.reach)
         middle = jnp.where(jnp.isnan(position), 0, position + reach.clip(-1, 1) / 2)
         return middle.clip(0, self.last).astype(jnp.int32)
 
     def draw(self, u: Array, tile: Tile, given: Latent) -> Float[Array, "columns rows"]:
-        """The latent values, from their conditional."""
+        """Draw the ordered columns' latent values from normals truncated to the cells' intervals.
+
+        ``u`` is (columns, rows) of uniforms, and ``given`` is the latent values' distribution
+        before the cells are seen.
+        """
         start, width, _ = self._intervals(tile, given)
         missing = jnp.isnan(start)
         end = start + width
@@ -96,7 +124,11 @@ class Ordered(NamedTuple):
         return given.mean[self.pixels] + given.noise[self.pixels] * truncated_normal(u, low, high)
 
     def log_prob(self, tile: Tile, given: Latent) -> Float[Array, "columns rows"]:
-        """Each interval's log probability, or the log density of a position."""
+        """Each ordered cell's log probability, with its latent value summed out, or 0 if missing.
+
+        An exact number has the log density of its position instead. ``given`` is the latent values'
+        distribution before the cells are seen.
+        """
         start, width, slope = self._intervals(tile, given)
         low = jnp.where(width < 0, -start, start)
         point = width == 0
@@ -106,19 +138,25 @@ class Ordered(NamedTuple):
             heavy = jnp.asarray(given.heavy)[self.pixels]
             wanted = heavy & ~point & ~jnp.isnan(start)
             ends = jnp.where(wanted, low, 0), jnp.where(wanted, jnp.abs(width), 0)
-            own = when(max_over_chains(wanted.any()), lambda: student.log_mass(*ends, df), mass)
-            mass = jnp.where(heavy, own, mass)
+            student_mass = when(
+                max_over_chains(wanted.any()), lambda: student.log_mass(*ends, df), mass
+            )
+            mass = jnp.where(heavy, student_mass, mass)
             density = jnp.where(heavy, student.log_pdf(start, df), density)
-        each = jnp.where(point, density + jnp.log(slope), mass)
-        return jnp.where(jnp.isnan(start), 0, each)
+        log_probs = jnp.where(point, density + jnp.log(slope), mass)
+        return jnp.where(jnp.isnan(start), 0, log_probs)
 
-    def _intervals(self, tile: Tile, given: Latent) -> tuple[Array, Array, Array]:
-        """In units of the noise: where each starts, its width, and the width of its segment."""
+    def _intervals(self, tile: Tile, latent: Latent) -> tuple[Array, Array, Array]:
+        """Each cell's interval of latent values, in units of the noise.
+
+        It returns three (columns, rows) arrays: where the interval starts, measured from the mean
+        and NaN for a missing cell; its signed width; and the width between the cell's two cuts.
+        """
         segment = self.segments(tile)
-        cuts = jnp.asarray(given.cuts)
-        noise = given.noise[self.pixels]
+        cuts = jnp.asarray(latent.cuts)
+        noise = latent.noise[self.pixels]
         at = self.pixels[:, None] * cuts.shape[1] + segment
         low, high = (cuts.ravel().at[at + i].get(mode="promise_in_bounds") for i in (0, 1))
         start = low + (tile.of(self.position) - segment) * (high - low)
         slope = (high - low) / noise
-        return (start - given.mean[self.pixels]) / noise, tile.of(self.reach) * slope, slope
+        return (start - latent.mean[self.pixels]) / noise, tile.of(self.reach) * slope, slope

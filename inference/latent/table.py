@@ -17,14 +17,24 @@ if TYPE_CHECKING:
 
 
 class TableLink(NamedTuple):
-    """A ``Link``. A table that lacks either kind of column compiles nothing for it."""
+    """The ``Link`` of a mixed table, which holds its ordered and its categorical cells.
+
+    A table that lacks either kind of column compiles nothing for it.
+
+    Attributes:
+        ordered: the cells of all the columns that are not categorical, or None if there are none.
+        categorical: the cells of the categorical columns, or None if there are none.
+        cuts: the layout and the prior of the cut points.
+        column: the table's column that each latent value belongs to.
+        log_jacobian: what turns the log density of a row's positions among the cuts into the log
+            density of its numbers.
+    """
 
     ordered: Ordered | None
     categorical: Categorical | None
     cuts: Cuts
     column: Int[Array, " pixels"]
     log_jacobian: Float[Array, " rows"]
-    """From a row's positions to its numbers."""
 
     @property
     def first_cuts(self) -> Array:

@@ -18,7 +18,10 @@ from ibpzoo.inference.numerics.splitmix import Key
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """A ``Placement`` whose table has a single row, so that every method is a product."""
+    """The ``Placement`` of the plain IBP, whose only transformation changes nothing.
+
+    Placing, rendering and gathering are then matrix products.
+    """
 
     feature_size: int
     n_transforms = 1

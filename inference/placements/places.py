@@ -20,8 +20,11 @@ if TYPE_CHECKING:
 Pair = tuple[int, int]
 """Down, and across. A signal is an image one pixel high."""
 
-LAYERS, LEAST_SLOTS = 8, 16
-"""A list has room for enough frames to cover its pixels this many times, and for no fewer."""
+LAYERS = 8
+"""A list of occurrences has room for enough frames to cover its pixels this many times."""
+
+LEAST_SLOTS = 16
+"""With repeats, a list has room for at least this many occurrences."""
 
 _STATIC = {"static": True}
 
@@ -29,43 +32,58 @@ _STATIC = {"static": True}
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Places:
-    """Transformation r is pose × pixels + the centre's pixel. No table has the item's size."""
+    """Where a feature can occur, in a model with lists of occurrences.
+
+    Transformation r is pose × pixels + the pixel of the frame's centre. No table has the item's
+    size.
+
+    Attributes:
+        reads: for each pose, the feature pixel that each pixel of the box reads, or one past the
+            last.
+        limits: each pose's least centre, and its greatest.
+        matrices: each pose as a linear map about the centre. It need only be roughly right.
+        r_prior: the prior of the types and the poses, without the positions.
+        matching: the same transformations on a small item, to compare features by.
+        item: the height and width of one row of the data.
+        frame: a feature's height and width.
+        box: the shape that holds the frame in every pose.
+        middle: the centre's pixel in the box.
+        moves: whether features move down, and whether they move across.
+        channels: how many values each pixel of an item has.
+        wraps: whether features are as large as the item, and shift round its edges.
+        clips: whether a feature may hang over the item's edge.
+        repeats: whether a feature may occur more than once in a row.
+        signed: whether a negated feature is the same one.
+        opaque: whether features hide what is behind them, and so have one more channel.
+    """
 
     reads: Int[Any, "poses box"]
-    """The feature pixel that each pixel of the box reads, or one past the last."""
     limits: Int[Any, "poses 2 2"]
-    """Each pose's least centre, and its greatest."""
     matrices: Float[Any, "poses 2 2"]
-    """Each pose as a linear map about the centre. It need only be roughly right."""
     r_prior: TransformPrior
-    """Of the types and the poses alone."""
     matching: MatchedPlacement
-    """The same transformations on a small item, to compare features by."""
     item: Pair = dataclasses.field(metadata=_STATIC)
     frame: Pair = dataclasses.field(metadata=_STATIC)
     box: Pair = dataclasses.field(metadata=_STATIC)
-    """The shape that holds the frame in every pose."""
     middle: Pair = dataclasses.field(metadata=_STATIC)
-    """The centre's pixel in the box."""
     moves: tuple[bool, bool] = dataclasses.field(metadata=_STATIC)
     channels: int = dataclasses.field(metadata=_STATIC)
     wraps: bool = dataclasses.field(metadata=_STATIC)
     clips: bool = dataclasses.field(metadata=_STATIC)
     repeats: bool = dataclasses.field(metadata=_STATIC)
     signed: bool = dataclasses.field(metadata=_STATIC)
-    """Whether a negated feature is the same one."""
     opaque: bool = dataclasses.field(metadata=_STATIC)
 
     by_row = False  # each occurrence has a transformation, and not each row
 
     @property
     def pixels(self) -> int:
-        """Those of an item, without their channels."""
+        """How many pixels an item has, without counting channels."""
         return math.prod(self.item)
 
     @property
     def area(self) -> int:
-        """Those of a frame."""
+        """How many pixels a feature's frame has, without counting channels."""
         return math.prod(self.frame)
 
     @property
@@ -78,40 +96,50 @@ class Places:
 
     @property
     def shares_offset(self) -> bool:
-        """Whether all the pixels have one, or one for each channel."""
+        """Whether all the pixels share one offset, or one for each channel."""
         return self.repeats and not self.opaque
 
     @property
     def positions(self) -> Float[Array, " poses"]:
-        """How many each pose has."""
+        """How many positions the centre can take in each pose."""
         return (self.limits[:, 1] - self.limits[:, 0] + 1).prod(-1).astype(np.float32)
 
     def slots(self, size: int, pixels: int | None = None) -> int:
-        """How many occurrences there is room for in an item, or in this many pixels of one."""
+        """How many occurrences there is room for in an item, or in ``pixels`` pixels of one.
+
+        ``size`` is the truncation. Without repeats, it is also the answer.
+        """
         if not self.repeats:
             return size
         return max(LAYERS * (pixels or self.pixels) // self.area, LEAST_SLOTS)
 
     def split(self, r: AnyArray) -> tuple[AnyArray, AnyArray]:
-        """Each transformation's pose and centre, in JAX or in NumPy."""
+        """Split transformations into their poses and (down, across) centres, in JAX or in NumPy."""
         pose, pixel = divmod(r, self.pixels)
         return pose, r.__array_namespace__().stack(divmod(pixel, self.item[1]), axis=-1)
 
     def joined(self, pose: Array, centre: Array) -> Array:
-        """The inverse of ``split``."""
+        """The index of the transformation with each pose and (down, across) centre."""
         return (pose * self.item[0] + centre[..., 0]) * self.item[1] + centre[..., 1]
 
     def allows(self, pose: Array, centre: Array) -> Bool[Array, "*places"]:
-        """Whether a pose can have this centre."""
+        """Whether each (down, across) centre lies within the limits of its pose."""
         limits = jnp.asarray(self.limits)[pose]
         return ((centre >= limits[..., 0, :]) & (centre <= limits[..., 1, :])).all(-1)
 
     def centres(self, r: np.ndarray) -> np.ndarray:
-        """Where the middle of the frame lies. That of an even side is between two pixels."""
+        """Where each transformation puts the middle of the frame, as (down, across).
+
+        The middle of an even side lies between two pixels.
+        """
         return self.split(r)[1] - (1 - np.array(self.frame) % 2) / 2
 
     def covered(self, centre: Array, shape: Pair | None = None) -> Int[Array, "*places box"]:
-        """The cells under the box, in an item or in an image of this shape."""
+        """The flat indices of the values under the box, with the feature at each ``centre``.
+
+        They index an item, or an image of height and width ``shape``. Any beyond the edge are past
+        the last index, unless features wrap round.
+        """
         down, across = (
             centre[..., axis, None] + (np.arange(self.box[axis], dtype="i4") - self.middle[axis])
             for axis in range(2)
@@ -120,12 +148,18 @@ class Places:
         return self.cells(pixels.reshape(*centre.shape[:-1], -1))
 
     def cells(self, pixels: Array) -> Array:
-        """Each pixel's channels in turn. A CPU is slow over a short last axis, so there is none."""
+        """Turn flat pixel indices into the indices of their values, each pixel's channels in turn.
+
+        The channels join the last axis, as a CPU is slow over a short last axis.
+        """
         channels = np.arange(self.channels, dtype=np.int32)
         return (pixels[..., None] * self.channels + channels).reshape(*pixels.shape[:-1], -1)
 
     def pixel(self, down: Array, across: Array, shape: Pair | None = None) -> Array:
-        """Each point's number, or one past the last if it is over the edge."""
+        """The flat pixel index of each point, in an item or in an image of this ``shape``.
+
+        A point over the edge wraps round if features do. Otherwise it is one past the last pixel.
+        """
         height, width = shape or self.item
         if self.wraps:
             return down % height * width + across % width
@@ -133,12 +167,15 @@ class Places:
         return jnp.where(inside, down * width + across, height * width)
 
     def posed(self, values: Float[Array, "*features values"]) -> Array:
-        """(*features, poses, box): features in every pose."""
+        """Draw flat features in every pose, giving (*features, poses, the box's values)."""
         sources = self.cells(jnp.asarray(self.reads))
         return values.at[..., sources].get(mode="fill", fill_value=0)
 
     def unposed(self, pose: Array, values: Float[Array, "places box"]) -> Array:
-        """Sum values in the box back onto the feature's values that they read."""
+        """Sum values in the box back onto the feature's values that they read, as one flat feature.
+
+        ``pose`` holds the pose of each row of ``values``.
+        """
         by_pose = (pose == jnp.arange(len(self.reads))[:, None]).astype(values.dtype)
         blank = jnp.zeros(self.feature_size, values.dtype)
         return blank.at[self.cells(jnp.asarray(self.reads))].add(by_pose @ values, mode="drop")

@@ -32,32 +32,42 @@ _STATIC = {"static": True}
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Posed:
-    """A ``Placement``. A position is a shift from the item's centre, modulo the item's size.
+    """The ``Placement`` of any set of poses, each with its own translations.
 
-    Pixels are counted without their channels here, and pairs of numbers are (down, across).
+    A position is a shift from the item's centre, modulo the item's size. Pixels are counted without
+    their channels here, and pairs of numbers are (down, across).
+
+    Attributes:
+        points: the pixels that each pose covers when it is not shifted.
+        reads: the feature pixel that each of those reads. Padding is one past the last.
+        limits: each pose's least shift, and its greatest.
+        middles: where each pose has the centre of the feature when it is not shifted.
+        matrices: each pose as a linear map about the centre. It need only be roughly right.
+        inverses: the inverse of each of those matrices.
+        views: tables from frame to frame, for the turns and flips by which two poses differ. The
+            first changes nothing.
+        redundant: whether re-posing a feature from one pose to another would only renumber the
+            poses.
+        r_prior: the prior over types, poses and positions.
+        plain: the translations of a feature that is not posed, on every axis along which any pose
+            moves.
+        can_repose: whether any pair of poses is not redundant.
+        has_origin: whether shifting a feature in its frame would change what it looks like in some
+            pose.
     """
 
     points: Int[Any, "poses reach 2"]
-    """The pixels that each pose covers when it is not shifted."""
     reads: Int[Any, "poses reach"]
-    """The feature pixel that each of them reads. Padding is one past the last."""
     limits: Int[Any, "poses 2 2"]
-    """Each pose's least shift, and its greatest."""
     middles: Float[Any, "poses 2"]
-    """Where each pose has the centre of the feature when it is not shifted."""
     matrices: Float[Any, "poses 2 2"]
-    """Each pose as a linear map about the centre. It need only be roughly right."""
     inverses: Float[Any, "poses 2 2"]
     views: Int[Any, "views values"]
-    """Tables from frame to frame: the turns and flips by which two poses differ, none first."""
     redundant: Bool[Any, "poses poses"]
-    """Whether re-posing a feature from one to the other would only renumber the poses."""
     r_prior: TransformPrior
     plain: Shifts = dataclasses.field(metadata=_STATIC)
-    """The translations of a feature that is not posed, on every axis along which any pose moves."""
     can_repose: bool = dataclasses.field(metadata=_STATIC)
     has_origin: bool = dataclasses.field(metadata=_STATIC)
-    """Whether shifting a feature in its frame would change what it looks like in some pose."""
 
     by_row = is_sparse = True
 
@@ -119,7 +129,7 @@ class Posed:
         order = jnp.argsort(~a.any(1))
         room = math.prod(self.plain.room)
 
-        def one(i: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        def match_feature(i: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
             views = self._viewed(a[order[i]][None], jnp.arange(len(self.views)))
             if self.grid == (1, 1):
                 inner = views @ b.T
@@ -132,7 +142,7 @@ class Posed:
             return best[0].at[order[i]].set(inner.max(0)), best[1].at[order[i]].set(by)
 
         blank = jnp.zeros((len(a), len(b)), jnp.float32), jnp.zeros((len(a), len(b)), jnp.int32)
-        return lax.fori_loop(0, max_over_chains(a.any(1).sum()), one, blank)
+        return lax.fori_loop(0, max_over_chains(a.any(1).sum()), match_feature, blank)
 
     def shifted(self, values: AnyArray, by: AnyArray) -> AnyArray:
         room = math.prod(self.plain.room)
@@ -165,7 +175,13 @@ class Posed:
         z: Array,
         r: Array,
     ) -> Array:
-        """The move, in the feature's own pixels, that best trades evidence against rows lost."""
+        """Choose how far to slide a feature's frame, as (down, across) in the feature's own pixels.
+
+        The move best trades the evidence that the frame would hold against the rows that it would
+        push beyond their limits. With a key it is never to stay, and ties are broken at random.
+        ``gains`` are the likelihood's per-pixel gains, ``z`` says which rows have the feature, and
+        ``r`` holds their transformations.
+        """
         (wide, margin) = enlarged(self.plain.frame)
         item = np.array(self.plain.item)
         pose, shift = self.split(r)
@@ -173,7 +189,7 @@ class Posed:
         at = jnp.floor(_offsets(wide) @ matrices + (self.middles[pose] + shift)[:, None] + 0.5)
         inside = ((at >= 0) & (at < item)).all(-1) & z[:, None]
         pixels = (at[..., 0] * item[1] + at[..., 1]).astype(jnp.int32)
-        sums = tuple((self._under(g, pixels) * inside[..., None]).sum(0) for g in gains)
+        sums = tuple((self._under(gain, pixels) * inside[..., None]).sum(0) for gain in gains)
         evidence = likelihood.evidence(params, sums).reshape(*wide, -1)
         moves = 2 * margin[0] + 1, 2 * margin[1] + 1
         moved = shift[:, None] + jnp.round(_offsets(moves) @ matrices)
@@ -189,8 +205,8 @@ class Posed:
     def reposed(self, r: Array, old: Array, new: Array) -> tuple[Array, Array]:
         """Each row's transformation if the feature is redrawn so that pose ``old`` becomes ``new``.
 
-        Each other pose becomes the nearest that shares a type with ``new``. Also says where
-        that is a close one.
+        Each other pose becomes the nearest that shares a type with ``new``. It returns the rows'
+        new ``r``, and for each row whether that nearest pose is a close match.
         """
         wanted = self.matrices @ self.inverses[old] @ self.matrices[new]
         misses = ((self.inverses @ wanted[:, None] - np.eye(2)) ** 2).sum((2, 3))
@@ -201,7 +217,11 @@ class Posed:
         return self._joined(nearest, shift).astype(r.dtype), misses.min(1)[pose] < 0.01
 
     def split(self, r: Any) -> tuple[Any, Any]:
-        """Each transformation's pose, and its shift within the pose's limits. Also in NumPy."""
+        """Split transformations ``r`` into their poses and their (down, across) shifts.
+
+        Each shift is given within its pose's limits, so it may be negative. It works in JAX or in
+        NumPy.
+        """
         xp = r.__array_namespace__()
         pose, position = divmod(r.astype(np.int32), math.prod(self.grid))
         least = xp.asarray(self.limits)[pose, 0]
@@ -209,15 +229,17 @@ class Posed:
         return pose, (shift - least) % np.array(self.plain.item) + least
 
     def centres(self, r: np.ndarray) -> np.ndarray:
+        """Where each transformation puts the feature's centre in the item, as (down, across)."""
         pose, shift = self.split(r)
         return (self.middles[pose] + shift + 0.5) % self.plain.item - 0.5
 
     @property
     def _cells(self) -> int:
+        """How many values an item has: its pixels times its channels."""
         return math.prod(self.plain.item) * self.plain.channels
 
     def _joined(self, pose: Array, shift: Array) -> Array:
-        """The transformation with this pose, and the nearest shift that the pose allows."""
+        """The index of the transformation with this pose, and the nearest shift that it allows."""
         if self.plain.wraps:
             shift = shift % np.array(self.plain.item)
         limits = self.limits[pose]
@@ -225,7 +247,10 @@ class Posed:
         return (pose * self.grid[0] + shift[..., 0]) * self.grid[1] + shift[..., 1]
 
     def _covered(self, r: Array) -> tuple[Array, Array]:
-        """Each row's pose and the pixels that it covers. Padding is one past the last pixel."""
+        """Each transformation's pose, and the (rows, reach) flat pixels of the item that it covers.
+
+        Padding is one past the last pixel.
+        """
         (height, width) = self.plain.item
         (pose, shift) = self.split(r)
         points = jnp.asarray(self.points)
@@ -236,17 +261,22 @@ class Posed:
         return pose, jnp.where(real, pixels, height * width)
 
     def _under(self, gain: Array, pixels: Array) -> Array:
-        """Each row's gains at some of its pixels, by channel."""
+        """Read each row's gains at some of its pixels, giving (rows, those pixels, channels).
+
+        ``gain`` has an item's values for each row, or for one that stands for all. ``pixels`` holds
+        each row's flat pixel indices.
+        """
         gain = gain.reshape(len(gain), -1, self.plain.channels)
         rows = jnp.arange(len(pixels))[:, None] * (len(gain) > 1)
         return gain.at[rows, pixels].get(mode="clip")
 
     def _viewed(self, values: AnyArray, view: AnyArray) -> AnyArray:
+        """Flat features, each turned or flipped in its frame by the table that ``view`` indexes."""
         xp = values.__array_namespace__()
         padded = xp.concatenate([values, xp.zeros_like(values[..., :1])], axis=-1)
         return xp.take_along_axis(padded, xp.asarray(self.views)[view], axis=-1)
 
 
 def _offsets(shape: tuple[int, ...]) -> Float[np.ndarray, "pixels 2"]:
-    """How far each pixel of an image is from its centre."""
+    """How far each pixel of an image of this shape is from its centre, as (down, across)."""
     return (np.indices(shape).reshape(2, -1).T - (np.array(shape) - 1) / 2).astype(np.float32)

@@ -17,7 +17,15 @@ SPARSE = 8
 def added(
     placement: Placement, activation: Array, *columns: tuple[Array, Array, Array], start: Any = 0
 ) -> Array:
-    """The activation with each (feature, z, r) added to its rows from ``start``."""
+    """Add placed features to an activation, and return the result.
+
+    Args:
+        placement: the set of transformations.
+        activation: (rows, pixels).
+        *columns: triples of a feature's values, which rows have it (z), and each row's
+            transformation (r).
+        start: the row of the activation at which z and r begin.
+    """
     if placement.is_sparse:
         for feature, z, r in columns:
             pixels, values = placement.spots(feature, r)
@@ -31,7 +39,15 @@ def added(
 
 
 def rendered(placement: Placement, pixels: int, features: Array, z: Array, r: Array) -> Array:
-    """``Placement.render``, one feature in use at a time."""
+    """Add up each row's placed features, one feature in use at a time, giving (rows, pixels).
+
+    Args:
+        placement: the set of transformations.
+        pixels: how many values an item has.
+        features: (features, values).
+        z: (features, rows), which rows have each feature.
+        r: (features, rows), the transformation of each.
+    """
     used = z.any(1)
     order = jnp.argsort(~used)
 

@@ -24,9 +24,18 @@ from ibpzoo.inference.placements.rendering import SPARSE, rendered
 class Shifts:
     """A ``Placement`` that puts a feature's top left corner at each point of a grid.
 
-    Transformation r is the corner ``origin + divmod(r, grid[1])``, and pixels wrap round the
-    item's edges. A frame smaller than the item has a grid that keeps it from reaching them.
-    A 1-D signal is an image one pixel high.
+    Transformation r is the corner ``origin + divmod(r, grid[1])``, and pixels wrap round the item's
+    edges. A frame smaller than the item has a grid that keeps it from reaching them. A 1-D signal
+    is an image one pixel high.
+
+    Attributes:
+        item: the height and width of one row of the data.
+        frame: a feature's height and width.
+        channels: how many values each pixel has.
+        grid: how many positions there are down and across.
+        origin: the corner's first position.
+        moves: whether each axis is one along which features may move, if they have room.
+        wraps: whether features are as large as the item, and shift round its edges.
     """
 
     item: tuple[int, int]
@@ -35,7 +44,6 @@ class Shifts:
     grid: tuple[int, int]
     origin: tuple[int, int]
     moves: tuple[int, int]
-    """Whether each axis is one along which features may move, if they have room."""
     wraps: bool
     by_row = True
 
@@ -60,7 +68,7 @@ class Shifts:
         return math.prod(self.frame) * SPARSE <= math.prod(self.item)
 
     def corner(self, r: AnyArray) -> tuple[AnyArray, AnyArray]:
-        """The row and column of the frame's top left corner."""
+        """The row and the column at which each transformation puts the frame's top left corner."""
         r = r.astype(np.int32)
         return self.origin[0] + r // self.grid[1], self.origin[1] + r % self.grid[1]
 
@@ -90,12 +98,19 @@ class Shifts:
         return self.match(self.spectrum(gain, self.item), self.spectrum(values, self.frame))
 
     def spectrum(self, flat: Array, shape: tuple[int, int]) -> Array:
-        """The Fourier transform of each channel of some items or features."""
+        """The 2-D real Fourier transform of each channel of some flat items or features.
+
+        ``shape`` is their height and width. They are padded with zeros to a size that all share,
+        and the result is (..., channels, frequencies down, frequencies across).
+        """
         images = flat.reshape(*flat.shape[:-1], *shape, self.channels)
         return jnp.fft.rfft2(jnp.moveaxis(images, -1, -3), s=self._period)
 
     def match(self, items: Array, feature: Array) -> Array:
-        """``correlate``, from the two spectra."""
+        """The inner product of each item with a feature at every translation: (rows, transforms).
+
+        ``items`` and ``feature`` are Fourier transforms, as ``spectrum`` gives them.
+        """
         scores = jnp.fft.irfft2((items * feature.conj()).sum(-3), s=self._period)
         (top, left) = self.origin
         (rows, columns) = self.grid
@@ -109,12 +124,18 @@ class Shifts:
     def overlap(self, a: Array, b: Array) -> tuple[Array, Array]:
         room = self.room
         scores = self.slid(a, b)
-        down, across = (np.arange(n) * (g == 1) == 0 for n, g in zip(room, self.grid, strict=True))
+        down, across = (
+            np.arange(n) * (positions == 1) == 0
+            for n, positions in zip(room, self.grid, strict=True)
+        )
         scores = jnp.where(down[:, None] & across, scores, -jnp.inf).reshape(len(a), len(b), -1)
         return scores.max(-1), scores.argmax(-1).astype(jnp.int32)
 
     def slid(self, a: Array, b: Array) -> Array:
-        """(a, b, *room): the inner product of each b with each a, at every shift of that a."""
+        """The inner products of two sets of flat features, at every shift of those in ``a``.
+
+        The result is (a, b, shifts down, shifts across), over a canvas of shape ``room``.
+        """
         a = self._canvas(a, self.room)
         b = self._canvas(b, self.room)
         return circular_correlation(b[None], a[:, None])
@@ -165,7 +186,13 @@ class Shifts:
         z: Array,
         r: Array,
     ) -> Array:
-        """The move, as (down, across), that best trades evidence against rows pushed out."""
+        """Choose how far to slide a feature's frame, as (down, across).
+
+        The move best trades the evidence that the frame would hold against the rows that it would
+        push out of the item. With a key it is never to stay, and ties are broken at random.
+        ``gains`` are the likelihood's per-pixel gains, ``z`` says which rows have the feature, and
+        ``r`` holds their transformations.
+        """
         wide, margin = enlarged(self.frame)
         sums = tuple(self._sum_windows(gain, z, r, wide, margin) for gain in gains)
         kept = []
@@ -185,21 +212,25 @@ class Shifts:
 
     @property
     def room(self) -> tuple[int, int]:
-        """A canvas on which two features can slide past each other as the model allows."""
+        """The shape of a canvas on which two features can slide past each other as allowed."""
         if not self.can_reframe:
             return self.item
         return 2 * self.frame[0] - 1, 2 * self.frame[1] - 1
 
     @property
     def _period(self) -> tuple[int, int]:
-        """The size of the FFTs. If nothing wraps round, items are padded to one that is quick."""
+        """The FFTs' height and width: the item's, padded to a quick size if nothing wraps round."""
         height, width = (scipy.fft.next_fast_len(n, real=True) for n in self.item)
         return self.item if self.wraps else (height, width)
 
     def _window(
         self, r: Array, shape: tuple[int, int], margin: tuple[int, int]
     ) -> tuple[Array, Array]:
-        """The pixels of a window that starts a margin before each corner, and which are real."""
+        """The flat indices of a window at each row's frame, and which of them lie inside the item.
+
+        The window has the height and width ``shape``, and starts ``margin`` before the corner that
+        ``r`` gives. Both results are (rows, the window's values).
+        """
         i, j, channel = (a.ravel() for a in np.indices((*shape, self.channels)))
         top, left = self.corner(r)
         down = top[:, None] + (i - margin[0])
@@ -210,6 +241,15 @@ class Shifts:
     def _sum_windows(
         self, gain: Array, z: Array, r: Array, shape: tuple[int, int], margin: tuple[int, int]
     ) -> Array:
+        """Sum a window of ``gain`` at each row's frame, over the rows that have the feature.
+
+        Args:
+            gain: (rows, pixels), or one row that stands for all. It counts as 0 outside the item.
+            z: which rows have the feature.
+            r: each row's transformation.
+            shape: the window's height and width. The result is (*shape, channels).
+            margin: how far before the frame's corner the window starts.
+        """
         pixels, inside = self._window(r, shape, margin)
         values = gain.at[jnp.arange(len(z))[:, None] * (len(gain) > 1), pixels].get(mode="clip")
         return jnp.where(inside & z[:, None], values, 0).sum(0).reshape(*shape, self.channels)
@@ -217,7 +257,14 @@ class Shifts:
     def _read(
         self, shape: tuple[int, int], period: tuple[int, int], top: AnyArray, left: AnyArray
     ) -> AnyArray:
-        """The feature pixel that each pixel of ``shape`` reads, with the frame at each corner."""
+        """The feature value that each value of an image reads, or ``feature_size`` for none.
+
+        Args:
+            shape: the image's height and width.
+            period: the height and width at which pixels wrap round.
+            top: the row of the frame's corner, for each placing.
+            left: the column of that corner.
+        """
         i, j, channel = (a.ravel() for a in np.indices((*shape, self.channels)))
         down = (-top[..., None] + i) % period[0]
         across = (-left[..., None] + j) % period[1]
@@ -226,19 +273,23 @@ class Shifts:
         return inside * source + ~inside * self.feature_size
 
     def _canvas(self, values: Array, shape: tuple[int, int]) -> Array:
-        """Flat features as images of a larger shape, in its top left corner."""
+        """Flat features as (..., *shape, channels) images, padded with zeros below and right."""
         images = values.reshape(*values.shape[:-1], *self.frame, self.channels)
         room = [(0, shape[0] - self.frame[0]), (0, shape[1] - self.frame[1]), (0, 0)]
         return jnp.pad(images, [(0, 0)] * (values.ndim - 1) + room)
 
     def _gather(self, gain: Array, z: Array, r: Array) -> Array:
-        """Sum a large frame at each row's corner: by whole lines, which is the cheap direction."""
+        """Sum the gains under a large frame at each row's corner, giving (*frame, channels).
+
+        ``gain`` is (rows, pixels), ``z`` says which rows count, and ``r`` holds their
+        transformations. It reads whole rows of pixels, which is the cheap direction.
+        """
         (height, width) = self.item
         (top, left) = self.corner(r)
         shape = self.frame
         images = jnp.broadcast_to(gain, (len(z), gain.shape[1])).reshape(len(z), height, -1)
-        lines = (top[:, None] + jnp.arange(shape[0])) % height
-        strips = jax.vmap(lambda image, i: image[i])(images, lines)
+        pixel_rows = (top[:, None] + jnp.arange(shape[0])) % height
+        strips = jax.vmap(lambda image, i: image[i])(images, pixel_rows)
         by_left = jnp.zeros((width, *strips.shape[1:]), gain.dtype)
         by_left = by_left.at[jnp.where(z, left, width)].add(strips, mode="drop")
         columns = (np.arange(width)[:, None] + np.arange(shape[1])) % width
@@ -247,6 +298,12 @@ class Shifts:
 
 
 def circular_correlation(images: Array, kernels: Array) -> Array:
-    """Circular cross-correlation over (height, width), summed over the channels."""
-    a, b = (jnp.fft.rfft2(jnp.moveaxis(x, -1, -3)) for x in (images, kernels))
-    return jnp.fft.irfft2((a * b.conj()).sum(-3), s=images.shape[-3:-1])
+    """Cross-correlate images with kernels by FFT, wrapping round, and sum over the channels.
+
+    Both are (..., height, width, channels) and broadcast together. The result is (..., height,
+    width), with a value for each shift of the kernel.
+    """
+    image_spectra, kernel_spectra = (
+        jnp.fft.rfft2(jnp.moveaxis(x, -1, -3)) for x in (images, kernels)
+    )
+    return jnp.fft.irfft2((image_spectra * kernel_spectra.conj()).sum(-3), s=images.shape[-3:-1])

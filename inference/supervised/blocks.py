@@ -20,29 +20,36 @@ SLOT_CELLS = 16
 
 
 class Blocks(NamedTuple):
-    """Rows that share no triplet, each beside the triplets that it is in.
+    """Groups of rows that share no triplet, with each row beside the triplets that it is in.
 
-    A row's triplets fill one line of slots, or several if it has many. So memory follows the
-    number of triplets, however unevenly they are spread.
+    A row's triplets fill one line of slots, or several if it has many. So memory follows the number
+    of triplets, however unevenly they are spread.
+
+    Attributes:
+        rows: the row that each line of slots belongs to. In padding it is out of range.
+        first: for each line, the first line of the same row in its block.
+        triplets: the three rows of the triplet in each slot. An empty slot names row 0 three times,
+            which is a tie whatever its bits.
+        filled: how many blocks are not padding.
     """
 
     rows: Int[Array, "blocks lines"]
-    """Each line's row. In padding it is out of range."""
     first: Int[Array, "blocks lines"]
-    """The first line of the same row."""
     triplets: Int[Array, "blocks 3 slots lines"]
-    """An empty slot names row 0 three times, which is a tie whatever its bits."""
     filled: Any
-    """How many blocks are not padding."""
 
 
 def independent_sets(triplets: np.ndarray, n: int, guess: np.ndarray | None = None) -> np.ndarray:
-    """A number for each row that differs within every triplet: ``guess``, if that one does."""
-    a = triplets.ravel()
-    b = np.roll(triplets, 1, 1).ravel()
-    if guess is not None and (guess[a] != guess[b]).all():
+    """Colour ``n`` rows greedily, so that the three rows of every triplet have different numbers.
+
+    It returns each row's number. ``triplets`` is (triplets, 3). A ``guess`` at the numbers is
+    returned as it is if it is valid.
+    """
+    members = triplets.ravel()
+    partners = np.roll(triplets, 1, 1).ravel()
+    if guess is not None and (guess[members] != guess[partners]).all():
         return guess
-    links = np.ones(2 * len(a), bool), (np.r_[a, b], np.r_[b, a])
+    links = np.ones(2 * len(members), bool), (np.r_[members, partners], np.r_[partners, members])
     graph = scipy.sparse.csr_array(links, shape=(n, n))
     sets = np.full(n, -1, np.int32)
     for row in np.argsort(-np.diff(graph.indptr), kind="stable"):
@@ -54,7 +61,13 @@ def independent_sets(triplets: np.ndarray, n: int, guess: np.ndarray | None = No
 
 
 def blocks_of(triplets: np.ndarray, sets: np.ndarray, padded: int) -> Blocks:
-    """Lay out each set's rows in blocks of one shape, which would suit ``padded`` rows too."""
+    """Lay out the rows and their triplets in blocks of one shape, each from one independent set.
+
+    Args:
+        triplets: (triplets, 3) of row indices.
+        sets: a number for each row. Rows with the same one share no triplet.
+        padded: the number of rows with padding. The blocks' shape would suit that many too.
+    """
     members = triplets.ravel()
     degree = np.bincount(members, minlength=len(sets))
     slots = rounded(1.25 * len(members) / len(sets))
@@ -94,5 +107,5 @@ def blocks_of(triplets: np.ndarray, sets: np.ndarray, padded: int) -> Blocks:
 
 
 def _ranks(counts: np.ndarray) -> np.ndarray:
-    """0, 1, ... up to each count in turn."""
+    """Join the ranges 0, ..., count - 1 for each of the counts: [2, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)

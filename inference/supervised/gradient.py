@@ -14,12 +14,23 @@ from ibpzoo.inference.runtime.programs import compiled
 from ibpzoo.inference.supervised.probit import ProbitPrior
 
 RATE = 0.1
+"""Adam's mean learning rate. It falls along a cosine from twice this to 0."""
 
 
 def likeliest_coefficients(
     problem: Problem, z: Any, known: Any, scale: Any, steps: int
 ) -> tuple[Array, Array]:
-    """Each column's coefficients and bias, fitted to the rows that are ``known``."""
+    """Fit a probit regression of each bit on the data, by gradient ascent to the posterior mode.
+
+    Args:
+        z: (bits, padded rows), the bits to predict.
+        known: which rows to fit to.
+        scale: the standard deviation of the coefficients' normal prior.
+        steps: how many steps of Adam to take.
+
+    Returns:
+        The (bits, pixels) coefficients, and each bit's bias.
+    """
     import optax  # only now, as no other model needs it
 
     return _ascend(optax.__version__, problem, z, known, scale, steps)
@@ -29,7 +40,15 @@ def likeliest_coefficients(
 def _ascend(
     version: str, problem: Problem, z: Array, known: Array, scale: Array, steps: Array | int
 ) -> tuple[Array, Array]:
-    """``version`` is optax's, which so becomes part of the program's name in the cache."""
+    """Run Adam on a probit regression of each bit, and return the coefficients and the biases.
+
+    Args:
+        version: optax's version, which so becomes part of the program's name in the cache.
+        z: (bits, padded rows), the bits to predict.
+        known: which rows to fit to.
+        scale: the standard deviation of the coefficients' normal prior.
+        steps: how many steps to take.
+    """
     import optax
 
     data = problem.data
@@ -44,8 +63,8 @@ def _ascend(
     def loss(values: tuple[Array, Array]) -> Array:
         coefficients = values[0] * unit
         bias = values[1]
-        each = log_cdf(sign * (coefficients @ data.x.T + bias[:, None]))
-        return ((coefficients / scale) ** 2).sum() / 2 - jnp.where(known, each, 0).sum()
+        log_probs = log_cdf(sign * (coefficients @ data.x.T + bias[:, None]))
+        return ((coefficients / scale) ** 2).sum() / 2 - jnp.where(known, log_probs, 0).sum()
 
     optimiser = optax.adam(lambda i: RATE * (1 + jnp.cos(jnp.pi * i / jnp.maximum(steps, 1))))
 

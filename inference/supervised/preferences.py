@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int, UInt32
 
 WORD = 32
+"""How many bits are packed into one uint32."""
 
 
 class BitWeights(NamedTuple):
@@ -45,27 +46,34 @@ class BitWeights(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Preferences(Factor):
-    """The triplets' factor on Z, with the base codes. It owns the ``BitWeights``."""
+    """The triplets' factor on Z, with the base codes. It owns the ``BitWeights``.
+
+    Attributes:
+        triplets: a row, its neighbour and a row that is not. Padding names row 0 three times, which
+            is a tie whatever its bits.
+        given: how many of the triplets are not padding.
+        base: the fixed bits that the rows have already.
+        blocks: the rows, laid out in groups that share no triplet.
+        slip: η, the chance that a triplet was ordered by a coin.
+        strength: the power to which the likelihood is raised.
+        weight: how each bit's weight is set: fixed, or learned under a prior.
+    """
 
     triplets: Int[Array, "3 triplets"]
-    """Padding names row 0 three times, which is a tie whatever its bits."""
     given: Any
-    """How many of them are not padding."""
     base: Bool[Array, "base rows"]
     blocks: Blocks
     slip: Any
-    """η: the chance that a triplet was ordered by a coin."""
     strength: Any
-    """The power to which the likelihood is raised."""
     weight: Hyper
 
     def log_prob(self, problem: Problem, state: State) -> Array:
-        """The log of the tempered likelihood and of the weights' prior."""
+        """The triplets' log-likelihood times the strength, plus the bit weights' log prior."""
         words = _packed(jnp.concatenate([self.base, all_rows(state.z)]))
         weights = state.of(BitWeights).weights
         a, b = (_weigh(self, side, weights) for side in _sides_of(words, self.triplets))
-        each = log_probability(a, b, self.slip)
-        likelihood = jnp.where(jnp.arange(len(each)) < self.given, each, 0).sum()
+        log_probs = log_probability(a, b, self.slip)
+        likelihood = jnp.where(jnp.arange(len(log_probs)) < self.given, log_probs, 0).sum()
         return self.strength * likelihood + self.weight.log_prior(weights).sum()
 
 
@@ -78,10 +86,15 @@ def draw_rows(
     coupling: Float[Array, "features features"] | None = None,
     visited: tuple[Any, int] | None = None,
 ) -> Bool[Array, "features rows"]:
-    """Gibbs over Z, a block of rows that share no triplet at a time.
+    """Redraw Z by Gibbs steps under the triplets, a block of rows that share no triplet at a time.
 
-    Without the triplets, a row's log odds of bit k are ``odds[k] - coupling[k] @ z``.
-    ``visited`` is the first bit to redraw and how many, counting round. By default it is all.
+    Args:
+        preferences: the triplets, their blocks and the base bits.
+        weights: the weight of each base bit, and then of each feature's bit.
+        z: the current bits.
+        odds: without the triplets, a row's log odds of bit k are ``odds[k] - coupling[k] @ z``.
+        coupling: how a row's bits lower each other's odds, or None if they do not.
+        visited: the first bit to redraw and how many, counting round. With None, all are redrawn.
     """
     blocks = preferences.blocks
     base = len(preferences.base)
@@ -93,31 +106,34 @@ def draw_rows(
     if preferences.weight.prior is None:
         units = jnp.ones_like(units)
 
-    def worth(a: Array, b: Array) -> Array:
+    def log_likelihood(a: Array, b: Array) -> Array:
         return log_probability(a.astype(jnp.float32), b.astype(jnp.float32), preferences.slip).sum(
             0
         )
 
     def visit(index: Array, words: Array) -> Array:
-        rows, first, triplets = (a[index] for a in blocks[:3])
-        three = [words[:, members] for members in triplets]
-        now = sides(*three)
+        rows, first, triplets = (field[index] for field in blocks[:3])
+        member_words = [words[:, members] for members in triplets]
+        current_sides = sides(*member_words)
         # No other row of a triplet is in this block, and a feature is visited once. So what each
         # bit would count for, were it flipped, is known from the start.
         flipped = sides(
-            *(jnp.where(m == rows, ~w, w) for m, w in zip(triplets, three, strict=True))
+            *(
+                jnp.where(members == rows, ~packed, packed)
+                for members, packed in zip(triplets, member_words, strict=True)
+            )
         )
-        own = words.take(rows, 1, mode="clip")
+        block_words = words.take(rows, 1, mode="clip")
         margin = margins.take(rows, 1, mode="clip")
 
         def column(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             (a, b, before, has) = carry
             k = (offset + i) % len(z)
             new_a, new_b = (
-                old + units[base + k] * (_bit(then, base + k) - _bit(side, base + k))
-                for old, side, then in zip((a, b), now, flipped, strict=True)
+                old + units[base + k] * (_bit(flipped_side, base + k) - _bit(side, base + k))
+                for old, side, flipped_side in zip((a, b), current_sides, flipped, strict=True)
             )
-            after = worth(new_a, new_b)
+            after = log_likelihood(new_a, new_b)
             gain = preferences.strength * jax.ops.segment_sum(
                 after - before, first, len(rows), True
             )
@@ -126,9 +142,9 @@ def draw_rows(
             kept = (jnp.where(flip, x, y) for x, y in ((new_a, a), (new_b, b), (after, before)))
             return *kept, has.at[k].set(jnp.where(flip, 1 - has[k], has[k]))
 
-        a, b = (_weigh(preferences, side, units) for side in now)
-        bits = _unpacked(own, base + len(z))
-        start = a, b, worth(a, b), bits[base:].astype(jnp.float32)
+        a, b = (_weigh(preferences, side, units) for side in current_sides)
+        bits = _unpacked(block_words, base + len(z))
+        start = a, b, log_likelihood(a, b), bits[base:].astype(jnp.float32)
         has = lax.fori_loop(0, count, column, start)[-1]
         return words.at[:, rows].set(_packed(bits.at[base:].set(has > 0)), mode="drop")
 
@@ -137,7 +153,10 @@ def draw_rows(
 
 
 def draw_weights(key: Key, preferences: Preferences, weights: Array, z: Array) -> Array:
-    """Slice-sample each bit's weight in turn, if they are learned."""
+    """Slice-sample each bit's weight in turn, if the weights are learned, and return them all.
+
+    ``weights`` has the base bits first, and ``z`` is (features, rows).
+    """
     if preferences.weight.prior is None:
         return weights
     both = _sides_of(_packed(jnp.concatenate([preferences.base, z])), preferences.triplets)
@@ -170,11 +189,20 @@ def draw_weights(key: Key, preferences: Preferences, weights: Array, z: Array) -
 
 
 def _sides_of(words: Array, triplets: Array) -> tuple[Array, Array]:
+    """Each triplet's bits that count for its neighbour, and those that count for its third row.
+
+    A bit counts for the row that alone agrees with the triplet's first row. ``words`` is (words,
+    rows) of packed codes, ``triplets`` is (3, triplets), and both results are packed, (words,
+    triplets).
+    """
     return sides(*(words[:, members] for members in triplets))
 
 
 def _weigh(preferences: Preferences, words: UInt32[Array, "words *rest"], weights: Array) -> Array:
-    """The sum of the weights of the bits that are set."""
+    """The sum of the ``weights`` of the bits that are set in each packed code.
+
+    If ``preferences`` fixes the weights they are all equal, so the bits are only counted.
+    """
     if preferences.weight.prior is None:
         return weights[0] * lax.population_count(words).sum(0, dtype=jnp.int32)
     zero = jnp.zeros(words.shape[1:], weights.dtype)
@@ -182,15 +210,18 @@ def _weigh(preferences: Preferences, words: UInt32[Array, "words *rest"], weight
 
 
 def _bit(words: UInt32[Array, "words *rest"], k: Array) -> Int[Array, "*rest"]:
+    """Bit k of each packed code, as 0 or 1."""
     return ((words[k // WORD] >> (k % WORD).astype(jnp.uint32)) & 1).astype(jnp.int32)
 
 
 def _packed(bits: Bool[Array, "bits rows"]) -> UInt32[Array, "words rows"]:
+    """Pack each row's bits into 32-bit words, lowest bit first, padding the last with zeros."""
     grid = jnp.pad(bits, [(0, -len(bits) % WORD), (0, 0)]).reshape(-1, WORD, bits.shape[1])
     places = jnp.arange(WORD, dtype=jnp.uint32)[:, None]
     return (grid.astype(jnp.uint32) << places).sum(1, dtype=jnp.uint32)
 
 
 def _unpacked(words: UInt32[Array, "words rows"], count: int) -> Bool[Array, "bits rows"]:
+    """The first ``count`` bits of each row's packed 32-bit words, as booleans."""
     places = jnp.arange(WORD, dtype=jnp.uint32)[:, None]
     return ((words[:, None] >> places) & 1).reshape(-1, words.shape[1])[:count] > 0

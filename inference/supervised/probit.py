@@ -32,21 +32,33 @@ from ibpzoo.inference.runtime.devices import all_rows, sum_over_devices
 from ibpzoo.inference.supervised.codes import MANY, draw_codes
 
 SCALE = "coefficient_scale"
+"""The name, in the state's ``params``, of the coefficients' prior standard deviation."""
 
 UTILITY_STEPS = 3
-"""In each sweep. They set how fast the chains mix, and each costs a third of a scan of Z."""
+"""How many Albert–Chib steps each sweep makes.
+
+They set how fast the chains mix, and each costs a third of a scan of Z.
+"""
 
 MOST_BIAS = 10.5
-"""A higher bias has a prior probability of 1e-25, and a log stick that float32 cannot invert."""
+"""The upper limit of a bit's bias.
+
+A higher bias has a prior probability of 1e-25, and a log stick that float32 cannot invert.
+"""
 
 
 class ProbitPrior(NamedTuple):
-    """A ``Prior`` over Z that depends on the data."""
+    """The ``Prior`` over Z in which each bit is a probit regression on the row's data.
+
+    Attributes:
+        alpha: how α is set: fixed, or learned under a prior.
+        coefficient_scale: how the coefficients' prior standard deviation is set.
+        squares: the sum of squares of each column of the data.
+    """
 
     alpha: Hyper
     coefficient_scale: Hyper
     squares: Any
-    """The sum of squares of each column of the data."""
 
     def log_odds(self, shared: Shared, k: Array | slice, rows: Tile | Data) -> Array:
         """Each row's log odds of bit k, from its margin."""
@@ -59,7 +71,7 @@ class ProbitPrior(NamedTuple):
         return log_cdf(margins), log_cdf(-margins)
 
     def moves(self, problem: Problem) -> tuple[Move, ...]:
-        """One for the coefficients, the sticks and α, and one for the coefficients' scale."""
+        """A move for the coefficients, the sticks and α, and one for the coefficients' scale."""
         return UTILITIES if problem.data.n >= MANY else REGRESSION, COEFFICIENT_SCALE
 
     def log_prob(self, problem: Problem, state: State) -> Array:
@@ -75,7 +87,7 @@ class ProbitPrior(NamedTuple):
 
 
 def suits(data: Data) -> bool:
-    """Whether the columns are centred and orthogonal, as these kernels need."""
+    """Whether the data's columns are centred and orthogonal, as the probit kernels need."""
     design = np.c_[np.ones(data.n), data.unpadded]
     gram = design.T @ design
     sizes = np.sqrt(np.diag(gram) + 1e-6 * data.n)
@@ -83,24 +95,34 @@ def suits(data: Data) -> bool:
 
 
 def scan_probit(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """Redraw Z, unless it is held."""
+    """Redraw Z under the probit prior and the triplets, unless ``plan`` holds it.
+
+    It returns the state, with log p(Z) as its statistics, and NaN for every Occam factor.
+    """
     on, off = problem.prior.log_chances(state, problem.data)
     state = state if plan.hold else draw_codes(key, problem, state, on - off)
-    each = jnp.where(problem.data.row_mask, jnp.where(state.z, on, off), 0)
-    statistics = sum_over_devices(each.sum())
+    log_probs = jnp.where(problem.data.row_mask, jnp.where(state.z, on, off), 0)
+    statistics = sum_over_devices(log_probs.sum())
     return state._replace(statistics=statistics), jnp.full(state.size, jnp.nan)
 
 
 def offer_bit(
     key: Key, problem: Problem, state: State, k: Array, tilt: Array
 ) -> tuple[Array, Array]:
-    """Draw who has bit k, but for the triplets, with a tilt added to each row's log odds."""
+    """Draw which rows have bit k from the probit prior, without the triplets.
+
+    ``tilt`` is added to each row's log odds. It returns that column of Z, and the column of R as it
+    was.
+    """
     odds = problem.prior.log_odds(state, k, problem.data) + tilt
     return problem.data.row_mask & (odds > logistic(key, odds.shape)), state.r[k]
 
 
 def probit_ratio(problem: Problem, state: State) -> sticks.Ratio:
-    """How the sticks matter to the bits."""
+    """Build the function from a step in each log stick to the change in its bit's log probability.
+
+    The probability is that of the bit's whole column of Z, with the coefficients held.
+    """
     fitted = state.features @ problem.data.x.T
     return lambda step: _stick_ratio(problem, state, fitted, state.log_sticks + step)
 
@@ -119,7 +141,10 @@ def draw_scale(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
 
 def draw_regression(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
-    """Redraw the coefficients, the sticks and α, given Z. The rate is that of the sticks."""
+    """Redraw the probit coefficients, the sticks and α, given Z.
+
+    The acceptance rate that it returns is that of the sticks.
+    """
     ellipse_key, sticks_key, alpha_key, utility_key = split(key, 4)
     state, fitted = draw_coefficients(ellipse_key, problem, state)
     state, info = _offer_sticks(sticks_key, problem, state, fitted)
@@ -142,7 +167,7 @@ def draw_by_utilities(key: Key, problem: Problem, state: State) -> tuple[State, 
 
 
 def draw_slopes(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
-    """Redraw the coefficients alone, given Z and the sticks."""
+    """Redraw the probit coefficients alone, given Z and the sticks."""
 
     def again(i: Array, state: State) -> State:
         return draw_through_utilities(fold_in(key, i), problem, state, biases=False)
@@ -152,7 +177,10 @@ def draw_slopes(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
 
 def draw_coefficients(key: Key, problem: Problem, state: State) -> tuple[State, Array]:
-    """An elliptical slice step for each bit. Also returns each row's x·g."""
+    """Redraw each bit's probit coefficients g by an elliptical slice step.
+
+    It returns the new state, and the (bits, rows) products x·g under the new coefficients.
+    """
     bias = quantile(state.log_sticks)[:, None]
     scale = state.params[SCALE]
 
@@ -164,17 +192,19 @@ def draw_coefficients(key: Key, problem: Problem, state: State) -> tuple[State, 
     arc = jnp.minimum(16 / (scale * jnp.sqrt(state.counts)), math.tau)
     scales = problem.data.width.only(jnp.full(problem.data.pixels, scale))
     coefficients, fitted = elliptical_step(
-        key, state.features, scales, lambda g: g @ problem.data.x.T, log_ratio, arc
+        key, state.features, scales, lambda proposed: proposed @ problem.data.x.T, log_ratio, arc
     )
     return state._replace(features=coefficients), fitted
 
 
 def draw_through_utilities(key: Key, problem: Problem, state: State, biases: bool = True) -> State:
-    """Redraw the coefficients and the biases given u ~ Normal(margin, 1), where z = [u > 0].
+    """Redraw the coefficients and the biases through utilities u ~ Normal(margin, 1), z = [u > 0].
 
     This is Albert and Chib's (1993) sampler, whose steps are far longer than an ellipse's when
     there are hundreds of coefficients. Its slowest direction is a bit's overall size, so u, g and
     the bias are first scaled together, which changes no z.
+
+    If ``biases`` is false, the sticks are held and nothing is scaled.
     """
     noise_key, floor_key, size_key, bias_key, shock_key = split(key, 5)
     data = problem.data
@@ -182,7 +212,10 @@ def draw_through_utilities(key: Key, problem: Problem, state: State, biases: boo
     bias = quantile(state.log_sticks)
 
     def sums(tile: Tile) -> tuple[Array, Array, Array]:
-        """Both products are of one tile, while it is in the cache."""
+        """The sums of the utilities' noise, of its squares, and of its products with the data.
+
+        Both matrix products are of one tile, while it is in the cache.
+        """
         sign = jnp.where(tile.of(state.z).T, jnp.float32(1), -1)
         margins = tile.x @ slopes + bias
         below = normal_below(uniform(tile.key(noise_key), margins.shape), sign * margins)
@@ -194,8 +227,10 @@ def draw_through_utilities(key: Key, problem: Problem, state: State, biases: boo
     floor = sticks.draw_floor(floor_key, state)
 
     def log_prior(bias: Array) -> Array:  # a log stick is uniform above the floor
-        t = log_cdf(bias)
-        return jnp.where((t > floor) & (bias < MOST_BIAS), -(bias**2) / 2 - t, -jnp.inf)
+        log_stick = log_cdf(bias)
+        return jnp.where(
+            (log_stick > floor) & (bias < MOST_BIAS), -(bias**2) / 2 - log_stick, -jnp.inf
+        )
 
     def slid(key: Key, log_ratio: Any, deviation: Array) -> Array:
         half = jnp.full(state.size, 3 * deviation, jnp.float32)
@@ -227,7 +262,11 @@ def draw_through_utilities(key: Key, problem: Problem, state: State, biases: boo
 
 
 def _offer_sticks(key: Key, problem: Problem, state: State, fitted: Array) -> tuple[State, Info]:
-    """Offer each stick a draw from its prior. Those of unused bits would otherwise barely move."""
+    """Make a Metropolis step for each stick, proposing a draw from its prior.
+
+    The sticks of unused bits would otherwise barely move. ``fitted`` is (bits, rows), the margins
+    without their biases. It returns the new state, and the acceptance rate.
+    """
     floor_key, offer_key = split(key)
     where, level = uniform(offer_key, (2, state.size))
     offer = sticks.draw_floor(floor_key, state) * where
@@ -237,24 +276,29 @@ def _offer_sticks(key: Key, problem: Problem, state: State, fitted: Array) -> tu
 
 
 def _draw_alpha(key: Key, problem: Problem, state: State, fitted: Array) -> State:
-    """Redraw α, and then offer it a step with the deep sticks stretched as in ``draw_alpha``."""
+    """Redraw α given the sticks, and then propose a step in α that stretches the deep sticks too.
+
+    A stick is deep if no row is near having its bit. ``fitted`` is (bits, rows), the margins
+    without their biases. A fixed α leaves the state as it is.
+    """
     if problem.prior.alpha.prior is None:
         return state
     plain_key, step_key, level_key = split(key, 3)
-    t = state.log_sticks
+    log_sticks = state.log_sticks
     alpha = _alpha_given_sticks(plain_key, problem, state)
     depth = jnp.minimum(
-        t - log_cdf(-all_rows(fitted.max(1, keepdims=True)).max(1) - 2), 0
+        log_sticks - log_cdf(-all_rows(fitted.max(1, keepdims=True)).max(1) - 2), 0
     )  # below where any row is in reach
     step = normal(step_key, ()) * 2 * lax.rsqrt((depth == 0).sum(dtype=jnp.float32) + 1)
-    offer = alpha * jnp.exp(step), t + depth * jnp.expm1(-step)
-    odds = sticks.log_density(problem, *offer) - sticks.log_density(problem, alpha, t)
+    offer = alpha * jnp.exp(step), log_sticks + depth * jnp.expm1(-step)
+    odds = sticks.log_density(problem, *offer) - sticks.log_density(problem, alpha, log_sticks)
     odds += step * (1 - (depth < 0).sum()) + _stick_ratio(problem, state, fitted, offer[1]).sum()
-    alpha, t = choose(odds > jnp.log(uniform(level_key)), offer, (alpha, t))
-    return state._replace(alpha=alpha, log_sticks=t)
+    alpha, log_sticks = choose(odds > jnp.log(uniform(level_key)), offer, (alpha, log_sticks))
+    return state._replace(alpha=alpha, log_sticks=log_sticks)
 
 
 def _alpha_given_sticks(key: Key, problem: Problem, state: State) -> Array:
+    """Draw the IBP's concentration α given the sticks, or keep it if it is fixed."""
     lowest = state.alpha * state.log_sticks.min()
     return problem.prior.alpha.draw(
         key, state.alpha, lambda step: state.size * step + lowest * jnp.expm1(step)
@@ -262,23 +306,33 @@ def _alpha_given_sticks(key: Key, problem: Problem, state: State) -> Array:
 
 
 def _stick_ratio(problem: Problem, state: State, fitted: Array, log_sticks: Array) -> Array:
-    """How other sticks would change the log probability of each column."""
-    new, old = (fitted + quantile(t)[:, None] for t in (log_sticks, state.log_sticks))
+    """How each bit's log probability, over all rows, would change under the sticks ``log_sticks``.
+
+    ``fitted`` is (bits, rows), the margins without their biases.
+    """
+    new, old = (
+        fitted + quantile(stick_values)[:, None] for stick_values in (log_sticks, state.log_sticks)
+    )
     return sum_over_devices(
         (_log_each(problem, state, new) - _log_each(problem, state, old)).sum(1)
     )
 
 
 def _log_each(problem: Problem, state: State, margins: Array) -> Array:
+    """The probit log probability of each entry of Z under (bits, rows) margins, or 0 in padding."""
     return jnp.where(problem.data.row_mask, log_cdf(jnp.where(state.z, margins, -margins)), 0)
 
 
 def _margins(shared: Shared, k: Array | slice, rows: Tile | Data) -> Array:
-    """x·g + Φ⁻¹(stick), with the rows last."""
+    """Each row's probit margin x·g + Φ⁻¹(stick), for bit ``k`` or for a slice of the bits.
+
+    The rows are the last axis. ``shared`` holds the coefficients g and the sticks.
+    """
     return (rows.x @ shared.features[k].T + quantile(shared.log_sticks[k])).T
 
 
 def _prior(problem: Problem) -> ProbitPrior:
+    """The problem's prior over Z, typed as a ``ProbitPrior``."""
     return cast(ProbitPrior, problem.prior)
 
 

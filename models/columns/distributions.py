@@ -1,4 +1,4 @@
-"""A mixed table's part of the NumPyro model, and the same for the kernels."""
+"""A mixed table's distributions for the NumPyro model, and its link for the kernels."""
 
 from __future__ import annotations
 
@@ -26,11 +26,12 @@ Table = tuple[Column, ...]
 
 
 def cuts_of(table: Table) -> Cuts:
-    """Of each column's cuts, those nearest one standard deviation either side of 0 are fixed.
+    """The starting cut points of a table's columns, which of them are learned, and their prior.
 
-    A binary column's only cut is 0. The places that a column does not need hold 0 too.
+    Of each column's cuts, those nearest one standard deviation either side of 0 are fixed. A binary
+    column's only cut is 0. The places that a column does not need are padding.
     """
-    width = max(2, *(len(own.scores) for own in table if own.kind != "categorical"), 2)
+    width = max(2, *(len(column.scores) for column in table if column.kind != "categorical"), 2)
     first = np.zeros((spans(table)[-1][1].stop, rounded(width, 2)), np.float32)
     learned = np.zeros(first.shape, bool)
     count = np.zeros(len(first), np.int32)
@@ -40,12 +41,12 @@ def cuts_of(table: Table) -> Cuts:
             first[span, 1] = 1  # so that every segment has a width
             continue
         scores = np.array(column.scores)
-        d = span.start
+        pixel = span.start
         size = len(column.scores)
         low = min(np.abs(scores + 1).argmin(), size - 2)
         high = max(np.abs(scores - 1).argmin(), low + 1)
-        first[d, :size], learned[d, :size], count[d] = scores, True, size
-        learned[d, [low, high]] = False
+        first[pixel, :size], learned[pixel, :size], count[pixel] = scores, True, size
+        learned[pixel, [low, high]] = False
         between = np.diff([-1, low, high, size]) - 1
         masses = np.diff([0, *special.ndtr(scores[[low, high]] / CUT_SCALE), 1]) * CUT_SCALE
         constant += (special.gammaln(between + 1) - between * np.log(masses)).sum()
@@ -54,30 +55,39 @@ def cuts_of(table: Table) -> Cuts:
 
 
 def link_of(table: Table, X: Any, xp: Any = np) -> TableLink:
-    """The link that holds these (rows, latent values) of cells, in NumPy or JAX."""
-    every = spans(table)
-    ordered = [(own, span.start) for own, span in every if own.kind != "categorical"]
-    several = [np.r_[span] for own, span in every if own.kind == "categorical"]
+    """The ``TableLink`` that holds a mixed table's cells in the form that the kernels take.
+
+    Args:
+        table: the columns.
+        X: (rows, latent values) of cells, with categories one-hot and NaN for a missing value.
+        xp: the array module, NumPy or ``jax.numpy``.
+    """
+    column_spans = spans(table)
+    ordered = [
+        (column, span.start) for column, span in column_spans if column.kind != "categorical"
+    ]
+    level_indices = [np.r_[span] for column, span in column_spans if column.kind == "categorical"]
     numbers = None
     levels = None
     jacobian = xp.zeros(len(X))
     if ordered:
-        each = [own.positions(X[:, d], xp) for own, d in ordered]
-        position, reach, slopes = (xp.stack(a) for a in zip(*each, strict=True))
-        last = xp.array([[max(len(own.scores) - 2, 0)] for own, _ in ordered], "i4")
-        pixels = xp.array([d for _, d in ordered], "i4")
+        located = [column.positions(X[:, pixel], xp) for column, pixel in ordered]
+        position, reach, slopes = (xp.stack(a) for a in zip(*located, strict=True))
+        last = xp.array([[max(len(column.scores) - 2, 0)] for column, _ in ordered], "i4")
+        pixels = xp.array([pixel for _, pixel in ordered], "i4")
         jacobian = slopes.sum(0)
         reach = xp.where(xp.isnan(position), 0, reach)
         numbers = Ordered(pixels, position.astype("f4"), reach.astype("f4"), last)
-    if several:
-        sizes = [len(own) for own in several]
-        won = zip(several, np.cumsum(sizes) - sizes, strict=True)
+    if level_indices:
+        sizes = [len(indices) for indices in level_indices]
+        with_starts = zip(level_indices, np.cumsum(sizes) - sizes, strict=True)
         winner = [
-            xp.where(xp.isnan(X[:, at[0]]), -1, first + X[:, at].argmax(1)) for at, first in won
+            xp.where(xp.isnan(X[:, at[0]]), -1, first + X[:, at].argmax(1))
+            for at, first in with_starts
         ]
         owner: Any = np.repeat(np.arange(len(sizes), dtype="i4"), sizes)
         levels = Categorical(
-            xp.concatenate(several).astype("i4"), owner, xp.stack(winner).astype("i4")
+            xp.concatenate(level_indices).astype("i4"), owner, xp.stack(winner).astype("i4")
         )
     return TableLink(
         numbers, levels, cuts_of(table), xp.asarray(owners(table)), jacobian.astype("f4")
@@ -85,29 +95,41 @@ def link_of(table: Table, X: Any, xp: Any = np) -> TableLink:
 
 
 def owners(table: Table) -> np.ndarray:
-    """The column that each latent value belongs to."""
-    return np.repeat(np.arange(len(table), dtype="i4"), [len(own.names) for own in table])
+    """For each of a table's latent values, the index of the column that it belongs to."""
+    return np.repeat(np.arange(len(table), dtype="i4"), [len(column.names) for column in table])
 
 
 def continuous(table: Table) -> np.ndarray:
-    """Which latent values are those of real or positive columns."""
-    return np.array([own.kind in ("real", "positive") for own in table])[owners(table)]
+    """For each of a table's latent values, whether its column is real or positive."""
+    return np.array([column.kind in ("real", "positive") for column in table])[owners(table)]
 
 
 def cells_of(table: Table, latent: Any, cuts: Any, xp: Any = np) -> Any:
-    """The cells that latent values give. Both have the columns last."""
+    """The cells of a mixed table that these latent values give, with categories one-hot.
+
+    Args:
+        table: the columns.
+        latent: (..., latent values). The result has the same shape.
+        cuts: (latent values, cuts) of cut points.
+        xp: the array module, NumPy or ``jax.numpy``.
+    """
     parts = []
     for column, span in spans(table):
-        own = latent[..., span]
+        column_latent = latent[..., span]
         if column.kind == "categorical":
-            parts.append(1.0 * (own.argmax(-1)[..., None] == np.arange(own.shape[-1])))
+            parts.append(
+                1.0 * (column_latent.argmax(-1)[..., None] == np.arange(column_latent.shape[-1]))
+            )
         else:
-            parts.append(column.values(own, cuts[span.start], xp))
+            parts.append(column.values(column_latent, cuts[span.start], xp))
     return xp.concatenate(parts, -1)
 
 
 class CutPrior(Distribution):
-    """Between the fixed cuts and beyond them, the learned ones are sorted normals."""
+    """The prior of a table's cut points, of shape (latent values, cuts).
+
+    Between the fixed cuts and beyond them, the learned ones are sorted normals.
+    """
 
     support = constraints.independent(constraints.real, 2)
     pytree_data_fields = ("cuts",)
@@ -133,7 +155,13 @@ class CutPrior(Distribution):
 
 
 class PartlyHeld(Floored):
-    """The same prior, but that some of the values are fixed at 1."""
+    """A prior of several scales: each is ``floor`` plus an exponential, or is fixed at 1.
+
+    Args:
+        floor: the least value of a scale that is learned.
+        scale: the mean of the exponential.
+        held: for each scale, whether it is fixed. A fixed one adds nothing to the log density.
+    """
 
     pytree_data_fields: ClassVar = ("floor", "scale", "held")  # type: ignore[misc]
 
@@ -149,7 +177,18 @@ class PartlyHeld(Floored):
 
 
 class Cells(Distribution):
-    """The cells, with their latent values summed out. A category's probability is that of its 1."""
+    """The distribution of a mixed table's cells, with their latent values summed out.
+
+    A categorical column is one-hot, and its log probability is all given to the level that holds 1.
+
+    Args:
+        table: the columns.
+        loc: (..., latent values) of means.
+        noise: the scale of each latent value's noise.
+        cuts: (latent values, cuts) of cut points.
+        df: the degrees of freedom of Student's t noise in real and positive columns, or None for
+            Gaussian noise.
+    """
 
     support = constraints.real
     pytree_data_fields = "loc", "noise", "cuts", "df"
@@ -177,16 +216,20 @@ class Cells(Distribution):
         x = value.reshape(math.prod(value.shape[:-1]), -1)
         link = jax.tree.map(jnp.asarray, link_of(self.table, x, jnp))
         heavy: Any = continuous(self.table)[:, None]
-        given = Latent(mean.reshape(x.shape).T, self.noise[:, None], self.cuts, self.df, heavy)
+        latent = Latent(mean.reshape(x.shape).T, self.noise[:, None], self.cuts, self.df, heavy)
         tile = Data.whole(x).tile(0)
-        each = jnp.zeros(x.T.shape)
+        log_probs = jnp.zeros(x.T.shape)
         if link.ordered:
             pairs = [
-                (own, span.start) for own, span in spans(self.table) if own.kind != "categorical"
+                (column, span.start)
+                for column, span in spans(self.table)
+                if column.kind != "categorical"
             ]
-            slopes = jnp.stack([own.positions(x[:, d], jnp)[2] for own, d in pairs])
-            each = each.at[link.ordered.pixels].set(link.ordered.log_prob(tile, given) + slopes)
+            slopes = jnp.stack([column.positions(x[:, pixel], jnp)[2] for column, pixel in pairs])
+            log_probs = log_probs.at[link.ordered.pixels].set(
+                link.ordered.log_prob(tile, latent) + slopes
+            )
         if levels := link.categorical:
-            shares = levels.log_prob(tile, given.mean)[levels.owner] * x.T[levels.pixels]
-            each = each.at[levels.pixels].set(shares)
-        return each.T.reshape(value.shape)
+            level_log_probs = levels.log_prob(tile, latent.mean)[levels.owner] * x.T[levels.pixels]
+            log_probs = log_probs.at[levels.pixels].set(level_log_probs)
+        return log_probs.T.reshape(value.shape)

@@ -24,7 +24,7 @@ from ibpzoo.models.columns.orders import natural_order
 from ibpzoo.system.errors import InputError
 
 MOST_LISTED = 4096
-"""Of a column with more different values, a census lists as many quantiles."""
+"""A census lists at most this many values. Of a column with more numbers, it lists quantiles."""
 
 
 def as_frame(X: Any, like: pd.DataFrame | None = None) -> pd.DataFrame:
@@ -52,7 +52,10 @@ def as_frame(X: Any, like: pd.DataFrame | None = None) -> pd.DataFrame:
 
 
 def has_text(X: Any) -> bool:
-    """Whether it is a DataFrame with a column of categories, or of text that is not all numbers."""
+    """Whether X is a DataFrame with a column of words, or of more than two pandas categories.
+
+    Text that all spells numbers does not count, unless a leading zero marks it as codes.
+    """
     if not isinstance(X, pd.DataFrame):
         return False
     for j in (j for j, dtype in enumerate(X.dtypes) if dtype.kind not in "biufcMm"):
@@ -72,14 +75,17 @@ def is_missing(cells: pd.Series) -> np.ndarray:
 
 
 def name_of(label: Any) -> str | int:
-    """A column's name, in a form that a file can hold."""
+    """A DataFrame's column label as an int or a string, which a file can hold."""
     return (
         int(label) if isinstance(label, int | np.integer) else str(label).removesuffix(" 00:00:00")
     )
 
 
 def level_of(value: Any) -> Level:
-    """The same for a level. Text that spells a number is that number."""
+    """A cell's value as a plain string, number or bool, which a file can hold.
+
+    Text that spells a finite number becomes that number, and a whole number becomes an int.
+    """
     if isinstance(value, pd.Interval):  # pandas turns whole ends into floats beside a NaN
         left = "[" if value.closed_left else "("
         right = "]" if value.closed_right else ")"
@@ -101,10 +107,10 @@ def level_of(value: Any) -> Level:
 
 
 def levels_of(values: Iterable[Any]) -> list[Level]:
-    """A column's different values as levels. They are numbers if they all spell one.
+    """A column's different values as plain levels, which are numbers if they all spell one.
 
-    Beside a word, or a leading zero as in a postcode, text stays as it is spelled: 3.1 and 3.10
-    are then two codes.
+    Beside a word, or a leading zero as in a postcode, text stays as it is spelled: 3.1 and 3.10 are
+    then two codes.
     """
     values = list(values)
     levels = [level_of(value) for value in values]
@@ -112,7 +118,7 @@ def levels_of(values: Iterable[Any]) -> list[Level]:
         isinstance(value, str) and re.fullmatch(r"0\d+", value) for value in values
     )
     pairs = zip(values, levels, strict=True)
-    return [str(a) if isinstance(a, str) and are_codes else level for a, level in pairs]
+    return [str(value) if isinstance(value, str) and are_codes else level for value, level in pairs]
 
 
 def numbers_in(cells: pd.Series) -> np.ndarray | None:
@@ -126,7 +132,10 @@ def numbers_in(cells: pd.Series) -> np.ndarray | None:
 
 
 def census_of(cells: pd.Series, name: str | int) -> Census:
-    """This process's count of a column's values."""
+    """Count how often a column holds each value, over this process's rows alone.
+
+    Words with a natural order, such as the answers of a scale, are listed in that order.
+    """
     if cells.dtype.kind in "Mmc" or isinstance(cells.dtype, pd.PeriodDtype):
         return Census(name, "other", [], [], 0)
     if cells.dtype.kind in "iuf":
@@ -158,7 +167,7 @@ def census_of(cells: pd.Series, name: str | int) -> Census:
         level_called = {str(level): level for level in tally}
         if order := natural_order([*level_called]):
             ordered = True
-            tally = Counter({level_called[a]: tally[level_called[a]] for a in order})
+            tally = Counter({level_called[word]: tally[level_called[word]] for word in order})
     is_text = has_words or isinstance(cells.dtype, pd.CategoricalDtype)
     return _listed(
         name, "ordered" if ordered else "text" if is_text else "number", tally, len(tally)
@@ -166,41 +175,49 @@ def census_of(cells: pd.Series, name: str | int) -> Census:
 
 
 def pooled(mesh: Mesh | None, own: list[Census]) -> list[Census]:
-    """The census of every process's rows."""
+    """Merge each column's counts of values over all the processes of a ``mesh``.
+
+    ``own`` is this process's census of each column. With one process, it is returned as it is.
+    """
     if mesh is None or not mesh.is_multi_process:
         return own
     text = json.dumps(own).encode()
     text = text.ljust(gathered(mesh, len(text)).max())
-    every = [
-        [Census(*c) for c in json.loads(a.tobytes())]
-        for a in gathered(mesh, np.frombuffer(text, "u1"))
+    by_process = [
+        [Census(*fields) for fields in json.loads(encoded_text.tobytes())]
+        for encoded_text in gathered(mesh, np.frombuffer(text, "u1"))
     ]
-    if any([c.name for c in other] != [c.name for c in own] for other in every):
+    if any(
+        [census.name for census in other] != [census.name for census in own] for other in by_process
+    ):
         raise InputError(
             "The processes differ in their columns. Give each its own rows of one table."
         )
     result = []
-    for parts in zip(*every, strict=True):
+    for parts in zip(*by_process, strict=True):
         tally = Counter[Level]()
         for part in parts:
             tally.update(dict(zip(part.values, part.counts, strict=True)))
-        form = max((p.form for p in parts), key=["number", "text", "ordered", "other"].index)
+        form = max((part.form for part in parts), key=["number", "text", "ordered", "other"].index)
         unlisted = sum(part.distinct - len(part.values) for part in parts)
         result.append(_listed(parts[0].name, form, tally, len(tally) + unlisted))
     return result
 
 
 def check_distinct(names: list[Any]) -> None:
-    """Refuse two columns of one name."""
+    """Raise ``InputError`` if two of these column names are the same as text."""
     if twice := [name for name, count in Counter(map(str, names)).items() if count > 1]:
         raise InputError(f"Two columns are named {twice[0]!r}. Mixed() needs a name for each.")
 
 
 def columns_in(frame: pd.DataFrame, table: tuple[Column, ...]) -> list[int]:
-    """Where each column is. A frame whose columns are only numbered is matched by position."""
+    """The index in ``frame`` of each column of a model's ``table``, matched by name.
+
+    Columns that are only numbered are matched by position. A missing column raises ``InputError``.
+    """
     names = [str(name_of(label)) for label in frame.columns]
     wanted = [str(column.name) for column in table]
-    numbered = any(own == [*map(str, range(len(own)))] for own in (names, wanted))
+    numbered = any(labels == [*map(str, range(len(labels)))] for labels in (names, wanted))
     if numbered and len(names) == len(wanted) and not set(names) & set(wanted):
         return list(range(len(names)))
     if lacking := [name for name in wanted if name not in names]:
@@ -213,24 +230,30 @@ def columns_in(frame: pd.DataFrame, table: tuple[Column, ...]) -> list[int]:
 
 
 def encoded(frame: pd.DataFrame, table: tuple[Column, ...]) -> pd.DataFrame:
-    """The cells. A value that its column cannot have is a missing value, with a warning."""
+    """A user's DataFrame as the numbers that a model sees, with categories one-hot.
+
+    ``table`` is the model's columns. A value that its column cannot have becomes NaN, with a
+    warning.
+    """
     parts = []
     strange = []
     for column, j in zip(table, columns_in(frame, table), strict=True):
-        given = frame.iloc[:, j]
-        if not column.levels and given.dtype.kind in "biuf":
-            cells = given.to_numpy(float, na_value=np.nan)
+        series = frame.iloc[:, j]
+        if not column.levels and series.dtype.kind in "biuf":
+            cells = series.to_numpy(float, na_value=np.nan)
         else:
-            codes, values = pd.factorize(_plain(given))
+            codes, values = pd.factorize(_plain(series))
             cells = np.array([*(_cell(column, value) for value in values), np.nan], float)[codes]
         cells = np.where(column.allows(cells), cells, np.nan)
-        if (odd := np.isnan(cells) & ~is_missing(given)).any():
+        if (is_new := np.isnan(cells) & ~is_missing(series)).any():
             strange.append(
-                f"{level_of(given[odd].iloc[0])!r} in column {column.name!r} ({column.kind})"
+                f"{level_of(series[is_new].iloc[0])!r} in column {column.name!r} ({column.kind})"
             )
         cells = cells[:, None]
-        several = column.kind == "categorical"
-        parts.append(np.where(np.isnan(cells), np.nan, cells == column.cells) if several else cells)
+        is_categorical = column.kind == "categorical"
+        parts.append(
+            np.where(np.isnan(cells), np.nan, cells == column.cells) if is_categorical else cells
+        )
     if strange:
         warnings.warn(
             f"This is new to the model, so it counts as missing: {'; '.join(strange[:5])}. "
@@ -242,69 +265,96 @@ def encoded(frame: pd.DataFrame, table: tuple[Column, ...]) -> pd.DataFrame:
 
 
 def _cell(column: Column, value: Any) -> float:
-    """The cell that stands for a value, or NaN if the column has no such level."""
+    """The number that stands for a user's value in a column, or NaN if it has no such level."""
     level = level_of(value)
     if not column.levels:
         return np.nan if isinstance(level, str) else level
     # In a file of a few rows, a code such as 10001 may have been read as a number.
     spellings = value if isinstance(value, str) else level, level, str(level)
-    found = (column.levels.index(spelling) for spelling in spellings if spelling in column.levels)
-    return next((column.cells[place] for place in found), np.nan)
+    places = (column.levels.index(spelling) for spelling in spellings if spelling in column.levels)
+    return next((column.cells[place] for place in places), np.nan)
 
 
 def filled(frame: pd.DataFrame, table: tuple[Column, ...], cells: np.ndarray) -> pd.DataFrame:
-    """The frame with its missing values taken from any cells that are not NaN. All else stays."""
+    """A copy of a user's DataFrame with its missing values filled in. All else stays as it is.
+
+    Args:
+        frame: the user's table.
+        table: the model's columns.
+        cells: (rows, latent values) of numbers to decode and fill with. A NaN fills nothing.
+    """
     frame = frame.copy()
     for (column, span), j in zip(spans(table), columns_in(frame, table), strict=True):
-        given = frame.iloc[:, j]
-        if (missing := is_missing(given) & ~np.isnan(cells[:, span.start])).any():
-            frame.isetitem(j, _with(given, missing, decoded(column, cells[missing, span])))
+        series = frame.iloc[:, j]
+        if (missing := is_missing(series) & ~np.isnan(cells[:, span.start])).any():
+            frame.isetitem(j, _with(series, missing, decoded(column, cells[missing, span])))
     return frame
 
 
 def decoded(column: Column, cells: np.ndarray) -> np.ndarray:
-    """A column's numbers or levels, from its (rows, latent values) of cells."""
+    """One column's values in the user's terms, from its (rows, latent values) of cells.
+
+    A column with levels gives the nearest level or the largest category. Counts, and columns that
+    held only whole numbers, are rounded.
+    """
     if not column.levels:
         return cells[:, 0].round() if column.whole or column.kind == "count" else cells[:, 0]
-    near = cells if column.kind == "categorical" else -np.abs(cells - column.cells)
-    return np.array(column.levels, object)[near.argmax(1)]
+    closeness = cells if column.kind == "categorical" else -np.abs(cells - column.cells)
+    return np.array(column.levels, object)[closeness.argmax(1)]
 
 
-def _with(given: pd.Series, missing: np.ndarray, values: np.ndarray) -> pd.Series:
-    """The column with these values, each spelled as the column spells it."""
-    categorical = isinstance(given.dtype, pd.CategoricalDtype)
-    if given.dtype.kind in "biuf" and not any(isinstance(value, str) for value in values):
-        values = values.astype(float).round() if given.dtype.kind in "iu" else values.astype(float)
-        if given.dtype.kind in "iu":
-            limits = np.iinfo(given.dtype.numpy_dtype)
+def _with(series: pd.Series, missing: np.ndarray, values: np.ndarray) -> pd.Series:
+    """A copy of a pandas column with ``values`` put in the cells where ``missing`` is true.
+
+    Each value is spelled as the column spells it, and the column keeps its dtype where it can.
+    """
+    categorical = isinstance(series.dtype, pd.CategoricalDtype)
+    if series.dtype.kind in "biuf" and not any(isinstance(value, str) for value in values):
+        values = values.astype(float).round() if series.dtype.kind in "iu" else values.astype(float)
+        if series.dtype.kind in "iu":
+            limits = np.iinfo(series.dtype.numpy_dtype)
             values = values.clip(limits.min, 0.999 * limits.max).round()
         result = (
-            given.array.copy()
-            if given.dtype.kind != "f" or hasattr(given.dtype, "numpy_dtype")
-            else given.to_numpy(copy=True)
+            series.array.copy()
+            if series.dtype.kind != "f" or hasattr(series.dtype, "numpy_dtype")
+            else series.to_numpy(copy=True)
         )
         result[missing] = (
-            pd.array(values).astype(given.dtype) if given.dtype.kind != "f" else values
+            pd.array(values).astype(series.dtype) if series.dtype.kind != "f" else values
         )
-        return pd.Series(result, given.index)
-    if isinstance(given.dtype, pd.ArrowDtype) and pa.types.is_dictionary(given.dtype.pyarrow_dtype):
-        filled_in = pa.array(_with(_plain(given), missing, values))
-        return pd.Series(pd.arrays.ArrowExtensionArray(filled_in), given.index)
-    spellings = given.cat.categories if categorical else _plain(given).dropna().unique()
-    own = {level_of(a): a for a in spellings} | {a: a for a in spellings if isinstance(a, str)}
-    worded = any(isinstance(value, str) for value in own.values()) and given.dtype != object
+        return pd.Series(result, series.index)
+    if isinstance(series.dtype, pd.ArrowDtype) and pa.types.is_dictionary(
+        series.dtype.pyarrow_dtype
+    ):
+        filled_in = pa.array(_with(_plain(series), missing, values))
+        return pd.Series(pd.arrays.ArrowExtensionArray(filled_in), series.index)
+    spellings = series.cat.categories if categorical else _plain(series).dropna().unique()
+    spelling_of = {level_of(spelling): spelling for spelling in spellings} | {
+        spelling: spelling for spelling in spellings if isinstance(spelling, str)
+    }
+    worded = (
+        any(isinstance(value, str) for value in spelling_of.values()) and series.dtype != object
+    )
     levels = (value if isinstance(value, str) else level_of(value) for value in values)
-    new = [own.get(level, str(level) if worded else level) for level in levels]
-    dtype = object if given.dtype.kind in "biuf" else given.dtype
-    if categorical and (more := [a for a in dict.fromkeys(new) if a not in own.values()]):
-        dtype = given.cat.add_categories(more).dtype
-    result = given.to_numpy(object, copy=True)
+    new = [spelling_of.get(level, str(level) if worded else level) for level in levels]
+    dtype = object if series.dtype.kind in "biuf" else series.dtype
+    if categorical and (
+        more := [
+            spelling for spelling in dict.fromkeys(new) if spelling not in spelling_of.values()
+        ]
+    ):
+        dtype = series.cat.add_categories(more).dtype
+    result = series.to_numpy(object, copy=True)
     result[missing] = pd.Series(new, dtype=object).to_numpy()
-    return pd.Series(result, given.index, dtype)
+    return pd.Series(result, series.index, dtype)
 
 
 def _plain(cells: pd.Series) -> pd.Series:
-    """A column with Arrow's categories as pandas', and a list or a dictionary as its text."""
+    """A pandas column in a form whose values can be counted.
+
+    Arrow's categories become pandas', and a cell that holds a list, dictionary, set or array
+    becomes its text.
+    """
     if isinstance(cells.dtype, pd.ArrowDtype) and pa.types.is_dictionary(cells.dtype.pyarrow_dtype):
         return pd.Series(pa.chunked_array(pa.array(cells)).to_pandas().array, cells.index)
     if cells.dtype != object:
@@ -315,8 +365,19 @@ def _plain(cells: pd.Series) -> pd.Series:
 
 
 def _listed(name: str | int, form: str, tally: Counter[Level], distinct: int) -> Census:
+    """A column's ``Census``, from a tally of its values. They are sorted unless already ordered.
+
+    Args:
+        name: the column's name.
+        form: "number", "text", "ordered" or "other". Text is cut to ``MOST_LISTED`` values, the
+            last of which takes the counts of the rest.
+        tally: how many cells hold each value.
+        distinct: how many different values there are, with any that the tally lacks.
+    """
     values = (
-        list(tally) if form == "ordered" else sorted(tally, key=lambda a: (isinstance(a, str), a))
+        list(tally)
+        if form == "ordered"
+        else sorted(tally, key=lambda value: (isinstance(value, str), value))
     )
     counts = [float(tally[value]) for value in values]
     if form == "text" and len(values) > MOST_LISTED:

@@ -16,39 +16,61 @@ FEW = 12
 """A column of numbers with up to this many different values may be ordinal."""
 
 SCALE = 20
-"""So may one of whole numbers that lie within this of each other."""
+"""A column of whole numbers that lie within this of each other may be ordinal."""
 
-MOST_INFERRED, MOST_LEVELS = 60, 200
-"""Text with more different values is taken as free text. No column may have more than the last."""
+MOST_INFERRED = 60
+"""A text column with more different values than this is taken as free text."""
 
-TIED, MOST_TIES, MOST_QUANTILES = 0.05, 3, 8
-"""A number in this share of the cells is an interval. With the ends, those make up to 16 knots."""
+MOST_LEVELS = 200
+"""No column may have more levels than this."""
+
+TIED = 0.05
+"""A number that fills this share of a column's cells stands for an interval of latent values."""
+
+MOST_TIES = 3
+"""At most this many of a column's numbers are given an interval for being so common."""
+
+MOST_QUANTILES = 8
+"""At most this many knots lie at quantiles. With the ties and the ends, that makes up to 16."""
 
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
 _ID = re.compile(r"(?i:(.*[ _.])?id|index|row|unnamed: 0)|.*[a-z]I[Dd]")
 
 
 class Census(NamedTuple):
-    """How often a column holds each of its values, which are in order."""
+    """How often a column holds each of its values.
+
+    Attributes:
+        name: the column's name.
+        form: "number", "text", "ordered" for text in a given order, or "other", such as dates.
+        values: the different values, in order.
+        counts: how many cells hold each value.
+        distinct: how many different values there are. There may be more than are listed.
+    """
 
     name: str | int
     form: str
-    """"number", "text", "ordered" for text in a given order, or "other"."""
     values: list[Level]
     counts: list[float]
     distinct: int
-    """There may be more than are listed."""
 
 
 def reason_to_set_aside(census: Census) -> str | None:
-    """Why a column whose kind was not given is no data, if it is none."""
+    """Why a column of unstated kind should be left out, such as "looks like ids", or else None.
+
+    It raises ``InputError`` if the column seems to be measurements with a stray word among them.
+    """
     rows = sum(census.counts)
     unique = census.distinct == sum(census.counts)
     if census.form == "other":
         return "holds neither numbers nor text"
     if not rows:
         return "has no values"
-    words = {a: n for a, n in zip(census.values, census.counts, strict=True) if isinstance(a, str)}
+    words = {
+        value: count
+        for value, count in zip(census.values, census.counts, strict=True)
+        if isinstance(value, str)
+    }
     words = {word: count for word, count in words.items() if not _NUMBER.fullmatch(word)}
     # Codes recur. Measurements with a stray word among them seldom do.
     measured = len(census.values) - len(words) > max(FEW, min(MOST_INFERRED, rows / 10))
@@ -71,7 +93,7 @@ def reason_to_set_aside(census: Census) -> str | None:
 
 
 def kind_of(census: Census) -> str:
-    """What a column seems to be."""
+    """Infer a column's kind, such as "ordinal" or "count", from how often it holds each value."""
     if census.form != "number":
         return (
             "ordinal"
@@ -98,31 +120,39 @@ def kind_of(census: Census) -> str:
 
 
 def column_for(census: Census, kind: str | Sequence[Level]) -> Column:
-    """The column of a kind, or of these levels in order."""
+    """Build a ``Column``, with its levels or knots, from the counts of its values.
+
+    ``kind`` is one of ``KINDS``, or else the levels of an ordinal column in order. It raises
+    ``InputError`` if the values do not suit that kind.
+    """
     name = census.name
-    given = f"Column {census.name!r} is to be {kind}"
+    intro = f"Column {census.name!r} is to be {kind}"
     if kind in ("real", "positive", "count"):
         if census.form == "other" or any(isinstance(value, str) for value in census.values):
             words = [value for value in census.values if isinstance(value, str)]
-            word = repr(min(words, key=lambda a: bool(_NUMBER.fullmatch(a)))) if words else "dates"
-            raise InputError(f"{given}, but it holds {word}. Give numbers, or another kind.")
+            word = (
+                repr(min(words, key=lambda text: bool(_NUMBER.fullmatch(text))))
+                if words
+                else "dates"
+            )
+            raise InputError(f"{intro}, but it holds {word}. Give numbers, or another kind.")
         return _numeric(census, str(kind))
     if kind == "ordinal" and census.form == "text" and census.distinct > 2:
         raise InputError(
-            f"{given}, but text has no order. Give its levels in order in place of the kind, as in "
+            f"{intro}, but text has no order. Give its levels in order in place of the kind, as in "
             f"columns={{{name!r}: {census.values[:6]}}}, or make it an ordered pandas categorical."
         )
     counts = dict(zip(census.values, census.counts, strict=True))
     levels = tuple(census.values if isinstance(kind, str) else kind)
-    if odd := [value for value in census.values if counts[value] and value not in levels]:
+    if unknown := [value for value in census.values if counts[value] and value not in levels]:
         raise InputError(
-            f"Column {name!r} holds {odd[0]!r}, which is not among its levels, {list(levels)}. "
+            f"Column {name!r} holds {unknown[0]!r}, which is not among its levels, {list(levels)}. "
             "Add it to them, or make it a missing value."
         )
     most = 2 if kind == "binary" else MOST_LEVELS
     if not 0 < max(len(levels), census.distinct) <= most:
         raise InputError(
-            f"{given}, so it needs from 1 to {most} different values, but it has "
+            f"{intro}, so it needs from 1 to {most} different values, but it has "
             f"{max(len(levels), census.distinct):,}. Give another kind, or leave it out."
         )
     shares = np.array([counts.get(level, 0) + 0.5 for level in levels])
@@ -136,7 +166,10 @@ def column_for(census: Census, kind: str | Sequence[Level]) -> Column:
 
 
 def usual_column(name: str | int, kind: str | Sequence[Level]) -> Column:
-    """A column for simulating, when there is no data."""
+    """A ``Column`` with default levels or knots, for simulating when there is no data.
+
+    ``kind`` is one of ``KINDS``, or else the levels of an ordinal column in order.
+    """
     if kind in ("real", "positive", "count"):
         knots = {"real": (-1.0, 1.0), "positive": (np.exp(-1), np.exp(1)), "count": (1.0, 7.0)}[
             str(kind)
@@ -149,9 +182,12 @@ def usual_column(name: str | int, kind: str | Sequence[Level]) -> Column:
 
 
 def _numeric(census: Census, kind: str) -> Column:
-    """Knots at the ends, at the commonest values and at some quantiles of the others."""
+    """Build a real, positive or count ``Column`` from the counts of its values.
+
+    Its knots lie at the ends, at the commonest values and at some quantiles of the others.
+    """
     order = np.argsort(np.array(census.values, float))
-    values, counts = (np.array(a, float)[order] for a in (census.values, census.counts))
+    values, counts = (np.array(listed, float)[order] for listed in (census.values, census.counts))
     if not counts.sum():
         return usual_column(census.name, kind)
     bad = ((values < 0) & (kind != "real")) | ((values % 1 > 0) & (kind == "count"))
@@ -177,14 +213,14 @@ def _numeric(census: Census, kind: str) -> Column:
     )
     if kind == "count":
         knots |= {*(values[tied] + 1), values[-1] + 1, *[1.0] * int(zero.any())}
-    every = sorted([*knots, *values[tied & (kind != "count")], *[0.0] * (shift > 0)])
+    all_knots = sorted([*knots, *values[tied & (kind != "count")], *[0.0] * (shift > 0)])
     # The end segments carry on beyond the data, so each needs a width.
-    step = float(np.ptp(values)) / 4 or abs(every[0]) / 4 or 1.0
-    if len(every) < 2 or every[-1] == every[-2]:
-        every.append(every[-1] + (1.0 if kind == "count" else step))
-    if every[0] == every[1]:
-        every.insert(0, every[0] - step if kind == "real" else every[0] / 2)
-    at = np.array(every)
+    step = float(np.ptp(values)) / 4 or abs(all_knots[0]) / 4 or 1.0
+    if len(all_knots) < 2 or all_knots[-1] == all_knots[-2]:
+        all_knots.append(all_knots[-1] + (1.0 if kind == "count" else step))
+    if all_knots[0] == all_knots[1]:
+        all_knots.insert(0, all_knots[0] - step if kind == "real" else all_knots[0] / 2)
+    at = np.array(all_knots)
     total = np.r_[0, counts.cumsum()]
     under, through = (total[np.searchsorted(values, at, side)] for side in ("left", "right"))
     second = at == np.r_[np.nan, at[:-1]]

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 
 _MIDDLE = "neutral|neither|undecided|neither {high} nor {low}|neither {low} nor {high}"
+
 _POLES = (
     ("disagree", "agree"),
     ("dissatisfied", "satisfied"),
@@ -21,6 +22,8 @@ _POLES = (
     ("negative", "positive"),
     ("difficult", "easy"),
 )
+"""The low and the high end of each scale that runs between two opposites."""
+
 _STRENGTHS = (
     "slightly {}|{} slightly|{} a little",
     "somewhat {}|{} somewhat|moderately {}|fairly {}|tend to {}|mostly {}",
@@ -28,13 +31,14 @@ _STRENGTHS = (
     "very {}|strongly {}|{} strongly",
     "extremely {}|completely {}|totally {}",
 )
-"""From the weakest form of a pole to the strongest."""
+"""The wordings of one end of a scale, such as "agree", from the weakest to the strongest."""
 
 _DEGREES = (
     *("not at all{0}|not{0}", "not very{0}|not too{0}|not so{0}", "slightly{0}|a little{0}"),
     *("somewhat{0}", "moderately{0}|fairly{0}", "quite a bit{0}|quite{0}", "very{0}|very much"),
     "extremely{0}",
 )
+"""The answers from "not at all" to "extremely", each with a place for an adjective."""
 
 _SCALES = (
     "never; almost never|very rarely|hardly ever; rarely|seldom; occasionally; sometimes; "
@@ -54,7 +58,7 @@ _SCALES = (
     "definitely not; probably not; possibly|might or might not; probably|probably yes; "
     "definitely|definitely yes",
 )
-"""Each from its lowest answer to its highest. Bars part the spellings of one answer."""
+"""Common scales, each from its lowest answer to its highest. Bars part one answer's spellings."""
 
 _NUMBER = r"[$€£]?(\d[\d,]*(?:\.\d+)?)"
 _RANGES = (
@@ -68,7 +72,7 @@ _RANGES = (
 
 
 def natural_order(words: Sequence[str]) -> list[str] | None:
-    """Three or more different answers from lowest to highest, or None if they have no such order.
+    """Sort three or more different answers from lowest to highest, or give None if no order fits.
 
     It knows the usual English scales, such as "Strongly disagree" to "Strongly agree" and "Never"
     to "Always", and ranges, such as "18-24" or whole numbers that end in "5 or more".
@@ -83,7 +87,11 @@ def natural_order(words: Sequence[str]) -> list[str] | None:
 
 
 def _scales(words: list[str]) -> list[list[str]]:
-    """Every scale that the words might be on, each as a list of its answers' spellings."""
+    """Every known survey scale that the words might be on, each as its answers from low to high.
+
+    Bars part the spellings of one answer. The first word supplies the adjective of a scale of
+    degrees.
+    """
     scales = [scale.split("; ") for scale in _SCALES]
     for low, high in _POLES:
         lows, highs = ([form.replace("{}", pole) for form in _STRENGTHS] for pole in (low, high))
@@ -93,16 +101,24 @@ def _scales(words: list[str]) -> list[list[str]]:
 
 
 def _ranks_on(scale: list[str], words: list[str]) -> list[float] | None:
+    """Each word's rank on a survey scale, or None if any word is not on it.
+
+    ``scale`` lists the answers from low to high, with bars between the spellings of one answer.
+    """
     rank_of = {word: rank for rank, answer in enumerate(scale) for word in answer.split("|")}
     return [rank_of[word] for word in words] if all(word in rank_of for word in words) else None
 
 
 def _ranks_of_ranges(words: list[str]) -> list[float] | None:
-    """Where each range lies. Only the first may be open below, and only the last above."""
+    """A sort key for each range of numbers, such as "18-24", or None if the words are not ranges.
+
+    The key is the lower bound, or -inf or inf for a range that is open below or above. So only the
+    first may be open below, and only the last above. Plain numbers alone give None.
+    """
     ranks = []
     for word in words:
-        found = ((re.fullmatch(rf"{form}( years?)?", word), side) for form, side in _RANGES)
-        match, side = next(((match, side) for match, side in found if match), (None, 0))
+        matches = ((re.fullmatch(rf"{form}( years?)?", word), side) for form, side in _RANGES)
+        match, side = next(((match, side) for match, side in matches if match), (None, 0))
         if match is None or re.fullmatch(r"0\d+|\d*[.,]\d+", word):  # a code, or a measurement
             return None
         ranks.append(side * math.inf if side else float(match[1].replace(",", "")))

@@ -22,14 +22,22 @@ AnyModel = TypeVar("AnyModel", bound="Model")
 
 
 def takes_as_mixed(model: Model, X: Any, mesh: Mesh | None = None) -> bool:
-    """Whether a model's likelihood is ``Mixed``, or is left open and X is a DataFrame with text."""
+    """Whether a model treats X as a mixed table.
+
+    It does if its likelihood is ``Mixed``, or is left open and X is a DataFrame with text. With a
+    ``mesh``, text in any process's rows counts.
+    """
     if model.likelihood is None and model.takes_tables:
         return bool(gathered(mesh, frames.has_text(X)).any())
     return isinstance(model.likelihood, Mixed)
 
 
 def for_table(model: AnyModel, X: Any, mesh: Mesh | None = None) -> tuple[AnyModel, list[str]]:
-    """The model with its columns settled by X if that is a mixed table, and any notes on them."""
+    """The model with its columns settled by X, and a list of notes on them for the user.
+
+    If X is traced, or is not taken as a mixed table, the model is unchanged and there are no notes.
+    With a ``mesh``, the rows of all its processes count.
+    """
     if not takes_as_mixed(model, X, mesh) or isinstance(X, jax.core.Tracer):
         return model, []
     likelihood = cast(Mixed, model.likelihood or Mixed())
@@ -38,7 +46,7 @@ def for_table(model: AnyModel, X: Any, mesh: Mesh | None = None) -> tuple[AnyMod
 
 
 def with_cells(model: AnyModel, X: Any) -> tuple[AnyModel, Any]:
-    """A model that knows any table's columns, and X as floats with a column for each level.
+    """The model with any mixed table's columns settled, and X as floats with categories one-hot.
 
     A model that knew its columns already keeps them, and takes an array of that width as it is.
     """

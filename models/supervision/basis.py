@@ -20,9 +20,13 @@ from ibpzoo.models.supervision.codebook import evened, leave_one_out, sample_row
 from ibpzoo.models.supervision.labels import Supervision
 
 SCALING = ("low_limit", "high_limit", "unit_rows", "fill", "low", "gain")
+"""The names of a basis's arrays that fill missing values and remove units."""
+
 LIFT = (*SCALING, "power", "normalise", "axes", "anchors", "sharpness", "blended")
+"""The names of a basis's arrays that a hash encoder shares: the scaling's and the kernel's."""
 
 ROWS_AT_ONCE = 4096
+"""How many rows are worked on together, which bounds the memory used."""
 
 LEAST_EIGENVALUE = 1e-7
 """Directions below this share of the largest are rounding, and are dropped."""
@@ -41,19 +45,27 @@ LONG_TAILS = 2.0
 
 
 class _Kernel(NamedTuple):
-    """How two rows are compared, once their values lie between 0 and 1."""
+    """The settings of a Gaussian kernel, which compares rows whose values lie between 0 and 1.
+
+    Attributes:
+        power: to which each value is raised. Square roots suit counts and histograms.
+        normalise: 1 gives each row a length of 1, which suits images that differ in brightness.
+        variance: the share of the variance that is kept, along the principal axes. The rest is
+            often noise.
+        sharpness: the factor on a squared distance, in units of one over the mean squared distance
+            between two rows.
+    """
 
     power: float = 1.0
-    """Square roots suit counts and histograms."""
     normalise: int = 0
-    """1 gives each row a length of 1, which suits images that differ in brightness."""
     variance: float = 1.0
-    """The share that is kept, along the principal axes. The rest is often noise."""
     sharpness: float = 2.0
-    """In units of one over the mean squared distance between two rows."""
 
     def around(self, unit: np.ndarray) -> dict[str, Any]:
-        """Its arrays, with these rows as the anchors."""
+        """The arrays that define this kernel in a basis, with the rows ``unit`` as its anchors.
+
+        ``unit`` is (rows, values), scaled to lie between 0 and 1.
+        """
         arrays: dict[str, Any] = {"power": self.power, "normalise": self.normalise}
         points = _points(arrays, unit)
         if self.variance < 1:
@@ -66,9 +78,17 @@ class _Kernel(NamedTuple):
 
 
 def lift(basis: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
-    """Flat rows with their missing values filled and their units removed, or their kernel values.
+    """Fill and scale flat rows, and then take their kernel values if the basis has anchors.
 
     Stored encoders depend on this. It must never give other values for the same arrays.
+
+    Args:
+        basis: the arrays of the scaling, and of any kernel.
+        x: (rows, values), with NaN for a missing value.
+        xp: the array module, NumPy or ``jax.numpy``.
+
+    Returns:
+        (rows, anchors) with a kernel, and otherwise (rows, values).
     """
     if "low_limit" in basis:
         wild = (x < basis["low_limit"]) | (x > basis["high_limit"])
@@ -82,21 +102,28 @@ def lift(basis: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
 
 
 def project(basis: Mapping[str, Any], x: Any, xp: Any = np) -> Any:
-    """The features of flat rows."""
+    """The centred, orthogonal features of flat rows ``x``, in which the probit bits are linear.
+
+    ``xp`` is the array module, NumPy or ``jax.numpy``.
+    """
     return (lift(basis, x, xp) - basis["mean"]) @ basis["projection"]
 
 
 def points_of(basis: Mapping[str, Any], x: Any) -> np.ndarray:
-    """Flat rows as the kernel compares them, or with no kernel, as they are lifted."""
+    """Flat rows ``x`` as the points between which a basis's kernel measures distances.
+
+    With no kernel, they are only filled and scaled.
+    """
     unit = lift({name: basis[name] for name in SCALING if name in basis}, x)
     return _points(basis, unit.clip(0, 1)) if "anchors" in basis else unit
 
 
 def scaling_for(x: np.ndarray, by_column: bool) -> dict[str, Any]:
-    """The arrays that fill flat rows' missing values, and remove their units.
+    """The arrays "fill", "low" and "gain", which fill flat rows' missing values and remove units.
 
-    A table's columns are scaled by their ranges. By their standard deviations, a column that is
-    nearly always 0 would swamp the rest whenever it is not.
+    With ``by_column``, as for a table, each column is scaled by its own range. Otherwise all share
+    one range. If they were scaled by their standard deviations, a column that is nearly always 0
+    would swamp the rest whenever it is not.
     """
     fill = Moments.of(x).means
     low, high = np.fmin(np.fmin.reduce(x), fill), np.fmax(np.fmax.reduce(x), fill)
@@ -108,7 +135,16 @@ def scaling_for(x: np.ndarray, by_column: bool) -> dict[str, Any]:
 def basis_for(
     x: np.ndarray, by_column: bool, anchors: int | None, supervision: Supervision | None
 ) -> Named:
-    """A linear basis for flat rows, or Nyström's for a Gaussian kernel with this many anchors."""
+    """Fit the basis that turns flat rows into the probit model's centred, orthogonal features.
+
+    Args:
+        x: (rows, values), with NaN for a missing value.
+        by_column: whether each column is scaled by its own range, as in a table.
+        anchors: the most anchors of Nyström's basis for a Gaussian kernel, or None for a linear
+            basis.
+        supervision: the labels or triplets by which the scaling and the kernel are tuned, or None
+            for the defaults.
+    """
     rng = np.random.default_rng(0)
     whiten = None
     fill = Moments.of(x).means
@@ -159,9 +195,16 @@ def basis_for(
 def best_scaling(
     x: np.ndarray, by_column: bool, has_kernel: bool, supervision: Supervision | None
 ) -> dict[str, Any]:
-    """Scaling by the range, unless a few large rows or values would squeeze the rest together.
+    """Choose the arrays that fill flat rows' missing values and remove their units.
 
+    Rows are scaled by the range, unless a few large rows or values would squeeze the rest together.
     Another scaling is then taken if it better predicts the classes of rows that are left out.
+
+    Args:
+        x: (rows, values), with NaN for a missing value.
+        by_column: whether each column is scaled by its own range, as in a table.
+        has_kernel: whether a kernel follows. Only then is scaling by the central 98% tried.
+        supervision: the labels or triplets to judge by. With None, the range is always used.
     """
     plain = scaling_for(x, by_column)
     rng = np.random.default_rng(1)
@@ -197,7 +240,10 @@ def best_scaling(
 
 
 def unit_rows(x: Any, xp: Any = np) -> Any:
-    """Each row over the root mean square of its known values."""
+    """Divide each row of ``x`` by the root mean square of its known values.
+
+    ``xp`` is the array module, NumPy or ``jax.numpy``.
+    """
     squares = xp.nansum(x**2, 1, keepdims=True) / (~xp.isnan(x)).sum(1, keepdims=True).clip(1)
     return x / xp.sqrt(squares + 1e-30)
 
@@ -205,7 +251,10 @@ def unit_rows(x: Any, xp: Any = np) -> Any:
 def _best_kernel(
     unit: Callable[[np.ndarray], np.ndarray], supervision: Supervision, rng: np.random.Generator
 ) -> _Kernel:
-    """Change one setting at a time while that better predicts the classes of rows left out."""
+    """Tune a Gaussian kernel, one setting at a time, to predict the classes of rows left out.
+
+    ``unit`` takes row indices, and gives those rows scaled to lie between 0 and 1.
+    """
     rows = sample_rows(evened(supervision.given, supervision.classes, rng), rng)
     targets = structure(supervision.given, supervision.classes, rng)[rows]
     sample = unit(rows)
@@ -236,21 +285,30 @@ def _best_kernel(
 
 
 def _points(basis: Mapping[str, Any], unit: Any) -> Any:
+    """Rows as a basis's kernel compares them: raised to its power, normalised, and on any axes.
+
+    ``unit`` is (rows, values), scaled to lie between 0 and 1.
+    """
     x = unit ** basis["power"]
     x = x / ((x**2).sum(1, keepdims=True) + 1e-12) ** (basis["normalise"] / 2)
     return x @ basis["axes"] if "axes" in basis else x
 
 
 def _gram(basis: Mapping[str, Any]) -> np.ndarray:
+    """The (anchors, anchors) matrix of a basis's Gaussian kernel between its own anchors."""
     return np.exp(-basis["sharpness"] * _squares(basis["anchors"], basis["anchors"]))
 
 
 def _squares(a: Any, b: Any) -> Any:
+    """The squared Euclidean distance from each row of ``a`` to each row of ``b``."""
     return (a**2).sum(1)[:, None] - 2 * a @ b.T + (b**2).sum(1)
 
 
 def _principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sums of squares along them, and the axes."""
+    """The principal components of centred rows, largest first.
+
+    It returns the sum of squares along each axis, and the (columns, axes) unit vectors.
+    """
     if len(centred) >= centred.shape[1]:
         return _leading(centred.T @ centred)
     values, vectors = _leading(centred @ centred.T)
@@ -258,7 +316,10 @@ def _principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _leading(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Eigenvalues, largest first, and eigenvectors. There is one at least."""
+    """A Gram matrix's eigenvalues, largest first, and its eigenvectors as columns.
+
+    Those that are only rounding are dropped, but there is always at least one.
+    """
     values, vectors = np.linalg.eigh(gram)
     values = np.maximum(values[::-1], 1e-12)
     vectors = vectors[:, ::-1]

@@ -4,23 +4,30 @@ from __future__ import annotations
 
 import numpy as np
 
-BLENDED, NEIGHBOURS = 4, 8
-"""An anchor blends this many rows: one, and some of this many that are nearest to it."""
+BLENDED = 4
+"""An anchor blends this many rows: one, and some of those that are nearest to it."""
+
+NEIGHBOURS = 8
+"""The other rows of a blend are chosen from this many that are nearest to its first."""
 
 ANCHORS_PER_ROW = 3
-"""Blends span a kernel's functions less well than the rows do, so it takes more of them."""
+"""The most anchors for each distinct row.
+
+Blends span a kernel's functions less well than the rows do, so it takes more of them.
+"""
 
 CONCENTRATION = 20.0
-"""Of the Dirichlet weights, which are nearly equal."""
+"""The concentration of a blend's Dirichlet weights, which makes them nearly equal."""
 
 NOISE = 0.25
 """An anchor is moved by this share of its rows' spread, or the blends could be solved for them."""
 
 
 def centroids_of(points: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """Up to ``most`` anchors, each a noisy mean of one of the points and some that are near it.
+    """Up to ``most`` anchors for a kernel, each a noisy mean of a point and some that are near it.
 
-    Points that repeat count once, or their mean would be the point itself.
+    ``points`` is (rows, dimensions). Points that repeat count once, or their mean would be the
+    point itself.
     """
     _, firsts = np.unique(points.round(9), axis=0, return_index=True)
     points = points[np.sort(firsts)]

@@ -19,31 +19,46 @@ MOST_ROWS = 1000
 """Choices are judged on this many rows at most."""
 
 MOST_TRIPLETS = 20_000
+"""Choices are judged on this many triplets at most."""
+
 DIMENSIONS = 64
+"""The points that stand for the rows' classes or neighbours have at most this many dimensions."""
+
 CANDIDATES = 512
+"""How many random splits of the rows the bits are chosen from."""
+
 TURNS = 30
+"""How many times iterative quantisation improves its rotation."""
 
 UNEVEN = 1.5
 """Classes count as uneven if one has more than this many times the rows of another."""
 
 RIDGES = (0.003, 0.03, 0.3, 3.0, 30.0)
-"""For features whose rows have a mean square length of 1."""
+"""The ridge penalties that are tried, for features whose rows have a mean square length of 1."""
 
 LENGTHS = (0, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 """A code starts with one of these lengths, or with its whole budget."""
 
 
 class Codebook(NamedTuple):
-    """A starting code."""
+    """The code from which a supervised model starts.
+
+    Attributes:
+        z: (rows, bits). It means nothing in rows that are in no triplet.
+        held_out: the share of triplets that it orders rightly when the first row's bits are
+            predicted from X.
+    """
 
     z: np.ndarray
-    """(rows, bits). It means nothing in rows that are in no triplet."""
     held_out: float
-    """The share of triplets that it orders rightly when the first row's bits come from X."""
 
 
 def structure(triplets: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A point for each row, near its neighbours' points: one for each class, if there are any."""
+    """Embed the rows as (rows, dimensions) of points, so that neighbours lie near each other.
+
+    If any of ``classes`` is not -1, each class has one point, and a row with no label is at 0.
+    Otherwise the points are a spectral embedding of the (triplets, 3) ``triplets``.
+    """
     n = len(classes)
     count = classes.max() + 1
     if count:
@@ -70,23 +85,28 @@ def structure(triplets: np.ndarray, classes: np.ndarray, rng: np.random.Generato
 
 
 def evened(triplets: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Triplets to judge on, in which each class has about the same part.
+    """Resample (triplets, 3) for judging a code, so that each class has about the same part.
 
-    Otherwise two rare classes would hardly ever meet, and could be given the same code.
+    Otherwise two rare classes would hardly ever meet, and could be given the same code. ``classes``
+    holds each row's class, or -1. With even classes, or none, the triplets are returned as they
+    are.
     """
     sizes = np.bincount(classes[classes >= 0])
     if not len(sizes) or sizes.max() <= UNEVEN * sizes.min():
         return triplets
-    r_prior = np.where(classes >= 0, 1 / sizes[classes], 0)
-    first = r_prior[triplets[:, 0]]
+    row_weights = np.where(classes >= 0, 1 / sizes[classes], 0)
+    first = row_weights[triplets[:, 0]]
     even = rng.choice(triplets, MOST_TRIPLETS, p=first / first.sum())
-    other = rng.choice(len(classes), MOST_TRIPLETS, p=r_prior / r_prior.sum())
+    other = rng.choice(len(classes), MOST_TRIPLETS, p=row_weights / row_weights.sum())
     differs = classes[other] != classes[even[:, 0]]
     return np.c_[even[:, :2], np.where(differs, other, even[:, 2])]
 
 
 def sample_rows(triplets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The rows to judge on. They are taken by whole triplets, so that they have neighbours."""
+    """The sorted indices of up to ``MOST_ROWS`` random rows, on which to judge a code or a kernel.
+
+    They are taken by whole triplets, so that they have neighbours.
+    """
     members = rng.permutation(triplets).ravel()
     first = np.sort(np.unique(members, return_index=True)[1])
     return np.sort(members[first[:MOST_ROWS]])
@@ -95,9 +115,15 @@ def sample_rows(triplets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def leave_one_out(
     gram: np.ndarray, targets: np.ndarray
 ) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
-    """What predicts any values of each row from the other rows', under the targets' best ridge.
+    """Choose the kernel ridge regression that best predicts each row's targets from other rows.
 
-    Also returns the correlation of the targets with their predictions.
+    Args:
+        gram: (rows, rows), the kernel's matrix.
+        targets: (rows, targets), by which the penalty is chosen.
+
+    Returns:
+        A function from any (rows, columns) of values to their leave-one-out predictions under that
+            penalty, and the correlation of the targets with their own predictions.
     """
     n = len(gram)
     targets = targets - targets.mean(0)
@@ -106,11 +132,11 @@ def leave_one_out(
     values = np.maximum(values, 0)
     squares = vectors**2
 
-    def predicted(ridge: float, given: np.ndarray) -> np.ndarray:
+    def predicted(ridge: float, outputs: np.ndarray) -> np.ndarray:
         shrunk = values / (values + ridge)
-        own = (squares @ shrunk + 1 / n)[:, None]
-        whole = vectors @ (shrunk[:, None] * (vectors.T @ given)) + given.mean(0)
-        return (whole - own * given) / (1 - own)
+        leverage = (squares @ shrunk + 1 / n)[:, None]
+        fitted = vectors @ (shrunk[:, None] * (vectors.T @ outputs)) + outputs.mean(0)
+        return (fitted - leverage * outputs) / (1 - leverage)
 
     def fit(ridge: float) -> float:
         guess = predicted(ridge, targets)
@@ -121,7 +147,10 @@ def leave_one_out(
 
 
 def quantised(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(rows, bits) that keep distances, by iterative quantisation (Gong and Lazebnik, 2011)."""
+    """Hash points to (rows, ``count``) bits that keep their distances.
+
+    The method is iterative quantisation (Gong and Lazebnik, 2011).
+    """
     middle = points.mean(0)
     sample = (points[rng.permutation(len(points))[: 4 * MOST_ROWS]] - middle).astype(np.float64)
     axes = np.linalg.svd(sample, full_matrices=False)[2][:count].T
@@ -142,9 +171,18 @@ def choose_code(
     rng: np.random.Generator,
     whole: bool = False,
 ) -> Codebook:
-    """Add the bit that most helps the hardest triplets, again and again, and then cut back.
+    """Choose a supervised model's starting code, and how many bits it has.
 
-    With ``whole``, the budget is all spent.
+    It adds the bit that most helps the hardest triplets, again and again, and then cuts back.
+
+    Args:
+        x: (rows, features), from which a new row's bits must be predicted.
+        triplets: (triplets, 3), each a row, its neighbour and a row that is not.
+        classes: each row's class, or -1.
+        base: (rows, base bits), the code that the rows have already.
+        budget: the most bits to add.
+        rng: the source of randomness.
+        whole: whether to spend the whole budget.
     """
     points = structure(triplets, classes, rng)
     triplets = evened(triplets, classes, rng)
@@ -156,7 +194,9 @@ def choose_code(
     sample = x[rows].astype(np.float64)
     wanted = heights > cuts
     guessed = leave_one_out(sample @ sample.T, points[rows])[0](1.0 * wanted) > 0.5
-    on, off = (((guessed == wanted) & s).sum(0) / s.sum(0).clip(1) for s in (wanted, ~wanted))
+    on, off = (
+        ((guessed == wanted) & side).sum(0) / side.sum(0).clip(1) for side in (wanted, ~wanted)
+    )
 
     judged = rng.permutation(triplets[np.isin(triplets[:, 0], rows)])[:MOST_TRIPLETS]
     members, places = np.unique(judged, return_inverse=True)
@@ -177,13 +217,17 @@ def choose_code(
         needed = max(needed, _enough(_errors(start, votes[:, chosen])))
     if needed and classes.max() < budget:  # with a bit for each class, a row's class can be decoded
         needed = max(needed, classes.max() + 1)
-    size = min([budget, *(n for n in LENGTHS if n >= needed and not whole)])
+    size = min([budget, *(length for length in LENGTHS if length >= needed and not whole)])
     kept = chosen[:size]
     return Codebook(points @ directions[:, kept] > cuts[kept], float(1 - errors[size]))
 
 
 def _greedy(start: np.ndarray, votes: np.ndarray, count: int) -> list[int]:
-    """Candidates in turn, each the one that most lowers the triplets' exponential loss."""
+    """Choose ``count`` candidate bits in turn, each to most lower the triplets' exponential loss.
+
+    ``start`` is each triplet's lead, in bits, for the right order. ``votes`` is (triplets,
+    candidates), what each would add to that lead. It returns indices, which may repeat.
+    """
     losses = np.exp(-votes / 2)
     chosen = []
     lead = start.astype(np.float32)
@@ -194,19 +238,30 @@ def _greedy(start: np.ndarray, votes: np.ndarray, count: int) -> list[int]:
 
 
 def _errors(start: np.ndarray, votes: np.ndarray) -> np.ndarray:
-    """The share of triplets in the wrong order, with no new bits, with one, and so on."""
+    """The share of triplets in the wrong order, with no new bits, with one, and so on.
+
+    ``start`` is each triplet's lead, in bits, for the right order. ``votes`` is (triplets, bits),
+    what each new bit adds to that lead. A tie counts as half wrong.
+    """
     return (1 - np.sign(np.cumsum(np.c_[start, votes], 1))).mean(0) / 2
 
 
 def _enough(errors: np.ndarray) -> int:
-    """The fewest bits that make 98% of the gain, with an error within a quarter of the least."""
+    """The fewest bits that make 98% of the gain, with an error within a quarter of the least.
+
+    ``errors[i]`` is the error with i new bits. An error within 0.001 of the least is always enough.
+    """
     least = errors.min()
     slack = max(min(0.02 * (errors[0] - least), 0.25 * least), 0.001)
     return int((errors <= least + slack).argmax())
 
 
 def _cuts(heights: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """For each column, the cut between two different heights that has nearest that share below."""
+    """A threshold for each column of ``heights``, with about that column's share of rows below it.
+
+    ``heights`` is (rows, columns), and ``shares`` is (columns,). A threshold lies midway between
+    two different heights.
+    """
     ordered = np.sort(heights, 0)
     n = len(heights)
     misses = np.abs(np.arange(1, n)[:, None] - n * shares)
@@ -216,5 +271,8 @@ def _cuts(heights: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def _lead(i: np.ndarray, j: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """What each bit adds to a triplet's A - B."""
+    """Each bit's vote on a triplet: 1 if row i agrees only with j, -1 if only with the other, or 0.
+
+    The arguments are the bits of a row, of its neighbour and of the row that is not its neighbour.
+    """
     return (i != other).astype(np.int8) - (i != j)

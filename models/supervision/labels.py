@@ -15,33 +15,41 @@ from ibpzoo.system.errors import InputError
 
 
 class Code(NamedTuple):
-    """A supervised fit's hash code. It is fixed when the fit ends."""
+    """A supervised fit's hash code. It is fixed when the fit ends.
+
+    Attributes:
+        encoder: the arrays that turn a row into its new bits.
+        columns: the state's column of Z behind each new bit.
+        weights: the weights of the base bits, and then of the new ones.
+        training: the training rows' new bits, as the encoder gives them.
+    """
 
     encoder: dict[str, np.ndarray]
     columns: np.ndarray
-    """The state's column behind each new bit."""
     weights: np.ndarray
-    """Of the base bits, and then of the new ones."""
     training: np.ndarray
-    """The training rows' new bits, by the encoder."""
 
 
 class Earlier(NamedTuple):
-    """What an update keeps of the fits before it. Its own rows begin with some of theirs."""
+    """What an update keeps of the fits before it. Its own rows begin with some of theirs.
+
+    Attributes:
+        encoders: each earlier fit's encoder.
+        weights: the weights of any base bits, and then of those encoders' bits.
+        bits: all those bits, for each of the update's rows.
+        stored: for each earlier fit, the codes that it gave to its new rows.
+        widths: for each old row that was kept, the width of its stored code.
+        shares: for each of the update's rows, how many rows it stands for.
+        groups: a number for each class. The new bits are the same for classes that share one.
+    """
 
     encoders: tuple[dict[str, np.ndarray], ...]
     weights: np.ndarray
-    """Of any base bits, and then of those encoders' bits."""
     bits: np.ndarray
-    """Those bits, for each of the update's rows."""
     stored: tuple[np.ndarray, ...]
-    """For each earlier fit, the codes that it gave to its new rows."""
     widths: np.ndarray
-    """For each old row that was kept, the width of its stored code."""
     shares: np.ndarray
-    """For each of the update's rows, how many rows it stands for."""
     groups: np.ndarray
-    """For each class, a number. The new bits are the same for classes that share one."""
 
     @property
     def base_width(self) -> int:
@@ -50,32 +58,44 @@ class Earlier(NamedTuple):
 
 
 class Kept(NamedTuple):
-    """Some training rows, for an update of a fit whose data is too large to be saved."""
+    """Some training rows, for an update of a fit whose data is too large to be saved.
+
+    Attributes:
+        rows: their indices in the training data.
+        x: their values.
+    """
 
     rows: np.ndarray
     x: np.ndarray
 
 
 class Supervision(NamedTuple):
-    """What a supervised fit is given besides X, and the code that it ends with."""
+    """What a supervised fit is given besides X, and the code that it ends with.
+
+    Attributes:
+        triplets: (triplets, 3), each a row, its neighbour, and a row that is not.
+        sets: a number for each row. Rows with the same one share no triplet.
+        base: (rows, bits) of booleans, the code that the rows have already.
+        classes: each row's class, counting from 0, or -1 if it has no label.
+        names: each class's label, if that is known.
+        held_out: the share of the triplets that the initial code got right, on rows that were left
+            out.
+        code: the hash code, once the fit has ended.
+        by_distance: how many of the triplets, the last ones, follow distances in X.
+        points: the points whose distances those triplets follow, until the run has started.
+        earlier: in an update, what is kept of the fits before it.
+        kept: some training rows, if the data is too large to be saved.
+    """
 
     triplets: np.ndarray
-    """(triplets, 3): a row, its neighbour, and a row that is not."""
     sets: np.ndarray
-    """A number for each row. Rows with the same one share no triplet."""
     base: np.ndarray
-    """(rows, bits) of booleans."""
     classes: np.ndarray
-    """Each row's class, counting from 0, or -1 if it has no label."""
     names: tuple[str, ...] = ()
-    """Each class's label, if that is known."""
     held_out: float | None = None
-    """The share of the triplets that the initial code got right, on rows that were left out."""
     code: Code | None = None
     by_distance: int = 0
-    """How many of the triplets, the last ones, follow distances in X."""
     points: np.ndarray | None = None
-    """Those whose distances they follow, until the run has started."""
     earlier: Earlier | None = None
     kept: Kept | None = None
 
@@ -105,7 +125,16 @@ def width_of(encoder: dict[str, np.ndarray]) -> int:
 def supervision_of(
     n: int, labels: Any, triplets: Any, base_codes: Any, per_row: int, seed: int
 ) -> Supervision:
-    """Check a fit's arguments for ``n`` rows, and draw the triplets if there are labels."""
+    """Check a supervised fit's arguments, and draw the triplets if there are labels.
+
+    Args:
+        n: the number of rows of X.
+        labels: a label for each row, a 0/1 table of tags, an update's ``Supervision``, or None.
+        triplets: (triplets, 3) of row indices, or None. Give either these or labels.
+        base_codes: (rows, bits) that the rows have already, or None.
+        per_row: how many triplets to draw from the labels for each row.
+        seed: the seed for drawing them.
+    """
     if isinstance(labels, Supervision):  # an update's, which lacks only its triplets
         drawn, guess = from_classes(labels.groups, per_row, np.random.default_rng(seed))
         return labels._replace(triplets=drawn, sets=independent_sets(drawn, n, guess))
@@ -136,7 +165,14 @@ def supervision_of(
 
 
 def with_neighbourhoods(given: Supervision, x: np.ndarray, share: float, seed: int) -> Supervision:
-    """With more triplets, so that this share of them all follows distances between these points."""
+    """Add triplets that follow the distances between rows to a ``Supervision``.
+
+    Args:
+        given: the supervision so far. Only rows that are in its triplets are used.
+        x: (rows, dimensions), the points whose distances the new triplets follow.
+        share: the share of all the triplets that the new ones are to make up.
+        seed: the seed for drawing them.
+    """
     count = round(len(given.triplets) * share / (1 - share))
     rng = np.random.default_rng([seed, 2])
     more = from_distances(x, np.flatnonzero(given.known), given.sets, count, rng)
@@ -146,7 +182,11 @@ def with_neighbourhoods(given: Supervision, x: np.ndarray, share: float, seed: i
 
 
 def as_tags(labels: Any, n: int) -> np.ndarray | None:
-    """(rows, tags) of booleans, if the labels are a table of two or more columns."""
+    """The labels as (rows, tags) of booleans, or None unless they have two or more columns.
+
+    A table must have ``n`` rows of 0 and 1, or ``InputError`` is raised. A missing value counts as
+    0.
+    """
     shape = getattr(labels, "shape", None) or np.array(labels, object).shape
     if len(shape) != 2 or shape[1] < 2:
         return None
@@ -160,7 +200,11 @@ def as_tags(labels: Any, n: int) -> np.ndarray | None:
 
 
 def as_bits(name: str, codes: Any, n: int | None = None) -> np.ndarray:
-    """(rows, bits) of booleans, from 0/1 or ±1."""
+    """Check a user's codes of 0/1 or ±1, and return them as (rows, bits) of booleans.
+
+    ``name`` is the argument's name, for errors. ``n`` is how many rows there must be, or None for
+    any.
+    """
     unpack = "If they are packed into integers or bytes, use ibpzoo.unpack(packed, bits) first."
     try:
         values = np.asarray(codes)
@@ -188,7 +232,10 @@ def as_bits(name: str, codes: Any, n: int | None = None) -> np.ndarray:
 
 
 def as_triplets(triplets: Any, n: int) -> np.ndarray:
-    """(triplets, 3) of the positions of three different rows."""
+    """Check a user's triplets, and return them as (triplets, 3) of int32.
+
+    Each must hold the positions of three different rows out of ``n``, or ``InputError`` is raised.
+    """
     layout = "Give the positions of a row, its neighbour and a row that is not, in each line."
     try:
         values = np.asarray(triplets)
@@ -211,13 +258,16 @@ def as_triplets(triplets: Any, n: int) -> np.ndarray:
     }
     for fault, bad in faults.items():
         if bad.any():
-            line = bad.any(1).argmax()
-            raise InputError(f"Triplet {line}, {tuple(values[line].tolist())}, {fault}")
+            index = bad.any(1).argmax()
+            raise InputError(f"Triplet {index}, {tuple(values[index].tolist())}, {fault}")
     return values.astype(np.int32)
 
 
 def classes_of(labels: Any, n: int) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each row's class or -1, and the classes' names."""
+    """Number the labels of ``n`` rows: each row's class from 0, and then the classes' names.
+
+    A label that is missing, masked or blank has the class -1.
+    """
     if isinstance(labels, str):
         raise TypeError(f"labels must hold a label for each row, as table[{labels!r}] does.")
     values = np.array(labels, object)
@@ -239,6 +289,10 @@ def classes_of(labels: Any, n: int) -> tuple[np.ndarray, tuple[str, ...]]:
 
 
 def _check_classes(classes: np.ndarray, names: tuple[str, ...]) -> None:
+    """Raise ``InputError`` unless there are two classes or more, and some two rows share one.
+
+    ``classes`` holds each row's class or -1, and ``names`` holds each class's label.
+    """
     if len(names) < 2:
         held = f"only one class, {names[0]!r}" if len(names) else "no label that is not missing"
         raise InputError(f"labels has {held}. Give rows of two classes or more.")

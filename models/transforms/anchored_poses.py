@@ -14,9 +14,15 @@ from ibpzoo.inference.kernels.anchoring import log_condition, log_miss
 
 
 class AnchoredPoses(Distribution):
-    """(rows, features) of transformations, given that each feature in use has one in its own pose.
+    """The prior of (rows, features) of transformations in an anchored model.
 
-    A feature's rows depend on each other, so only the sum of their ``log_prob`` has a meaning.
+    It is conditional on each feature in use appearing in the identity pose in at least one row. A
+    feature's rows depend on each other, so only the sum of their ``log_prob`` has a meaning.
+
+    Args:
+        r_prior: the prior over transformations, without that condition.
+        types: each feature's type.
+        z: (rows, features), which rows have each feature.
     """
 
     pytree_data_fields = ("chances", "types", "z")
@@ -37,7 +43,10 @@ class AnchoredPoses(Distribution):
         return jnp.broadcast_to(values, (len(values), *self.batch_shape)) if expand else values
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        """Choose the first row in the identity pose. Rows before it take other poses."""
+        """Draw transformations so that each feature in use has a row in the identity pose.
+
+        It first chooses the earliest such row. The feature's rows before it take other poses.
+        """
         r_prior = self.r_prior
         z = self.z
         (first_key, key) = jax.random.split(key)
@@ -45,8 +54,8 @@ class AnchoredPoses(Distribution):
         weights = jnp.where(z, rank * log_miss(r_prior)[self.types], -1e30)
         first = jax.random.categorical(first_key, weights.T, shape=(*sample_shape, z.shape[1]))
         place = (jnp.arange(len(z))[:, None] - first[..., None, :])[..., None]
-        own = jnp.repeat(jnp.asarray(r_prior.identity), r_prior.n_positions)
-        barred = z[..., None] & jnp.where(own, place < 0, place == 0)
+        is_identity = jnp.repeat(jnp.asarray(r_prior.identity), r_prior.n_positions)
+        barred = z[..., None] & jnp.where(is_identity, place < 0, place == 0)
         return jax.random.categorical(key, jnp.where(barred, -jnp.inf, r_prior.table(self.types)))
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:

@@ -15,7 +15,15 @@ Table = tuple[tuple[int, ...], ...]
 
 
 class Step(NamedTuple):
-    """A mirror, a change of size and a turn, in that order; or else a user's table."""
+    """One step of a pose: a mirror, a change of size and a turn, in that order; or a user's table.
+
+    Attributes:
+        degrees: the anticlockwise turn.
+        factor: the change of size.
+        flipped: whether it mirrors left to right.
+        warp: the name of the user's table, if there is one.
+        table: for each pixel, the number of the feature pixel that it reads, from 1, or 0 for none.
+    """
 
     degrees: float = 0.0
     factor: float = 1.0
@@ -25,7 +33,10 @@ class Step(NamedTuple):
 
     @property
     def matrix(self) -> np.ndarray:
-        """Where it takes a point. Rows count downwards, so this turn is anticlockwise."""
+        """The step's 2 x 2 linear map of a point (down, across).
+
+        Rows count downwards, so this turn is anticlockwise.
+        """
         cos = math.cos(math.radians(self.degrees))
         sin = math.sin(math.radians(self.degrees))
         return self.factor * np.array([[cos, -sin], [sin, cos]]) * [1, -1 if self.flipped else 1]
@@ -36,7 +47,7 @@ Pose = tuple[Step, ...]
 
 
 def overall(pose: Pose) -> Step:
-    """The one step that describes a pose. Users' tables add only their names."""
+    """A pose's net turn, size and mirror, as one ``Step``. Users' tables add only their names."""
     degrees = 0.0
     factor = 1.0
     flipped = False
@@ -48,9 +59,14 @@ def overall(pose: Pose) -> Step:
 
 
 def read(pose: Pose, frame: tuple[int, int], points: np.ndarray) -> np.ndarray:
-    """The flat feature pixel that each point reads, or -1.
+    """The flat index of the feature pixel that each point of a posed feature reads, or -1 for none.
 
     Steps are undone on the exact points, so a product rounds to the nearest pixel only once.
+
+    Args:
+        pose: the steps, of which the last is applied first.
+        frame: the feature's height and width.
+        points: (points, 2), as (down, across) from the feature's centre.
     """
     alive = np.ones(len(points), bool)
     for step in pose:
@@ -66,29 +82,38 @@ def read(pose: Pose, frame: tuple[int, int], points: np.ndarray) -> np.ndarray:
 
 
 def offsets(frame: tuple[int, int], pixels: np.ndarray) -> np.ndarray:
-    """The points at the middle of these flat pixels."""
+    """How far each of these flat pixels is from the centre of a frame, as (down, across).
+
+    ``frame`` is the height and the width.
+    """
     return np.stack(np.divmod(pixels, frame[1]), -1) - (np.array(frame) - 1) / 2
 
 
 def linear_part(pose: Pose, frame: tuple[int, int]) -> np.ndarray:
-    """A pose's matrix. A table's is fitted to it, and is the identity if that is of no use."""
+    """A pose's 2 x 2 linear map about the centre of a feature of height and width ``frame``.
+
+    A user's table has a map fitted by least squares, or the identity if that is nearly singular.
+    """
     matrix = np.eye(2)
     for step in pose:
-        own = step.matrix
+        step_matrix = step.matrix
         if step.table is not None:
             table = np.array(step.table)
             cells = np.flatnonzero(table)
-            to = offsets(table.shape, cells)
+            targets = offsets(table.shape, cells)
             start = offsets(frame, table.ravel()[cells] - 1)
             start = start - start.mean(0)
-            to = to - to.mean(0)
-            own = own + np.linalg.lstsq(start, to - start)[0].T
-            own = own if np.linalg.cond(own) < 100 else np.eye(2)
-        matrix = matrix @ own
+            targets = targets - targets.mean(0)
+            step_matrix = step_matrix + np.linalg.lstsq(start, targets - start)[0].T
+            step_matrix = step_matrix if np.linalg.cond(step_matrix) < 100 else np.eye(2)
+        matrix = matrix @ step_matrix
     return matrix
 
 
 def _nearest(points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The flat pixel at each point, or -1. A tie goes down or right, whatever the rounding."""
+    """The flat pixel of an image of this shape at each point, or -1 for a point outside it.
+
+    Points are (down, across) from the centre. A tie goes down or right, whatever the rounding.
+    """
     at = np.floor(points + np.array(shape) / 2 + 1e-6).clip(-1, max(shape)).astype(int)
     return np.where(((at >= 0) & (at < shape)).all(1), at[:, 0] * shape[1] + at[:, 1], -1)

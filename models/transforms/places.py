@@ -25,22 +25,38 @@ def places_for(
     signed: bool,
     opaque: bool,
 ) -> tuple[Places, tuple[Step, ...]]:
-    """The places, and what each pose is. A pose that types share is listed once."""
-    own = feature or item
+    """Build the tables of where a feature can occur, for a model with lists of occurrences.
+
+    Args:
+        types: the set of transformations of each type of feature.
+        weights: each type's prior weight.
+        item: the shape of one row of the data.
+        feature: a feature's shape, or None if it is as large as the item.
+        repeats: whether a feature may occur more than once in a row.
+        signed: whether a negated feature counts as the same feature.
+        opaque: whether features hide what is behind them, and so have one more channel.
+
+    Returns:
+        The ``Places``, and a ``Step`` that describes each pose. A pose that types share is listed
+            once.
+    """
+    feature_shape = feature or item
     clips = any(transforms.clips for transforms in types)
     wraps = not (feature or clips)
     signal = len(item) == 1
     channels = item[2] if len(item) == 3 else 1
-    values = (*own[:2], channels + 1) if opaque else own
-    small = values if wraps else (*(2 * n for n in own[:2]), *values[2:])
+    values = (*feature_shape[:2], channels + 1) if opaque else feature_shape
+    small = values if wraps else (*(2 * n for n in feature_shape[:2]), *values[2:])
     matching = lay_out(types, weights, small, None if wraps else values, False).placement
-    space, frame = (np.array((1, *a)[-2:] if signal else a[:2]) for a in (item, own))
+    space, frame = (
+        np.array((1, *shape)[-2:] if signal else shape[:2]) for shape in (item, feature_shape)
+    )
 
     laid: dict[tuple[object, ...], tuple[Pose, np.ndarray, np.ndarray, np.ndarray]] = {}
     members: list[list[int]] = [[] for _ in types]
     for transforms, listed in zip(types, members, strict=True):
         moves = np.isin([0, 1], [axis + signal for axis in transforms.moving(item)])
-        for pose in transforms.poses(item, own[:2]):
+        for pose in transforms.poses(item, feature_shape[:2]):
             points, reads = _covered(pose, frame, wraps, signal)
             low, high = -points.min(0), space - 1 - points.max(0)
             if wraps or transforms.clips:
@@ -52,11 +68,13 @@ def places_for(
     poses, points, reads, limits = zip(*laid.values(), strict=True)
     if len(poses) * int(space.prod()) >= 2**31:
         raise InputError("Items this large have too many places to number. Use fewer poses.")
-    every = np.concatenate([*points, [[0, 0]]])
-    middle, box = (frame // 2, frame) if wraps else (-every.min(0), np.ptp(every, axis=0) + 1)
+    all_points = np.concatenate([*points, [[0, 0]]])
+    middle, box = (
+        (frame // 2, frame) if wraps else (-all_points.min(0), np.ptp(all_points, axis=0) + 1)
+    )
     table = np.full((len(poses), *box), frame.prod(), np.int32)
-    for own_table, at, sources in zip(table, points, reads, strict=True):
-        own_table[tuple((at + middle).T)] = sources
+    for pose_table, at, sources in zip(table, points, reads, strict=True):
+        pose_table[tuple((at + middle).T)] = sources
     matrices = np.stack([geometry.linear_part(pose, _pair(frame)) for pose in poses])
     shares = np.stack([np.bincount(listed, minlength=len(laid)) for listed in members])
     moving = {axis + signal for transforms in types for axis in transforms.moving(item)}
@@ -82,7 +100,18 @@ def places_for(
 
 
 def _covered(pose: Pose, frame: np.ndarray, wraps: bool, signal: bool) -> tuple[np.ndarray, ...]:
-    """The pixels that a pose covers, from that of its centre, and the feature pixel of each."""
+    """The pixels that a posed feature covers, and the feature pixel that each of them reads.
+
+    Args:
+        pose: the steps, of which the last is applied first.
+        frame: the feature's height and width.
+        wraps: whether the feature is as large as the item and wraps round it. Only pixels within
+            the frame are then kept.
+        signal: whether the item is a 1-D signal, and so one pixel high.
+
+    Returns:
+        (covered, 2) of offsets from the centre's pixel, and (covered,) of flat feature pixels.
+    """
     shape = frame
     if not wraps and pose:
         sizes = [max(len(step.table), len(step.table[0])) for step in pose if step.table]
@@ -95,4 +124,5 @@ def _covered(pose: Pose, frame: np.ndarray, wraps: bool, signal: bool) -> tuple[
 
 
 def _pair(values: np.ndarray) -> tuple[int, int]:
+    """The first two values of an array, as a tuple of Python ints."""
     return int(values[0]), int(values[1])

@@ -24,7 +24,7 @@ class Transforms(Value):
 
     @property
     def n_poses(self) -> int:
-        """How many poses it has, without listing them."""
+        """How many poses the set has, counted without listing them."""
         return 1
 
     @property
@@ -38,23 +38,29 @@ class Transforms(Value):
         return False
 
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
-        """The poses of a feature with this height and width, or length."""
+        """List the set's poses, for items of shape ``item``.
+
+        ``frame`` is a feature's height and width, or its length in a signal.
+        """
         return [()]
 
     def moving(self, item: Shape) -> frozenset[int]:
-        """The item's axes along which a posed feature moves."""
+        """The axes along which a posed feature moves, in an item of shape ``item``."""
         return frozenset()
 
     def resolved(self, frame: Shape) -> Transforms:
-        """The same set as plain data, which a file can hold."""
+        """This set as plain data, which a file can hold.
+
+        Each warp that is a function becomes a table, for a feature of shape ``frame``.
+        """
         return self
 
     def _clipped(self) -> Transforms:
-        """The same set, with any translations' edges clipped."""
+        """This set of transformations, with any translations free to hang over the item's edges."""
         return self
 
     def __mul__(self, other: Transforms) -> Product:
-        """Every combination, with ``other`` applied first."""
+        """Every combination of a transformation from each set, with ``other`` applied first."""
         if not isinstance(other, Transforms):
             return NotImplemented
         return Product((self, other))
@@ -62,7 +68,13 @@ class Transforms(Value):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Product(Transforms):
-    """What ``a * b`` gives. Poses are about the feature's own centre, so shifts commute."""
+    """Every combination of one transformation from each of several sets, as ``a * b`` gives.
+
+    Poses are about the feature's own centre, so shifts commute.
+
+    Attributes:
+        parts: the sets. The last is applied first.
+    """
 
     parts: Sequence[Transforms]
 
@@ -84,8 +96,8 @@ class Product(Transforms):
         return any(part.keeps_inside for part in self.parts)
 
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
-        each = (part.poses(item, frame) for part in self.parts)
-        return [tuple(itertools.chain(*poses)) for poses in itertools.product(*each)]
+        part_poses = (part.poses(item, frame) for part in self.parts)
+        return [tuple(itertools.chain(*poses)) for poses in itertools.product(*part_poses)]
 
     def moving(self, item: Shape) -> frozenset[int]:
         return frozenset().union(*(part.moving(item) for part in self.parts))
@@ -134,8 +146,8 @@ class Translations(Transforms):
         if self.axes is None:
             return
         try:
-            given = self.axes if isinstance(self.axes, Sequence) else [self.axes]
-            axes = tuple(sorted({operator.index(axis) for axis in given}))
+            listed = self.axes if isinstance(self.axes, Sequence) else [self.axes]
+            axes = tuple(sorted({operator.index(axis) for axis in listed}))
         except TypeError:
             axes = ()
         if not axes or not set(axes) <= {-2, -1, 0, 1}:
@@ -239,9 +251,13 @@ class Warps(Transforms):
     tables: Mapping[str, Any]
 
     def __post_init__(self) -> None:
-        given = Named.checked("tables", self.tables, '{"plain": lambda a: a, "down": np.flipud}')
+        warps = Named.checked("tables", self.tables, '{"plain": lambda a: a, "down": np.flipud}')
         self._set(
-            "tables", Named((n, t if callable(t) else _table(n, t)) for n, t in given.items())
+            "tables",
+            Named(
+                (name, warp if callable(warp) else _table(name, warp))
+                for name, warp in warps.items()
+            ),
         )
 
     @property
@@ -249,7 +265,9 @@ class Warps(Transforms):
         return len(self.tables)
 
     def poses(self, item: Shape, frame: Shape) -> list[Pose]:
-        return [(Step(warp=name, table=t),) for name, t in self.resolved(frame).tables.items()]
+        return [
+            (Step(warp=name, table=table),) for name, table in self.resolved(frame).tables.items()
+        ]
 
     def resolved(self, frame: Shape) -> Warps:
         size = math.prod(frame)
@@ -273,13 +291,17 @@ class Warps(Transforms):
 
 
 def checked(name: str, transforms: Any) -> Transforms:
-    """A set of transformations, or an error that explains."""
+    """Return ``transforms`` if it is a ``Transforms``, or raise a TypeError about ``name``."""
     if not isinstance(transforms, Transforms):
         raise TypeError(f"{name} must be such as Translations(), not {transforms!r}.")
     return transforms
 
 
 def _numbers(name: str, values: Any, example: str) -> tuple[float, ...]:
+    """A user's list of finite numbers as a tuple of floats, or ``InputError`` if it is not one.
+
+    The error calls the argument ``name``, and shows ``example`` as a valid value.
+    """
     try:
         array = np.asarray(values, float)
     except (TypeError, ValueError):
@@ -289,17 +311,29 @@ def _numbers(name: str, values: Any, example: str) -> tuple[float, ...]:
     return tuple(array.tolist())
 
 
-def _refuse_repeats(name: str, given: Sequence[float], meant: Sequence[float]) -> None:
+def _refuse_repeats(name: str, written: Sequence[float], canonical: Sequence[float]) -> None:
+    """Raise ``InputError`` if two of a user's angles or factors are the same pose.
+
+    Args:
+        name: the argument's name, for the error.
+        written: the values as the user gave them.
+        canonical: the values in the form that is compared, such as angles modulo 360.
+    """
     firsts: dict[float, int] = {}
-    for i, value in enumerate(meant):
+    for i, value in enumerate(canonical):
         if firsts.setdefault(value, i) != i:
             raise InputError(
-                f"{name} has {given[firsts[value]]:g} and then {given[i]:g}, which is the "
+                f"{name} has {written[firsts[value]]:g} and then {written[i]:g}, which is the "
                 "same pose. List each once."
             )
 
 
 def _table(name: str, values: Any) -> Table:
+    """A user's warp as a 2-D tuple of pixel numbers, or ``InputError`` if it is not one.
+
+    ``values`` must be whole numbers that count from 1, with 0 where there is nothing. ``name`` is
+    the warp's name, for the error.
+    """
     try:
         table = np.atleast_2d(np.asarray(values, float))
     except (TypeError, ValueError):
