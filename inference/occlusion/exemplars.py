@@ -16,25 +16,36 @@ from ibpzoo.inference.occurrences.compositing import BACK
 from ibpzoo.inference.occurrences.lists import places_of
 from ibpzoo.inference.runtime.devices import device, from_owner, own_key
 
-AT_ONCE, SEEDS = 16, 64
+AT_ONCE = 16
+"""The most new features that are cut out of the images at once."""
+
+SEEDS = 64
+"""How many unexplained pixels are drawn, each as the seed of a patch that may become a feature."""
 
 
 def born(
     key: Key, problem: Problem, state: State, scene: Scene, odd: Array, alone: Array
 ) -> tuple[State, Array]:
-    """The state with some vacant features filled, and which those are.
+    """Fill some vacant features with patches cut out of the images, around unexplained pixels.
 
-    Each is a connected patch around one of the ``odd`` pixels. If it must be ``alone``, it touches
-    no edge and nothing that is explained, and so is likely to be a whole object. Otherwise half are
-    cut down to a disc, which is likely to lie within one.
+    Args:
+        scene: all the rows, as the state explains them.
+        odd: (rows, pixels), a mask of the unexplained pixels. Each patch is connected to one.
+        alone: whether a patch must touch no edge and nothing that is explained, and so be likely to
+            be a whole object. Otherwise half are cut down to a disc, which is likely to lie within
+            one.
+
+    Returns:
+        The state with the new features' values and types, and a mask of which features those are.
+        They have no occurrences yet.
     """
     places = places_of(problem)
     r_prior = problem.placement.r_prior
     seed_key, pose_key = split(key)
     u = uniform(own_key(seed_key), (2, SEEDS))
     running = jnp.cumsum(odd.ravel(), dtype=jnp.int32)
-    at = jnp.searchsorted(running, (u[0] * running[-1]).astype(jnp.int32), side="right")
-    rows, *seed = jnp.unravel_index(at.clip(max=odd.size - 1), (len(odd), *places.item))
+    flat_indices = jnp.searchsorted(running, (u[0] * running[-1]).astype(jnp.int32), side="right")
+    rows, *seed = jnp.unravel_index(flat_indices.clip(max=odd.size - 1), (len(odd), *places.item))
     box = np.array(places.box)
     seeds = jnp.stack(seed, -1).astype(jnp.int32)
     steps = (np.indices(2 * box + 1).reshape(2, -1).T - box).astype(np.int32)
@@ -60,10 +71,10 @@ def born(
     good = (running[-1] > 0) & (whole | ~alone)
     count = min(AT_ONCE, state.size)
     chosen = jnp.argsort(~good)[:count]
-    v = uniform(pose_key, (2, count))
+    pose_uniforms = uniform(pose_key, (2, count))
 
-    kinds = pick(v[0], jnp.exp(r_prior.types))
-    poses = pick(v[1], jnp.exp(jnp.asarray(r_prior.poses)[kinds]))
+    kinds = pick(pose_uniforms[0], jnp.exp(r_prior.types))
+    poses = pick(pose_uniforms[1], jnp.exp(jnp.asarray(r_prior.poses)[kinds]))
     limits = jnp.asarray(places.limits)[poses]
     centres = (seeds + (low + high + 1) // 2)[chosen].clip(limits[:, 0], limits[:, 1])
     points = (centres - seeds[chosen] + box)[:, None] + offsets_of(places, (0, 0))[poses]
@@ -72,10 +83,10 @@ def born(
     masks = (inside & (patch & (pixels.seen > 0).all(1))[cut])[..., None]
     values = jnp.concatenate([pixels.x.swapaxes(1, 2)[cut] * masks, masks], -1).reshape(count, -1)
 
-    mine = jnp.arange(count) % len(problem.data.held) == device()
-    values = from_owner((mine & good[chosen])[:, None], values)
+    on_this_device = jnp.arange(count) % len(problem.data.held) == device()
+    values = from_owner((on_this_device & good[chosen])[:, None], values)
     vacant = jnp.argsort(state.counts > 0)[:count]
-    filled = from_owner(mine, good[chosen]) & (state.counts[vacant] == 0)
+    filled = from_owner(on_this_device, good[chosen]) & (state.counts[vacant] == 0)
     into = jnp.where(filled, vacant, state.size)
     state = state._replace(
         features=state.features.at[into].set(values, mode="drop"),
@@ -85,7 +96,14 @@ def born(
 
 
 def _connected(region: Array, reach: np.ndarray) -> tuple[Array, Array]:
-    """The part of each flat window that is joined to its middle, and that with its border."""
+    """Flood-fill each window's ``region`` from its middle pixel, with diagonal neighbours joined.
+
+    ``region`` is (windows, pixels), and a window has the shape 2·reach + 1 before it is flattened.
+
+    Returns:
+        The part of the region that is joined to the middle, and that part with a border of one
+        pixel. Both are flat masks.
+    """
     region = region.reshape(-1, *(2 * reach + 1))
 
     def grown(patch: Array) -> Array:

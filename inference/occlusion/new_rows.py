@@ -1,4 +1,7 @@
-"""What ``occurrences.new_rows`` gives, where opaque features need their own way."""
+"""The opaque occurrences in some rows, given the features.
+
+These functions replace those of ``occurrences.new_rows`` that assume that occurrences add up.
+"""
 
 from __future__ import annotations
 
@@ -31,25 +34,31 @@ if TYPE_CHECKING:
 def likeliest(
     problem: Problem, given: PosteriorDraw, seed: Seeds, row_seeds: Seeds, rounds: Array | int
 ) -> Occurrences:
-    """Each row's best explanation. Those that may be wrong are tried afresh ``rounds`` times."""
+    """Find each row's likeliest opaque occurrences under one posterior draw, by greedy passes.
+
+    Args:
+        given: the posterior draw.
+        seed, row_seeds: the seed that all rows share, and one for each row.
+        rounds: how many times the rows that may be wrong are explained afresh.
+    """
     places = places_of(problem)
 
-    def one_pass(i: Array, every: Occurrences) -> Occurrences:
-        state = state_under(problem, given, every)
+    def one_pass(i: Array, lists: Occurrences) -> Occurrences:
+        state = state_under(problem, given, lists)
         keys = fold_in(key_for(seed, STREAM, i), row_seeds)
-        scene = Scene.of(problem, state, Pixels.of(problem), every)
+        scene = Scene.of(problem, state, Pixels.of(problem), lists)
         revise = (i == 1) | (i == rounds + 2)
         doubtful = greedy.unexplained(places, state, scene).any(1) | greedy.partly_hidden(
             places, state, scene
         )
         afresh = (i > 0) & ~revise
         limit = jnp.full(len(row_seeds), given.in_use, jnp.int32)
-        dropped = afresh & greedy.around_one(keys, places, every)
+        dropped = afresh & greedy.around_one(keys, places, lists)
         job = greedy.Job(
             (i == 0) | doubtful, dropped, plan_of_used(given), limit, revise, 0.5 * afresh
         )
-        found, gains = greedy.improved(keys, problem, state, job, np.inf)
-        return choose(~afresh | (gains > 0), found, every)
+        improved, gains = greedy.improved(keys, problem, state, job, np.inf)
+        return choose(~afresh | (gains > 0), improved, lists)
 
     return lax.fori_loop(0, rounds + 3, one_pass, Occurrences.of(state_under(problem, given)))
 
@@ -63,7 +72,14 @@ def swept(
     found: Occurrences,
     step: Array | int,
 ) -> Occurrences:
-    """The occurrences after one more exact sweep."""
+    """Redraw the rows' opaque occurrences by one exact sweep, with the features fixed.
+
+    Args:
+        given: the posterior draw that has the features.
+        seed, row_seeds: the seed that all rows share, and one for each row.
+        found: the occurrences before the sweep.
+        step: the sweep's number, which with the seeds fixes its random numbers.
+    """
     key = key_for(seed, STREAM, -1 - step)
     return Occurrences.of(
         redrawn(key, problem, state_under(problem, given, found), plan_of_used(given), row_seeds)
@@ -74,35 +90,40 @@ def swept(
 def log_probability(
     problem: Problem, given: PosteriorDraw, found: Occurrences
 ) -> Float[Array, " rows"]:
-    """Roughly each row's log probability, from its likeliest explanation.
+    """Approximate each row's log probability under ``given``, a posterior draw of opaque features.
 
-    Each occurrence is summed over its places and over its depths, with the rest held.
+    It starts from ``found``, the rows' likeliest occurrences. Each occurrence is summed over its
+    places and over its depths, with the rest held.
     """
     places = places_of(problem)
     state = state_under(problem, given, found)
-    known = Templates.of(problem, state)
+    templates = Templates.of(problem, state)
     noise = given.params["noise"]
 
-    def some(rows: Array, _: Array) -> Array:
+    def score_rows(rows: Array, _: Array) -> Array:
         pixels = Pixels.of(problem, rows)
-        every = found.map(lambda a: a[:, rows])
+        lists = found.map(lambda a: a[:, rows])
 
         def add(i: Array, total: Array) -> Array:
-            one, rest = taken_out(every, 0 * rows + i)
+            occurrence, rest = taken_out(lists, 0 * rows + i)
             scene = Scene.of(problem, state, pixels, rest)
-            scores = known.scorer(scene, scene.depth > one.depth[:, None])(one.owners - 1)
-            _, widths, gains = scene.gaps(scene.gains(places, state, one)[0])
+            scores = templates.scorer(scene, scene.depth > occurrence.depth[:, None])(
+                occurrence.owners - 1
+            )
+            _, widths, gains = scene.gaps(scene.gains(places, state, occurrence)[0])
             over_places = jax.nn.logsumexp(scores - scores.max(1, keepdims=True), 1)
             over_depths = jax.nn.logsumexp(gains - gains.max(1, keepdims=True), 1, widths)
-            return total + (one.owners > 0) * (known.log_odds(one) + over_places + over_depths)
+            return total + (occurrence.owners > 0) * (
+                templates.log_odds(occurrence) + over_places + over_depths
+            )
 
         counts = (pixels.seen + 0 * pixels.x).sum((1, 2))
-        fit = -Scene.of(problem, state, pixels, every).costs.sum(1) - counts * jnp.log(
+        fit = -Scene.of(problem, state, pixels, lists).costs.sum(1) - counts * jnp.log(
             noise * np.sqrt(2 * np.pi)
         )
-        return lax.fori_loop(0, extents(every).max(), add, fit.astype(jnp.float32))
+        return lax.fori_loop(0, extents(lists).max(), add, fit.astype(jnp.float32))
 
-    each = over_rows(
-        problem, problem.data.row_mask, jnp.zeros(problem.data.padded, jnp.float32), some
+    by_row = over_rows(
+        problem, problem.data.row_mask, jnp.zeros(problem.data.padded, jnp.float32), score_rows
     )
-    return each + jnp.where(chosen_by(plan_of_used(given)), log_none(problem, state), 0).sum()
+    return by_row + jnp.where(chosen_by(plan_of_used(given)), log_none(problem, state), 0).sum()

@@ -28,20 +28,29 @@ from ibpzoo.inference.runtime.devices import sum_over_devices
 
 
 class OpaquePrior(OccurrencePrior):
-    """The prior of occurrences, with that of the masks and the looks. A depth's density is 1."""
+    """The prior of opaque features: their occurrences, their masks and their appearances.
+
+    A depth is uniform between 0 and 1, so its density is 1.
+    """
 
     __slots__ = ()
 
     def log_prob(self, problem: Problem, state: State) -> Array:
         values = state.features.reshape(-1, places_of(problem).channels + 1)
         unit = problem.likelihood.noise.unit  # type: ignore[attr-defined]
-        each = log_pdf(values[:, :-1] / LOOK_SCALE) - jnp.log(LOOK_SCALE * unit)
-        own = values[:, -1] @ each.sum(1) - len(values) * math.log(2)
-        return super().log_prob(problem, state) + own
+        by_value = log_pdf(values[:, :-1] / LOOK_SCALE) - jnp.log(LOOK_SCALE * unit)
+        log_features = values[:, -1] @ by_value.sum(1) - len(values) * math.log(2)
+        return super().log_prob(problem, state) + log_features
 
 
 def scan_opaque(key: Key, problem: Problem, state: State, _: Plan) -> tuple[State, Array]:
-    """Redraw the occurrences, the masks and looks of the features in use, and the background."""
+    """Redraw the occurrences, the masks and appearances of the features in use, and the background.
+
+    The plan that is passed is ignored.
+
+    Returns:
+        The new state, and zeros in place of the features' Occam factors, which only a search needs.
+    """
     plan_key, rows_key, values_key, offset_key = split(key, 4)
     visited = problem.data.n * expected(problem, state) > uniform(plan_key)
     state = redrawn(rows_key, problem, state, plan_of(visited))
@@ -62,21 +71,23 @@ def scan_opaque(key: Key, problem: Problem, state: State, _: Plan) -> tuple[Stat
             offset_key, state.params, sums
         )
         state = state._replace(offset=offset)
-    made = shown(places, state.features, state.offset, source).swapaxes(1, 2)
-    return with_statistics(problem, state, made), jnp.zeros(state.size, jnp.float32)
+    activation = shown(places, state.features, state.offset, source).swapaxes(1, 2)
+    return with_statistics(problem, state, activation), jnp.zeros(state.size, jnp.float32)
 
 
 def draw_noise(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Redraw the noise, and then the unused features from their prior."""
     places = places_of(problem)
     used = state.counts > 0
-    (noise_key, mask_key, look_key) = split(key, 3)
+    (noise_key, mask_key, appearance_key) = split(key, 3)
     params = problem.likelihood.draw_params(
         noise_key, state.params, state.statistics, state.features, used
     )
     masks = uniform(mask_key, (state.size, places.area, 1)) < 0.5
-    looks = LOOK_SCALE * normal(look_key, (state.size, places.area, places.channels)) * masks
-    unused = jnp.concatenate([looks, masks], -1).reshape(state.size, -1)
+    appearances = (
+        LOOK_SCALE * normal(appearance_key, (state.size, places.area, places.channels)) * masks
+    )
+    unused = jnp.concatenate([appearances, masks], -1).reshape(state.size, -1)
     features = jnp.where(used[:, None], state.features, unused)
     return state._replace(params=params, features=features), Info()
 

@@ -31,14 +31,19 @@ if TYPE_CHECKING:
 
 
 class Pixels(NamedTuple):
-    """Some of the data."""
+    """Some pixels of the data, with their channels first.
+
+    Attributes:
+        x: their values.
+        seen: 1 where a value is observed, and 0 where it is missing, padding or over the edge.
+    """
 
     x: Float[Array, "rows channels pixels"]
     seen: Float[Array, "rows #channels #pixels"]
 
     @classmethod
     def of(cls, problem: Problem, rows: Any = slice(None)) -> Pixels:
-        """Whole rows."""
+        """Every pixel of the data's ``rows``, which by default are all of them."""
         places = places_of(problem)
         data = problem.data
         seen = data.row_mask[rows, None, None]
@@ -48,23 +53,39 @@ class Pixels(NamedTuple):
 
     @classmethod
     def at(cls, problem: Problem, rows: Array, pixels: Array) -> Pixels:
-        """Some pixels of one row for each group. Any over the edge are not seen."""
+        """Gather a group of pixels from each of some rows of the data.
+
+        ``rows`` is (groups,) and ``pixels`` is (groups, pixels). Any over the edge count as unseen.
+        """
         places = places_of(problem)
         data = problem.data
-        at = rows[:, None, None], cells_of(places, pixels)
+        index = rows[:, None, None], cells_of(places, pixels)
         seen = (pixels < places.pixels)[:, None]
         if data.observed is not None:
-            seen &= data.observed.at[at].get(mode="clip")
-        return cls(data.x.at[at].get(mode="clip"), seen.astype(jnp.float32))
+            seen &= data.observed.at[index].get(mode="clip")
+        return cls(data.x.at[index].get(mode="clip"), seen.astype(jnp.float32))
 
     def costs(self, noise: Any, made: Any) -> Float[Array, "rows pixels"]:
-        """Each pixel's, if the model makes this of it."""
-        each = (self.x - made) ** 2 * self.seen
-        return sum((each[:, c] for c in range(1, each.shape[1])), each[:, 0]) / (2 * noise**2)
+        """Each pixel's cost: half its squared error in units of the noise, summed over channels.
+
+        ``made`` is the model's prediction, which broadcasts against ``x``, and ``noise`` is a
+        standard deviation. Values that are not seen cost nothing.
+        """
+        squares = (self.x - made) ** 2 * self.seen
+        return sum((squares[:, c] for c in range(1, squares.shape[1])), squares[:, 0]) / (
+            2 * noise**2
+        )
 
 
 class Scene(NamedTuple):
-    """Some rows, as their occurrences explain them."""
+    """Some rows of the data, as their opaque occurrences explain them.
+
+    Attributes:
+        pixels: the rows' data.
+        every: their occurrences, (slots, rows).
+        depth: the depth of what shows at each pixel, or ``BACK`` for the background.
+        costs: half of each pixel's squared error, in units of the noise.
+    """
 
     pixels: Pixels
     every: Occurrences
@@ -75,44 +96,66 @@ class Scene(NamedTuple):
     def of(
         cls, problem: Problem, state: State, pixels: Pixels, every: Occurrences, cap: Any = np.inf
     ) -> Scene:
-        """Where the background shows, no pixel costs more than ``cap``."""
+        """Render the occurrences ``every``, and work out each pixel's depth and cost.
+
+        Where the background shows, no pixel costs more than ``cap``.
+        """
         places = places_of(problem)
         depth, source = compositing.nearest(places, state.features, every)
-        made = shown(places, state.features, state.offset, source)
-        costs = pixels.costs(state.params["noise"], made)
+        predicted = shown(places, state.features, state.offset, source)
+        costs = pixels.costs(state.params["noise"], predicted)
         return cls(pixels, every, depth, jnp.where(source < 0, jnp.minimum(costs, cap), costs))
 
     def gains(self, places: Places, state: State, one: Occurrences) -> tuple[Array, Array]:
-        """(rows, pixels) twice: what one more occurrence gains if it is in front, and its mask."""
+        """What each pixel gains if one more occurrence, ``one`` for each row, shows there.
+
+        Returns:
+            The gain in log-likelihood, which is 0 outside the occurrence's mask, and that mask.
+            Both are (rows, pixels).
+        """
         source = compositing.sources(places, one, compositing.all_points(places))
-        own = self.pixels.costs(state.params["noise"], looks(places, state.features, source))
+        new_costs = self.pixels.costs(state.params["noise"], looks(places, state.features, source))
         mask = in_mask(places, state.features, source)
-        return jnp.where(mask, self.costs - own, 0), mask
+        return jnp.where(mask, self.costs - new_costs, 0), mask
 
     def gaps(self, gains: Array) -> tuple[Array, Array, Array]:
-        """(rows, slots + 1) thrice: each gap's least depth, its width, and the gain in it.
+        """The intervals of depth at which a new occurrence could lie, and its gain in each.
 
-        A gap lies in front of each occurrence, and one behind them all.
+        An interval lies in front of each occurrence, and one behind them all. ``gains`` is (rows,
+        pixels): what each pixel gains if the new occurrence shows there.
+
+        Returns:
+            Each interval's least depth, its width, and the total gain in it, (rows, slots + 1)
+            each. An empty interval has the gain ``NEVER``.
         """
         ends = jnp.where(self.every.owners > 0, self.every.depth, 0).T
         ends = jnp.pad(ends, [(0, 0), (1, 0)], constant_values=1)
         starts = jnp.where(ends[:, None] < ends[..., None], ends[:, None], 0).max(-1)
 
-        def one(i: Array, sums: Array) -> Array:
+        def sum_interval(i: Array, sums: Array) -> Array:
             return sums.at[:, i].set(jnp.where(self.depth >= ends[:, i, None], gains, 0).sum(1))
 
-        sums = lax.fori_loop(0, extents(self.every).max() + 1, one, 0 * ends)
+        sums = lax.fori_loop(0, extents(self.every).max() + 1, sum_interval, 0 * ends)
         return starts, ends - starts, jnp.where(ends > starts, sums, NEVER)
 
     def has(self, one: Occurrences) -> Bool[Array, " rows"]:
-        """Whether the same feature is in the same place already, which the model does not allow."""
+        """Whether each row already has the feature of its occurrence in ``one`` in the same place.
+
+        The model does not allow that twice.
+        """
         return ((self.every.owners == one.owners) & (self.every.r == one.r)).any(0) & (
             one.owners > 0
         )
 
 
 class Templates(NamedTuple):
-    """Every feature, ready to be slid over images."""
+    """Every opaque feature, prepared to be scored at every place in some images.
+
+    Attributes:
+        filters: the spectra of each feature's squared appearance, appearance and mask, in each
+            pose.
+        odds: the prior log odds of an occurrence at any one centre.
+    """
 
     problem: Problem
     state: State
@@ -121,6 +164,7 @@ class Templates(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, state: State) -> Templates:
+        """Work out the spectra and the prior log odds of all the state's features."""
         places = places_of(problem)
         values = state.features
         values = values.reshape(len(values), places.area, -1).swapaxes(1, 2)
@@ -131,9 +175,10 @@ class Templates(NamedTuple):
         return cls(problem, state, filters, log_odds_of(problem, state).clip(NEVER))
 
     def scorer(self, scene: Scene, shows: Array) -> Callable[[Array], Array]:
-        """From a feature, or one for each row, to its (rows, transforms) log odds.
+        """Make a function that gives the log odds of adding a feature to a scene, at every place.
 
-        ``shows`` has the pixels in which it would not be hidden.
+        The function takes a feature's index, or one for each row, and returns (rows, transforms).
+        ``shows`` is (rows, pixels): where the new occurrence would not be hidden.
         """
         places = places_of(self.problem)
         (x, seen) = scene.pixels
@@ -141,24 +186,30 @@ class Templates(NamedTuple):
         noise = self.state.params["noise"]
         period = period_of(places)
         weights = seen * shows[:, None] / noise**2
-        rest = shows * (scene.costs - scene.pixels.costs(noise, 0))
-        images = jnp.concatenate([-weights / 2, x * weights, rest[:, None]], 1)
+        mask_gains = shows * (scene.costs - scene.pixels.costs(noise, 0))
+        images = jnp.concatenate([-weights / 2, x * weights, mask_gains[:, None]], 1)
         spectra = jnp.fft.rfft2(images.reshape(*images.shape[:2], *places.item), s=period)
         centres = np.indices(cut.centres, np.int32).reshape(2, -1).T + np.array(cut.start, "i4")
         allowed = places.allows(jnp.arange(len(places.reads))[:, None], centres)
 
         def scores(k: Array) -> Array:
-            own = self.filters[k]
-            total = sum(spectra[:, None, i] * own[..., i, :, :] for i in range(images.shape[1]))
-            each = jnp.fft.irfft2(total, s=period)[..., : cut.centres[0], : cut.centres[1]]
-            each = each.reshape(len(x), *allowed.shape) + self.odds[k][..., None]
+            filters = self.filters[k]
+            total = sum(spectra[:, None, i] * filters[..., i, :, :] for i in range(images.shape[1]))
+            by_place = jnp.fft.irfft2(total, s=period)[..., : cut.centres[0], : cut.centres[1]]
+            by_place = by_place.reshape(len(x), *allowed.shape) + self.odds[k][..., None]
             free = places.repeats | ~(scene.every.owners == k + 1).any(0)
-            return jnp.where(allowed & free[:, None, None], each, NEVER).reshape(len(x), -1)
+            return jnp.where(allowed & free[:, None, None], by_place, NEVER).reshape(len(x), -1)
 
         return scores
 
     def placed(self, owner: Array, where: Array, depth: Array) -> Occurrences:
-        """Occurrences at these places among the scores."""
+        """Build an occurrence for each row from a choice among the scores of ``scorer``.
+
+        Args:
+            owner: the feature, counted from 1, or 0 for an empty slot.
+            where: the index of its pose and centre along the scores' last axis.
+            depth: its depth, from 0 in front to 1 behind.
+        """
         places = places_of(self.problem)
         cut = Cut.of(places)
         pose, *centre = jnp.unravel_index(where, (len(places.reads), *cut.centres))
@@ -166,39 +217,49 @@ class Templates(NamedTuple):
         return Occurrences(owner.astype(jnp.int32), r * (owner > 0), None, depth)
 
     def log_odds(self, some: Occurrences) -> Array:
-        """The prior's for each slot, or 0 if it is empty."""
-        each = self.odds[some.owners - 1, some.r // places_of(self.problem).pixels]
-        return jnp.where(some.owners > 0, each, 0)
+        """The prior log odds of each of the occurrences ``some``, or 0 for an empty slot."""
+        by_slot = self.odds[some.owners - 1, some.r // places_of(self.problem).pixels]
+        return jnp.where(some.owners > 0, by_slot, 0)
 
 
 def cells_of(places: Places, pixels: Array) -> Array:
-    """(groups, channels, pixels): where these pixels' values are in a flat item."""
+    """(groups, channels, pixels): the indices in a flat item of each channel of these pixels."""
     return pixels[:, None] * places.channels + np.arange(places.channels, dtype="i4")[:, None]
 
 
 def over_rows(
     problem: Problem, chosen: Array, values: Any, change: Callable[[Array, Any], Any]
 ) -> Any:
-    """Change some rows of arrays that have the rows last, a tile at a time."""
+    """Update the ``chosen`` rows of some arrays, a tile of rows at a time, and return the arrays.
+
+    Args:
+        chosen: (rows,), a mask of the rows to change.
+        values: a pytree of arrays that have the rows last.
+        change: takes a tile's row numbers and its part of ``values``, and returns the new part.
+    """
     places = places_of(problem)
     running = jnp.cumsum(chosen, dtype=jnp.int32)
     height = min(tile_height(8 * problem.data.pixels * len(places.reads)) // 2 + 1, len(chosen))
 
-    def one(i: Array, values: Any) -> Any:
+    def change_tile(i: Array, values: Any) -> Any:
         rows = jnp.searchsorted(running, i * height + jnp.arange(height), side="right")
         real = rows.clip(max=len(chosen) - 1)
         new = change(real, jax.tree.map(lambda a: a[..., real], values))
         return jax.tree.map(lambda a, b: a.at[..., rows].set(b, mode="drop"), values, new)
 
-    return lax.fori_loop(0, -(-running[-1] // height), one, values)
+    return lax.fori_loop(0, -(-running[-1] // height), change_tile, values)
 
 
 def taken_out(every: Occurrences, slot: Array) -> tuple[Occurrences, Occurrences]:
-    """One slot of each row, and the rest."""
+    """Take one ``slot`` out of each row's list in ``every``.
+
+    Returns:
+        The occurrences that were taken, (rows,), and the lists with those slots emptied.
+    """
     rows = jnp.arange(len(slot))
     return every.map(lambda a: a[slot, rows]), every.only(jnp.arange(len(every.r))[:, None] != slot)
 
 
 def put_in(every: Occurrences, slot: Array, one: Occurrences) -> Occurrences:
-    """The inverse of ``taken_out``."""
+    """The lists ``every``, with each row's occurrence in ``one`` written to that row's ``slot``."""
     return every.map(lambda a, b: a.at[slot, jnp.arange(len(slot))].set(b), one)

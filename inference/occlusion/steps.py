@@ -24,78 +24,93 @@ from ibpzoo.inference.occurrences.steps import NEVER
 from ibpzoo.inference.runtime.devices import device
 
 OFFERED = 3
+"""A step offers at most this many features, so that its cost does not grow with their number."""
 
 
 def redrawn(
     key: Key, problem: Problem, state: State, plan: Plan, row_seeds: Seeds | None = None
 ) -> State:
-    """Steps for the planned features. ``row_seeds`` stand in for the rows' numbers in their keys.
+    """Redraw the opaque occurrences of the features in ``plan``, by exact steps in every row.
 
-    How many there are follows the sticks, which a step does not change.
+    The number of steps follows the sticks, which a step does not change. ``row_seeds``, if given,
+    stand in for the rows' numbers in their random keys. Returns the new state.
     """
-    known = Templates.of(problem, state)
+    templates = Templates.of(problem, state)
     rows = problem.data.padded
     keys = fold_in(key, jnp.arange(rows) + rows * device() if row_seeds is None else row_seeds)
-    count = jnp.ceil(0.75 + expected(problem, state).sum() / 3).astype(jnp.int32)
+    n_steps = jnp.ceil(0.75 + expected(problem, state).sum() / 3).astype(jnp.int32)
 
-    def some(rows: Array, every: Occurrences) -> Occurrences:
+    def redraw_rows(rows: Array, lists: Occurrences) -> Occurrences:
         pixels = Pixels.of(problem, rows)
-        own = jax.tree.map(lambda a: a[rows], keys)
+        tile_keys = jax.tree.map(lambda a: a[rows], keys)
         return lax.fori_loop(
             0,
-            jnp.minimum(count, len(every.r) + 1),
-            lambda i, every: _step(fold_in(own, i), known, plan, pixels, every),
-            every,
+            jnp.minimum(n_steps, len(lists.r) + 1),
+            lambda i, lists: _step(fold_in(tile_keys, i), templates, plan, pixels, lists),
+            lists,
         )
 
     chosen = problem.data.row_mask & (plan.length > 0)
     return holding(
-        places_of(problem), state, over_rows(problem, chosen, Occurrences.of(state), some)
+        places_of(problem), state, over_rows(problem, chosen, Occurrences.of(state), redraw_rows)
     )
 
 
 def _step(
-    keys: Key, known: Templates, plan: Plan, pixels: Pixels, every: Occurrences
+    keys: Key, templates: Templates, plan: Plan, pixels: Pixels, lists: Occurrences
 ) -> Occurrences:
-    problem = known.problem
-    state = known.state
+    """One exact step in each row: redraw a random slot's occurrence, and then its depth.
+
+    The slot is one of the row's occurrences, or an empty one. It gets one of a few features that
+    are next to each other in ``plan``, at any place, or is left empty. ``keys``, ``pixels`` and
+    ``lists`` are the rows' random keys, data and occurrences. Returns the new lists.
+    """
+    problem = templates.problem
+    state = templates.state
     u = uniform(fold_in(keys, 0), (7, 1))
-    there = every.owners > 0
-    held = there.sum(0)
-    rank = (u[0] * (held + 1)).astype(jnp.int32)
-    slot = jnp.where(rank < held, (jnp.cumsum(there, 0) > rank).argmax(0), there.argmin(0))
-    old, rest = taken_out(every, slot)
-    place = jnp.argsort(plan.order)[old.owners - 1]
-    live = jnp.where(rank < held, place < plan.length, ~there.all(0))
+    occupied = lists.owners > 0
+    n_occupied = occupied.sum(0)
+    rank = (u[0] * (n_occupied + 1)).astype(jnp.int32)
+    slot = jnp.where(
+        rank < n_occupied, (jnp.cumsum(occupied, 0) > rank).argmax(0), occupied.argmin(0)
+    )
+    old, rest = taken_out(lists, slot)
+    plan_position = jnp.argsort(plan.order)[old.owners - 1]
+    live = jnp.where(rank < n_occupied, plan_position < plan.length, ~occupied.all(0))
 
     scene = Scene.of(problem, state, pixels, rest)
-    depth = jnp.where(rank < held, old.depth, u[1])
-    scorer = known.scorer(scene, scene.depth > depth[:, None])
+    depth = jnp.where(rank < n_occupied, old.depth, u[1])
+    scorer = templates.scorer(scene, scene.depth > depth[:, None])
     offered = jnp.minimum(plan.length, OFFERED)
-    first = jnp.where(rank < held, place - jnp.floor(u[2] * offered), u[2] * plan.length).astype(
-        "i4"
-    )
+    first = jnp.where(
+        rank < n_occupied, plan_position - jnp.floor(u[2] * offered), u[2] * plan.length
+    ).astype("i4")
 
     def visit(i: Array, so_far: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         k = plan.order[(first + i) % plan.length]
         scores = scorer(k)
         top = scores.max(1)
-        where, weight = pick_among_many(u[3], jnp.exp(scores - top[:, None]))
-        total = jnp.logaddexp(so_far[0], own := top + jnp.log(weight))
-        taken = uniform(fold_in(keys, i + 1)) < jnp.exp(own - total)
-        return total, *choose(taken, (k + 1, where.astype(jnp.int32)), so_far[1:])
+        transform, weight = pick_among_many(u[3], jnp.exp(scores - top[:, None]))
+        total = jnp.logaddexp(so_far[0], feature_odds := top + jnp.log(weight))
+        taken = uniform(fold_in(keys, i + 1)) < jnp.exp(feature_odds - total)
+        return total, *choose(taken, (k + 1, transform.astype(jnp.int32)), so_far[1:])
 
-    none = jnp.zeros(len(held), jnp.int32)
-    total, owner, where = lax.fori_loop(0, offered, visit, (none + jnp.float32(NEVER), none, none))
+    none = jnp.zeros(len(n_occupied), jnp.int32)
+    total, owner, transform = lax.fori_loop(
+        0, offered, visit, (none + jnp.float32(NEVER), none, none)
+    )
     # The slot was one of m + 1, and an empty one could have been offered any run of features.
     others = (rest.owners > 0).sum(0)
     born = u[4] < jax.nn.sigmoid(
         total + jnp.log((others + 1) / (others + 2) * plan.length / offered)
     )
-    new = known.placed(owner * born, where, depth)
+    new = templates.placed(owner * born, transform, depth)
     new = choose(scene.has(new), old._replace(depths=depth), new)
 
     starts, widths, gains = scene.gaps(scene.gains(places_of(problem), state, new)[0])
-    gap = jnp.arange(len(held)), pick(u[5], widths * jnp.exp(gains - gains.max(1, keepdims=True)))
-    new = new._replace(depths=(starts[gap] + u[6] * widths[gap]).clip(max=1 - 2**-24))
-    return put_in(every, slot, choose(live, new, old))
+    interval = (
+        jnp.arange(len(n_occupied)),
+        pick(u[5], widths * jnp.exp(gains - gains.max(1, keepdims=True))),
+    )
+    new = new._replace(depths=(starts[interval] + u[6] * widths[interval]).clip(max=1 - 2**-24))
+    return put_in(lists, slot, choose(live, new, old))

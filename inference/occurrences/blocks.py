@@ -42,22 +42,25 @@ SHORT = 4
 
 
 class Cut(NamedTuple):
-    """How items are cut. Each is a pair of plain numbers."""
+    """The geometry by which items are cut into blocks. Each field is a (down, across) pair."""
 
     shape: Pair
-    """A block's pixels."""
+    """The size of a block, in pixels."""
     centres: Pair
-    """How many it has room for."""
+    """How many centres of occurrences a block has room for."""
     lead: Pair
-    """The pixel of the block that has the first of those."""
+    """The pixel of the block at which its first centre lies."""
     start: Pair
-    """The pixel of the item that has the first block's, before any shift."""
+    """The pixel of the item at which the first block's first centre lies, before any shift."""
     split: Pair
     """Whether the axis is cut at all."""
 
     @classmethod
     def of(cls, places: Places) -> Cut:
-        """Blocks are about two boxes wide, so that two cuts of an axis reach every centre."""
+        """How to cut items into blocks, for features with these possible places.
+
+        Blocks are about two boxes wide, so that two cuts of an axis reach every centre.
+        """
 
         def along(axis: int) -> tuple[int, ...]:
             item = places.item[axis]
@@ -74,7 +77,10 @@ class Cut(NamedTuple):
         return cls(*zip(along(0), along(1), strict=True))
 
     def shifts(self, u: Array) -> Int[Array, "cuts 2"]:
-        """Shifts, from two uniforms, whose blocks between them hold every centre."""
+        """Random shifts of the grid of blocks, such that between them the blocks hold every centre.
+
+        ``u`` is two uniforms, one for each axis. Later shifts are half a block from the first.
+        """
         shape = np.array(self.shape)
         halves = np.indices([n + 1 for n in self.split]).reshape(2, -1).T
         shifts = ((u * shape).astype(jnp.int32) + halves * (shape // 2)) % shape
@@ -85,19 +91,19 @@ class Blocks(NamedTuple):
     """Some blocks, with their occurrences."""
 
     found: Occurrences
-    """(blocks, slots)"""
+    """(blocks, slots): the occurrences whose boxes lie wholly inside each block."""
     activation: Float[Array, "blocks cells"]
     cells: Cells
     first: Int[Array, "blocks 2"]
-    """The pixel of the item that has the first centre."""
+    """The pixel of the item at which each block's first centre lies."""
     live: Bool[Array, " blocks"]
-    """False in padding, and in a block that has more occurrences than slots. Those are left."""
+    """Whether a block may be changed. Padding may not, nor one with more occurrences than slots."""
     keys: Key
-    """One for each, which does not depend on the other rows."""
+    """A random key for each block, which does not depend on the other rows."""
 
 
 Visit = Callable[[Blocks], tuple[Occurrences, Array]]
-"""Gives the blocks' new occurrences, and a number for each block."""
+"""A function from some blocks to their new occurrences, and a number for each block."""
 
 
 def each_block(
@@ -109,26 +115,34 @@ def each_block(
     visit: Visit,
     row_seeds: Seeds | None = None,
 ) -> tuple[State, Float[Array, " rows"]]:
-    """Visit the blocks of one cut, with the chosen features' occurrences, and sum up each row's.
+    """Cut every row into blocks, apply ``visit`` to them, and put their occurrences back.
 
-    With no ``shift`` blocks overlap so as to hold each centre once, and must not be changed.
-    ``row_seeds`` stand in for the rows' numbers in their keys.
+    Args:
+        chosen: the features whose occurrences the blocks hold. Other occurrences stay as they are.
+        shift: how far the grid of blocks is shifted, (down, across). With None, blocks overlap so
+            as to hold each centre once, and ``visit`` must not change them.
+        visit: maps a batch of blocks to their new occurrences, and a number for each block.
+        row_seeds: if given, they stand in for the rows' numbers in their random keys.
+
+    Returns:
+        The new state, and the sum of the blocks' numbers in each row. A row whose new occurrences
+        would not fit in its list keeps its old ones.
     """
     places = places_of(problem)
     rows = problem.data.padded
     cut = Cut.of(places)
-    every = Occurrences.of(state)
+    lists = Occurrences.of(state)
     step = np.array(cut.centres if shift is None else cut.shape, np.int32)
     grid = np.where(cut.split, (np.array(places.item) - 2) // step + 2, 1)
     origin = np.array(cut.start, np.int32) - (0 if shift is None else shift)
     per_row = int(grid.prod())
     count = rows * int(grid.prod())
 
-    which, within = jnp.divmod(places.split(every.r)[1] - origin, step)
-    inside = jnp.append(False, chosen)[every.owners] & (within < np.array(cut.centres)).all(-1)
+    which, within = jnp.divmod(places.split(lists.r)[1] - origin, step)
+    inside = jnp.append(False, chosen)[lists.owners] & (within < np.array(cut.centres)).all(-1)
     block = jnp.arange(rows) * per_row + which[..., 0] * grid[1] + which[..., 1]
     room = places.slots(state.size, math.prod(cut.centres) if any(cut.split) else None)
-    found, left, whole = _sorted(every, jnp.where(inside, block, count), count, room)
+    in_blocks, left, has_room = _sorted(lists, jnp.where(inside, block, count), count, room)
 
     height = tile_height(2 * math.prod(cut.shape) * max(places.channels, len(places.reads)))
     tiles = -(-count // height)
@@ -139,47 +153,59 @@ def each_block(
     def one_tile(numbers: Array) -> tuple[Occurrences, Array]:
         real = numbers < count
         numbers = numbers.clip(max=count - 1)
-        row, own = jnp.divmod(numbers, per_row)
-        first = (origin + jnp.stack(jnp.divmod(own, grid[1]), -1) * step).astype(jnp.int32)
+        row, block_in_row = jnp.divmod(numbers, per_row)
+        first = (origin + jnp.stack(jnp.divmod(block_in_row, grid[1]), -1) * step).astype(jnp.int32)
         down, across = (
             first[:, axis, None] - cut.lead[axis] + np.arange(cut.shape[axis], dtype="i4")
             for axis in range(2)
         )
         cells = places.cells(places.pixel(down[..., None], across[:, None]).reshape(height, -1))
         blocks = Blocks(
-            found.map(lambda a: a[numbers]),
+            in_blocks.map(lambda a: a[numbers]),
             under(activation, row, cells),
             Cells.at(problem, row, cells),
             first,
-            real & whole[numbers] & problem.data.row_mask[row],
-            fold_in(fold_in(key, row_seeds[row]), own),
+            real & has_room[numbers] & problem.data.row_mask[row],
+            fold_in(fold_in(key, row_seeds[row]), block_in_row),
         )
         return visit(blocks)
 
     results = lax.map(one_tile, jnp.arange(tiles * height, dtype="i4").reshape(tiles, height))
     new, sums = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count], results)
-    both = left.map(lambda a, b: jnp.concatenate([a, b.reshape(rows, -1).T]), new)
-    new, fits = packed(both, len(every.owners))
-    return holding(places, state, choose(fits, new, every)), sums.reshape(rows, -1).sum(1)
+    joined = left.map(lambda a, b: jnp.concatenate([a, b.reshape(rows, -1).T]), new)
+    new, fits = packed(joined, len(lists.owners))
+    return holding(places, state, choose(fits, new, lists)), sums.reshape(rows, -1).sum(1)
 
 
 def _sorted(
-    every: Occurrences, block: Array, count: int, room: int
+    lists: Occurrences, block: Array, count: int, room: int
 ) -> tuple[Occurrences, Occurrences, Array]:
-    """Each block's occurrences, those that are left, and whether a block has room for all its own.
+    """Sort the rows' occurrences into the blocks that hold them.
 
-    Each round moves one to every block. There are few rounds, and a CPU is slow to sort.
+    Each round moves one occurrence to every block. There are few rounds, and a CPU is slow to sort.
+
+    Args:
+        lists: the rows' occurrences, (slots, rows).
+        block: the block of each of those slots, or ``count`` if it is in none.
+        count: the number of blocks.
+        room: the number of slots in a block.
+
+    Returns:
+        The blocks' occurrences, (blocks, room); the rows' lists with only the occurrences that no
+        block took; and whether each block had room for all of its own.
     """
     numbers = jnp.arange(block.size, dtype=jnp.int32).reshape(block.shape)
 
     def move(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         slot, waiting, taken = carry
-        one = jnp.full(count + 1, block.size, jnp.int32).at[waiting].min(numbers)
-        waiting = jnp.where(one[waiting] == numbers, count, waiting)
-        return slot + 1, waiting, taken.at[slot].set(one[:count])
+        next_in = jnp.full(count + 1, block.size, jnp.int32).at[waiting].min(numbers)
+        waiting = jnp.where(next_in[waiting] == numbers, count, waiting)
+        return slot + 1, waiting, taken.at[slot].set(next_in[:count])
 
     start = jnp.int32(0), block, jnp.full((room, count), block.size, jnp.int32)
-    _, waiting, taken = lax.while_loop(lambda c: (c[0] < room) & (c[1] < count).any(), move, start)
-    found = every.map(lambda a: a.ravel().at[taken.T].get(mode="fill", fill_value=0))
-    whole = jnp.ones(count, bool).at[waiting].set(False, mode="drop")
-    return found, every.only(waiting == block), whole
+    _, waiting, taken = lax.while_loop(
+        lambda carry: (carry[0] < room) & (carry[1] < count).any(), move, start
+    )
+    in_blocks = lists.map(lambda a: a.ravel().at[taken.T].get(mode="fill", fill_value=0))
+    has_room = jnp.ones(count, bool).at[waiting].set(False, mode="drop")
+    return in_blocks, lists.only(waiting == block), has_room

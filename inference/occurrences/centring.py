@@ -22,12 +22,14 @@ TAPER = 0.004
 
 
 def recentred(problem: Problem, state: State, k: Array, activation: Array) -> State:
-    """One feature in a better frame, with its occurrences moved so that it stays where it was.
+    """Slide feature k's frame to hold the most of what its occurrences share, in its middle.
 
-    Z and the totals are left to be brought up to date.
+    The occurrences move to match, so the feature stays where it was in each row. ``activation`` is
+    the state's, (rows, cells). In the state that is returned, Z and the totals are left to be
+    brought up to date.
     """
     places = places_of(problem)
-    every = Occurrences.of(state)
+    lists = Occurrences.of(state)
     frame = np.array(places.frame)
     margin = frame // 2 * np.array(places.moves)
     image = with_margin(places, state.features[k], margin)
@@ -35,16 +37,16 @@ def recentred(problem: Problem, state: State, k: Array, activation: Array) -> St
 
     def gather(chunk: Chunk, sums: Pairs) -> Pairs:
         pose, centre = places.split(chunk.found.r)
-        at = centre[:, None] + offsets[pose]
-        cells = places.cells(places.pixel(at[..., 0], at[..., 1]))
+        points = centre[:, None] + offsets[pose]
+        cells = places.cells(places.pixel(points[..., 0], points[..., 1]))
         gains = gains_under(problem, state, chunk, cells, image.ravel(), activation)
         return add(sums, tuple(gain.sum(0) for gain in gains))
 
-    zero = tuple(jnp.zeros_like(own) for own in problem.likelihood.basis(image.ravel()))
-    sums = sum_over_devices(through(places, every, every.owners == k + 1)(gather, zero))
+    zero = tuple(jnp.zeros_like(basis) for basis in problem.likelihood.basis(image.ravel()))
+    sums = sum_over_devices(through(places, lists, lists.owners == k + 1)(gather, zero))
     evidence = problem.likelihood.evidence(state.params, sums).reshape(image.shape).sum(-1).clip(0)
-    down, across = (_windows(*own) for own in zip(frame, margin, strict=True))
-    kept, push = room_to_slide(places, every, k, margin)
+    down, across = (_windows(*sizes) for sizes in zip(frame, margin, strict=True))
+    kept, push = room_to_slide(places, lists, k, margin)
     worth = down @ evidence @ across.T * kept
     worth = worth.at[tuple(margin)].multiply(1 + 1e-5).at[tuple(margin)].add(1)
     worth = worth.at[tuple(margin + push)].multiply(1 + TAPER * push.any())
@@ -54,9 +56,14 @@ def recentred(problem: Problem, state: State, k: Array, activation: Array) -> St
 def room_to_slide(
     places: Places, every: Occurrences, k: Array, margin: np.ndarray
 ) -> tuple[Array, Array]:
-    """The share of a feature's occurrences that each step keeps inside, and a step to try.
+    """How far feature k's frame can slide before its occurrences' centres leave their limits.
 
-    If the centres reach just one edge of the item, more may lie beyond it. That step lets them in.
+    ``every`` is all the rows' occurrences, and ``margin`` is the longest slide, (down, across).
+
+    Returns:
+        The share of the occurrences that each slide keeps inside, of shape 2·margin + 1, and a
+        slide of at most one pixel on each axis that is worth trying. If the centres reach just one
+        edge of the item, more may lie beyond it, and that slide lets them in.
     """
     steps = np.moveaxis(np.indices(2 * margin + 1), 0, -1) - margin
 
@@ -73,26 +80,39 @@ def room_to_slide(
 
 
 def slid(places: Places, state: State, k: Array, image: Array, worth: Array) -> State:
-    """Feature k as the window of a wider image that is worth most, with its occurrences moved."""
+    """The state with feature k replaced by the best frame-sized window of a wider image.
+
+    The feature's occurrences move to match, and any that would leave their limits are dropped.
+
+    Args:
+        image: (height, width, channels), the feature with a margin on each side.
+        worth: the score of each window, indexed by its top left corner.
+    """
     corner = jnp.stack(jnp.divmod(worth.argmax(), worth.shape[1])).astype(jnp.int32)
     values = lax.dynamic_slice(image, (*corner, jnp.int32(0)), (*places.frame, image.shape[-1]))
-    every = Occurrences.of(state)
-    pose, centre = places.split(every.r)
+    lists = Occurrences.of(state)
+    pose, centre = places.split(lists.r)
     centre += _moved(places, corner - np.array(worth.shape) // 2)[pose]
-    own = every.owners == k + 1
+    of_feature = lists.owners == k + 1
     allowed = places.allows(pose, centre)
-    moved = every._replace(r=jnp.where(own & allowed, places.joined(pose, centre), every.r))
+    moved = lists._replace(r=jnp.where(of_feature & allowed, places.joined(pose, centre), lists.r))
     state = state._replace(features=state.features.at[k].set(values.ravel()))
-    return state.having(moved.only(allowed | ~own))
+    return state.having(moved.only(allowed | ~of_feature))
 
 
 def with_margin(places: Places, values: Array, margin: np.ndarray) -> Array:
-    """A flat feature as an image in a wider frame."""
+    """A feature's flat ``values`` as a (height, width, channels) image, padded with zeros.
+
+    ``margin`` is the padding on each side, (down, across).
+    """
     return jnp.pad(values.reshape(*places.frame, -1), [*zip(margin, margin, strict=True), (0, 0)])
 
 
 def offsets_of(places: Places, margin: Any) -> Array:
-    """(poses, pixels, 2): where each pixel of a wider frame lies, from the centre's pixel."""
+    """(poses, pixels, 2): where each pixel of a widened frame lies, from an occurrence's centre.
+
+    The frame is widened on each side by ``margin``, (down, across).
+    """
     frame = np.array(places.frame)
     grid = np.indices(frame + 2 * np.array(margin)).reshape(2, -1).T - margin
     points = (grid - (frame - 1) / 2).astype(np.float32)
@@ -105,12 +125,21 @@ def offsets_of(places: Places, margin: Any) -> Array:
 
 
 def _moved(places: Places, steps: Any) -> Array:
-    """(*steps, poses, 2): how far a centre goes, when the frame slides over the feature."""
+    """(*steps, poses, 2): how far an occurrence's centre moves when the feature's frame slides.
+
+    ``steps`` is (*steps, 2): the slides of the frame over the feature, down and across.
+    """
     moves = jnp.einsum("pab,...b->...pa", places.matrices, steps.astype("f4"))
     return jnp.round(moves).astype(jnp.int32)
 
 
 def _windows(frame: int, margin: int) -> np.ndarray:
-    """(moves, pixels): how much each pixel of an axis counts after each move."""
-    gaps = np.arange(frame + 2 * margin) - np.arange(2 * margin + 1)[:, None] - (frame - 1) / 2
-    return ((np.abs(gaps) < frame / 2) * (1 - TAPER * (2 * gaps / frame) ** 2)).astype(np.float32)
+    """(slides, pixels): the weight of each pixel along one axis, after each slide of the frame.
+
+    The frame is ``frame`` pixels long, and slides up to ``margin`` either way. Weights are 0
+    outside it, and taper slightly from 1 towards its edges.
+    """
+    distances = np.arange(frame + 2 * margin) - np.arange(2 * margin + 1)[:, None] - (frame - 1) / 2
+    return ((np.abs(distances) < frame / 2) * (1 - TAPER * (2 * distances / frame) ** 2)).astype(
+        np.float32
+    )

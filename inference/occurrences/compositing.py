@@ -1,7 +1,7 @@
 """Opaque features, and which of them shows at each pixel.
 
-Such a feature has one more channel than the data. That is its mask, and its look is 0 outside it.
-A *source* is a feature's number × the frame's pixels + a pixel of the frame.
+Such a feature has one more channel than the data. That is its mask, and its appearance is 0
+outside it. A *source* is a feature's number × the frame's pixels + a pixel of the frame.
 """
 
 from __future__ import annotations
@@ -20,41 +20,53 @@ if TYPE_CHECKING:
     from ibpzoo.inference.occurrences.lists import Occurrences
 
 BACK = 2.0
-"""The background's depth. Those of occurrences are between 0, in front, and 1."""
+"""The background's depth. An occurrence's depth is between 0, in front, and 1."""
 
 Points = tuple[Array, Array]
-"""Down and across, each (#groups, points)."""
+"""The coordinates of some points in an item: down and across, each (#groups, points)."""
 
 
 def all_points(places: Places) -> Points:
-    """Every pixel of an item."""
+    """The coordinates of every pixel of an item: down and across, each (1, pixels)."""
     return jnp.divmod(jnp.arange(places.pixels, dtype=jnp.int32)[None], places.item[1])
 
 
 def sources(places: Places, one: Occurrences, points: Points) -> Int[Array, "groups points"]:
-    """What one occurrence for each group lays on these points, or -1 outside its frame."""
+    """Which feature pixel an occurrence lays on each point, or -1 outside its frame.
+
+    ``one`` has one occurrence for each group, and ``points`` are (down, across) in the item. The
+    result is a *source*: the feature's index × the frame's pixels + the pixel of the frame.
+    """
     pose, centre = places.split(one.r)
     down, across = (points[a] - centre[:, a, None] + places.middle[a] for a in range(2))
-    at = places.pixel(down, across, places.box)
-    read = jnp.pad(places.reads, [(0, 0), (0, 1)], constant_values=places.area)[pose[:, None], at]
+    box_pixel = places.pixel(down, across, places.box)
+    read = jnp.pad(places.reads, [(0, 0), (0, 1)], constant_values=places.area)[
+        pose[:, None], box_pixel
+    ]
     owner = one.owners[:, None]
     return jnp.where((owner > 0) & (read < places.area), (owner - 1) * places.area + read, -1)
 
 
 def in_mask(places: Places, features: Array, source: Array) -> Bool[Array, "groups points"]:
-    """Whether each source is there, and inside its mask."""
+    """Whether each ``source`` lies inside its opaque feature's mask, and so hides what is behind.
+
+    A source is an index into all the features' pixels, or -1 for none.
+    """
     return (source >= 0) & (_channel(places, features, source, places.channels) > 0)
 
 
 def looks(places: Places, features: Array, source: Array) -> Float[Array, "groups channels points"]:
-    """The value of each source."""
+    """The appearance, in each channel, of the opaque features' pixels that ``source`` indexes.
+
+    A source of -1 gives an arbitrary value.
+    """
     return _channel(
         places, features, source[:, None], np.arange(places.channels, dtype="i4")[:, None]
     )
 
 
 def planes(places: Places, cells: Array) -> Float[Array, "*rows channels pixels"]:
-    """Flat items with their channels first, which is faster."""
+    """Reshape flat items, whose channels come last, to have them first, which is faster."""
     return cells.reshape(*cells.shape[:-1], -1, places.channels).swapaxes(-1, -2)
 
 
@@ -64,14 +76,19 @@ def extents(every: Occurrences) -> Int[Array, " rows"]:
 
 
 def nearest(places: Places, features: Array, every: Occurrences) -> tuple[Array, Array]:
-    """(rows, pixels) twice: the depth of what shows, and its source, or -1 for the background."""
+    """Find which of the opaque occurrences ``every`` is in front at each pixel of each row.
+
+    Returns:
+        The depth of what shows, and its source, an index into all the features' pixels. Both are
+        (rows, pixels). Where the background shows they are ``BACK`` and -1.
+    """
     points = all_points(places)
     shape = (every.r.shape[1], places.pixels)
 
     def lay(i: Array, front: tuple[Array, Array]) -> tuple[Array, Array]:
-        one = every.map(lambda a: a[i])
-        source = sources(places, one, points)
-        depth = one.depth[:, None]
+        occurrence = every.map(lambda a: a[i])
+        source = sources(places, occurrence, points)
+        depth = occurrence.depth[:, None]
         shows = in_mask(places, features, source) & (depth < front[0])
         return jnp.where(shows, depth, front[0]), jnp.where(shows, source, front[1])
 
@@ -80,9 +97,16 @@ def nearest(places: Places, features: Array, every: Occurrences) -> tuple[Array,
 
 
 def shown(places: Places, features: Array, offset: Array, source: Array) -> Array:
-    """(rows, channels, pixels): whole images, from their sources and the background."""
+    """(rows, channels, pixels): the images made by opaque features on the background ``offset``.
+
+    ``source`` is (rows, pixels): the index of the feature pixel that shows, or -1 for none.
+    """
     return jnp.where(source[:, None] < 0, planes(places, offset), looks(places, features, source))
 
 
 def _channel(places: Places, features: Array, source: Array, channel: int | np.ndarray) -> Array:
+    """One channel's value at each ``source``, an index into all the opaque features' pixels.
+
+    Channel ``places.channels`` is the mask. An array of channels broadcasts against ``source``.
+    """
     return features.ravel().at[source * (places.channels + 1) + channel].get(mode="clip")

@@ -17,12 +17,18 @@ from ibpzoo.inference.interfaces.likelihood import Pairs
 from ibpzoo.inference.occurrences.blocks import Cut
 from ibpzoo.inference.placements.places import Places
 
-MOST_VALUES, MOST_ENTRIES = 640, 2**19
-"""A block with more values, or whose matrix would have more entries, takes FFTs."""
+MOST_VALUES = 640
+"""A block with more values than this is correlated by FFTs."""
+
+MOST_ENTRIES = 2**19
+"""A block whose Toeplitz matrix would have more entries than this is correlated by FFTs."""
 
 
 def filter_of(places: Places, values: Array) -> Array:
-    """A feature, in the form that ``correlated`` takes."""
+    """A feature's flat ``values`` as a filter that ``correlated`` can slide over blocks.
+
+    The filter holds every pose. It is a Toeplitz matrix for small blocks, and otherwise spectra.
+    """
     cut = Cut.of(places)
     posed = places.posed(values).reshape(len(places.reads), -1, places.channels)
     if _is_small(places):
@@ -32,7 +38,10 @@ def filter_of(places: Places, values: Array) -> Array:
 
 
 def spectra_of(places: Places, boxes: Array) -> Array:
-    """The conjugate FFTs of any array of flat boxes."""
+    """The conjugate 2-D FFTs of filters, padded and shifted for correlation with a block.
+
+    The last axis of ``boxes`` is the flat pixels of a posed feature's box. Other axes are kept.
+    """
     cut = Cut.of(places)
     lead_shape = boxes.shape[:-1]
     down, across = (
@@ -47,7 +56,10 @@ def spectra_of(places: Places, boxes: Array) -> Array:
 
 
 def transformed(places: Places, gain: Array) -> Array:
-    """(blocks, cells) of gains, in that form."""
+    """One of the likelihood's gains, (blocks, cells), in the form that ``correlated`` takes.
+
+    Small blocks are returned as they are. Others become a 2-D FFT for each channel.
+    """
     if _is_small(places):
         return gain
     images = jnp.moveaxis(gain.reshape(len(gain), *Cut.of(places).shape, -1), -1, 1)
@@ -55,19 +67,28 @@ def transformed(places: Places, gain: Array) -> Array:
 
 
 def correlated(places: Places, gains: Pairs, filters: Pairs) -> Array:
-    """(blocks, poses × centres): Σ g·φ over these pairs."""
+    """(blocks, poses × centres): a feature's log-likelihood gain at each place in each block.
+
+    This is Σ g·φ over the likelihood's pairs, with ``gains`` from ``transformed`` and ``filters``
+    from ``filter_of``.
+    """
     cut = Cut.of(places)
     pairs = list(zip(gains, filters, strict=True))
     total: Any
     if gains[0].ndim == 2:
-        total = sum(gain @ own for gain, own in pairs)
+        total = sum(gain @ kernel for gain, kernel in pairs)
     else:
-        total = sum(g[:, None, c] * own[:, c] for g, own in pairs for c in range(g.shape[1]))
+        total = sum(
+            spectrum[:, None, c] * kernel[:, c]
+            for spectrum, kernel in pairs
+            for c in range(spectrum.shape[1])
+        )
         total = jnp.fft.irfft2(total, s=period_of(places))[..., : cut.centres[0], : cut.centres[1]]
     return total.reshape(len(total), -1)
 
 
 def _is_small(places: Places) -> bool:
+    """Whether blocks are small enough to be correlated by a matrix product, and not by FFTs."""
     cut = Cut.of(places)
     values = math.prod(cut.shape) * places.channels
     entries = values * math.prod(cut.centres) * len(places.reads)
@@ -75,7 +96,10 @@ def _is_small(places: Places) -> bool:
 
 
 def _toeplitz(places: Places) -> Array:
-    """(pixels, centres): the pixel of the box that lies on each of the block's."""
+    """(block pixels, centres): the pixel of a feature's box that lies on each pixel of a block.
+
+    Where the box does not reach the pixel from that centre, the index is one past its last.
+    """
     cut = Cut.of(places)
     down, across = (
         jnp.arange(cut.shape[axis], dtype="i4")[:, None]
@@ -88,7 +112,7 @@ def _toeplitz(places: Places) -> Array:
 
 
 def period_of(places: Places) -> tuple[int, int]:
-    """The size of the FFTs, which leaves room for what hangs over the edge."""
+    """The (height, width) of a block's FFTs, with room for a feature that hangs over the edge."""
     cut = Cut.of(places)
     if places.wraps:
         return cut.shape

@@ -13,7 +13,10 @@ from ibpzoo.inference.occurrences.rates import Rate, type_weights
 from ibpzoo.inference.occurrences.spreads import with_best_spreads
 
 STRAY_POSE = -12.0
-"""In the search, the log probability of a pose that a feature's type lacks. So types can change."""
+"""In the search, the log probability of a pose that a feature's type lacks.
+
+It is finite so that a feature's type can change.
+"""
 
 
 NEW_RATE = 0.05
@@ -21,14 +24,17 @@ NEW_RATE = 0.05
 
 
 def lenient(problem: Problem) -> Problem:
-    """The problem with every pose possible under every type."""
+    """The problem with every pose possible under every type, so that a search can change types."""
     places = places_of(problem)
     r_prior = places.r_prior._replace(poses=jnp.maximum(places.r_prior.poses, STRAY_POSE))
     return problem._replace(placement=dataclasses.replace(places, r_prior=r_prior))  # type: ignore[arg-type]
 
 
 def estimated(problem: Problem, state: State) -> State:
-    """The state with the sticks, the rate, the types and the spreads that suit its occurrences."""
+    """The state with point estimates of its sticks, rate, types and spreads, for the search.
+
+    All are estimated from the state's occurrences.
+    """
     places = places_of(problem)
     count = totals_of(state).sum(1)
     if places.repeats:

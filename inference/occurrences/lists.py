@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 CELLS_AT_ONCE = 2**14
+"""A chunk holds as many occurrences as cover about this many cells, and at least four."""
 
 
 class Occurrences(NamedTuple):
@@ -43,31 +44,38 @@ class Occurrences(NamedTuple):
 
     @classmethod
     def of(cls, state: State) -> Occurrences:
-        """The lists of a state's rows, (slots, rows)."""
+        """Each row's list of occurrences in a state, as (slots, rows) arrays."""
         return state.of(cls)
 
     @property
     def sizes(self) -> Array:
-        """The absolute amplitudes, in a model that has any."""
+        """The absolute amplitude of each slot's occurrence. The model must have amplitudes."""
         return jnp.abs(cast(Array, self.amplitudes))
 
     @property
     def depth(self) -> Array:
-        """The depths of opaque features."""
+        """The depth of each slot's occurrence, from 0 in front to 1. Features must be opaque."""
         return cast(Array, self.depths)
 
     def map(self, function: Callable[..., Array], *others: Occurrences) -> Occurrences:
-        """Apply a function to each field."""
+        """Apply a function to each array of these occurrences, and return the new occurrences.
+
+        The function is also passed the matching array of each of ``others``.
+        """
         return jax.tree.map(function, self, *others)
 
     def only(self, kept: Array) -> Occurrences:
-        """With the other slots emptied."""
+        """These occurrences, with every slot emptied where the mask ``kept`` is false."""
         return self._replace(owners=self.owners * kept)
 
     def drawn(self, places: Places, posed: Array) -> Float[Array, "*slots box"]:
-        """What each adds to its box, given every feature in every pose."""
-        size = (self.owners > 0) * (1 if self.amplitudes is None else self.amplitudes)
-        return posed[self.owners - 1, self.r // places.pixels] * size[..., None]
+        """The values that each occurrence adds to the cells of its box, or 0 for an empty slot.
+
+        ``posed`` is (features, poses, box): every feature in every pose. The box is the rectangle
+        that holds a feature's frame in any pose.
+        """
+        amplitude = (self.owners > 0) * (1 if self.amplitudes is None else self.amplitudes)
+        return posed[self.owners - 1, self.r // places.pixels] * amplitude[..., None]
 
 
 class Totals(NamedTuple):
@@ -82,28 +90,39 @@ def totals_of(state: State) -> Float[Array, "features poses"]:
 
 
 class Chunk(NamedTuple):
-    """Some of a state's occurrences, and then empty slots."""
+    """A flat batch of a state's occurrences, padded at the end with empty slots."""
 
     found: Occurrences
     row: Array
+    """The row that each occurrence is in."""
     at: Array
-    """Their places among all the slots of all the rows."""
+    """Each occurrence's index in the state's flattened (slots, rows) arrays."""
 
 
 def places_of(problem: Problem) -> Places:
-    """The placement of a problem that has lists."""
+    """The problem's placement as ``Places``: the poses and centres at which features can occur."""
     return cast(Places, problem.placement)
 
 
 def chunk_at(every: Occurrences, running: Array, ranks: Array) -> Chunk:
-    """The occurrences of these ranks, among those that have this running count."""
-    at = jnp.searchsorted(running, ranks, side="right").clip(max=running.size - 1)
-    found = every.map(lambda a: a.ravel()[at]).only(ranks < running[-1])
-    return Chunk(found, at % every.owners.shape[1], at)
+    """Gather some of the selected occurrences into a chunk, by their ranks in the selection.
+
+    Args:
+        every: all the rows' occurrences, (slots, rows).
+        running: the cumulative count of the selected slots, over the flattened slots.
+        ranks: which of the selected occurrences to take, from 0. A rank past the last gives an
+            empty slot.
+    """
+    indices = jnp.searchsorted(running, ranks, side="right").clip(max=running.size - 1)
+    occurrences = every.map(lambda a: a.ravel()[indices]).only(ranks < running[-1])
+    return Chunk(occurrences, indices % every.owners.shape[1], indices)
 
 
 def spaced_sample(every: Occurrences, chosen: Bool[Array, "slots rows"], size: int) -> Chunk:
-    """This many of these occurrences, evenly spaced, or all of them and then empty slots."""
+    """A chunk of ``size`` occurrences, evenly spaced among the ``chosen`` slots of ``every``.
+
+    If fewer are chosen, the chunk has all of them and then empty slots.
+    """
     running = jnp.cumsum(chosen.ravel(), dtype=jnp.int32)
     ranks = jnp.arange(size, dtype=jnp.float32) * jnp.maximum(running[-1] / size, 1)
     return chunk_at(every, running, ranks.astype(jnp.int32))
@@ -112,21 +131,25 @@ def spaced_sample(every: Occurrences, chosen: Bool[Array, "slots rows"], size: i
 def through(
     places: Places, every: Occurrences, chosen: Bool[Array, "slots rows"]
 ) -> Callable[[Callable[[Chunk, T], T], T], T]:
-    """A function that passes a value through these occurrences, at a cost that follows them."""
+    """Make a function that folds over the ``chosen`` occurrences of ``every``, a chunk at a time.
+
+    The result is called as ``fold(step, start)``, where ``step(chunk, value)`` gives the next
+    value. Its cost follows the number of chosen occurrences, and not the number of slots.
+    """
     running = jnp.cumsum(chosen.ravel(), dtype=jnp.int32)
     size = min(chosen.size, max(CELLS_AT_ONCE // (math.prod(places.box) * places.channels), 4))
 
     def fold(step: Callable[[Chunk, T], T], carry: T) -> T:
-        def one(i: Array, carry: T) -> T:
+        def fold_chunk(i: Array, carry: T) -> T:
             return step(chunk_at(every, running, i * size + jnp.arange(size, dtype="i4")), carry)
 
-        return lax.fori_loop(0, -(-running[-1] // size), one, carry)
+        return lax.fori_loop(0, -(-running[-1] // size), fold_chunk, carry)
 
     return fold
 
 
 def rendered(places: Places, features: Array, every: Occurrences) -> Array:
-    """(rows, cells): the sum of each row's occurrences."""
+    """(rows, cells): the sum of the features that ``every`` places in each row, with no offset."""
     posed = places.posed(features)
 
     def add(chunk: Chunk, total: Array) -> Array:
@@ -138,29 +161,36 @@ def rendered(places: Places, features: Array, every: Occurrences) -> Array:
 
 
 def activation_of(places: Places, state: State, every: Occurrences | None = None) -> Array:
-    """(rows, cells): the offset with these occurrences on it, by default all the state's."""
+    """(rows, cells): each row's activation, which is the offset with its occurrences on it.
+
+    Occurrences add up, unless they are opaque: then the nearest one shows at each pixel. ``every``
+    gives the occurrences to place, and None means the state's own.
+    """
     if places.opaque:
         source = nearest(places, state.features, every or Occurrences.of(state))[1]
-        made = shown(places, state.features, state.offset, source)
-        return made.swapaxes(1, 2).reshape(len(made), -1)
+        images = shown(places, state.features, state.offset, source)
+        return images.swapaxes(1, 2).reshape(len(images), -1)
     total = rendered(places, state.features, every or Occurrences.of(state))
     return total + offset_of(places, state)
 
 
 def offset_of(places: Places, state: State) -> Array:
-    """The offset of each cell."""
+    """(cells,): the state's offset for each cell of a row, repeated if all pixels share one."""
     return jnp.tile(state.offset, places.pixels) if places.shares_offset else state.offset
 
 
 def by_feature(state: State, values: Any) -> Float[Array, " features"]:
-    """Add up a number for each slot, over each feature's occurrences on all devices."""
+    """Sum ``values``, a number for each (slot, row), over each feature's occurrences.
+
+    The sums cover the rows of all devices.
+    """
     owners = Occurrences.of(state).owners
     sums = jnp.zeros(state.size + 1, jnp.float32).at[owners].add(values)
     return sum_over_devices(sums[1:])
 
 
 def holding(places: Places, state: State, every: Occurrences) -> State:
-    """The state with these occurrences, and with the Z and the totals that follow from them."""
+    """The state with ``every`` as its occurrences, and with Z and the totals updated to match."""
     owners = every.owners
     rows = jnp.arange(every.owners.shape[1])
     z = jnp.zeros((state.size + 1, len(rows)), bool).at[owners, rows].set(True)
@@ -170,9 +200,13 @@ def holding(places: Places, state: State, every: Occurrences) -> State:
 
 
 def packed(every: Occurrences, slots: int) -> tuple[Occurrences, Bool[Array, " rows"]]:
-    """Each row's occurrences in the first of this many slots, and whether they all have one."""
-    there = every.owners > 0
-    rank = jnp.cumsum(there, 0, dtype=jnp.int32)
-    at = jnp.where(there, rank - 1, slots), jnp.arange(there.shape[1])
-    blank = every.map(lambda a: jnp.zeros((slots, there.shape[1]), a.dtype))
-    return blank.map(lambda a, b: a.at[at].set(b, mode="drop"), every), rank[-1] <= slots
+    """Move each row's occurrences in ``every`` to the front of a list with this many ``slots``.
+
+    Returns:
+        The packed occurrences, without any that overflow, and whether all of each row's fitted.
+    """
+    occupied = every.owners > 0
+    rank = jnp.cumsum(occupied, 0, dtype=jnp.int32)
+    destination = jnp.where(occupied, rank - 1, slots), jnp.arange(occupied.shape[1])
+    blank = every.map(lambda a: jnp.zeros((slots, occupied.shape[1]), a.dtype))
+    return blank.map(lambda a, b: a.at[destination].set(b, mode="drop"), every), rank[-1] <= slots

@@ -34,10 +34,14 @@ PENALTIES = 1 / 2, 1 / 4, 1 / 8, 1 / 24, 1 / 72
 """In the first passes, an occurrence must gain these shares of what the strongest feature can."""
 
 STREAM = 3
+"""Keeps the random numbers for new rows' occurrences apart from those of other phases."""
 
 
 def state_under(problem: Problem, given: PosteriorDraw, found: Occurrences | None = None) -> State:
-    """A state that has a posterior draw's shared variables, and these occurrences or none."""
+    """A state for the problem's rows, with the shared variables of the posterior draw ``given``.
+
+    Its rows have the occurrences ``found``, or none if that is None.
+    """
     state = blank(problem, len(given.features))._replace(
         features=given.features,
         offset=given.offset,
@@ -58,33 +62,37 @@ def plan_of_used(given: PosteriorDraw) -> Plan:
 def likeliest(
     problem: Problem, given: PosteriorDraw, seed: Seeds, row_seeds: Seeds, rounds: Array | int
 ) -> Occurrences:
-    """Each row's best explanation, after so many ``rounds`` of explaining each block afresh.
+    """Find each row's likeliest occurrences under one posterior draw, by greedy passes.
 
     A block may hold only the edge of a strong occurrence, and weak features would rush in to
-    explain that. So where items are cut, the strongest come first.
+    explain that. So where items are cut into blocks, the strongest features come first.
+
+    Args:
+        given: the posterior draw.
+        seed, row_seeds: the seed that all rows share, and one for each row.
+        rounds: how many passes explain each block afresh.
     """
     penalties = jnp.array((*PENALTIES * any(Cut.of(places_of(problem)).split), 0), jnp.float32)
-    first = len(penalties)
+    n_penalised = len(penalties)
     strengths = _strengths(problem, given)
 
-    def one_round(i: Array, found: Occurrences) -> Occurrences:
-        state = state_under(problem, given, found)
+    def one_round(i: Array, occurrences: Occurrences) -> Occurrences:
+        state = state_under(problem, given, occurrences)
         key = key_for(seed, STREAM, i)
-        afresh = (i >= first) & (i < first + rounds)
-        penalty = penalties[jnp.minimum(i, first - 1)] * strengths.max()
+        afresh = (i >= n_penalised) & (i < n_penalised + rounds)
+        penalty = penalties[jnp.minimum(i, n_penalised - 1)] * strengths.max()
         if problem.tails:  # an occurrence that is not yet found must not pass for wild values
             wide = given.params | {"noise": given.params["noise"] * jnp.sqrt(1 + penalty)}
             state = problem.refitted(state._replace(params=wide))._replace(params=given.params)
         completed = problem.completed(state)
-        penalty = jnp.where(strengths >= penalty, penalty, -NEVER)[
-            :, None
-        ]  # or a large amplitude would do
+        # Weaker features are barred outright, or a large amplitude would meet the penalty.
+        penalty = jnp.where(strengths >= penalty, penalty, -NEVER)[:, None]
         return Occurrences.of(
             improved(key, completed, state, plan_of_used(given), afresh, row_seeds, penalty)
         )
 
     return lax.fori_loop(
-        0, first + rounds + 1, one_round, Occurrences.of(state_under(problem, given))
+        0, n_penalised + rounds + 1, one_round, Occurrences.of(state_under(problem, given))
     )
 
 
@@ -97,7 +105,14 @@ def swept(
     found: Occurrences,
     step: Array | int,
 ) -> Occurrences:
-    """The occurrences after one more exact sweep."""
+    """Redraw the rows' occurrences by one exact sweep, with a posterior draw's features fixed.
+
+    Args:
+        given: the posterior draw.
+        seed, row_seeds: the seed that all rows share, and one for each row.
+        found: the occurrences before the sweep.
+        step: the sweep's number, which with the seeds fixes its random numbers.
+    """
     state = state_under(problem, given, found)
     if tails := problem.tails:
         residuals = problem.data.x - _flat(problem, state)
@@ -113,22 +128,25 @@ def swept(
 
 @compiled()
 def mean(problem: Problem, given: PosteriorDraw, found: Occurrences) -> Float[Array, "rows pixels"]:
-    """The mean of the data, given them."""
-    made = _flat(problem, state_under(problem, given, found))
-    return problem.likelihood.distribution(given.params, made).mean
+    """The mean of the data in rows with the occurrences ``found``, under the draw ``given``."""
+    activation = _flat(problem, state_under(problem, given, found))
+    return problem.likelihood.distribution(given.params, activation).mean
 
 
 @compiled()
 def sample(
     problem: Problem, given: PosteriorDraw, seed: Seeds, row_seeds: Seeds, found: Occurrences
 ) -> Float[Array, "rows pixels"]:
-    """New data, given them."""
+    """Simulate data for rows with the occurrences ``found``, under the posterior draw ``given``.
 
-    def one(key: Key, made: Array) -> Array:
-        cells = problem.likelihood.distribution(given.params, made)
+    A row's random numbers come from ``seed`` and its own entry of ``row_seeds``.
+    """
+
+    def sample_row(key: Key, activation: Array) -> Array:
+        cells = problem.likelihood.distribution(given.params, activation)
         return cells.sample(jax_key(fold_in(key, 0))).astype(jnp.float32)
 
-    return jax.vmap(one)(
+    return jax.vmap(sample_row)(
         row_keys(seed, row_seeds, 0), _flat(problem, state_under(problem, given, found))
     )
 
@@ -137,55 +155,63 @@ def sample(
 def log_probability(
     problem: Problem, given: PosteriorDraw, found: Occurrences
 ) -> Float[Array, " rows"]:
-    """Roughly each row's log probability, with no tempering, from its likeliest explanation.
+    """Approximate each row's log probability under the posterior draw ``given``, untempered.
 
-    Each occurrence is summed over every other that could stand in its place, or none, with the rest
-    held. So is one more in each block.
+    It starts from ``found``, the rows' likeliest occurrences. Each occurrence is summed over every
+    other that could stand in its place, or none, with the rest held. So is one more in each block.
     """
     state = problem.refitted(state_under(problem, given, found))
     completed = problem._replace(
         data=dataclasses.replace(problem.completed(state).data, temperature=None)
     )
-    known = Dictionary.of(completed, state, plan_of_used(given))
+    dictionary = Dictionary.of(completed, state, plan_of_used(given))
 
     def visit(blocks: Blocks) -> tuple[Occurrences, Array]:
-        there = blocks.found.owners > 0
-        ready = known.within(blocks)
+        occupied = blocks.found.owners > 0
+        ready = dictionary.within(blocks)
 
         def add(i: Array, total: Array) -> Array:
-            slot = jnp.full(len(there), jnp.maximum(i - 1, 0))
-            taken = (i > 0) & there[:, slot[0]]
-            rest = without(known, blocks, slot, taken)
+            slot = jnp.full(len(occupied), jnp.maximum(i - 1, 0))
+            taken = (i > 0) & occupied[:, slot[0]]
+            rest = without(dictionary, blocks, slot, taken)
             gains = rest.cells.gains(completed, given.params, rest.activation)
             step = blocks.activation - rest.activation
             gained = rest.cells.change(completed, given.params, rest.activation, step)
             others = jax.nn.softplus(offer(ready, rest, gains, blocks.keys, exact=True).total)
             return total + jnp.where(taken | (i == 0), others - gained, 0)
 
-        total = lax.fori_loop(0, there.sum(1).max() + 1, add, jnp.zeros(len(there), jnp.float32))
+        total = lax.fori_loop(
+            0, occupied.sum(1).max() + 1, add, jnp.zeros(len(occupied), jnp.float32)
+        )
         return blocks.found, total
 
     chosen = chosen_by(plan_of_used(given))
     key = Key(jnp.uint32(0), jnp.uint32(0))
-    around = each_block(key, completed, state, chosen, None, visit)[1]
+    alternatives = each_block(key, completed, state, chosen, None, visit)[1]
     x, weights = Cells.whole(problem)
     cells = problem.likelihood.distribution(given.params, _flat(problem, state)).log_prob(x)
     fit = jnp.einsum("np,np->n", jnp.where(weights > 0, cells, 0), weights)
-    return fit + around + jnp.where(chosen, log_none(completed, state), 0).sum()
+    return fit + alternatives + jnp.where(chosen, log_none(completed, state), 0).sum()
 
 
-def _strengths(problem: Problem, given: PosteriorDraw) -> Array:
-    """What one occurrence of each feature would gain, alone and with no noise."""
+def _strengths(problem: Problem, draw: PosteriorDraw) -> Array:
+    """(features,): the log-likelihood that one lone, noiseless occurrence of each feature gains.
+
+    The gain is tempered, and is 0 for a feature that the posterior draw does not use.
+    """
     likelihood = problem.likelihood
-    state = state_under(problem, given)
-    level = jnp.resize(given.offset, given.features.shape[1:]) + 0 * given.features
-    x = likelihood.distribution(given.params, level + given.features).mean
+    state = state_under(problem, draw)
+    level = jnp.resize(draw.offset, draw.features.shape[1:]) + 0 * draw.features
+    x = likelihood.distribution(draw.params, level + draw.features).mean
     pairs = zip(
-        likelihood.gains(given.params, x, level), likelihood.basis(given.features), strict=True
+        likelihood.gains(draw.params, x, level), likelihood.basis(draw.features), strict=True
     )
-    each = sum(inner(gain + 0 * level, own) for gain, own in pairs) / temperature_of(state)
-    return jnp.where(chosen_by(plan_of_used(given)), each, 0).clip(0)
+    by_feature = sum(inner(gain + 0 * level, basis) for gain, basis in pairs) / temperature_of(
+        state
+    )
+    return jnp.where(chosen_by(plan_of_used(draw)), by_feature, 0).clip(0)
 
 
 def _flat(problem: Problem, state: State) -> Array:
+    """(rows, cells): the activation of the state's rows, the offset with the occurrences on it."""
     return activation_of(places_of(problem), state)

@@ -37,7 +37,7 @@ class OccurrencePrior(StickPrior):
         return density
 
     def moves(self, problem: Problem) -> tuple[Move, ...]:
-        """Those of the sticks, α and any rate, and then of any types and spreads."""
+        """The moves that redraw the sticks, α and any rate, and then any types and spreads."""
         places = places_of(problem)
         moves = [RATES] if places.repeats else [*super().moves(problem)]
         if places.r_prior.n_types > 1:

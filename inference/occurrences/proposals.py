@@ -1,4 +1,4 @@
-"""The search's proposals for a model with lists."""
+"""The search's proposals for a model whose rows hold lists of occurrences."""
 
 from __future__ import annotations
 
@@ -28,120 +28,168 @@ from ibpzoo.inference.search.proposal import ASSIGN, BOTH, REFIT, Proposal, Targ
 TRUST = 8
 """A new feature is fitted to one place as if it had been seen there this many times."""
 
-SAMPLE, POWER_STEPS = 256, 4
+SAMPLE = 256
+"""A split is designed on at most this many of a feature's occurrences on each device."""
+
+POWER_STEPS = 4
+"""Steps of power iteration with which a split finds the main direction of the residuals."""
 
 
 def birth(key: Key, problem: Problem, state: State, target: Target) -> State:
-    """A new feature, from a place that is badly explained."""
+    """Propose a new feature in the column ``target.vacant``, fitted to a badly explained place."""
     return _born(key, problem, state, target.vacant)
 
 
 def delete(key: Key, problem: Problem, state: State, target: Target) -> State:
-    """Without a feature."""
-    every = Occurrences.of(state)
+    """Propose the state without feature ``target.column``: its values and its occurrences go."""
+    lists = Occurrences.of(state)
     k = target.column
     state = state._replace(features=state.features.at[k].set(0))
-    return holding(places_of(problem), state, every.only(every.owners != k + 1))
+    return holding(places_of(problem), state, lists.only(lists.owners != k + 1))
 
 
 def rebirth(key: Key, problem: Problem, state: State, target: Target) -> State:
-    """A feature begun again, perhaps in another pose."""
+    """Propose deleting feature ``target.column`` and fitting it afresh, perhaps in another pose.
+
+    The new values come from a place that is badly explained once the feature has gone.
+    """
     return _born(key, problem, delete(key, problem, state, target), target.column)
 
 
 def combine(key: Key, problem: Problem, state: State, target: Target) -> State:
-    """Without the occurrences that have their centres under a feature's.
+    """Propose dropping the occurrences whose centres lie under those of ``target.column``.
 
-    Of two of its own that overlap, the first stays.
+    A refit can then merge them into that feature. Of two of its own occurrences that overlap, the
+    first stays.
     """
     places = places_of(problem)
-    every = Occurrences.of(state)
-    own = every.owners == target.column + 1
+    lists = Occurrences.of(state)
+    is_target = lists.owners == target.column + 1
     (height, width) = places.frame
-    later = np.arange(places.feature_size) // places.channels > height // 2 * width + width // 2
-    at = jnp.arange(own.shape[1]), every.r % places.pixels * places.channels
+    after_centre = (
+        np.arange(places.feature_size) // places.channels > height // 2 * width + width // 2
+    )
+    centre_cells = jnp.arange(is_target.shape[1]), lists.r % places.pixels * places.channels
 
-    def below(frame: np.ndarray) -> Array:
+    def is_under(frame: np.ndarray) -> Array:
         frames = jnp.broadcast_to(frame.astype(np.float32), state.features.shape)
-        return rendered(places, frames, every.only(own)._replace(amplitudes=None))[at] > 0
+        return (
+            rendered(places, frames, lists.only(is_target)._replace(amplitudes=None))[centre_cells]
+            > 0
+        )
 
-    return holding(places, state, every.only(~jnp.where(own, below(later), below(later | True))))
+    return holding(
+        places,
+        state,
+        lists.only(~jnp.where(is_target, is_under(after_centre), is_under(after_centre | True))),
+    )
 
 
 def split_in_two(key: Key, problem: Problem, state: State, target: Target) -> State:
-    """A copy of a feature, for those of its occurrences that differ most from it in one way."""
+    """Propose splitting feature ``target.column``, by moving some of its occurrences to a copy.
+
+    The copy goes in the column ``target.vacant``. It takes the sampled occurrences whose residuals
+    lie on the long-tailed side of their first principal direction.
+    """
     places = places_of(problem)
-    every = Occurrences.of(state)
+    lists = Occurrences.of(state)
     k = target.column
-    found, rows, at = spaced_sample(every, every.owners == k + 1, min(SAMPLE, every.r.size))
-    (pose, centre) = places.split(found.r)
-    real = found.owners > 0
+    sample, rows, slot_indices = spaced_sample(
+        lists, lists.owners == k + 1, min(SAMPLE, lists.r.size)
+    )
+    (pose, centre) = places.split(sample.r)
+    occupied = sample.owners > 0
     cells = places.covered(centre)
     x, weights = Cells.at(problem, rows, cells)
-    made = under(activation_of(places, state), rows, cells)
-    errors = jnp.where(weights > 0, x - problem.likelihood.distribution(state.params, made).mean, 0)
-    errors *= weights * (real * (1 if found.amplitudes is None else found.amplitudes))[:, None]
+    activation = under(activation_of(places, state), rows, cells)
+    errors = jnp.where(
+        weights > 0, x - problem.likelihood.distribution(state.params, activation).mean, 0
+    )
+    errors *= (
+        weights * (occupied * (1 if sample.amplitudes is None else sample.amplitudes))[:, None]
+    )
 
     def scores(direction: Array) -> Array:
         return (errors * places.posed(direction)[pose]).sum(1)
 
-    def power(_: int, direction: Array) -> Array:
+    def power_step(_: int, direction: Array) -> Array:
         new = sum_over_devices(places.unposed(pose, errors * scores(direction)[:, None]))
         return (new * lax.rsqrt(new @ new + 1e-20)).astype(jnp.float32)
 
-    side = scores(lax.fori_loop(0, POWER_STEPS, power, normal(key, (places.feature_size,))))
-    moved = real & (side * sum_over_devices((side**3).sum()) > 0)
-    given = every.owners.ravel().at[jnp.where(moved, at, every.r.size)]
-    owners = given.set((target.vacant + 1).astype(jnp.int32), mode="drop").reshape(every.r.shape)
+    side = scores(lax.fori_loop(0, POWER_STEPS, power_step, normal(key, (places.feature_size,))))
+    moved = occupied & (side * sum_over_devices((side**3).sum()) > 0)
+    reassigned = lists.owners.ravel().at[jnp.where(moved, slot_indices, lists.r.size)]
+    owners = reassigned.set((target.vacant + 1).astype(jnp.int32), mode="drop").reshape(
+        lists.r.shape
+    )
     state = state._replace(
         features=state.features.at[target.vacant].set(state.features[k]),
         types=state.types.at[target.vacant].set(state.types[k]),
     )
-    return holding(places, state, every._replace(owners=owners))
+    return holding(places, state, lists._replace(owners=owners))
 
 
 def _born(key: Key, problem: Problem, state: State, k: Array) -> State:
+    """The state with feature k's values fitted to one badly explained place in the data.
+
+    The feature's type and pose are drawn from their priors. It is given no occurrences.
+    """
     places = places_of(problem)
     likelihood = problem.likelihood
     r_prior = problem.placement.r_prior
     place_key, pose_key = split(key)
     gains = Cells.whole(problem).gains(problem, state.params, activation_of(places, state))
-    row, centre, mine = _worst(place_key, problem, likelihood.evidence(state.params, gains))
+    row, centre, on_this_device = _worst(
+        place_key, problem, likelihood.evidence(state.params, gains)
+    )
     u = uniform(pose_key, (2,))
-    kind = pick(u[0], jnp.exp(r_prior.types))
-    pose = pick(u[1], jnp.exp(jnp.asarray(r_prior.poses)[kind]))
+    feature_type = pick(u[0], jnp.exp(r_prior.types))
+    pose = pick(u[1], jnp.exp(jnp.asarray(r_prior.poses)[feature_type]))
     cells = places.covered(centre.clip(*jnp.asarray(places.limits)[pose])[None])
-    there = (under(gain, row[None], cells) * (cells < gain.shape[1]) for gain in gains)
-    sums = tuple(TRUST * from_owner(mine, places.unposed(pose[None], own)) for own in there)
+    gains_in_box = (under(gain, row[None], cells) * (cells < gain.shape[1]) for gain in gains)
+    sums = tuple(
+        TRUST * from_owner(on_this_device, places.unposed(pose[None], gain_in_box))
+        for gain_in_box in gains_in_box
+    )
     values = likelihood.draw_feature(None, state.params, sums)
     return state._replace(
-        features=state.features.at[k].set(values), types=state.types.at[k].set(kind)
+        features=state.features.at[k].set(values), types=state.types.at[k].set(feature_type)
     )
 
 
 def _worst(key: Key, problem: Problem, evidence: Array) -> tuple[Array, Array, Array]:
-    """A row and a centre near which there is much evidence, and whether this device has them."""
+    """Draw a badly explained place in the data, at which to start a new feature.
+
+    ``evidence`` is (rows, cells): how much each cell would gain from a feature value of its own. It
+    is pooled over small patches, and a patch is drawn by the square of its excess over the mean.
+
+    Returns:
+        This device's row, the centre (down, across) in that row, and whether this device's place is
+        the one drawn among all devices.
+    """
     places = places_of(problem)
     data = problem.data
-    size = tuple(max(own // 3, 1) for own in places.frame)
+    patch = tuple(max(side // 3, 1) for side in places.frame)
     images = evidence.reshape(len(evidence), *places.item, -1).sum(-1).clip(0)
     images = jnp.pad(
-        images, [(0, 0), *((0, -a % b) for a, b in zip(places.item, size, strict=True))]
+        images, [(0, 0), *((0, -a % b) for a, b in zip(places.item, patch, strict=True))]
     )
-    pooled = images.reshape(len(images), -1, size[0], images.shape[2] // size[1], size[1]).sum(
+    pooled = images.reshape(len(images), -1, patch[0], images.shape[2] // patch[1], patch[1]).sum(
         (2, 4)
     )
-    usual = sum_over_devices(pooled.mean((1, 2)) @ data.row_mask.astype("f4")) / data.n
-    weights = ((pooled - usual).clip(0) ** 2 + 1e-20) * data.row_mask[:, None, None]
-    lots = weights / -jnp.log(uniform(own_key(key), pooled.shape))
-    best = sum_over_devices(lots.max() * (jnp.arange(len(data.held)) == device()))
-    row, *cell = jnp.unravel_index(lots.argmax(), lots.shape)
-    centre = (jnp.stack(cell) * np.array(size) + np.array(size) // 2).astype(jnp.int32)
+    mean_evidence = sum_over_devices(pooled.mean((1, 2)) @ data.row_mask.astype("f4")) / data.n
+    weights = ((pooled - mean_evidence).clip(0) ** 2 + 1e-20) * data.row_mask[:, None, None]
+    priorities = weights / -jnp.log(uniform(own_key(key), pooled.shape))
+    best = sum_over_devices(priorities.max() * (jnp.arange(len(data.held)) == device()))
+    row, *cell = jnp.unravel_index(priorities.argmax(), priorities.shape)
+    centre = (jnp.stack(cell) * np.array(patch) + np.array(patch) // 2).astype(jnp.int32)
     return row, centre, best.argmax() == device()
 
 
 def rescan(key: Key, problem: Problem, state: State, target: Target) -> State:
-    """The same state, at the temperature that suits its residuals (Miller and Dunson, 2019).
+    """The state at the temperature that suits its residuals (Miller and Dunson, 2019).
+
+    Nothing changes unless the model learns a noise level and has no heavy tails.
 
     Real noise is seldom white, and the model would take every slow wave in it for an occurrence. If
     neighbours have the correlation ρ, then (1 + ρ)/(1 - ρ) of them are worth one. Parts that are
@@ -155,26 +203,32 @@ def rescan(key: Key, problem: Problem, state: State, target: Target) -> State:
     errors = ((x - activation_of(places, state)) * weights).reshape(len(x), *places.item, -1)
     errors = errors if places.item[1] > 1 else errors.swapaxes(1, 2)
     pairs = errors[:, :, 1:].ravel() @ errors[:, :, :-1].ravel(), errors.ravel() @ errors.ravel()
-    shared, squares = sum_over_devices(pairs)
+    lagged_products, squares = sum_over_devices(pairs)
     chance = 4 / jnp.sqrt(jnp.float32(problem.data.n) * x[0].size)
-    tie = (shared / (squares + 1e-20) - chance).clip(max=0.99)
-    worth = jnp.round((1 + tie) / (1 - tie))
-    return state.having(Temperature(worth.clip(max=(state.counts > 0).sum()).clip(1)))
+    correlation = (lagged_products / (squares + 1e-20) - chance).clip(max=0.99)
+    temperature = jnp.round((1 + correlation) / (1 - correlation))
+    return state.having(Temperature(temperature.clip(max=(state.counts > 0).sum()).clip(1)))
 
 
 BIRTH = Proposal(birth, (BOTH, BOTH, BOTH), 4, adds=True)
 SPLIT = Proposal(split_in_two, (REFIT, BOTH, BOTH), 1, on_column=True, adds=True)
 REBIRTH = Proposal(rebirth, (BOTH, BOTH, BOTH), 1, on_column=True)
 DELETE = Proposal(delete, (BOTH, BOTH), 1, on_column=True)
-"""The other features take its place, as they can that of a shifted copy."""
+"""Deletes a feature and lets the others take its place, as they can that of a shifted copy."""
+
 ABSORB = Proposal(delete, (REFIT, REFIT, BOTH), 1, on_column=True)
-"""The other features take in its values, as they can those of their other half."""
+"""Deletes a feature and lets the others take in its values, as when it is their other half."""
+
 COMBINE = Proposal(combine, (REFIT, BOTH, BOTH), 1, on_column=True)
-"""A feature that only corrects another, or itself, becomes the whole of their sum."""
+"""Turns a feature that only corrects another, or itself, into the whole of their sum."""
+
 RESCAN = Proposal(rescan, (ASSIGN, ASSIGN, REFIT, REFIT), 8, always_kept=True)
-"""Sweeps are slow to mend overlaps, so this goes on after the other proposals have run out."""
+"""Resets the temperature, and explains every row again.
+
+Sweeps are slow to mend overlaps, so this goes on after the other proposals have run out.
+"""
 
 
 _CYCLE = BIRTH, BIRTH, RESCAN, BIRTH, COMBINE, DELETE, SPLIT, COMBINE, ABSORB, DELETE, REBIRTH
 SEARCH = LocalSearch(scan_for_mode, _CYCLE, neighbours=2**16, scans_are_global=True)
-"""Every feature in use takes part in every scan."""
+"""The local search over lists of occurrences. Every feature in use takes part in every scan."""

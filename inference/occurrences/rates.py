@@ -33,7 +33,7 @@ class Rate(NamedTuple):
 
 
 def log_odds_of(problem: Problem, state: State) -> Float[Array, "features poses"]:
-    """The prior log odds of an occurrence at any one centre."""
+    """The prior log odds that each feature occurs in each pose, at any one centre of a row."""
     places = places_of(problem)
     poses = jnp.asarray(places.r_prior.poses)[state.types]
     if not places_of(problem).repeats:
@@ -57,20 +57,20 @@ def expected(problem: Problem, state: State) -> Float[Array, " features"]:
 
 
 def log_lists(problem: Problem, state: State) -> Float[Array, " features"]:
-    """The log probability of where each feature occurs, and of its type."""
+    """The log prior probability of each feature's type, and of where it occurs in all the rows."""
     totals = totals_of(state)
-    none = problem.data.n * log_none(problem, state)
-    there = jnp.where(totals > 0, totals * log_odds_of(problem, state), 0).sum(1)
-    return there + none + places_of(problem).r_prior.log_type(state.types)
+    log_absent = problem.data.n * log_none(problem, state)
+    log_present = jnp.where(totals > 0, totals * log_odds_of(problem, state), 0).sum(1)
+    return log_present + log_absent + places_of(problem).r_prior.log_type(state.types)
 
 
 def draw_sticks(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Slice-sample all the log sticks at once."""
     next_key, slice_key = split(key)
-    t = state.log_sticks
+    log_sticks = state.log_sticks
     floor = sticks.draw_floor(next_key, state)
-    step = slice_step(slice_key, _ratio(problem, state), floor - t, -t)
-    return state._replace(log_sticks=t + step), Info()
+    step = slice_step(slice_key, _ratio(problem, state), floor - log_sticks, -log_sticks)
+    return state._replace(log_sticks=log_sticks + step), Info()
 
 
 def draw_alpha(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
@@ -80,23 +80,26 @@ def draw_alpha(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
 
 def draw_rate(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
-    """Redraw the rate, with the sticks scaled the other way. The data fixes only their products."""
-    t = state.log_sticks
+    """Redraw the occurrence rate that features share, with the sticks scaled the other way.
+
+    The data fixes only the products of the rate and the sticks, and this move keeps those.
+    """
+    log_sticks = state.log_sticks
     rate = state.of(Rate).rate
 
     def log_ratio(step: Array) -> Array:
         prior = step - rate * places_of(problem).area * jnp.expm1(step)
-        return jnp.where(t.max() < step, prior - state.alpha * step, -jnp.inf)
+        return jnp.where(log_sticks.max() < step, prior - state.alpha * step, -jnp.inf)
 
     step = slice_step(key, log_ratio, jnp.float32(-3), jnp.float32(3), slide=True)
-    return state._replace(log_sticks=t - step).having(Rate(rate * jnp.exp(step))), Info()
+    return state._replace(log_sticks=log_sticks - step).having(Rate(rate * jnp.exp(step))), Info()
 
 
 def type_weights(problem: Problem, state: State) -> Float[Array, "features types"]:
-    """The log probability of each feature's occurrences under each type."""
+    """The joint log probability of each type that a feature may have, and of its occurrences."""
     kinds = jnp.arange(places_of(problem).r_prior.n_types)[:, None] + 0 * state.types
-    each = jax.vmap(lambda own: log_lists(problem, state._replace(types=own)))(kinds)
-    return each.T
+    by_type = jax.vmap(lambda types: log_lists(problem, state._replace(types=types)))(kinds)
+    return by_type.T
 
 
 def draw_types(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
@@ -106,6 +109,11 @@ def draw_types(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
 
 def _ratio(problem: Problem, state: State) -> sticks.Ratio:
+    """Make the function that gives the log ratio for a slice step in the log sticks.
+
+    It maps a step in each log stick, (features,), to the change in the log probability of that
+    feature's occurrences. A stick that would reach 1 gives -inf.
+    """
     chances = jax.nn.sigmoid(log_odds_of(problem, state))
     count = totals_of(state).sum(1)
     tries = problem.data.n * places_of(problem).positions
@@ -124,7 +132,10 @@ def _ratio(problem: Problem, state: State) -> sticks.Ratio:
 
 
 def draw_rates(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
-    """Several rounds of the sticks, the rate and α. They hold each other back, but cost little."""
+    """Redraw the sticks, the occurrence rate and α in turn, for several rounds.
+
+    Each holds the others back, but a round costs little.
+    """
 
     def one_round(i: Array, state: State) -> State:
         for j, draw in enumerate((draw_sticks, draw_rate, draw_alpha)):

@@ -33,7 +33,13 @@ from ibpzoo.inference.occurrences.values import with_offset, with_statistics
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class OccurrenceLists:
-    """The ``RowModel`` of lists of ``Occurrences``. Each method is described there."""
+    """The ``RowModel`` in which each row holds a list of ``Occurrences`` of the features.
+
+    ``RowModel`` describes the methods.
+
+    Attributes:
+        amplitudes: the prior of an occurrence's strength, or None if that is always 1.
+    """
 
     amplitudes: Amplitudes | None
 
@@ -95,24 +101,29 @@ class OccurrenceLists:
         return worth - costs
 
     def by_feature(self, problem: Problem, state: State) -> dict[str, Array]:
-        """With repeats, each array also has an axis over every place, and ``r`` marks those."""
+        """The rows' lists as dense arrays to record in a draw, with features first and rows last.
+
+        The keys are ``r``, and ``depths`` and ``amplitudes`` if the model has them. Without
+        repeats, ``r`` is each feature's transformation in each row. With repeats, each array also
+        has an axis over every place, and ``r`` is 1 at the places where the feature occurs.
+        """
         places = places_of(problem)
         lists = Occurrences.of(state)
         rows = jnp.arange(lists.r.shape[1])
-        at: tuple[Array, ...]
+        index: tuple[Array, ...]
         shape: tuple[int, ...]
         if places.repeats:
-            at = lists.owners, lists.r, rows
+            index = lists.owners, lists.r, rows
             shape = state.size + 1, places.n_transforms, len(rows)
-            arrays = {"r": jnp.zeros(shape, jnp.int8).at[at].set(1)}
+            arrays = {"r": jnp.zeros(shape, jnp.int8).at[index].set(1)}
         else:
-            at = lists.owners, rows
+            index = lists.owners, rows
             shape = state.size + 1, len(rows)
-            arrays = {"r": jnp.zeros(shape, jnp.int32).at[at].set(lists.r)}
+            arrays = {"r": jnp.zeros(shape, jnp.int32).at[index].set(lists.r)}
         if lists.depths is not None:
-            arrays["depths"] = jnp.full(shape, 0.5, jnp.float32).at[at].set(lists.depths)
+            arrays["depths"] = jnp.full(shape, 0.5, jnp.float32).at[index].set(lists.depths)
         if lists.amplitudes is not None:
-            arrays["amplitudes"] = jnp.ones(shape, jnp.float32).at[at].set(lists.amplitudes)
+            arrays["amplitudes"] = jnp.ones(shape, jnp.float32).at[index].set(lists.amplitudes)
         return {name: array[1:] for name, array in arrays.items()}  # 0 is the empty slots'
 
 

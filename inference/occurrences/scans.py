@@ -1,4 +1,4 @@
-"""The scan of a model with lists, and the one that its search uses."""
+"""The scan of a model whose rows hold lists of occurrences, and the one that its search uses."""
 
 from __future__ import annotations
 
@@ -22,7 +22,11 @@ from ibpzoo.inference.occurrences.values import refitted, with_offset
 def scan_occurrences(key: Key, problem: Problem, state: State, _: Plan) -> tuple[State, Array]:
     """Redraw the occurrences, the values of the features in use, and the offset.
 
-    It makes its own plan: a feature is visited with the probability of its expected occurrences.
+    The plan that is passed is ignored. A feature's occurrences are redrawn with a probability equal
+    to their expected number in all the rows, or 1 if that is more.
+
+    Returns:
+        The new state, and zeros in place of the features' Occam factors, which only a search needs.
     """
     plan_key, rows_key, values_key, offset_key = split(key, 4)
     visited = problem.data.n * expected(problem, state) > uniform(plan_key)
@@ -41,7 +45,15 @@ def scan_occurrences(key: Key, problem: Problem, state: State, _: Plan) -> tuple
 
 
 def scan_for_mode(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
-    """The search's scan. A refit centres each feature, and a pass with none tries afresh."""
+    """The search's greedy scan, which improves the occurrences and the features' values.
+
+    With ``plan.assign``, the planned features' occurrences move to their best places. With
+    ``plan.refit``, each feature in use is centred in its frame and refitted, and the least useful
+    is dropped if it does not pay for itself. Without a refit, blocks are also explained afresh.
+
+    Returns:
+        The new state, and each feature's Occam factor, or NaN if it was not refitted.
+    """
     places = places_of(problem)
     state = problem.refitted(state)
     problem = lenient(problem.completed(state))
@@ -59,26 +71,27 @@ def scan_for_mode(key: Key, problem: Problem, state: State, plan: Plan) -> tuple
         state = holding(places, state, Occurrences.of(state))
 
     def refit(i: Array, carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
-        (state, activation, both) = carry
+        (state, activation, costs_and_evidence) = carry
         k = used.order[i]
         values, activation, sums = refitted(None, problem, state, k, activation)
-        each = (
-            own(state.params, sums).sum() for own in (likelihood.feature_cost, likelihood.evidence)
+        totals = (
+            term(state.params, sums).sum()
+            for term in (likelihood.feature_cost, likelihood.evidence)
         )
         state = state._replace(features=state.features.at[k].set(values))
-        return state, activation, both.at[:, k].set(jnp.stack([*each]))
+        return state, activation, costs_and_evidence.at[:, k].set(jnp.stack([*totals]))
 
     start = state, activation_of(places, state), jnp.full((2, state.size), jnp.nan, jnp.float32)
     state, _, (costs, evidence) = lax.fori_loop(0, used.length, refit, start)
     # Two features may each be worthless only given the other, so just one goes at a time.
     worth = jnp.nan_to_num(evidence + problem.rows.worth(problem, state, 0.0))
-    every = Occurrences.of(state)
+    lists = Occurrences.of(state)
     worst = jnp.where(worth.min() < 0, worth.argmin() + 1, 0)
-    state = holding(places, state, every.only(every.owners != worst))
+    state = holding(places, state, lists.only(lists.owners != worst))
     state = with_offset(None, problem, state, activation_of(places, state))
     return state._replace(features=state.features * (state.counts > 0)[:, None]), costs
 
 
 def plan_of(chosen: Array) -> Plan:
-    """One that visits these features."""
+    """A plan that visits the features in the mask ``chosen``, in the order of their indices."""
     return Plan(jnp.argsort(~chosen).astype(jnp.int32), chosen.sum())

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 NEW_SPREAD = 0.3
-"""That of a new feature in the search, whose scale is not yet known."""
+"""The spread of a new feature's amplitudes in the search, while its scale is not yet known."""
 
 
 class Spreads(NamedTuple):
@@ -42,40 +42,50 @@ def spreads_of(state: State) -> Float[Array, " features"]:
 
 
 def draw_spreads(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
-    """Redraw each feature's spread, and then trade its scale against that of its amplitudes."""
+    """Redraw the spread of each feature's amplitudes, and then the scale of its values.
+
+    The amplitudes are scaled the other way, so the activation does not change. Both are slice
+    steps.
+    """
     likelihood = cast(QuadraticLikelihood, problem.likelihood)
     (spread_key, scale_key) = split(key)
     old = spreads_of(state)
     sizes = Occurrences.of(state).sizes
     count = totals_of(state).sum(1)
-    half = jnp.full(state.size, 1.5, jnp.float32)
+    half_width = jnp.full(state.size, 1.5, jnp.float32)
     (first, second) = (by_feature(state, (sizes - 1) ** n) for n in (1, 2))
     least = _least(problem, state)
 
-    def of_spread(step: Array) -> Array:
+    def spread_log_ratio(step: Array) -> Array:
         new = old * jnp.exp(step)
         change = count * (log_peak(False, new) - log_peak(False, old)) - (new - old) / USUAL_SPREAD
         change += step - second / old**2 * jnp.expm1(-2 * step) / 2
         return jnp.where((new > LEAST_SPREAD) & (least > floor(new)), change, -jnp.inf)
 
-    spreads = old * jnp.exp(slice_step(spread_key, of_spread, -half, half, slide=True))
+    spreads = old * jnp.exp(
+        slice_step(spread_key, spread_log_ratio, -half_width, half_width, slide=True)
+    )
     energy = (state.features**2).sum(1) * likelihood.precisions(state.params)[1]
 
-    def of_scale(step: Array) -> Array:
+    def scale_log_ratio(step: Array) -> Array:
         lost = jnp.expm1(-step)
         squares = lost * (2 * (second + first) + lost * (second + 2 * first + count))
         change = (state.features.shape[1] - count) * step - energy * jnp.expm1(2 * step) / 2
         possible = least * (1 + lost) > floor(spreads)
         return jnp.where(possible, change - squares / spreads**2 / 2, -jnp.inf)
 
-    factors = jnp.exp(slice_step(scale_key, of_scale, -half / 3, half / 3, slide=True))
+    factors = jnp.exp(
+        slice_step(scale_key, scale_log_ratio, -half_width / 3, half_width / 3, slide=True)
+    )
     return _rescaled(state.having(Spreads(spreads)), factors), Info()
 
 
 def with_best_spreads(problem: Problem, state: State) -> State:
-    """For the search: amplitudes about 1, and none of them below its floor.
+    """For the search: the state with each feature's spread estimated from its amplitudes.
 
-    Each counts by its square. Otherwise faint ones would widen the spread, and let in more.
+    Features are rescaled so that their amplitudes average 1, and any below the floor is raised to
+    it. Each amplitude is weighted by its square. Otherwise faint ones would widen the spread, and
+    let in more.
     """
     count = totals_of(state).sum(1)
     sizes = Occurrences.of(state).sizes
@@ -84,27 +94,34 @@ def with_best_spreads(problem: Problem, state: State) -> State:
     squares = jnp.where(count > 0, count * (second / total / means**2 - 1), 0)
     spreads = jnp.sqrt((squares + NEW_SPREAD**2) / (count + 1)).clip(1.01 * LEAST_SPREAD)
     state = _rescaled(state.having(Spreads(spreads)), means)
-    w = cast(Array, Occurrences.of(state).amplitudes)
+    amplitudes = cast(Array, Occurrences.of(state).amplitudes)
     least = jnp.append(0, floor(spreads))[Occurrences.of(state).owners] + 1e-4
-    floored = jnp.sign(w) * jnp.maximum(jnp.abs(w), least)
+    floored = jnp.sign(amplitudes) * jnp.maximum(jnp.abs(amplitudes), least)
     return state.having(Occurrences.of(state)._replace(amplitudes=floored))
 
 
 def _least(problem: Problem, state: State) -> Float[Array, " features"]:
     """The size of each feature's faintest amplitude, on any device."""
     sizes = Occurrences.of(state).sizes
-    own = jnp.full(state.size + 1, 1e6, jnp.float32).at[Occurrences.of(state).owners].min(sizes)[1:]
-    return sum_over_devices(own * (jnp.arange(len(problem.data.held)) == device())[:, None]).min(0)
+    local_least = (
+        jnp.full(state.size + 1, 1e6, jnp.float32).at[Occurrences.of(state).owners].min(sizes)[1:]
+    )
+    return sum_over_devices(
+        local_least * (jnp.arange(len(problem.data.held)) == device())[:, None]
+    ).min(0)
 
 
 def _rescaled(state: State, factors: Float[Array, " features"]) -> State:
-    """Larger features, with smaller amplitudes."""
-    w = (
+    """The state with each feature's values multiplied by its factor, and its amplitudes divided.
+
+    The activation does not change.
+    """
+    amplitudes = (
         cast(Array, Occurrences.of(state).amplitudes)
         / jnp.append(1, factors)[Occurrences.of(state).owners]
     )
     state = state._replace(features=state.features * factors[:, None])
-    return state.having(Occurrences.of(state)._replace(amplitudes=w))
+    return state.having(Occurrences.of(state)._replace(amplitudes=amplitudes))
 
 
 SPREADS = Move("spreads", draw_spreads)

@@ -35,7 +35,19 @@ NEVER = -1e30
 
 
 class Dictionary(NamedTuple):
-    """The features that a pass may place, ready for its steps."""
+    """The features that a pass over the blocks may place, prepared for scoring.
+
+    Attributes:
+        plan: which features may be placed.
+        posed: every feature in every pose.
+        filters: each planned feature as ``correlated`` takes it, one array for each of the
+            likelihood's basis functions.
+        odds: the prior log odds of an occurrence at any one centre.
+        steady: (planned features, blocks, transforms), the part of a score that no step changes. It
+            is None until ``within`` sets it.
+        precisions: the likelihood's precision for the amplitude of each such occurrence, in the
+            same shape. It is None if the model has no amplitudes.
+    """
 
     problem: Problem
     state: State
@@ -43,96 +55,110 @@ class Dictionary(NamedTuple):
     posed: Float[Array, "features poses box"]
     filters: Pairs
     odds: Float[Array, "features poses"]
-    """The prior log odds of an occurrence at any one centre."""
     steady: Any = None
-    """(planned features, blocks, transforms): the part of a score that no step changes."""
     precisions: Any = None
-    """The same for those of amplitudes."""
 
     @classmethod
     def of(cls, problem: Problem, state: State, plan: Plan) -> Dictionary:
-        """Those in the plan."""
+        """Prepare the features in ``plan`` for scoring: their poses, filters and prior log odds."""
         places = places_of(problem)
 
         def filters(k: Array | int) -> Pairs:
             return tuple(filter_of(places, a) for a in problem.likelihood.basis(state.features[k]))
 
-        def add(i: Array, every: Pairs) -> Pairs:
+        def add(i: Array, all_filters: Pairs) -> Pairs:
             k = plan.order[i]
-            return tuple(a.at[k].set(own) for a, own in zip(every, filters(k), strict=True))
+            return tuple(
+                a.at[k].set(new_filter)
+                for a, new_filter in zip(all_filters, filters(k), strict=True)
+            )
 
         blank = tuple(
             jnp.zeros((state.size, *a.shape), a.dtype) for a in jax.eval_shape(filters, 0)
         )
-        every = lax.fori_loop(0, plan.length, add, blank)
+        all_filters = lax.fori_loop(0, plan.length, add, blank)
         odds = log_odds_of(problem, state)
-        return cls(problem, state, plan, places.posed(state.features), every, odds.clip(NEVER))
+        return cls(
+            problem, state, plan, places.posed(state.features), all_filters, odds.clip(NEVER)
+        )
 
     def within(self, blocks: Blocks) -> Dictionary:
-        """The same, for steps in these blocks."""
+        """This dictionary with ``steady`` and ``precisions`` worked out for steps in these blocks.
+
+        They are the parts of each score that do not depend on the blocks' other occurrences.
+        """
         places = places_of(self.problem)
         state = self.state
         count = len(blocks.live)
         allowed = _allowed(self, blocks)
         gains = blocks.cells.gains(self.problem, state.params, blocks.activation)
-        last = (transformed(places, gains[-1]),)
+        last_gain = (transformed(places, gains[-1]),)
 
-        def add(i: Array, both: tuple[Array, Any]) -> tuple[Array, Any]:
-            (steady, precisions) = both
+        def add(i: Array, tables: tuple[Array, Any]) -> tuple[Array, Any]:
+            (steady, precisions) = tables
             k = self.plan.order[i]
-            own = jnp.where(allowed, self.odds[k, :, None], NEVER).reshape(count, -1)
+            fixed_score = jnp.where(allowed, self.odds[k, :, None], NEVER).reshape(count, -1)
             if is_quadratic(self.problem):  # its second gain does not depend on the activation
-                term = correlated(places, last, (self.filters[-1][k],))
+                term = correlated(places, last_gain, (self.filters[-1][k],))
                 if state.get(Spreads):
                     precisions = precisions.at[i].set((-2 * term).clip(0))
                     term = amplitudes.log_narrowing((-2 * term).clip(0), spreads_of(state)[k])
-                own += term
-            return steady.at[i].set(own), precisions
+                fixed_score += term
+            return steady.at[i].set(fixed_score), precisions
 
         blank = jnp.zeros((state.size, count, allowed[0].size), jnp.float32)
-        both = lax.fori_loop(
+        tables = lax.fori_loop(
             0, self.plan.length, add, (blank, blank if state.get(Spreads) else None)
         )
-        return self._replace(steady=both[0], precisions=both[1])
+        return self._replace(steady=tables[0], precisions=tables[1])
 
     def spread(self, owners: Array) -> Array:
-        """That of these features' amplitudes."""
+        """The prior standard deviation of the amplitudes of features ``owners``, counted from 1."""
         return spreads_of(self.state)[owners - 1]
 
 
 class Offer(NamedTuple):
-    """For each block, the feature that was chosen."""
+    """For each block, the feature chosen as the candidate for one more occurrence."""
 
     owner: Array
+    """The chosen feature, counted from 1, or 0 if none can be placed."""
     scores: Float[Array, "blocks transforms"]
-    """Its log odds in each pose at each centre."""
+    """The chosen feature's log odds in each pose at each centre."""
     total: Array
-    """The log of the summed odds of all the features, or else the best's."""
+    """The log of the odds summed over all features and places, or in a search the best score."""
 
 
 def step(
     known: Dictionary, blocks: Blocks, slot: Array, keys: Key | None, favour: Any = None
 ) -> Blocks:
-    """Redraw one slot of each live block, or with no keys, give it its mode.
+    """Redraw the occurrence in one slot of each live block, and return the updated blocks.
 
-    ``favour`` scales each feature's score in each block, so that a search tries other choices.
+    The slot gets any planned feature at any place in the block, or is left empty.
+
+    Args:
+        known: the features that may be placed, prepared for these blocks by ``Dictionary.within``.
+        blocks: the blocks, with their occurrences and activation.
+        slot: (blocks,), the slot to redraw in each.
+        keys: a key for each block, or None to take the mode in place of a draw.
+        favour: None, or a function from a feature's index to a factor on its score in each block.
+            With that bias a search tries other choices.
     """
     places = places_of(known.problem)
-    each = jnp.arange(len(slot))
-    old = blocks.found.map(lambda a: a[each, slot])
+    block_indices = jnp.arange(len(slot))
+    old = blocks.found.map(lambda a: a[block_indices, slot])
     rest = without(known, blocks, slot)
     gains = rest.cells.gains(known.problem, known.state.params, rest.activation)
     owner, scores, total = offer(known, rest, gains, keys and fold_in(keys, 0), favour)
 
     u = keys and uniform(keys, (5, 1))
-    where = best_transform(scores)
+    transform = best_transform(scores)
     born = total > 0
     if u is not None:
-        where = pick_among_many(u[0], jnp.exp(scores - scores.max(1, keepdims=True)))[0]
+        transform = pick_among_many(u[0], jnp.exp(scores - scores.max(1, keepdims=True)))[0]
         # The slot was one of m + 1: any of the block's m occurrences, or none.
         others = (rest.found.owners > 0).sum(1)
         born = u[1] < jax.nn.sigmoid(total + jnp.log((others + 1) / (others + 2)))
-    pose, down, across = jnp.unravel_index(where, (len(places.reads), *Cut.of(places).centres))
+    pose, down, across = jnp.unravel_index(transform, (len(places.reads), *Cut.of(places).centres))
     r = places.joined(pose, blocks.first + jnp.stack([down, across], -1)).astype(jnp.int32)
     new = Occurrences((owner * born).astype(old.owners.dtype), r * born, None)
     kept = blocks.live & ~(born & _holds(rest.found, new))
@@ -146,15 +172,22 @@ def step(
             before = amplitudes.shortfall(places.signed, *_pull(known, rest, gains, old))
             kept &= jnp.log(u[4]) < after - jnp.where(old.owners > 0, before, 0)
     new = new.map(lambda a, b: jnp.where(kept, a, b), old)
-    found = blocks.found.map(lambda a, b: a.at[each, slot].set(b), new)
-    return rest._replace(found=found, activation=_added(known, rest, new, 1))
+    occurrences = blocks.found.map(lambda a, b: a.at[block_indices, slot].set(b), new)
+    return rest._replace(found=occurrences, activation=_added(known, rest, new, 1))
 
 
 def without(known: Dictionary, blocks: Blocks, slot: Array, where: Any = True) -> Blocks:
-    """The blocks with one slot of each emptied."""
-    each = jnp.arange(len(slot))
-    old = blocks.found.map(lambda a: a[each, slot]).only(where)
-    owners = blocks.found.owners.at[each, slot].add(-old.owners)
+    """The blocks with one occurrence taken out of each, and subtracted from its activation.
+
+    Args:
+        known: the features in every pose.
+        blocks: the blocks, with their occurrences and activation.
+        slot: (blocks,), the slot to empty in each.
+        where: a mask of the blocks to change. By default all are changed.
+    """
+    block_indices = jnp.arange(len(slot))
+    old = blocks.found.map(lambda a: a[block_indices, slot]).only(where)
+    owners = blocks.found.owners.at[block_indices, slot].add(-old.owners)
     activation = _added(known, blocks, old, -1)
     return blocks._replace(found=blocks.found._replace(owners=owners), activation=activation)
 
@@ -167,7 +200,17 @@ def offer(
     favour: Any = None,
     exact: bool = False,
 ) -> Offer:
-    """Choose a feature to add to each block, by its summed odds, or with no keys by its best."""
+    """Choose a feature to add to each block, and score it in every pose at every centre.
+
+    Args:
+        known: the features that may be placed, prepared for these blocks by ``Dictionary.within``.
+        blocks: the blocks to add to.
+        gains: the likelihood's gains at the blocks' activation, (blocks, cells) each.
+        keys: a key for each block, to draw the feature by its odds summed over places. With None,
+            the feature with the best single score is taken.
+        favour: None, or a function from a feature's index to a factor on its score in each block.
+        exact: whether amplitudes are integrated out exactly, and not by the cheaper approximation.
+    """
     places = places_of(known.problem)
     state = known.state
     count = len(blocks.live)
@@ -179,22 +222,24 @@ def offer(
 
     def visit(i: Array, so_far: Offer) -> Offer:
         k = known.plan.order[i]
-        scores = correlated(places, spectra, tuple(own[k] for own in known.filters[: len(spectra)]))
+        scores = correlated(
+            places, spectra, tuple(filters[k] for filters in known.filters[: len(spectra)])
+        )
         if state.get(Spreads):
             sums = places.signed, scores, precisions[i], spreads_of(state)[k]
             scores = amplitudes.peak(*sums) + (amplitudes.shortfall(*sums) if exact else 0)
         scores += steady[i]
-        own = scores.max(1)
+        feature_odds = scores.max(1)
         if keys is not None:
-            own += jnp.log(jnp.exp(scores - own[:, None]).sum(1))
-        own = own if favour is None else own * favour(k)
+            feature_odds += jnp.log(jnp.exp(scores - feature_odds[:, None]).sum(1))
+        feature_odds = feature_odds if favour is None else feature_odds * favour(k)
         if not places.repeats:
-            own = jnp.where((blocks.found.owners == k + 1).any(1), NEVER, own)
-        total = jnp.maximum(so_far.total, own)
-        taken = own > so_far.total
+            feature_odds = jnp.where((blocks.found.owners == k + 1).any(1), NEVER, feature_odds)
+        total = jnp.maximum(so_far.total, feature_odds)
+        taken = feature_odds > so_far.total
         if keys is not None:
-            total = jnp.logaddexp(so_far.total, own)
-            taken = uniform(fold_in(keys, k)) < jnp.exp(own - total)
+            total = jnp.logaddexp(so_far.total, feature_odds)
+            taken = uniform(fold_in(keys, k)) < jnp.exp(feature_odds - total)
         owner = jnp.where(taken, k + 1, so_far.owner).astype(jnp.int32)
         return Offer(owner, jnp.where(taken[:, None], scores, so_far.scores), total)
 
@@ -203,36 +248,64 @@ def offer(
     return lax.fori_loop(0, known.plan.length, visit, none)
 
 
-def _allowed(known: Dictionary, blocks: Blocks) -> Array:
-    """(blocks, poses, centres)"""
-    places = places_of(known.problem)
+def _allowed(dictionary: Dictionary, blocks: Blocks) -> Array:
+    """(blocks, poses, centres): whether each pose may have each centre of each block."""
+    places = places_of(dictionary.problem)
     steps = np.indices(Cut.of(places).centres, np.int32).reshape(2, -1).T
     return places.allows(
         jnp.arange(len(places.reads))[:, None], blocks.first[:, None, None] + steps
     )
 
 
-def _holds(found: Occurrences, one: Occurrences) -> Array:
-    """Whether the same feature is in the same place already, which the model does not allow."""
-    return ((found.owners == one.owners[:, None]) & (found.r == one.r[:, None])).any(1)
+def _holds(occurrences: Occurrences, candidate: Occurrences) -> Array:
+    """Whether each block already has the candidate's feature in the same place.
+
+    The model does not allow that twice. ``occurrences`` is (blocks, slots), and ``candidate`` has
+    one occurrence for each block.
+    """
+    return (
+        (occurrences.owners == candidate.owners[:, None]) & (occurrences.r == candidate.r[:, None])
+    ).any(1)
 
 
-def _covered(known: Dictionary, blocks: Blocks, one: Occurrences) -> Array:
-    places = places_of(known.problem)
+def _covered(dictionary: Dictionary, blocks: Blocks, occurrence: Occurrences) -> Array:
+    """(blocks, box): the indices of each block's cells that lie under one occurrence in it."""
+    places = places_of(dictionary.problem)
     cut = Cut.of(places)
-    return places.covered(places.split(one.r)[1] - blocks.first + np.array(cut.lead), cut.shape)
+    return places.covered(
+        places.split(occurrence.r)[1] - blocks.first + np.array(cut.lead), cut.shape
+    )
 
 
-def _added(known: Dictionary, blocks: Blocks, one: Occurrences, sign: int) -> Array:
-    cells = blocks.activation.at[jnp.arange(len(one.r))[:, None], _covered(known, blocks, one)]
-    return cells.add(sign * one.drawn(places_of(known.problem), known.posed), mode="drop")
+def _added(dictionary: Dictionary, blocks: Blocks, occurrence: Occurrences, sign: int) -> Array:
+    """The blocks' activation with one occurrence added to each, or removed if ``sign`` is -1."""
+    cells = blocks.activation.at[
+        jnp.arange(len(occurrence.r))[:, None], _covered(dictionary, blocks, occurrence)
+    ]
+    return cells.add(
+        sign * occurrence.drawn(places_of(dictionary.problem), dictionary.posed), mode="drop"
+    )
 
 
-def _pull(known: Dictionary, blocks: Blocks, gains: Pairs, one: Occurrences) -> tuple[Array, ...]:
-    """The pull on an occurrence's amplitude, its precision, and the spread of its prior."""
-    at = _covered(known, blocks, one)
-    each = jnp.arange(len(one.r))
-    values = one._replace(amplitudes=None).drawn(places_of(known.problem), known.posed)
-    values *= at < gains[0].shape[1]
-    pull, half = (inner(under(g, each, at), values**n) for n, g in enumerate(gains, 1))
-    return pull, -2 * half, known.spread(one.owners)
+def _pull(
+    dictionary: Dictionary, blocks: Blocks, gains: Pairs, occurrence: Occurrences
+) -> tuple[Array, ...]:
+    """The terms of the conditional of an amplitude, for one occurrence in each block.
+
+    ``gains`` are the likelihood's, (blocks, cells) each, with that occurrence taken out. An
+    amplitude w then adds pull·w - precision·w²/2 to the log-likelihood.
+
+    Returns:
+        The pull, the precision, and the standard deviation of the amplitude's prior, (blocks,)
+        each.
+    """
+    cells = _covered(dictionary, blocks, occurrence)
+    block_indices = jnp.arange(len(occurrence.r))
+    values = occurrence._replace(amplitudes=None).drawn(
+        places_of(dictionary.problem), dictionary.posed
+    )
+    values *= cells < gains[0].shape[1]
+    pull, quadratic = (
+        inner(under(gain, block_indices, cells), values**n) for n, gain in enumerate(gains, 1)
+    )
+    return pull, -2 * quadratic, dictionary.spread(occurrence.owners)

@@ -16,26 +16,28 @@ from ibpzoo.inference.kernels.gains import best_transform
 from ibpzoo.inference.runtime.programs import compiled
 
 BATCH = 64
+"""How many explanations are scored against all the rows at once."""
 
 
 @compiled(repeated=True)
 def log_probability(problem: Problem, given: PosteriorDraw) -> Array:
-    """Go through the (1 + transformations) ** in_use explanations, ``BATCH`` at a time.
+    """(rows,): each row's exact log probability under the posterior draw ``given``.
 
-    A cell's log density is linear in x, so two matrix products give it for every row and
-    explanation from its values at x = 0 and x = 1.
+    It sums over all (1 + transformations) ** in_use explanations, ``BATCH`` at a time. A cell's log
+    density is linear in x, so two matrix products give it for every row and explanation from its
+    values at x = 0 and x = 1.
     """
     tile = problem.data.tile(0)
     options = problem.placement.n_transforms + 1
     used = jnp.arange(len(given.features)) < given.in_use
     radix = jnp.where(used, options, 1)
-    worth = (jnp.cumprod(radix) // radix)[:, None]
+    place_values = (jnp.cumprod(radix) // radix)[:, None]
     explanations = radix.prod()
     empty = problem.likelihood.distribution(given.params, given.offset)
     observed = jnp.broadcast_to(tile.observed, tile.x.shape).astype(jnp.float32)
 
     def explained(numbers: Array) -> tuple[Any, Array]:
-        digits = numbers // worth % radix[:, None]
+        digits = numbers // place_values % radix[:, None]
         z = digits > 0
         r = jnp.maximum(digits - 1, 0)
         prior = jnp.where(numbers < explanations, given.log_prior(problem, z, r), -jnp.inf)

@@ -36,6 +36,7 @@ AVERAGED = 4
 """Sweeps over which means are taken."""
 
 _STREAM = 2
+"""Keeps the random numbers for new rows apart from those of the search and the sweeps."""
 
 
 class Particles(NamedTuple):
@@ -47,7 +48,13 @@ class Particles(NamedTuple):
 
 
 class Means(NamedTuple):
-    """Posterior means for each row, and one draw."""
+    """Posterior means for each new row under one posterior draw, and one simulated copy of it.
+
+    Attributes:
+        codes: the probability that the row has each feature.
+        x: the mean of the row's data.
+        sample: new data, drawn from one of the row's explanations.
+    """
 
     codes: Float[Array, "features rows"]
     x: Float[Array, "rows pixels"]
@@ -55,21 +62,34 @@ class Means(NamedTuple):
 
 
 class _Walk(NamedTuple):
-    """Particles as rows of their own, and what their last sweep saw."""
+    """The particles of all rows, each held as a row of its own, and what their last sweep saw.
+
+    A *copy* below is one particle of one row.
+    """
 
     z: Array
+    """(features, copies): which features each particle has."""
     r: Array
+    """(features, copies): their transformations."""
     activation: Array
+    """(copies, pixels): the offset plus the placed features."""
     odds: Array
+    """(features, copies): the conditional log odds of each feature, as the last sweep saw them."""
     log_step: Array
-    """The log probability that the sweep would end here."""
+    """(copies,): the log probability that the last sweep would end here."""
 
 
 @compiled("particles", repeated=True)
 def explain(
     problem: Problem, given: PosteriorDraw, seed: Seeds, row_seeds: Seeds, particles: int
 ) -> Particles:
-    """Draw weighted particles. A row's random numbers come from the seed and its own row seed."""
+    """Draw weighted explanations of each row, as values of z and r, under one posterior draw.
+
+    Args:
+        given: the posterior draw.
+        seed, row_seeds: a row's random numbers come from the seed and its own row seed.
+        particles: how many explanations each row gets.
+    """
     shortcut = shortcut_for(problem, given.features, given.offset, given.params)
     problem, given = _copied(problem, given, particles)
     shape = particles, len(row_seeds)
@@ -83,8 +103,8 @@ def explain(
         start = _start(problem, given, *(_roll(a, turn * shape[1]) for a in (modes.z, modes.r)))
         heat = jnp.exp(coldest * (1 - (i + phase) / (ANNEALING - 2)).clip(0))
         u = _uniforms(problem, given, seed, row_seeds, i + 1)
-        own = _weighted(problem, given, start)
-        walk = _sweep(own, given, start, u, heat, shortcut, (turn > 0, drawn))
+        weighted = _weighted(problem, given, start)
+        walk = _sweep(weighted, given, start, u, heat, shortcut, (turn > 0, drawn))
         log_proposal = jnp.logaddexp(jnp.where(turn > 0, log_proposal, -jnp.inf), walk.log_step)
         return choose(i < ANNEALING, walk, modes), walk, log_proposal
 
@@ -105,7 +125,15 @@ def explain(
 def average(
     problem: Problem, given: PosteriorDraw, seed: Seeds, row_seeds: Seeds, found: Particles
 ) -> Means:
-    """Resample the particles by their weights, and average over a few more sweeps."""
+    """Each row's posterior means of z and of its data, and a simulated copy, from its particles.
+
+    The particles are resampled by their weights, and then averaged over a few more sweeps.
+
+    Args:
+        given: the posterior draw under which the rows are explained.
+        seed, row_seeds: a row's random numbers come from the seed and its own row seed.
+        found: the rows' weighted particles, from ``explain``.
+    """
     particles, rows = found.log_weights.shape
     shortcut = shortcut_for(problem, given.features, given.offset, given.params)
     problem, given = _copied(problem, given, particles)
@@ -119,8 +147,8 @@ def average(
     def step(i: Array, carry: tuple[_Walk, Array, Array]) -> tuple[_Walk, Array, Array]:
         walk, codes, x = carry
         u = _uniforms(problem, given, seed, row_seeds, ANNEALING + particles + i + 1)
-        own = _weighted(problem, given, walk, row_keys(seed, row_seeds, -1 - i))
-        walk = _sweep(own, given, walk, u, jnp.float32(1), shortcut)
+        weighted = _weighted(problem, given, walk, row_keys(seed, row_seeds, -1 - i))
+        walk = _sweep(weighted, given, walk, u, jnp.float32(1), shortcut)
         mean = problem.likelihood.distribution(given.params, walk.activation).mean
         return walk, codes + jax.nn.sigmoid(walk.odds), x + mean
 
@@ -142,7 +170,10 @@ def average(
 
 @compiled()
 def likeliest(problem: Problem, given: PosteriorDraw, found: Particles) -> tuple[Array, Array]:
-    """Each row's best z and r, after its particles have climbed to their peaks."""
+    """Each row's likeliest z and r, (features, rows) each, under the posterior draw ``given``.
+
+    The particles ``found`` climb by two greedy sweeps, and each row's best is taken.
+    """
     particles, rows = found.log_weights.shape
     problem, given = _copied(problem, given, particles)
     walk = _start(problem, given, *(a.reshape(len(a), -1) for a in (found.z, found.r)))
@@ -160,7 +191,10 @@ def likeliest(problem: Problem, given: PosteriorDraw, found: Particles) -> tuple
 def replicate(
     problem: Problem, given: PosteriorDraw, seed: Seeds, row_seeds: Seeds, z: Any, r: Any
 ) -> Float[Array, "rows pixels"]:
-    """New data for rows with these assignments."""
+    """Simulate data for rows with these z and r, (features, rows) each, under the draw ``given``.
+
+    A row's random numbers come from ``seed`` and its own entry of ``row_seeds``.
+    """
 
     def sample(key: Key, activation: Array) -> Array:
         return problem.likelihood.distribution(given.params, activation).sample(jax_key(key))
@@ -171,7 +205,10 @@ def replicate(
 def log_joint(
     problem: Problem, given: PosteriorDraw, z: Array, r: Array
 ) -> Float[Array, "particles rows"]:
-    """The log probability of each row together with each of its explanations."""
+    """The joint log probability of each row and each of its explanations, under a posterior draw.
+
+    ``given`` is the draw, and ``z`` and ``r`` are (features, particles, rows).
+    """
     problem, given = _copied(problem, given, z.shape[1])
     walk = _start(problem, given, *(a.reshape(len(a), -1) for a in (z, r)))
     return _log_joint(problem, given, walk).reshape(z.shape[1:])
@@ -179,32 +216,42 @@ def log_joint(
 
 def _sweep(
     problem: Problem,
-    given: PosteriorDraw,
+    draw: PosteriorDraw,
     walk: _Walk,
     u: Array | None,
     heat: Array,
     shortcut: Shortcut | None = None,
     forced: tuple[Array, _Walk] | None = None,
 ) -> _Walk:
-    """Gibbs over the features, with the likelihood to the power ``heat``, or a forced path."""
+    """The particles after one Gibbs sweep over the features that a posterior draw has in use.
+
+    Args:
+        problem: has a copy of each row for each particle.
+        walk: the particles before the sweep.
+        u: (features, uniforms, copied rows), or None to take each conditional's mode.
+        heat: the power to which the likelihood is raised, for all particles or for each.
+        shortcut: a cheaper way to score the features, if the model has one.
+        forced: a flag and some other particles. If the flag is true, the sweep is made to end at
+            those, and ``log_step`` is the log probability that it would have.
+    """
     tile = problem.data.tile(0)
     rows = jnp.arange(problem.data.padded)
 
     def visit(k: Array, walk: _Walk) -> _Walk:
-        feature = given.features[k]
-        r_prior = problem.placement.r_prior.given(given.types[k])
+        feature = draw.features[k]
+        r_prior = problem.placement.r_prior.given(draw.types[k])
         if shortcut:
             others = walk.activation - shortcut.term(k, walk.z[k])
             scores = shortcut.gain(k, others).reshape(-1, 1)
         else:
             others = added(problem.placement, walk.activation, (-feature, walk.z[k], walk.r[k]))
-            scores = scores_of(problem, gains_of(problem, given.params, tile, others), feature)
+            scores = scores_of(problem, gains_of(problem, draw.params, tile, others), feature)
         scores = scores * heat[..., None]
-        prior_odds = problem.prior.log_odds(given, k, tile)
+        prior_odds = problem.prior.log_odds(draw, k, tile)
         z, r, odds = (a[0] for a in assign(u if u is None else u[k], r_prior, prior_odds, scores))
         if forced is not None:
             z, r = choose(forced[0], (forced[1].z[k], forced[1].r[k]), (z, r))
-        own = prior_odds + scores[rows, r] + r_prior.log_prob(jnp.int32(0), r)
+        log_odds_placed = prior_odds + scores[rows, r] + r_prior.log_prob(jnp.int32(0), r)
         return _Walk(
             walk.z.at[k].set(z),
             walk.r.at[k].set(r),
@@ -212,78 +259,100 @@ def _sweep(
             if shortcut
             else added(problem.placement, others, (feature, z, r)),
             walk.odds.at[k].set(odds),
-            walk.log_step + jnp.where(z, own, 0) - jax.nn.softplus(odds),
+            walk.log_step + jnp.where(z, log_odds_placed, 0) - jax.nn.softplus(odds),
         )
 
     walk = walk._replace(log_step=jnp.zeros_like(walk.log_step))
-    walk = walk._replace(activation=shortcut.sums(walk.z, given.in_use)) if shortcut else walk
-    walk = lax.fori_loop(0, given.in_use, visit, walk)
-    return walk._replace(activation=given.activation(problem, walk.z, walk.r)) if shortcut else walk
+    walk = walk._replace(activation=shortcut.sums(walk.z, draw.in_use)) if shortcut else walk
+    walk = lax.fori_loop(0, draw.in_use, visit, walk)
+    return walk._replace(activation=draw.activation(problem, walk.z, walk.r)) if shortcut else walk
 
 
 def _weighted(
-    problem: Problem, given: PosteriorDraw, walk: _Walk, keys: Key | None = None
+    problem: Problem, draw: PosteriorDraw, walk: _Walk, keys: Key | None = None
 ) -> Problem:
-    """Under heavy tails, the problem with weights for its cells: drawn by each row's key, or else
-    their means, which make a sweep a proposal and not a Gibbs step."""
+    """The problem with a weight for each cell, given the particles' residuals, under heavy tails.
+
+    With ``keys``, one for each row, the weights are drawn. With None they are their means, which
+    makes a sweep a proposal and not a Gibbs step. Without heavy tails the problem is unchanged.
+    """
     if (tails := problem.tails) is None:
         return problem
     residual = problem.data.x - walk.activation
     if keys is None:
-        weights = tails.weights(None, given.params, residual)
+        weights = tails.weights(None, draw.params, residual)
     else:
         by_row = residual.reshape(-1, len(keys.high), residual.shape[1])
-        draw = jax.vmap(lambda key, own: tails.weights(key, given.params, own), (0, 1), 1)
-        weights = draw(keys, by_row).reshape(residual.shape)
+        draw_weights = jax.vmap(
+            lambda key, residuals: tails.weights(key, draw.params, residuals), (0, 1), 1
+        )
+        weights = draw_weights(keys, by_row).reshape(residual.shape)
     return problem._replace(data=dataclasses.replace(problem.data, weights=weights))
 
 
-def _start(problem: Problem, given: PosteriorDraw, z: Array, r: Array) -> _Walk:
+def _start(problem: Problem, draw: PosteriorDraw, z: Array, r: Array) -> _Walk:
+    """Particles with these z and r, (features, copied rows) each, before any sweep.
+
+    Their activation is rendered under the posterior draw.
+    """
     never = jnp.full(z.shape, -jnp.inf, jnp.float32)
-    return _Walk(z, r, given.activation(problem, z, r), never, jnp.zeros(z.shape[1], jnp.float32))
+    return _Walk(z, r, draw.activation(problem, z, r), never, jnp.zeros(z.shape[1], jnp.float32))
 
 
-def _best_gain(problem: Problem, given: PosteriorDraw, walk: _Walk) -> Array:
-    """The most that each row's log-likelihood can gain from one more feature."""
-    gains = gains_of(problem, given.params, problem.data.tile(0), walk.activation)
+def _best_gain(problem: Problem, draw: PosteriorDraw, walk: _Walk) -> Array:
+    """The most that each particle's log-likelihood can gain from one more feature, or 0."""
+    gains = gains_of(problem, draw.params, problem.data.tile(0), walk.activation)
 
     def better(k: Array, best: Array) -> Array:
-        return jnp.maximum(best, scores_of(problem, gains, given.features[k]).max(1))
+        return jnp.maximum(best, scores_of(problem, gains, draw.features[k]).max(1))
 
-    return lax.fori_loop(0, given.in_use, better, jnp.zeros_like(walk.log_step))
+    return lax.fori_loop(0, draw.in_use, better, jnp.zeros_like(walk.log_step))
 
 
-def _log_joint(problem: Problem, given: PosteriorDraw, walk: _Walk) -> Array:
+def _log_joint(problem: Problem, draw: PosteriorDraw, walk: _Walk) -> Array:
+    """(copied rows,): the joint log probability of each particle's z and r, and its row's data."""
     tile = problem.data.tile(0)
-    cells = problem.likelihood.distribution(given.params, walk.activation).log_prob(tile.x)
-    return jnp.where(tile.observed, cells, 0).sum(1) + given.log_prior(problem, walk.z, walk.r)
+    cells = problem.likelihood.distribution(draw.params, walk.activation).log_prob(tile.x)
+    return jnp.where(tile.observed, cells, 0).sum(1) + draw.log_prior(problem, walk.z, walk.r)
 
 
-def _copied(problem: Problem, given: PosteriorDraw, times: int) -> tuple[Problem, PosteriorDraw]:
-    """The problem with a copy of its rows for each particle, and the draw for those rows."""
+def _copied(problem: Problem, draw: PosteriorDraw, times: int) -> tuple[Problem, PosteriorDraw]:
+    """Repeat the problem's rows ``times`` times, so that each particle has a row of its own.
+
+    Returns:
+        The problem with the repeated rows, and the posterior draw, whose offset is repeated too if
+        it differs from row to row.
+    """
     data = problem.data
     x, observed, inputs = jax.tree.map(
         lambda array: jnp.tile(array, (times, 1)), (data.x, data.observed, data.inputs)
     )
-    if given.offset.ndim == 2:
-        given = given._replace(offset=jnp.tile(given.offset, (times, 1)))
-    return problem._replace(data=Data.whole(x, observed, data.width, inputs)), given
+    if draw.offset.ndim == 2:
+        draw = draw._replace(offset=jnp.tile(draw.offset, (times, 1)))
+    return problem._replace(data=Data.whole(x, observed, data.width, inputs)), draw
 
 
-def _roll(a: Array, by: Array) -> Array:
-    return jnp.roll(a, by, -1)
+def _roll(array: Array, by: Array) -> Array:
+    """Roll an array along its last axis, that of the copied rows, by ``by`` places."""
+    return jnp.roll(array, by, -1)
 
 
 def row_keys(seed: Seeds, row_seeds: Seeds, step: Array | int) -> Key:
-    """A key for each row in one step, which depends on its row seed alone."""
+    """A random key for each row, from the shared ``seed``, the ``step`` number and its row seed.
+
+    A row's key does not depend on which other rows there are.
+    """
     return jax.vmap(fold_in, (None, 0))(key_for(seed, _STREAM, step), row_seeds)
 
 
 def _uniforms(
-    problem: Problem, given: PosteriorDraw, seed: Seeds, row_seeds: Seeds, step: Array
+    problem: Problem, draw: PosteriorDraw, seed: Seeds, row_seeds: Seeds, step: Array
 ) -> Array:
-    """(features, uniforms, copied rows), for one sweep."""
-    lead = len(given.features), uniforms_needed(problem.placement.r_prior)
+    """(features, uniforms, copied rows): the uniforms for sweep number ``step`` of all particles.
+
+    Each row's come from the shared ``seed`` and its own entry of ``row_seeds``.
+    """
+    lead = len(draw.features), uniforms_needed(problem.placement.r_prior)
     shape = (*lead, problem.data.padded // len(row_seeds))
     u = jax.vmap(lambda key: uniform(key, shape), out_axes=-1)(row_keys(seed, row_seeds, step))
     return u.reshape(*lead, -1)

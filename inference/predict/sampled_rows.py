@@ -29,15 +29,16 @@ KEPT = 8
 """The latent values of this many last sweeps are returned."""
 
 WITH_OLD_VALUES = 2
-"""In this many first sweeps, the features catch up with the latent values that they are given."""
+"""For this many first sweeps the latent values are held, so that the loads can catch up."""
 
 
 class Walk(NamedTuple):
-    """Where each row's chain has been."""
+    """What each new row's Gibbs chain has reached and averaged."""
 
     latent: Float[Array, "kept pixels rows"]
+    """The latent values of the last ``KEPT`` sweeps, oldest first."""
     loads: Float[Array, "features rows"]
-    """The last z times w."""
+    """The last sweep's z times the amplitude w."""
     moments: Float[Array, "3 features rows"]
     """The means of z, z·w and z·w²."""
 
@@ -53,9 +54,17 @@ def walk(
     settling: Array | int,
     averaged: Array | int,
 ) -> Walk:
-    """Run ``settling`` sweeps from these latent values and loads, and then ``averaged``.
+    """Run a Gibbs chain over each row's features and latent values, under one posterior draw.
 
-    Both may be from a chain under another draw. Loads of NaN start at their ridge regression.
+    The starting values may be from a chain under another draw.
+
+    Args:
+        given: the posterior draw.
+        seed, row_seeds: a row's random numbers come from the seed and its own row seed.
+        latent: the latent values to start from.
+        loads: z times the amplitude, to start from. A NaN starts at its ridge regression estimate.
+        settling: how many sweeps of burn-in to run, after ``WITH_OLD_VALUES`` first sweeps.
+        averaged: how many further sweeps the moments are averaged over.
     """
     link = cast(Link, problem.link)
     tile = problem.data.tile(0)
@@ -82,8 +91,10 @@ def walk(
             precisions = weighted * features @ observed
 
         def redrawn() -> Array:
-            own = Latent.of(_mean(given, loads), given.params, cuts_in(given.parts), weights)
-            return link.draw(u[2 * size :], tile, own, latent)
+            distribution = Latent.of(
+                _mean(given, loads), given.params, cuts_in(given.parts), weights
+            )
+            return link.draw(u[2 * size :], tile, distribution, latent)
 
         new = when(i >= WITH_OLD_VALUES, redrawn, latent)
 
@@ -95,9 +106,9 @@ def walk(
             chance = jax.nn.sigmoid(problem.prior.log_odds(given, k, tile) + evidence)
             w = prior.draw(u[size + k], pull, precision) if prior else jnp.ones_like(pull)
             moments = (i >= settling) * chance * jnp.stack([w**0, w, w**2])
-            now = (u[k] < chance) * w
-            residual -= observed * features[k][:, None] * (now - loads[k])
-            return residual, loads.at[k].set(now), sums.at[:, k].add(moments)
+            new_load = (u[k] < chance) * w
+            residual -= observed * features[k][:, None] * (new_load - loads[k])
+            return residual, loads.at[k].set(new_load), sums.at[:, k].add(moments)
 
         residual = observed * (new - _mean(given, loads))
         _, loads, sums = lax.fori_loop(0, given.in_use, visit, (residual, loads, sums))
@@ -128,7 +139,13 @@ def log_probability(
 ) -> Float[Array, " rows"]:
     """The log of an unbiased estimate of each row's probability, by importance sampling.
 
-    The proposal takes the features one by one, with the ``moments`` of a walk and logistic tails.
+    The proposal draws each feature independently, and its amplitude from a logistic distribution.
+
+    Args:
+        given: the posterior draw under which the rows are scored.
+        seed, row_seeds: a row's random numbers come from the seed and its own row seed.
+        moments: (3, features, rows), a walk's means of z, z·w and z·w², which the proposal follows.
+        samples: how many importance samples to draw.
     """
     link = cast(Link, problem.link)
     tile = problem.data.tile(0)
@@ -143,8 +160,8 @@ def log_probability(
     scale = 1.1 * jnp.sqrt(3 * variance) / math.pi
 
     def log_proposal(w: Array) -> Array:
-        t = jnp.abs(w - mean) / scale
-        return -t - 2 * jnp.log1p(jnp.exp(-t)) - jnp.log(scale)
+        distance = jnp.abs(w - mean) / scale
+        return -distance - 2 * jnp.log1p(jnp.exp(-distance)) - jnp.log(scale)
 
     def add(i: Array, total: Array) -> Array:
         u = _uniforms(seed, row_seeds, -1 - i, 2 * size)
@@ -156,24 +173,28 @@ def log_probability(
             w = jnp.abs(w) if prior.positive else w
             folded = log_proposal(-w) if prior.positive else -jnp.inf
             present += prior.log_prob(w) - jnp.logaddexp(log_proposal(w), folded)
-        each = jnp.where(z, present, log_absent - jnp.log1p(-chance))
-        made = _mean(given, (z * w).astype(jnp.float32))
+        log_ratios = jnp.where(z, present, log_absent - jnp.log1p(-chance))
+        means = _mean(given, (z * w).astype(jnp.float32))
         fit = link.log_prob(
-            tile, Latent.of(made, given.params, cuts_in(given.parts), tails=problem.tails)
+            tile, Latent.of(means, given.params, cuts_in(given.parts), tails=problem.tails)
         )
-        return jnp.logaddexp(total, jnp.where(used, each, 0).sum(0) + fit)
+        return jnp.logaddexp(total, jnp.where(used, log_ratios, 0).sum(0) + fit)
 
     total = lax.fori_loop(0, samples, add, jnp.full(len(row_seeds), -jnp.inf, jnp.float32))
     return total - jnp.log(jnp.float32(samples))
 
 
-def _mean(given: PosteriorDraw, loads: Array) -> Array:
-    used = jnp.arange(len(loads)) < given.in_use
-    return jnp.atleast_2d(given.offset).T + given.features.T @ (loads * used[:, None])
+def _mean(draw: PosteriorDraw, loads: Array) -> Array:
+    """(pixels, rows): the mean of the latent values, the offset plus the features times ``loads``.
+
+    ``loads`` is (features, rows). Only the features that the posterior draw has in use count.
+    """
+    used = jnp.arange(len(loads)) < draw.in_use
+    return jnp.atleast_2d(draw.offset).T + draw.features.T @ (loads * used[:, None])
 
 
 def _uniforms(seed: Seeds, row_seeds: Seeds, step: Array, count: int) -> Array:
-    """(count, rows)"""
+    """(count, rows): uniforms for one ``step``, each row's from ``seed`` and its own row seed."""
     return jax.vmap(lambda key: uniform(key, (count,)), out_axes=-1)(
         row_keys(seed, row_seeds, step)
     )

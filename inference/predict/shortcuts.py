@@ -19,25 +19,32 @@ class Shortcut(NamedTuple):
     """A few sums over a row's features, which stand in for its activation during a sweep."""
 
     terms: Float[Array, "features #rows sums"]
-    """What each feature adds to them."""
+    """What each feature adds to the sums of a row that has it."""
     rows: int
+    """The number of rows, before they are copied for each particle."""
     gain: Callable[[Array, Float[Array, "particles rows sums"]], Float[Array, "particles rows"]]
-    """That of feature k, given the sums of the others."""
+    """Gives the log-likelihood gained by feature k, from k and the sums of the other features."""
 
     def sums(self, z: Bool[Array, "features copies"], in_use: Array) -> Array:
-        """Those of each particle."""
+        """(particles, rows, sums): each particle's sums, over the features that ``z`` gives it.
+
+        Only the first ``in_use`` features count.
+        """
         blank = jnp.zeros_like(self.term(0, z[0]))
         return lax.fori_loop(0, in_use, lambda k, sums: sums + self.term(k, z[k]), blank)
 
     def term(self, k: Array | int, has: Array) -> Float[Array, "particles rows sums"]:
-        """Feature k's part in them."""
+        """What feature k adds to each particle's sums, or 0 where the mask ``has`` is false."""
         return has.reshape(-1, self.rows, 1).astype(jnp.float32) * self.terms[k]
 
 
 def shortcut_for(
     problem: Problem, features: Array, offset: Array, params: Params
 ) -> Shortcut | None:
-    """That of one tile, or None if the model has none, or its rows are too short to gain by it."""
+    """A cheap way to score fixed features against the problem's rows, which must be one tile.
+
+    Returns None if the model has no such shortcut, or if its rows are too short to gain by it.
+    """
     if problem.data.row_ones is not None:
         return _by_ones(problem, features, params)
     quadratic = is_quadratic(problem.likelihood) and not (problem.keeps_r or problem.tails)
@@ -47,7 +54,11 @@ def shortcut_for(
 
 
 def _by_grams(problem: Problem, features: Array, offset: Array, params: Params) -> Shortcut:
-    """The sums are the activation's inner products with the features, over the known cells."""
+    """The shortcut for Gaussian noise, which scores features from their Gram matrices.
+
+    Its sums are the inner products of a row's other features with each feature, over the observed
+    cells and weighted by the noise's precision.
+    """
     tile = problem.data.tile(0)
     weighted = features * cast(QuadraticLikelihood, problem.likelihood).precisions(params)[0]
     pairs = weighted[:, None] * features
@@ -64,7 +75,11 @@ def _by_grams(problem: Problem, features: Array, offset: Array, params: Params) 
 
 
 def _by_ones(problem: Problem, features: Array, params: Params) -> Shortcut:
-    """The sums are the covers of the row's ones. Under noisy-OR, those of a zero do not matter."""
+    """The shortcut for sparse noisy-OR data, which scores features at a row's ones alone.
+
+    Its sums count the features that cover each of those ones. What a feature loses at a zero does
+    not depend on the other features, so that is worked out once.
+    """
     tile = problem.data.tile(0)
     gains = problem.likelihood.gains
     nothing = jnp.float32(0)

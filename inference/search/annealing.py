@@ -20,12 +20,22 @@ from ibpzoo.inference.predict.new_rows import explain, log_joint
 from ibpzoo.inference.runtime.devices import own_key
 from ibpzoo.inference.search.proposal import BOTH, Proposal, Target
 
-ROWS, PARTICLES = 4, 8
+ROWS = 4
+"""How many of its worst rows each device explains afresh in one proposal."""
+
+PARTICLES = 8
+"""How many annealed explanations are drawn for each of those rows."""
+
 RARE = 0.015
 """A feature in no more than this share of the rows may be a patch."""
 
 
 def _anneal(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """Propose new explanations for the few worst-fitted rows, found by annealed Gibbs sweeps.
+
+    Only common features are offered, as a rare one may be a patch on a wrong choice. A row is left
+    as it is unless a new explanation beats its own without any rare features.
+    """
     data = problem.data
     common = state.counts > RARE * problem.data.n
     noise_key, seed_key = split(own_key(key))
@@ -49,14 +59,20 @@ def _anneal(key: Key, problem: Problem, state: State, target: Target) -> State:
 
     order = jnp.argsort(~common)
     columns = state.features[order], state.offset, state.log_sticks[order], state.types[order]
-    given = PosteriorDraw(*columns, state.params, common.sum(), {})
+    draw = PosteriorDraw(*columns, state.params, common.sum(), {})
     worst = data.own_rows(rows)
-    few = problem._replace(data=Data.whole(worst.x, worst.observed if data.missing else None))
-    found = explain(few, given, jnp.stack(seed_key), rows.astype(jnp.uint32), PARTICLES)
+    small_problem = problem._replace(
+        data=Data.whole(worst.x, worst.observed if data.missing else None)
+    )
+    particles = explain(
+        small_problem, draw, jnp.stack(seed_key), rows.astype(jnp.uint32), PARTICLES
+    )
     # The row's own explanation, less any patch, competes as the first particle.
-    own = (state.z & common[:, None])[order][:, None, rows], state.r[order][:, None, rows]
-    z, r = (jnp.concatenate([a, b], 1) for a, b in zip(own, (found.z, found.r), strict=True))
-    best = log_joint(few, given, z, r).argmax(0)
+    current = (state.z & common[:, None])[order][:, None, rows], state.r[order][:, None, rows]
+    z, r = (
+        jnp.concatenate([a, b], 1) for a, b in zip(current, (particles.z, particles.r), strict=True)
+    )
+    best = log_joint(small_problem, draw, z, r).argmax(0)
     z, r = (a[jnp.argsort(order)][:, best, jnp.arange(len(rows))] for a in (z, r))
     return state._replace(
         z=state.z.at[:, rows].set(jnp.where(best > 0, z & worst.row_mask, state.z[:, rows])),

@@ -18,7 +18,11 @@ from ibpzoo.inference.search.proposal import BOTH, Proposal, Target, log_rate
 
 
 def _extract(key: Key, problem: Problem, state: State, target: Target) -> State:
-    """Of the parts that a feature shares with another, take the one that is copied most."""
+    """Propose making a new binary feature of a part that several features have in common.
+
+    It picks a feature that overlaps others. Of the parts that it shares with another, the one that
+    is copied most goes to ``target.vacant``, and is cut from the features that held it.
+    """
     features = state.features * (state.counts > 0)[:, None]
     j = target.vacant
     overlaps = features @ features.T
@@ -28,21 +32,27 @@ def _extract(key: Key, problem: Problem, state: State, target: Target) -> State:
     holders = (parts @ features.T >= 0.9 * sizes[:, None]) & (sizes[:, None] > 0)
     best = (sizes * (holders.sum(1) - 1)).argmax()
     part = parts[best]
-    own = holders[best][:, None]
-    new = (features * (1 - own * part)).at[j].set(part), state.z.at[j].set((state.z & own).any(0))
+    holds_part = holders[best][:, None]
+    new = (
+        (features * (1 - holds_part * part)).at[j].set(part),
+        state.z.at[j].set((state.z & holds_part).any(0)),
+    )
     return _with(problem, state, *choose(state.counts[j] == 0, new, (features, state.z)))
 
 
 def _merge(key: Key, problem: Problem, state: State, target: Target) -> State:
-    """Join the two features whose rows are most nearly the same, give or take some chance."""
+    """Propose joining the two binary features whose rows are most nearly the same.
+
+    The choice is partly random. The joined feature has the pixels and the rows of both.
+    """
 
     def together(tile: Tile) -> Array:
         z = tile.of(state.z).astype(jnp.float32)
         return z @ z.T
 
-    both = problem.data.sum(together)
+    shared_rows = problem.data.sum(together)
     counts = state.counts
-    alike = jnp.triu(both / (counts + counts[:, None] - both).clip(1), 1)
+    alike = jnp.triu(shared_rows / (counts + counts[:, None] - shared_rows).clip(1), 1)
     k, j = jnp.divmod((alike * (3 + uniform(key, alike.shape))).argmax(), state.size)
     features = (
         state.features.at[j].set(0).at[k].set(jnp.maximum(*state.features[jnp.array([k, j])]))
@@ -51,7 +61,10 @@ def _merge(key: Key, problem: Problem, state: State, target: Target) -> State:
 
 
 def _with(problem: Problem, state: State, features: Array, z: Array) -> State:
-    """No row keeps a feature that has no pixel left."""
+    """The state with these binary features and this Z, and with sticks to match.
+
+    No row keeps a feature that has no pixel left.
+    """
     z &= features.any(1)[:, None]
     return state._replace(features=features, z=z, log_sticks=log_rate(count(z), problem.data.n))
 
@@ -61,4 +74,7 @@ EXTRACT = Proposal(_extract, (BOTH, BOTH), patience=2)
 what becomes of a part that every row has."""
 
 MERGE = Proposal(_merge, (BOTH, BOTH), patience=2)
-"""Deleting one of two halves would hand its pixels to whichever features were refitted first."""
+"""Joins two features that are in nearly the same rows.
+
+Deleting one of two halves would hand its pixels to whichever features were refitted first.
+"""

@@ -32,15 +32,23 @@ from ibpzoo.inference.search.proposal import (
 )
 
 REWEIGHTINGS = 4
+"""How many times the principal directions are found, each time with new estimates of the noise."""
+
 POWER_STEPS = 2
+"""Steps of subspace iteration for each weighting of the columns."""
+
 ROTATION_STEPS = 40
+"""Fixed-point steps that rotate the whitened directions towards two-valued components."""
+
 ROTATION_ROWS = 2**12, 2**16
 """The rotation is fitted to as many rows as it has entries, within these limits."""
 
 
 @compiled("most")
 def principal_directions(problem: Problem, most: int) -> Directions:
-    """Up to ``most`` principal directions, by subspace iteration, with missing values at the mean.
+    """Up to ``most`` principal directions of the data, by subspace iteration.
+
+    Missing values are set to their column's mean.
 
     As in factor analysis, each column is weighted by its own noise. Otherwise the noisier
     columns would pass for strong directions.
@@ -100,10 +108,16 @@ def principal_directions(problem: Problem, most: int) -> Directions:
 
 
 def _centred(problem: Problem, mean: Array, tile: Tile) -> Array:
+    """(rows, pixels): a tile's linearised values less each column's ``mean``, or 0 if missing."""
     return jnp.where(tile.observed, linear_values(problem.likelihood, tile) - mean, 0)
 
 
 def _ica_start(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """Propose a whole new Z, from an independent component analysis of the data.
+
+    The whitened directions in ``target.directions`` are rotated until each is as two-valued as it
+    can be, and then thresholded. The old features and offset are discarded.
+    """
     mean, whiten, sample, strong = cast(Directions, target.directions)
     rank = min(state.size, len(sample))
     rows = sampled(problem, sample.shape[1])
@@ -113,17 +127,17 @@ def _ica_start(key: Key, problem: Problem, state: State, target: Target) -> Stat
     whiten = whiten[:, :rank] * live
     sample = sample[:rank] * live[:, None]
 
-    def rotate(_: int, turn: Array) -> Array:
+    def rotate(_: int, rotation: Array) -> Array:
         # Climb skewness² + kurtosis²/4. Kurtosis alone is 0 for a feature in 21% of rows.
-        y = turn @ sample
+        y = rotation @ sample
         skew = (y**3).sum(1)[:, None] / rows
         kurtosis = (y**4).sum(1)[:, None] / rows - 3
         return _orthonormal((3 * skew * y**2 + kurtosis * (y**3 - 3 * y)) @ sample.T / rows, live)
 
     first = _orthonormal(normal(turn_key, (rank, rank)), live)
-    turn = lax.fori_loop(0, ROTATION_STEPS, rotate, first)
-    y = turn @ sample
-    weights = turn @ whiten.T
+    rotation = lax.fori_loop(0, ROTATION_STEPS, rotate, first)
+    y = rotation @ sample
+    weights = rotation @ whiten.T
 
     def two_means(_: int, cut: Array) -> Array:
         sides = jnp.stack([y > cut[:, None], y <= cut[:, None]]) & (jnp.arange(y.shape[1]) < rows)
@@ -148,9 +162,10 @@ def _ica_start(key: Key, problem: Problem, state: State, target: Target) -> Stat
 
 
 def _orthonormal(matrix: Array, live: Array) -> Array:
-    """The nearest rotation of the live directions to a matrix.
+    """The orthogonal matrix nearest to ``matrix`` in the directions of the mask ``live``.
 
-    Its rows keep their lengths. Made equal, they let pairs of components settle half mixed.
+    It is the identity in the other directions. The rows of ``matrix`` are not normalised first:
+    made equal in length, they let pairs of components settle half mixed.
     """
     left, _, right = jnp.linalg.svd(
         jnp.where(live[:, None] & live, matrix, jnp.eye(len(live), dtype=matrix.dtype))

@@ -36,9 +36,14 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 
-REFRESH_STEPS, REFRESH_SWEEPS, OPEN_STEPS = 10, 5, 100
-"""Every so many steps, so many exact sweeps let any latent values follow the features. Within the
-last number of steps, that also reopens every proposal."""
+REFRESH_STEPS = 10
+"""Once in this many steps, exact sweeps let any latent values follow the features."""
+
+REFRESH_SWEEPS = 5
+"""How many exact sweeps each refresh of the latent values makes."""
+
+OPEN_STEPS = 100
+"""Within this many first steps, a refresh of the latent values also reopens every proposal."""
 
 LEAST_NEWS = 100
 """Where scans are global, a gain of fewer nats reopens the proposals only if a feature has come or
@@ -92,7 +97,7 @@ class LocalSearch(Search[LocalProgress]):
 
     @property
     def proposals(self) -> tuple[Proposal, ...]:
-        """Each proposal of the cycle once."""
+        """The distinct proposals of the cycle, in the order of their first turns."""
         return tuple(dict.fromkeys(self.cycle))
 
     def fresh(self, size: int) -> LocalProgress:
@@ -104,7 +109,10 @@ class LocalSearch(Search[LocalProgress]):
         return self.fresh(size)._replace(costs=costs)
 
     def resumed(self, progress: LocalProgress) -> LocalProgress:
-        """An older release may have counted the failures of another number of proposals."""
+        """Every chain's progress from a checkpoint, resized to this search's number of proposals.
+
+        An older release may have counted the failures of another number of proposals.
+        """
         failures = np.asarray(progress.failures).swapaxes(1, 2)
         fitted: Any = widened(failures, len(self.proposals) - failures.shape[2]).swapaxes(1, 2)
         return progress._replace(failures=fitted)
@@ -125,7 +133,7 @@ class LocalSearch(Search[LocalProgress]):
         strict = jnp.asarray(steps.strict)
 
         def step(i: Array, best: _Best) -> _Best:
-            kind = cycle[i % len(cycle)]
+            proposal_index = cycle[i % len(cycle)]
             key = key_for(seed, SEARCH_STREAM, i)
             if self.sweep:
                 is_due = i % REFRESH_STEPS == 0
@@ -133,8 +141,10 @@ class LocalSearch(Search[LocalProgress]):
             best = best._replace(state=problem.refitted(best.state))
             completed = problem.completed(best.state)
             return when(
-                max_over_chains(_untried(self, best)[kind].any()),
-                lambda: _attempt(key, self, completed, steps.directions, strict, kind, best),
+                max_over_chains(_untried(self, best)[proposal_index].any()),
+                lambda: _attempt(
+                    key, self, completed, steps.directions, strict, proposal_index, best
+                ),
                 best,
             )
 
@@ -152,6 +162,10 @@ class RefittingScan:
     scan: Scan
 
     def __call__(self, key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
+        """Refit the variables of the model's parts, and then run the wrapped scan under ``plan``.
+
+        Returns the new state, and each feature's Occam factor.
+        """
         state = problem.refitted(state)
         return self.scan(key, problem.completed(state), state, plan)
 
@@ -177,7 +191,11 @@ def score(problem: Problem, strict: Array, state: State, costs: Array) -> Array:
 
 
 def _refreshed(key: Key, search: LocalSearch, problem: Problem, best: _Best, step: Array) -> _Best:
-    """The search with new latent values, and with the features at their mode given those."""
+    """A chain's best state with new latent values, and its features at their mode given those.
+
+    The latent values come from a few exact sweeps. If ``step``, the number of the search's step, is
+    below ``OPEN_STEPS``, the counts of failures are cleared too.
+    """
     sweep = cast(Sweep, search.sweep)
     size = best.state.size
     state = lax.fori_loop(
@@ -193,6 +211,11 @@ def _refreshed(key: Key, search: LocalSearch, problem: Problem, best: _Best, ste
 
 
 def _estimate(problem: Problem, strict: Array, state: State) -> Params:
+    """Point estimates of the likelihood's hyperparameters, from the state's statistics.
+
+    If ``strict`` is true, they are moved to the nearest values that the model allows, so that fixed
+    ones are obeyed.
+    """
     params = problem.likelihood.estimate(state.statistics, state.features, state.counts > 0)
     if problem.tails:
         params["noise"] = best_noise(problem, state, params)
@@ -200,11 +223,15 @@ def _estimate(problem: Problem, strict: Array, state: State) -> Params:
 
 
 def _trait(search: LocalSearch, name: str) -> Array:
+    """(proposals,): the field called ``name`` of each of the search's distinct proposals."""
     return jnp.array([getattr(proposal, name) for proposal in search.proposals])
 
 
 def _untried(search: LocalSearch, best: _Best) -> Array:
-    """(proposals, features): where each proposal is still worth a try."""
+    """(proposals, features): a mask of where each proposal is still worth a try.
+
+    A proposal is worth a try where it can apply, until it has failed ``patience`` times there.
+    """
     used = best.state.counts > 0
     possible = (used | ~_trait(search, "on_column")[:, None]) & ~(
         used.all() & _trait(search, "adds")[:, None]
@@ -218,23 +245,34 @@ def _attempt(
     problem: Problem,
     directions: Directions | None,
     strict: Array,
-    kind: Array,
+    proposal_index: Array,
     best: _Best,
 ) -> _Best:
+    """Make one proposal, let the features adjust, and keep the result if it scores better.
+
+    Args:
+        directions: the data's principal directions, if any proposal needs them.
+        strict: whether hyperparameters that the model fixes are obeyed.
+        proposal_index: which of ``search.proposals`` to make.
+        best: the chain's best state so far.
+
+    Returns:
+        The chain's best state after the attempt, with its costs and its counts of failures updated.
+    """
     old = best.state
     columns = jnp.arange(best.state.size)
-    on_column, adds = (_trait(search, name)[kind] for name in ("on_column", "adds"))
+    on_column, adds = (_trait(search, name)[proposal_index] for name in ("on_column", "adds"))
     local = on_column | adds
     choice_key, proposal_key = split(key)
     u = uniform(choice_key, (2, old.size))
-    untried = _untried(search, best)[kind]
-    column = jnp.where(untried, best.failures[kind] + u[0], jnp.inf).argmin()
-    target = Target(column, old.counts.argmin(), best.failures[kind, column], directions)
+    untried = _untried(search, best)[proposal_index]
+    column = jnp.where(untried, best.failures[proposal_index] + u[0], jnp.inf).argmin()
+    target = Target(column, old.counts.argmin(), best.failures[proposal_index, column], directions)
     proposals = [
         functools.partial(proposal.propose, proposal_key, problem, old, target)
         for proposal in search.proposals
     ]
-    new = lax.switch(kind, proposals)
+    new = lax.switch(proposal_index, proposals)
 
     edited = (on_column & (columns == target.column)) | (adds & (columns == target.vacant))
     feature = jnp.where(on_column, old.features[column], new.features[target.vacant])
@@ -245,7 +283,7 @@ def _attempt(
     order = jnp.argsort(jnp.where(present, -priority, jnp.inf))
     length = jnp.minimum(present.sum(), jnp.where(local, search.neighbours + adds, old.size))
     plan = Plan(order, length * untried.any(), greedy=True)
-    new, costs = _rescan(key, search, problem, strict, kind, plan, best, new)
+    new, costs = _rescan(key, search, problem, strict, proposal_index, plan, best, new)
 
     before = score(problem, strict, old, best.costs)
     # The margin covers float32's rounding, which would otherwise pass for progress.
@@ -254,9 +292,9 @@ def _attempt(
     scanned = jnp.zeros(old.size, bool).at[order].set(columns < length)
     changed = jnp.where(local, edited | scanned, rows.count(new.z != old.z) > 0.02 * old.counts)
     reopened = jnp.where(_trait(search, "on_column")[:, None], changed, True)
-    failed = untried.any() & (jnp.arange(len(search.proposals)) == kind)[:, None]
+    failed = untried.any() & (jnp.arange(len(search.proposals)) == proposal_index)[:, None]
     failures = best.failures + (failed & (edited & (columns == column) | ~on_column))
-    keep = better | (untried.any() & _trait(search, "always_kept")[kind])
+    keep = better | (untried.any() & _trait(search, "always_kept")[proposal_index])
     if search.scans_are_global:
         better &= ((new.counts > 0) != (old.counts > 0)).any() | (gain > LEAST_NEWS)
     state, costs = choose(keep, (new, costs), (old, best.costs))
@@ -268,31 +306,45 @@ def _rescan(
     search: LocalSearch,
     problem: Problem,
     strict: Array,
-    kind: Array,
+    proposal_index: Array,
     plan: Plan,
     best: _Best,
     edited: State,
 ) -> tuple[State, Array]:
-    """Run a proposal's passes."""
+    """Run the greedy scans that let the features adjust to a proposal.
+
+    Args:
+        strict: whether hyperparameters that the model fixes are obeyed.
+        proposal_index: which of ``search.proposals`` was made. Its ``passes`` are the scans.
+        plan: the features to visit in each scan.
+        best: the chain's best state, before the proposal.
+        edited: the state as the proposal left it.
+
+    Returns:
+        The state after the scans, and each feature's Occam factor.
+    """
     proposals = search.proposals
     lengths = [len(proposal.passes) for proposal in proposals]
     table = np.zeros((len(proposals), max(lengths), 2), bool)
     for row, proposal in zip(table, proposals, strict=True):
         row[: len(proposal.passes)] = proposal.passes
-    passes = jnp.asarray(table)[kind]
-    length = jnp.array(lengths)[kind]
-    whole = ~(_trait(search, "on_column") | _trait(search, "adds"))[kind] | search.scans_are_global
+    passes = jnp.asarray(table)[proposal_index]
+    length = jnp.array(lengths)[proposal_index]
+    whole = (
+        ~(_trait(search, "on_column") | _trait(search, "adds"))[proposal_index]
+        | search.scans_are_global
+    )
 
     def one_pass(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, costs = carry
         assign, refit = passes[i]
         last = i == length - 1
         if any(proposal.by_row for proposal in proposals):
-            by_row = _trait(search, "by_row")[kind] & last
+            by_row = _trait(search, "by_row")[proposal_index] & last
             state = when(by_row, lambda: better_rows(problem, best.state, state), state)
         # Costs depend on the hyperparameters, so these change only when every cost is redone.
         params = _estimate(problem, strict, state)
-        fresh = whole & refit & ((i > 0) | last) & ~_trait(search, "by_row")[kind]
+        fresh = whole & refit & ((i > 0) | last) & ~_trait(search, "by_row")[proposal_index]
         state = state._replace(params=choose(fresh, params, state.params))
         state, new = search.scan(key, problem, state, plan._replace(assign=assign, refit=refit))
         sticks = jnp.where(refit, log_rate(state.counts, problem.data.n), state.log_sticks)
@@ -301,20 +353,24 @@ def _rescan(
     def unless_dropped(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         """One pass, unless a global scan has already dropped the feature that was proposed."""
         added = (carry[0].counts > 0).sum() > (best.state.counts > 0).sum()
-        wanted = (i == 0) | added | ~_trait(search, "adds")[kind]
+        wanted = (i == 0) | added | ~_trait(search, "adds")[proposal_index]
         return when(max_over_chains(wanted), lambda: one_pass(i, carry), carry)
 
-    each = unless_dropped if search.scans_are_global else one_pass
-    return lax.fori_loop(0, length, each, (edited, best.costs))
+    run_pass = unless_dropped if search.scans_are_global else one_pass
+    return lax.fori_loop(0, length, run_pass, (edited, best.costs))
 
 
 def _kinship(problem: Problem, state: State, feature: Array, z: Array) -> Array:
-    """(features,): how much each resembles these values, or shares these rows."""
+    """(features,): how closely each of the state's features is related to one given feature.
+
+    That feature has the values ``feature``, and is in the rows of the mask ``z``. The measure is
+    the squared cosine between the values, plus twice the absolute correlation between the rows.
+    """
     inner = problem.placement.overlap(state.features, feature[None])[0][:, 0]
-    shape = inner**2 / ((state.features**2).sum(1) * (feature**2).sum() + 1e-20)
+    squared_cosine = inner**2 / ((state.features**2).sum(1) * (feature**2).sum() + 1e-20)
     rates = state.counts / problem.data.n
     rate = sum_over_devices(z.sum()) / problem.data.n
     covariance = rows.count(state.z & z) / problem.data.n - rates * rate
-    return shape + 2 * jnp.abs(covariance) * lax.rsqrt(
+    return squared_cosine + 2 * jnp.abs(covariance) * lax.rsqrt(
         rates * (1 - rates) * rate * (1 - rate) + 1e-12
     )

@@ -24,6 +24,11 @@ MOST_ROUNDS = 6
 
 
 def _pursue(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """Propose explaining every row afresh by matching pursuit, with the features' values fixed.
+
+    Each row starts empty, and in each round takes the feature and transformation that gain most, if
+    any gains at all.
+    """
     drop_key, key = split(key)
     counts = state.counts
     columns = jnp.arange(state.size)[:, None]
@@ -55,8 +60,10 @@ def _pursue(key: Key, problem: Problem, state: State, target: Target) -> State:
 
             nobody = jnp.full(len(tile.x), -1, jnp.int32)
             start = jnp.zeros(len(tile.x), jnp.float32), nobody, nobody
-            _, winner, how = lax.fori_loop(0, max_over_chains(used.sum()), offer, start)
-            return z | (columns == winner), jnp.where(columns == winner, how.astype(r.dtype), r)
+            _, winner, transform = lax.fori_loop(0, max_over_chains(used.sum()), offer, start)
+            return z | (columns == winner), jnp.where(
+                columns == winner, transform.astype(r.dtype), r
+            )
 
         blank = jnp.zeros_like(tile.of(state.z)), tile.of(state.r)
         z, r = lax.fori_loop(0, max_over_chains(used.sum().clip(max=MOST_ROUNDS)), take_one, blank)
@@ -67,7 +74,11 @@ def _pursue(key: Key, problem: Problem, state: State, target: Target) -> State:
 
 
 def better_rows(problem: Problem, a: State, b: State) -> State:
-    """Give each row whichever of two assignments it prefers, under the features of ``b``."""
+    """The state ``b``, with each row's z and r taken from ``a`` wherever those score no worse.
+
+    Both assignments are scored with the features of ``b``, and the hyperparameters and sticks of
+    ``a``.
+    """
     likelihood = problem.likelihood
 
     def row_fit(x: Array, observed: Array, activation: Array) -> Array:

@@ -24,18 +24,26 @@ from ibpzoo.inference.search.proposal import (
 
 
 def _combinations(a: Array, b: Array) -> Array:
+    """Seven logical functions of two boolean arrays, stacked on a new first axis.
+
+    They are xor, or, and, a and not b, b and not a, a or not b, and equality.
+    """
     return jnp.stack([a ^ b, a | b, a & b, a & ~b, b & ~a, a | ~b, a == b])
 
 
 def _recombine(key: Key, problem: Problem, state: State, target: Target) -> State:
-    """Take the combination that would explain most in a linear regression on the features."""
+    """Propose a new column of Z for ``target.column``: a logical function of it and another.
+
+    It takes the function and the partner that would explain most in a linear regression on the
+    features. The feature's values are cleared for the next scan to refit.
+    """
     k = target.column
     size = state.size
     rows = sample_rows(key, problem, problem.data.row_mask)
     tile = problem.data.take(rows)
     z = problem.data.at(state.z, rows)
     z = z & tile.row_mask
-    real = sampled(problem, len(rows))
+    n_sampled = sampled(problem, len(rows))
     options = _combinations(z[k], z).reshape(-1, len(rows)) & tile.row_mask
     columns = jnp.concatenate([z[k][None], options]).astype(jnp.float32)
     constant = tile.row_mask[None] & problem.likelihood.has_offset
@@ -43,11 +51,11 @@ def _recombine(key: Key, problem: Problem, state: State, target: Target) -> Stat
     # Solving for every row would wake the threads of BLAS, which then spin for a while.
     solve = jnp.linalg.inv(others @ others.T + 0.01 * jnp.eye(size + 1)) @ others
     x = linear_values(problem.likelihood, tile)
-    left = tile.observed * (x - others.T @ (solve @ x))
+    residuals = tile.observed * (x - others.T @ (solve @ x))
     novelty = columns.sum(1) - ((columns @ others.T) * (columns @ solve.T)).sum(1)
-    explained = (columns @ left) ** 2 / (novelty[:, None].clip(0) + 0.5)
-    noise = ((left**2).sum(0) - explained[0]).clip(0) / real + 0.01
-    worth = (explained[1:] / noise).sum(1) / 2 + usage_prior(columns[1:].sum(1), real)
+    explained = (columns @ residuals) ** 2 / (novelty[:, None].clip(0) + 0.5)
+    noise = ((residuals**2).sum(0) - explained[0]).clip(0) / n_sampled + 0.01
+    worth = (explained[1:] / noise).sum(1) / 2 + usage_prior(columns[1:].sum(1), n_sampled)
     partners = jnp.tile((state.counts > 0) & (jnp.arange(size) != k), len(options) // size)
     changes = (options != z[k]).any(1) & ((options == z[k]) & tile.row_mask).any(1) & options.any(1)
     which, partner = jnp.divmod(jnp.where(partners & changes, worth, -jnp.inf).argmax(), size)

@@ -17,21 +17,28 @@ from ibpzoo.inference.placements.posed import Posed
 from ibpzoo.inference.search.proposal import BOTH, Proposal, Target, gains_at, sample_rows
 
 CANDIDATES = 4
+"""How many of a feature's redrawn poses are scored against a sample of all the rows."""
+
 TWIN = 0.6
 """Another feature whose cosine with a candidate is above this may be the same shape."""
 
 
 def _repose(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """Propose redrawing feature ``target.column`` in another pose, to reach more of the data.
+
+    The feature is refitted to its own rows in each pose, and the best of a few candidates is kept.
+    Another feature that looks like a copy of it may be deleted. The next scan assigns the rows.
+    """
     placement = cast(Posed, problem.placement)
     likelihood = problem.likelihood
     r_prior = placement.r_prior
     params = state.params
     k = target.column
-    own_key, rows_key, choice_key = split(key, 3)
+    users_key, rows_key, choice_key = split(key, 3)
     u = uniform(choice_key, (r_prior.n_poses + 1,))
     poses = jnp.arange(r_prior.n_poses)
 
-    rows = sample_rows(own_key, problem, state.z[k], most=32)
+    rows = sample_rows(users_key, problem, state.z[k], most=32)
     tile, gains = gains_at(problem, state, rows, k)
     r = problem.data.at(state.r[k], rows)
     old = placement.split(r[pick(u[-1], tile.row_mask.astype(jnp.float32))])[0]
@@ -63,11 +70,11 @@ def _repose(key: Key, problem: Problem, state: State, target: Target) -> State:
     def worth(feature: Array) -> Array:
         scores = scores_of(problem, gains, feature)
         choice = assign(None, r_prior, problem.prior.log_odds(state, k, tile), scores)
-        kind = (choice.odds.clip(0) * tile.row_mask).sum(1).argmax()
-        z = choice.z[kind] & tile.row_mask
-        r = choice.r[kind]
+        feature_type = (choice.odds.clip(0) * tile.row_mask).sum(1).argmax()
+        z = choice.z[feature_type] & tile.row_mask
+        r = choice.r[feature_type]
         evidence = likelihood.evidence(params, sums_of(problem, gains, z, r)).sum()
-        return evidence + r_prior.log_poses(kind, z, r)
+        return evidence + r_prior.log_poses(feature_type, z, r)
 
     best = features[lax.map(worth, features).argmax()]
     return state._replace(features=state.features.at[k].set(best))

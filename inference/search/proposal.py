@@ -23,13 +23,25 @@ SAMPLE_CELLS = 2**17
 
 
 class Pass(NamedTuple):
-    """One greedy scan of the features, as in ``Plan``."""
+    """What one greedy scan of the features changes, after a proposal.
+
+    Attributes:
+        assign: whether it chooses again which rows have each feature.
+        refit: whether it refits the features' values and the offset.
+    """
 
     assign: bool
     refit: bool
 
 
-REFIT, ASSIGN, BOTH = Pass(False, True), Pass(True, False), Pass(True, True)
+REFIT = Pass(False, True)
+"""A pass that refits the features' values, and keeps which rows have them."""
+
+ASSIGN = Pass(True, False)
+"""A pass that chooses again which rows have each feature, and keeps the features' values."""
+
+BOTH = Pass(True, True)
+"""A pass that both reassigns the rows and refits the features' values."""
 
 
 class Target(NamedTuple):
@@ -42,24 +54,26 @@ class Target(NamedTuple):
     tries: Array
     """How often the proposal has failed there since anything changed."""
     directions: Directions | None
+    """The data's principal directions, if the search asked for them."""
 
 
 class Proposal(NamedTuple):
     """A change to the features that single Gibbs steps would not make."""
 
     propose: Callable[[Key, Problem, State, Target], State]
+    """Makes the change: it returns the edited state, which is not yet scanned or scored."""
     passes: tuple[Pass, ...]
     """The scans that let the other features adjust before the result is scored."""
     patience: int
     """How many failures end its use, on a feature if it has one, until something changes."""
     on_column: bool = False
-    """It changes ``Target.feature``."""
+    """Whether it changes the feature ``Target.column``."""
     adds: bool = False
-    """It fills ``Target.vacant``. With neither, it changes every feature."""
+    """Whether it fills ``Target.vacant``. With neither flag, it changes every feature."""
     by_row: bool = False
-    """Before the last pass, each row goes back to what it had if that was better."""
+    """Whether, before the last pass, each row goes back to what it had if that was better."""
     always_kept: bool = False
-    """Its result stands even if it scores no better."""
+    """Whether its result stands even if it scores no better."""
 
 
 def log_rate(count: Array, n: Array | int) -> Array:
@@ -68,7 +82,11 @@ def log_rate(count: Array, n: Array | int) -> Array:
 
 
 def sample_rows(key: Key, problem: Problem, among: Array, most: int = 1024) -> Array:
-    """Evenly spaced rows from ``among``. If it has too few, the rest are past the last row."""
+    """The numbers of at most ``most`` rows, evenly spaced among those in the mask ``among``.
+
+    The sample starts at random, and is smaller if rows are large. If the mask has too few rows, the
+    remaining numbers are past the last row.
+    """
     data = problem.data
     affordable = max(64, SAMPLE_CELLS // data.pixels // problem.placement.r_prior.n_poses)
     size = min(data.span, most, affordable)
@@ -77,7 +95,7 @@ def sample_rows(key: Key, problem: Problem, among: Array, most: int = 1024) -> A
 
 
 def sampled(problem: Problem, rows: int) -> Array:
-    """How many of a sample's rows could be real."""
+    """How many rows of a sample of size ``rows`` can be real: that size, or N if N is less."""
     return jnp.minimum(rows, problem.data.n).astype(jnp.float32)
 
 
@@ -90,7 +108,9 @@ def linear_values(likelihood: LikelihoodTerms, tile: Tile) -> Array:
 
 
 def regressed(problem: Problem, state: State) -> State:
-    """The features and offset by least squares, if the likelihood is ``Linked``.
+    """The state with its features and offset fitted to Z by ridge regression on linearised data.
+
+    The state is unchanged unless the likelihood is ``Linked``.
 
     Scans refit one feature at a time, and from nothing they would take many passes to get as near.
     """
@@ -116,7 +136,11 @@ def regressed(problem: Problem, state: State) -> State:
 
 
 def gains_at(problem: Problem, state: State, rows: Array, without: Array) -> tuple[Tile, Pairs]:
-    """Some rows, and their gains with one feature taken out."""
+    """Gather some rows, and the likelihood's gains in them with feature ``without`` taken out.
+
+    Returns:
+        The tile of the rows that have the numbers ``rows``, and the gains, (rows, pixels) each.
+    """
     tile = problem.data.take(rows)
     z = problem.data.at(state.z, rows) & (jnp.arange(state.size) != without)[:, None]
     activation = activation_of(problem, state, z, problem.data.at(state.r, rows))

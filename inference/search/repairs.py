@@ -13,15 +13,22 @@ from ibpzoo.inference.search.proposal import BOTH, REFIT, Proposal, Target, gain
 
 
 def _keep(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """Propose the state unchanged, so that only the scans that follow a proposal act on it."""
     return state
 
 
 def _delete(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """Propose the state without feature ``target.column``: no row has it, and its values are 0."""
     k = target.column
     return state._replace(z=state.z.at[k].set(False), features=state.features.at[k].set(0))
 
 
 def _reframe(key: Key, problem: Problem, state: State, target: Target) -> State:
+    """Propose sliding the frame of feature ``target.column`` over what it cuts off.
+
+    The feature's positions move to match, and its values are cleared for the next scan to refit.
+    Features that often occur with it are taken out of its rows, as they may be patches.
+    """
     placement = problem.placement
     k = target.column
     rows_key, move_key = split(key)
@@ -45,8 +52,11 @@ RESCAN = Proposal(_keep, (BOTH,), patience=1, always_kept=True)
 """Lets every feature and the hyperparameters catch up with proposals that scanned only a few."""
 
 DELETE = Proposal(_delete, (REFIT, BOTH, BOTH), patience=1, on_column=True)
-"""Also the merge: the features are refitted first, so one that always lay beside the deleted
-feature takes over its pixels."""
+"""Deletes a feature, and also serves as the merge.
+
+The features are refitted first, so one that always lay beside the deleted feature takes over its
+pixels.
+"""
 
 REFRAME = Proposal(_reframe, (REFIT, BOTH, BOTH), patience=2, on_column=True)
 """Slides a small frame over the part of a shape that it cuts off."""
