@@ -50,41 +50,67 @@ MOST_EXTENSIONS = 7
 """How many more batches of one-pass draws a default fit may take while its chains mix slowly."""
 
 _STEPS = ((5e4, (800, 2000)), (5e5, (800, 500)), (6.4e6, (400, 250)), (math.inf, (240, 100)))
-"""Up to each cost of a sweep: steps of warm-up, and draws. Small data needs the most draws, as the
-number of features is least certain there."""
+"""The default lengths of a run: pairs of a sweep's greatest cost and (warm-up steps, draws).
+
+Small data needs the most draws, as the number of features is least certain there.
+"""
 
 
 class BaseEngine(Engine):
-    """An ``Engine`` that searches for the mode, and then sweeps. Each method is described there."""
+    """An ``Engine`` that searches for the main mode, and then samples by exact sweeps.
+
+    The methods that it overrides are described in ``Engine``.
+    """
 
     variables: ClassVar[tuple[type, ...]] = ()
     """The classes of the variables that its states may have among their ``parts``."""
     sites_type: ClassVar[type[PlainSites]] = PlainSites
+    """The class that maps the kernels' variables to the model's NumPyro sites, and back."""
 
     # How the data is laid out.
 
     def uses_gram(self, missing: bool) -> bool:
-        """Whether all rows share one Gram matrix, so that matrix products can do a scan's work."""
+        """Whether all rows share one Gram matrix, so that matrix products can do a scan's work.
+
+        ``missing`` says whether the data has any missing values.
+        """
         likelihood = self.model.likelihood
         is_gaussian = likelihood is not None and likelihood.quadratic and not self.model.heavy_tails
         return is_gaussian and not missing
 
     def cell_cost(self, item: tuple[int, ...], uses_gram: bool = False) -> int:
-        """Roughly what a feature's visit costs for each cell, with the Gram scan's cost as 1."""
+        """The rough cost, per cell of data, of a Gibbs scan's visit to one feature.
+
+        The cost under the Gram scan is 1.
+
+        Args:
+            item: the shape of one row.
+            uses_gram: whether the scan works from Gram matrices.
+        """
         if self.model.heavy_tails:
             return 20
         return 1 if uses_gram else 5
 
     def terms(self, item: tuple[int, ...], units: Units) -> Any:
-        """The likelihood as the kernels take it, with no padding."""
+        """The likelihood's ``LikelihoodTerms`` for the kernels, with no padded columns.
+
+        ``item`` is the shape of one row, and ``units`` are those that standardise the data.
+        """
         return self.model.resolved_likelihood.terms(units, self.model.layout(item))
 
     def padded_terms(
         self, item: tuple[int, ...], units: Units, columns: int | None
     ) -> tuple[Any, Placement, int | None]:
-        """The likelihood's terms and the placement, padded to ``columns`` if they can be.
+        """The likelihood's terms and the features' placement, with padded columns if possible.
 
-        The last value is ``columns`` if they were, and otherwise None.
+        Args:
+            item: the shape of one row.
+            units: the centre and scale that standardise the data.
+            columns: how many pixels to pad each flat row to, or None for no padding.
+
+        Returns:
+            The ``LikelihoodTerms``, the placement, and the padded number of columns. That number is
+            None if they were not padded.
         """
         terms = self.terms(item, units)
         pixels = math.prod(item)
@@ -101,7 +127,14 @@ class BaseEngine(Engine):
         placement: Placement,
         parts: Sequence[Part] = (),
     ) -> Problem:
-        """The problem of some tiled data, with the prior and the parts that the model has."""
+        """Build the kernels' ``Problem`` from tiled data, adding the model's prior and row model.
+
+        Args:
+            data: the standardised rows, in tiles.
+            terms: the likelihood's ``LikelihoodTerms``.
+            placement: how features are transformed and laid on a row.
+            parts: further parts of the problem. They follow the heavy tails, if the model has any.
+        """
         tails = [HeavyTails()] if self.model.heavy_tails else []
         return Problem(data, terms, placement, self.prior, self.rows, (*tails, *parts))
 
@@ -112,7 +145,7 @@ class BaseEngine(Engine):
 
     @property
     def rows(self) -> RowModel:
-        """How a state holds what each row has."""
+        """How a state holds each row's features. By default that is a 0 or 1 for each feature."""
         return Assignments()
 
     def problem(
@@ -131,26 +164,51 @@ class BaseEngine(Engine):
         )
 
     def laid_out(self, X: Any, units: Units, mesh: Mesh | None, pad: bool) -> Problem:
-        """The problem of screened data, before any optional parts. See ``problem``."""
+        """Arrange the data for the kernels, as a ``Problem`` without the model's optional parts.
+
+        Args:
+            X: this process's training data, already screened for gross errors.
+            units: the centre and scale that standardise it.
+            mesh: the devices that share the rows, or None if one has them all.
+            pad: whether to pad the data, so that nearby shapes share a compiled program.
+        """
         return self.in_tiles(X, units, mesh, pad)
 
     def in_tiles(
         self, X: Any, units: Units, mesh: Mesh | None, pad: bool, by_products: bool = False
     ) -> Problem:
-        """The problem with its data in tiles, which are larger if a scan goes ``by_products``."""
+        """Standardise the data, cut it into tiles of rows, and return its ``Problem``.
+
+        Args:
+            X: this process's training data, already screened for gross errors.
+            units: the centre and scale that standardise it.
+            mesh: the devices that share the rows, or None if one has them all.
+            pad: whether to pad the data, so that nearby shapes share a compiled program. Data on a
+                mesh is not padded in this way.
+            by_products: whether the scan works by matrix products, which take larger tiles.
+        """
         item = X.shape[1:]
         uses_gram = self.uses_gram(bool(gathered(mesh, has_missing(X)).any()))
         rows, columns = self.padding(X.shape, uses_gram) if pad and mesh is None else (0, None)
         columns = None if scipy.sparse.issparse(X) else columns
         terms, placement, columns = self.padded_terms(item, units, columns)
         # Each pose needs a copy of a tile. Matrix products mind the cache by themselves.
-        load = 1 / 4 if uses_gram or by_products else placement.r_prior.n_poses
+        tile_copies = 1 / 4 if uses_gram or by_products else placement.r_prior.n_poses
         data_units = self.model.resolved_likelihood.data_units(units)
-        data = tiled(X, data_units, load, mesh, uses_gram, rows, columns)
+        data = tiled(X, data_units, tile_copies, mesh, uses_gram, rows, columns)
         return self.assembled(data, terms, placement)
 
     def padding(self, shape: tuple[int, ...], uses_gram: bool = False) -> tuple[int, int | None]:
-        """The rows and columns to compile for, for data of this shape. None adds no columns."""
+        """The padded size to compile for, so that data of nearby shapes shares a program.
+
+        Args:
+            shape: the data's shape, rows first.
+            uses_gram: whether the scan works from Gram matrices, which makes padding cheaper.
+
+        Returns:
+            The padded number of rows, and of flat columns. The second is None if no columns are to
+            be added.
+        """
         return padded_shape(shape[0], math.prod(shape[1:]), self.cell_cost(shape[1:], uses_gram))
 
     # Starting.
@@ -201,7 +259,7 @@ class BaseEngine(Engine):
         )
 
     def scans_by_gram(self, problem: Problem) -> bool:
-        """Whether its sweep on this problem works from Gram matrices, and so is quick."""
+        """Whether the Gibbs scan for this problem works from Gram matrices, and so is quick."""
         return self.sweep(problem).scan is scan_gram
 
     def start(
@@ -264,7 +322,7 @@ class BaseEngine(Engine):
         return states
 
     def fits_transforms(self, states: State) -> bool:
-        """Whether the transformations from a file have the shape that Z calls for."""
+        """Whether the transformations ``r`` of states from a file have the shape that Z needs."""
         return states.r.shape in (states.z.shape, (*states.z.shape[:2], 1))
 
     # Results.

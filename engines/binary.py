@@ -39,20 +39,32 @@ from ibpzoo.models.likelihoods.moments import Moments
 from ibpzoo.sampler.run import Run
 
 FEW_ONES = 1 / 4
-"""Up to this share of ones and missing values, it is quicker to list them than to multiply."""
+"""Up to this share of ones and missing values, listing them is quicker than matrix products."""
 
 FEW_KNOWN = 1 / 10
 """Up to this share of known values, it is quicker to list those than to visit every cell."""
 
-MOST_MISSING, MOST_IN_A_COLUMN = 0.5, 0.9
-"""Beyond these shares, drawing the missing values would leave the features to mix too slowly."""
+MOST_MISSING = 0.5
+"""The largest share of missing values for which the scan that draws them is chosen.
+
+Beyond it, drawing the missing values would leave the features to mix too slowly.
+"""
+
+MOST_IN_A_COLUMN = 0.9
+"""The largest share of one column that may be missing, for the scan that draws missing values.
+
+Beyond it, drawing the missing values would leave the features to mix too slowly.
+"""
 
 NEIGHBOURS = 12
 """After a proposal of one or two features, the search scans only this many others."""
 
 
 class BinaryEngine(BaseEngine):
-    """It has several exact scans, and lays the data out for whichever is quickest."""
+    """The engine of the plain IBP, whose features are present or absent and never move.
+
+    It has several exact scans, and lays the data out for whichever is quickest.
+    """
 
     def sweep(self, problem: Problem) -> Sweep:
         moves = [HYPERPARAMETERS, *problem.part_moves]
@@ -63,8 +75,8 @@ class BinaryEngine(BaseEngine):
 
     def search(self, problem: Problem) -> Search[Any]:
         scan = self._scan(problem)
-        half = BIRTH, RESCAN, DELETE, RECOMBINE, BIRTH, SPLIT, DELETE, RECOMBINE
-        cycle = [ICA_START, RESCAN, *half, SPLIT, RESCAN, *half]
+        half_cycle = BIRTH, RESCAN, DELETE, RECOMBINE, BIRTH, SPLIT, DELETE, RECOMBINE
+        cycle = [ICA_START, RESCAN, *half_cycle, SPLIT, RESCAN, *half_cycle]
         # A pursuit passes over every cell, which for a large sparse matrix would be all the cost.
         if scan in (scan_features, scan_covers) or (scan is scan_ones and not problem.data.sparse):
             cycle.append(MATCHING_PURSUIT)
@@ -96,25 +108,37 @@ class BinaryEngine(BaseEngine):
         return BinaryFeatures(run)
 
     def _quickest_scan(self, X: Any, mesh: Mesh | None) -> Scan | None:
-        """Any scan that would beat the usual one on this data. All are exact."""
+        """The specialised Gibbs scan that is quickest on this data, or None for the general one.
+
+        All the scans are exact. The choice depends on the likelihood, the size of the data, and its
+        shares of ones and of missing values.
+
+        Args:
+            X: this process's training data. If it is binary, 1 stands for ink.
+            mesh: the devices that share the rows, or None if one has them all.
+        """
         likelihood = self.model.resolved_likelihood
         if gathered(mesh, math.prod(X.shape)).sum() <= FEW_CELLS or self.model.heavy_tails:
             return None
         if likelihood.binary:
-            return scan_ones if share_of(X, lambda a: a != 0, mesh) <= FEW_ONES else scan_covers
-        missing = share_of(X, np.isnan, mesh) if likelihood.quadratic else 0
+            return (
+                scan_ones
+                if share_of(X, lambda values: values != 0, mesh) <= FEW_ONES
+                else scan_covers
+            )
+        missing_share = share_of(X, np.isnan, mesh) if likelihood.quadratic else 0
         is_dense = not gathered(mesh, scipy.sparse.issparse(X)).any()
         # A list of the known cells has no place for the rows' inputs.
-        if missing and is_dense and 1 - missing <= FEW_KNOWN and not self.model.parts:
+        if missing_share and is_dense and 1 - missing_share <= FEW_KNOWN and not self.model.parts:
             return scan_known
-        if not 0 < missing <= MOST_MISSING:
+        if not 0 < missing_share <= MOST_MISSING:
             return None
-        known = gathered(mesh, Moments.of(X).counts).sum(0)
+        known_counts = gathered(mesh, Moments.of(X).counts).sum(0)
         rows = gathered(mesh, X.shape[0]).sum()
-        return scan_gaps if 1 - known.min() / rows <= MOST_IN_A_COLUMN else None
+        return scan_gaps if 1 - known_counts.min() / rows <= MOST_IN_A_COLUMN else None
 
     def _scan(self, problem: Problem) -> Scan:
-        """The scan that ``laid_out`` arranged this problem's data for."""
+        """The Gibbs scan of Z that matches the way in which this problem's data was laid out."""
         data = problem.data
         if data.speculative:
             return scan_covers if self.model.resolved_likelihood.binary else scan_gaps

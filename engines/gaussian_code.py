@@ -20,30 +20,40 @@ from ibpzoo.models.supervised_gaussian import ridge_solution
 
 
 class GaussianCodeEngine(CodeEngine):
-    """The complement and the births do not see the triplets, so its sweep has neither."""
+    """The engine of the supervised linear-Gaussian IBP, in which a hash code Z generates X.
+
+    Its sweep has neither the complement move nor births, as they do not see the triplets.
+    """
 
     def sweep(self, problem: Problem) -> Sweep:
         moves = HYPERPARAMETERS, *problem.prior.moves(problem), BIT_WEIGHTS
         return Sweep(moves, scan_gaussian, matched=False)
 
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
-        """The features and the offset come from a ridge regression of X on the code."""
+        """One chain's first state, whose features and offset regress X on a code, by ridge.
+
+        Args:
+            z: (bits, rows), the code to start from.
+            known: (rows,), which rows' codes are known. Each other row takes the known code whose
+                mean is nearest to it.
+            steps: not used, as the regression has a closed form.
+        """
         rows = problem.data.n
         x = np.asarray(problem.data.x, np.float64)[:rows]
         design = np.c_[z.T, np.full(rows, float(problem.likelihood.has_offset))]
-        solved = ridge_solution(design[known], x[known])
+        coefficients = ridge_solution(design[known], x[known])
         if not known.all():  # the other rows take the nearest of the codes
             codes = np.unique(design[known], axis=0)
-            means = codes @ solved
+            means = codes @ coefficients
             design[~known] = codes[(x[~known] @ means.T - (means**2).sum(1) / 2).argmax(1)]
 
-        squares = ((x - design @ solved) ** 2).sum(0)
+        squares = ((x - design @ coefficients) ** 2).sum(0)
         counts = rows * (np.arange(len(squares)) < len(squares) - problem.data.spare)
         one_chain = _fitted(
             problem,
             problem.data.pad(design[:, :-1].T > 0),
-            solved[:-1].astype(np.float32),
-            solved[-1].astype(np.float32),
+            coefficients[:-1].astype(np.float32),
+            coefficients[-1].astype(np.float32),
             np.stack([counts, squares]).astype(np.float32),
         )
         return jax.tree.map(lambda array: np.asarray(array)[0], one_chain)
@@ -51,7 +61,16 @@ class GaussianCodeEngine(CodeEngine):
 
 @compiled()
 def _fitted(problem: Problem, z: Array, features: Any, offset: Any, statistics: Any) -> State:
-    """One chain with these values, and with hyperparameters that suit them."""
+    """A state with the given Z, features and offset, and hyperparameters estimated to suit them.
+
+    Every array of the result has a leading axis of one chain.
+
+    Args:
+        z: (features, padded rows), which rows have each feature.
+        features: (features, pixels), the features' values.
+        offset: (pixels,), what is added to every row.
+        statistics: (2, pixels), each pixel's number of cells and sum of squared residuals.
+    """
     params = problem.likelihood.estimate(statistics, features, z.any(1))
     state = empty_state(problem, len(z))
     state = state._replace(features=features, offset=offset, z=z, params=params)

@@ -27,7 +27,10 @@ from ibpzoo.sampler.run import Run
 
 
 class GradedEngine(LatentEngine):
-    """Its scan needs complete data, so missing values are latent values even in Gaussian data."""
+    """The engine of an IBP in which a row has each of its features with a real amplitude.
+
+    Its scan needs complete data, so missing values are latent values even in Gaussian data.
+    """
 
     variables: ClassVar[tuple[type, ...]] = RowAmplitudes, *LatentEngine.variables
     unjudged = "n_active", "alpha"  # they count faint, passing features

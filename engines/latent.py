@@ -32,11 +32,11 @@ from ibpzoo.sampler.engine import Load
 from ibpzoo.sampler.run import Run, Sampled
 
 PASSES = 3
-"""Latent values and amplitudes move little in one pass, so a draw is this many."""
+"""How many sweeps make one draw. Latent values and amplitudes move little in one sweep."""
 
 
 class LatentSites(PlainSites):
-    """Adds the site ``cuts``, if the table has ordered columns."""
+    """A map to NumPyro sites that adds ``cuts``, the cut points of a table's ordered columns."""
 
     def own_sites(self, shared: State, order: Any, xp: Any) -> Sites:
         points = shared.get(CutPoints)
@@ -47,7 +47,10 @@ class LatentSites(PlainSites):
 
 
 class LatentEngine(BinaryEngine):
-    """Given the latent values the data is complete and Gaussian, so the binary scans serve."""
+    """The engine of a mixed table, which draws a latent Gaussian value behind each cell.
+
+    Given the latent values the data is complete and Gaussian, so the plain IBP's scans serve.
+    """
 
     variables: ClassVar[tuple[type, ...]] = LatentValues, CutPoints
     sites_type = LatentSites
@@ -59,7 +62,10 @@ class LatentEngine(BinaryEngine):
         return 20 if self.model.heavy_tails else 10
 
     def has_link(self, missing: bool) -> bool:
-        """Whether data with or without ``missing`` values has latent values behind its cells."""
+        """Whether the sampler draws latent Gaussian values behind the data's cells.
+
+        ``missing`` says whether the data has any missing values.
+        """
         return True
 
     def laid_out(self, X: Any, units: Units, mesh: Mesh | None, pad: bool) -> Problem:

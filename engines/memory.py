@@ -1,6 +1,6 @@
 """The memory that a fit takes at its peak, from shapes alone.
 
-``python -m benchmarks.machine memory`` checks these estimates. Each engine adds what is its own.
+``python -m benchmarks.machine memory`` checks these estimates. Each engine adds its own arrays.
 """
 
 from __future__ import annotations
@@ -19,12 +19,12 @@ MOST_ASSIGNMENTS = 2**16
 
 
 def keeps_rows(rows: int, size: int) -> bool:
-    """Whether the draws of so many rows and features include Z and R."""
+    """Whether Z and R are small enough to be kept with each draw, at the truncation ``size``."""
     return rows * size <= MOST_ASSIGNMENTS
 
 
 def chains_at_once(model: Model, load: Load) -> int:
-    """How many chains' temporaries are in memory at one time."""
+    """How many chains have their temporary arrays in memory at once, in a fit of size ``load``."""
     rows, *item = load.shape
     has_ffts = model.reach(tuple(item))[1] > 1
     if take_turns(rows, math.prod(item), has_ffts):
@@ -35,33 +35,38 @@ def chains_at_once(model: Model, load: Load) -> int:
 def usual_memory(
     model: Model, load: Load, uses_gram: bool, has_activation: bool = True, moves: bool = False
 ) -> dict[str, float]:
-    """The bytes that every engine needs, by what they are for.
+    """Estimate the bytes that a fit needs under any engine, by what they are for.
 
     Args:
-        model, load: the model, and the size of its fit.
-        uses_gram: whether its scan works from Gram matrices.
+        model: the model to be fitted.
+        load: the size of the fit: its data, chains, draws and truncation.
+        uses_gram: whether the scan works from Gram matrices.
         has_activation: whether any other scan of dense data holds every row's activation.
         moves: whether each row has a transformation for each feature.
+
+    Returns:
+        The bytes under "data", "chains", "features", "transformations", "draws" and "triplets".
     """
     shape, missing, chains, draws, size, triplets, stored = load
     rows = shape[0]
     pixels = math.prod(shape[1:])
-    feature = math.prod(model.layout(shape[1:]).feature)
+    feature_size = math.prod(model.layout(shape[1:]).feature)
     poses, positions = model.reach(shape[1:])
     at_once = chains_at_once(model, load)
 
     # For each row and feature: a chain's state and means, old and new, and then its temporaries.
-    held = (4 if rows >= MANY_ROWS else 10) + 8 * moves
-    temporary = 30 if moves else 8
-    activation = 12 * pixels if has_activation and stored is None and not uses_gram else 0
-    tile = min(rows, tile_height(pixels * poses)) * pixels * poses
-    draw = chains * size * (8 * feature + 5 * rows * keeps_rows(rows, size) + 24)
+    state_bytes = (4 if rows >= MANY_ROWS else 10) + 8 * moves
+    temporary_bytes = 30 if moves else 8
+    activation_bytes = 12 * pixels if has_activation and stored is None and not uses_gram else 0
+    tile_cells = min(rows, tile_height(pixels * poses)) * pixels * poses
+    draw_bytes = chains * size * (8 * feature_size + 5 * rows * keeps_rows(rows, size) + 24)
     uses = {
         "data": rows * pixels * (4.0 + missing) if stored is None else 12.0 * (stored + rows),
-        "chains": rows * (size * (chains * held + at_once * temporary) + at_once * activation),
-        "features": chains * size * (feature * 120 + size * 40),
-        "transformations": at_once * tile * 80,
-        "draws": 3 * min(draws * draw, max(BUDGET, 2 * draw)) + 200 * chains * draws,
+        "chains": rows
+        * (size * (chains * state_bytes + at_once * temporary_bytes) + at_once * activation_bytes),
+        "features": chains * size * (feature_size * 120 + size * 40),
+        "transformations": at_once * tile_cells * 80,
+        "draws": 3 * min(draws * draw_bytes, max(BUDGET, 2 * draw_bytes)) + 200 * chains * draws,
         "triplets": triplets * (200 + 12 * chains * size),
     }
     if stored is not None and model.likelihood and model.likelihood.binary:  # its ones, twice more
@@ -70,11 +75,14 @@ def usual_memory(
         uses["data"] += 8 * pixels * rows / tile_height(pixels)
     uses["chains"] += weights_memory(model, load)
     if positions > 1:  # every feature is slid over every other, to match them
-        uses["features"] += chains * size * (size + 4) * feature * 12 * min(poses, 8)
+        uses["features"] += chains * size * (size + 4) * feature_size * 12 * min(poses, 8)
     return uses
 
 
 def weights_memory(model: Model, load: Load) -> float:
-    """Under heavy tails, the bytes of each cell's weight, old and new, and of its residual."""
+    """The bytes that heavy tails add to a fit of size ``load``, or 0 if the model has none.
+
+    They hold each cell's weight, old and new, and its residual.
+    """
     by_cell = load.chains * 8 + chains_at_once(model, load) * 24
     return math.prod(load.shape) * by_cell if model.heavy_tails else 0

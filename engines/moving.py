@@ -36,7 +36,11 @@ NEIGHBOURS = 5
 
 
 class MovingEngine(BaseEngine):
-    """Each row has a transformation for each feature, and scans weigh all of them at once."""
+    """The engine of the transformed IBP, in which a row has each feature at most once.
+
+    Each row has a transformation for each feature, and a scan weighs all the possible
+    transformations at once.
+    """
 
     def uses_gram(self, missing: bool) -> bool:
         return False
@@ -79,13 +83,13 @@ class MovingEngine(BaseEngine):
             repairs.append(REPOSE)
             if r_prior.n_positions == 1:  # a birth is cheap only if there are no positions to try
                 repairs.append(REBIRTH)
-        half = BIRTH, *repairs, RESCAN, DELETE, BIRTH, *repairs, SPLIT, DELETE
+        half_cycle = BIRTH, *repairs, RESCAN, DELETE, BIRTH, *repairs, SPLIT, DELETE
 
         # A scan frees a row from a wrong choice only if covering a pixel twice is harmless, and
         # there are few poses to mistake. Elsewhere that takes annealing, which is slow to compile.
         is_hard = not self.model.resolved_likelihood.binary or r_prior.n_poses > 1
         anneal = (ANNEAL,) if is_hard and r_prior.n_positions > 1 else ()
-        cycle = RESCAN, *half, *anneal, SPLIT, *half, MATCHING_PURSUIT, *anneal
+        cycle = RESCAN, *half_cycle, *anneal, SPLIT, *half_cycle, MATCHING_PURSUIT, *anneal
         scan = self._scan(problem)
         return LocalSearch(
             RefittingScan(scan) if self.model.heavy_tails else scan, cycle, NEIGHBOURS
@@ -98,6 +102,11 @@ class MovingEngine(BaseEngine):
         return MovingFeatures(run)
 
     def _scan(self, problem: Problem) -> Scan:
+        """The Gibbs scan of Z and the transformations that suits this problem.
+
+        It is the convolutional scan for small linear-Gaussian features that only shift, in data
+        with no missing values. Otherwise it is the general scan.
+        """
         is_small = isinstance(problem.placement, Shifts) and problem.placement.is_sparse
         is_gaussian = self.model.resolved_likelihood.quadratic and not self.model.heavy_tails
         if is_small and is_gaussian and not problem.data.missing:
@@ -106,4 +115,8 @@ class MovingEngine(BaseEngine):
 
 
 def _can_repose(problem: Problem) -> bool:
+    """Whether the sampler may change which pose of a shape counts as the feature itself.
+
+    That needs features with poses, some pair of which is not redundant.
+    """
     return isinstance(problem.placement, Posed) and problem.placement.can_repose

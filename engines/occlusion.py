@@ -24,18 +24,25 @@ from ibpzoo.sampler.run import Run, Sampled
 
 
 class OpaqueSites(OccurrenceSites):
-    """The kernels hold a mask as one more channel of its feature. It is a site of its own."""
+    """The map between the kernels' variables and the NumPyro sites of opaque features.
+
+    The kernels hold a mask as one more channel of its feature. In the model it is a separate site.
+    """
 
     def feature_sites(self, features: Any) -> Sites:
-        looks, masks = parted(features, self.layout.feature, self.units)
-        return {"features": looks.astype(np.float32), MASKS: masks.astype(np.int8)}
+        appearances, masks = parted(features, self.layout.feature, self.units)
+        return {"features": appearances.astype(np.float32), MASKS: masks.astype(np.int8)}
 
     def kernel_features(self, sites: Sites) -> np.ndarray:
         return joined(sites["features"], sites[MASKS], self.units)
 
 
 class OcclusionEngine(OccurrenceEngine):
-    """It shares the lists and their prior with additive occurrences, but has its own kernels."""
+    """The engine of opaque features, whose occurrences have depths and hide those behind them.
+
+    It shares the lists of occurrences and their prior with the additive engine, but has its own
+    kernels.
+    """
 
     sites_type = OpaqueSites
 

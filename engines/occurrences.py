@@ -52,11 +52,17 @@ from ibpzoo.sampler.run import LADDER, Run, Sampled
 from ibpzoo.system.errors import InputError
 
 _STEPS = ((2**12, (400, 500)), (2**15, (400, 250)), (math.inf, (240, 100)))
-"""Up to each number of cells: steps of warm-up, and draws. Each passes over the data many times."""
+"""The default lengths of a run: pairs of the most cells and (warm-up steps, draws).
+
+Each step and each draw passes over the data many times.
+"""
 
 
 class OccurrenceSites(PlainSites):
-    """The kernels hold a short list for each row. The sites hold the same as full arrays."""
+    """The map between the kernels' lists of occurrences and the model's NumPyro sites.
+
+    The kernels hold a short list for each row. The sites hold those occurrences as full arrays.
+    """
 
     def traces(self, draws: Draw) -> Sites:
         traces = super().traces(draws)
@@ -84,7 +90,10 @@ class OccurrenceSites(PlainSites):
 
 
 class OccurrenceEngine(MovingEngine):
-    """Each row holds a short list of occurrences, so nothing grows as features × positions."""
+    """The engine of additive features that repeat, hang over edges or move with amplitudes.
+
+    Each row holds a short list of occurrences, so nothing grows as features × positions.
+    """
 
     model: Transforming
     variables: ClassVar[tuple[type, ...]] = Occurrences, Totals, Rate, Spreads, Temperature
@@ -116,23 +125,33 @@ class OccurrenceEngine(MovingEngine):
         return self.problem_of(data, item, units)
 
     def problem_of(self, data: Data, item: tuple[int, ...], units: Units) -> Problem:
-        """The problem of any tiled data whose rows have the shape ``item``."""
+        """Build the kernels' ``Problem`` for tiled data, at the model's temperature.
+
+        Args:
+            data: training rows or new ones, standardised and in tiles.
+            item: the shape of one of those rows.
+            units: the centre and scale that standardised the training data.
+        """
         tempering = Tempering(np.float32(self.model.temperature))
         return self.assembled(
             data, self.terms(item, units), self.model.placement(item), [tempering]
         )
 
     def memory(self, load: Load) -> dict[str, float]:
-        """It holds whole images of gains and activations, and each feature ready to correlate."""
+        """Estimate the peak bytes of a fit of size ``load``, by what they are for.
+
+        This engine holds whole images of gains and activations, and each feature in a form that is
+        ready to correlate with them.
+        """
         model = self.model
         chains = load.chains
         rows = load.shape[0]
         pixels = math.prod(load.shape[1:])
-        feature = math.prod(model.layout(load.shape[1:]).feature)
+        feature_size = math.prod(model.layout(load.shape[1:]).feature)
         poses = model.reach(load.shape[1:])[0]
         at_once = chains_at_once(model, load)
-        slots = rows * (8 * pixels // feature + 16 if model.repeats else load.size)
-        block = min(pixels, 16 * feature) if model.shares_offset else pixels
+        slots = rows * (8 * pixels // feature_size + 16 if model.repeats else load.size)
+        block = min(pixels, 16 * feature_size) if model.shares_offset else pixels
 
         uses = usual_memory(model, load._replace(stored=None), uses_gram=False, moves=True)
         uses["chains"] = chains * slots * 40 + at_once * (rows * pixels * 48 + slots * 100)
@@ -151,15 +170,22 @@ class OccurrenceEngine(MovingEngine):
         return SEARCH
 
     def has_searched_enough(self, states: State, share: float) -> bool:
-        """Where the noise is not white no set of features is final, so it stops half way."""
+        """Whether to stop the search early, once it has used this ``share`` of its steps.
+
+        Where the noise is not white, the median temperature is above 1 and no set of features is
+        final. The search then stops half way.
+        """
         return _middle_temperature(states) > 1 and share >= 1 / 2
 
     def reconciled(self, states: State, judged: State) -> State:
-        """Every chain takes the middle one of the temperatures."""
+        """Give every chain in ``states`` one temperature: the median over the chains ``judged``.
+
+        The chains then share one posterior. ``judged`` may be the same states.
+        """
         temperatures = temperature_of(judged)
         xp: Any = jnp if isinstance(temperatures, jax.core.Tracer) else np
-        middle = xp.sort(xp.asarray(temperatures))[len(temperatures) // 2]
-        return states.having(Temperature(xp.full(len(temperatures), middle, np.float32)))
+        median = xp.sort(xp.asarray(temperatures))[len(temperatures) // 2]
+        return states.having(Temperature(xp.full(len(temperatures), median, np.float32)))
 
     def model_at(self, states: State) -> Model:
         return self.model.replace(max_features=states.size, temperature=_middle_temperature(states))
@@ -187,7 +213,16 @@ class OccurrenceEngine(MovingEngine):
         }
 
     def restored(self, arrays: dict[str, np.ndarray], params: Params, rows: int) -> State:
-        """A file's ``r`` is that of the occurrences. The rows have none of their own."""
+        """Rebuild every chain's state from a saved file's arrays.
+
+        A file's ``r`` holds the occurrences' transformations. The rows have none of their own, so
+        the state's ``r`` is a placeholder of zeros.
+
+        Args:
+            arrays: the saved arrays, each named as its field of the state or of a part.
+            params: the likelihood's hyperparameters, for each chain.
+            rows: how many rows the saved Z must have.
+        """
         states = super().restored(arrays, params, rows)
         no_transforms: Any = np.zeros((*states.z.shape[:2], 1), np.int8)
         return states._replace(r=no_transforms)
@@ -204,5 +239,6 @@ class OccurrenceEngine(MovingEngine):
 
 
 def _middle_temperature(states: State) -> float:
+    """The median of the chains' likelihood temperatures, or the higher of the middle two."""
     temperatures = np.sort(np.asarray(temperature_of(states)))
     return float(temperatures[len(temperatures) // 2])

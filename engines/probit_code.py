@@ -39,7 +39,10 @@ from ibpzoo.system.errors import InputError
 
 
 class ProbitSites(CodeSites):
-    """The state's ``features`` are the site ``coefficients``, whose scale is its hyperparameter."""
+    """The map between the kernels' variables and the supervised probit model's NumPyro sites.
+
+    The state's ``features`` are the site ``coefficients``, whose scale is the hyperparameter.
+    """
 
     model: SupervisedProbitIBP
 
@@ -58,7 +61,10 @@ class ProbitSites(CodeSites):
 
 
 class ProbitCodeEngine(CodeEngine):
-    """Its kernels take the rows' basis functions φ(X) as their data."""
+    """The engine of the supervised probit IBP, in which each bit is a probit regression on X.
+
+    Its kernels take the rows' basis functions φ(X) as their data.
+    """
 
     model: SupervisedProbitIBP
     sites_type = ProbitSites
@@ -110,7 +116,13 @@ class ProbitCodeEngine(CodeEngine):
             )
 
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
-        """Each bit's coefficients are the likeliest for the code, and decide other rows' bits."""
+        """One chain's first state, with each bit's likeliest probit coefficients for a code.
+
+        Args:
+            z: (bits, rows), the code to start from.
+            known: (rows,), which rows' codes are known. The coefficients decide the others' bits.
+            steps: how many steps of gradient ascent may be spent on the coefficients.
+        """
         data = problem.data
         prior = cast(probit.ProbitPrior, problem.prior)
         scale = prior.coefficient_scale.permitted(jnp.float32(USUAL_SCALE))

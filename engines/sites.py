@@ -19,7 +19,15 @@ from ibpzoo.sampler.draws import by_stick
 
 
 class PlainSites:
-    """The ``SiteMap`` of a model whose rows have each feature at most once."""
+    """Converts the kernels' variables to a model's NumPyro sites in the user's units, and back.
+
+    It is the ``SiteMap`` of a model whose rows have each feature at most once.
+
+    Args:
+        model: the resolved model.
+        item: the shape of one row.
+        units: the centre and scale that standardised the data.
+    """
 
     def __init__(self, model: Model, item: tuple[int, ...], units: Units) -> None:
         self.model = model
@@ -79,26 +87,41 @@ class PlainSites:
         return self.likelihood.learned(params, self.units)
 
     def feature_sites(self, features: Any) -> Sites:
-        """The sites of the features' values, from the kernels' flat ones."""
+        """The NumPyro sites of the features' values, shaped and in the user's units.
+
+        ``features`` is the kernels' standardised array, (..., features, flat values).
+        """
         shaped = features.reshape(*features.shape[:-1], *self.layout.feature)
         kind = np.int8 if self.likelihood.binary else np.float32
         return {"features": (shaped * self.units.scale).astype(kind)}
 
     def kernel_features(self, sites: Sites) -> np.ndarray:
-        """The kernels' flat features, from one draw of the sites of their values."""
+        """The kernels' standardised features, (features, flat values), from one draw's sites."""
         flat = sites["features"].reshape(len(sites["features"]), -1)
         return (flat / self.units.scale).astype(np.float32)
 
     def own_sites(self, shared: State, order: Any, xp: Any) -> Sites:
-        """The sites of the engine's own shared variables. ``order`` sorts any features by stick."""
+        """The NumPyro sites of the variables that only this engine has, by default none.
+
+        Args:
+            shared: the variables that all rows share, over (chain, draw).
+            order: the index that sorts an array over (chain, draw, feature) by stick.
+            xp: the array library to work in: NumPy, or ``jax.numpy`` inside a trace.
+        """
         return {}
 
     def own_variables(self, sites: Sites) -> list[Any]:
-        """The engine's own shared variables that predictions need, from one draw of their sites."""
+        """The variables that only this engine has and predictions need, from one draw's sites.
+
+        Each is a NamedTuple for the draw's ``parts``. By default there are none.
+        """
         return []
 
     def row_sites(self, by_row: Sites) -> Sites:
-        """The sites over the rows, from any recorded arrays over (chain, draw, row, stick)."""
+        """The NumPyro sites Z, R and W, for whichever of z, r and the amplitudes were recorded.
+
+        ``by_row`` holds the recorded arrays by the kernels' names, over (chain, draw, row, stick).
+        """
         sites = {}
         if "amplitudes" in by_row:
             sites["W"] = by_row["amplitudes"]
@@ -110,6 +133,6 @@ class PlainSites:
 
     @functools.cached_property
     def _settings(self) -> dict[str, Hyper]:
-        """How each of the likelihood's hyperparameters is set."""
+        """Each of the likelihood's hyperparameters by name, with its fixed value or its prior."""
         terms: Any = self.likelihood.terms(self.units, self.layout)
         return {name: field for name, field in terms._asdict().items() if isinstance(field, Hyper)}

@@ -51,7 +51,7 @@ from ibpzoo.system.errors import InputError
 
 
 class CodeSites(PlainSites):
-    """Adds the site ``bit_weights``, if those are learned."""
+    """A map to NumPyro sites that adds ``bit_weights``, if a hash code's weights are learned."""
 
     model: Supervised
 
@@ -78,7 +78,7 @@ class CodeBits(FixedFeatures):
 
 @dataclasses.dataclass(frozen=True)
 class NoSearch(Search[tuple[()]]):
-    """A ``Search`` that is over before it begins."""
+    """A warm-up search that changes nothing, and says at once that it has finished."""
 
     def fresh(self, size: int) -> tuple[()]:
         return ()
@@ -102,9 +102,12 @@ class CodeEngine(BaseEngine):
 
     @abc.abstractmethod
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
-        """One chain's state that fits the code ``z``, (bits, rows), in the rows that are ``known``.
+        """One chain's first state, with its other variables fitted to a given hash code.
 
-        ``steps`` is how many steps of gradient ascent it may take.
+        Args:
+            z: (bits, rows), the code to start from.
+            known: (rows,), which rows' codes are known. The engine chooses the others' codes.
+            steps: how many steps of gradient ascent it may take.
         """
 
     def check_processes(self) -> None:
@@ -126,18 +129,24 @@ class CodeEngine(BaseEngine):
         return uses
 
     def holds_activation(self, load: Load) -> bool:
-        """Whether a scan that does not work from Gram matrices holds every row's activation."""
+        """Whether the memory estimate for a fit of size ``load`` counts every row's activation.
+
+        It matters only for a scan that does not work from Gram matrices.
+        """
         return True
 
     def prepare(self, request: Request) -> Setup:
-        """It also checks the labels, and draws triplets from them."""
+        """Resolve the model from a request to fit, check its labels, and draw triplets from them.
+
+        It refuses a fit that the memory would not hold.
+        """
         model = self.model
         seed = request.seed
         values = model.screened(request.values)
-        drawn = (
+        drawn_triplets = (
             len(values) * model.triplets_per_row if request.supervision["triplets"] is None else 0
         )
-        triplets = round(drawn / (1 - model.neighbourhood))
+        triplets = round(drawn_triplets / (1 - model.neighbourhood))
         load = Load(values.shape, has_missing(values), request.chains, request.draws or 100)
         affordable(self, load._replace(triplets=triplets), request.mesh)
 
@@ -178,16 +187,19 @@ class CodeEngine(BaseEngine):
     def start(
         self, setup: Setup, problem: Problem, directions: Directions | None, chains: int
     ) -> Run:
-        """A run that is ready for its burn-in."""
+        """Choose a first hash code, and return a run whose chains start their burn-in from it.
+
+        ``directions`` is not used, as there is no search.
+        """
         model = self.model
         supervision = cast(Supervision, setup.supervision)
         z, held_out = self._first_code(problem, supervision, setup.seed)
         bits = z.shape[1]
         size = model.max_features or max(bits, 2)
         steps = setup.warmup - setup.burn_in
-        alone = problem._replace(data=problem.data.unsharded)
+        unsharded = problem._replace(data=problem.data.unsharded)
         state = self.started(
-            alone, np.pad(z.T, [(0, size - bits), (0, 0)]), supervision.known, steps
+            unsharded, np.pad(z.T, [(0, size - bits), (0, 0)]), supervision.known, steps
         )
         state = state.having(BitWeights(self._equal_weights(supervision.base.shape[1] + size)))
         states = jax.tree.map(lambda array: np.repeat(np.asarray(array)[None], chains, 0), state)
@@ -212,7 +224,10 @@ class CodeEngine(BaseEngine):
         return setup.engine.start(setup, problem, None, chains=1)
 
     def check_reuse(self, problem: Problem) -> None:
-        """Refuse a fit's model if it cannot be sampled on these rows, which may be others."""
+        """Raise ``InputError`` if a model taken from a fit cannot be sampled on these rows.
+
+        The problem's rows may not be those that it was fitted to. By default any are accepted.
+        """
 
     def site_dims(self, axes: Axes) -> dict[str, tuple[str, ...]]:
         return super().site_dims(axes) | {"bit_weights": ("bit",)}
@@ -233,26 +248,37 @@ class CodeEngine(BaseEngine):
     def _first_code(
         self, problem: Problem, supervision: Supervision, seed: int
     ) -> tuple[np.ndarray, float]:
-        """(rows, bits), and the share of held-out triplets that such a code orders rightly."""
+        """Choose the hash code that every chain starts from, greedily from the triplets.
+
+        If rows are also supervised by distance, some bits quantise the rows' positions. Each bit is
+        flipped so that at most half of the known rows have it.
+
+        Returns:
+            The code as (rows, bits), and the share of held-out triplets that such a code orders
+            rightly.
+        """
         rng = np.random.default_rng([seed, 1])
         budget = self.model.max_features or LADDER[-1]
-        near = self.model.near_bits(budget) if supervision.by_distance else 0
+        near_bits = self.model.near_bits(budget) if supervision.by_distance else 0
         z, held_out = choose_code(
             problem.data.unpadded,
             supervision.given,
             supervision.groups,
             supervision.base,
-            budget - near,
+            budget - near_bits,
             rng,
-            whole=near > 0,
+            whole=near_bits > 0,
         )
-        if near:
-            z = np.c_[z, quantised(cast(np.ndarray, supervision.points), near, rng)]
-        return z ^ (z[supervision.known].mean(0) > 0.5), held_out  # sticks favour the rarer side
+        if near_bits:
+            z = np.c_[z, quantised(cast(np.ndarray, supervision.points), near_bits, rng)]
+        return z ^ (z[supervision.known].mean(0) > 0.5), held_out  # sticks prefer the rarer side
 
     def _equal_weights(self, count: int) -> Any:
-        """So many equal weights that the model allows: the prior's mean, if it has one."""
-        usual = 1.0
+        """Starting weights for ``count`` bits, all equal, and allowed by the model.
+
+        A learned weight starts at its prior's mean, or at 1 if that is not finite.
+        """
+        weight = 1.0
         with contextlib.suppress(AttributeError, NotImplementedError):
-            usual = np.nan_to_num(self.model.weights.mean, nan=1, posinf=1)  # type: ignore[union-attr]
-        return np.full(count, hyper(self.model.weights).permitted(jnp.float32(usual)))
+            weight = np.nan_to_num(self.model.weights.mean, nan=1, posinf=1)  # type: ignore[union-attr]
+        return np.full(count, hyper(self.model.weights).permitted(jnp.float32(weight)))

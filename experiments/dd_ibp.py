@@ -19,10 +19,16 @@ OFFERS = 10
 
 
 class Draw(NamedTuple):
-    """The state after one sweep."""
+    """The state of the distance dependent IBP's chain after one sweep.
+
+    Attributes:
+        z: (rows, features), which features each row has.
+        features: (features, columns), their values.
+        noise: the noise's standard deviation.
+        alpha: α, which sets the expected number of features.
+    """
 
     z: np.ndarray
-    """(rows, features)"""
     features: np.ndarray
     noise: float
     alpha: float
@@ -30,6 +36,15 @@ class Draw(NamedTuple):
 
 @dataclasses.dataclass
 class _Feature:
+    """One feature of the distance dependent IBP.
+
+    Attributes:
+        owner: the row that owns it.
+        links: for each row, the row that it links to.
+        has: for each row, whether its links lead to the owner, so that it has the feature.
+        values: what the feature adds to each column.
+    """
+
     owner: int
     links: list[int]
     has: np.ndarray
@@ -45,7 +60,9 @@ def sample(
     scales: tuple[float, float] | None = None,
     start: int = 0,
 ) -> Iterator[Draw]:
-    """Exact sweeps, without end.
+    """Sample the distance dependent IBP's posterior, yielding a draw after each exact sweep.
+
+    The sweeps go on without end.
 
     Args:
         X: (rows, columns), centred, with a standard deviation near 1.
@@ -72,6 +89,16 @@ def sample(
 
 
 class _Chain:
+    """One Markov chain of the distance dependent IBP, whose moves change it in place.
+
+    Args:
+        X: (rows, columns), the data.
+        decays: (rows, rows), the decay f(d_ij) of each distance.
+        rng: the source of randomness.
+        alpha: the starting α.
+        noise, scale: the starting standard deviations of the noise and of the features' values.
+    """
+
     def __init__(
         self,
         X: np.ndarray,
@@ -93,13 +120,15 @@ class _Chain:
         self.features: list[_Feature] = []
 
     def z(self) -> np.ndarray:
-        return np.array([f.has for f in self.features], bool).reshape(-1, len(self.X)).T
+        """The binary matrix Z, (rows, features), of which features each row has."""
+        return np.array([feature.has for feature in self.features], bool).reshape(-1, len(self.X)).T
 
     def values(self) -> np.ndarray:
-        return np.array([f.values for f in self.features]).reshape(-1, self.X.shape[1])
+        """The values of all the features, as (features, columns)."""
+        return np.array([feature.values for feature in self.features]).reshape(-1, self.X.shape[1])
 
     def newborn(self) -> _Feature:
-        """An owner and links from the prior, with values of 0."""
+        """Draw a new feature's owner and links from the prior. Its values are 0."""
         n = len(self.X)
         owner = int(self.rng.choice(n, p=self.ownership / self.ownership.sum()))
         targets = self.rng.random((n, 1)) * self.running[:, -1:]
@@ -109,29 +138,34 @@ class _Chain:
         return _Feature(owner, links, has, np.zeros(self.X.shape[1]))
 
     def draw_values(self) -> None:
+        """Draw all the features' values from their Gaussian conditional, and reset the residual."""
         z = 1.0 * self.z()
-        root = np.linalg.cholesky(z.T @ z / self.noise**2 + np.eye(z.shape[1]) / self.scale**2)
-        pull = np.linalg.solve(root, z.T @ self.X / self.noise**2)
-        values = np.linalg.solve(root.T, pull + self.rng.normal(size=pull.shape))
-        for feature, own in zip(self.features, values, strict=True):
-            feature.values = own
+        cholesky = np.linalg.cholesky(z.T @ z / self.noise**2 + np.eye(z.shape[1]) / self.scale**2)
+        whitened = np.linalg.solve(cholesky, z.T @ self.X / self.noise**2)
+        values = np.linalg.solve(cholesky.T, whitened + self.rng.normal(size=whitened.shape))
+        for feature, feature_values in zip(self.features, values, strict=True):
+            feature.values = feature_values
         self.residual = self.X - z @ values
 
     def draw_scales(self) -> None:
+        """Draw the standard deviations of the noise and of the features from their conditionals."""
         self.noise, self.scale = (
-            math.sqrt((1 + (a**2).sum() / 2) / self.rng.gamma(1 + a.size / 2))
-            for a in (self.residual, self.values())
+            math.sqrt((1 + (array**2).sum() / 2) / self.rng.gamma(1 + array.size / 2))
+            for array in (self.residual, self.values())
         )
 
     def draw_links(self, feature: _Feature) -> None:
-        """Gibbs over one feature's links. The owner's own link decides nothing, and is left."""
+        """Redraw each row's link for one feature by Gibbs sampling, and so which rows have it.
+
+        The owner's own link decides nothing, and is left as it is.
+        """
         links = feature.links
         has = feature.has
         values = feature.values
         self.residual[has] += values
         gains = ((self.residual @ values - values @ values / 2) / self.noise**2).tolist()
         followers = _followers(links, feature.owner)
-        for i, (side, place) in enumerate(self.rng.random((len(links), 2)).tolist()):
+        for i, (u_join, u_link) in enumerate(self.rng.random((len(links), 2)).tolist()):
             if i == feature.owner:
                 continue
             # With its link cut, row i and the rows that lead to it reach nobody.
@@ -141,44 +175,57 @@ class _Chain:
             on = self.chances[i] * has
             off = self.chances[i] - on
             gain = sum(gains[row] for row in moved)
-            reach = float(on.sum())
-            odds = gain + math.log(reach / float(off.sum())) if reach else -math.inf
-            joins = side < (1 + math.tanh(odds / 2)) / 2
-            running = (on if joins else off).cumsum()
-            links[i] = int(running.searchsorted(place * running[-1], "right"))
+            join_mass = float(on.sum())
+            log_odds = gain + math.log(join_mass / float(off.sum())) if join_mass else -math.inf
+            joins = u_join < (1 + math.tanh(log_odds / 2)) / 2
+            cumulative = (on if joins else off).cumsum()
+            links[i] = int(cumulative.searchsorted(u_link * cumulative[-1], "right"))
             followers[links[i]].append(i)
             has[moved] = joins
         self.residual[has] -= values
 
     def birth_or_death(self) -> None:
-        """Offer a new feature, or the loss of one, with its values integrated out."""
+        """Make one Metropolis-Hastings move that adds a feature or removes one.
+
+        The feature's values are integrated out of the test, and drawn if a birth is accepted.
+        """
         count = len(self.features)
         rate = self.alpha * self.ownership.sum()
-        level = math.log(1 - self.rng.random())
+        log_u = math.log(1 - self.rng.random())
         if self.rng.random() < 0.5:
             feature = self.newborn()
             evidence, mean, deviation = self._evidence(feature)
-            if evidence + math.log(rate / (count + 1)) > level:
+            if evidence + math.log(rate / (count + 1)) > log_u:
                 feature.values = self.rng.normal(mean, deviation)
                 self.residual[feature.has] -= feature.values
                 self.features.append(feature)
         elif count:
             k = int(self.rng.integers(count))
-            if math.log(count / rate) - self._evidence(self.features[k])[0] > level:
+            if math.log(count / rate) - self._evidence(self.features[k])[0] > log_u:
                 feature = self.features.pop(k)
                 self.residual[feature.has] += feature.values
 
     def _evidence(self, feature: _Feature) -> tuple[float, np.ndarray, float]:
-        """The log Bayes factor for a feature, and its values' mean and standard deviation."""
-        users = feature.has.sum()
-        pull = (self.residual[feature.has].sum(0) + users * feature.values) / self.noise**2
-        precision = users / self.noise**2 + self.scale**-2
-        evidence = (pull @ pull / precision - len(pull) * math.log(precision * self.scale**2)) / 2
-        return evidence, pull / precision, precision**-0.5
+        """Weigh the evidence for one feature, with its values integrated out.
+
+        Returns:
+            The log Bayes factor for the model with the feature against that without, the
+            conditional mean of its values, and their conditional standard deviation.
+        """
+        n_rows = feature.has.sum()
+        weighted = (self.residual[feature.has].sum(0) + n_rows * feature.values) / self.noise**2
+        precision = n_rows / self.noise**2 + self.scale**-2
+        evidence = (
+            weighted @ weighted / precision - len(weighted) * math.log(precision * self.scale**2)
+        ) / 2
+        return evidence, weighted / precision, precision**-0.5
 
 
 def _followers(links: list[int], owner: int) -> list[list[int]]:
-    """The rows that link to each row. A path ends at the owner, so its link is left out."""
+    """For each row, the rows that link to it, where row i links to row ``links[i]``.
+
+    A path ends at the feature's ``owner``, so that row's link is left out.
+    """
     followers: list[list[int]] = [[] for _ in links]
     for row, target in enumerate(links):
         if row != owner:
@@ -187,7 +234,11 @@ def _followers(links: list[int], owner: int) -> list[list[int]]:
 
 
 def _upstream(followers: list[list[int]], row: int) -> list[int]:
-    """A row that links to none, and all whose links lead to it."""
+    """List ``row`` and all the rows whose links lead to it, directly or through others.
+
+    ``followers`` holds the rows that link to each row. It must leave out the link from ``row``
+    itself, or a cycle would never end.
+    """
     rows = [row]
     for reached in rows:
         rows += followers[reached]

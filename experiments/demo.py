@@ -14,7 +14,10 @@ from .scenes import scenes
 
 
 def run_demo(folder: Path, seed: int) -> str:
-    """Write the scenes, the fit and a picture to a folder, and return what to print."""
+    """Fit a transformed IBP to synthetic scenes, and return a summary of what it recovered.
+
+    The scenes, the fit and a picture of its features are written to ``folder``.
+    """
     at_least(0, seed=seed)
     folder.mkdir(parents=True, exist_ok=True)
     X, pairs = scenes(np.random.default_rng(seed))
@@ -25,25 +28,30 @@ def run_demo(folder: Path, seed: int) -> str:
 
     features = fit.features.values
     shapes = [_cropped(feature > 0.5) for feature in features]
-    places = [shapes.index(s) if (s := _cropped(pair)) in shapes else None for pair in pairs]
+    places = [
+        shapes.index(shape) if (shape := _cropped(pair)) in shapes else None for pair in pairs
+    ]
     # The pairs are drawn in the order of the features that match them.
     order = sorted(range(len(pairs)), key=lambda i: (places[i] is None, places[i] or 0))
     margin = X.shape[1] - pairs.shape[1]
     planted = np.pad(pairs[order], [(0, 0), *[(margin // 2, margin - margin // 2)] * 2])
-    rows = {
+    bands = {
         f"Given: {len(X)} scenes like these": X[: len(pairs)],
         f"Found: {fit.n_features} features, with their number not given": features,
         "Hidden in the scenes: these pairs, three to a scene": planted,
     }
-    image_bands(rows).savefig(folder / "features.png", dpi=110)
-    found = sum(place is not None for place in places)
+    image_bands(bands).savefig(folder / "features.png", dpi=110)
+    n_recovered = sum(place is not None for place in places)
     return (
-        f"{fit.summary()}\n\nFound {found} of the {len(pairs)} planted pairs exactly. "
+        f"{fit.summary()}\n\nFound {n_recovered} of the {len(pairs)} planted pairs exactly. "
         f"The picture is {folder / 'features.png'}."
     )
 
 
 def _cropped(image: np.ndarray) -> set[tuple[int, ...]]:
-    """The pixels that are on, wherever they lie."""
+    """The coordinates of an image's pixels that are on, from the corner of their bounding box.
+
+    Two images give the same set if one is only a shift of the other.
+    """
     points = np.argwhere(image)
-    return {tuple(p) for p in points - points.min(0, initial=max(image.shape))}
+    return {tuple(point) for point in points - points.min(0, initial=max(image.shape))}

@@ -23,10 +23,19 @@ from .inputs import at_least, one_of
 from .retrieval import accuracies, hamming, ranked
 
 KS = (1, 3, 15, 30)
-ROWS = 30
-"""Of each new class, to train on. As many again are the queries."""
+"""The numbers of nearest neighbours at which accuracy is measured."""
 
-REPEATS, DRAWS, CHAINS = 5, 200, 2
+ROWS = 30
+"""How many rows of each new class are trained on. As many again are the queries."""
+
+REPEATS = 5
+"""How many times the study draws new classes, by default."""
+
+DRAWS = 200
+"""How many posterior draws each fit takes, by default."""
+
+CHAINS = 2
+"""How many chains each supervised fit has."""
 
 BASELINE_BITS = 32
 """The IBP's truncation, and the number of features with which the dd-IBP starts."""
@@ -45,7 +54,13 @@ SETTINGS = {
 
 
 class Refinement(NamedTuple):
-    """The new classes' rows. In each pair, the training rows come before the queries."""
+    """The rows of the new classes. Each field is a pair: the training rows', then the queries'.
+
+    Attributes:
+        X: the data, (rows, columns).
+        y: each row's class.
+        base: the hash codes that are to be extended, (rows, attribute bits).
+    """
 
     X: tuple[np.ndarray, np.ndarray]
     y: tuple[np.ndarray, np.ndarray]
@@ -53,11 +68,15 @@ class Refinement(NamedTuple):
 
 
 def refinement(corpus: Corpus, classes: int, rng: np.random.Generator) -> Refinement:
-    """Draw the new classes, and hash them by the attribute classifiers of all the others."""
+    """Pick ``classes`` classes at random to be new, and draw their training rows and queries.
+
+    Each row's base code is predicted by one logistic regression for each attribute, trained on all
+    the other classes.
+    """
     from sklearn.linear_model import LogisticRegression
 
     new = rng.choice(_large_classes(corpus), classes, replace=False)
-    rows = [rng.choice(np.flatnonzero(corpus.y == c), 2 * ROWS, replace=False) for c in new]
+    rows = [rng.choice(np.flatnonzero(corpus.y == label), 2 * ROWS, replace=False) for label in new]
     train = np.array(rows)[:, :ROWS].ravel()
     test = np.array(rows)[:, ROWS:].ravel()
     old = ~np.isin(corpus.y, new)
@@ -80,36 +99,54 @@ def refinement(corpus: Corpus, classes: int, rng: np.random.Generator) -> Refine
 def compare(
     corpus: Corpus, classes: int, seed: int, settings: str = "default", draws: int = DRAWS
 ) -> pd.DataFrame:
-    """Every method's accuracy for each k, and its number of new bits, on one draw of classes."""
+    """Compare the ways to extend a hash code, by k-NN accuracy on one random set of new classes.
+
+    Args:
+        corpus: the labelled data.
+        classes: how many classes are new.
+        seed: seeds the choice of classes and rows, and each fit.
+        settings: "default" or "paper", which picks the models from ``SETTINGS``.
+        draws: how many posterior draws each fit takes.
+
+    Returns:
+        A table with a row for each method and k, holding its accuracy in % and its number of new
+        bits.
+    """
     rng = np.random.default_rng([seed, classes])
     X, y, base = refinement(corpus, classes, rng)
-    found = {}
+    neighbours = {}
     bits = {}
 
     def search(name: str, new: Sequence[np.ndarray]) -> None:
         database, queries = (np.hstack(parts) for parts in zip(base, new, strict=True))
-        found[name], bits[name] = ranked(hamming(queries, database), KS[-1], rng), new[0].shape[1]
+        neighbours[name], bits[name] = (
+            ranked(hamming(queries, database), KS[-1], rng),
+            new[0].shape[1],
+        )
 
     search("Hash", [old[:, :0] for old in base])
-    plain = [(rows - X[0].mean(0)) / (X[0] - X[0].mean(0)).std() for rows in X]
-    for name, (z, features) in _baselines(plain[0], y[0], draws, seed).items():
-        search(name, [_decode(rows, z, features, settings) for rows in plain])
+    standardised = [(rows - X[0].mean(0)) / (X[0] - X[0].mean(0)).std() for rows in X]
+    for name, (z, features) in _baselines(standardised[0], y[0], draws, seed).items():
+        search(name, [_decode(rows, z, features, settings) for rows in standardised])
     for name, model in SETTINGS[settings].items():
         options: Any = {"draws": draws, "chains": CHAINS, "seed": seed, "progress": False}
         fit = ibp.fit(model, X[0], labels=y[0], base_codes=base[0], **options)
-        found[name], bits[name] = fit.nearest(X[1], KS[-1], base_codes=base[1])[1], fit.n_features
+        neighbours[name], bits[name] = (
+            fit.nearest(X[1], KS[-1], base_codes=base[1])[1],
+            fit.n_features,
+        )
     name = "Bayesian averaging"
-    found[name], bits[name] = (
+    neighbours[name], bits[name] = (
         fit.nearest(X[1], KS[-1], base_codes=base[1], average=True)[1],
         bits["LPM"],
     )
-    found["Reference"], bits["Reference"] = ranked(cdist(X[1], X[0]), KS[-1], rng), 0
-    lines = [
+    neighbours["Reference"], bits["Reference"] = ranked(cdist(X[1], X[0]), KS[-1], rng), 0
+    records = [
         (classes, seed, name, bits[name], k, accuracy)
-        for name, positions in found.items()
+        for name, positions in neighbours.items()
         for k, accuracy in zip(KS, accuracies(y[0][positions], y[1], KS), strict=True)
     ]
-    return pd.DataFrame(lines, columns=["classes", "seed", "method", "new_bits", "k", "accuracy"])
+    return pd.DataFrame(records, columns=["classes", "seed", "method", "new_bits", "k", "accuracy"])
 
 
 def run_hash_extension(
@@ -122,7 +159,18 @@ def run_hash_extension(
     repeats: int = REPEATS,
     classes: Sequence[int] | None = None,
 ) -> str:
-    """Write each repeat's results, the table and a chart to a folder, and return what to print."""
+    """Run the study of extending hash codes to new classes, and return the report to print.
+
+    Args:
+        folder: where each repeat's results, the table, a chart and the report are written.
+        seed: the first repeat's seed. Each later repeat adds 1.
+        settings: "default" or "paper", which picks the models from ``SETTINGS``.
+        draws: how many posterior draws each fit takes.
+        data: an .npz file or the folder of Animals with Attributes. None means the digits.
+        repeats: how many times to draw new classes.
+        classes: the numbers of new classes to try. None means 3 and 5 for the digits, and otherwise
+            5 and 10.
+    """
     at_least(0, seed=seed)
     at_least(1, draws=draws, repeats=repeats)
     one_of("hash-extension", settings, SETTINGS)
@@ -136,11 +184,11 @@ def run_hash_extension(
             "--classes a number from 2 to that, or give more data."
         )
     folder.mkdir(parents=True, exist_ok=True)
-    done = []
+    comparisons = []
     for count, repeat in tqdm(list(itertools.product(classes, range(repeats))), disable=None):
-        done.append(compare(corpus, count, seed + repeat, settings, draws))
-        pd.concat(done).to_csv(folder / "repeats.csv", index=False, float_format="%.2f")
-    results = pd.concat(done)
+        comparisons.append(compare(corpus, count, seed + repeat, settings, draws))
+        pd.concat(comparisons).to_csv(folder / "repeats.csv", index=False, float_format="%.2f")
+    results = pd.concat(comparisons)
     table = results.groupby(["classes", "k", "method"], sort=False)["accuracy"].agg(["mean", "std"])
     table.to_csv(folder / "table.csv", float_format="%.2f")
     accuracy_chart(table).savefig(folder / "accuracy.png", dpi=110)
@@ -148,43 +196,64 @@ def run_hash_extension(
         f"hash-extension on {corpus.name}, with the {settings} settings and seeds {seed} to "
         f"{seed + repeats - 1}.\nk-NN accuracy in %: mean ± standard deviation over the repeats."
     )
-    report = "\n\n".join([title, *(_written(own) for _, own in results.groupby("classes"))])
+    report = "\n\n".join([title, *(_written(group) for _, group in results.groupby("classes"))])
     (folder / "report.txt").write_text(report + "\n", encoding="utf-8")
     return f"{report}\n\nThe table, each repeat and a chart are in {folder}."
 
 
 def _large_classes(corpus: Corpus) -> np.ndarray:
+    """The classes that have enough rows to be new: ``ROWS`` to train on and as many to query."""
     return np.flatnonzero(np.bincount(corpus.y) >= 2 * ROWS)
 
 
 def _baselines(
     X: np.ndarray, y: np.ndarray, draws: int, seed: int
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """The codes and features of the models that see no triplets. All have one noise for X."""
+    """Fit the baselines that see no triplets: the IBP, and two distance dependent IBPs.
+
+    One dd-IBP takes its distances from the rows X, and the other from their classes ``y``. All the
+    models have one noise for the whole of X. The IBP takes ``draws`` draws, and each dd-IBP about a
+    quarter as many sweeps.
+
+    Returns:
+        For each model by name, its binary codes as (rows, features), and its features as (features,
+        columns).
+    """
     model = ibp.IBP(ibp.LinearGaussian(offset=False), max_features=BASELINE_BITS)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The truncation binds")
         fit = ibp.fit(
             model, X[:, None], draws=draws, warmup=200, chains=1, seed=seed, progress=False
         )
-    found = {"IBP": (fit.codes.values > 0.5, fit.features.values[:, 0])}
-    for name, far in {"dd-IBP Input": cdist(X, X), "dd-IBP Output": y[:, None] != y}.items():
-        decays = np.exp(-DECAY * far / far.mean())
+    results = {"IBP": (fit.codes.values > 0.5, fit.features.values[:, 0])}
+    for name, distances in {"dd-IBP Input": cdist(X, X), "dd-IBP Output": y[:, None] != y}.items():
+        decays = np.exp(-DECAY * distances / distances.mean())
         rng = np.random.default_rng(seed)
         sweeps = dd_ibp.sample(X, decays, rng, start=BASELINE_BITS)
-        found[name] = next(itertools.islice(sweeps, draws // 4, None))[:2]
-    return found
+        results[name] = next(itertools.islice(sweeps, draws // 4, None))[:2]
+    return results
 
 
 def _decode(X: np.ndarray, z: np.ndarray, features: np.ndarray, settings: str) -> np.ndarray:
-    """Hash rows as the LGM does: by least squares, or to the nearest of the training codes."""
+    """Hash the rows X under a linear-Gaussian model, as (rows, bits).
+
+    Args:
+        z: (training rows, bits), the training codes.
+        features: (bits, columns), what each bit adds to a row.
+        settings: "paper" thresholds each row's least-squares code. Any other picks the training
+            code whose mean is nearest to the row.
+    """
     if settings == "paper":
         return X @ np.linalg.pinv(features) > 0.5
     return z[cdist(X, z @ features).argmin(1)]
 
 
 def _written(results: pd.DataFrame) -> str:
-    """One number of new classes, with a line for each method."""
+    """Format the results for one number of new classes as a text table, with a row per method.
+
+    It gives the accuracy's mean and standard deviation over the repeats at each k, its overall
+    mean, and the mean number of new bits.
+    """
 
     def spread(values: pd.Series) -> str:
         return f"{values.mean():.1f}" + f" ± {values.std():.1f}" * (len(values) > 1)

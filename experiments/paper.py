@@ -54,14 +54,22 @@ _SQUARES = {
 
 
 def base_pairs(seed: int) -> Stimuli:
-    """Section 3: scenes of Figure 2c's features, beside those of random parts and their tests."""
+    """The stimuli of the base-pairs study, in Section 3 of Austerweil and Griffiths (2010).
+
+    They are scenes of random parts with their test images, and a second training set of scenes made
+    from the features of the paper's Figure 2c.
+    """
     shown = stimuli.base_pairs(seed)
     scenes = scenes_of(BASE_PAIRS, np.random.default_rng([seed, 1]), 144)
     return shown._replace(training={**shown.training, FIGURE_2C: scenes})
 
 
 def bars() -> Stimuli:
-    """Experiment 1: bars between two lines, on 10 x 35."""
+    """The stimuli of the paper's Experiment 1: 10 x 35 images of bars between two lines.
+
+    In the unitized training set the two bars are always the same distance apart. In the separate
+    set that distance varies.
+    """
     sets = {
         "unitized": [(left, left + 2) for left in (2, 17, 8, 23, 14, 5, 20, 11)],
         "separate": [(2, 4), (11, 16), (4, 20), (5, 8), (8, 17), (14, 17), (14, 20), (5, 16)],
@@ -74,7 +82,10 @@ def bars() -> Stimuli:
 
 
 def squares() -> Stimuli:
-    """Experiment 2: filled squares on 380 x 380, reduced to 38 x 38."""
+    """The stimuli of the paper's Experiment 2: filled squares on 380 x 380, reduced to 38 x 38.
+
+    The squares vary in rotation in one training set, and in size in the other.
+    """
     training = {
         "rotation": np.stack([_square(180, degrees) for degrees in (0, 15, 30)]),
         "size": np.stack([_square(side, 0) for side in (180, 240, 120)]),
@@ -84,29 +95,36 @@ def squares() -> Stimuli:
 
 
 def results_for(shown: Stimuli) -> pd.DataFrame:
-    """People's ``rating`` and the ``paper``'s model, for each condition and test that is theirs.
+    """The paper's results for those of the stimuli ``shown`` that the paper also used.
 
-    The images decide that, and not their names.
+    The table has a row for each such ``condition`` and ``test`` image, with people's mean
+    ``rating`` and the prediction of the ``paper``'s model. Stimuli are matched by their images, and
+    not by their names.
     """
     rows = []
-    for theirs, table in (bars(), _BARS), (squares(), _SQUARES):
-        for i, (condition, X) in enumerate(theirs.training.items()):
+    for paper_stimuli, table in (bars(), _BARS), (squares(), _SQUARES):
+        for i, (condition, X) in enumerate(paper_stimuli.training.items()):
             if not np.array_equal(shown.training.get(condition, ()), X):
                 continue
             for name, image in zip(shown.names, shown.test, strict=True):
-                for same in np.flatnonzero((theirs.test == image).all((1, 2))):
-                    rows.append((condition, name, *table[theirs.names[same]][1 + i :: 2]))
+                for match in np.flatnonzero((paper_stimuli.test == image).all((1, 2))):
+                    rows.append((condition, name, *table[paper_stimuli.names[match]][1 + i :: 2]))
     return pd.DataFrame(rows, columns=["condition", "test", "rating", "paper"])
 
 
 def _bars(columns: tuple[int, ...]) -> np.ndarray:
+    """A 10 x 35 binary image with lines along its top and bottom, and bars in these ``columns``."""
     image = np.zeros((10, 35), bool)
     image[[0, -1]] = image[:, list(columns)] = True
     return image
 
 
 def _square(side: int, degrees: float) -> np.ndarray:
-    """The blocks of 10 x 10 that are at least half ink."""
+    """A 38 x 38 binary image of a centred, filled square, turned by ``degrees``.
+
+    The square is drawn on 380 x 380 pixels, in which its ``side`` is measured. Each block of 10 x
+    10 then becomes one pixel, which is on if the block is at least half ink.
+    """
     steps = np.arange(380) + 0.5 - 380 / 2
     points = (steps - 1j * steps[:, None]) * np.exp(-1j * np.radians(degrees))
     ink = np.maximum(np.abs(points.real), np.abs(points.imag)) <= side / 2

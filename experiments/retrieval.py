@@ -8,20 +8,31 @@ import numpy as np
 
 
 def hamming(queries: np.ndarray, database: np.ndarray) -> np.ndarray:
-    """(queries, codes): how many bits differ."""
+    """The Hamming distance from each query's binary code to each code in the database.
+
+    Both arguments are (rows, bits), and the result is (queries, database rows).
+    """
     on = 1.0 * queries
     return on @ (1.0 - database.T) + (1 - on) @ (1.0 * database.T)
 
 
 def ranked(distances: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
-    """The positions of each query's k nearest, with ties broken at random."""
+    """The indices of each query's k nearest database rows, nearest first, as (queries, k).
+
+    ``distances`` is (queries, database rows). Ties are broken at random.
+    """
     return np.lexsort((rng.random(distances.shape), distances))[:, :k]
 
 
 def accuracies(found: np.ndarray, truth: np.ndarray, ks: Sequence[int]) -> list[float]:
-    """The % of queries whose class wins the vote of their k nearest. A tied vote is shared.
+    """For each k, the % of queries whose class wins the vote of their k nearest neighbours.
 
-    ``found`` holds the classes of each query's neighbours, nearest first.
+    A tied vote is shared among its winners.
+
+    Args:
+        found: (queries, neighbours), the classes of each query's neighbours, nearest first.
+        truth: each query's true class.
+        ks: the numbers of neighbours to try.
     """
     classes = np.unique(np.r_[found.ravel(), truth])
     results = []
@@ -34,14 +45,25 @@ def accuracies(found: np.ndarray, truth: np.ndarray, ks: Sequence[int]) -> list[
 
 
 def mean_average_precision(distances: np.ndarray, relevant: np.ndarray) -> float:
-    """In %, and averaged over every order of the codes that tie (McSherry and Najork, 2008)."""
+    """The mean average precision, in %, of ranking a database by its distance from each query.
+
+    It is averaged over every order of the rows that tie (McSherry and Najork, 2008).
+
+    Args:
+        distances: (queries, database rows).
+        relevant: (queries, database rows), whether the row is a right answer to the query.
+    """
     results = []
-    for far, wanted in zip(distances, relevant, strict=True):
-        _, group, sizes = np.unique(far, return_inverse=True, return_counts=True)
-        hits = np.bincount(group, wanted)
+    for query_distances, is_relevant in zip(distances, relevant, strict=True):
+        _, group, sizes = np.unique(query_distances, return_inverse=True, return_counts=True)
+        hits = np.bincount(group, is_relevant)
         group = np.sort(group)
-        rank = np.arange(1, len(far) + 1)
+        rank = np.arange(1, len(query_distances) + 1)
         ahead = rank - 1 - (np.cumsum(sizes) - sizes)[group]  # of the same distance
-        others = (np.cumsum(hits) - hits)[group] + ahead * ((hits - 1) / (sizes - 1).clip(1))[group]
-        results.append(((hits / sizes)[group] * (others + 1) / rank).sum() / max(hits.sum(), 1))
+        earlier_hits = (np.cumsum(hits) - hits)[group] + ahead * ((hits - 1) / (sizes - 1).clip(1))[
+            group
+        ]
+        results.append(
+            ((hits / sizes)[group] * (earlier_hits + 1) / rank).sum() / max(hits.sum(), 1)
+        )
     return 100 * float(np.mean(results))

@@ -20,23 +20,44 @@ from .stimuli import Stimuli
 from .studies import STUDIES, Study
 
 DRAWS = 1000
+"""How many posterior draws each fit takes by default, as in the paper."""
+
 WARMUP = 400
-"""An eighth of warm-up is exact sweeps, so these are the paper's 50 of burn-in and 1,000 after."""
+"""How many steps of warm-up each fit takes.
+
+An eighth of warm-up is exact sweeps, so this gives the paper's 50 sweeps of burn-in.
+"""
 
 
 class Outcome(NamedTuple):
-    """What a study found."""
+    """The results of one study.
+
+    Attributes:
+        fits: the fit to each condition's training set.
+        scores: log predictive probabilities, with a row for each test image and a column for each
+            condition.
+        claims: statements from the paper, each with whether it holds.
+        table: a row for each condition and test image, with any results that the paper has for it.
+    """
 
     fits: dict[str, ibp.Fit]
     scores: pd.DataFrame
-    """Test images by conditions."""
     claims: list[tuple[str, bool]]
     table: pd.DataFrame
-    """A line for each condition and test image, with any results that the paper has for it."""
 
 
 def conduct(study: Study, shown: Stimuli, settings: str, seed: int, draws: int = DRAWS) -> Outcome:
-    """Fit and score. Where people rated the images, so does the ordinary IBP."""
+    """Fit a study's model to each training set, score the test images, and check its claims.
+
+    Where people rated the images, the ordinary IBP is fitted and scored too.
+
+    Args:
+        study: the study's models and claims.
+        shown: its training and test images.
+        settings: the name of the study's settings to use, such as "paper".
+        seed: seeds each fit.
+        draws: how many posterior draws each fit takes.
+    """
     model = study.model_for(settings, shown)
     score = study.settings[settings].score
 
@@ -47,18 +68,29 @@ def conduct(study: Study, shown: Stimuli, settings: str, seed: int, draws: int =
         }
 
     fits = fitted(model)
-    each = {"": {n: score(fit, shown.test) for n, fit in fits.items() if n != paper.FIGURE_2C}}
+    raw_scores = {
+        "": {name: score(fit, shown.test) for name, fit in fits.items() if name != paper.FIGURE_2C}
+    }
     if study.rated:
         plain = ibp.IBP(model.likelihood, alpha=model.alpha)
-        each["ibp_"] = {name: fit.score(shown.test).values for name, fit in fitted(plain).items()}
-    scores = {kind: pd.DataFrame(own, shown.names).apply(tied) for kind, own in each.items()}
-    pairs = pd.MultiIndex.from_product([list(each[""]), shown.names], names=["condition", "test"])
+        raw_scores["ibp_"] = {
+            name: fit.score(shown.test).values for name, fit in fitted(plain).items()
+        }
+    scores = {
+        prefix: pd.DataFrame(columns, shown.names).apply(tied)
+        for prefix, columns in raw_scores.items()
+    }
+    pairs = pd.MultiIndex.from_product(
+        [list(raw_scores[""]), shown.names], names=["condition", "test"]
+    )
     table = pairs.to_frame(index=False)
-    for kind, own in scores.items():
-        table[f"{kind}score"] = own.values.T.ravel()
-        table[f"{kind}share"] = scipy.special.softmax(study.power * own.values, 0).T.ravel()
-    if len(theirs := paper.results_for(shown)):
-        table = table.merge(theirs, how="left")
+    for prefix, log_scores in scores.items():
+        table[f"{prefix}score"] = log_scores.values.T.ravel()
+        table[f"{prefix}share"] = scipy.special.softmax(
+            study.power * log_scores.values, 0
+        ).T.ravel()
+    if len(paper_results := paper.results_for(shown)):
+        table = table.merge(paper_results, how="left")
     claims = [(text, bool(holds)) for text, holds in study.claims(scores[""], fits)]
     return Outcome(fits, scores[""], claims, table)
 
@@ -73,7 +105,17 @@ def run_study(
     stimuli: Path | None = None,
     ratings: Path | None = None,
 ) -> str:
-    """Write a study's stimuli, fits, table and figures to a folder, and return what to print."""
+    """Run one study of Austerweil and Griffiths (2010), and return the report to print.
+
+    Args:
+        name: the study's name in ``STUDIES``.
+        folder: where its stimuli, fits, table, figures and report are written.
+        seed: seeds each fit, and any random stimuli.
+        settings: the name of the study's settings to use.
+        draws: how many posterior draws each fit takes.
+        stimuli: an .npz file of images to use in place of the paper's, or None.
+        ratings: a CSV file of people's ratings to use in place of the paper's, or None.
+    """
     study = STUDIES[name]
     at_least(0, seed=seed)
     one_of(name, settings, study.settings)
@@ -81,11 +123,11 @@ def run_study(
         raise InputError(f"People did not rate single images in {name}. Leave out --ratings.")
     shown = read_stimuli(stimuli, study.stimuli(seed)) if stimuli else study.stimuli(seed)
     rated = read_ratings(ratings, shown) if ratings else None
-    for given in stimuli, ratings:
-        if given and given.resolve() in [
-            (folder / n).resolve() for n in ("stimuli.npz", "table.csv")
+    for source in stimuli, ratings:
+        if source and source.resolve() in [
+            (folder / file_name).resolve() for file_name in ("stimuli.npz", "table.csv")
         ]:
-            raise InputError(f"The study would write over {given}. Rename it, or change --out.")
+            raise InputError(f"The study would write over {source}. Rename it, or change --out.")
     folder.mkdir(parents=True, exist_ok=True)
     arrays = {**shown.training, "test": shown.test, "test_names": np.array(shown.names)}
     np.savez(folder / "stimuli.npz", **arrays)  # type: ignore[arg-type]
@@ -111,10 +153,10 @@ def run_study(
     lines += ["", "Log predictive probability:", _brief(scores), ""]
     lines += [f"{'yes' if holds else 'NO ':4}{text}." for text, holds in claims]
     if "rating" in table and (count := table["rating"].count()) >= 3:
-        found = correlations(table)
-        rho = found.loc["ours", ("Spearman", POOLED)]
+        agreement = correlations(table)
+        rho = agreement.loc["ours", ("Spearman", POOLED)]
         lines += ["", f"Spearman's correlation with the {count} ratings: {rho:.3f}.", ""]
-        lines.append(found.to_string(float_format="{:.2f}".format, na_rep="-"))
+        lines.append(agreement.to_string(float_format="{:.2f}".format, na_rep="-"))
     table.to_csv(folder / "table.csv", index=False)
     predictions(table, shown, study.power).savefig(folder / "predictions.png", dpi=110)
     (folder / "report.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
@@ -122,7 +164,10 @@ def run_study(
 
 
 def _sources(stimuli: Path | None, ratings: Path | None) -> list[str]:
-    """The lines of the report that say where the images and the ratings are from."""
+    """The lines of a study's report that say where its images and ratings are from.
+
+    Each argument is the user's file, or None if the paper's were used.
+    """
     lines = ["The images are the paper's."]
     if stimuli:
         lines = [f"The images are those in {stimuli}, and any that it lacks are the paper's."]
@@ -132,6 +177,10 @@ def _sources(stimuli: Path | None, ratings: Path | None) -> list[str]:
 
 
 def _brief(scores: pd.DataFrame) -> str:
+    """Format a table of test images' scores as text, in at most 20 rows.
+
+    A table of more than 12 images is first sorted by its first column, highest first.
+    """
     if len(scores) > 12:
         scores = scores.sort_values(scores.columns[0], ascending=False)
     return scores.to_string(float_format="{:.1f}".format, max_rows=20)

@@ -28,19 +28,28 @@ class Settings(NamedTuple):
 
 
 class Study(NamedTuple):
-    """A study. Its ``claims`` get the scores, as test images by conditions, and the fits."""
+    """One study of Austerweil and Griffiths (2010): its images, models and claims.
+
+    Attributes:
+        stimuli: makes its images from a seed.
+        settings: each model that it can be run with, by name.
+        power: the power to which figures raise the probabilities.
+        claims: checks the paper's statements, given the scores, as test images by conditions, and
+            each condition's fit.
+        rated: whether people rated its test images one by one.
+    """
 
     stimuli: Callable[[int], Stimuli]
-    """Makes its images from a seed."""
     settings: Mapping[str, Settings]
     power: float
-    """The power to which figures raise the probabilities."""
     claims: Callable[[pd.DataFrame, Mapping[str, ibp.Fit]], Claims]
     rated: bool = True
-    """Whether people rated its test images one by one."""
 
     def model_for(self, settings: str, shown: Stimuli) -> Any:
-        """The model. The paper's bars fill the height of an image, so they shift only sideways."""
+        """The model to fit to the images ``shown``, under the settings of this name.
+
+        The paper's bars fill the height of an image, so for those the features shift only sideways.
+        """
         model = self.settings[settings].model
         bars = paper.bars().training
         if all(np.array_equal(shown.training.get(name, ()), X) for name, X in bars.items()):
@@ -49,31 +58,47 @@ class Study(NamedTuple):
 
 
 ANGLES = (0, 15, 30, 45)
+"""The rotations, in degrees, that a feature of the type "rotation" may take."""
+
 FACTORS = (3 / 8, 3 / 7, 3 / 5, 5 / 7, 1, 7 / 5, 11 / 7, 5 / 3, 11 / 5, 7 / 3, 11 / 3)
+"""The scale factors that a feature of the type "size" may take."""
 
 HIGH = 13.9
 """A score is high within this many nats of Seen Both: half its height, at the power 0.05."""
 
 
 def _base_pairs(scores: pd.DataFrame, fits: Mapping[str, ibp.Fit]) -> Claims:
+    """Yield each of the paper's claims about the base-pairs study, and whether it holds.
+
+    Base pairs should score above other pairs, and the features of Figure 2c should be recovered.
+    ``scores`` is test images by conditions, and ``fits`` has each condition's fit.
+    """
     base, other = (scores["scenes"][scores.index.str.startswith(kind)] for kind in (BASE, OTHER))
     if len(base) and len(other):
         margin = base.min() - other.max()
         yield f"Every base pair scores above every non-base pair ({margin:+.1f} nats)", margin > 0
     if paper.FIGURE_2C in fits:
-        found = fits[paper.FIGURE_2C].features.values > 0.5
-        same = sorted(map(_shape, found)) == sorted(map(_shape, paper.BASE_PAIRS))
+        features = fits[paper.FIGURE_2C].features.values > 0.5
+        same = sorted(map(_shape, features)) == sorted(map(_shape, paper.BASE_PAIRS))
         yield "Scenes of the six features of Figure 2c give back just those", same
 
 
 def _shape(feature: np.ndarray) -> list[list[int]]:
-    """Its pixels, in a form that no shift round the edges of a scene changes."""
+    """The coordinates of a binary feature's pixels, in a form that no wrapped shift changes.
+
+    Two features give equal lists if one is the other shifted round the edges of a scene.
+    """
     ink = np.argwhere(feature)
     size = GRID * PART
     return min((sorted(((ink - pixel) % size).tolist()) for pixel in ink), default=[])
 
 
 def _one_or_two(scores: pd.DataFrame, fits: Mapping[str, ibp.Fit]) -> Claims:
+    """Yield each of the paper's claims about Experiment 1, and whether it holds.
+
+    Bars that move together should give one feature, and bars that move apart two. ``scores`` is
+    test images by conditions, and ``fits`` has each condition's fit.
+    """
     yield "The unitized set gives one feature", fits["unitized"].n_features == 1
     yield "The separate set gives two features", fits["separate"].n_features == 2
     if "Seen Both" not in scores.index:
@@ -88,25 +113,41 @@ def _one_or_two(scores: pd.DataFrame, fits: Mapping[str, ibp.Fit]) -> Claims:
 
 
 def _invariance_type(scores: pd.DataFrame, fits: Mapping[str, ibp.Fit]) -> Claims:
-    new = {"rotation": "New Rot", "size": "New Size"}
-    for own, other in ("rotation", "size"), ("size", "rotation"):
-        types = set(fits[own].types.values)
-        yield f"The {own} set gives the type {own}, and no other", types == {own}
-        yield f"The {own} set gives one feature", fits[own].n_features == 1
-        if set(new.values()) <= set(scores.index):
-            score = scores.loc[new[own], own]
-            yield f"It prefers {new[own]} to {new[other]}", score > scores.loc[new[other], own]
+    """Yield each of the paper's claims about Experiment 2, and whether it holds.
+
+    A feature should generalise to new rotations or to new sizes, whichever its training set varied.
+    ``scores`` is test images by conditions, and ``fits`` has each condition's fit.
+    """
+    new_image = {"rotation": "New Rot", "size": "New Size"}
+    for condition, other in ("rotation", "size"), ("size", "rotation"):
+        types = set(fits[condition].types.values)
+        yield f"The {condition} set gives the type {condition}, and no other", types == {condition}
+        yield f"The {condition} set gives one feature", fits[condition].n_features == 1
+        if set(new_image.values()) <= set(scores.index):
+            score = scores.loc[new_image[condition], condition]
             yield (
-                f"It likes {new[own]} more than the {other} set does",
-                score > scores.loc[new[own], other],
+                f"It prefers {new_image[condition]} to {new_image[other]}",
+                score > scores.loc[new_image[other], condition],
+            )
+            yield (
+                f"It likes {new_image[condition]} more than the {other} set does",
+                score > scores.loc[new_image[condition], other],
             )
 
 
 def _moving(likelihood: ibp.NoisyOr, **more: Any) -> Settings:
+    """A study's settings for an anchored ``TransformedIBP``, whose features shift.
+
+    ``more`` holds further arguments for the model, such as ``alpha``.
+    """
     return Settings(ibp.TransformedIBP(likelihood, anchored=True, **more))
 
 
 def _typed(likelihood: ibp.NoisyOr, **more: Any) -> Settings:
+    """A study's settings for an anchored ``TypedTransformedIBP``, whose features turn or scale.
+
+    ``more`` holds further arguments for the model, such as ``alpha``.
+    """
     types = {"rotation": ibp.Rotations(ANGLES), "size": ibp.Scalings(FACTORS)}
     return Settings(ibp.TypedTransformedIBP(likelihood, types, anchored=True, **more))
 

@@ -26,18 +26,35 @@ from ibpzoo.inference.predict.sampled_rows import KEPT, Walk, log_probability, w
 from ibpzoo.models.likelihoods.gaussian import Gaussian
 from ibpzoo.sampler.run import Sampled
 
-GUESS_DRAWS, CODE_DRAWS, SCORE_DRAWS = 64, 32, 16
-"""How many posterior draws each prediction uses, for a table of over twelve latent columns."""
+GUESS_DRAWS = 64
+"""How many posterior draws a guess at a missing cell uses, with over twelve latent columns.
+
+A narrower table can afford up to four times as many.
+"""
+
+CODE_DRAWS = 32
+"""How many posterior draws a row's codes use, with over twelve latent columns."""
+
+SCORE_DRAWS = 16
+"""How many posterior draws a row's probability uses, with over twelve latent columns."""
 
 FIRST_SWEEPS = 60
 """A chain settles for this many sweeps more under its first draw."""
 
-PROPOSAL_SWEEPS, SAMPLES = 48, 192
-"""For a row's probability: the sweeps that shape the proposal, and the samples from it."""
+PROPOSAL_SWEEPS = 48
+"""How many Gibbs sweeps shape the importance proposal that estimates a row's probability."""
+
+SAMPLES = 192
+"""How many samples from the importance proposal estimate a row's probability under one draw."""
 
 
 class GibbsExplainer(Explainer):
-    """The ``Explainer`` of such models. ``model`` is a problem whose data is only a stand-in."""
+    """Explains rows by Gibbs sampling, for models with latent values or amplitudes.
+
+    Args:
+        run: the fit's run.
+        model: the model as a problem, whose data is only a stand-in.
+    """
 
     def __init__(self, run: Sampled, model: Problem) -> None:
         super().__init__(run)
@@ -119,10 +136,16 @@ class GibbsExplainer(Explainer):
         picks: list[Pick],
         summary: Callable[[np.ndarray, np.ndarray], np.ndarray],
     ) -> np.ndarray:
-        """Flat rows in which each missing cell holds a summary of its draws.
+        """Summarise the predictive draws of each missing cell, as (real rows, cells).
 
-        ``summary`` takes (draws, cells) and each cell's pixel. Draws are first clipped to the
-        observed range, or one from the far tail of a skewed column would decide their mean.
+        Known cells hold 0. Draws are first clipped to the observed range, or one from the far tail
+        of a skewed column would decide their mean.
+
+        Args:
+            batch: the rows to fill.
+            picks: the posterior draws to use.
+            summary: takes the drawn values as (draws, missing cells) and each such cell's pixel,
+                and gives one number for each cell.
         """
         missing = np.isnan(batch.padded.flat[: batch.real])
         pixels = np.nonzero(missing)[1]
@@ -141,14 +164,26 @@ class GibbsExplainer(Explainer):
     def _walks(
         self, batch: Batch, picks: list[Pick], averaged: int = KEPT, least_stick: float = 1
     ) -> Iterator[tuple[PosteriorDraw, Walk]]:
-        """Each pick's draw, and the last ``averaged`` sweeps of the rows' chains under it."""
+        """Run the rows' Gibbs chains under each picked posterior draw in turn.
+
+        Each carries on from where it ended under the previous pick from the same chain of the fit.
+
+        Args:
+            batch: the rows to explain.
+            picks: the posterior draws to use.
+            averaged: how many sweeps are averaged under each draw, after those that settle.
+            least_stick: rows may also have an unused feature whose stick is above this.
+
+        Yields:
+            For each pick, the posterior draw and the ``Walk`` that the rows' chains made under it.
+        """
         # The draws of a small fit differ most from each other, so its chains settle for longest.
         settling = int(np.clip(300 / math.sqrt(self.run.rows), 4, 60))
-        last: dict[int, tuple[Pick, Walk]] = {}
+        last_by_chain: dict[int, tuple[Pick, Walk]] = {}
         for i, pick in enumerate(picks):
             draw = self.draw_for(batch, self.posterior.at(pick, least_stick))
-            if pick.chain in last:
-                earlier, path = last[pick.chain]
+            if pick.chain in last_by_chain:
+                earlier, path = last_by_chain[pick.chain]
                 latent = path.latent[-1]
                 loads = self._carried(earlier, pick, np.asarray(path.loads))
                 sweeps = settling
@@ -159,13 +194,22 @@ class GibbsExplainer(Explainer):
             seed = _seed(pick, i)
             path = walk(batch.problem, draw, seed, batch.row_seeds, latent, loads, sweeps, averaged)
             path = path._replace(latent=jax.device_get(path.latent))
-            last[pick.chain] = pick, path
+            last_by_chain[pick.chain] = pick, path
             yield draw, path
 
     def _carried(self, old: Pick, new: Pick, loads: np.ndarray) -> np.ndarray:
-        """The rows' loads under the ``old`` draw, moved to the same features in the ``new`` one.
+        """Carry the rows' loads, z times amplitude, from one posterior draw to the next.
 
-        Where features overlap, a chain that began afresh under each draw would not have settled.
+        Each load follows its feature, and is flipped if the feature is. It is 0 for a feature that
+        the old draw lacks. Where features overlap, a chain that began afresh under each draw would
+        not have settled.
+
+        Args:
+            old, new: two draws from one chain of the fit.
+            loads: (features, rows), in the order of the old draw's features.
+
+        Returns:
+            The loads in the order of the new draw's features.
         """
         kept = self.posterior.kept
         order = self.posterior.order
@@ -173,16 +217,23 @@ class GibbsExplainer(Explainer):
         new_slots, new_flips = (kept[name][new][order(new)] for name in ("slot", "flip"))
         is_same = (new_slots[:, None] == old_slots) & (old_slots >= 0)
         loads = is_same.astype(np.float32) @ loads
-        is_turned = (is_same & (new_flips[:, None] != old_flips)).any(1)[:, None]
-        return np.where(is_turned, -loads if self._model.rows.amplitudes else 1 - loads, loads)
+        is_flipped = (is_same & (new_flips[:, None] != old_flips)).any(1)[:, None]
+        return np.where(is_flipped, -loads if self._model.rows.amplitudes else 1 - loads, loads)
 
     def _missing_cells(self, batch: Batch, draw: PosteriorDraw, latent: Any) -> np.ndarray:
-        """(sweeps, real rows, cells) from latent values. Only the missing cells are worked out."""
+        """Turn latent Gaussian values into a batch's missing cells, in the user's units.
+
+        ``latent`` is (sweeps, pixels, padded rows), and ``draw`` gives any cut points. The result
+        is (sweeps, real rows, cells), in which only the missing cells are worked out.
+        """
         latent = latent[..., : batch.real].swapaxes(1, 2)
         missing = np.isnan(batch.padded.flat[: batch.real])
         return self._likelihood.cells(latent, cuts_in(draw.parts), self.run.units, missing)
 
 
 def _seed(pick: Pick, number: int) -> np.ndarray:
-    """A raw key that differs each time that a list of picks repeats one."""
+    """A raw random key for the posterior draw ``pick``, at position ``number`` in a list.
+
+    The position makes the key differ each time that the list repeats a pick.
+    """
     return np.array([pick.chain + (number << 10), pick.draw], np.uint32)

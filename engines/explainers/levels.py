@@ -19,21 +19,23 @@ NEGLIGIBLE = 0.1
 """A row keeps the training level if its own is within this many noise deviations, plus chance."""
 
 REFINEMENTS = 2
+"""How many times a row's level is corrected by the residuals of its likeliest explanation."""
 
 
 def shifts_for(
     problem: Problem, given: PosteriorDraw, row_seeds: np.ndarray, rounds: int
 ) -> np.ndarray:
-    """(rows, pixels): how far each row's level is above the fit's offset, in the kernels' units.
+    """Estimate how far each row's level is above the fit's offset, as (rows, pixels).
 
-    The first guess is the row's median, and the residuals of its likeliest explanation refine it. A
-    row is shifted only if that explains it better, with each occurrence paying for its place.
+    The shifts are in the kernels' units. The first guess is the row's median, and the residuals of
+    its likeliest explanation refine it. A row is shifted only if that explains it better, with each
+    occurrence paying for its place.
 
     Args:
         problem: the model, with one tile of rows.
-        given: a posterior draw.
+        given: the posterior draw whose features explain the rows.
         row_seeds: the rows' random seeds.
-        rounds: how long to search for a likeliest explanation.
+        rounds: how many rounds to search for a likeliest explanation.
     """
     data = problem.data
     channels = np.size(given.offset)
@@ -54,12 +56,12 @@ def shifts_for(
 
     def explained(shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The residuals of the shifted rows' likeliest explanations, and what each costs."""
-        level = shifted(problem, over_pixels(shifts))
-        found = new_rows.likeliest(level, given, np.zeros(2, np.uint32), row_seeds, rounds)
+        levelled = shifted(problem, over_pixels(shifts))
+        occurrences = new_rows.likeliest(levelled, given, np.zeros(2, np.uint32), row_seeds, rounds)
         residuals = np.where(
-            missing, 0, level.data.x - np.asarray(new_rows.mean(level, given, found))
+            missing, 0, levelled.data.x - np.asarray(new_rows.mean(levelled, given, occurrences))
         )
-        owners = np.asarray(found.owners)
+        owners = np.asarray(occurrences.owners)
         log_odds = np.log(given.of(Rate).rate) + given.log_sticks[owners - 1]
         return residuals, (residuals**2).sum(1) / noise**2 / 2 - (log_odds * (owners > 0)).sum(0)
 
@@ -75,7 +77,7 @@ def shifts_for(
 
 
 def shifted(problem: Problem, shifts: np.ndarray) -> Problem:
-    """A problem of one tile, with (rows, pixels) of ``shifts`` taken from its known cells."""
+    """A problem of one tile, with ``shifts``, (rows, pixels), subtracted from its known cells."""
     data = problem.data
     x = np.where(True if data.observed is None else data.observed, data.x - shifts, np.float32(0))
     return problem._replace(data=dataclasses.replace(data, x=x))

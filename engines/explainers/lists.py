@@ -28,16 +28,38 @@ from ibpzoo.models.likelihoods.likelihood import Units
 from ibpzoo.sampler.run import Sampled
 
 CELLS_AT_ONCE = 2**18
+"""The most cells in a batch of rows, unless one row alone has more."""
 
-WORK, LEAST_DRAWS, MOST_DRAWS = 2**19, 4, 32
-"""A fit of this many cells, or more, has draws so alike that the fewest will do."""
+WORK = 2**19
+"""Sets how many posterior draws a prediction uses, which falls as the training data grows.
 
-ROUNDS, SETTLING, SWEEPS = 3, 2, 8
-"""Under each draw: rounds of search, sweeps that are discarded, and sweeps that are averaged."""
+A fit of a quarter as many cells, or more, has draws so alike that the fewest will do.
+"""
+
+LEAST_DRAWS = 4
+"""The fewest posterior draws that a prediction uses."""
+
+MOST_DRAWS = 32
+"""The most posterior draws that a prediction uses."""
+
+ROUNDS = 3
+"""How many rounds of search find a row's likeliest list of occurrences, under each draw."""
+
+SETTLING = 2
+"""How many Gibbs sweeps after the search are discarded, under each draw."""
+
+SWEEPS = 8
+"""How many Gibbs sweeps are averaged, under each draw."""
 
 
 class ListKernels(NamedTuple):
-    """The programs that differ between features that add up and features that hide each other."""
+    """The programs that differ between features that add up and features that hide each other.
+
+    Attributes:
+        likeliest: searches for each row's likeliest list of occurrences.
+        swept: makes one Gibbs sweep over the rows' lists.
+        log_probability: approximates each row's log probability, from its likeliest list.
+    """
 
     likeliest: Callable[[Problem, PosteriorDraw, np.ndarray, np.ndarray, int], Occurrences]
     swept: Callable[[Problem, PosteriorDraw, np.ndarray, np.ndarray, Occurrences, int], Occurrences]
@@ -49,12 +71,12 @@ OPAQUE_KERNELS = ListKernels(opaque_rows.likeliest, opaque_rows.swept, opaque_ro
 
 
 class ListExplainer(Explainer):
-    """The ``Explainer`` of models with lists of occurrences.
+    """Explains each row as a list of occurrences of features, for every prediction.
 
     Args:
         run: the fit's run.
         problem_of: makes the problem of some data, from the shape of its rows and the units.
-        kernels: those of the model's features.
+        kernels: the programs for additive features or for opaque ones, as the model needs.
     """
 
     def __init__(
@@ -77,7 +99,11 @@ class ListExplainer(Explainer):
         return self.code_draws
 
     def batches(self, data: RowData) -> Iterator[Batch]:
-        """A row whose pixels share a Gaussian offset is first brought to the fit's level."""
+        """Cut the rows into batches for the kernels.
+
+        A row whose pixels share a Gaussian offset is first brought to the fit's level, and the
+        batch records that shift.
+        """
         run = self.run
         if not (run.model.shares_offset and run.likelihood.quadratic and run.likelihood.has_offset):
             yield from self._as_they_are(data)
@@ -139,7 +165,15 @@ class ListExplainer(Explainer):
         sweeps: int = SWEEPS,
         rounds: int = ROUNDS,
     ) -> Iterator[Occurrences]:
-        """The rows' likeliest lists after ``rounds`` of search, then ``sweeps`` draws of them."""
+        """Yield the rows' likeliest lists of occurrences, and then Gibbs draws of the lists.
+
+        Args:
+            batch: the rows to explain.
+            draw: the posterior draw whose features explain them.
+            pick: the chain and number of that draw, which seed the random choices.
+            sweeps: how many Gibbs draws to yield, after ``SETTLING`` that are discarded.
+            rounds: how many rounds to search for the likeliest lists.
+        """
         common = batch.problem, draw, seed_of(pick), batch.row_seeds
         lists = self._kernels.likeliest(*common, rounds)
         yield jax.device_get(lists)
@@ -149,10 +183,14 @@ class ListExplainer(Explainer):
                 yield jax.device_get(lists)
 
     def mean_given(self, batch: Batch, draw: PosteriorDraw, lists: Occurrences) -> np.ndarray:
-        """(real rows, cells): the mean of the data given these occurrences, in the user's units."""
+        """The mean of a batch's rows, given a posterior draw and their ``lists`` of occurrences.
+
+        It is (real rows, cells), in the user's units.
+        """
         return self._cells(batch, new_rows.mean(batch.problem, draw, lists))
 
     def _as_they_are(self, data: RowData) -> Iterator[Batch]:
+        """Cut the rows into standardised batches, without shifting any to the fit's level."""
         item = data.values.shape[1:]
         centre, scale = self.run.model.data_units(self.run.units, item)
         has_missing = bool(np.isnan(data.values).any())
@@ -165,6 +203,9 @@ class ListExplainer(Explainer):
         return cut_into_batches(data, max(CELLS_AT_ONCE // math.prod(item), 1), problem_of)
 
     def _cells(self, batch: Batch, values: Array) -> np.ndarray:
-        """A kernel's result without its padding, and in the user's units."""
+        """Convert a kernel's ``values``, (padded rows, cells), to the user's units.
+
+        The padding rows are dropped, and any shift of a row's level is added back.
+        """
         centre, scale = self.run.model.data_units(self.run.units, batch.padded.values.shape[1:])
         return (np.asarray(values) + batch.shifts)[: batch.real] * scale + centre

@@ -32,26 +32,39 @@ from ibpzoo.inference.predict.new_rows import (
 from ibpzoo.sampler.run import Sampled, with_more_pixels
 
 PARTICLES = 4
+"""How many particles explain each row under one posterior draw, by default."""
 
 EXACT_CELLS = 2**23
 """A draw's sum is exact if its explanations, times the cells in a row, are at most this many."""
 
-EXACT_WORK, PARTICLE_WORK = 2**26, 2**24
-"""The work that each way is allowed, in cells visited for each row."""
+EXACT_WORK = 2**26
+"""The work that exact sums are allowed over all draws, in cells visited for each row."""
 
-LEAST_DRAWS, MOST_DRAWS, MOST_EXACT_DRAWS = 16, 256, 8192
+PARTICLE_WORK = 2**24
+"""The work that particles are allowed over all draws, in cells visited for each row."""
+
+LEAST_DRAWS = 16
+"""The fewest posterior draws that a prediction uses, whatever they cost."""
+
+MOST_DRAWS = 256
+"""The most posterior draws that a prediction by particles uses."""
+
+MOST_EXACT_DRAWS = 8192
+"""The most posterior draws that a row's probability uses, where exact sums make them cheap."""
 
 LEAST_ONES = 16
 """A row's list of its ones has room for at least this many."""
 
 
 class Likeliest(NamedTuple):
-    """What some rows have of the reported features, each (rows, K).
+    """Which of the reported features some rows have, and where. Each array is (rows, features).
 
     Attributes:
         codes: the probability that the row has the feature.
-        z, r: whether it has it in its likeliest explanation, and under which transformation.
-        nearby: the probability that it has it near there, if that was asked for.
+        z: whether the row has the feature in its likeliest explanation.
+        r: the feature's transformation in that explanation.
+        nearby: the probability that the row has the feature near that place, or None if that was
+            not asked for.
     """
 
     codes: np.ndarray
@@ -61,13 +74,15 @@ class Likeliest(NamedTuple):
 
 
 class ParticleExplainer(Explainer):
-    """The ``Explainer`` of models with no amplitudes, latent values or lists of occurrences.
+    """Explains rows by an exact sum over their binary features if that is short, or by particles.
+
+    It serves models with no amplitudes, latent values or lists of occurrences.
 
     Args:
         run: the fit's run.
-        model: a problem whose data is only a stand-in.
+        model: the model as a problem, whose data is only a stand-in.
         columns: how many pixels its likelihood is padded to, or None if it is not.
-        cell_cost: what a feature's visit costs for each cell.
+        cell_cost: the relative cost, per cell, of a scan's visit to one feature.
     """
 
     def __init__(self, run: Sampled, model: Problem, columns: int | None, cell_cost: int) -> None:
@@ -110,8 +125,10 @@ class ParticleExplainer(Explainer):
             return np.asarray(log_probability(batch.problem, draw), float)
 
         def estimated(batch: Batch, draw: PosteriorDraw, pick: Pick) -> np.ndarray:
-            found = explain(batch.problem, draw, seed_of(pick), batch.row_seeds, particles)
-            return np.logaddexp.reduce(np.asarray(found.log_weights, float)) - math.log(particles)
+            explanations = explain(batch.problem, draw, seed_of(pick), batch.row_seeds, particles)
+            return np.logaddexp.reduce(np.asarray(explanations.log_weights, float)) - math.log(
+                particles
+            )
 
         is_short = counts <= self._most_summed
         for method, chosen, batches in (
@@ -140,7 +157,12 @@ class ParticleExplainer(Explainer):
             yield self._cells(batch, self._averaged(batch.by_place(copy * total), pick).sample)
 
     def replicates(self, batch: Batch, picks: list[Pick], total: int) -> Iterator[np.ndarray]:
-        """Where the draws have not kept each row's z and r, those are drawn given the row."""
+        """Under each picked posterior draw, yield a batch's training rows drawn again whole.
+
+        Each result is (real rows, cells), in the user's units. Where the draws have not kept each
+        row's z and r, those are drawn given the row. ``total`` is how many rows all the batches
+        have.
+        """
         batch = batch.by_place()
         kept = self.posterior.kept
         for pick in picks:
@@ -160,9 +182,15 @@ class ParticleExplainer(Explainer):
     def likeliest(
         self, found: Relabelled, data: RowData, reach: np.ndarray | None = None
     ) -> Likeliest:
-        """What the rows have of the reported features, taken as if those were one draw.
+        """Find which reported features each row has, and its likeliest explanation by them.
 
-        ``reach`` is how far, down and across, a place may be from the likeliest and count as near.
+        The reported features are treated as if they were one posterior draw.
+
+        Args:
+            found: the fit's reported features.
+            data: the rows to explain.
+            reach: how far, down and across, a place may be from the likeliest and count as near.
+                With None, the probabilities ``nearby`` are not worked out.
         """
         reported = self.run.interpreter.reported(found)
         seed = seed_of(Pick(0, 0))
@@ -171,14 +199,24 @@ class ParticleExplainer(Explainer):
             draw = self.draw_for(batch, reported)
             particles = explain(batch.problem, draw, seed, batch.row_seeds, 2 * PARTICLES)
             codes = average(batch.problem, draw, seed, batch.row_seeds, particles).codes
-            arrays = [np.asarray(a) for a in (codes, *likeliest(batch.problem, draw, particles))]
+            arrays = [
+                np.asarray(result) for result in (codes, *likeliest(batch.problem, draw, particles))
+            ]
             if reach is not None:
                 arrays.append(arrays[0] * (1 - self._share_far(particles, arrays[2], reach)))
             by_batch.append([array[: len(found.features), : batch.real].T for array in arrays])
         return Likeliest(*map(np.concatenate, zip(*by_batch, strict=True)))
 
     def _share_far(self, particles: Particles, best_r: np.ndarray, reach: np.ndarray) -> np.ndarray:
-        """(features, rows): how much of the weight of a feature's particles lies far off."""
+        """The weighted share of a feature's particles that put it far from its likeliest place.
+
+        The result is (features, rows). Only the particles that have the feature count.
+
+        Args:
+            particles: the rows' weighted explanations.
+            best_r: (features, rows), the transformations in each row's likeliest explanation.
+            reach: how far, down and across, a place may be from the likeliest and count as near.
+        """
         z, r, log_weights = map(np.asarray, particles)
         centres = cast(Any, self._model.placement).centres
         distances = np.abs(centres(r) - centres(best_r)[:, None])
@@ -187,9 +225,10 @@ class ParticleExplainer(Explainer):
 
     @property
     def _most_summed(self) -> int:
-        """With up to this many features, the sum over a row's explanations is exact.
+        """The most features in use for which a row's explanations are summed exactly.
 
-        That sum needs a log density that is linear in x, and one offset for all the rows.
+        The sum needs a log density that is linear in x, or this is 0. It also needs one offset for
+        all the rows, or this is -1.
         """
         likelihood = self.run.likelihood
         if self.run.model.parts:
@@ -199,17 +238,26 @@ class ParticleExplainer(Explainer):
         return max(int(math.log(EXACT_CELLS / self._pixels, self._options) + 1e-9), 0)
 
     def _averaged(self, batch: Batch, pick: Pick) -> Means:
+        """Explain a batch's rows by particles under the draw ``pick``, and average those.
+
+        The result holds each row's mean codes and mean cells, and one draw of its cells, all padded
+        and in the kernels' units.
+        """
         draw = self.draw_for(batch, self.posterior.at(pick))
         particles = explain(batch.problem, draw, seed_of(pick), batch.row_seeds, PARTICLES)
         return average(batch.problem, draw, seed_of(pick), batch.row_seeds, particles)
 
     def _batches(self, data: RowData, most: int) -> Iterator[Batch]:
+        """Cut the rows into batches of at most ``most`` rows, each with its own ``Problem``."""
         has_missing = bool(np.isnan(data.values).any())
         ones = self._room_for_ones(data.flat)
         return cut_into_batches(data, most, lambda rows: self._problem(rows, has_missing, ones))
 
     def _room_for_ones(self, x: np.ndarray) -> int:
-        """How many ones to list for each of these flat rows, or 0 if that would not be quicker."""
+        """How long to make each binary row's list of its ones, for the flat rows ``x``.
+
+        It is 0 if the data is not binary, or if listing the ones would not be quicker.
+        """
         if not self.run.likelihood.binary or self._model.keeps_r:
             return 0
         most = (x == self._centre + self._scale).sum(1).max(initial=0)
@@ -217,6 +265,13 @@ class ParticleExplainer(Explainer):
         return room if 2 * room <= self._pixels else 0
 
     def _problem(self, rows: RowData, has_missing: bool, ones: int) -> Problem:
+        """The kernels' ``Problem`` for one batch of rows, standardised and with padded columns.
+
+        Args:
+            rows: the batch's values and inputs.
+            has_missing: whether to give the data a mask of its known cells.
+            ones: how long to make each row's list of its ones, or 0 for no list.
+        """
         x = ((rows.flat - self._centre) / self._scale).astype(np.float32)
         spare = self._padded - self._pixels
         observed = widened(~np.isnan(x), spare)
@@ -229,5 +284,5 @@ class ParticleExplainer(Explainer):
         return self._model._replace(data=data)
 
     def _cells(self, batch: Batch, values: Array) -> np.ndarray:
-        """A kernel's result without its padding, and in the user's units."""
+        """A kernel's ``values``, (rows, pixels), without their padding and in the user's units."""
         return np.asarray(values)[: batch.real, : self._pixels] * self._scale + self._centre

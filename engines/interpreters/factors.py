@@ -44,7 +44,11 @@ class LatentFeatures(FixedFeatures):
         return Shares(spread, sizes, loadings, (loadings**2 / levels).sum(1) / (owners[-1] + 1))
 
     def standardised(self, values: np.ndarray, shares: Shares | None) -> np.ndarray:
-        """A mixed table's are in standard deviations of each column's latent values."""
+        """Express ``values`` over a mixed table's latent columns in their standard deviations.
+
+        ``shares`` holds those deviations. If it is None, or the data is no mixed table, the values
+        come back unchanged.
+        """
         if shares is None or not self.run.likelihood.latent:
             return values
         return (self.run.likelihood.contrasts(values) / shares.spread).astype(values.dtype)
@@ -55,7 +59,15 @@ class LatentFeatures(FixedFeatures):
     def rebuilt(
         self, found: Relabelled, total: np.ndarray, inputs: Mapping[str, Any]
     ) -> np.ndarray:
-        """A mixed table's cells are their medians."""
+        """The typical flat rows, in the user's units, whose features add up to ``total``.
+
+        A mixed table's cells are their medians, and other data's are their means.
+
+        Args:
+            found: the fit's reported features.
+            total: (rows, pixels), the sum of each row's features, without the offset.
+            inputs: the rows' known inputs, for each of the model's parts by name.
+        """
         run = self.run
         if not isinstance(run.likelihood, Mixed):
             return super().rebuilt(found, total, inputs)
@@ -71,12 +83,18 @@ class LatentFeatures(FixedFeatures):
         )
 
     def _sizes(self, usage: np.ndarray) -> np.ndarray:
-        """The standard deviation of z·w, for features that are in this share of the rows."""
+        """The standard deviation over rows of each feature's load, z times amplitude.
+
+        ``usage`` is the share of the rows that have each feature.
+        """
         prior = self.amplitude_prior
         return np.sqrt((usage - (usage * (prior.mean if prior else 1)) ** 2).clip(0))
 
     def _noise(self, chains: np.ndarray) -> np.ndarray:
-        """The mean noise in these chains, in the kernels' units."""
+        """The noise's standard deviation in the kernels' units, averaged over the ``chains``.
+
+        ``chains`` indexes the run's chains. A fixed noise is only converted to those units.
+        """
         draws = self.run.draws.kept().get("noise")
         noise = (
             cast(Any, self.run.likelihood).noise if draws is None else draws[chains].mean((0, 1))
@@ -96,9 +114,14 @@ class GradedFeatures(LatentFeatures):
         return super().mean_loads(state) * (self.run.model.amplitudes != "signed")
 
     def is_strong(self, features: np.ndarray, usage: np.ndarray, chain: int) -> np.ndarray:
-        """Those that are more than chance, or than one column's own noise.
+        """Which features explain more than chance, or than one column's own noise, would.
 
         The others fit as well as none at all, so they come and go, and slowly.
+
+        Args:
+            features: (features, pixels), one chain's mean features.
+            usage: the share of the rows that have each feature.
+            chain: the chain's number, whose noise the features are compared with.
         """
         pixels = features.shape[1]
         squares = (features * self._sizes(usage)[:, None] / self._noise(np.array([chain]))) ** 2

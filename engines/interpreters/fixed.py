@@ -35,13 +35,24 @@ FEW_CELLS = 2**17
 """Data of up to this many cells is small: plain methods cost less on it than compiling others."""
 
 MOST_LEVERAGE = 0.5
+"""The cap on a training row's leverage, which is how far it sways the features towards itself."""
 
 
 class FixedFeatures(Interpreter):
-    """The ``Interpreter`` on which the others build. Each method is described there."""
+    """Reads a run whose features are fixed in place. The other interpreters build on it.
+
+    The methods that it overrides are described in ``Interpreter``.
+    """
 
     def loads(self, state: State, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
-        """(features, rows): how much of each feature that ``z`` marks some training rows have."""
+        """How much of each feature some training rows have, as (features, rows).
+
+        That is z times the amplitude, which is 1 unless the model has amplitudes.
+
+        Args:
+            rows: the indices of the training rows.
+            z: (features, rows), which features to count in each of them.
+        """
         return z * np.float32(1)
 
     def activation(self, state: State, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -59,7 +70,10 @@ class FixedFeatures(Interpreter):
         return Flips.of(placement, self.run.likelihood.has_offset, self.amplitude_prior)
 
     def reported(self, found: Relabelled) -> PosteriorDraw:
-        """It is padded with unused features to the truncation, so that it needs no new program."""
+        """The reported features as one posterior draw, with each hyperparameter at its mean.
+
+        The draw is padded with unused features to the truncation, so that it needs no new program.
+        """
         sites, log_sticks = self.reported_sites(found)
         dims = self.run.engine.site_dims(self.run.axes)
         spare = max(self.run.states.size - len(log_sticks), 0)
@@ -70,7 +84,12 @@ class FixedFeatures(Interpreter):
         return self.run.site_map.from_sites(sites, padded_sticks, len(log_sticks))
 
     def reported_sites(self, found: Relabelled) -> tuple[Sites, np.ndarray]:
-        """The sites of the reported features and mean hyperparameters, and the log sticks."""
+        """Express the reported features ``found`` as one draw of the model's NumPyro sites.
+
+        Returns:
+            The sites, with each hyperparameter at its mean over the chains that agree, and each
+            feature's log stick, estimated from the share of the rows that have it.
+        """
         run = self.run
         kept = self.run.draws.kept()
         terms: Any = run.likelihood.terms(run.units, run.layout)
@@ -92,7 +111,11 @@ class FixedFeatures(Interpreter):
         return Errors(trial, trial.squared_errors(self.run, found, guess))
 
     def leverages(self, found: Relabelled, rows: np.ndarray) -> np.ndarray:
-        """Those of a ridge regression on the rows' amplitudes. Features of 0 and 1 have none."""
+        """How far each training row with an index in ``rows`` sways the features towards itself.
+
+        These are the leverages of a ridge regression on the rows' amplitudes in ``found``, capped
+        at ``MOST_LEVERAGE``. They are 0 if the features' values are binary.
+        """
         if self.run.likelihood.binary:
             return super().leverages(found, rows)
         centred = found.amplitudes - found.amplitudes.mean(0)
@@ -120,19 +143,30 @@ class FixedFeatures(Interpreter):
         return Parts(self.places(found, rows, best), best.z, images, rebuilt)
 
     def placed(self, found: Relabelled, r: np.ndarray) -> np.ndarray:
-        """(rows, K, pixels): each reported feature under each of (rows, K) transformations."""
+        """Lay each reported feature on each row, as (rows, features, pixels).
+
+        ``r`` is (rows, features) of transformations, which leave a fixed feature as it is.
+        """
         return np.broadcast_to(found.features.astype(float), (len(r), *found.features.shape))
 
     def places(self, found: Relabelled, rows: Rows, best: Likeliest) -> xr.Dataset | None:
-        """Where the features lie in these rows' ``best`` explanations, or None if none moves."""
+        """Where the reported features lie in some rows, or None if features do not move.
+
+        ``best`` holds the rows' likeliest explanations by the reported features ``found``.
+        """
         return None
 
 
 class BinaryFeatures(FixedFeatures):
-    """The plain IBP, whose running means also give the means of its training data's cells."""
+    """Reads a run of the plain IBP, whose running means can also impute its training data."""
 
     def training_means(self, missing: np.ndarray) -> np.ndarray | None:
-        """Small data can afford to explain its rows afresh, which is more accurate."""
+        """The posterior means of the training cells that ``missing`` marks, from running means.
+
+        ``missing`` is (rows, pixels). The result is None unless the model is linear-Gaussian or
+        noisy-OR with no optional parts. It is also None for small data, which can afford to explain
+        its rows afresh, as that is more accurate.
+        """
         run = self.run
         is_large = run.rows * math.prod(run.item) > FEW_CELLS
         if (
@@ -146,4 +180,8 @@ class BinaryFeatures(FixedFeatures):
 
 @compiled()
 def _mean(likelihood: LikelihoodTerms, params: Params, activation: Any) -> Array:
+    """The mean of the data under a likelihood, given its hyperparameters and the activation.
+
+    The activation is each row's offset plus its features, in the kernels' units.
+    """
     return likelihood.distribution(params, activation).mean

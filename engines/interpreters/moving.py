@@ -38,8 +38,10 @@ class MovingFeatures(FixedFeatures):
         total = np.zeros((len(rows), len(state.offset)), np.float32)
         for k in np.flatnonzero(z.any(1)):
             values = np.r_[state.features[k], np.float32(0)]
-            users = np.flatnonzero(z[k])
-            for batch in np.split(users, range(ROWS_AT_ONCE, len(users), ROWS_AT_ONCE)):
+            rows_with_feature = np.flatnonzero(z[k])
+            for batch in np.split(
+                rows_with_feature, range(ROWS_AT_ONCE, len(rows_with_feature), ROWS_AT_ONCE)
+            ):
                 r = np.resize(state.r[k, rows[batch] % state.r.shape[1]], ROWS_AT_ONCE)
                 total[batch] += values[sources_of(placement, r.astype(np.int32))[: len(batch)]]
         return np.asarray(state.offset) + total
@@ -49,8 +51,10 @@ class MovingFeatures(FixedFeatures):
 
     def details(self, found: Relabelled, k: int) -> Details:
         names = self.run.model.type_names
-        chances = found.types[k]
-        return Details(type=(names[chances.argmax()], chances.max()) if names else None)
+        type_probabilities = found.types[k]
+        return Details(
+            type=(names[type_probabilities.argmax()], type_probabilities.max()) if names else None
+        )
 
     def quick_errors(self, found: Relabelled, sample: Sample) -> Errors | None:
         if sample.x.size < LEAST_QUICK_CELLS:
@@ -82,7 +86,7 @@ class MovingFeatures(FixedFeatures):
 
 
 class MovingLocator(Locator):
-    """Finds the features from each row's particles."""
+    """Finds where moving features lie in rows, from the particles that explain each row."""
 
     def locate(self, rows: Rows) -> xr.Dataset:
         best = self._likeliest(rows.unnamed)
@@ -100,15 +104,28 @@ class MovingLocator(Locator):
         return np.broadcast_to(np.arange(sources.shape[1]), sources.shape), sources
 
     def _likeliest(self, data: RowData, reach: np.ndarray | None = None) -> Likeliest:
+        """Each row's probability of each reported feature, and its likeliest explanation.
+
+        ``reach`` is how far, down and across, a place may be from the likeliest and count as near.
+        With None, the probabilities ``nearby`` are not worked out.
+        """
         explainer = cast(ParticleExplainer, self.run.engine.explainer(self.run))
         return explainer.likeliest(self.found, data, reach)
 
 
 def sources_of(placement: Placement, r: np.ndarray) -> np.ndarray:
-    """(rows, pixels): the feature pixel that each pixel reads, under each transformation."""
+    """For each transformation in ``r``, the index of the feature's pixel that each pixel shows.
+
+    The result is a NumPy array, (len(r), pixels). A pixel that the feature does not reach has the
+    index one past the feature's last.
+    """
     return np.asarray(_sources(placement, r))
 
 
 @compiled()
 def _sources(placement: Placement, r: Any) -> Array:
+    """For each transformation in ``r``, the index of the feature's pixel that each pixel shows.
+
+    This is ``placement.sources`` as a compiled program. The result is (len(r), pixels).
+    """
     return placement.sources(r)

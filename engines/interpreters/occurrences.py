@@ -35,7 +35,10 @@ from ibpzoo.sampler.run import Sampled
 from ibpzoo.system.errors import InputError
 
 ROUNDS = 16
-"""One explanation is reported, so it is searched for with more care than the predictions take."""
+"""How many rounds of search find the explanation of a row that is reported.
+
+Only one is reported, so it is searched for with more care than the predictions take.
+"""
 
 FRAMES = 12
 """About how many frames of a long signal the report shows. A large image has more."""
@@ -75,7 +78,10 @@ class OccurringFeatures(MovingFeatures):
         return sites, log_sticks
 
     def reported(self, found: Relabelled) -> PosteriorDraw:
-        """With repeats, each feature of the padding is as rare as one that occurred once."""
+        """The reported features as one posterior draw, padded with unused ones to the truncation.
+
+        With repeats, each feature of the padding is as rare as one that occurred once.
+        """
         draw = super().reported(found)
         is_padding = np.arange(len(draw.features)) >= draw.in_use
         if self.run.model.repeats:
@@ -100,14 +106,20 @@ class OccurringFeatures(MovingFeatures):
         return [note for note in notes if note]
 
     def excerpt(self, x: np.ndarray, cells: int) -> np.ndarray:
-        """It is from the start of each item, and has at least two frames on each axis."""
+        """Reshape the flat rows ``x`` to items, and cut each down to about ``cells`` cells.
+
+        Rows are cut only if their pixels share one offset, as they may then have any size. The
+        excerpt is from the start of each item, and spans at least two frames on each axis.
+        """
         x = super().excerpt(x, cells)
         item = self.run.item
         if not self.run.model.shares_offset:
             return x
         frame = self.run.layout.feature[:2]
         share = (cells / math.prod(item)) ** (1 / max(np.greater(item[:2], frame).sum(), 1))
-        sizes = (max(round(n * share), 2 * side) for n, side in zip(item, frame, strict=False))
+        sizes = (
+            max(round(length * share), 2 * side) for length, side in zip(item, frame, strict=False)
+        )
         return x[:, *map(slice, sizes)]
 
     def levelled(self, x: np.ndarray) -> np.ndarray:
@@ -143,8 +155,8 @@ class OpaqueFeatures(OccurringFeatures):
 
     def in_users_units(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         shape = self.run.layout.feature
-        looks, masks = parted(features, shape, self.run.units)
-        return looks.reshape(len(looks), math.prod(shape)), masks
+        appearances, masks = parted(features, shape, self.run.units)
+        return appearances.reshape(len(appearances), math.prod(shape)), masks
 
     def aligned(
         self, at: tuple[Any, ...], shifted: Callable[[np.ndarray], np.ndarray]
@@ -156,6 +168,7 @@ class OpaqueFeatures(OccurringFeatures):
 
     @functools.cached_property
     def _drawn_masks(self) -> np.ndarray:
+        """The opaque features' masks in the kept draws, over (chain, draw, feature, *frame)."""
         return self.run.draws.kept()[MASKS]
 
     def reported_sites(self, found: Relabelled) -> tuple[Sites, np.ndarray]:
@@ -165,7 +178,10 @@ class OpaqueFeatures(OccurringFeatures):
 
 
 class ListLocator(Locator):
-    """Finds the features by a search for each row's likeliest list, and by sweeps from there."""
+    """Finds features in rows by a search for each row's likeliest list of occurrences.
+
+    Gibbs sweeps from that list give each occurrence's probability.
+    """
 
     @property
     def extra_columns(self) -> tuple[str, ...]:
@@ -215,7 +231,11 @@ class ListLocator(Locator):
 
 
 def _listed(lists: Occurrences, batch: Batch) -> Explained:
-    """The occurrences in a batch's real rows, with no probabilities as yet."""
+    """Flatten the kernels' ``lists`` of occurrences into arrays with one entry per occurrence.
+
+    The batch's padding rows are left out, and rows are numbered among those of all the batches.
+    Every probability is 0, for the caller to fill in.
+    """
     owners = np.asarray(lists.owners)
     at = np.nonzero(owners[:, : batch.real])
     r = np.asarray(lists.r)[at]
@@ -230,7 +250,7 @@ def _listed(lists: Occurrences, batch: Batch) -> Explained:
 
 
 def _overlap_note(run: Sampled) -> str | None:
-    """A warning if the chains keep to different numbers of occurrences."""
+    """A warning if the chains keep to different numbers of occurrences, or else None."""
     counts = run.draws.trace.get("occurrences")
     if counts is None or run.chains == 1 or not measure(counts)[2] > MOST_RHAT:
         return None
@@ -242,7 +262,7 @@ def _overlap_note(run: Sampled) -> str | None:
 
 
 def _crowding_note(run: Sampled) -> str | None:
-    """A warning if some row's list of occurrences is all but full."""
+    """A warning if some row's list of occurrences is all but full, or else None."""
     if not run.model.repeats:
         return None
     owners = np.asarray(Occurrences.of(run.states).owners)
@@ -255,7 +275,7 @@ def _crowding_note(run: Sampled) -> str | None:
 
 
 def _temperature_note(run: Sampled) -> str | None:
-    """What was done about noise that is not white."""
+    """A note that the likelihood was tempered for correlated noise, or None if it was not."""
     temperature = cast(Transforming, run.model).temperature
     if temperature == 1:
         return None

@@ -1,4 +1,4 @@
-"""scikit-learn transformers. Each is a thin cover on ``fit``, whose result it keeps as ``fit_``."""
+"""scikit-learn transformers. Each wraps ``fit``, and keeps its result as ``fit_``."""
 
 from __future__ import annotations
 
@@ -39,6 +39,14 @@ from ibpzoo.system.interrupts import whole_fits
 
 
 class _Transformer(TransformerMixin, BaseEstimator):
+    """The base of the scikit-learn transformers: their parameters, input checks and fitting.
+
+    Attributes:
+        _usual: the model that a subclass fits if it is given none.
+        _takes: the classes of model that a subclass accepts.
+        fit_: the ``Fit``, once there is one.
+    """
+
     _usual: Model
     _takes: tuple[type[Model], ...]
     fit_: Fit
@@ -61,11 +69,17 @@ class _Transformer(TransformerMixin, BaseEstimator):
         self.random_state = random_state
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """With ``deep``, also the model's arguments, such as ``model__likelihood__noise``."""
+        """The transformer's parameters, by name.
+
+        With ``deep``, they include the model's arguments, such as ``model__likelihood__noise``.
+        """
         return super().get_params(deep) | (_arguments(self.model, "model") if deep else {})
 
     def set_params(self, **params: Any) -> Self:
-        """A model cannot be changed, so setting one of its arguments replaces it with a copy."""
+        """Set parameters by name, such as ``draws`` or ``model__alpha``, and return ``self``.
+
+        A model cannot be changed, so setting one of its arguments replaces it with a copy.
+        """
         nested = sorted((name for name in params if name.startswith("model__")), key=len)
         super().set_params(**{name: params[name] for name in params if name not in nested})
         for name in nested:
@@ -79,6 +93,11 @@ class _Transformer(TransformerMixin, BaseEstimator):
         return tags
 
     def _fit(self, X: Any, **supervision: Any) -> Self:
+        """Fit the model to the rows X, keep the result as ``fit_``, and return ``self``.
+
+        ``supervision`` holds further arguments for ``ibpzoo.fit``, such as ``labels``. It warns if
+        the fit does not converge, or if ``transform`` would give no columns.
+        """
         model = self._usual if self.model is None else self.model
         if not isinstance(model, self._takes):
             raise InputError(
@@ -87,7 +106,7 @@ class _Transformer(TransformerMixin, BaseEstimator):
             )
         settings: Any = {"draws": self.draws, "warmup": self.warmup, "chains": self.chains}
         items = self._items(X, reset=True)
-        # It warns in scikit-learn's own class, below.
+        # A fit that does not converge gets scikit-learn's own class of warning, below.
         with whole_fits(), warnings.catch_warnings(action="ignore", category=NotConverged):
             self.fit_ = fit(
                 model, items, **supervision, **settings, seed=self._seed(), progress=False
@@ -101,13 +120,19 @@ class _Transformer(TransformerMixin, BaseEstimator):
         return self
 
     def _seed(self) -> int:
+        """The seed for a fit: ``random_state`` if that is an integer, or else a draw from it."""
         seed = self.random_state
         return int(
             seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31)
         )
 
     def _items(self, X: Any, reset: bool = False) -> Any:
-        """Checked rows, in the shape of an item, or else with the names of their columns."""
+        """Check the rows X as scikit-learn does, and put them in the form that the model takes.
+
+        They are reshaped to ``item_shape`` if there is one, and otherwise keep any column names.
+        With ``reset``, X is training data, and its columns are recorded. Without it, they must
+        match those recorded.
+        """
         if not reset:
             check_is_fitted(self, "fit_")
         model = (self._usual if self.model is None else self.model) if reset else self.fit_.model
@@ -143,7 +168,7 @@ class IBPFeatures(ClassNamePrefixFeaturesOutMixin, _Transformer):
     Args:
         model: any but a supervised one. None means ``IBP()``.
         item_shape: the shape of the image that each row is, such as (28, 28).
-        draws, warmup, chains: as for ``ibpzoo.fit``.
+        draws, warmup, chains: the lengths of the run, and its number of chains, for ``ibpzoo.fit``.
         random_state: its seed, a NumPy ``RandomState``, or None.
 
     Attributes:
@@ -158,16 +183,22 @@ class IBPFeatures(ClassNamePrefixFeaturesOutMixin, _Transformer):
     _usual, _takes = IBP(), (IBP, Transforming)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the features. It warns if the fit does not converge."""
+        """Find the features of the rows X, and return ``self``. ``y`` is ignored.
+
+        It warns if the fit does not converge.
+        """
         return self._fit(X)
 
     def transform(self, X: Any) -> np.ndarray:
-        """(rows, features), by ``Fit.encode``."""
+        """Each row's probability of having each feature, as (rows, features).
+
+        In a model with amplitudes, it gives the mean amplitudes instead. It calls ``Fit.encode``.
+        """
         items = self._items(X)
         return self.fit_.encode(items, amplitudes=True).values
 
     def inverse_transform(self, X: Any) -> np.ndarray:
-        """The rows that have these codes or amplitudes, without noise."""
+        """Rebuild rows, without noise, from their codes or amplitudes X, (rows, features)."""
         check_is_fitted(self, "fit_")
         codes = check_array(X, ensure_min_features=0)
         if codes.shape[1] != self.fit_.n_features:
@@ -188,17 +219,23 @@ class IBPFeatures(ClassNamePrefixFeaturesOutMixin, _Transformer):
         return self.fit_.score(items).values
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Their mean, so that a search needs no labels."""
+        """The mean log predictive probability of the rows X.
+
+        ``y`` is ignored, so a search over hyperparameters needs no labels.
+        """
         return float(self.score_samples(X).mean())
 
 
 class IBPImputer(OneToOneFeatureMixin, _Transformer):
-    """Fills missing values, by ``Fit.impute``.
+    """Fills missing values from the features that a model learns, by ``Fit.impute``.
 
     Under ``Mixed``, a DataFrame comes back as one, with its dtypes.
 
     Args:
-        model, item_shape, draws, warmup, chains, random_state: as for ``IBPFeatures``.
+        model: any but a supervised one. None means ``IBP()``.
+        item_shape: the shape of the image that each row is, such as (28, 28).
+        draws, warmup, chains: the lengths of the run, and its number of chains, for ``ibpzoo.fit``.
+        random_state: its seed, a NumPy ``RandomState``, or None.
         keep_empty_features: what becomes of a column that had no value in ``fit``. As in
             scikit-learn's imputers, it is dropped, or with True it is kept and filled with 0.
 
@@ -230,11 +267,18 @@ class IBPImputer(OneToOneFeatureMixin, _Transformer):
         self.keep_empty_features = keep_empty_features
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the features. It warns if the fit does not converge."""
+        """Find the features of the rows X, which may hold NaN, and return ``self``.
+
+        ``y`` is ignored. It warns if the fit does not converge.
+        """
         return self._fit(X)
 
     def transform(self, X: Any) -> Any:
-        """(rows, columns), with each known value as it was."""
+        """Fill the missing values of X, and leave each known value as it was.
+
+        The result is (rows, columns). A column that had no value in ``fit`` is dropped with a
+        warning, or filled with 0 under ``keep_empty_features``.
+        """
         items = self._items(X)
         empty = self._empty_columns()
         with warnings.catch_warnings():  # the empty columns are dealt with here
@@ -258,12 +302,15 @@ class IBPImputer(OneToOneFeatureMixin, _Transformer):
         return type(filled)(table.to_numpy()) if is_sparse else table.to_numpy()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The names of the columns that ``transform`` gives."""
+        """The names of the imputed data's columns, without any that are dropped as empty.
+
+        ``input_features`` names the input's columns. None means the names seen in ``fit``.
+        """
         names: np.ndarray = super().get_feature_names_out(input_features)
         return names if self.keep_empty_features else names[~self._empty_columns()]
 
     def _empty_columns(self) -> np.ndarray:
-        """Which columns had no value in ``fit``. An image's pixels are all filled."""
+        """A mask of the columns that had no value in ``fit``. An image's pixels are all filled."""
         run = self.fit_._run
         if run.axes.table is not None:
             return run.axes.table.isna().all().to_numpy()
@@ -276,7 +323,9 @@ class IBPHasher(ClassNamePrefixFeaturesOutMixin, _Transformer):
 
     Args:
         model: a supervised one. None means ``SupervisedProbitIBP()``.
-        item_shape, draws, warmup, chains, random_state: as for ``IBPFeatures``.
+        item_shape: the shape of the image that each row is, such as (28, 28).
+        draws, warmup, chains: the lengths of the run, and its number of chains, for ``ibpzoo.fit``.
+        random_state: its seed, a NumPy ``RandomState``, or None.
 
     Attributes:
         fit_: the ``Fit``.
@@ -285,15 +334,19 @@ class IBPHasher(ClassNamePrefixFeaturesOutMixin, _Transformer):
     _usual, _takes = SupervisedProbitIBP(), (Supervised,)
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn the code from each row's class, which may be None or NaN, or from its tags."""
+        """Learn a hash code for the rows X from their labels, and return ``self``.
+
+        ``y`` holds each row's class, which may be None or NaN, or is a (rows, tags) table.
+        """
         if y is None:
             raise InputError("IBPHasher requires y to be passed, but the target y is None.")
         return self._fit(X, labels=_labels(y))
 
     def partial_fit(self, X: Any, y: Any) -> Self:
-        """Learn the code, or else add the bits that these rows need, by ``Fit.update``.
+        """Extend the hash code with the bits that rows X and labels ``y`` need.
 
-        ``transform`` then gives more columns, and the earlier ones are unchanged.
+        ``transform`` then gives more columns, and the earlier ones are unchanged. It calls
+        ``Fit.update``, or learns a first code if there is none yet, and returns ``self``.
         """
         if not hasattr(self, "fit_") or y is None:
             return self.fit(X, y)
@@ -303,7 +356,7 @@ class IBPHasher(ClassNamePrefixFeaturesOutMixin, _Transformer):
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """(rows, bits) of 0 and 1, by ``Fit.hash``."""
+        """Each row's hash code, as (rows, bits) of 0 and 1, by ``Fit.hash``."""
         items = self._items(X)
         return self.fit_.hash(items).astype(np.float64)
 
@@ -314,22 +367,36 @@ class IBPHasher(ClassNamePrefixFeaturesOutMixin, _Transformer):
 
 
 def _labels(y: Any) -> Any:
-    """One for each row, or a table of tags."""
+    """Convert scikit-learn's target ``y`` to one label for each row, or a (rows, tags) table."""
     y = y if scipy.sparse.issparse(y) else np.asarray(y, object)
     return y if y.ndim == 2 and y.shape[1] > 1 else column_or_1d(y, warn=True)
 
 
 def _arguments(value: Any, path: str) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    """The arguments of a model or of one of its parts, at any depth, by scikit-learn's names.
+
+    Each name starts with ``path``, as in ``model__likelihood__noise``. A ``value`` that is neither
+    a model nor a part has no arguments.
+    """
+    arguments: dict[str, Any] = {}
     for field in dataclasses.fields(value) if isinstance(value, Value) else ():
         if field.repr:
             name = f"{path}__{field.name}"
-            own = getattr(value, field.name)
-            found |= {name: own, **_arguments(own, name)}
-    return found
+            argument = getattr(value, field.name)
+            arguments |= {name: argument, **_arguments(argument, name)}
+    return arguments
 
 
 def _replaced(value: Any, path: list[str], new: Any, name: str) -> Any:
+    """A copy of a model, or of one of its parts, with one nested argument replaced.
+
+    Args:
+        value: the model or the part.
+        path: the names that lead to the argument, such as ["likelihood", "noise"]. If it is empty,
+            ``new`` replaces the whole value.
+        new: the argument's new value.
+        name: the parameter's full name, for the error if there is no such argument.
+    """
     if not path:
         return new
     if f"__{path[0]}" not in _arguments(value, ""):
@@ -337,5 +404,5 @@ def _replaced(value: Any, path: list[str], new: Any, name: str) -> Any:
             f"Invalid parameter {name!r}: {value!r} has no argument {path[0]!r}. Give the model "
             "that part first. get_params() lists what can be set."
         )
-    own = _replaced(getattr(value, path[0]), path[1:], new, name)
-    return value.replace(**{path[0]: own})
+    argument = _replaced(getattr(value, path[0]), path[1:], new, name)
+    return value.replace(**{path[0]: argument})

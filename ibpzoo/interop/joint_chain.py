@@ -1,4 +1,4 @@
-"""One chain of a NumPyro model that holds ours: our sweep, and then NUTS for the rest."""
+"""One chain of a NumPyro model that holds an ibpzoo model: a sweep of that, then NUTS."""
 
 from __future__ import annotations
 
@@ -34,10 +34,22 @@ from ibpzoo.sampler.run import Setup
 
 
 class KernelState(NamedTuple):
-    """One chain. ``MCMC`` can collect any of it, as with ``extra_fields=["nuts.num_steps"]``."""
+    """The state of one chain of ``Kernel``.
+
+    ``MCMC`` can collect any of it, as with ``extra_fields=["nuts.num_steps"]``.
+
+    Attributes:
+        z: every site's value, deterministic ones included.
+        n_active: how many features some row has.
+        log_joint: the log density of the whole model.
+        diverging: whether the last step of NUTS diverged.
+        nuts: the state of NUTS, or None if the user's model has no latent sites.
+        ours: the ibpzoo model's state, as its kernels hold it.
+        step: how many steps the chain has made, warm-up included.
+        rng_key: the random key for the next step.
+    """
 
     z: Sites
-    """Every site's value, deterministic ones included."""
     n_active: Array
     log_joint: Array
     diverging: Array
@@ -48,10 +60,16 @@ class KernelState(NamedTuple):
 
 
 class JointChain:
-    """A model with its data, as pure functions of one chain."""
+    """Pure functions that start and step one chain of a NumPyro model around an ibpzoo model.
+
+    Args:
+        around: the whole model with its data, split into ibpzoo's sites and the user's.
+        nuts: makes the ``NUTS`` kernel for the user's sites, given their model.
+        num_warmup: how many of the chain's steps are warm-up. With 0 there is no search.
+    """
 
     def __init__(self, around: OuterModel, nuts: functools.partial[NUTS], num_warmup: int) -> None:
-        given = around.recorder.arguments
+        arguments = around.recorder.arguments
         model, X = _model_and_data(around.recorder)
         self.size = len(around.recorder.after["breaks"]["value"])
         self._may_grow = model.max_features is None and len(engine_for(model).truncations) > 1
@@ -61,13 +79,13 @@ class JointChain:
         self.discounts = discount_note(axes, model.discounted, False) if model.discounted else None
 
         engine = engine_for(model)
-        inputs = model.inputs_from(_inputs_among(given), len(values))
+        inputs = model.inputs_from(_inputs_among(arguments), len(values))
         self.problem = engine.problem(values, units, inputs)
         effort = engine.effort(values.shape[1:], self.problem)
         steps = effort.warmup if num_warmup else 0
         self.setup = Setup(model, type(engine), axes, units, 0, steps, effort.ceiling, inputs)
         self.first: State | None = None
-        if run := engine.start_in_kernel(self.setup, self.problem, given):
+        if run := engine.start_in_kernel(self.setup, self.problem, arguments):
             engine = run.engine
             self.first = run.states
             self.problem = engine.supervised(self.problem, run.setup.supervision)
@@ -76,7 +94,7 @@ class JointChain:
         self.directions = warmup.directions_for(engine, self.problem)
         # NumPy's arrays cannot take traced indices. The counts of rows stay plain numbers.
         self.problem = jax.tree.map(
-            lambda a: a if isinstance(a, int) else jax.device_put(a), self.problem
+            lambda leaf: leaf if isinstance(leaf, int) else jax.device_put(leaf), self.problem
         )
         self.around, self.factor = around, around.factor(self.problem.data.padded)
         self.nuts: Any = nuts(around.theirs) if around.variables else None
@@ -85,7 +103,11 @@ class JointChain:
         self.differentiate: Any = jax.jacfwd if forward else jax.grad
 
     def size_needed(self) -> int:
-        """The truncation that a search grows to, if the model leaves it open and is to search."""
+        """The truncation that the data needs, found by running one chain's warm-up search.
+
+        It is never below the current truncation. That is returned at once if the model fixes it, or
+        if there is to be no search.
+        """
         if not (self._may_grow and self.setup.warmup):
             return self.size
         setup = self.setup._replace(model=self.setup.model.replace(max_features=None))
@@ -97,11 +119,17 @@ class JointChain:
     def resume(self) -> None:
         """Get ready to step from a state that another run ended in, with no search."""
         if self.nuts is not None:  # NUTS makes its step as it starts
-            ours = (self.around.example,)
-            jax.eval_shape(lambda key: self.nuts.init(key, 0, None, ours, {}), jax.random.key(0))
+            model_args = (self.around.example,)
+            jax.eval_shape(
+                lambda key: self.nuts.init(key, 0, None, model_args, {}), jax.random.key(0)
+            )
 
     def start(self, key: Array, init_params: Any) -> KernelState:
-        """The state after the search."""
+        """Search for the main mode, and return the chain's first state.
+
+        A supervised model starts from its first code instead. ``init_params`` holds unconstrained
+        starting values for the user's latent sites, or None to let NUTS choose them.
+        """
         key, search_key, nuts_key = jax.random.split(key, 3)
         seeds = _seed(search_key)[None]
         states = self.first
@@ -111,61 +139,88 @@ class JointChain:
         return jax.jit(self._first)(states, init_params, nuts_key, key)
 
     def step(self, last: KernelState) -> KernelState:
-        """The next state."""
+        """Advance the chain from ``last``: one sweep of the ibpzoo model, then one NUTS step."""
         key, sweep_key, nuts_key = jax.random.split(last.rng_key, 3)
         with precisely():
             state, variables = self._sweep(key_for(_seed(sweep_key), SWEEP_STREAM, 0), last)
         nuts = last.nuts
         if self.nuts is not None:
-            ours = (self._sites(state),)
-            energy = functools.partial(potential_energy, self.around.theirs, ours, {})
-            now = energy(variables)
+            model_args = (self._sites(state),)
+            energy = functools.partial(potential_energy, self.around.theirs, model_args, {})
+            potential = energy(variables)
             gradient = self.differentiate(energy)(variables)
             nuts = nuts._replace(
-                z=variables, potential_energy=now, z_grad=gradient, rng_key=nuts_key
+                z=variables, potential_energy=potential, z_grad=gradient, rng_key=nuts_key
             )
-            nuts = self.nuts.sample(nuts, ours, {})
+            nuts = self.nuts.sample(nuts, model_args, {})
         return self._gathered(state, nuts, last.step + 1, key)
 
     def _first(self, states: State, init_params: Any, nuts_key: Array, key: Array) -> KernelState:
-        state = jax.tree.map(lambda a: a[0], states)
+        """Build a chain's first ``KernelState``, by starting NUTS beside the ibpzoo model.
+
+        Args:
+            states: the ibpzoo model's starting state, with a leading axis of one chain.
+            init_params: starting values for the user's latent sites, or None.
+            nuts_key: the random key that starts NUTS.
+            key: the random key for the chain's first step.
+        """
+        state = jax.tree.map(lambda array: array[0], states)
         if self.factor is not None:
             state = state.reordered(jnp.argsort(-state.log_sticks))
-        ours = (self._sites(state),)
-        nuts = self.nuts and self.nuts.init(nuts_key, self.num_warmup, init_params, ours, {})
+        model_args = (self._sites(state),)
+        nuts = self.nuts and self.nuts.init(nuts_key, self.num_warmup, init_params, model_args, {})
         return self._gathered(state, nuts, jnp.int32(0), key)
 
     def _sweep(self, key: Key, last: KernelState) -> tuple[State, Sites]:
+        """Sweep the ibpzoo model once from the state ``last``, allowing for the user's sites.
+
+        If those depend on Z, nothing changes in the first fifth of the warm-up.
+
+        Returns:
+            The ibpzoo model's new state, and the user's unconstrained latent values. Any of those
+            that belong to a feature follow it if the features change places.
+        """
         problem = self.problem
         factor = self.factor
-        now = (last.ours, _variables(last.nuts))
+        current = (last.ours, _variables(last.nuts))
         if factor is None:
-            return sweep_once(key, self.engine.sweep(problem), problem, last.ours)[0], now[1]
+            return sweep_once(key, self.engine.sweep(problem), problem, last.ours)[0], current[1]
         parts = self.engine.embedded(problem)
         # The user's sites start at random, and would pull Z out of the mode that the search found.
         ready = last.step >= self.num_warmup // 5
-        return lax.cond(ready, lambda: sweep_under(key, parts, factor, problem, *now), lambda: now)
+        return lax.cond(
+            ready, lambda: sweep_under(key, parts, factor, problem, *current), lambda: current
+        )
 
     def _sites(self, state: State) -> Sites:
+        """The values of the ibpzoo model's NumPyro sites in one state, by their unscoped names."""
         draw = Draw.of(self.problem, state, Keep(z=True, others=True)).of_rows(self.problem.data.n)
         draws = jax.tree.map(lambda array: array[None, None], draw)
         sites = self.site_map.to_sites(draws, jnp)
         sites |= {"alpha": draws.shared.alpha, "sticks": jnp.exp(-jnp.cumsum(sites["breaks"], -1))}
         return {
-            name: a[0, 0].astype(int if jnp.issubdtype(a.dtype, jnp.integer) else float)
-            for name, a in sites.items()
+            name: values[0, 0].astype(int if jnp.issubdtype(values.dtype, jnp.integer) else float)
+            for name, values in sites.items()
             if name in self.around.names
         }
 
     def _gathered(self, state: State, nuts: Any, step: Array, key: Array) -> KernelState:
-        ours = self._sites(state)
+        """Assemble a ``KernelState``, with every site's value and the joint log density.
+
+        Args:
+            state: the ibpzoo model's state.
+            nuts: the state of NUTS, or None if the user's model has no latent sites.
+            step: how many steps the chain has made.
+            key: the random key for its next step.
+        """
+        ibp_sites = self._sites(state)
         around = self.around
-        theirs = constrain_fn(around.theirs, (ours,), {}, _variables(nuts), True)
+        user_sites = constrain_fn(around.theirs, (ibp_sites,), {}, _variables(nuts), True)
         density = log_joint(self.problem, state)
         return KernelState(
-            z={around.names[own]: values for own, values in ours.items()} | theirs,
+            z={around.names[name]: values for name, values in ibp_sites.items()} | user_sites,
             n_active=(state.counts > 0).sum(),
-            log_joint=density + log_density(around.theirs, (ours,), {}, theirs)[0],
+            log_joint=density + log_density(around.theirs, (ibp_sites,), {}, user_sites)[0],
             diverging=jnp.bool_(False) if nuts is None else nuts.diverging,
             nuts=nuts,
             ours=state,
@@ -175,27 +230,34 @@ class JointChain:
 
 
 def _model_and_data(recorder: SiteRecorder) -> tuple[Model, np.ndarray]:
-    """The resolved model that a recorder saw run, and its data: given, or else conditioned on."""
-    given = recorder.arguments
+    """The ibpzoo model that a recorder saw run, with its defaults resolved, and its data.
+
+    The data is the model's argument X, or else the value that its site X was conditioned on.
+    """
+    arguments = recorder.arguments
     model = recorder.model
-    if given["X"] is None:
-        rows, *item = given["shape"]
-        model = model.with_parts(_inputs_among(given), rows).resolved(None, tuple(item))
+    if arguments["X"] is None:
+        rows, *item = arguments["shape"]
+        model = model.with_parts(_inputs_among(arguments), rows).resolved(None, tuple(item))
         model, X = with_cells(model, recorder.after["X"]["value"])
         return model, np.asarray(X, float)
-    model, X = with_cells(model, given["X"])
+    model, X = with_cells(model, arguments["X"])
     X = np.asarray(X, float)
-    model = _with_discounts(model.with_parts(_inputs_among(given), len(X)), X)
+    model = _with_discounts(model.with_parts(_inputs_among(arguments), len(X)), X)
     return model.resolved(X if model.discounted is None else model.screened(X), X.shape[1:]), X
 
 
 def _inputs_among(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those of a model's arguments that are the inputs of an optional part."""
+    """Pick out, from a model's call, the inputs of its optional parts, such as covariates."""
     return {name: value for name, value in arguments.items() if name in part_types()}
 
 
 def _with_discounts(model: Model, X: np.ndarray) -> Model:
-    """The model, with any gross errors discounted if its ``LinearGaussian`` leaves that open."""
+    """The model, set to discount any gross errors that screening finds in the data X.
+
+    Only a ``LinearGaussian`` model that leaves ``heavy_tails`` as None, and has not yet been
+    screened, is changed.
+    """
     likelihood = model.likelihood or model.likelihood_for(Moments.of(X))
     is_open = isinstance(likelihood, LinearGaussian) and likelihood.heavy_tails is None
     if not is_open or model.discounted is not None:
@@ -204,8 +266,10 @@ def _with_discounts(model: Model, X: np.ndarray) -> Model:
 
 
 def _seed(key: Array) -> Array:
+    """Draw a raw seed for the kernels, as two 32-bit words, from a JAX random key."""
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
 def _variables(nuts: Any) -> Sites:
+    """The user's unconstrained latent values in a NUTS state, or none if ``nuts`` is None."""
     return {} if nuts is None else nuts.z

@@ -63,7 +63,14 @@ class Kernel(MCMCKernel):
     def init(
         self, rng_key: Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
     ) -> KernelState:
-        """The first state of a chain, or of one for each key."""
+        """The first state of a chain, or of one chain for each key. ``MCMC`` calls it.
+
+        Args:
+            rng_key: one random key, or one for each vectorized chain.
+            num_warmup: how many steps will be warm-up. With 0 there is no search for the mode.
+            init_params: starting values for your own latent sites, or None.
+            model_args, model_kwargs: the arguments to call the model with.
+        """
         refuse_if_forked()
         _refuse_traced(model_args, model_kwargs)
         with jax.core.eval_context():  # parallel chains are traced, but the model needs its values
@@ -78,7 +85,7 @@ class Kernel(MCMCKernel):
         if chain.discounts:
             warnings.warn(chain.discounts, stacklevel=2)
         if init_params:  # NUTS needs gradients, which integers lack
-            init_params = {name: jnp.asarray(a, float) for name, a in init_params.items()}
+            init_params = {name: jnp.asarray(value, float) for name, value in init_params.items()}
         start = chain.start
         state = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
         density = state.log_joint
@@ -90,12 +97,17 @@ class Kernel(MCMCKernel):
         return state
 
     def sample(self, state: KernelState, model_args: Any, model_kwargs: Any) -> KernelState:
-        """One sweep, and then one step of NUTS."""
+        """The next state: one sweep of the ibpzoo model, then one NUTS step for your sites.
+
+        ``model_args`` and ``model_kwargs`` are the arguments to call the model with.
+        """
         _refuse_traced(model_args, model_kwargs)
         chain = self._chain
         arguments = jax.tree.leaves((model_args, model_kwargs))
-        same = len(arguments) == len(self._arguments) and all(map(is_, arguments, self._arguments))
-        if chain is None or not same or chain.size != state.ours.log_sticks.shape[-1]:
+        has_same_arguments = len(arguments) == len(self._arguments) and all(
+            map(is_, arguments, self._arguments)
+        )
+        if chain is None or not has_same_arguments or chain.size != state.ours.log_sticks.shape[-1]:
             with jax.core.eval_context():
                 size = state.ours.log_sticks.shape[-1]
                 chain = self._new_chain(size, 0, model_args, model_kwargs)
@@ -103,21 +115,36 @@ class Kernel(MCMCKernel):
         return (chain.step if is_prng_key(state.rng_key) else jax.vmap(chain.step))(state)
 
     def _new_chain(self, size: int, num_warmup: int, args: Any, kwargs: Any) -> JointChain:
-        """Make the chain for these arguments, with this truncation unless the model has its own."""
+        """Make, keep and return the ``JointChain`` that samples the model on these arguments.
+
+        Args:
+            size: the truncation, unless the ibpzoo model has a ``max_features``.
+            num_warmup: how many steps will be warm-up.
+            args, kwargs: the arguments to call the model with.
+        """
         self.model = self._given
         if size != DEFAULT_SIZE:
             self.model = functools.partial(call_with_size, size, self._given)
         around = OuterModel(self.model, args, kwargs or {})
-        ours = around.recorder.model
-        if ours.max_features:
+        ibp_model = around.recorder.model
+        if ibp_model.max_features:
             self.model = self._given
-        if isinstance(ours.likelihood, CustomLikelihood) or self._given is not ours:
+        if isinstance(ibp_model.likelihood, CustomLikelihood) or self._given is not ibp_model:
             guard_other_programs()
         self._chain = JointChain(around, self._nuts, num_warmup)
         self._arguments = jax.tree.leaves((args, kwargs))
         return self._chain
 
     def _larger_chain(self, size: int, num_warmup: int, args: Any, kwargs: Any) -> JointChain:
+        """Make the ``JointChain`` again, with the larger truncation that the data needs.
+
+        It raises ``InputError`` if the user's model does not run with so many features.
+
+        Args:
+            size: the new truncation.
+            num_warmup: how many steps will be warm-up.
+            args, kwargs: the arguments to call the model with.
+        """
         try:
             return self._new_chain(size, num_warmup, args, kwargs)
         except (TypeError, ValueError) as error:
@@ -127,11 +154,11 @@ class Kernel(MCMCKernel):
             ) from error
 
     def get_diagnostics_str(self, state: KernelState) -> str:
-        """For the progress bar."""
+        """The text for NumPyro's progress bar, which says how many features are in use."""
         return f"{state.n_active} features in use"
 
     def refresh(self, *_: Any, **__: Any) -> NoReturn:
-        """Refuse to be a block of NumPyro's ``Gibbs``."""
+        """Raise ``InputError``, as this kernel cannot be a block of NumPyro's ``Gibbs``."""
         raise InputError(
             "Kernel cannot be a block of another kernel. Give it your whole model, as in "
             "MCMC(Kernel(model)), and it will run NUTS on your sites."
@@ -140,10 +167,12 @@ class Kernel(MCMCKernel):
     wrap_model = refresh
 
     def __getstate__(self) -> dict[str, Any]:
+        """The attributes to pickle, without the chain, which is made again when it is needed."""
         return vars(self) | {"_chain": None, "_arguments": []}
 
 
 def _refuse_traced(*arguments: Any) -> None:
+    """Raise ``InputError`` if any of a model's arguments is a JAX tracer, and so has no value."""
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
         raise InputError(
             "Kernel needs the values of the model's arguments, and these are traced. Leave "

@@ -26,140 +26,197 @@ from ibpzoo.system.errors import InputError
 Sites = dict[str, Any]
 
 PROBES = 8
+"""How many random trials test whether a row's term depends on that row of Z alone."""
 
 
 class OuterModel:
-    """A model with its arguments, split into our sites and the user's.
+    """A user's NumPyro model with its arguments, split into ibpzoo's sites and the user's.
 
-    Our values go by their own names. The user's are unconstrained, as NUTS holds them.
+    ibpzoo's values go by their unscoped names. The user's are unconstrained, as NUTS holds them. A
+    model that ``Kernel`` cannot sample is refused with ``InputError``.
+
+    Args:
+        model: an ibpzoo model, or a NumPyro model that runs one once.
+        args, kwargs: the arguments to call it with.
     """
 
     def __init__(self, model: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self._run = lambda: model(*args, **kwargs)
         seeded = handlers.substitute(handlers.seed(self._run, 0), substitute_fn=_example)
-        heard: list[SiteRecorder] = []
+        recorders: list[SiteRecorder] = []
 
-        def hear(recorder: SiteRecorder) -> None:
-            heard.append(recorder)
+        def record(recorder: SiteRecorder) -> None:
+            recorders.append(recorder)
             X = recorder.arguments["X"]
             model = recorder.model
             # NumPyro's errors would not name the cell. A mixed table is checked by its model.
             if X is not None and not takes_as_mixed(model, X):
                 observe(X, model.likelihood)
 
-        with listening(hear):
+        with listening(record):
             trace = handlers.trace(seeded).get_trace()
-        if len(heard) != 1:
+        if len(recorders) != 1:
             raise InputError(
                 f"Kernel needs a model that runs one of ibpzoo's, once, but this runs "
-                f"{len(heard)}. Give it such as IBP(), or a function that calls one on the data."
+                f"{len(recorders)}. Give it such as IBP(), or a function that calls one on the "
+                "data."
             )
-        self.recorder: SiteRecorder = heard[0]
+        self.recorder: SiteRecorder = recorders[0]
         check_program(self.recorder.model)
-        self.names = {own: site["name"] for own, site in self.recorder.after.items()}
+        self.names = {local_name: site["name"] for local_name, site in self.recorder.after.items()}
         """Our sites' names in the whole model, which a scope may have changed."""
-        for own in self.names:
-            _check_untouched(own, self.recorder, trace)
-        self.example = {own: s["value"] for own, s in self.recorder.after.items() if _latent(s)}
+        for local_name in self.names:
+            _check_untouched(local_name, self.recorder, trace)
+        self.example = {
+            local_name: site["value"]
+            for local_name, site in self.recorder.after.items()
+            if _latent(site)
+        }
         """A value for each of our latent sites."""
-        theirs = {name: s for name, s in trace.items() if name not in self.names.values()}
-        self.variables = {name: _unconstrained(s) for name, s in theirs.items() if _latent(s)}
+        user_sites = {name: site for name, site in trace.items() if name not in self.names.values()}
+        self.variables = {
+            name: _unconstrained(site) for name, site in user_sites.items() if _latent(site)
+        }
         """An example of each of the user's latent sites."""
         self._on_z = self._check_dependence()
 
     def theirs(self, ours: Sites) -> None:
-        """The user's part of the model, given ours."""
+        """Run the user's part of the model, as a NumPyro model with ibpzoo's sites hidden.
+
+        ``ours`` holds the values that those sites are fixed at, by their unscoped names.
+        """
         handlers.block(self._given(ours), hide=list(self.names.values()))()
 
     def factor(self, padded: int) -> OuterFactor | None:
-        """Its effect on Z, if it has any, for kernels that pad the rows to this many."""
+        """The factor that the user's sites put on Z, or None if none of them depends on Z.
+
+        ``padded`` is the number of rows that the kernels pad the data to.
+        """
         if not self._on_z:
             return None
         rows, size = self.example["Z"].shape
         axes = self._row_axes()
 
         def terms(z: Array, variables: Sites) -> Terms:
-            each = self._terms_at(z[:, :rows].T, variables)
-            own = (jnp.moveaxis(each.pop(name), axis, 0) for name, axis in axes.items())
-            by_row = sum((a.reshape(rows, -1).sum(1) for a in own), jnp.zeros(rows))
-            return Terms(jnp.pad(by_row, (0, padded - rows)), tuple(each.values()))
+            by_site = self._terms_at(z[:, :rows].T, variables)
+            row_terms = (jnp.moveaxis(by_site.pop(name), axis, 0) for name, axis in axes.items())
+            by_row = sum((term.reshape(rows, -1).sum(1) for term in row_terms), jnp.zeros(rows))
+            return Terms(jnp.pad(by_row, (0, padded - rows)), tuple(by_site.values()))
 
         def reordered(variables: Sites, order: Array) -> Sites:
             # This only proposes, so to mistake another axis for the columns' does no harm.
             return {
-                name: a.take(order, a.shape.index(size)) if size in a.shape else a
-                for name, a in variables.items()
+                name: value.take(order, value.shape.index(size)) if size in value.shape else value
+                for name, value in variables.items()
             }
 
         return OuterFactor(terms, reordered, coupled=len(axes) < len(self._on_z))
 
-    def _given(self, ours: Sites) -> Callable[[], Any]:
-        return handlers.substitute(self._run, {self.names[own]: a for own, a in ours.items()})
+    def _given(self, ibp_sites: Sites) -> Callable[[], Any]:
+        """The whole model as a function of no arguments, with ibpzoo's sites fixed.
+
+        ``ibp_sites`` holds their values, by their unscoped names.
+        """
+        return handlers.substitute(
+            self._run, {self.names[local_name]: value for local_name, value in ibp_sites.items()}
+        )
 
     def _terms_at(self, Z: Array, variables: Sites) -> dict[str, Array]:
-        """The user's log density, as NUTS sees it, site by site and not added up."""
-        ours = {**self.example, "Z": Z.astype(int)}
-        return _log_terms(lambda: self.theirs(ours), variables)
+        """The log density of each of the user's sites, as NUTS sees it, and not added up.
+
+        Args:
+            Z: (rows, features), which features each row has.
+            variables: the unconstrained values of the user's latent sites.
+        """
+        ibp_sites = {**self.example, "Z": Z.astype(int)}
+        return _log_terms(lambda: self.theirs(ibp_sites), variables)
 
     def _check_dependence(self) -> list[str]:
-        """Refuse any link between the two parts but from Z. Returns the sites that it reaches."""
+        """The names of the user's sites that depend on Z.
 
-        def every_term(**values: Any) -> dict[str, Array]:
-            ours = {own: values.pop(self.names[own]) for own in self.example}
-            return _log_terms(self._given(ours), values)
+        It raises ``InputError`` for any other link between ibpzoo's sites and the user's.
+        """
 
-        example = {self.names[own]: a for own, a in self.example.items()}
-        sources = eval_provenance(every_term, **example, **self.variables)
-        ours = set(self.names.values())
-        z = self.names["Z"]
+        def all_terms(**values: Any) -> dict[str, Array]:
+            ibp_sites = {
+                local_name: values.pop(self.names[local_name]) for local_name in self.example
+            }
+            return _log_terms(self._given(ibp_sites), values)
+
+        example = {self.names[local_name]: value for local_name, value in self.example.items()}
+        sources = eval_provenance(all_terms, **example, **self.variables)
+        ibp_names = set(self.names.values())
+        z_name = self.names["Z"]
         for name, parents in sources.items():
-            if name in ours and (others := sorted(parents - ours)):
+            if name in ibp_names and (others := sorted(parents - ibp_names)):
                 raise InputError(
                     f"The site {name!r} depends on your variable {others[0]!r}. Kernel needs the "
                     "data and the priors of an ibpzoo model to be constants. Make them so, or "
                     "sample with NumPyro's DiscreteHMCGibbs."
                 )
-            if name not in ours and parents & ours:
+            if name not in ibp_names and parents & ibp_names:
                 engine_for(self.recorder.model).check_outer_use(name)
-            if name not in ours and (others := sorted(parents & ours - {z})):
+            if name not in ibp_names and (others := sorted(parents & ibp_names - {z_name})):
                 raise InputError(
                     f"Your site {name!r} depends on {others[0]!r}, and Kernel can take into "
-                    f"account only what depends on {z!r}. Use that alone, or sample with NumPyro's "
-                    "DiscreteHMCGibbs. A numpyro.deterministic may use any site."
+                    f"account only what depends on {z_name!r}. Use that alone, or sample with "
+                    "NumPyro's DiscreteHMCGibbs. A numpyro.deterministic may use any site."
                 )
-        return [name for name, parents in sources.items() if name not in ours and z in parents]
+        return [
+            name for name, parents in sources.items() if name not in ibp_names and z_name in parents
+        ]
 
     def _row_axes(self) -> dict[str, int]:
-        """The sites along an axis of which each row's term seems to depend on its own z alone."""
+        """For each user's site that has a separate term for each row of Z, its axis over rows.
+
+        An axis counts if each row's term along it seems to depend on that row of Z alone. The test
+        mixes the rows of two random Zs, and sees whether the terms mix in the same way.
+        """
         rng = np.random.default_rng(0)
         shape = self.example["Z"].shape
-        variables = {name: rng.uniform(-1, 1, np.shape(a)) for name, a in self.variables.items()}
+        variables = {
+            name: rng.uniform(-1, 1, np.shape(first)) for name, first in self.variables.items()
+        }
         pairs = rng.random((2, PROBES, *shape)) < 0.5
-        taken = rng.random((PROBES, shape[0])) < 0.5
-        trials = np.concatenate([*pairs, np.where(taken[..., None], *pairs)])
-        terms = jax.jit(lambda Z, given: jax.lax.map(lambda z: self._terms_at(z, given), Z))
+        from_first = rng.random((PROBES, shape[0])) < 0.5
+        trials = np.concatenate([*pairs, np.where(from_first[..., None], *pairs)])
+        terms = jax.jit(
+            lambda Z, user_values: jax.lax.map(lambda z: self._terms_at(z, user_values), Z)
+        )
         results = terms(trials, variables)
         axes = {}
         for name in self._on_z:
             values = np.asarray(results[name])
             for axis in np.flatnonzero(np.equal(values.shape[1:], shape[0])).tolist():
-                a, b, mixed = np.moveaxis(values, axis + 1, 1).reshape(3, PROBES, shape[0], -1)
-                if np.allclose(mixed, np.where(taken[..., None], a, b), 1e-5, 1e-5, True):
+                first, second, mixed = np.moveaxis(values, axis + 1, 1).reshape(
+                    3, PROBES, shape[0], -1
+                )
+                if np.allclose(
+                    mixed, np.where(from_first[..., None], first, second), 1e-5, 1e-5, True
+                ):
                     axes[name] = axis
         return axes
 
 
 def _example(site: Sites) -> Any:
-    """A value for a site that has none. One that it already has is noted."""
+    """Draw a value from the prior for a NumPyro site that has none, and otherwise return None.
+
+    It serves as a ``substitute_fn``. Any value that the site had is noted under ``"preset"``.
+    """
     site["preset"] = site.get("value")
     return init_to_sample(site) if site["preset"] is None else None
 
 
 def _latent(site: Sites) -> bool:
+    """Whether a site in a NumPyro trace is sampled and not observed."""
     return site["type"] == "sample" and not site["is_observed"]
 
 
 def _unconstrained(site: Sites) -> Array:
+    """A latent NumPyro site's value in unconstrained space, as NUTS holds it.
+
+    It raises ``InputError`` if the site is discrete.
+    """
     if site["fn"].support.is_discrete:
         raise InputError(
             f"Your site {site['name']!r} is discrete and not observed, so NUTS cannot sample it. "
@@ -168,33 +225,47 @@ def _unconstrained(site: Sites) -> Array:
     return biject_to(site["fn"].support).inv(site["value"])
 
 
-def _check_untouched(own: str, recorder: SiteRecorder, trace: Sites) -> None:
-    before = recorder.before[own]
-    after = recorder.after[own]
+def _check_untouched(local_name: str, recorder: SiteRecorder, trace: Sites) -> None:
+    """Raise ``InputError`` if the user's handlers or plates have changed one of ibpzoo's sites.
+
+    It also refuses a site X that has no data.
+
+    Args:
+        local_name: the site's name in the ibpzoo model, before any scope.
+        recorder: holds each of that model's sites, before and after the user's handlers.
+        trace: the trace of the whole model.
+    """
+    before = recorder.before[local_name]
+    after = recorder.after[local_name]
     name = after["name"]
-    if own == "X" and _latent(after):
+    if local_name == "X" and _latent(after):
         raise InputError("Kernel needs data. Give it to the model, as in mcmc.run(key, X).")
-    if own != "X" and after.get("is_observed") and not before["is_observed"]:
+    if local_name != "X" and after.get("is_observed") and not before["is_observed"]:
         raise InputError(
-            f"The site {own!r} is conditioned, and Kernel cannot hold it fixed. To fix a "
+            f"The site {local_name!r} is conditioned, and Kernel cannot hold it fixed. To fix a "
             "hyperparameter, give the model a number for it, as in IBP(alpha=2.0)."
         )
     substituted = after.get("preset") is not before["value"]
     if (
         name not in trace
-        or (substituted and (own != "X" or before["is_observed"]))
+        or (substituted and (local_name != "X" or before["is_observed"]))
         or any(before.get(field) is not after.get(field) for field in ("fn", "scale"))
         or len(before["cond_indep_stack"]) != len(after["cond_indep_stack"])
         or after.get("stop")
     ):
         raise InputError(
-            f"A handler or a plate has changed the site {own!r}, so Kernel would sample another "
-            "model than yours. Call the ibpzoo model outside it. Only scope may stay. To leave "
-            "data out, use NaN."
+            f"A handler or a plate has changed the site {local_name!r}, so Kernel would sample "
+            "another model than yours. Call the ibpzoo model outside it. Only scope may stay. To "
+            "leave data out, use NaN."
         )
 
 
 def _log_terms(model: Callable[[], Any], variables: Sites) -> dict[str, Array]:
+    """The scaled log probability of each sample site of a NumPyro model, not added up.
+
+    ``variables`` holds the latent sites' unconstrained values. The Jacobians of their constraints
+    are among the terms.
+    """
     traced = handlers.trace(model)
     potential_energy(traced, (), {}, variables)  # which constrains them, and adds their Jacobians
     return {
