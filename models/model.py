@@ -300,8 +300,8 @@ class Model(Value, abc.ABC):
 
     def screened(self, X: Any) -> Any:
         """The training data as it is fitted, with NaN in the cells that are left out."""
-        if self.discounted is None:
-            return self.resolved_likelihood.screened(X)
+        if self.discounted is None:  # a row that looks wild may only have unusual inputs
+            return X if self.parts else self.resolved_likelihood.screened(X)
         return self.discounted.masked(X)
 
     # Shapes and units.

@@ -225,10 +225,12 @@ class ParticleExplainer(Explainer):
 
     @property
     def _most_summed(self) -> int:
-        """The most features in use for which a row's explanations are summed exactly.
+        """The most features that a draw may use for a row's probability to be summed exactly.
 
-        The sum needs a log density that is linear in x, or this is 0. It also needs one offset for
-        all the rows, or this is -1.
+        The sum runs over every set of features and transformations that the row could have, within
+        the budget ``EXACT_CELLS``. It needs a log density that is linear in the data, so under
+        heavy tails or a custom likelihood this is 0. It also needs all rows to share one offset.
+        With covariates they do not, and this is -1: not even a draw with no features is summed.
         """
         likelihood = self.run.likelihood
         if self.run.model.parts:

@@ -37,6 +37,9 @@ FEW_CELLS = 2**17
 MOST_LEVERAGE = 0.5
 """The cap on a training row's leverage, which is how far it sways the features towards itself."""
 
+INPUT_SCALE = 10
+"""Inputs are stretched so much for their leverages, as their vague prior shrinks them little."""
+
 
 class FixedFeatures(Interpreter):
     """Reads a run whose features are fixed in place. The other interpreters build on it.
@@ -113,12 +116,14 @@ class FixedFeatures(Interpreter):
     def leverages(self, found: Relabelled, rows: np.ndarray) -> np.ndarray:
         """How far each training row with an index in ``rows`` sways the features towards itself.
 
-        These are the leverages of a ridge regression on the rows' amplitudes in ``found``, capped
-        at ``MOST_LEVERAGE``. They are 0 if the features' values are binary.
+        These are the leverages of a ridge regression on the rows' amplitudes in ``found`` and on
+        any inputs, capped at ``MOST_LEVERAGE``. They are 0 if the features' values are binary.
         """
         if self.run.likelihood.binary:
             return super().leverages(found, rows)
-        centred = found.amplitudes - found.amplitudes.mean(0)
+        inputs = (INPUT_SCALE * values for values in self.run.setup.inputs.values())
+        design = np.hstack([found.amplitudes, *inputs])
+        centred = design - design.mean(0)
         inverse = np.linalg.inv(centred.T @ centred + np.eye(centred.shape[1]))
         leverages = (centred[rows] @ inverse * centred[rows]).sum(1) + 1 / len(centred)
         return leverages.clip(max=MOST_LEVERAGE)

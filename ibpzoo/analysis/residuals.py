@@ -89,7 +89,8 @@ def sample_of(run: Run, values: Any) -> Sample:
     if len(rows) < n and can_be_wild:
         rows = np.union1d(rows, np.argsort(-_extremes(run, screened))[:EXTREME_ROWS])
     wild = Discounted.of()
-    if model.discounted is None and can_be_wild:
+    # With inputs a far-out cell may be just as the model expects, so only its residual can tell.
+    if model.discounted is None and can_be_wild and not model.parts:
         gross_errors = screen(
             dense_rows(values, rows).reshape(-1, *item), model.layout(item).by_column
         )

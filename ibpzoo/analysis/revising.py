@@ -16,8 +16,8 @@ from scipy import special
 
 from ibpzoo.analysis.misfits import CHANCE, LEAST_CELL, leftover_structure
 from ibpzoo.analysis.residuals import RARE, Sample, residuals_of, sample_of, state_of
-from ibpzoo.data.extremes import Tally, is_regular
 from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.models.columns.extremes import Tally, is_regular
 from ibpzoo.models.common.choices import CELLS, EDGES, TAILS
 from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.models.likelihoods.gaussian import Gaussian

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from jax.sharding import Mesh
 
 from ibpzoo.data import polarity
+from ibpzoo.data.explained_cells import pixel_reader, unexplained
 from ibpzoo.data.observations import Axes, observe
 from ibpzoo.data.screening import screen
 from ibpzoo.data.tables import looks_mixed, observe_table
@@ -42,16 +44,24 @@ class Prepared(NamedTuple):
     notes: list[str]
 
 
-def prepared(model: Model, X: Any, mesh: Mesh | None, screens: bool = True) -> Prepared:
+def prepared(
+    model: Model,
+    X: Any,
+    mesh: Mesh | None,
+    screens: bool = True,
+    inputs: Mapping[str, Any] | None = None,
+) -> Prepared:
     """Check a fit's data, and settle from it the likelihood, any noisy-OR ink and the outliers.
 
     Args:
         model, X: as the user gave them to ``fit``.
         mesh: the devices that share the rows, or None if one has them all.
         screens: whether to look for outliers. If not, no cell is discounted, whatever the model.
+        inputs: what the user gave for each kind of optional part, by its name, or None.
     """
+    inputs = inputs or {}
     if takes_as_mixed(model, X, mesh):
-        return _prepared_table(model, X, mesh, screens)
+        return _prepared_table(model, X, mesh, screens, inputs)
     asked = model
     borrow = engine_for(model).borrows_data
     values, axes = observe(X, model.likelihood, model.reserved_names, borrow=borrow)
@@ -71,20 +81,35 @@ def prepared(model: Model, X: Any, mesh: Mesh | None, screens: bool = True) -> P
             notes.append(polarity.note(overall, is_dark))
     model = model.for_rows(int(gathered(mesh, axes.shape[0]).sum()), item)
     resists = screens and model.resists_outliers
-    discounted = screen(values, model.layout(item).by_column) if resists else None
+    model = model.with_parts(inputs, axes.shape[0], mesh)
+    discounted = None
+    if resists:
+        suspects = screen(values, model.layout(item).by_column)
+        discounted = unexplained(
+            suspects, pixel_reader(values), model.inputs_from(inputs, axes.shape[0])
+        )
     return Prepared(asked, model.replace(discounted=discounted), values, axes, notes)
 
 
-def _prepared_table(model: Model, X: Any, mesh: Mesh | None, screens: bool) -> Prepared:
+def _prepared_table(
+    model: Model, X: Any, mesh: Mesh | None, screens: bool, inputs: Mapping[str, Any]
+) -> Prepared:
     """Check a mixed table, settle each column's kind, and find the cells to discount.
 
     Gross errors are found before the kinds, or a missing-value code would become a level, and a
-    wild cell a knot. They are looked for only if ``screens`` is true.
+    wild cell a knot. They are looked for only if ``screens`` is true. ``inputs`` are as for
+    ``prepared``.
     """
     frame = frames.as_frame(X)
     model = model.replace(likelihood=model.likelihood or Mixed())
     resists = screens and model.resists_outliers
     cells = _outliers_of_table(frame, cast(Mixed, model.likelihood)) if resists else Discounted.of()
+    model = model.with_parts(inputs, len(frame), mesh)
+    cells = unexplained(
+        cells,
+        lambda place: cast(np.ndarray, frames.numbers_in(frame.iloc[:, place])),
+        model.inputs_from(inputs, len(frame)),
+    )
     clean = frame.copy(deep=False)
     for place in np.unique(cells.pixels).tolist():
         outlying = np.isin(np.arange(len(frame)), cells.rows[cells.pixels == place])
@@ -98,7 +123,8 @@ def _prepared_table(model: Model, X: Any, mesh: Mesh | None, screens: bool) -> P
     cells = Discounted.of(cells.rows, pixel_of[cells.pixels], cells.values, cells.is_code)
     discounted = cells.only(cells.pixels >= 0) if resists else None
     notes = [f"From X, {note}. To keep it, give its kind in Mixed(columns=...)." for note in aside]
-    return Prepared(model, model.replace(discounted=discounted), values, axes, notes)
+    asked = model.replace(parts=())
+    return Prepared(asked, model.replace(discounted=discounted), values, axes, notes)
 
 
 def _outliers_of_table(frame: pd.DataFrame, likelihood: Mixed) -> Discounted:

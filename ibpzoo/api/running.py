@@ -97,12 +97,11 @@ def run_chains(
     checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint, mesh)
 
     screens = not (checkpoint and checkpoint.is_unscreened)
-    asked, model, values, axes, notes = prepared(model.replace(parts=()), X, mesh, screens)
+    asked, model, values, axes, notes = prepared(model.replace(parts=()), X, mesh, screens, inputs)
     for note in notes:
         warnings.warn(note, stacklevel=3)
     check_order(X, labels=supervision["labels"], base_codes=supervision["base_codes"], **inputs)
     agree(mesh, asked, axes, *options[:4], checkpoint is None)
-    model = model.with_parts(inputs, axes.shape[0], mesh)
     digest = fingerprint(values)
     if checkpoint:
         checkpoint.attach(values, digest, model)

@@ -32,21 +32,7 @@ def load_with_covariates(ask: Request, names: Sequence[str]) -> tuple[Reading, p
     """
     if not names:
         return load(ask), None
-    # What reshapes or thresholds the data must not touch the covariates, so they are read apart.
-    whole = load(
-        dataclasses.replace(
-            ask,
-            labels=None,
-            threshold=None,
-            shape=None,
-            invert=False,
-            categories=True,
-            drop=(),
-            keep=(),
-            known=tuple(names),
-            layout=Layout(),
-        )
-    )
+    whole = _with_every_column(ask, names)
     if whole.source is None:
         raise Unreadable(
             f"Covariates must be columns of a table, such as a CSV file, and {ask.path} was not "
@@ -56,9 +42,32 @@ def load_with_covariates(ask: Request, names: Sequence[str]) -> tuple[Reading, p
     places = [*dict.fromkeys(ask.find("covariates", name, header) for name in names)]
     if unread := [j for j in places if j not in whole.source.columns]:
         column = whole.source.table.column(ask, unread[0])
-        raise Unreadable(f"Column {column} of {ask.path} names its rows, so it is no covariate.")
+        raise Unreadable(
+            f"Column {column} of {ask.path} is dropped or holds labels, so it is no covariate."
+        )
     labels = [header[j] or str(j + 1) for j in places]
     covariates = pd.DataFrame(whole.data).iloc[:, np.searchsorted(whole.source.columns, places)]
-    reading = load(dataclasses.replace(ask, drop=(*ask.drop, *places)))
+    decimal = "," if "decimal commas" in whole.notes else ask.decimal
+    reading = load(dataclasses.replace(ask, drop=(*ask.drop, *places), decimal=decimal))
     notes = [*reading.notes, f"as covariates: {listed([*map(repr, labels)])}"]
     return reading._replace(notes=notes), covariates.set_axis(labels, axis=1)
+
+
+def _with_every_column(ask: Request, names: Sequence[str]) -> Reading:
+    """The table with the named columns in it, and with nothing thresholded or reshaped."""
+    whole = dataclasses.replace(
+        ask,
+        threshold=None,
+        shape=None,
+        invert=False,
+        categories=True,
+        keep=(*ask.keep, *names),
+        known=(*ask.known, *names) if ask.known else (),
+        layout=Layout(),
+    )
+    try:
+        return load(whole)
+    except Unreadable as error:  # the user gave these names to another flag
+        if ask.keep or not str(error).startswith(f"{ask.path} has no column "):
+            raise
+        raise Unreadable(str(error).replace(ask.flag("keep"), ask.flag("covariates"))) from error

@@ -121,6 +121,8 @@ def check_order(X: Any, **others: Any) -> None:
     ``others`` are the arguments that go with X, such as labels or covariates, by their names.
     """
     for name, other in others.items():
+        if isinstance(other, Mapping):
+            check_order(X, **{f"{name}[{key!r}]": column for key, column in other.items()})
         if isinstance(X, pd.DataFrame) and isinstance(other, pd.Series | pd.DataFrame):
             data_index = X.index
             other_index = other.index

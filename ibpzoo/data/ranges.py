@@ -8,10 +8,10 @@ import numpy as np
 import scipy.sparse
 from jax.sharding import Mesh
 
-from ibpzoo.data import extremes
-from ibpzoo.data.extremes import Tally
 from ibpzoo.data.screening import dense_rows, least_and_greatest, pooled_tally, sample_rows
 from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.models.columns import extremes
+from ibpzoo.models.columns.extremes import Tally
 from ibpzoo.models.model import Model
 from ibpzoo.system.errors import InputError
 

@@ -16,9 +16,9 @@ import pandas as pd
 import scipy.sparse
 from scipy import special
 
-from ibpzoo.data import extremes
-from ibpzoo.data.extremes import LEAST_TIES, Tally
 from ibpzoo.inference.data.tiling import blocks
+from ibpzoo.models.columns import extremes
+from ibpzoo.models.columns.extremes import LEAST_TIES, Tally
 from ibpzoo.models.common.discounted import Discounted
 
 SAMPLE_ROWS = 4096

@@ -13,6 +13,7 @@ from numpyro.infer import NUTS
 from numpyro.infer.util import constrain_fn, log_density, potential_energy
 
 from ibpzoo.analysis.outliers import discount_note
+from ibpzoo.data.explained_cells import pixel_reader, unexplained
 from ibpzoo.data.observations import observe
 from ibpzoo.data.screening import screen
 from ibpzoo.engines import engine_for
@@ -243,7 +244,7 @@ def _model_and_data(recorder: SiteRecorder) -> tuple[Model, np.ndarray]:
         return model, np.asarray(X, float)
     model, X = with_cells(model, arguments["X"])
     X = np.asarray(X, float)
-    model = _with_discounts(model.with_parts(_inputs_among(arguments), len(X)), X)
+    model = _with_discounts(model.with_parts(inputs := _inputs_among(arguments), len(X)), X, inputs)
     return model.resolved(X if model.discounted is None else model.screened(X), X.shape[1:]), X
 
 
@@ -252,17 +253,19 @@ def _inputs_among(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name in part_types()}
 
 
-def _with_discounts(model: Model, X: np.ndarray) -> Model:
+def _with_discounts(model: Model, X: np.ndarray, inputs: dict[str, Any]) -> Model:
     """The model, set to discount any gross errors that screening finds in the data X.
 
     Only a ``LinearGaussian`` model that leaves ``heavy_tails`` as None, and has not yet been
-    screened, is changed.
+    screened, is changed. ``inputs`` are what the model was given for its optional parts.
     """
     likelihood = model.likelihood or model.likelihood_for(Moments.of(X))
     is_open = isinstance(likelihood, LinearGaussian) and likelihood.heavy_tails is None
     if not is_open or model.discounted is not None:
         return model
-    return model.replace(discounted=screen(X, model.layout(X.shape[1:]).by_column))
+    suspects = screen(X, model.layout(X.shape[1:]).by_column)
+    outliers = unexplained(suspects, pixel_reader(X), model.inputs_from(inputs, len(X)))
+    return model.replace(discounted=outliers)
 
 
 def _seed(key: Array) -> Array:

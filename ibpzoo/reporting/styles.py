@@ -115,9 +115,11 @@ class InkStyle(Style):
     is_signed = False
 
     def _ranked(self, k: int, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return feature k's share of each column's causes, as both its score and its shown value.
+        """Two (columns,) arrays for 0/1 feature k: the key that sorts columns, and the value shown.
 
-        A binary feature has a column or not, so ``size``, how much it changes each, is ignored.
+        Both are the feature's share of each column: how many rows it covers that column in, over
+        the same count summed over all features. ``size``, the feature's value in each column, is
+        not used.
         """
         covers = self.found.usage[:, None] * self.found.features
         shares = covers[k] / np.maximum(covers.sum(0), 1e-12)

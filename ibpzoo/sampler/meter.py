@@ -61,7 +61,11 @@ class Meter:
         self.show()
 
     def compiling(self) -> None:
-        """Show the phase as compiling, and restart the timer, as that says nothing of the pace."""
+        """Label the progress display "compiling". It is called while a program is being compiled.
+
+        The timer behind the estimate of the time left is restarted, so that compiling is not
+        counted as sampling.
+        """
         self.phase = "compiling"
         self._since = time.monotonic()
         self.show()

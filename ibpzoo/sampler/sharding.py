@@ -206,8 +206,8 @@ def own_gpus(machines: list[str], index: int, gpus: int) -> range:
 def _share_gpus(count: int, index: int) -> None:
     """Limit JAX to this process's share of its machine's GPUs.
 
-    Left to itself, every process on a machine would take all of them. There are ``count``
-    processes, and ``index`` is this one's id.
+    Left to itself, every process on a machine would take all of them. ``count`` is the number of
+    processes on all the machines together, and ``index`` is this one's id among them, from 0.
     """
     store = internals.coordinator()
     machine = socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from ibpzoo.inference.data.rows import Inputs, Tile
 from ibpzoo.inference.interfaces.likelihood import Pairs, is_quadratic
@@ -27,6 +26,7 @@ from ibpzoo.inference.interfaces.states import activation_in, statistics_of
 from ibpzoo.inference.numerics.gaussian_tails import log_pdf
 from ibpzoo.inference.numerics.randomness import normal, split, uniform
 from ibpzoo.inference.numerics.splitmix import Key
+from ibpzoo.inference.numerics.triangular import cholesky, solved
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -59,7 +59,7 @@ class _Newton(NamedTuple):
     """
 
     step: Float[Array, "pixels covariates"]
-    root: Float[Array, "pixels covariates covariates"]
+    root: Float[Array, "#pixels covariates covariates"]
 
 
 @jax.tree_util.register_dataclass
@@ -127,7 +127,7 @@ def draw_slopes(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
     forward = _newton(regression, problem, state)
     noise = normal(noise_key, forward.step.shape)
-    step = (1 - kept) * forward.step + spread * _solved(forward.root, noise, transposed=True)
+    step = (1 - kept) * forward.step + spread * solved(forward.root, noise, transposed=True)
     proposed = _moved(regression, state, step)
 
     proposed_problem = problem.with_baselines(proposed)
@@ -210,8 +210,8 @@ def _newton(regression: Regression, problem: Problem, state: State) -> _Newton:
     precision = (prior_precision[..., None] * identity - second * curvature) * (
         1 + RIDGE * identity
     )
-    root = jnp.broadcast_to(jnp.linalg.cholesky(precision), (len(gradient), *identity.shape))
-    return _Newton(_solved(root, _solved(root, gradient), transposed=True), root)
+    root = cholesky(precision)
+    return _Newton(solved(root, solved(root, gradient), transposed=True), root)
 
 
 def _gain(regression: Regression, problem: Problem, state: State, step: Array) -> Array:
@@ -230,14 +230,6 @@ def _gain(regression: Regression, problem: Problem, state: State, step: Array) -
     slopes = state.of(Slopes).slopes.T @ regression.axes
     prior = (step * (slopes + step / 2)).sum(1) / regression.prior_scale**2
     return problem.data.sum(of_tile) - prior
-
-
-def _solved(root: Array, values: Array, transposed: bool = False) -> Array:
-    """Solve each column's triangular system, L x = values, or Lᵀ x = values if ``transposed``.
-
-    ``root`` has each column's lower triangle L, and ``values`` is (pixels, covariates).
-    """
-    return solve_triangular(root, values[..., None], trans=int(transposed), lower=True)[..., 0]
 
 
 def _log_determinant(root: Array) -> Array:

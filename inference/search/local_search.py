@@ -181,6 +181,7 @@ def score(problem: Problem, strict: Array, state: State, costs: Array) -> Array:
         strict: whether hyperparameters that the model fixes are obeyed.
         costs: each feature's Occam factor.
     """
+    problem = problem.with_baselines(state)
     worth = problem.rows.worth(problem, state, costs)
     params = _estimate(problem, strict, state)
     if problem.tails:
@@ -343,7 +344,7 @@ def _rescan(
             by_row = _trait(search, "by_row")[proposal_index] & last
             state = when(by_row, lambda: better_rows(problem, best.state, state), state)
         # Costs depend on the hyperparameters, so these change only when every cost is redone.
-        params = _estimate(problem, strict, state)
+        params = _estimate(problem.with_baselines(state), strict, state)
         fresh = whole & refit & ((i > 0) | last) & ~_trait(search, "by_row")[proposal_index]
         state = state._replace(params=choose(fresh, params, state.params))
         state, new = search.scan(key, problem, state, plan._replace(assign=assign, refit=refit))

@@ -79,6 +79,7 @@ def better_rows(problem: Problem, a: State, b: State) -> State:
     Both assignments are scored with the features of ``b``, and the hyperparameters and sticks of
     ``a``.
     """
+    problem = problem.with_baselines(b)
     likelihood = problem.likelihood
 
     def row_fit(x: Array, observed: Array, activation: Array) -> Array:

@@ -256,9 +256,12 @@ class NoisyOrTerms(NamedTuple):
         return {name: getattr(self, name).permitted(params[name]) for name in _DEFAULTS}
 
     def _odds(self, params: Params, sums: Pairs) -> Array:
-        """The conditional log odds that a feature includes each pixel.
+        """The log odds that each pixel of a feature is 1, given the data and all other variables.
 
-        ``sums`` holds one array: the log-likelihood that the rows gain if it does.
+        Args:
+            params: the hyperparameters, of which ``density`` is the prior chance of a 1.
+            sums: a tuple of one array with the feature's shape: how much the log-likelihood of the
+                rows that have the feature rises if that pixel is 1.
         """
         return sums[0] + jnp.log(params["density"]) + _rate(params["density"])
 

@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 
 from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.models.columns import frames
+from ibpzoo.models.columns.extremes import Tally, codes
 from ibpzoo.models.columns.orders import natural_order
 from ibpzoo.system.errors import InputError
 
@@ -22,6 +23,9 @@ MOST_TERMS = 100
 
 A data column's slopes are drawn together, at a cost that grows with the square of their number.
 """
+
+FEW_LEVELS = 6
+"""Text with more different numbers than this, and fewer words, is numbers gone wrong."""
 
 Levels = Mapping[str, list[str] | None]
 """For each covariate by name: its levels, of which the first is the reference, or None if it is a
@@ -154,18 +158,32 @@ def _own_levels(name: str, cells: pd.Series) -> list[str] | None:
     """The levels in this process's ``cells`` of the covariate ``name``, or None for numbers.
 
     They are in the order of a categorical's categories, or else in the words' natural or
-    alphabetical order. Dates, durations and complex numbers raise an InputError.
+    alphabetical order. Dates, durations, complex numbers, missing-value codes and a stray word
+    among numbers raise an InputError.
     """
-    if cells.dtype.kind in "Mmc":
+    kind = pd.api.types.infer_dtype(cells)
+    if kind.startswith(("date", "time", "period", "complex")):
         raise InputError(
-            f"The covariate {name!r} holds values of type {cells.dtype}. Give numbers, such as "
+            f"The covariate {name!r} holds values of the kind {kind}. Give numbers, such as "
             "days since the start, or categories."
         )
-    if frames.numbers_in(cells) is not None:
+    if (numbers := frames.numbers_in(cells)) is not None:
+        if len(missing_codes := codes(Tally.of(numbers))):
+            raise InputError(
+                f"The covariate {name!r} holds {missing_codes[0]:g}, which looks like a code for a "
+                "missing value. Covariates must be known: fill it in, or leave those rows out. If "
+                "it is a real value, give that covariate in other units."
+            )
         return None
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return [*map(str, cells.cat.remove_unused_categories().cat.categories)]
     words = sorted({*map(str, cells.unique())})
+    strays = [word for word in words if isinstance(frames.level_of(word), str)]
+    if strays and len(words) - len(strays) > max(FEW_LEVELS, len(strays)):
+        raise InputError(
+            f"The covariate {name!r} holds numbers, but also {strays[0]!r}. Write a number there, "
+            "or leave those rows out. If they are all labels, make the column a category."
+        )
     return (len(words) <= MOST_TERMS and natural_order(words)) or words
 
 

@@ -12,7 +12,10 @@ import xarray as xr
 from scipy import special, stats
 
 import ibpzoo as ibp
+from ibpzoo.api.preparing import prepared as prepared_input
 from ibpzoo.cli import main
+from ibpzoo.cli.covariate_columns import load_with_covariates
+from ibpzoo.io.reading.request import Request
 from tests import prepared
 
 pytestmark = pytest.mark.filterwarnings("ignore:The fit did not converge")
@@ -172,6 +175,10 @@ def test_the_command_fits_without_the_columns_that_it_is_told_are_covariates(
         (COVARIATES[::-1], "in another order"),
         (["age", "site"], "not columns' names"),
         (COVARIATES.assign(age=[np.nan, *range(99)]), "'age' has no value in row r0"),
+        (dict(COVARIATES[::-1]), "in another order"),
+        (COVARIATES.assign(age=["?", *range(99)]), "holds numbers, but also '.'"),
+        (COVARIATES.assign(age=[-999, *COVARIATES["age"][1:]]), "-999, which looks like a code"),
+        (COVARIATES.assign(day=pd.date_range("2020", periods=100).date), "days since the start"),
         (COVARIATES.assign(one=1), "'one' is the same in every row"),
         (COVARIATES.assign(name=X.index), "'name' has 100 levels"),
         (COVARIATES.assign(day=pd.date_range("2020", periods=100)), "days since the start"),
@@ -200,3 +207,50 @@ def test_new_rows_need_the_fits_own_covariates_and_levels(fit, blocks_fit):
         fit.score(X, covariates=COVARIATES.assign(site="Deal"))
     with pytest.raises(ValueError, match="made without covariates"):
         blocks_fit.score(prepared.blocks().X, covariates=COVARIATES)
+
+
+@pytest.mark.parametrize("likelihood", [ibp.LinearGaussian(), ibp.Mixed()])
+def test_the_effect_of_a_rare_level_is_not_discounted_but_a_slip_is(likelihood):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 20)))
+    table.iloc[:3, 0] += 50
+    table.iloc[[50, 60], [2, 1]] = [[1e6, 0], [0, 400]]
+
+    def discounted(covariates):
+        model = prepared_input(ibp.IBP(likelihood), table, None, inputs={"covariates": covariates})[
+            1
+        ]
+        return [*zip(model.discounted.rows, model.discounted.pixels, strict=True)]
+
+    assert discounted(np.arange(200) < 3) == [(50, 2), (60, 1)]
+    assert discounted(np.arange(200) % 2 == 0) == discounted(None)
+    assert len(discounted(None)) == 5
+
+
+@pytest.mark.slow
+def test_counts_that_a_covariate_explains_are_not_called_wild():
+    is_treated = np.arange(200) < 10
+    counts = np.random.default_rng(0).poisson(np.where(is_treated, 500, 5)[:, None], (200, 20))
+    fit = ibp.fit(ibp.IBP(ibp.Poisson()), counts, covariates=is_treated, draws=50, chains=2, seed=0)
+    assert fit.n_features == 0
+    assert fit.checks.loc["model", "passed"]
+
+
+@pytest.mark.slow
+def test_slopes_that_only_fit_noise_are_not_called_reliable():
+    noise = np.random.default_rng(0).normal(size=(120, 20))
+    pairs = [f"pair {row // 2}" for row in range(120)]
+    fit = ibp.fit(ibp.IBP(), noise, covariates=pairs, draws=50, chains=2, seed=0)
+    assert not fit.checks.loc["predictions", "passed"]
+
+
+def test_the_command_reads_covariates_as_it_reads_the_rest_of_their_table(tmp_path):
+    lines = [
+        "site_id\tdose\tx\ty",
+        *(f"0{i % 3 + 1}\t{i + 1}.250\t{i},5\t{i % 4}" for i in range(12)),
+    ]
+    (path := tmp_path / "data.tsv").write_text("\n".join(lines))
+    for names in ["site_id", "dose"], ["1", "2"]:
+        reading, covariates = load_with_covariates(Request(path, command=True), names)
+        assert [*reading.data] == ["x", "y"]
+        assert [*covariates["site_id"][:3]] == ["01", "02", "03"]
+        assert [*covariates["dose"][:2]] == [1250, 2250]

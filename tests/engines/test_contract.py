@@ -57,6 +57,7 @@ LIKELIHOODS = {
     "mixed heavy tails": (ibp.Mixed(KINDS, heavy_tails=True), TABLE),
     "opaque": (ibp.Opaque(), IMAGES),
 }
+SUPERVISED = ibp.SupervisedGaussianIBP, ibp.SupervisedProbitIBP
 COMMON = {"alpha": dist.Gamma(6.0, 2.0), "max_features": SIZE}
 
 
@@ -87,7 +88,7 @@ for name, (model, X, _) in [*CASES.items()]:
     with contextlib.suppress(InputError):
         given = {"covariates": COVARIATES}
         CASES[f"{name}, covariates"] = model.with_parts(given, len(X)), X, given
-for kind, weights in itertools.product(MODELS[-2:], (1.0, None)):
+for kind, weights in itertools.product(SUPERVISED, (1.0, None)):
     model = kind(weights=weights, strength=2.0, **COMMON).weighted()
     name = f"{model.family}, {'fixed' if weights else 'learned'} weights"
     CASES[name] = model, IMAGES.reshape(5, -1), {"triplets": TRIPLETS}
@@ -103,6 +104,7 @@ def test_every_model_every_likelihood_and_every_engine_has_a_case():
     assert {*ONE_FOR_EACH_ENGINE} == {*ENGINES}
 
 
+@pytest.mark.usefixtures("unoptimised")
 @pytest.mark.parametrize("name", cases(CASES, *SLOW))
 def test_the_kernels_have_the_density_and_the_sites_of_the_numpyro_program(name):
     model, X, given = CASES[name]
