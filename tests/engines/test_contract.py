@@ -38,6 +38,7 @@ from ibpzoo.system.errors import InputError
 from tests.marks import cases
 
 SIZE = 3
+QUICKLY = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 RNG = np.random.default_rng(0)
 IMAGES = np.where(RNG.random((5, 3, 3)) < 0.15, np.nan, RNG.normal(size=(5, 3, 3)))
 TABLE = pd.DataFrame(
@@ -159,7 +160,8 @@ def drawn_from_program(model, X, given):
         return sites, log_density(model, (X,), given, sites)[0]
 
     # A rate that is fixed and high gives repeats some occurrences in so small an image.
-    return jax.jit(handlers.substitute(draw, {"occurrence_rate": 0.3}))(jax.random.key(1))
+    draw = handlers.substitute(draw, {"occurrence_rate": 0.3})
+    return jax.jit(draw, compiler_options=QUICKLY)(jax.random.key(1))
 
 
 def state_at(engine, problem, site_map, sites):
