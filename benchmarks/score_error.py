@@ -12,7 +12,7 @@ import numpy as np
 
 import ibpzoo as ibp
 from ibpzoo.engines.explainers import particles
-from ibpzoo.experiments.stimuli import bars
+from ibpzoo.experiments.paper import bars
 
 
 def compare(name, model, training, new):

@@ -90,7 +90,7 @@ def test_new_rows_are_read_as_the_fits_own_were(tmp_path, monkeypatch, flags, op
     assert main(["fit", "a.csv", "--out", "fit.nc", *flags.split(), *settings.split()]) == 0
     given = []
     monkeypatch.setattr(
-        ibp.Fit, "score", lambda fit, X: given.append(X) or fit.codes.sum("feature")
+        ibp.Fit, "score", lambda fit, X, covariates: given.append(X) or fit.codes.sum("feature")
     )
     assert main(["score", "fit.nc", "a.csv", "--out", "scores.csv"]) == 0
     np.testing.assert_array_equal(given[0], ibp.read("a.csv", **options))

@@ -1,7 +1,5 @@
 """Latent values and amplitudes, against SciPy and against the NumPyro model."""
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -107,9 +105,9 @@ MIXED = ibp.Mixed().with_table(TABLE)
 MODELS = {
     "mixed, signed": ibp.IBP(MIXED, amplitudes="signed", **COMMON),
     "mixed": ibp.IBP(MIXED, **COMMON),
-    "mixed, heavy tails": ibp.IBP(replace(MIXED, heavy_tails=True), **COMMON),
+    "mixed, heavy tails": ibp.IBP(MIXED.replace(heavy_tails=True), **COMMON),
     "positive, heavy tails": ibp.IBP(
-        replace(GAUSSIAN, heavy_tails=True), amplitudes="positive", **COMMON
+        GAUSSIAN.replace(heavy_tails=True), amplitudes="positive", **COMMON
     ),
 }
 
