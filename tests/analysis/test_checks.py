@@ -233,6 +233,30 @@ def test_a_fit_that_has_not_converged_says_so_unasked(blocks):
     assert "too few to judge" in str(fit.summary())
 
 
+def apart(trace):
+    """The first chain sits a standard deviation above the others."""
+    return trace + trace.std() * (np.arange(len(trace)) == 0)[:, None]
+
+
+def slow(trace):
+    """Every half chain rises through the same values, so that R-hat sees no difference."""
+    return np.sort(trace.reshape(2 * len(trace), -1)).reshape(trace.shape)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "doubt"),
+    [(apart, "R-hat is above 1.05 for noise."), (slow, "sample size is below 100 for noise.")],
+)
+def test_one_trace_that_has_not_mixed_fails_the_fit_by_name(blocks_fit, spoil, doubt):
+    draws = blocks_fit._run.draws
+    trace = {**draws.trace, "noise": spoil(draws.trace["noise"])}
+    run = blocks_fit._run.replace(draws=draws._replace(trace=trace))
+    fit = ibp.Fit(run, blocks_fit._values, "")
+    assert not fit.converged
+    assert fit.checks.index[~fit.checks["passed"]].tolist() == ["mixing"]
+    assert doubt in str(fit.summary())
+
+
 def test_a_truncation_that_binds_fails_a_check_and_is_only_ever_raised(blocks_fit):
     draws = blocks_fit._run.draws
     trace = {**draws.trace, "n_active": np.full_like(draws.trace["n_active"], 16)}
