@@ -35,7 +35,8 @@ def main():
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "The truncation binds")
     shown = bars()
-    model = ibp.TransformedIBP(ibp.NoisyOr(0.99, 0.05, 0.4), alpha=0.8, max_features=2)
+    sideways = ibp.Translations(axes=1)
+    model = ibp.TransformedIBP(ibp.NoisyOr(0.99, 0.05, 0.4), sideways, alpha=0.8, max_features=2)
     compare("two bars", model, shown.training["separate"], shown.test)
     for path in options.files:
         X = np.random.default_rng(0).permutation(np.load(path)["X"])
