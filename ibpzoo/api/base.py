@@ -52,8 +52,7 @@ class FitBase:
         if outcome.interrupted or pressed:
             warning = Interrupted(
                 f"Interrupted: the fit has the {outcome.run.made:,} draws that each chain had "
-                "made. "
-                "sample_more carries it on."
+                "made. sample_more carries it on."
             )
             warning.fit = fit
             warnings.warn(warning, stacklevel=3)

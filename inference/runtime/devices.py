@@ -7,6 +7,7 @@ works it out from the same sums and the same key.
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -75,6 +76,13 @@ def gathered(mesh: Mesh | None, values: Any) -> np.ndarray:
     raw = np.frombuffer(values.tobytes(), np.uint8)  # as numbers, JAX would round them to 32 bits
     all_bytes = _together(lambda: multihost_utils.process_allgather(raw))
     return np.frombuffer(all_bytes.tobytes(), values.dtype).reshape(len(all_bytes), *values.shape)
+
+
+def gathered_json(mesh: Mesh | None, value: Any) -> list[Any]:
+    """On the host: every process's ``value``, which may differ in size, as JSON gives it back."""
+    text = json.dumps(value).encode()
+    text = text.ljust(gathered(mesh, len(text)).max())
+    return [json.loads(raw.tobytes()) for raw in gathered(mesh, np.frombuffer(text, "u1"))]
 
 
 def spread(body: Function, given: dict[str, Any]) -> Any:

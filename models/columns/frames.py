@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import numbers
 import re
 import warnings
@@ -17,7 +16,7 @@ import scipy.sparse
 import xarray as xr
 from jax.sharding import Mesh
 
-from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.inference.runtime.devices import gathered_json
 from ibpzoo.models.columns.column import Column, Level, spans
 from ibpzoo.models.columns.inferring import MOST_LEVELS, Census
 from ibpzoo.models.columns.orders import natural_order
@@ -181,12 +180,7 @@ def pooled(mesh: Mesh | None, own: list[Census]) -> list[Census]:
     """
     if mesh is None or not mesh.is_multi_process:
         return own
-    text = json.dumps(own).encode()
-    text = text.ljust(gathered(mesh, len(text)).max())
-    by_process = [
-        [Census(*fields) for fields in json.loads(encoded_text.tobytes())]
-        for encoded_text in gathered(mesh, np.frombuffer(text, "u1"))
-    ]
+    by_process = [[Census(*fields) for fields in other] for other in gathered_json(mesh, own)]
     if any(
         [census.name for census in other] != [census.name for census in own] for other in by_process
     ):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from jax.sharding import Mesh
 
-from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.inference.runtime.devices import gathered_json
 from ibpzoo.models.columns import frames
 from ibpzoo.models.columns.extremes import Tally, codes
 from ibpzoo.models.columns.orders import natural_order
@@ -92,18 +91,11 @@ def levels_in(table: pd.DataFrame, mesh: Mesh | None) -> dict[str, list[str] | N
         mesh: the devices over whose processes the levels are pooled, or None for this one alone.
     """
     local_levels = {str(name): _own_levels(str(name), cells) for name, cells in table.items()}
-    text = json.dumps(local_levels).encode()
-    text = text.ljust(gathered(mesh, len(text)).max())
-    tables = [json.loads(raw.tobytes()) for raw in gathered(mesh, np.frombuffer(text, "u1"))]
-    if (
-        len(
-            {
-                tuple((name, not categories) for name, categories in other.items())
-                for other in tables
-            }
-        )
-        > 1
-    ):
+    tables = gathered_json(mesh, local_levels)
+    forms = {
+        tuple((name, not categories) for name, categories in other.items()) for other in tables
+    }
+    if len(forms) > 1:
         raise InputError("The processes differ in their covariates. Give each the same columns.")
     levels = {
         name: categories and [*dict.fromkeys(level for other in tables for level in other[name])]
