@@ -12,7 +12,6 @@ import ibpzoo as ibp
 from benchmarks import planted, sprites, tables
 from ibpzoo.engines import binary
 from ibpzoo.inference.data import rows
-from ibpzoo.inference.runtime import compiler
 from ibpzoo.io import checkpoints
 from ibpzoo.sampler import draws, sampling
 from ibpzoo.sampler.sharding import mesh_for
@@ -116,8 +115,6 @@ def main(job, folder, *place):
 
 if __name__ == "__main__":
     program_cache.install()
-    if len(sys.argv) > 3:  # the library keeps no program of several processes, but JAX can
-        compiler.without_jax_cache = contextlib.nullcontext
     # Vectorized chains share each exchange among the devices, which is most of a tiny sweep.
     is_tiny = sys.argv[1] in {*TINY, "opaque"}
     with program_cache.as_on_a_gpu() if is_tiny else contextlib.nullcontext():
