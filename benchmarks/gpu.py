@@ -1,48 +1,59 @@
-"""The exactness checks and the benchmarks on this machine's GPU, as one table, in ten minutes.
+"""The exactness tests and the benchmarks on this machine's GPU, as one table.
 
-python -m benchmarks.gpu [--out gpu.md] [--minutes 10]
+python -m benchmarks.gpu [STEP ...] [--out gpu.md] [--minutes 15]
 
-It needs no network and no ArviZ. A step that fails or runs out of time is listed as such, and the
-others go on.
+It needs no network and no ArviZ. Each result is written as it comes. A step that fails or runs out
+of time is listed as such, and the others go on.
 """
 
 import argparse
-import importlib.util
+import collections
+import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
-from xml.etree import ElementTree
 
 import psutil
 
 ROOT = Path(__file__).parents[1]
-CHECKS = [
-    f"tests/inference/test_{name}.py"
-    for name in (
-        *("enumeration", "posed_enumeration", "supervised_enumeration", "joint_distribution"),
-        *("padding", "elliptical", "randomness"),
-    )
+
+KERNELS = (
+    *("enumeration", "posed_enumeration", "supervised_enumeration", "joint_distribution"),
+    *("latent", "occurrences", "occlusion", "slopes", "fast_scans", "shifts", "triangular"),
+    *("padding", "elliptical", "randomness"),
+)
+EXACTNESS_TESTS = [
+    *(f"tests/inference/test_{name}.py" for name in KERNELS),
+    "tests/analysis/test_prediction.py",
 ]
-DEVICE = """
+
+BENCHMARKS = {
+    "sweeps": "machine floors --only gaussian gaussian-gaps noisy-or",
+    "fits": "devices --warmup 100 --draws 100",
+}
+"""Each prints a line of headings, and then a line for each result."""
+
+STEPS = ["exactness", *BENCHMARKS]
+
+NAME_THE_DEVICE = """
 import jax, numpyro
 device = jax.devices()[0]
 print(device.platform, device.device_kind, "JAX", jax.__version__, "NumPyro", numpyro.__version__)
 """
-# Each prints a line of headings, and then a line for each result.
-BENCHMARKS = {
-    "first answer": "starting table --rounds 1",
-    "sweep": "machine floors --only gaussian gaussian-gaps noisy-or moving-noisy-or typed lgm lpm",
-    "from no features": "machine truth",
-}
 
 
-def run(arguments, seconds, cache):
-    """What Python prints with these arguments, and what went wrong, if anything did."""
-    # JAX would take most of the GPU's memory for the first process.
-    settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_COMPILATION_CACHE_DIR": cache}
+def lines_printed(arguments, seconds, cache):
+    """Yield each line that Python prints with these arguments, and then any "FAULT"."""
+    settings = {
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or the first process takes most of the memory
+        "JAX_COMPILATION_CACHE_DIR": cache,
+        "PYTHONUNBUFFERED": "1",
+    }
     process = psutil.Popen(
         [sys.executable, *arguments],
         cwd=ROOT,
@@ -50,70 +61,83 @@ def run(arguments, seconds, cache):
         stdout=subprocess.PIPE,
         text=True,
     )
-    try:
-        printed = process.communicate(timeout=max(seconds, 0))[0]
-        return printed, f"failed with status {process.returncode}" if process.returncode else ""
-    except subprocess.TimeoutExpired:
-        for own in (*process.children(recursive=True), process):
-            own.kill()
-        return process.communicate()[0], "ran out of time"
+    ran_out = threading.Event()
+
+    def stop():
+        ran_out.set()
+        for member in (*process.children(recursive=True), process):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+
+    timer = threading.Timer(max(seconds, 0), stop)
+    timer.start()
+    yield from (line.rstrip() for line in process.stdout)
+    timer.cancel()
+    if process.wait():
+        yield "FAULT: ran out of time" if ran_out.is_set() else f"FAULT: status {process.wait()}"
 
 
 def exactness(seconds, cache):
-    workers = ["-n", str(min(os.cpu_count(), 12))] if importlib.util.find_spec("xdist") else []
-    report = Path(cache, "report.xml")
-    arguments = ["-m", "pytest", "-q", "--tb=short", f"--junitxml={report}", *workers, *CHECKS]
-    printed, fault = run(arguments, seconds, cache)
-    print(printed, file=sys.stderr)
-    cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
-    for name in dict.fromkeys(sorted(case.get("classname") for case in cases)):
-        own = [case for case in cases if case.get("classname") == name]
-        bad = [case.get("name") for case in own if len(case)]
-        result = f"{len(own) - len(bad)} of {len(own)} passed" + "".join(f"; not {b}" for b in bad)
-        yield name.rpartition(".")[2], result
-    if fault:
-        yield "", f"FAULT: {fault}"
+    """Yield each test file's name and its tally so far, as each of its tests ends."""
+    workers = str(min(os.cpu_count(), 14))
+    arguments = ["-m", "pytest", "-v", "--tb=short", "-m", "not slow", "-n", workers]
+    passes, failures = collections.Counter(), collections.defaultdict(list)
+    for line in lines_printed([*arguments, *EXACTNESS_TESTS], seconds, cache):
+        print(line, file=sys.stderr)
+        if ended := re.search(r"\] (PASSED|FAILED|ERROR) \S*/(\w+)\.py::(.*)", line):
+            outcome, file, test = ended.groups()
+            if outcome == "PASSED":
+                passes[file] += 1
+            else:
+                failures[file].append(f"; FAULT: {test}")
+            yield file, f"{passes[file]} passed" + "".join(failures[file])
+        elif line.startswith("FAULT"):
+            yield "", line
 
 
 def benchmark(command, seconds, cache):
-    printed, fault = run(["-m", *f"benchmarks.{command}".split()], seconds, cache)
-    lines = [line.split(", ") for line in printed.splitlines() if line.count(", ") > 1]
-    for name, *values in lines[1:]:
-        pairs = zip(lines[0][1:], values, strict=True)
-        if name != "median":
-            yield name, ", ".join(f"{heading}: {value}" for heading, value in pairs)
-    if fault:
-        yield "", f"FAULT: {fault}"
+    """Yield the name of each of a benchmark's cases, and its figures under their headings."""
+    headings = None
+    for line in lines_printed(["-m", *f"benchmarks.{command}".split()], seconds, cache):
+        name, *values = line.split(", ")
+        if line.startswith("FAULT"):
+            yield "", line
+        elif len(values) > 1 and headings is None:
+            headings = values
+        elif len(values) > 1:
+            yield name, ", ".join(map(": ".join, zip(headings, values, strict=True)))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("steps", nargs="*", default=STEPS, help=", ".join(STEPS))
     parser.add_argument("--out", type=Path, default=Path("gpu.md"))
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--minutes", type=float, default=15)
     options = parser.parse_args()
-    end = time.monotonic() + 60 * options.minutes - 15
+    if unknown := set(options.steps) - set(STEPS):
+        parser.error(f"There is no step {min(unknown)}. Choose from {', '.join(STEPS)}.")
+    end = time.monotonic() + 60 * options.minutes
+    results = {}
     with tempfile.TemporaryDirectory() as cache:
-        printed, fault = run(["-c", DEVICE], 60, cache)
-        if fault:
+        platform, device = [*lines_printed(["-c", NAME_THE_DEVICE], 60, cache)][-1].split(" ", 1)
+        if platform.startswith("FAULT"):
             parser.error("JAX and NumPyro did not start. Install them, or name another PYTHON.")
-        platform, device = printed.strip().split(" ", 1)
-        lines = [f"# {device}", ""]
+        heading = f"# {device}\n\n"
         if platform != "gpu":
-            lines += ["JAX found no GPU, so none of these figures is a GPU's.", ""]
-        lines += ["| Step | Case | Result |", "|---|---|---|"]
-        print("\n".join(lines), flush=True)
-        for step in "exactness", *BENCHMARKS:
+            heading += "JAX found no GPU, so none of these figures is a GPU's.\n\n"
+        table = heading = heading + "| Step | Case | Result |\n|---|---|---|\n"
+        for step in options.steps:
             left = end - time.monotonic()
             if step == "exactness":
-                results = exactness(0.6 * left, cache)
+                found = exactness(left if step == options.steps[-1] else left / 2, cache)
             else:
-                results = benchmark(BENCHMARKS[step], left, cache)
-            for case, result in results:
-                lines.append(f"| {step} | {case} | {result} |")
-                print(lines[-1], flush=True)
-            options.out.write_text("\n".join([*lines, ""]), encoding="utf-8")
-    print(f"The table is in {options.out}.")
-    return any("FAULT" in line for line in lines)
+                found = benchmark(BENCHMARKS[step], left, cache)
+            for case, result in found:
+                results[step, case] = f"| {step} | {case} | {result} |\n"
+                table = heading + "".join(results.values())
+                options.out.write_text(table, encoding="utf-8")
+    print(f"{table}\nThe table is in {options.out}.")
+    return "FAULT" in table
 
 
 if __name__ == "__main__":
