@@ -5,16 +5,19 @@ That is needed only after a change to a recipe or its data, as every later versi
 A test of the sampler itself, or one that compares draws bit for bit, takes ``sampled(name)``.
 """
 
+import copy
 import functools
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 
 import ibpzoo as ibp
 from benchmarks import planted, recordings, sprites, tables, verdict
+from ibpzoo.analysis import scoring
 from ibpzoo.sampler.draws import _every
 from tests import program_cache
 
@@ -170,3 +173,11 @@ if __name__ == "__main__":
     for name in sys.argv[1:] or RECIPES:
         _thinned(sampled(name)).save(FOLDER / f"{name}.nc")
         print(f"{name}: {sampled(name)!r}", flush=True)
+
+
+def over_draws(fit, X, **inputs):
+    """The rows' scores as plain means over all a fit's draws, with no values summed out."""
+    without_data = copy.copy(fit)
+    without_data._values = None
+    with mock.patch.multiple(scoring, FIRST_DRAWS=10**6, AIM=-1, TOLERANCE=-1):
+        return without_data.score(X, **inputs)

@@ -11,10 +11,11 @@ import numpy as np
 from jax import Array
 from scipy import special
 
-from ibpzoo.analysis.explainer import Batch, Codes, Explainer, cut_into_batches, seed_of
+from ibpzoo.analysis.explainer import Batch, Codes, Estimator, Explainer, cut_into_batches, seed_of
 from ibpzoo.analysis.posterior_draws import Pick
 from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.data.new_data import RowData
+from ibpzoo.engines.explainers.summed import SummedValues
 from ibpzoo.inference.data.padding import Width, rounded, widened
 from ibpzoo.inference.data.rows import Data, tile_height
 from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
@@ -87,7 +88,7 @@ class ParticleExplainer(Explainer):
 
     def __init__(self, run: Sampled, model: Problem, columns: int | None, cell_cost: int) -> None:
         super().__init__(run)
-        self._model = model
+        self.model = model
         self._cell_cost = cell_cost
         self._pixels = math.prod(run.item)
         self._width = Width(columns and self._pixels)
@@ -98,9 +99,9 @@ class ParticleExplainer(Explainer):
     @property
     def score_draws(self) -> int:
         counts = self.posterior.used.sum(-1)
-        explanations = float(self._options) ** np.minimum(counts, self._most_summed)
+        explanations = float(self._options) ** np.minimum(counts, self.most_summed)
         exact_work = self._pixels * explanations / EXACT_WORK
-        work = np.where(counts <= self._most_summed, exact_work, 1 / self.code_draws).mean()
+        work = np.where(counts <= self.most_summed, exact_work, 1 / self.code_draws).mean()
         return int(np.clip(1 / work, LEAST_DRAWS, MOST_EXACT_DRAWS))
 
     @property
@@ -109,17 +110,39 @@ class ParticleExplainer(Explainer):
         work = PARTICLES * (ANNEALING + PARTICLES) * cells * self._cell_cost
         return int(np.clip(PARTICLE_WORK / work, LEAST_DRAWS, MOST_DRAWS))
 
+    @property
+    def score_particles(self) -> int:
+        """How many particles estimate a row's probability under one draw.
+
+        Features that never move overlap most, so their rows have the most modes to miss.
+        """
+        return PARTICLES * (3 if self._options == 2 else 1)
+
+    def estimators(self, training: np.ndarray | None) -> list[Estimator]:
+        (plain,) = super().estimators(training)
+        model = self.run.model
+        if training is None or "Z" not in self.posterior.kept or model.heavy_tails or model.parts:
+            return [plain]
+        return SummedValues(self, model.screened(training)).estimators(plain)
+
+    def standardised(self, data: RowData) -> np.ndarray:
+        """(rows, pixels): the rows' values in the kernels' units, with NaN for what is missing."""
+        return (data.flat.astype(float) - self._centre) / self._scale
+
+    def log_units(self, data: RowData) -> np.ndarray:
+        """What each row's log density loses between the kernels' units and the user's."""
+        return (~np.isnan(data.flat) * np.log(np.abs(self._scale))).sum(1)
+
     def batches(self, data: RowData, particles: int = PARTICLES) -> Iterator[Batch]:
-        copies = self._model.placement.r_prior.n_poses
+        copies = self.model.placement.r_prior.n_poses
         return self._batches(data, max(tile_height(self._padded * copies) // particles, 1))
 
     def log_probabilities(
         self, data: RowData, picks: list[Pick], least_stick: float
     ) -> Iterator[tuple[int, slice, np.ndarray]]:
         counts = np.array([self.posterior.counted(pick, least_stick) for pick in picks])
-        # Features that never move overlap most, so their rows have the most modes to miss.
-        particles = PARTICLES * (3 if self._options == 2 else 1)
-        log_units = (~np.isnan(data.flat) * np.log(np.abs(self._scale))).sum(1)
+        particles = self.score_particles
+        log_units = self.log_units(data)
 
         def summed(batch: Batch, draw: PosteriorDraw, pick: Pick) -> np.ndarray:
             return np.asarray(log_probability(batch.problem, draw), float)
@@ -130,7 +153,7 @@ class ParticleExplainer(Explainer):
                 particles
             )
 
-        is_short = counts <= self._most_summed
+        is_short = counts <= self.most_summed
         for method, chosen, batches in (
             (summed, is_short, self._batches(data, 8 * tile_height(self._padded))),
             (estimated, ~is_short, self.batches(data, particles)),
@@ -218,13 +241,13 @@ class ParticleExplainer(Explainer):
             reach: how far, down and across, a place may be from the likeliest and count as near.
         """
         z, r, log_weights = map(np.asarray, particles)
-        centres = cast(Any, self._model.placement).centres
+        centres = cast(Any, self.model.placement).centres
         distances = np.abs(centres(r) - centres(best_r)[:, None])
         weights = z * (special.softmax(log_weights.astype(float), 0) + 1e-12)
         return (weights * (distances > reach).any(-1)).sum(1) / weights.sum(1).clip(1e-12)
 
     @property
-    def _most_summed(self) -> int:
+    def most_summed(self) -> int:
         """The most features that a draw may use for a row's probability to be summed exactly.
 
         The sum runs over every set of features and transformations that the row could have, within
@@ -253,20 +276,20 @@ class ParticleExplainer(Explainer):
         """Cut the rows into batches of at most ``most`` rows, each with its own ``Problem``."""
         has_missing = bool(np.isnan(data.values).any())
         ones = self._room_for_ones(data.flat)
-        return cut_into_batches(data, most, lambda rows: self._problem(rows, has_missing, ones))
+        return cut_into_batches(data, most, lambda rows: self.problem_of(rows, has_missing, ones))
 
     def _room_for_ones(self, x: np.ndarray) -> int:
         """How long to make each binary row's list of its ones, for the flat rows ``x``.
 
         It is 0 if the data is not binary, or if listing the ones would not be quicker.
         """
-        if not self.run.likelihood.binary or self._model.keeps_r:
+        if not self.run.likelihood.binary or self.model.keeps_r:
             return 0
         most = (x == self._centre + self._scale).sum(1).max(initial=0)
         room = rounded(max(most, LEAST_ONES), 2)
         return room if 2 * room <= self._pixels else 0
 
-    def _problem(self, rows: RowData, has_missing: bool, ones: int) -> Problem:
+    def problem_of(self, rows: RowData, has_missing: bool, ones: int) -> Problem:
         """The kernels' ``Problem`` for one batch of rows, standardised and with padded columns.
 
         Args:
@@ -274,7 +297,7 @@ class ParticleExplainer(Explainer):
             has_missing: whether to give the data a mask of its known cells.
             ones: how long to make each row's list of its ones, or 0 for no list.
         """
-        x = ((rows.flat - self._centre) / self._scale).astype(np.float32)
+        x = self.standardised(rows).astype(np.float32)
         spare = self._padded - self._pixels
         observed = widened(~np.isnan(x), spare)
         x = widened(np.where(np.isnan(x), np.float32(0), x), spare)
@@ -283,7 +306,7 @@ class ParticleExplainer(Explainer):
             places = np.argsort(x == 0, kind="stable")[:, :ones]
             listed: Any = np.where(np.take_along_axis(x, places, 1), places, self._padded)
             data = dataclasses.replace(data, row_ones=listed.astype(np.int32))
-        return self._model._replace(data=data)
+        return self.model._replace(data=data)
 
     def _cells(self, batch: Batch, values: Array) -> np.ndarray:
         """A kernel's ``values``, (rows, pixels), without their padding and in the user's units."""

@@ -19,6 +19,9 @@ from ibpzoo.sampler.run import Sampled
 LEAST_STICK = 1e-3
 """In a log-likelihood, rows are taken to lack an unused feature whose stick is lower."""
 
+SHARED_HEIGHT = 256
+"""Rows that are taken out of more are padded up to this many, so that nothing new is compiled."""
+
 
 class Batch(NamedTuple):
     """Some rows, padded to a height that few batches differ in, so that little is compiled.
@@ -64,6 +67,19 @@ class Codes(NamedTuple):
     if_flipped: np.ndarray
 
 
+class Estimator(NamedTuple):
+    """One way to estimate rows' probabilities, whose mean over posterior draws is their score.
+
+    Attributes:
+        log_probabilities: takes some rows and some draws. It yields a draw's position among those,
+            a slice of the rows, and those rows' log densities in the user's units.
+        usual_draws: how many draws it can afford for every row.
+    """
+
+    log_probabilities: Callable[[RowData, list[Pick]], Iterator[tuple[int, slice, np.ndarray]]]
+    usual_draws: int
+
+
 class Explainer(abc.ABC):
     """Infers rows' features under given posterior draws, for ``analysis.prediction`` to average."""
 
@@ -74,7 +90,7 @@ class Explainer(abc.ABC):
     @property
     @abc.abstractmethod
     def score_draws(self) -> int:
-        """How many posterior draws a row's probability is averaged over."""
+        """How many posterior draws a row's probability can usually be averaged over."""
 
     @property
     @abc.abstractmethod
@@ -105,6 +121,17 @@ class Explainer(abc.ABC):
             The draw's position in ``picks``, a slice of the rows, and those rows' log densities in
             the user's units.
         """
+
+    def estimators(self, training: np.ndarray | None) -> list[Estimator]:
+        """The estimators of a row's score. Each takes the rows that the one before found too hard.
+
+        ``training`` is the training data, or None if the fit lacks it.
+        """
+        return [
+            Estimator(
+                lambda *rows_and_picks: self.log_probabilities(*rows_and_picks, 1), self.score_draws
+            )
+        ]
 
     def log_lacking(self, pick: Pick) -> float:
         """The log probability that a row lacks the features that a log-likelihood leaves out.
@@ -163,7 +190,7 @@ def cut_into_batches(
     ``problem_of`` makes the kernels' problem from one batch's padded rows.
     """
     count = len(data.values)
-    height = min(most, 4 ** math.ceil(math.log(max(count, 1), 4)))
+    height = min(most, 4 ** math.ceil(math.log(max(count, min(data.out_of, SHARED_HEIGHT), 1), 4)))
     for start in range(0, count, height):
         padded = data.only(np.arange(start, start + height).clip(max=count - 1))
         padded = padded._replace(values=padded.values.astype(np.float64))

@@ -47,6 +47,15 @@ class PosteriorDraws:
         chains = np.arange(self.run.chains) if chains is None else chains
         return spread(self.used.shape[1], most, chains)
 
+    def ever_finer(self, most: int) -> list[Pick]:
+        """About ``most`` draws, in such an order that the first few are always evenly spaced."""
+        there = self.used.shape[1]
+        bits = there.bit_length()
+        reversed_bits = [int(f"{i:0{bits}b}"[::-1], 2) for i in range(2**bits)]
+        draws = [*dict.fromkeys(there - 1 - place * there // 2**bits for place in reversed_bits)]
+        chains = range(self.run.chains)
+        return [Pick(chain, draw) for draw in draws[: -(-most // len(chains))] for chain in chains]
+
     def order(self, pick: Pick) -> np.ndarray:
         """Return the permutation of a draw's features that puts those in use first.
 

@@ -1,13 +1,11 @@
-"""What a fit says about rows, new or not: their probability, their codes and their missing values.
+"""What a fit says about rows, new or not: their likelihood, their codes and their missing values.
 
-This is the one driver of every model's predictions. It chooses the posterior draws and averages
+With ``scoring``, this drives every model's predictions. It chooses the posterior draws and averages
 over them, and the engine's ``Explainer`` does the work under each. How much is done depends on the
 fit alone, so a row's result does not depend on the rows that come with it.
 """
 
 from __future__ import annotations
-
-import math
 
 import numpy as np
 
@@ -16,19 +14,6 @@ from ibpzoo.analysis.posterior_draws import Pick
 from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.data.new_data import RowData
 from ibpzoo.sampler.run import Sampled
-
-
-def score(run: Sampled, data: RowData) -> np.ndarray:
-    """Return the log posterior predictive density of each row, the paper's Equation 9.
-
-    It is the log of the row's probability averaged over posterior draws.
-    """
-    explainer = run.engine.explainer(run)
-    picks = explainer.posterior.spread(explainer.score_draws)
-    sums = np.full(len(data.values), -np.inf)
-    for _, rows, log_probabilities in explainer.log_probabilities(data, picks, 1):
-        sums[rows] = np.logaddexp(sums[rows], log_probabilities)
-    return sums - math.log(len(picks))
 
 
 def log_likelihoods(run: Sampled, picks: list[Pick], data: RowData) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ibpzoo.analysis import prediction, segmenting
+from ibpzoo.analysis import scoring, segmenting
 from ibpzoo.analysis.imputing import completed
 from ibpzoo.analysis.new_outliers import within_reach
 from ibpzoo.api.base import FitBase
@@ -33,7 +33,8 @@ class Predictions(FitBase):
         """(n,): the log of each row's mean predictive probability over draws, in nats.
 
         It is a density in the data's units, with missing values summed out. It allows no new
-        features, and discounts no cell, so a row with an outlier scores low.
+        features, and discounts no cell, so a row with an outlier scores low. The coordinate
+        ``error`` is each score's Monte Carlo error, in nats.
 
         Args:
             X: the rows to score, shaped like the training rows, with NaN for what is missing.
@@ -41,9 +42,9 @@ class Predictions(FitBase):
         """
         rows = self._matched(X, {"covariates": covariates})
         rows = rows._replace(values=within_reach(self._run, rows.values))
-        return rows.axes.result(
-            prediction.score(self._run, rows.unnamed), rows.axes.dims[:1], "score"
-        )
+        scores, errors = scoring.score(self._run, rows.unnamed, self._shown())
+        row = rows.axes.dims[0]
+        return rows.axes.result(scores, (row,), "score").assign_coords(error=(row, errors))
 
     def encode(self, X: Any, amplitudes: bool = False, *, covariates: Any = None) -> xr.DataArray:
         """(n, K): the probability that each row of X has each feature, or else its amplitude.

@@ -152,6 +152,7 @@ def score(options: Namespace) -> None:
     write_table(options.out, scores)
     mean = scores["score"].mean()
     print(f"Wrote {len(scores):,} scores to {options.out}. Their mean is {mean:,.2f} nats.")
+    print(f"The largest Monte Carlo error is {scored['error'].values.max(initial=0):,.2f} nats.")
 
 
 def encode(options: Namespace) -> None:

@@ -23,10 +23,12 @@ class RowData(NamedTuple):
     Attributes:
         values: (rows, *item) in the user's units, with NaN in the cells that are not known.
         inputs: for each of the model's parts by name, (rows, values) of its known inputs.
+        out_of: if these rows need more work than others that were asked about, how many those were.
     """
 
     values: np.ndarray
     inputs: Mapping[str, np.ndarray]
+    out_of: int = 0
 
     @property
     def flat(self) -> np.ndarray:

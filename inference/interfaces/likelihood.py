@@ -115,6 +115,12 @@ class OffsetLikelihood(LikelihoodTerms, Protocol):
         ``sums`` holds each gain g at the activation without the offset, added up over the rows.
         """
 
+    def offset_evidence(self, sums: Pairs) -> Array:
+        """The log evidence at each pixel, up to a constant, with its offset integrated out.
+
+        ``sums`` is as for ``draw_offset``.
+        """
+
     def complement_odds(self, params: Params, feature: Array, offset: Array) -> Array:
         """The change in the log prior from negating a feature, and adding it to the offset."""
 

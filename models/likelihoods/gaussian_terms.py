@@ -98,8 +98,10 @@ class GaussianTerms(NamedTuple):
         return feature, feature**2
 
     def evidence(self, params: Params, sums: Pairs) -> Array:
-        prior = params["feature_scale"] ** -2
-        return (sums[0] ** 2 / (prior - 2 * sums[1]) - jnp.log1p(-2 * sums[1] / prior)) / 2
+        return _evidence(params["feature_scale"] ** -2, sums)
+
+    def offset_evidence(self, sums: Pairs) -> Array:
+        return _evidence(self.offset_scale**-2, sums)
 
     def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
         if self.sparse and key:
@@ -261,6 +263,11 @@ def degrees_prior() -> Floored:
 def _too_low(scale: Array, step: Array) -> Array:
     """Whether multiplying a scale by exp(step) would lower it, to below ``LEAST_SCALE``."""
     return (step < 0) & (scale * jnp.exp(step) < LEAST_SCALE)
+
+
+def _evidence(prior: Array, sums: Pairs) -> Array:
+    """log ∫ p(y) exp(sums[0] y + sums[1] y²) dy, where y is normal with the precision ``prior``."""
+    return (sums[0] ** 2 / (prior - 2 * sums[1]) - jnp.log1p(-2 * sums[1] / prior)) / 2
 
 
 def _draw(key: Key | None, prior_precision: Array, sums: Pairs) -> Array:

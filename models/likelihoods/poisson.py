@@ -230,6 +230,10 @@ class PoissonTerms(NamedTuple):
         rate = prior - sums[1]
         return shape * _excess(jnp.log(rate / shape)) + _peak(prior) - _peak(shape)
 
+    def offset_evidence(self, sums: Pairs) -> Array:
+        shape, rate = self.offset_prior[0] + sums[0], self.offset_prior[1] - sums[1]
+        return shape * _excess(jnp.log(rate / shape)) - _peak(shape)
+
     def draw_feature(self, key: Key | None, params: Params, sums: Pairs) -> Array:
         return self.width.only(_draw(key, (_shape(params),) * 2, sums))
 

@@ -1,4 +1,4 @@
-"""``score``, ``encode`` and ``impute`` against sums over every explanation, written out here."""
+"""Predictions under a fit's own draws, against sums over every explanation, written out here."""
 
 import itertools
 
@@ -55,17 +55,17 @@ def test_tiny_predictions_match_the_sum_over_every_explanation(name, tile_rows, 
     tile_rows(512)
     X = np.array(list(itertools.product([0, 1, np.nan], repeat=4))).reshape(-1, *case.X.shape[1:])
     scores, means = by_brute_force(fit, X, case.matrices, case.priors)
-    np.testing.assert_allclose(fit.score(X), scores, atol=1e-4)
+    np.testing.assert_allclose(prepared.over_draws(fit, X), scores, atol=1e-4)
     gaps = np.isnan(X)
     if fit.model.likelihood.binary:
         whole = ~gaps.reshape(len(X), -1).any(1)
-        assert np.exp(fit.score(X).values[whole]).sum() == pytest.approx(1, abs=1e-5)
+        assert np.exp(prepared.over_draws(fit, X).values[whole]).sum() == pytest.approx(1, abs=1e-5)
     np.testing.assert_allclose(fit.impute(X), np.where(gaps, means, X), atol=0.09)
     assert np.abs(fit.impute(X) - means)[gaps].mean() < 0.02
 
     monkeypatch.setattr(particles, "EXACT_CELLS", 1)
     monkeypatch.setattr(particles, "PARTICLES", 12)  # the weights have a heavy tail
-    errors = fit.score(X).values - scores
+    errors = prepared.over_draws(fit, X).values - scores
     assert 1e-4 < np.abs(errors).max() < 0.05
     assert abs(errors.mean()) < 0.005
 
@@ -78,12 +78,14 @@ def few_draws(blocks):
 def test_scores_of_blocks_are_densities_in_the_users_units(blocks, few_draws, monkeypatch):
     X = blocks.X[:20] + np.where(np.random.default_rng(0).random((20, 6, 6)) < 0.5, np.nan, 0)
     expected = by_brute_force(few_draws, X, np.eye(36)[None], np.ones((1, 1)))[0]
-    np.testing.assert_allclose(few_draws.score(X), expected, atol=1e-3)
+    np.testing.assert_allclose(prepared.over_draws(few_draws, X), expected, atol=1e-3)
     other_units = ibp.fit(ibp.IBP(), 1000 * blocks.X + 1e6, seed=0, draws=10)
-    shifted = other_units.score(1000 * X + 1e6) + (~np.isnan(X)).sum((1, 2)) * np.log(1000)
+    shifted = prepared.over_draws(other_units, 1000 * X + 1e6) + (~np.isnan(X)).sum(
+        (1, 2)
+    ) * np.log(1000)
     np.testing.assert_allclose(shifted, expected, atol=0.5)
     monkeypatch.setattr(particles, "EXACT_CELLS", 1)
-    np.testing.assert_allclose(few_draws.score(X), expected, atol=0.1)
+    np.testing.assert_allclose(prepared.over_draws(few_draws, X), expected, atol=0.1)
 
 
 @pytest.mark.slow
@@ -99,7 +101,7 @@ def test_rows_with_few_ones_are_predicted_as_by_the_sum_over_every_explanation(m
     assert fit._run.engine.explainer(fit._run)._room_for_ones(new)
     scores, means = by_brute_force(fit, new, np.eye(36)[None], np.ones((1, 1)))
     monkeypatch.setattr(particles, "EXACT_CELLS", 1)
-    np.testing.assert_allclose(fit.score(new), scores, atol=0.1)
+    np.testing.assert_allclose(prepared.over_draws(fit, new), scores, atol=0.1)
     np.testing.assert_allclose(fit.impute(new), np.where(np.isnan(new), means, new), atol=0.04)
 
 
@@ -107,7 +109,7 @@ def test_a_score_keeps_its_accuracy_when_there_is_almost_no_noise():
     X = planted.blocks(np.random.default_rng(0), 100, noise=0.001).X
     fit = ibp.fit(ibp.IBP(), X, seed=0, draws=10)
     expected = by_brute_force(fit, X[:20], np.eye(36)[None], np.ones((1, 1)))[0]
-    np.testing.assert_allclose(fit.score(X[:20]), expected, atol=0.003)
+    np.testing.assert_allclose(prepared.over_draws(fit, X[:20]), expected, atol=0.003)
 
 
 def test_images_of_0_and_255_come_back_on_that_scale(scenes, scenes_fit):
@@ -156,7 +158,7 @@ def table():
 def test_columns_are_matched_by_name_and_come_back_as_they_were_given(table):
     fit, _, new = table
     shuffled = new.iloc[:, ::-1].assign(note="kept")
-    xr.testing.assert_identical(fit.score(shuffled), fit.score(new))
+    xr.testing.assert_identical(prepared.over_draws(fit, shuffled), prepared.over_draws(fit, new))
     assert list(fit.encode(shuffled)["row"]) == ["r0", "r1", "r2"]
     filled = fit.impute(shuffled)
     pd.testing.assert_frame_equal(filled, fit.impute(new).iloc[:, ::-1].assign(note="kept"))

@@ -89,9 +89,12 @@ def test_new_rows_are_read_as_the_fits_own_were(tmp_path, monkeypatch, flags, op
     settings = "--draws 10 --warmup 0 --seed 0"
     assert main(["fit", "a.csv", "--out", "fit.nc", *flags.split(), *settings.split()]) == 0
     given = []
-    monkeypatch.setattr(
-        ibp.Fit, "score", lambda fit, X, covariates: given.append(X) or fit.codes.sum("feature")
-    )
+
+    def score(fit, X, covariates):
+        given.append(X)
+        return fit.codes.sum("feature").assign_coords(error=0.0)
+
+    monkeypatch.setattr(ibp.Fit, "score", score)
     assert main(["score", "fit.nc", "a.csv", "--out", "scores.csv"]) == 0
     np.testing.assert_array_equal(given[0], ibp.read("a.csv", **options))
     assert not np.array_equal(given[0], ibp.read("a.csv"))

@@ -7,6 +7,7 @@ from scipy.special import gammaln, logsumexp
 
 import ibpzoo as ibp
 from ibpzoo.experiments import counting
+from tests import prepared
 
 
 def test_the_number_of_parts_follows_the_dirichlet_multinomial():
@@ -36,7 +37,9 @@ def test_scores_sum_to_one_and_without_either_change_are_the_fits_own(monkeypatc
     np.testing.assert_allclose([logsumexp(together), logsumexp(apart)], 0, atol=1e-9)
     assert apart[1] < together[1] - 0.01  # one pixel of ink may be two parts that coincide
     monkeypatch.setattr(counting, "CONCENTRATIONS", np.array([1e12]))
-    np.testing.assert_allclose(counting.score(fit, every, False), fit.score(every), atol=1e-4)
+    np.testing.assert_allclose(
+        counting.score(fit, every, False), prepared.over_draws(fit, every), atol=1e-4
+    )
     monkeypatch.setattr(counting, "MOST_CELLS", 1)
     with pytest.raises(ValueError, match="too many"):
         counting.score(fit, every, True)

@@ -63,10 +63,10 @@ def test_a_users_ratings_take_the_place_of_the_papers(tmp_path, capsys, monkeypa
     # Two equal features can swap places, which an estimator that finds one mode would miss.
     fit, test = ibp.load(tmp_path / "separate.nc"), paper.bars().test
     monkeypatch.setattr(particles, "EXACT_CELLS", 2**25)
-    exact = fit.score(test).values
+    exact = prepared.over_draws(fit, test).values
     monkeypatch.setattr(particles, "EXACT_CELLS", 1)
     monkeypatch.setattr(particles, "PARTICLE_WORK", 1)
-    errors = np.abs(fit.score(test).values - exact)
+    errors = np.abs(prepared.over_draws(fit, test).values - exact)
     assert 0 < errors[:6].max() < 0.3
     assert errors.max() < 1.5
 
