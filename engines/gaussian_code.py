@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -16,18 +16,24 @@ from ibpzoo.inference.interfaces.states import empty_state, resized
 from ibpzoo.inference.kernels.hyperparameters import HYPERPARAMETERS
 from ibpzoo.inference.runtime.programs import compiled
 from ibpzoo.inference.supervised.codes import BIT_WEIGHTS, scan_gaussian
+from ibpzoo.inference.supervised.gaussian_births import BIRTH_OR_DEATH
 from ibpzoo.models.supervised_gaussian import ridge_solution
+from ibpzoo.models.supervision.evidence import gaussian_evidence
+from ibpzoo.models.supervision.shortest import Evidence
 
 
 class GaussianCodeEngine(CodeEngine):
-    """The engine of the supervised linear-Gaussian IBP, in which a hash code Z generates X.
-
-    Its sweep has neither the complement move nor births, as they do not see the triplets.
-    """
+    """The engine of the supervised linear-Gaussian IBP, in which a hash code Z generates X."""
 
     def sweep(self, problem: Problem) -> Sweep:
         moves = HYPERPARAMETERS, *problem.prior.moves(problem), BIT_WEIGHTS
-        return Sweep(moves, scan_gaussian, matched=False)
+        births = (BIRTH_OR_DEATH,) if self.model.infers_length else ()
+        return Sweep((*moves, *births), scan_gaussian, matched=False)
+
+    def evidence(self, problem: Problem, groups: np.ndarray, rows: np.ndarray) -> Evidence:
+        by_column = np.size(cast(Any, problem.likelihood).noise.unit) > 1
+        x = problem.data.unpadded[rows].astype(float)
+        return gaussian_evidence(x, groups[rows], by_column, problem.likelihood.has_offset)
 
     def started(self, problem: Problem, z: np.ndarray, known: np.ndarray, steps: int) -> State:
         """One chain's first state, whose features and offset regress X on a code, by ridge.

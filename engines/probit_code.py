@@ -28,14 +28,20 @@ from ibpzoo.inference.supervised import probit
 from ibpzoo.inference.supervised.codes import BIT_WEIGHTS
 from ibpzoo.inference.supervised.gradient import likeliest_coefficients
 from ibpzoo.inference.supervised.probit import SCALE
+from ibpzoo.inference.supervised.probit_births import BIRTH_OR_DEATH, STRETCH
 from ibpzoo.models.common.hyperpriors import hyper
 from ibpzoo.models.likelihoods.likelihood import Units
 from ibpzoo.models.parts.part import Sites
 from ibpzoo.models.supervised_probit import USUAL_SCALE, SupervisedProbitIBP
 from ibpzoo.models.supervision.basis import ROWS_AT_ONCE
+from ibpzoo.models.supervision.evidence import probit_evidence
+from ibpzoo.models.supervision.shortest import Evidence
 from ibpzoo.sampler.engine import Load
 from ibpzoo.sampler.run import Sampled
 from ibpzoo.system.errors import InputError
+
+SCALES = (0.5, 1, 2, 4, 8, 16)
+"""The search for a short code tries these scales for the coefficients, if that is learned."""
 
 
 class ProbitSites(CodeSites):
@@ -100,7 +106,13 @@ class ProbitCodeEngine(CodeEngine):
 
     def sweep(self, problem: Problem) -> Sweep:
         moves = *problem.prior.moves(problem), BIT_WEIGHTS
-        return Sweep(moves, probit.scan_probit, matched=False)
+        births = (STRETCH, BIRTH_OR_DEATH) if self.model.infers_length else ()
+        return Sweep((*moves, *births), probit.scan_probit, matched=False)
+
+    def evidence(self, problem: Problem, groups: np.ndarray, rows: np.ndarray) -> Evidence:
+        setting = cast(probit.ProbitPrior, problem.prior).coefficient_scale
+        scales = {float(setting.permitted(jnp.float32(scale))) for scale in SCALES}
+        return probit_evidence(problem.data.unpadded[rows], groups[rows], sorted(scales))
 
     def embedded(self, problem: Problem) -> Embedded:
         moves = probit.COEFFICIENTS, probit.COEFFICIENT_SCALE, BIT_WEIGHTS

@@ -1,7 +1,8 @@
 """What the engines of the two supervised models share: the triplets, and a start from a code.
 
-They do not search. Every chain starts from the same code, as countless codes serve equally well,
-and chains that each chose their own could be neither compared nor averaged.
+With fixed weights, every chain starts from the same code, as countless codes serve equally well,
+and chains that each chose their own could be neither compared nor averaged. With learned weights
+the length is inferred, so each chain searches for its own start, and has births and deaths.
 """
 
 from __future__ import annotations
@@ -36,18 +37,23 @@ from ibpzoo.inference.data.tiling import has_missing
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.search import Directions, Search, Steps
 from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.triplets import log_probability
 from ibpzoo.inference.supervised.blocks import blocks_of
 from ibpzoo.inference.supervised.codes import MANY
 from ibpzoo.inference.supervised.preferences import BitWeights, Preferences
 from ibpzoo.models.common.hyperpriors import hyper
 from ibpzoo.models.parts.part import Sites
 from ibpzoo.models.supervised import Supervised
-from ibpzoo.models.supervision.codebook import choose_code, quantised
+from ibpzoo.models.supervision.codebook import MOST_ROWS, choose_code, quantised
 from ibpzoo.models.supervision.labels import Supervision, supervision_of, with_neighbourhoods
+from ibpzoo.models.supervision.shortest import Evidence, groups_of, shortest_code
 from ibpzoo.sampler.engine import Effort, Load, Request
 from ibpzoo.sampler.footprint import affordable
 from ibpzoo.sampler.run import LADDER, Run, Sampled, Setup, Sweeping
 from ibpzoo.system.errors import InputError
+
+BASE_SHARE = 0.01
+"""If the length is inferred, base bits start with this share of a new bit's weight."""
 
 
 class CodeSites(PlainSites):
@@ -110,6 +116,13 @@ class CodeEngine(BaseEngine):
             steps: how many steps of gradient ascent it may take.
         """
 
+    @abc.abstractmethod
+    def evidence(self, problem: Problem, groups: np.ndarray, rows: np.ndarray) -> Evidence:
+        """Roughly what X says of any code for groups of rows, for the search.
+
+        ``groups`` has each row's group, and ``rows`` the positions of those to judge by.
+        """
+
     def check_processes(self) -> None:
         raise InputError(
             "Triplets tie rows together, so they cannot be sharded among processes. Give all the "
@@ -146,7 +159,7 @@ class CodeEngine(BaseEngine):
         drawn_triplets = (
             len(values) * model.triplets_per_row if request.supervision["triplets"] is None else 0
         )
-        triplets = round(drawn_triplets / (1 - model.neighbourhood))
+        triplets = round(drawn_triplets / (1 - (model.neighbourhood or 0)))
         load = Load(values.shape, has_missing(values), request.chains, request.draws or 100)
         affordable(self, load._replace(triplets=triplets), request.mesh)
 
@@ -172,7 +185,8 @@ class CodeEngine(BaseEngine):
             np.float32(self.model.slip),
             np.float32(self.model.strength),
         )
-        fields: Any = *jax.device_put(arrays), hyper(self.model.weights)
+        groups = data.pad(groups_of(supervision) + 1) - 1 if self.model.infers_length else None
+        fields: Any = *jax.device_put(arrays), hyper(self.model.weights), groups
         return problem._replace(parts=(*problem.parts, Preferences(*fields)))
 
     def effort(self, item: tuple[int, ...], problem: Problem) -> Effort:
@@ -193,16 +207,24 @@ class CodeEngine(BaseEngine):
         """
         model = self.model
         supervision = cast(Supervision, setup.supervision)
-        z, held_out = self._first_code(problem, supervision, setup.seed)
-        bits = z.shape[1]
-        size = model.max_features or max(bits, 2)
-        steps = setup.warmup - setup.burn_in
         unsharded = problem._replace(data=problem.data.unsharded)
-        state = self.started(
-            unsharded, np.pad(z.T, [(0, size - bits), (0, 0)]), supervision.known, steps
-        )
-        state = state.having(BitWeights(self._equal_weights(supervision.base.shape[1] + size)))
-        states = jax.tree.map(lambda array: np.repeat(np.asarray(array)[None], chains, 0), state)
+        if model.infers_length:
+            codes = self._shortest_codes(unsharded, supervision, setup.seed, chains)
+            held_out = self._first_code(problem, supervision, setup.seed)[1]
+        else:
+            z, held_out = self._first_code(problem, supervision, setup.seed)
+            codes = [z]
+        bits = max(z.shape[1] for z in codes)
+        room = LADDER[-2] if 2 * bits <= LADDER[-2] else LADDER[-1]  # for births
+        size = model.max_features or (room if model.infers_length else max(bits, 2))
+        steps = setup.warmup - setup.burn_in
+        weights = BitWeights(self._first_weights(supervision.base.shape[1], size, bits))
+        starts = [
+            self.started(unsharded, widened(z, size - z.shape[1]).T, supervision.known, steps)
+            for z in codes
+        ]
+        starts = [state.having(weights) for state in starts] * (chains // len(starts))
+        states = jax.tree.map(lambda *arrays: np.stack(arrays), *starts)
         setup = setup._replace(
             model=model.strengthened(supervision, bits),
             supervision=supervision._replace(held_out=held_out, points=None),
@@ -219,7 +241,9 @@ class CodeEngine(BaseEngine):
         self.check_reuse(problem)
         rows = problem.data.n
         supervision = supervision_of(rows, None, given["triplets"], given["base_codes"], 0, 0)
-        model = self.model.weighted().replace(strength=self.model.strength or 1.0)
+        model = self.model.weighted().replace(
+            strength=self.model.strength or 1.0, neighbourhood=self.model.neighbourhood or 0.0
+        )
         setup = setup._replace(model=model, supervision=supervision)
         return setup.engine.start(setup, problem, None, chains=1)
 
@@ -267,18 +291,42 @@ class CodeEngine(BaseEngine):
             supervision.base,
             budget - near_bits,
             rng,
-            whole=near_bits > 0,
+            whole=near_bits > 0 or self.model.neighbourhood is None,
         )
         if near_bits:
             z = np.c_[z, quantised(cast(np.ndarray, supervision.points), near_bits, rng)]
         return z ^ (z[supervision.known].mean(0) > 0.5), held_out  # sticks prefer the rarer side
 
-    def _equal_weights(self, count: int) -> Any:
-        """Starting weights for ``count`` bits, all equal, and allowed by the model.
+    def _shortest_codes(
+        self, problem: Problem, supervision: Supervision, seed: int, chains: int
+    ) -> list[np.ndarray]:
+        """For each chain, the (rows, bits) code that a search of its own finds likeliest."""
+        model = self.model
+        groups = groups_of(supervision)
+        rows = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(supervision.known))
+        firsts = rows[np.unique(groups[rows], return_index=True)[1]]
+        evidence = self.evidence(problem, groups, np.union1d(rows[:MOST_ROWS], firsts))
+        strength = model.strengthened(supervision, int(groups.max()).bit_length()).strength
+
+        def log_likelihood(with_row: np.ndarray, against: np.ndarray) -> np.ndarray:
+            return strength * log_probability(with_row, against, model.slip, np)
+
+        budget = model.max_features or LADDER[-1]
+        tables = (
+            shortest_code(supervision, groups, evidence, log_likelihood, budget, rng)
+            for rng in np.random.default_rng([seed, 3]).spawn(chains)
+        )
+        return [table[groups] for table in tables]
+
+    def _first_weights(self, base: int, size: int, used: int) -> Any:
+        """Starting weights for ``base`` old bits and ``size`` new ones, of which some are ``used``.
 
         A learned weight starts at its prior's mean, or at 1 if that is not finite.
         """
         weight = 1.0
         with contextlib.suppress(AttributeError, NotImplementedError):
             weight = np.nan_to_num(self.model.weights.mean, nan=1, posinf=1)  # type: ignore[union-attr]
-        return np.full(count, hyper(self.model.weights).permitted(jnp.float32(weight)))
+        weights = np.full(base + size, weight, np.float32)
+        if self.model.infers_length and base and used:  # or the first scan would undo the search
+            weights[:base] *= BASE_SHARE
+        return np.broadcast_to(hyper(self.model.weights).permitted(weights), base + size)

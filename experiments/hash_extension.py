@@ -17,6 +17,7 @@ import ibpzoo as ibp
 from ibpzoo.system.errors import InputError
 
 from . import dd_ibp
+from .attributes import attribute_hash
 from .corpus import Corpus, digits, read_corpus
 from .figures import accuracy_chart
 from .inputs import at_least, one_of
@@ -73,26 +74,16 @@ def refinement(corpus: Corpus, classes: int, rng: np.random.Generator) -> Refine
     Each row's base code is predicted by one logistic regression for each attribute, trained on all
     the other classes.
     """
-    from sklearn.linear_model import LogisticRegression
-
     new = rng.choice(_large_classes(corpus), classes, replace=False)
     rows = [rng.choice(np.flatnonzero(corpus.y == label), 2 * ROWS, replace=False) for label in new]
     train = np.array(rows)[:, :ROWS].ravel()
     test = np.array(rows)[:, ROWS:].ravel()
     old = ~np.isin(corpus.y, new)
-    spread = corpus.X[old].std(0)
-    X = (corpus.X - corpus.X[old].mean(0)) / np.where(spread > 0, spread, np.inf)
-    known = X[old]
-    bits = np.empty((2 * len(train), corpus.attributes.shape[1]), bool)
-    for bit, has in enumerate(corpus.attributes[corpus.y[old]].T):
-        bits[:, bit] = has[0]  # an attribute that all the old classes share teaches nothing
-        if has.any() and not has.all():
-            classifier = LogisticRegression(solver="newton-cholesky").fit(known, has)
-            bits[:, bit] = classifier.predict(X[np.r_[train, test]])
+    hashed = attribute_hash(corpus.X[old], corpus.attributes[corpus.y[old]])
     return Refinement(
         (corpus.X[train], corpus.X[test]),
         (corpus.y[train], corpus.y[test]),
-        (bits[: len(train)], bits[len(train) :]),
+        (hashed(corpus.X[train]), hashed(corpus.X[test])),
     )
 
 

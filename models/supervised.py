@@ -54,7 +54,7 @@ class Supervised(Model):
     strength: float | None = None
     slip: float = 0.02
     triplets_per_row: int = 10
-    neighbourhood: float = 0.0
+    neighbourhood: float | None = None
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -64,7 +64,8 @@ class Supervised(Model):
         if self.strength is not None:
             self._set("strength", hyperpriors.checked("strength", self.strength, learned=False))
         self._set("triplets_per_row", whole_number("triplets_per_row", self.triplets_per_row, 1))
-        share = self.neighbourhood
+        if (share := self.neighbourhood) is None:
+            return
         if not isinstance(share, numbers.Real) or not 0 <= float(share) <= MOST_NEIGHBOURHOOD:
             raise InputError(
                 f"neighbourhood must be a share from 0 to {MOST_NEIGHBOURHOOD}, not {share!r}. "
@@ -134,7 +135,23 @@ class Supervised(Model):
 
     def prepared(self, X: np.ndarray, supervision: Supervision) -> Self:
         """A copy of the model with its default priors filled in, for this data and supervision."""
-        return self.resolved(X, X.shape[1:]).weighted()
+        model = self.resolved(X, X.shape[1:]).weighted()
+        if self.neighbourhood is None and not self.can_follow_positions(supervision):
+            return model.replace(neighbourhood=0.0)
+        return model
+
+    def can_follow_positions(self, supervision: Supervision) -> bool:
+        """Whether the encoder can keep neighbourhoods by itself, as ``neighbourhood=None`` asks."""
+        return False
+
+    @property
+    def infers_length(self) -> bool:
+        """Whether the number of bits comes from the posterior, as it does if weights are learned.
+
+        Spare bits put a new row's mistakes right only if they all count, and learned weights would
+        leave most of them with none.
+        """
+        return not isinstance(self.weights, float) and not self.neighbourhood
 
     def points(self, X: np.ndarray) -> np.ndarray:
         """The rows of X as vectors, whose distances a prepared model's ``neighbourhood`` follows.
@@ -146,7 +163,7 @@ class Supervised(Model):
 
     def near_bits(self, size: int) -> int:
         """How many of ``size`` bits, the last ones, begin by following distances between rows."""
-        return min(round(self.neighbourhood * size), size - 1)
+        return min(round((self.neighbourhood or 0) * size), size - 1)
 
     def weighted(self) -> Self:
         """A copy of the model with the default prior on the bits' weights, if they were None."""

@@ -30,12 +30,14 @@ class SupervisedGaussianIBP(Supervised):
         decoder: how a row is hashed. "likeliest" takes the most probable of the training rows'
             codes. "least-squares" solves for real-valued bits and rounds them, as the poster does.
         weights: each bit's weight: a number, a NumPyro distribution, or None for Gamma(1, 1).
+            If weights are learned, the number of bits comes from the posterior too.
         strength: the power of the triplets' likelihood. None lets ``fit`` match it to the code's
             length, and means 1 anywhere else.
         slip: η, the chance that a triplet was ordered by a coin.
         triplets_per_row: how many are drawn for each row that has a label.
         neighbourhood: the share of the triplets, and of the bits, that follow distances in X and
             not the labels. With 0.5, rows are ranked within a class, and in classes never seen.
+            None is 0.
         alpha: α: a number, a NumPyro distribution, or None for Exponential(1).
         max_features: the budget of new bits. With None, ``fit`` allows 64.
     """

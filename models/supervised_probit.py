@@ -25,8 +25,9 @@ from ibpzoo.models.likelihoods.unmodelled import Unmodelled
 from ibpzoo.models.sites.data import ModelData
 from ibpzoo.models.sites.features import sample_sticks
 from ibpzoo.models.supervised import Arrays, Supervised
+from ibpzoo.models.supervision import geometry
 from ibpzoo.models.supervision.basis import LIFT, ROWS_AT_ONCE, basis_for, points_of, project
-from ibpzoo.models.supervision.decoding import Ridge, by_class, linear_part, steadied
+from ibpzoo.models.supervision.decoding import PENALTY, Ridge, by_class, linear_part, steadied
 from ibpzoo.models.supervision.labels import Supervision
 from ibpzoo.system.errors import InputError
 
@@ -54,12 +55,15 @@ class SupervisedProbitIBP(Supervised):
         coefficient_scale: σg, for features with a mean square length of 1: a number, a NumPyro
             distribution, or None for LogNormal(log 4, 1).
         weights: each bit's weight: a number, a NumPyro distribution, or None for Gamma(1, 1).
+            If weights are learned, the number of bits comes from the posterior too.
         strength: the power of the triplets' likelihood. None lets ``fit`` match it to the code's
             length, and means 1 anywhere else.
         slip: η, the chance that a triplet was ordered by a coin.
         triplets_per_row: how many are drawn for each row that has a label.
         neighbourhood: the share of the triplets, and of the bits, that follow distances in X and
-            not the labels. With 0.5, rows are ranked within a class, and in classes never seen.
+            not the labels. With None, the triplets follow the labels, and the steadied decoder
+            adds a row's position to every bit. That ranks rows within a class, and in classes
+            never seen. With 0, a row's code says only its class.
         alpha: α: a number, a NumPyro distribution, or None for Exponential(1).
         max_features: the budget of new bits. With None, ``fit`` allows 64.
     """
@@ -127,6 +131,11 @@ class SupervisedProbitIBP(Supervised):
     def prepared(self, X: np.ndarray, supervision: Supervision) -> Self:
         return Supervised.prepared(self._with_basis(X, supervision), X, supervision)
 
+    def can_follow_positions(self, supervision: Supervision) -> bool:
+        # Triplets and tags say themselves who is near whom, and a base code has its own geometry.
+        has_classes = supervision.classes.max() >= 0 and not supervision.base.shape[1]
+        return has_classes and self.decoder == "steadied" and not self.infers_length
+
     def features_of(self, sites: Arrays) -> np.ndarray:
         """The change in X that goes with a rise of one standard deviation in each bit's margin."""
         coefficients = sites["coefficients"]
@@ -155,7 +164,16 @@ class SupervisedProbitIBP(Supervised):
         ridge = Ridge(self.features_for(x), None if earlier is None else earlier.shares[known])
         margins = steadied(ridge, codes, classes, sites)
         if near.any():
-            return self._with_linear(preprocessing, margins, ridge, x, codes, near)
+            sizes = ridge.sizes(margins["coefficients"][near])
+            terms = linear_part(self.points(x), codes[:, near], sizes)
+            return _with_linear(self.under(preprocessing, margins, codes), *terms, near)
+        if self.neighbourhood is None:
+            rows = np.random.default_rng(0).permutation(len(x))[: geometry.MOST_ROWS]
+            left_out = ridge.left_out(2 * codes - 1, rows, PENALTY)
+            terms = geometry.linear_terms(
+                self.points(x[rows]), classes[rows], ridge.scores(margins, rows), left_out
+            )
+            return _with_linear(self.under(preprocessing, margins, codes), *terms, ~near)
         if classes.min() >= 0:
             decoded = by_class(
                 ridge, codes, classes, margins, supervision.base[known], earlier is not None
@@ -167,39 +185,6 @@ class SupervisedProbitIBP(Supervised):
     def points(self, X: np.ndarray) -> np.ndarray:
         pieces = np.array_split(X.reshape(len(X), -1), -(-len(X) // ROWS_AT_ONCE))
         return np.concatenate([points_of(self.basis, rows).astype(np.float32) for rows in pieces])
-
-    def _with_linear(
-        self,
-        preprocessing: Arrays,
-        margins: Arrays,
-        ridge: Ridge,
-        x: np.ndarray,
-        codes: np.ndarray,
-        near: np.ndarray,
-    ) -> dict[str, np.ndarray]:
-        """Build a hash encoder in which the bits that follow distances also have a linear term.
-
-        Far from every anchor a kernel says nothing. So those bits get a part that is linear in the
-        row's ``points``.
-
-        Args:
-            preprocessing: the arrays that scale a row and take its kernel values.
-            margins: each bit's ``coefficients`` on the features φ, and its ``bias``.
-            ridge: the regression on the rows' φ, which measures how much each margin varies.
-            x: the flat training rows that are in some triplet.
-            codes: (rows, bits), the posterior mean of Z for those rows.
-            near: which bits follow distances between rows.
-        """
-        weights, bias = linear_part(
-            self.points(x), codes[:, near], ridge.sizes(margins["coefficients"][near])
-        )
-        encoder = self.under(preprocessing, margins, codes)
-        linear = np.zeros((len(weights), len(near)))
-        linear[:, near] = weights
-        encoder["bias"][near] += bias
-        if "anchors" not in encoder:
-            return encoder | {"weights": encoder["weights"] + linear}
-        return encoder | {"linear": linear}
 
     def under(self, encoder: Arrays, sites: Arrays, codes: np.ndarray) -> dict[str, np.ndarray]:
         weights = self.basis["projection"] @ sites["coefficients"].T.astype(np.float64)
@@ -227,3 +212,22 @@ class SupervisedProbitIBP(Supervised):
         anchors = self.anchors if self.kernel == "rbf" else None
         basis = basis_for(x.reshape(len(x), -1), x.ndim == 2, anchors, supervision)
         return self.replace(_basis=basis)
+
+
+def _with_linear(
+    encoder: dict[str, np.ndarray], weights: np.ndarray, bias: np.ndarray, bits: np.ndarray
+) -> dict[str, np.ndarray]:
+    """A hash encoder with a term added to the margins of some bits, linear in a row's ``points``.
+
+    Far from every anchor a kernel says nothing, and such a term still does.
+
+    Args:
+        weights, bias: the terms' (dimensions, chosen bits) weights, and their biases.
+        bits: a mask of the chosen bits.
+    """
+    linear = np.zeros((len(weights), len(bits)))
+    linear[:, bits] = weights
+    encoder["bias"][bits] += bias
+    if "anchors" not in encoder:
+        return encoder | {"weights": encoder["weights"] + linear}
+    return encoder | {"linear": linear}

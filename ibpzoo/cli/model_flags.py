@@ -79,13 +79,13 @@ def model_for(options: Namespace) -> Model:
         return ibp.SupervisedProbitIBP(
             kernel=options.kernel or "rbf",
             max_features=options.max_features,
-            neighbourhood=options.neighbourhood or 0,
+            neighbourhood=options.neighbourhood,
         )
     if name == "lgm":
         _refuse(options, ("kernel",), "is for the lpm. Leave it out.")
         if options.likelihood not in (None, "linear-gaussian"):
             raise InputError("--model lgm is linear-Gaussian. Leave out --likelihood.")
-        return ibp.SupervisedGaussianIBP(**common, neighbourhood=options.neighbourhood or 0)
+        return ibp.SupervisedGaussianIBP(**common, neighbourhood=options.neighbourhood)
     if name == "ibp":
         return ibp.IBP(**common, amplitudes=options.amplitudes)
     names = "feature_shape", "anchored", "amplitudes", "repeats"

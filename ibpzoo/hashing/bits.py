@@ -38,22 +38,29 @@ class BitFindings(Findings):
         self.supervision = supervision
         self._kept = run.draws.kept()
 
+    @property
+    def _mean_codes(self) -> np.ndarray:
+        """(chains, bits, rows): the share of each chain's draws in which a row has a bit."""
+        run = self.run
+        sums = np.asarray(run.running_means.codes)[:, : run.states.size, : run.axes.shape[0]]
+        return sums.astype(np.float32) / run.draws.made
+
+    @property
+    def _tells_apart(self) -> np.ndarray:
+        """(chains, bits): whether a bit counts, which it does if it tells some rows from others."""
+        codes = self._mean_codes
+        return (codes.max(-1) > PERSISTS) & (codes.min(-1) < PERSISTS)
+
     @functools.cached_property
     def found(self) -> Relabelled:
-        """The bits that are reported. The chains share a start, so their bits correspond."""
+        """The bits that are reported. Chains that have one code have it in the same columns."""
         run = self.run
         code = self.supervision.code
-        n = run.axes.shape[0]
-        size = run.states.size
-        codes = (
-            np.asarray(run.running_means.codes)[:, :size, :n].astype(np.float32) / run.draws.made
-        )
+        codes = self._mean_codes
         best = run.best_chain
         best_codes = codes[best]
-        if code is None:  # a bit counts if it tells some rows from others
-            columns = np.flatnonzero(
-                (best_codes.max(1) > PERSISTS) & (best_codes.min(1) < PERSISTS)
-            )
+        if code is None:
+            columns = np.flatnonzero(self._tells_apart[best])
             columns = columns[np.argsort(-best_codes[columns].sum(1), kind="stable")]
         else:
             columns = code.columns
@@ -111,7 +118,10 @@ class BitFindings(Findings):
         encoder = self.model.encoder(screened, supervision, means, found.codes, near)
         if (ranges := self.run.setup.ranges) is not None and "unit_rows" not in encoder:
             encoder |= {"low_limit": ranges.low_limit, "high_limit": ranges.high_limit}
-        code = Code(encoder, columns, means["bit_weights"], new_bits(encoder, x))
+        training = new_bits(encoder, x)
+        if self.model.infers_length:  # a short code has no spare bits to mend the encoder's slips
+            training[supervision.known] = found.codes[supervision.known] > 0.5
+        code = Code(encoder, columns, means["bit_weights"], training)
         if is_large(values):  # it will not be saved, and an update needs some of it
             rows = rows_to_keep(supervision, 0)
             supervision = supervision._replace(kept=Kept(rows, values[rows]))
@@ -140,9 +150,10 @@ class BitFindings(Findings):
     def _disagreement(self) -> Doubt:
         """Return the doubt to report when the chains drifted to different codes."""
         agrees = self.found.agrees
+        lengths = ", ".join(map(str, self._tells_apart.sum(1)))
         return Doubt(
-            f"The chains drifted to different codes: {agrees.sum()} of {len(agrees)} have the "
-            "one reported, which is the best chain's.",
+            f"The chains have different codes, of {lengths} bits: {agrees.sum()} of {len(agrees)} "
+            "have the one reported, which is the best chain's.",
             "It can be used, but test it on rows that the fit has not seen, and do not rely on "
             "intervals.",
         )
@@ -166,6 +177,8 @@ class BitFindings(Findings):
         sites: Arrays = {name: kept[name] for name in ("offset", "noise") if name in kept}
         for name in {"features", "coefficients"} & set(kept):
             sites[name] = (kept[name][place].T * used).T
+        if "features" in sites:  # the copies of a repeated bit share what it adds to a row
+            sites["features"] = (sites["features"].T / np.bincount(columns)[columns]).T
         log_sticks = np.minimum(-np.cumsum(kept["breaks"], dtype=np.float64), -1e-30)
         sites["bias"] = np.where(used, scipy.special.ndtri_exp(log_sticks[place]), _OFF)
         sites["used"] = used

@@ -108,7 +108,7 @@ class HashCode(BitFindings):
             weighing = f"weights like those of {effective_bits:.1f} equal bits"
         size = f"Code: {supervision.base.shape[1]} base and {new} new bits, with {weighing}."
         if self._earlier:
-            size = f"Code: {len(weights) - new} old and {new} new bits. The newer weigh more."
+            size = f"Code: {len(weights) - new} old and {new} new bits, with {weighing}."
         right = (1 + np.sign(with_neighbour - with_other).mean()) / 2
         return CodeFacts(
             size,

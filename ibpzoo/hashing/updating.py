@@ -1,8 +1,9 @@
-"""An update of a hash code: what its fit is given, and the weight that its bits then get.
+"""An update of a hash code: what its fit is given, and how much its bits then count.
 
 Old bits are noise for a new class, and they outvote any few new ones. So the new bits only tell
-each new class from the others and from all that went before, and they weigh more than the old ones
-together. Among the old classes, which share one new code, the old bits still decide.
+each new class from the others and from all that went before, and they are repeated until they
+outvote that noise. All bits then count the same, as they do in faiss. Among the old classes, which
+share one new code, the old bits still decide.
 """
 
 from __future__ import annotations
@@ -12,19 +13,28 @@ import re
 from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import pdist
 
 from ibpzoo.hashing.hash_code import HashCode
 from ibpzoo.hashing.keeping import rows_to_keep
 from ibpzoo.models.supervised import Supervised
 from ibpzoo.models.supervised_probit import SupervisedProbitIBP
 from ibpzoo.models.supervision.decoding import PENALTY, QUERIES, Ridge, nearest_accuracy
-from ibpzoo.models.supervision.labels import Earlier, Supervision, as_tags, classes_of
+from ibpzoo.models.supervision.judging import retrieval
+from ibpzoo.models.supervision.labels import Code, Earlier, Supervision, as_tags, classes_of
 from ibpzoo.sampler.run import Sampled
 from ibpzoo.system.errors import InputError
 
 BUDGET = 8
 """An update adds at most this many bits, or three times the fewest that number its classes."""
+
+MOST_REPEATED = 128
+"""Repeats bring an update to at most this many bits. Past that, its bits weigh more instead."""
+
+JUDGED = 1000
+"""How much the new bits must count is judged on at most this many rows."""
+
+PRECISION_GIVEN = 0.002
+"""Repeating stops once mean average precision is this near to what any number would give."""
 
 HEAVIEST = 2.0**14
 """No bit weighs more than this many times the lightest, or that one would be lost in the sum."""
@@ -92,7 +102,7 @@ def prepared(
 
 
 def weighed(run: Sampled, x: np.ndarray, new_classes: bool) -> Sampled:
-    """Return an update's run with its new bits weighted to outvote the old ones, or dropped.
+    """Return an update's run with its new bits repeated to outvote the old ones, or dropped.
 
     With no new class, the bits are dropped unless they retrieve better than the old code.
 
@@ -114,17 +124,38 @@ def weighed(run: Sampled, x: np.ndarray, new_classes: bool) -> Sampled:
             training=code.training[:, :0],
         )
     elif len(code.weights) and len(earlier.weights):
-        usual = [
-            code.training[supervision.groups == group].mean(0) > 0.5
-            for group in set(supervision.groups) - {-1}
-        ]
-        apart = pdist(np.array(usual) * code.weights, "cityblock")
-        factor = (
-            math.floor(earlier.weights.sum() / apart[apart > 0].min(initial=code.weights.sum())) + 1
-        )
-        most = HEAVIEST * earlier.weights.min() / code.weights.max()
-        code = code._replace(weights=code.weights * min(factor, most))
+        votes = _votes_needed(supervision)
+        copies = int(np.clip(votes, 1, max(MOST_REPEATED // len(code.weights), 1)))
+        code = _repeated(code._replace(weights=code.weights * (votes / copies)), copies)
     return run.replace(supervision=supervision._replace(code=code))
+
+
+def _votes_needed(supervision: Any) -> float:
+    """How many times an update's bits must count, to retrieve as well as if they always decided."""
+    code, earlier = supervision.code, supervision.earlier
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(supervision.known))[:JUDGED]
+    bits = np.c_[earlier.bits, code.training][rows]
+
+    def precision(votes: float) -> float:
+        weights = np.r_[earlier.weights, votes * code.weights]
+        return retrieval(bits, bits, supervision.classes[rows], weights)[1]
+
+    most = HEAVIEST * earlier.weights.min() / code.weights.max()
+    enough = precision(most) - PRECISION_GIVEN
+    votes = 1
+    while votes < most and precision(votes) < enough:
+        votes = max(votes + 1, 5 * votes // 4)
+    return min(votes, most)
+
+
+def _repeated(code: Code, copies: int) -> Code:
+    """A code that has each of its bits so many times over."""
+    encoder = code.encoder
+    names = {"class_codes"} if "class_codes" in encoder else {"weights", "bias", "codes"}
+    tiled = {name: np.tile(encoder[name], copies) for name in names & encoder.keys()}
+    if "codes" in encoder:  # a code's score is a sum over its bits
+        tiled |= {name: tiled[name] / copies for name in ("weights", "bias")}
+    return Code(encoder | tiled, *(np.tile(array, copies) for array in code[1:]))
 
 
 def _is_better(run: Sampled, x: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """The moves that the supervised models share, and the linear-Gaussian one's scan.
 
 The complement and the birth of one-row features do not see the triplets, so neither model has them.
+``births.py`` has a birth that does.
 """
 
 from __future__ import annotations

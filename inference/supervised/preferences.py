@@ -57,6 +57,7 @@ class Preferences(Factor):
         slip: η, the chance that a triplet was ordered by a coin.
         strength: the power to which the likelihood is raised.
         weight: how each bit's weight is set: fixed, or learned under a prior.
+        groups: each row's class or -1, which new bits are proposed to follow. None with no births.
     """
 
     triplets: Int[Array, "3 triplets"]
@@ -66,6 +67,7 @@ class Preferences(Factor):
     slip: Any
     strength: Any
     weight: Hyper
+    groups: Any = None
 
     def log_prob(self, problem: Problem, state: State) -> Array:
         """The triplets' log-likelihood times the strength, plus the bit weights' log prior."""

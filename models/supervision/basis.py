@@ -69,7 +69,7 @@ class _Kernel(NamedTuple):
         arrays: dict[str, Any] = {"power": self.power, "normalise": self.normalise}
         points = _points(arrays, unit)
         if self.variance < 1:
-            values, axes = _principal_axes(points - points.mean(0))
+            values, axes = principal_axes(points - points.mean(0))
             count = np.searchsorted(np.cumsum(values), self.variance * values.sum()) + 1
             arrays["axes"] = axes[:, :count]
             points = points @ arrays["axes"]
@@ -164,7 +164,7 @@ def basis_for(
     first = lift(basis, x[:ROWS_AT_ONCE])
     if whiten is None and len(x) <= min(first.shape[1], ROWS_AT_ONCE):
         basis["mean"] = first.mean(0)
-        values, turn = _principal_axes(first - basis["mean"])
+        values, turn = principal_axes(first - basis["mean"])
         products = (first - basis["mean"]).T @ np.nan_to_num(x - fill)
     else:
         # The sums are about a rough mean, and of a few rows at a time.
@@ -304,7 +304,7 @@ def _squares(a: Any, b: Any) -> Any:
     return (a**2).sum(1)[:, None] - 2 * a @ b.T + (b**2).sum(1)
 
 
-def _principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def principal_axes(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The principal components of centred rows, largest first.
 
     It returns the sum of squares along each axis, and the (columns, axes) unit vectors.

@@ -19,9 +19,10 @@ class Code(NamedTuple):
 
     Attributes:
         encoder: the arrays that turn a row into its new bits.
-        columns: the state's column of Z behind each new bit.
+        columns: the state's column of Z behind each new bit. An update may repeat them.
         weights: the weights of the base bits, and then of the new ones.
-        training: the training rows' new bits, as the encoder gives them.
+        training: the training rows' new bits, as the encoder gives them or, if the length is
+            inferred, as the posterior does.
     """
 
     encoder: dict[str, np.ndarray]

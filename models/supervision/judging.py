@@ -1,0 +1,26 @@
+"""How well a code finds rows of the same class, for choices that a fit makes about its code."""
+
+from __future__ import annotations
+
+import numpy as np
+
+
+def retrieval(
+    queries: np.ndarray, database: np.ndarray, classes: np.ndarray, weights: np.ndarray | float = 1
+) -> tuple[float, float]:
+    """The nearest neighbour's accuracy and the mean average precision, under Hamming distance.
+
+    A row does not find itself. Ties go to the earlier row, so the rows' order must be random.
+
+    Args:
+        queries: (queries, bits), the codes with which the first rows search.
+        database: (rows, bits), the codes that are searched among.
+        classes: each row's class.
+        weights: what each bit costs if it differs.
+    """
+    likeness = (2.0 * queries - 1) * weights @ (2.0 * database.T - 1)
+    np.fill_diagonal(likeness, -np.inf)
+    order = np.argsort(-likeness, axis=1, kind="stable")[:, :-1]
+    is_right = classes[order] == classes[: len(queries), None]
+    precisions = is_right.cumsum(1) / np.arange(1, len(database)) * is_right
+    return is_right[:, 0].mean(), (precisions.sum(1) / is_right.sum(1).clip(1)).mean()
