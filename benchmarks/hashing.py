@@ -19,6 +19,7 @@ import resource
 import time
 from unittest import mock
 
+import faiss
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
@@ -94,16 +95,23 @@ def unseen(X, y, seed):
     rng = np.random.default_rng(seed)
     (train, test), order = split(y, rng), rng.permutation(y.max() + 1)
     seen = np.isin(y, order[: round(0.7 * len(order))])
-    rows, model = train[seen[train]], ibp.SupervisedProbitIBP(neighbourhood=0.5)
-    fit = ibp.fit(model, X[rows], labels=y[rows], seed=seed, **QUICK)
-    encoders = {"LPM, neighbourhood=0.5": fit.hash, "ITQ": itq(X[rows], None, fit.n_features, rng)}
-    encoders |= {"classifier": classifier(X[rows], y[rows], fit.model.basis), "raw": None}
+    rows = train[seen[train]]
+    fits = {
+        name: ibp.fit(model, X[rows], labels=y[rows], seed=seed, **QUICK)
+        for name, model in {
+            "LPM": ibp.SupervisedProbitIBP(),
+            "LPM, neighbourhood=0": ibp.SupervisedProbitIBP(neighbourhood=0),
+        }.items()
+    }
+    encoders = {name: fit.hash for name, fit in fits.items()}
+    encoders |= {"ITQ": itq(X[rows], None, fits["LPM"].n_features, rng), "raw": None}
     for name, encode in encoders.items():
         result = {"method": name, "bits": encode(X[:1]).shape[1] if encode else np.nan}
         for kind, chosen in {"seen": seen, "unseen": ~seen}.items():
             held, asked = train[chosen[train]], test[chosen[test]]
             far = hamming(encode(X[asked]), encode(X[held])) if encode else cdist(X[asked], X[held])
-            result[f"{kind} mAP"] = measures(far, y[held], y[asked], rng)["mAP"]
+            found = measures(far, y[held], y[asked], rng)
+            result |= {f"{kind} {measure}": value for measure, value in found.items()}
         yield result
 
 
@@ -119,15 +127,20 @@ def batches(X, y, seed):
     held, fit, bits = np.concatenate(arrivals), fits[-1], [own.hash(X[test]) for own in fits]
     changed = sum((bits[-1][:, : own.shape[1]] != own).sum() for own in bits)
     fresh = ibp.fit(ibp.SupervisedProbitIBP(), X[held], labels=y[held], seed=seed, **QUICK)
-    for name, (own, options) in {
-        "one fresh fit": (fresh, {}),
-        "updated, all hashed again": (fit, {"database": fit.hash(X[held])}),
-        "updated, with the stored codes": (fit, {}),
-        "hashed again, with no weights": (fit, {"database": fit.hash(X[held]), "weighted": False}),
+    database, everything = fit.hash(X[held]), len(held)
+    index = faiss.IndexBinaryFlat(8 * ibp.pack(database).shape[1])
+    index.add(ibp.pack(database))
+    for name, (own, (far, positions)) in {
+        "one fresh fit": (fresh, fresh.nearest(X[test], everything)),
+        "updated, with the stored codes": (fit, fit.nearest(X[test], everything)),
+        "updated, all hashed again": (fit, fit.nearest(X[test], everything, database=database)),
+        "the same, in faiss": (fit, index.search(ibp.pack(bits[-1]), everything)),
     }.items():
-        right = y[held][own.nearest(X[test], 1, **options)[1][:, 0]] == y[test]
+        distances = np.take_along_axis(far, positions.argsort(1), 1)
+        right = y[held][ranked(distances, 1, rng)[:, 0]] == y[test]
         ages = {"first": parts[0], "added": np.concatenate(parts[1:]), "last": parts[-1]}
         found = {age: 100 * right[np.isin(y[test], own)].mean() for age, own in ages.items()}
+        found["mAP"] = mean_average_precision(distances, y[test, None] == y[held])
         yield {"method": name, "bits": len(own.bit_weights), **found, "bits changed": changed}
 
 

@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 
 import ibpzoo as ibp
+from ibpzoo.analysis import scoring
 from ibpzoo.engines.explainers import particles
 from ibpzoo.experiments.paper import bars
 
@@ -19,8 +20,11 @@ def compare(name, model, training, new):
     fit = ibp.fit(model, training, draws=50, seed=0, progress=False)
     scores = []
     for cells in 2**26, 1:
-        with mock.patch.multiple(particles, EXACT_CELLS=cells, EXACT_WORK=1, PARTICLE_WORK=1):
-            scores.append(fit.score(new).values)
+        with (
+            mock.patch.multiple(particles, EXACT_CELLS=cells, EXACT_WORK=1, PARTICLE_WORK=1),
+            mock.patch.multiple(scoring, MOST_EFFORT=1, AIM=-1),
+        ):
+            scores.append(scoring.score(fit._run, fit._matched(new, {}).unnamed, training=None).values)
     errors = scores[1] - scores[0]
     print(
         f"{name:14}{fit.n_features:3} features; error in nats: mean {errors.mean():+.3f}, "

@@ -1,10 +1,11 @@
 """On how many seeds each claim of the transformed IBP paper holds, and the agreement with people.
 
-python -m benchmarks.studies [STUDY[:SETTINGS] ...] [--seeds 10] [--first-seed 0]
+python -m benchmarks.studies [STUDY[:SETTINGS[:SHIFTS]] ...] [--seeds 10] [--first-seed 0]
 """
 
 import argparse
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,17 +17,20 @@ from ibpzoo.experiments.studies import STUDIES
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    remedies = "one-or-two:counted", "one-or-two:counted-apart"
-    parser.add_argument("studies", nargs="*", default=[*STUDIES, *remedies])
+    variants = ["one-or-two:paper:both", "one-or-two:counted", "one-or-two:counted-apart"]
+    parser.add_argument("studies", nargs="*", default=[*STUDIES, *variants, "invariance-type:fine"])
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, help="a folder for each seed's scores")
     options = parser.parse_args()
     for given in options.studies:
-        name, _, settings = given.partition(":")
+        name, settings, shifts, *_ = *given.split(":"), "", ""
         study, counts, tables, agreement = STUDIES[name], [], [], []
         for seed in range(options.first_seed, options.first_seed + options.seeds):
             shown = study.stimuli(seed)
-            fits, _, claims, table = conduct(study, shown, settings or "paper", seed)
+            fits, _, claims, table = conduct(
+                study, shown, settings or "paper", shifts or study.shifts, seed
+            )
             claims += [(f"{condition} converged", fit.converged) for condition, fit in fits.items()]
             counts.append([holds for _, holds in claims])
             tables.append(table.set_index(["condition", "test"]))
@@ -34,6 +38,7 @@ def main():
             if "rating" in table:
                 agreement.append(correlations(table))
                 figures.append(f"Spearman {agreement[-1].loc['ours', ('Spearman', POOLED)]:.3f}")
+                figures.append(f"Pearson {agreement[-1].loc['ours', ('Pearson', POOLED)]:.3f}")
             failed = (f"NOT: {text}." for text, holds in claims if not holds)
             print(given, seed, *figures, *failed, flush=True)
         for (text, _), count in zip(claims, np.sum(counts, 0), strict=True):
@@ -43,6 +48,10 @@ def main():
                 levels = list(range(each[0].index.nlevels))
                 medians = pd.concat(each).groupby(level=levels, sort=False).median()
                 print(medians.round(3).to_string(), flush=True)
+        if options.out:
+            options.out.mkdir(parents=True, exist_ok=True)
+            by_seed = pd.concat(dict(enumerate(tables, options.first_seed)), names=["seed"])
+            by_seed.to_csv(options.out / f"{given.replace(':', '-')}.csv")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ def attribute_hash(X: np.ndarray, has: np.ndarray) -> Callable[[np.ndarray], np.
     """Learn to predict attributes, and return the function from rows to their predicted bits.
 
     Each is a logistic regression on standardised columns, with a standard normal prior on its
-    coefficients. They share their data, so they are fitted together, which is ten times as fast.
+    coefficients. They share their data, so they are fitted together, which is four times as fast.
 
     Args:
         X: (rows, columns), the data.

@@ -117,23 +117,25 @@ def _image(axis: Any, image: np.ndarray) -> Any:
 
 
 def accuracy_chart(table: pd.DataFrame) -> Figure:
-    """Plot each method's mean k-NN accuracy against k, in a panel for each number of new classes.
+    """Plot each method's mean k-NN accuracy against k, by number of new classes and setting.
 
-    ``table`` has the column ``mean``, and is indexed by ``classes``, ``k`` and ``method``.
+    ``table`` has the column ``mean``, and is indexed by ``classes``, ``settings``, ``k`` and
+    ``method``.
     """
-    panels = table["mean"].groupby("classes")
+    panels = table["mean"].groupby(["classes", "settings"], sort=False)
     figure = Figure(figsize=(4 * len(panels) + 2, 3.6), layout="constrained")
-    for panel, (classes, means) in enumerate(panels):
+    for panel, ((classes, settings), means) in enumerate(panels):
         axis = figure.add_subplot(1, len(panels), panel + 1)
         for method, method_means in means.groupby("method", sort=False):
-            style = "k--" if method == "Reference" else "o-"
+            style = {"Reference": "k--", "Reference, standardised": "k:"}.get(method, "o-")
             axis.plot(
                 method_means.index.get_level_values("k").astype(str),
                 method_means.values,
                 style,
                 label=method,
             )
-        axis.set(title=f"{classes} new classes", xlabel="k", ylabel="k-NN accuracy, %")
+        title = f"{classes} new classes, {settings} settings"
+        axis.set(title=title, xlabel="k", ylabel="k-NN accuracy, %")
     figure.legend(*axis.get_legend_handles_labels(), loc="outside right center", fontsize=9)
     return figure
 

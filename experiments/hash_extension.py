@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from scipy.spatial.distance import cdist
 from tqdm.auto import tqdm
 
 import ibpzoo as ibp
+from ibpzoo.models.supervised_gaussian import shrunk_codes
 from ibpzoo.system.errors import InputError
 
 from . import dd_ibp
@@ -45,13 +47,22 @@ DECAY = 5.0
 """The dd-IBP's decay is exp(-DECAY · d / mean d)."""
 
 _POSTER: dict[str, Any] = {"weights": None, "strength": 1.0}
-SETTINGS = {
-    "default": {"LGM": ibp.SupervisedGaussianIBP(), "LPM": ibp.SupervisedProbitIBP()},
+MODELS = {
     "paper": {
-        "LGM": ibp.SupervisedGaussianIBP(decoder="least-squares", **_POSTER),
-        "LPM": ibp.SupervisedProbitIBP(kernel="linear", decoder="probit", **_POSTER),
+        "LGM": ibp.SupervisedGaussianIBP(decoder="ridge", **_POSTER),
+        "LPM": ibp.SupervisedProbitIBP(
+            kernel="linear", decoder="probit", coefficient_scale=None, **_POSTER
+        ),
+    },
+    "default": {
+        "LGM": ibp.SupervisedGaussianIBP(),
+        "LPM": ibp.SupervisedProbitIBP(square_roots=False),  # which no other method would get
     },
 }
+"""The two supervised models under the poster's settings, and under the library's own."""
+
+FEATURES = {"raw": "X as it is", "roots": "the square roots of X"}
+"""What every method can be given, and how a report words it."""
 
 
 class Refinement(NamedTuple):
@@ -88,56 +99,61 @@ def refinement(corpus: Corpus, classes: int, rng: np.random.Generator) -> Refine
 
 
 def compare(
-    corpus: Corpus, classes: int, seed: int, settings: str = "default", draws: int = DRAWS
+    corpus: Corpus, classes: int, seed: int, settings: Sequence[str], draws: int = DRAWS
 ) -> pd.DataFrame:
     """Compare the ways to extend a hash code, by k-NN accuracy on one random set of new classes.
+
+    Every method that is fitted gets the same standardised columns.
 
     Args:
         corpus: the labelled data.
         classes: how many classes are new.
         seed: seeds the choice of classes and rows, and each fit.
-        settings: "default" or "paper", which picks the models from ``SETTINGS``.
+        settings: names in ``MODELS``. They share the rows, the base code and the baselines' fits.
         draws: how many posterior draws each fit takes.
 
     Returns:
-        A table with a row for each method and k, holding its accuracy in % and its number of new
-        bits.
+        A table with a row for each setting, method and k, holding its accuracy in % and its number
+        of new bits.
     """
-    rng = np.random.default_rng([seed, classes])
-    X, y, base = refinement(corpus, classes, rng)
-    neighbours = {}
-    bits = {}
+    X, y, base = refinement(corpus, classes, np.random.default_rng([seed, classes]))
+    spread = np.where(X[0].std(0) > 0, X[0].std(0), np.inf)
+    train, queries = ((rows - X[0].mean(0)) / spread for rows in X)
+    baselines = _baselines(train, y[0], draws, seed)
 
-    def search(name: str, new: Sequence[np.ndarray]) -> None:
-        database, queries = (np.hstack(parts) for parts in zip(base, new, strict=True))
-        neighbours[name], bits[name] = (
-            ranked(hamming(queries, database), KS[-1], rng),
-            new[0].shape[1],
-        )
+    def nearest(distances: np.ndarray) -> np.ndarray:
+        return ranked(distances, KS[-1], np.random.default_rng(seed))
 
-    search("Hash", [old[:, :0] for old in base])
-    standardised = [(rows - X[0].mean(0)) / (X[0] - X[0].mean(0)).std() for rows in X]
-    for name, (z, features) in _baselines(standardised[0], y[0], draws, seed).items():
-        search(name, [_decode(rows, z, features, settings) for rows in standardised])
-    for name, model in SETTINGS[settings].items():
-        options: Any = {"draws": draws, "chains": CHAINS, "seed": seed, "progress": False}
-        fit = ibp.fit(model, X[0], labels=y[0], base_codes=base[0], **options)
-        neighbours[name], bits[name] = (
-            fit.nearest(X[1], KS[-1], base_codes=base[1])[1],
-            fit.n_features,
-        )
-    name = "Bayesian averaging"
-    neighbours[name], bits[name] = (
-        fit.nearest(X[1], KS[-1], base_codes=base[1], average=True)[1],
-        bits["LPM"],
-    )
-    neighbours["Reference"], bits["Reference"] = ranked(cdist(X[1], X[0]), KS[-1], rng), 0
+    def searches(setting: str) -> Iterator[tuple[str, int, np.ndarray]]:
+        """Yield each method's name, its number of new bits, and the queries' neighbours."""
+        by_base = hamming(base[1], base[0])
+        yield "Hash", 0, nearest(by_base)
+        for name, (z, features, noise) in baselines.items():
+            if setting == "paper":
+                weights, bias = shrunk_codes(features / noise, z)
+                codes = queries / noise @ weights + bias > 0.5, z
+            else:
+                codes = tuple(z[cdist(rows, z @ features).argmin(1)] for rows in (queries, train))
+            yield name, z.shape[1], nearest(by_base + hamming(*codes))
+        for name, model in MODELS[setting].items():
+            # The poster's LGM has one noise for all the columns, as it has for an image's pixels.
+            as_given = np.s_[:, None] if (setting, name) == ("paper", "LGM") else np.s_[:]
+            given = {"labels": y[0], "base_codes": base[0], "chains": CHAINS}
+            fit = _fit(model, train[as_given], draws, seed, **given)
+            search = functools.partial(fit.nearest, queries[as_given], KS[-1], base_codes=base[1])
+            yield name, fit.n_features, search()[1]
+        yield "Bayesian averaging", fit.n_features, search(average=True)[1]
+        yield "Reference", 0, nearest(cdist(X[1], X[0]))
+        yield "Reference, standardised", 0, nearest(cdist(queries, train))
+
     records = [
-        (classes, seed, name, bits[name], k, accuracy)
-        for name, positions in neighbours.items()
+        (classes, seed, setting, name, bits, k, accuracy)
+        for setting in settings
+        for name, bits, positions in searches(setting)
         for k, accuracy in zip(KS, accuracies(y[0][positions], y[1], KS), strict=True)
     ]
-    return pd.DataFrame(records, columns=["classes", "seed", "method", "new_bits", "k", "accuracy"])
+    columns = ["classes", "seed", "settings", "method", "new_bits", "k", "accuracy"]
+    return pd.DataFrame(records, columns=columns)
 
 
 def run_hash_extension(
@@ -145,6 +161,7 @@ def run_hash_extension(
     *,
     seed: int = 0,
     settings: str = "default",
+    features: str = "raw",
     draws: int = DRAWS,
     data: Path | None = None,
     repeats: int = REPEATS,
@@ -155,7 +172,8 @@ def run_hash_extension(
     Args:
         folder: where each repeat's results, the table, a chart and the report are written.
         seed: the first repeat's seed. Each later repeat adds 1.
-        settings: "default" or "paper", which picks the models from ``SETTINGS``.
+        settings: "default" or "paper", which picks the models from ``MODELS``, or "both".
+        features: "raw" gives every method X as it is, and "roots" gives it the square roots.
         draws: how many posterior draws each fit takes.
         data: an .npz file or the folder of Animals with Attributes. None means the digits.
         repeats: how many times to draw new classes.
@@ -164,8 +182,13 @@ def run_hash_extension(
     """
     at_least(0, seed=seed)
     at_least(1, draws=draws, repeats=repeats)
-    one_of("hash-extension", settings, SETTINGS)
+    one_of("hash-extension", settings, [*MODELS, "both"])
+    chosen = list(MODELS) if settings == "both" else [settings]
     corpus = digits() if data is None else read_corpus(data)
+    if features == "roots":
+        if corpus.X.min() < 0:
+            raise InputError(f"{corpus.name} has negative values. Leave out --features roots.")
+        corpus = corpus._replace(X=np.sqrt(corpus.X))
     most = min(len(_large_classes(corpus)), len(set(corpus.y)) - 2)
     classes = list(dict.fromkeys(classes or ((3, 5) if data is None else (5, 10))))
     if not 2 <= min(classes) <= max(classes) <= most:
@@ -177,17 +200,20 @@ def run_hash_extension(
     folder.mkdir(parents=True, exist_ok=True)
     comparisons = []
     for count, repeat in tqdm(list(itertools.product(classes, range(repeats))), disable=None):
-        comparisons.append(compare(corpus, count, seed + repeat, settings, draws))
+        comparisons.append(compare(corpus, count, seed + repeat, chosen, draws))
         pd.concat(comparisons).to_csv(folder / "repeats.csv", index=False, float_format="%.2f")
     results = pd.concat(comparisons)
-    table = results.groupby(["classes", "k", "method"], sort=False)["accuracy"].agg(["mean", "std"])
+    cells = results.groupby(["classes", "settings", "k", "method"], sort=False)
+    table = cells["accuracy"].agg(["mean", "std"])
     table.to_csv(folder / "table.csv", float_format="%.2f")
     accuracy_chart(table).savefig(folder / "accuracy.png", dpi=110)
     title = (
-        f"hash-extension on {corpus.name}, with the {settings} settings and seeds {seed} to "
-        f"{seed + repeats - 1}.\nk-NN accuracy in %: mean ± standard deviation over the repeats."
+        f"hash-extension on {corpus.name}, with seeds {seed} to {seed + repeats - 1}. Every method "
+        f"gets {FEATURES[features]}.\nk-NN accuracy in %: mean ± standard deviation over the "
+        "repeats."
     )
-    report = "\n\n".join([title, *(_written(group) for _, group in results.groupby("classes"))])
+    panels = results.groupby(["classes", "settings"], sort=False)
+    report = "\n\n".join([title, *(_written(panel) for _, panel in panels)])
     (folder / "report.txt").write_text(report + "\n", encoding="utf-8")
     return f"{report}\n\nThe table, each repeat and a chart are in {folder}."
 
@@ -197,9 +223,15 @@ def _large_classes(corpus: Corpus) -> np.ndarray:
     return np.flatnonzero(np.bincount(corpus.y) >= 2 * ROWS)
 
 
+def _fit(model: Any, X: np.ndarray, draws: int, seed: int, **given: Any) -> ibp.Fit:
+    """Fit a model without its warnings, as the study judges each by its accuracy on new rows."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return ibp.fit(model, X, draws=draws, seed=seed, progress=False, **given)
+
+
 def _baselines(
     X: np.ndarray, y: np.ndarray, draws: int, seed: int
-) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+) -> dict[str, tuple[np.ndarray, np.ndarray, float]]:
     """Fit the baselines that see no triplets: the IBP, and two distance dependent IBPs.
 
     One dd-IBP takes its distances from the rows X, and the other from their classes ``y``. All the
@@ -207,40 +239,22 @@ def _baselines(
     quarter as many sweeps.
 
     Returns:
-        For each model by name, its binary codes as (rows, features), and its features as (features,
-        columns).
+        For each model by name, its binary codes as (rows, features), its features as (features,
+        columns), and the standard deviation of what they leave of X.
     """
     model = ibp.IBP(ibp.LinearGaussian(offset=False), max_features=BASELINE_BITS)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The truncation binds")
-        fit = ibp.fit(
-            model, X[:, None], draws=draws, warmup=200, chains=1, seed=seed, progress=False
-        )
-    results = {"IBP": (fit.codes.values > 0.5, fit.features.values[:, 0])}
+    fit = _fit(model, X[:, None], draws, seed, warmup=200, chains=1)
+    found = {"IBP": (fit.codes.values > 0.5, fit.features.values[:, 0])}
     for name, distances in {"dd-IBP Input": cdist(X, X), "dd-IBP Output": y[:, None] != y}.items():
         decays = np.exp(-DECAY * distances / distances.mean())
         rng = np.random.default_rng(seed)
         sweeps = dd_ibp.sample(X, decays, rng, start=BASELINE_BITS)
-        results[name] = next(itertools.islice(sweeps, draws // 4, None))[:2]
-    return results
-
-
-def _decode(X: np.ndarray, z: np.ndarray, features: np.ndarray, settings: str) -> np.ndarray:
-    """Hash the rows X under a linear-Gaussian model, as (rows, bits).
-
-    Args:
-        z: (training rows, bits), the training codes.
-        features: (bits, columns), what each bit adds to a row.
-        settings: "paper" thresholds each row's least-squares code. Any other picks the training
-            code whose mean is nearest to the row.
-    """
-    if settings == "paper":
-        return X @ np.linalg.pinv(features) > 0.5
-    return z[cdist(X, z @ features).argmin(1)]
+        found[name] = next(itertools.islice(sweeps, draws // 4, None))[:2]
+    return {name: (z, features, (X - z @ features).std()) for name, (z, features) in found.items()}
 
 
 def _written(results: pd.DataFrame) -> str:
-    """Format the results for one number of new classes as a text table, with a row per method.
+    """Format the results for one number of classes and one setting as a table of the methods.
 
     It gives the accuracy's mean and standard deviation over the repeats at each k, its overall
     mean, and the mean number of new bits.
@@ -254,4 +268,5 @@ def _written(results: pd.DataFrame) -> str:
     table = table.add_prefix("k = ").assign(mean=by_method["accuracy"].mean().round(1))
     table["new bits"] = by_method["new_bits"].mean().round().astype(int)
     lines = table.rename_axis(index=None, columns=None).to_string()
-    return f"{results['classes'].iloc[0]} new classes\n{lines}"
+    classes, settings = results[["classes", "settings"]].iloc[0]
+    return f"{classes} new classes, with the {settings} settings\n{lines}"

@@ -28,6 +28,9 @@ WARMUP = 400
 An eighth of warm-up is exact sweeps, so this gives the paper's 50 sweeps of burn-in.
 """
 
+DIRECTIONS = {"sideways": "only sideways", "both": "sideways, and up and down"}
+"""How a report words each choice of shifts."""
+
 
 class Outcome(NamedTuple):
     """The results of one study.
@@ -46,7 +49,9 @@ class Outcome(NamedTuple):
     table: pd.DataFrame
 
 
-def conduct(study: Study, shown: Stimuli, settings: str, seed: int, draws: int = DRAWS) -> Outcome:
+def conduct(
+    study: Study, shown: Stimuli, settings: str, shifts: str | None, seed: int, draws: int = DRAWS
+) -> Outcome:
     """Fit a study's model to each training set, score the test images, and check its claims.
 
     Where people rated the images, the ordinary IBP is fitted and scored too.
@@ -55,10 +60,11 @@ def conduct(study: Study, shown: Stimuli, settings: str, seed: int, draws: int =
         study: the study's models and claims.
         shown: its training and test images.
         settings: the name of the study's settings to use, such as "paper".
+        shifts: "sideways" or "both", or None if the study's features do not shift.
         seed: seeds each fit.
         draws: how many posterior draws each fit takes.
     """
-    model = study.model_for(settings, shown)
+    model = study.model_for(settings, shifts)
     score = study.settings[settings].score
 
     def fitted(model: ibp.IBP) -> dict[str, ibp.Fit]:
@@ -101,6 +107,7 @@ def run_study(
     *,
     seed: int = 0,
     settings: str = "paper",
+    shifts: str | None = None,
     draws: int = DRAWS,
     stimuli: Path | None = None,
     ratings: Path | None = None,
@@ -112,6 +119,7 @@ def run_study(
         folder: where its stimuli, fits, table, figures and report are written.
         seed: seeds each fit, and any random stimuli.
         settings: the name of the study's settings to use.
+        shifts: whether features shift only "sideways", or "both" ways. None is the study's default.
         draws: how many posterior draws each fit takes.
         stimuli: an .npz file of images to use in place of the paper's, or None.
         ratings: a CSV file of people's ratings to use in place of the paper's, or None.
@@ -121,6 +129,9 @@ def run_study(
     one_of(name, settings, study.settings)
     if ratings and not study.rated:
         raise InputError(f"People did not rate single images in {name}. Leave out --ratings.")
+    if shifts and not study.shifts:
+        raise InputError(f"No feature shifts in {name}. Leave out --shifts.")
+    shifts = shifts or study.shifts
     shown = read_stimuli(stimuli, study.stimuli(seed)) if stimuli else study.stimuli(seed)
     rated = read_ratings(ratings, shown) if ratings else None
     for source in stimuli, ratings:
@@ -133,10 +144,12 @@ def run_study(
     np.savez(folder / "stimuli.npz", **arrays)  # type: ignore[arg-type]
     contact_sheet(shown).savefig(folder / "stimuli.png", dpi=110)
 
-    fits, scores, claims, table = conduct(study, shown, settings, seed, draws)
+    fits, scores, claims, table = conduct(study, shown, settings, shifts, seed, draws)
     if rated is not None:
         table = table.drop(columns="rating", errors="ignore").merge(rated, how="left")
     lines = [f"{name}, with the {settings} settings and seed {seed}."]
+    if shifts:
+        lines.append(f"Features may shift {DIRECTIONS[shifts]} (--shifts {shifts}).")
     lines += [*_sources(stimuli, ratings), ""]
     for condition, fit in fits.items():
         fit.save(folder / f"{condition}.nc")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,7 @@ class Study(NamedTuple):
         power: the power to which figures raise the probabilities.
         claims: checks the paper's statements, given the scores, as test images by conditions, and
             each condition's fit.
+        shifts: the name in ``SHIFTS`` that it takes by default, or None if no feature shifts.
         rated: whether people rated its test images one by one.
     """
 
@@ -43,25 +44,26 @@ class Study(NamedTuple):
     settings: Mapping[str, Settings]
     power: float
     claims: Callable[[pd.DataFrame, Mapping[str, ibp.Fit]], Claims]
+    shifts: str | None = None
     rated: bool = True
 
-    def model_for(self, settings: str, shown: Stimuli) -> Any:
-        """The model to fit to the images ``shown``, under the settings of this name.
-
-        The paper's bars fill the height of an image, so for those the features shift only sideways.
-        """
+    def model_for(self, settings: str, shifts: str | None) -> Any:
+        """The model under the settings of this name, whose features shift as ``SHIFTS`` names."""
         model = self.settings[settings].model
-        bars = paper.bars().training
-        if all(np.array_equal(shown.training.get(name, ()), X) for name, X in bars.items()):
-            return dataclasses.replace(model, transforms=ibp.Translations(axes=1))
-        return model
+        return dataclasses.replace(model, transforms=SHIFTS[shifts]) if shifts else model
 
+
+SHIFTS = {"sideways": ibp.Translations(axes=1), "both": ibp.Translations()}
+"""The directions in which a study's features may shift."""
 
 ANGLES = (0, 15, 30, 45)
 """The rotations, in degrees, that a feature of the type "rotation" may take."""
 
 FACTORS = (3 / 8, 3 / 7, 3 / 5, 5 / 7, 1, 7 / 5, 11 / 7, 5 / 3, 11 / 5, 7 / 3, 11 / 3)
 """The scale factors that a feature of the type "size" may take."""
+
+FINE_FACTORS = tuple(2 ** (step / 8) for step in range(-11, 16))
+"""Scale factors over the same range as ``FACTORS``, with eight to each doubling."""
 
 HIGH = 13.9
 """A score is high within this many nats of Seen Both: half its height, at the power 0.05."""
@@ -143,12 +145,12 @@ def _moving(likelihood: ibp.NoisyOr, **more: Any) -> Settings:
     return Settings(ibp.TransformedIBP(likelihood, anchored=True, **more))
 
 
-def _typed(likelihood: ibp.NoisyOr, **more: Any) -> Settings:
+def _typed(likelihood: ibp.NoisyOr, factors: Sequence[float], **more: Any) -> Settings:
     """A study's settings for an anchored ``TypedTransformedIBP``, whose features turn or scale.
 
     ``more`` holds further arguments for the model, such as ``alpha``.
     """
-    types = {"rotation": ibp.Rotations(ANGLES), "size": ibp.Scalings(FACTORS)}
+    types = {"rotation": ibp.Rotations(ANGLES), "size": ibp.Scalings(factors)}
     return Settings(ibp.TypedTransformedIBP(likelihood, types, anchored=True, **more))
 
 
@@ -160,13 +162,15 @@ _COUNTING = {
     name: _MOVING["paper"]._replace(score=functools.partial(counting.score, apart=apart))
     for name, apart in {"counted": False, "counted-apart": True}.items()
 }
+_SQUARES = ibp.NoisyOr(efficacy=0.99, leak=0.01, density=0.5, ink=1)
 _TYPED = {
-    "paper": _typed(ibp.NoisyOr(efficacy=0.99, leak=0.01, density=0.5, ink=1), alpha=2),
-    "learned": _typed(ibp.NoisyOr(ink=1)),
+    "paper": _typed(_SQUARES, FACTORS, alpha=2),
+    "fine": _typed(_SQUARES, FINE_FACTORS, alpha=2),
+    "learned": _typed(ibp.NoisyOr(ink=1), FACTORS),
 }
 
 STUDIES = {
-    "base-pairs": Study(paper.base_pairs, _MOVING, 0.05, _base_pairs, rated=False),
-    "one-or-two": Study(lambda _: paper.bars(), _MOVING | _COUNTING, 0.05, _one_or_two),
+    "base-pairs": Study(paper.base_pairs, _MOVING, 0.05, _base_pairs, "both", rated=False),
+    "one-or-two": Study(lambda _: paper.bars(), _MOVING | _COUNTING, 0.05, _one_or_two, "sideways"),
     "invariance-type": Study(lambda _: paper.squares(), _TYPED, 0.005, _invariance_type),
 }

@@ -28,7 +28,8 @@ class SupervisedGaussianIBP(Supervised):
     Args:
         likelihood: a ``LinearGaussian``. None takes its defaults.
         decoder: how a row is hashed. "likeliest" takes the most probable of the training rows'
-            codes. "least-squares" solves for real-valued bits and rounds them, as the poster does.
+            codes. "least-squares" solves for real-valued bits and rounds them. "ridge" also shrinks
+            them towards the training rows' codes, which is how we read the poster.
         weights: each bit's weight: a number, a NumPyro distribution, or None for Gamma(1, 1).
             If weights are learned, the number of bits comes from the posterior too.
         strength: the power of the triplets' likelihood. None lets ``fit`` match it to the code's
@@ -55,7 +56,7 @@ class SupervisedGaussianIBP(Supervised):
         super()._check_arguments()
         if self.likelihood is None:
             self._set("likelihood", LinearGaussian())
-        one_of("decoder", self.decoder, "likeliest", "least-squares")
+        one_of("decoder", self.decoder, "likeliest", "least-squares", "ridge")
 
     def program(self, data: ModelData) -> tuple[Array, Array]:
         """Sample the linear-Gaussian IBP's NumPyro sites, and return the values of X and Z.
@@ -129,10 +130,30 @@ class SupervisedGaussianIBP(Supervised):
         if self.decoder == "least-squares":
             weights = np.linalg.pinv(features)
             return {**encoder, "weights": weights, "bias": -offset @ weights - 0.5}
+        if self.decoder == "ridge":
+            weights, bias = shrunk_codes(features, codes)
+            return {**encoder, "weights": weights, "bias": bias - offset @ weights - 0.5}
         distinct, counts = np.unique(codes > 0.5, axis=0, return_counts=True)
         priors = np.log(counts) - ((distinct @ features) ** 2).sum(1) / 2
         linear = {"weights": features.T, "bias": -features @ offset}
         return {**encoder, **linear, "codes": distinct, "code_bias": priors}
+
+
+def shrunk_codes(features: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The (pixels, bits) weights and the biases of the best linear predictor of a row's bits.
+
+    It is their posterior mean if they are normal, with the mean and covariance of the training
+    rows' ``codes``. Least squares alone gives a bit with a faint feature values far beyond 0 and 1.
+
+    Args:
+        features: (bits, pixels), in units of the noise.
+        codes: (rows, bits).
+    """
+    mean = codes.mean(0)
+    covariance = (codes - mean).T @ (codes - mean) / len(codes)
+    system = np.eye(len(features)) + covariance @ features @ features.T
+    weights = features.T @ np.linalg.solve(system, covariance)
+    return weights, mean - mean @ features @ weights
 
 
 def ridge_solution(design: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -49,6 +49,8 @@ class SupervisedProbitIBP(Supervised):
         kernel: "rbf" for Gaussian-kernel features, whose settings ``fit`` chooses, or "linear".
         anchors: the most points that the kernel compares a row with. Each is a blend of several
             training rows.
+        square_roots: whether the kernel may compare the square roots of values, which suit counts
+            and histograms. It does so only if that better predicts rows that are left out.
         decoder: how a row is hashed. "probit" takes the sign of the mean margin, as the poster
             does. "steadied" averages it with a ridge regression on the rows' mean codes, and takes
             the likeliest class's code where that retrieves better.
@@ -72,6 +74,7 @@ class SupervisedProbitIBP(Supervised):
     _: dataclasses.KW_ONLY
     kernel: str = "rbf"
     anchors: int = 1000
+    square_roots: bool = True
     decoder: str = "steadied"
     coefficient_scale: Setting = USUAL_SCALE
     _basis: Named | None = dataclasses.field(default=None, init=False, repr=False)
@@ -87,6 +90,8 @@ class SupervisedProbitIBP(Supervised):
         super()._check_arguments()
         one_of("kernel", self.kernel, "rbf", "linear")
         one_of("decoder", self.decoder, "steadied", "probit")
+        if not isinstance(self.square_roots, bool):
+            raise TypeError(f"square_roots must be True or False, not {self.square_roots!r}.")
         self._set("anchors", whole_number("anchors", self.anchors, 2))
         self._set(SCALE, hyperpriors.checked(SCALE, self.coefficient_scale))
         hyperpriors.shape_of(SCALE, self.coefficient_scale, ())
@@ -210,7 +215,7 @@ class SupervisedProbitIBP(Supervised):
             )
         x = np.asarray(X)
         anchors = self.anchors if self.kernel == "rbf" else None
-        basis = basis_for(x.reshape(len(x), -1), x.ndim == 2, anchors, supervision)
+        basis = basis_for(x.reshape(len(x), -1), x.ndim == 2, anchors, supervision, self.square_roots)
         return self.replace(_basis=basis)
 
 

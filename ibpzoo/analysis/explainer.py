@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import math
 import zlib
 from collections.abc import Callable, Iterator
@@ -127,11 +128,8 @@ class Explainer(abc.ABC):
 
         ``training`` is the training data, or None if the fit lacks it.
         """
-        return [
-            Estimator(
-                lambda *rows_and_picks: self.log_probabilities(*rows_and_picks, 1), self.score_draws
-            )
-        ]
+        used_only = functools.partial(self.log_probabilities, least_stick=1)
+        return [Estimator(used_only, self.score_draws)]
 
     def log_lacking(self, pick: Pick) -> float:
         """The log probability that a row lacks the features that a log-likelihood leaves out.

@@ -141,7 +141,8 @@ def _parser() -> argparse.ArgumentParser:
         "--neighbourhood",
         type=float,
         metavar="SHARE",
-        help="how much of a hash code follows distances and not labels, such as 0.5; default: 0",
+        help="how much of a hash code follows distances and not labels, such as 0 or 0.5; by "
+        "default every bit of the lpm follows both",
     )
     add(
         "--likelihood",
@@ -265,7 +266,17 @@ def _parser() -> argparse.ArgumentParser:
         "--settings",
         metavar="NAME",
         help="paper (default) or learned; for one-or-two also counted or counted-apart; for "
-        "hash-extension, default or paper",
+        "invariance-type also fine; for hash-extension, default, paper or both",
+    )
+    add(
+        "--shifts",
+        choices=("sideways", "both"),
+        help="which ways features may shift; default: sideways for one-or-two, both for base-pairs",
+    )
+    add(
+        "--features",
+        choices=("raw", "roots"),
+        help="for hash-extension: give every method X as it is (default), or its square roots",
     )
     add("--draws", type=int, metavar="N", help="default: the paper's 1,000, or fewer for hashing")
     add(

@@ -54,7 +54,8 @@ def experiment(options: Namespace) -> None:
         "hash-extension": run_hash_extension,
         "synthetic-hashing": run_synthetic_hashing,
     }.get(options.name, functools.partial(run_study, options.name))
-    names = ["seed", "settings", "draws", "stimuli", "ratings", "data", "repeats", "classes"]
+    names = ["seed", "settings", "draws", "shifts", "stimuli", "ratings"]
+    names += ["data", "features", "repeats", "classes"]
     arguments = {
         name: getattr(options, name) for name in names if getattr(options, name) is not None
     }

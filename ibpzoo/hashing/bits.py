@@ -127,8 +127,9 @@ class BitFindings(Findings):
             supervision = supervision._replace(kept=Kept(rows, values[rows]))
         return self.run.replace(supervision=supervision._replace(code=code))
 
-    def truncation_note(self) -> None:
-        """Give no warning that the truncation binds, as a budget of bits is there to be spent."""
+    def truncation_note(self) -> str | None:
+        """Warn that the truncation binds only if the length is inferred, and not a budget."""
+        return super().truncation_note() if self.model.infers_length else None
 
     @property
     def model_doubts(self) -> list[Doubt]:

@@ -9,9 +9,13 @@ import numpy as np
 from ibpzoo.data.ranges import Ranges, ranges_for
 from ibpzoo.models.model import Model
 from ibpzoo.models.spec import from_spec, to_spec
+from ibpzoo.models.supervised import Supervised
 
 Groups = dict[str, dict[str, Any]]
 """A file's arrays, by the name of their group and then by their own."""
+
+_HASHING_DEFAULTS = ("neighbourhood", 0.0), ("neighbourhood", None), ("square_roots", True)
+"""How a supervised model's defaults read in a spec, before format version 7 and since."""
 
 
 def migrate(version: int, details: dict[str, Any], groups: Groups, is_labelled: bool) -> None:
@@ -39,12 +43,14 @@ def migrate(version: int, details: dict[str, Any], groups: Groups, is_labelled: 
         }
 
 
-def with_choices(model: Model) -> Model:
+def with_choices(version: int, model: Model) -> Model:
     """A loaded model, with the default for each choice that its file leaves unset.
 
     The defaults are Gaussian noise, ink of 1 and no anchoring. Before format version 6, an unset
-    choice was not written.
+    choice was not written. Before version 7, a hash code followed only its labels by default.
     """
+    if version < 7 and isinstance(model, Supervised):
+        model = model.replace(neighbourhood=model.neighbourhood or 0.0)
     return model.settled()
 
 
@@ -61,13 +67,19 @@ def is_same_call(version: int, saved: dict[str, Any], asked: dict[str, Any]) -> 
     """Whether a checkpoint's model is the model that a call to ``fit`` asks for.
 
     Before format version 6 no choice was left to the data, so the same call gave another spec. For
-    those files, the two are compared with every unset choice at its default.
+    those files, the two are compared with every unset choice at its default. A hash code from
+    before version 7 carries on under the defaults that it began with.
 
     Args:
         version: the checkpoint's format version.
         saved: the spec of the checkpoint's model.
         asked: the spec of the call's model.
     """
+    if version < 7:
+        saved, asked = (
+            dict(item for item in spec.items() if item not in _HASHING_DEFAULTS)
+            for spec in (saved, asked)
+        )
     if version >= 6:
         return saved == asked
     return bool(to_spec(from_spec(saved).settled()) == to_spec(from_spec(asked).settled()))

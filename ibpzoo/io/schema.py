@@ -187,7 +187,7 @@ def unpack(tree: xr.DataTree, version: int, finished: bool, code: Any = None) ->
         axes = axes._replace(table=_unpack_table(groups["table"], axes))
     units = Units(**_UNITS.unpack(groups["units"]))
     model = from_saved_spec(json.loads(tree.attrs["model"]), code)
-    model = _unpack_model(migrations.with_choices(model), details, groups, units)
+    model = _unpack_model(migrations.with_choices(version, model), details, groups, units)
 
     engine = engine_for(model)
     setup = Setup(model, type(engine), axes, units, **_SETUP.unpack(details))

@@ -133,7 +133,11 @@ def scaling_for(x: np.ndarray, by_column: bool) -> dict[str, Any]:
 
 
 def basis_for(
-    x: np.ndarray, by_column: bool, anchors: int | None, supervision: Supervision | None
+    x: np.ndarray,
+    by_column: bool,
+    anchors: int | None,
+    supervision: Supervision | None,
+    square_roots: bool = True,
 ) -> Named:
     """Fit the basis that turns flat rows into the probit model's centred, orthogonal features.
 
@@ -144,6 +148,7 @@ def basis_for(
             basis.
         supervision: the labels or triplets by which the scaling and the kernel are tuned, or None
             for the defaults.
+        square_roots: whether the tuning tries the values' square roots.
     """
     rng = np.random.default_rng(0)
     whiten = None
@@ -155,7 +160,9 @@ def basis_for(
         return lift(scaling, x[rows]).clip(0, 1)
 
     if anchors is not None:
-        kernel = _Kernel() if supervision is None else _best_kernel(unit, supervision, rng)
+        kernel = _Kernel()
+        if supervision is not None:
+            kernel = _best_kernel(unit, supervision, square_roots, rng)
         basis |= kernel.around(unit(np.sort(rng.permutation(len(x))[: BLENDED * anchors])))
         basis |= {"anchors": centroids_of(basis["anchors"], anchors, rng), "blended": BLENDED}
         values, vectors = _leading(_gram(basis))
@@ -216,7 +223,8 @@ def best_scaling(
     short, long = np.quantile(np.linalg.norm(sample, axis=1), [0.1, 0.9])
     if long > UNEVEN_ROWS * short:
         others.append(scaling_for(unit_rows(sample), by_column) | {"unit_rows": 1})
-    low, high = np.quantile(sample, [0.01, 0.99], axis=0 if by_column else None) + 0 * sample[:2]
+    bounds = np.quantile(sample, [0.01, 0.99], axis=0 if by_column else None)
+    low, high = np.broadcast_to(bounds.reshape(2, -1), (2, sample.shape[1]))
     if (
         has_kernel
         and np.median((high - low) * plain["gain"]) * LONG_TAILS < 1
@@ -249,7 +257,10 @@ def unit_rows(x: Any, xp: Any = np) -> Any:
 
 
 def _best_kernel(
-    unit: Callable[[np.ndarray], np.ndarray], supervision: Supervision, rng: np.random.Generator
+    unit: Callable[[np.ndarray], np.ndarray],
+    supervision: Supervision,
+    square_roots: bool,
+    rng: np.random.Generator,
 ) -> _Kernel:
     """Tune a Gaussian kernel, one setting at a time, to predict the classes of rows left out.
 
@@ -266,7 +277,7 @@ def _best_kernel(
     best = _Kernel()
     for change in (
         "sharper",
-        {"power": 0.5},
+        {"power": 0.5 if square_roots else 1.0},
         {"normalise": 1},
         {"variance": 0.85},
         "sharper",

@@ -51,8 +51,8 @@ def linear_terms(
     middle = points.mean(0, dtype=float)
     axes = _telling_axes(points - middle, classes)[:, : margins.shape[1]]
     scores = (points - middle) @ axes
-    rng = np.random.default_rng(0)
-    turn = rng.normal(size=(axes.shape[1], margins.shape[1]))
+    # Axes of equal variance can turn with any rounding, so the start must not depend on them.
+    turn = axes.T @ np.random.default_rng(0).normal(size=(len(axes), margins.shape[1]))
     for _ in range(TURNS):
         terms = scores @ turn / (scores @ turn).std(0).clip(1e-12)
         signs = np.sign(margins + np.median(SIZES) * terms)

@@ -10,6 +10,7 @@ from ibpzoo.experiments.corpus import Corpus, read_corpus
 from ibpzoo.experiments.hash_extension import refinement
 
 METHODS = ["Hash", "IBP", "dd-IBP Input", "dd-IBP Output", "LGM", "LPM"]
+REFERENCES = ["Reference", "Reference, standardised"]
 
 
 @pytest.mark.slow
@@ -18,7 +19,7 @@ def test_hash_extension_runs_on_the_digits_with_every_column(tmp_path, capsys):
     assert main(["experiment", "hash-extension", *options]) == 0
     table = pd.read_csv(tmp_path / "table.csv")
     means = table.groupby("method", sort=False)["mean"].mean()
-    assert list(means.index) == [*METHODS, "Bayesian averaging", "Reference"]
+    assert list(means.index) == [*METHODS, "Bayesian averaging", *REFERENCES]
     assert set(table["k"]) == {1, 3, 15, 30}
     assert means["LPM"] > max(means["Hash"], 90)
     assert "dd-IBP Output" in capsys.readouterr().out
@@ -81,6 +82,13 @@ def test_a_fault_in_the_folder_is_named(file, text, message, folder, capsys):
     arguments = ["hash-extension", "--data", str(folder), "--out", str(folder / "out")]
     assert main(["experiment", *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_negative_values_have_no_square_roots(tmp_path, capsys):
+    np.savez(tmp_path / "signed.npz", X=[[1], [-1]], y=[0, 1], attributes=[[0], [1]])
+    options = ["--data", str(tmp_path / "signed.npz"), "--out", str(tmp_path)]
+    assert main(["experiment", "hash-extension", "--features", "roots", *options]) == 2
+    assert "Leave out --features roots" in capsys.readouterr().err
 
 
 def test_an_option_of_another_study_is_refused(tmp_path, capsys):

@@ -11,6 +11,8 @@ from ibpzoo.engines.explainers import particles
 from ibpzoo.experiments import paper, stimuli
 from ibpzoo.experiments.agreement import correlations, tied
 from ibpzoo.experiments.inputs import read_ratings, read_stimuli
+from ibpzoo.experiments.studies import STUDIES
+from tests import prepared
 
 MADE_UP = "condition,test,rating\nunitized,New Sep,1\nseparate,New Sep,2\nseparate,Diag,3\n"
 """Arbitrary numbers, which no person gave."""
@@ -34,6 +36,7 @@ def test_base_pairs_score_above_parts_that_only_met(tmp_path, capsys):
 def test_the_papers_bars_are_one_feature_or_two_and_agree_with_its_people(tmp_path, capsys):
     out, table = run("one-or-two", tmp_path, capsys)
     assert (out.count("\nyes "), out.count("\nNO ")) == (6, 0)
+    assert "may shift only sideways" in out
     assert "read from the figures of Austerweil and Griffiths" in out
     ours, plain = (
         scipy.stats.spearmanr(table[n], table["rating"])[0] for n in ("share", "ibp_share")
@@ -76,7 +79,19 @@ def test_squares_give_the_type_of_their_set(tmp_path, capsys):
     out, table = run("invariance-type", tmp_path, capsys)
     assert "rotation: 1 feature (rotation);" in out
     assert "size: 1 feature (size);" in out
-    assert scipy.stats.spearmanr(table["share"], table["rating"])[0] > 0.68
+    assert scipy.stats.spearmanr(table["share"], table["rating"])[0] > 0.79
+    assert "\nNO " not in out
+    # From enumerating every pose of one feature in every image, with its pixels summed out.
+    exact = [-17, -494, -47, -513, -432]
+    np.testing.assert_allclose(table["score"][table["condition"] == "size"], exact, atol=2)
+
+
+def test_the_direction_of_shift_is_a_setting(tmp_path, capsys):
+    models = {way: STUDIES["one-or-two"].model_for("paper", way) for way in ("sideways", "both")}
+    assert models["sideways"].transforms == ibp.Translations(axes=1)
+    assert models["both"].transforms == ibp.Translations()
+    assert main(["experiment", "invariance-type", "--shifts", "both", "--out", str(tmp_path)]) == 2
+    assert "Leave out --shifts" in capsys.readouterr().err
 
 
 def test_the_papers_readings_give_the_correlations_that_they_should():

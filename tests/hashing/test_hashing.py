@@ -6,6 +6,8 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import ibpzoo as ibp
+from ibpzoo.models.supervised_gaussian import shrunk_codes
+from ibpzoo.models.supervision.labels import supervision_of
 from tests import prepared
 from tests.marks import cases
 
@@ -77,6 +79,20 @@ def test_two_rare_classes_are_told_apart(fit_classes):
     X, queries = rng.normal(4 * np.eye(3, 10)[np.stack([y, asked])])
     found = y[fit_classes(X, labels=y).nearest(queries, 1)[1][:, 0]]
     assert np.bincount(asked, found == asked).min() > 75
+
+
+def test_images_are_scaled_by_one_range_for_all_their_pixels(classes):
+    supervision = supervision_of(60, classes.y, None, None, 10, 0)
+    model = ibp.SupervisedProbitIBP().prepared(classes.X.reshape(60, 4, 4), supervision)
+    np.testing.assert_allclose(model.basis["gain"], np.full(16, 1 / np.ptp(classes.X)))
+
+
+def test_the_ridge_decoder_gives_the_regression_of_bits_on_rows():
+    rng = np.random.default_rng(0)
+    codes, features = np.eye(4)[rng.integers(4, size=10**5), :3], rng.normal(0, 0.4, (3, 5))
+    rows = np.c_[rng.normal(codes @ features), np.ones(len(codes))]
+    expected = np.linalg.lstsq(rows, codes)[0]
+    np.testing.assert_allclose(np.vstack(shrunk_codes(features, codes)), expected, atol=0.01)
 
 
 def test_other_units_give_the_same_code(classes, fit_classes):

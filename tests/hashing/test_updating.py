@@ -3,6 +3,7 @@
 import copy
 import itertools
 
+import faiss
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,7 +51,7 @@ def test_updates_change_no_bit_and_find_every_class_with_or_without_hashing_agai
     fits = request.getfixturevalue(source)
     codes = [fit.hash(data.queries) for fit in fits]
     for old, new in itertools.pairwise(codes):
-        assert 0 < new.shape[1] - old.shape[1] <= 8
+        assert 0 < new.shape[1] - old.shape[1] <= updating.MOST_REPEATED
         np.testing.assert_array_equal(new[:, : old.shape[1]], old)
     fit, batches = fits[-1], np.split(data.X, [60, 100])
     stored = [own.hash(rows) for own, rows in zip(fits, batches, strict=True)]
@@ -61,6 +62,20 @@ def test_updates_change_no_bit_and_find_every_class_with_or_without_hashing_agai
     assert f"{codes[1].shape[1]} old and {fit.n_features} new bits" in str(fit)
     with pytest.raises(ValueError, match=r"database=\[older, newer\]"):
         fit.nearest(data.queries, 1, database=stored[0])
+
+
+@pytest.mark.slow
+def test_after_updates_plain_hamming_distance_is_the_distance_of_nearest(sampled_fits, data):
+    fit = sampled_fits[-1]
+    database, queries = fit.hash(data.X), fit.hash(data.queries)
+    index = faiss.IndexBinaryFlat(8 * ibp.pack(database).shape[1])
+    index.add(ibp.pack(database))
+    ours = fit.nearest(data.queries, 30, database=database)[0]
+    np.testing.assert_array_equal(index.search(ibp.pack(queries), 30)[0], ours)
+    same = np.equal.outer(data.y, data.y)
+    once = np.unique(np.r_[queries, database], axis=1)  # with no bit repeated
+    repeated = mean_average_precision(hamming(queries, database), same)
+    assert repeated > mean_average_precision(hamming(*np.split(once, 2)), same)
 
 
 @pytest.mark.slow
@@ -147,6 +162,22 @@ def test_neighbourhoods_rank_rows_within_a_class(data, tmp_path):
     bits = hamming(fit.hash(data.queries), fit.hash(data.X))
     assert np.corrcoef(bits[same], far[same])[0, 1] > 0.35
     assert mean_average_precision(bits, same) > mean_average_precision(far, same)
+
+
+@pytest.mark.slow
+def test_the_default_code_tells_apart_classes_that_it_never_saw():
+    rng = np.random.default_rng(0)
+    y = np.repeat(np.arange(12), 10)
+    X, queries = rng.normal(rng.normal(size=(12, 16))[y], 0.7, (2, len(y), 16))
+    seen, found = y < 6, {}
+    for share in None, 0:
+        model = ibp.SupervisedProbitIBP(max_features=16, neighbourhood=share)
+        fit = ibp.fit(model, X[seen], labels=y[seen], **SHORT)
+        for kind, rows in {"seen": seen, "unseen": ~seen}.items():
+            distances = hamming(fit.hash(queries[rows]), fit.hash(X[rows]))
+            found[share, kind] = mean_average_precision(distances, y[rows, None] == y[rows])
+    assert found[None, "unseen"] > found[0, "unseen"] + 10
+    assert found[None, "seen"] > found[0, "seen"] - 5
 
 
 def test_triplets_follow_distances_in_the_share_that_is_asked_for(data):

@@ -10,6 +10,8 @@ import pytest
 import xarray as xr
 
 import ibpzoo as ibp
+from ibpzoo.io.migrations import is_same_call
+from ibpzoo.models.spec import to_spec
 from ibpzoo.hashing.encoder import new_bits
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -46,6 +48,18 @@ def test_a_stored_hash_code_gives_the_bits_that_it_gave(name):
     expected = np.load(STORED / "version-3-bits.npz")
     np.testing.assert_array_equal(fit.hash(expected["X"], expected["base"]), expected[name])
     assert len(np.unique(expected[name][:, 2:], axis=0)) > 2
+    assert fit.model.neighbourhood == 0
+
+
+def test_an_older_hash_codes_checkpoint_matches_the_call_that_made_it():
+    with xr.open_datatree(STORED / "version-5-updated.nc", engine="h5netcdf") as tree:
+        names = json.loads(tree.attrs["model"]).keys()
+    asked = to_spec(ibp.SupervisedProbitIBP())
+    saved = {name: asked[name] for name in names} | {"neighbourhood": 0.0}
+    for version in 5, 6:
+        assert is_same_call(version, saved, asked)
+        assert not is_same_call(version, saved, asked | {"neighbourhood": 0.5})
+        assert not is_same_call(version, saved, asked | {"square_roots": False})
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,7 @@ def test_predictions_are_those_of_the_sum_over_explanations(monkeypatch):
     X[0, 0, 0], X[1, :2] = 40, np.nan
     each, means, picks = [], [], PosteriorDraws(fit._run).spread(64)
     monkeypatch.setattr(PosteriorDraws, "spread", lambda *_: picks)
+    monkeypatch.setattr(PosteriorDraws, "ever_finer", lambda *_: list(picks))
     for sites in (fit.posterior.isel(chain=c, draw=d) for c, d in picks):
         used = sites["Z"].values.any(0)
         z, sticks = np.array([*itertools.product([0, 1], repeat=used.sum())]), sites.sticks[used]
@@ -82,7 +83,7 @@ def test_predictions_are_those_of_the_sum_over_explanations(monkeypatch):
         joint = np.nansum(cells, (2, 3)) + stats.bernoulli.logpmf(z, sticks).sum(1)
         each.append(special.logsumexp(joint, 1))
         means.append(np.tensordot(special.softmax(joint[1]), made, 1))
-    errors = np.abs(fit.score(X) - special.logsumexp(each, 0) + np.log(64))
+    errors = np.abs(prepared.over_draws(fit, X) - special.logsumexp(each, 0) + np.log(64))
     assert np.median(errors) < 0.02
     assert errors.max() < 1.5  # a row with several modes now and then gets a very large weight
     np.testing.assert_allclose(fit.impute(X)[1, :2], np.mean(means, 0)[:2], atol=0.08)
