@@ -28,8 +28,9 @@ def main():
         study, counts, tables, agreement = STUDIES[name], [], [], []
         for seed in range(options.first_seed, options.first_seed + options.seeds):
             shown = study.stimuli(seed)
+            with_ibp = study.rated and not settings  # once for each study is enough
             fits, _, claims, table = conduct(
-                study, shown, settings or "paper", shifts or study.shifts, seed
+                study, shown, settings or "paper", shifts or study.shifts, seed, with_ibp=with_ibp
             )
             claims += [(f"{condition} converged", fit.converged) for condition, fit in fits.items()]
             counts.append([holds for _, holds in claims])

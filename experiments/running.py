@@ -50,11 +50,16 @@ class Outcome(NamedTuple):
 
 
 def conduct(
-    study: Study, shown: Stimuli, settings: str, shifts: str | None, seed: int, draws: int = DRAWS
+    study: Study,
+    shown: Stimuli,
+    settings: str,
+    shifts: str | None,
+    seed: int,
+    draws: int = DRAWS,
+    *,
+    with_ibp: bool,
 ) -> Outcome:
     """Fit a study's model to each training set, score the test images, and check its claims.
-
-    Where people rated the images, the ordinary IBP is fitted and scored too.
 
     Args:
         study: the study's models and claims.
@@ -63,6 +68,7 @@ def conduct(
         shifts: "sideways" or "both", or None if the study's features do not shift.
         seed: seeds each fit.
         draws: how many posterior draws each fit takes.
+        with_ibp: whether the ordinary IBP is fitted and scored too.
     """
     model = study.model_for(settings, shifts)
     score = study.settings[settings].score
@@ -77,7 +83,7 @@ def conduct(
     raw_scores = {
         "": {name: score(fit, shown.test) for name, fit in fits.items() if name != paper.FIGURE_2C}
     }
-    if study.rated:
+    if with_ibp:
         plain = ibp.IBP(model.likelihood, alpha=model.alpha)
         raw_scores["ibp_"] = {
             name: fit.score(shown.test).values for name, fit in fitted(plain).items()
@@ -144,7 +150,9 @@ def run_study(
     np.savez(folder / "stimuli.npz", **arrays)  # type: ignore[arg-type]
     contact_sheet(shown).savefig(folder / "stimuli.png", dpi=110)
 
-    fits, scores, claims, table = conduct(study, shown, settings, shifts, seed, draws)
+    fits, scores, claims, table = conduct(
+        study, shown, settings, shifts, seed, draws, with_ibp=study.rated
+    )
     if rated is not None:
         table = table.drop(columns="rating", errors="ignore").merge(rated, how="left")
     lines = [f"{name}, with the {settings} settings and seed {seed}."]

@@ -19,7 +19,7 @@ from ibpzoo.hashing.keeping import rows_to_keep
 from ibpzoo.models.supervised import Supervised
 from ibpzoo.models.supervised_probit import SupervisedProbitIBP
 from ibpzoo.models.supervision.decoding import PENALTY, QUERIES, Ridge, nearest_accuracy
-from ibpzoo.models.supervision.judging import retrieval
+from ibpzoo.models.supervision.judging import mean_average_precision
 from ibpzoo.models.supervision.labels import Code, Earlier, Supervision, as_tags, classes_of
 from ibpzoo.sampler.run import Sampled
 from ibpzoo.system.errors import InputError
@@ -138,7 +138,7 @@ def _votes_needed(supervision: Any) -> float:
 
     def precision(votes: float) -> float:
         weights = np.r_[earlier.weights, votes * code.weights]
-        return retrieval(bits, bits, supervision.classes[rows], weights)[1]
+        return mean_average_precision(bits, bits, supervision.classes[rows], weights)
 
     most = HEAVIEST * earlier.weights.min() / code.weights.max()
     enough = precision(most) - PRECISION_GIVEN

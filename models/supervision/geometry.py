@@ -8,13 +8,21 @@ are small, and its bits then follow its position.
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from ibpzoo.models.supervision.basis import principal_axes
-from ibpzoo.models.supervision.judging import retrieval
+from ibpzoo.models.supervision.judging import mean_average_precision
 
 MOST_ROWS = 2000
-"""The linear terms are fitted to at most this many rows, and judged on half as many queries."""
+"""The linear terms are fitted to at most this many rows."""
+
+QUERIES = 1000
+"""They are judged on at most this many of those, as queries."""
+
+FOLDS = 3
+"""The queries come in this many folds, and each is judged by terms that were fitted without it."""
 
 DIMENSIONS = 128
 """The linear terms see at most this many of the points' principal axes."""
@@ -22,14 +30,11 @@ DIMENSIONS = 128
 TURNS = 20
 """How many times the terms are turned to agree with the bits that they give."""
 
-SIZES = (0.3, 0.45, 0.6, 0.9, 1.3)
+SIZES = (0.3, 0.45, 0.6, 0.9, 1.3, 2.0)
 """The standard deviations that the terms may have, beside margins whose targets are ±1."""
 
-ACCURACY_GIVEN = 0.01
-"""The terms may cost this much of the accuracy on training rows that are left out."""
-
-PRECISION_GIVEN = 0.03
-"""The terms may cost this much of those rows' mean average precision."""
+PRECISION_GIVEN = 0.04
+"""The terms may cost this much of the queries' mean average precision."""
 
 
 def linear_terms(
@@ -48,43 +53,55 @@ def linear_terms(
     Returns:
         The (dimensions, bits) weights, and each bit's bias.
     """
-    middle = points.mean(0, dtype=float)
-    axes = _telling_axes(points - middle, classes)[:, : margins.shape[1]]
-    scores = (points - middle) @ axes
+    folds = np.arange(len(points)) % FOLDS
+    centred = points - points.mean(0, dtype=float)
+    principal = principal_axes(centred)[1][:, :DIMENSIONS]
+    scores = centred @ principal
     # Axes of equal variance can turn with any rounding, so the start must not depend on them.
-    turn = axes.T @ np.random.default_rng(0).normal(size=(len(axes), margins.shape[1]))
+    start = principal.T @ np.random.default_rng(0).normal(size=(len(principal), margins.shape[1]))
+
+    def fitted(rows: np.ndarray, size: float) -> np.ndarray:
+        axes = _telling_axes(scores[rows], classes[rows])[:, : margins.shape[1]]
+        return axes @ _turned(axes.T @ start, scores[rows] @ axes, margins[rows], size)
+
+    def judged(size: float) -> float:
+        """The precision of queries that neither the margins nor the terms were fitted to."""
+        results = []
+        for fold in range(min(FOLDS, len(points))):
+            terms = scores @ fitted(folds != fold, size) if size else 0.0
+            order = np.argsort(folds != fold, kind="stable")
+            queries = (left_out + terms)[folds == fold][: QUERIES // FOLDS] > 0
+            database = (margins + terms > 0)[order]
+            results.append(mean_average_precision(queries, database, classes[order]))
+        return float(np.mean(results))
+
+    least = judged(0) - PRECISION_GIVEN
+    harmless = itertools.takewhile(lambda size: judged(size) >= least, SIZES[1:])
+    weights = principal @ fitted(folds >= 0, max(harmless, default=SIZES[0]))
+    return weights, -points.mean(0, dtype=float) @ weights
+
+
+def _turned(turn: np.ndarray, scores: np.ndarray, margins: np.ndarray, size: float) -> np.ndarray:
+    """Turn some (axes, bits) weights until their terms agree with the bits that they help to give.
+
+    ``scores`` is the rows' positions along those axes. The terms have the deviation ``size``.
+    """
     for _ in range(TURNS):
-        terms = scores @ turn / (scores @ turn).std(0).clip(1e-12)
-        signs = np.sign(margins + np.median(SIZES) * terms)
-        left, _, right = np.linalg.svd(scores.T @ signs, full_matrices=False)
+        terms = size * scores @ turn / (scores @ turn).std(0).clip(1e-12)
+        left, _, right = np.linalg.svd(scores.T @ np.sign(margins + terms), full_matrices=False)
         turn = left @ right
-    turn /= (scores @ turn).std(0).clip(1e-12)
-    terms = scores @ turn
-
-    def judged(size: float) -> np.ndarray:
-        queries = (left_out + size * terms)[: MOST_ROWS // 2] > 0
-        return np.array(retrieval(queries, margins + size * terms > 0, classes))
-
-    least = judged(0) - (ACCURACY_GIVEN, PRECISION_GIVEN)
-    size = SIZES[0]
-    for larger in SIZES[1:]:
-        if (judged(larger) < least).any():
-            break
-        size = larger
-    return size * axes @ turn, -size * middle @ axes @ turn
+    return size * turn / (scores @ turn).std(0).clip(1e-12)
 
 
-def _telling_axes(centred: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def _telling_axes(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """(dimensions, axes): principal axes, after damping those along which a class's rows differ.
 
     What varies within the known classes, such as lighting, will vary within new classes too.
     """
-    axes = principal_axes(centred)[1][:, :DIMENSIONS]
-    scores = centred @ axes
     members = np.equal.outer(np.unique(classes), classes)
     within = scores - members.T @ (members @ scores / members.sum(1, keepdims=True))
     variances, directions = np.linalg.eigh(within.T @ within)
     # The typical variance is added to each, so that only the largest are damped.
     typical = variances @ variances / max(variances.sum(), 1e-12)
-    damped = axes @ directions / np.sqrt(variances.clip(0) + max(typical, 1e-12))
-    return damped @ principal_axes(centred @ damped)[1]
+    damped = directions / np.sqrt(variances.clip(0) + max(typical, 1e-12))
+    return damped @ principal_axes(scores @ damped)[1]

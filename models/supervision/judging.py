@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 
-def retrieval(
+def mean_average_precision(
     queries: np.ndarray, database: np.ndarray, classes: np.ndarray, weights: np.ndarray | float = 1
-) -> tuple[float, float]:
-    """The nearest neighbour's accuracy and the mean average precision, under Hamming distance.
+) -> float:
+    """The mean average precision, from 0 to 1, of a search by Hamming distance.
 
     A row does not find itself. Ties go to the earlier row, so the rows' order must be random.
 
@@ -23,4 +23,4 @@ def retrieval(
     order = np.argsort(-likeness, axis=1, kind="stable")[:, :-1]
     is_right = classes[order] == classes[: len(queries), None]
     precisions = is_right.cumsum(1) / np.arange(1, len(database)) * is_right
-    return is_right[:, 0].mean(), (precisions.sum(1) / is_right.sum(1).clip(1)).mean()
+    return float((precisions.sum(1) / is_right.sum(1).clip(1)).mean())
