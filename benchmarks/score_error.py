@@ -24,7 +24,9 @@ def compare(name, model, training, new):
             mock.patch.multiple(particles, EXACT_CELLS=cells, EXACT_WORK=1, PARTICLE_WORK=1),
             mock.patch.multiple(scoring, MOST_EFFORT=1, AIM=-1),
         ):
-            scores.append(scoring.score(fit._run, fit._matched(new, {}).unnamed, training=None).values)
+            scores.append(
+                scoring.score(fit._run, fit._matched(new, {}).unnamed, training=None).values
+            )
     errors = scores[1] - scores[0]
     print(
         f"{name:14}{fit.n_features:3} features; error in nats: mean {errors.mean():+.3f}, "

@@ -215,7 +215,9 @@ class SupervisedProbitIBP(Supervised):
             )
         x = np.asarray(X)
         anchors = self.anchors if self.kernel == "rbf" else None
-        basis = basis_for(x.reshape(len(x), -1), x.ndim == 2, anchors, supervision, self.square_roots)
+        basis = basis_for(
+            x.reshape(len(x), -1), x.ndim == 2, anchors, supervision, self.square_roots
+        )
         return self.replace(_basis=basis)
 
 

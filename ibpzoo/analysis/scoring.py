@@ -135,6 +135,6 @@ def log_mean(by_draw: np.ndarray, picks: list[Pick]) -> Scores:
     dealt = (in_order[first::batches] for first in range(batches))
     by_batch = [logsumexp(batch, 0) - math.log(len(batch)) for batch in dealt]
     shortfall = -np.quantile(by_batch, 0.25, axis=0)
-    missed = shortfall.clip(0) * (1 + 0.7 * shortfall).clip(0, MOST_EXTRAPOLATION)
+    missed = shortfall.clip(0) * (1 + 0.6 * shortfall).clip(0, MOST_EXTRAPOLATION)
     is_uneven = (ratios**2).mean(0) > UNEVEN
     return Scores(estimates, np.sqrt(variance + is_uneven * missed**2))

@@ -10,7 +10,8 @@ def mean_average_precision(
 ) -> float:
     """The mean average precision, from 0 to 1, of a search by Hamming distance.
 
-    A row does not find itself. Ties go to the earlier row, so the rows' order must be random.
+    Small classes count as much as large ones. A row does not find itself. Ties go to the earlier
+    row, so the rows' order must be random.
 
     Args:
         queries: (queries, bits), the codes with which the first rows search.
@@ -23,4 +24,6 @@ def mean_average_precision(
     order = np.argsort(-likeness, axis=1, kind="stable")[:, :-1]
     is_right = classes[order] == classes[: len(queries), None]
     precisions = is_right.cumsum(1) / np.arange(1, len(database)) * is_right
-    return float((precisions.sum(1) / is_right.sum(1).clip(1)).mean())
+    _, asked, counts = np.unique(classes[: len(queries)], return_inverse=True, return_counts=True)
+    by_query = precisions.sum(1) / is_right.sum(1).clip(1)
+    return float(np.average(by_query, weights=1 / counts[asked]))

@@ -33,7 +33,5 @@ def test_more_classes_get_more_bits_in_every_chain(name, expected):
 @pytest.mark.parametrize("name", MODELS)
 def test_births_and_deaths_reach_that_length_from_none_and_from_too_many(name, monkeypatch):
     split = np.arange(64)[:, None] % 2 == 1
-    monkeypatch.setattr(
-        CodeEngine, "_shortest_codes", lambda *_: [split[:, :0], np.tile(split, 4)]
-    )
+    monkeypatch.setattr(CodeEngine, "_shortest_codes", lambda *_: [split[:, :0], np.tile(split, 4)])
     assert lengths(name, 2) == [1, 1]

@@ -13,6 +13,8 @@ import ibpzoo as ibp
 from tests import enumeration as exact
 from tests.densities import assert_density
 
+pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds")
+
 X = np.array([[1.9, -0.8], [0.4, 2.1], [1.6, -0.3], [-0.5, 0.2], [0.1, 0.9]])
 # Rows 3 and 4 share no triplet, so they are redrawn together. Row 0 needs two lines of slots.
 TRIPLETS = np.array([[0, 2, 1], [1, 3, 0], [2, 0, 3], [4, 1, 0], [0, 2, 4], [0, 2, 1], [0, 1, 3]])

@@ -10,9 +10,9 @@ import pytest
 import xarray as xr
 
 import ibpzoo as ibp
+from ibpzoo.hashing.encoder import new_bits
 from ibpzoo.io.migrations import is_same_call
 from ibpzoo.models.spec import to_spec
-from ibpzoo.hashing.encoder import new_bits
 
 STORED = Path(__file__).parents[1] / "stored"
 
