@@ -79,7 +79,7 @@ def images(X, y, seed):
 
 def weights(X, y, seed):
     train, test = split(y, np.random.default_rng(seed))
-    poster = {"kernel": "linear", "decoder": "probit", "strength": 1.0}
+    poster = {"kernel": "linear", "decoder": "probit", "strength": 1.0, "coefficient_scale": None}
     for name, settings in {"learned weights": {}, "the poster's settings": poster}.items():
         model = ibp.SupervisedProbitIBP(weights=None, **settings)
         fit = ibp.fit(model, X[train], labels=y[train], draws=200, chains=2, seed=seed)

@@ -326,7 +326,7 @@ class CodeEngine(BaseEngine):
         weight = 1.0
         with contextlib.suppress(AttributeError, NotImplementedError):
             weight = np.nan_to_num(self.model.weights.mean, nan=1, posinf=1)  # type: ignore[union-attr]
-        weights = np.full(base + size, weight, np.float32)
+        weights: Any = np.full(base + size, weight, np.float32)
         if self.model.infers_length and base and used:  # or the first scan would undo the search
             weights[:base] *= BASE_SHARE
         return np.broadcast_to(hyper(self.model.weights).permitted(weights), base + size)

@@ -15,7 +15,6 @@ from scipy.spatial.distance import cdist
 from tqdm.auto import tqdm
 
 import ibpzoo as ibp
-from ibpzoo.models.supervised_gaussian import shrunk_codes
 from ibpzoo.system.errors import InputError
 
 from . import dd_ibp
@@ -128,12 +127,8 @@ def compare(
         """Yield each method's name, its number of new bits, and the queries' neighbours."""
         by_base = hamming(base[1], base[0])
         yield "Hash", 0, nearest(by_base)
-        for name, (z, features, noise) in baselines.items():
-            if setting == "paper":
-                weights, bias = shrunk_codes(features / noise, z)
-                codes = queries / noise @ weights + bias > 0.5, z
-            else:
-                codes = tuple(z[cdist(rows, z @ features).argmin(1)] for rows in (queries, train))
+        for name, (z, features) in baselines.items():
+            codes = _hashed(queries, train, z, features, setting)
             yield name, z.shape[1], nearest(by_base + hamming(*codes))
         for name, model in MODELS[setting].items():
             # The poster's LGM has one noise for all the columns, as it has for an image's pixels.
@@ -231,7 +226,7 @@ def _fit(model: Any, X: np.ndarray, draws: int, seed: int, **given: Any) -> ibp.
 
 def _baselines(
     X: np.ndarray, y: np.ndarray, draws: int, seed: int
-) -> dict[str, tuple[np.ndarray, np.ndarray, float]]:
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Fit the baselines that see no triplets: the IBP, and two distance dependent IBPs.
 
     One dd-IBP takes its distances from the rows X, and the other from their classes ``y``. All the
@@ -239,8 +234,8 @@ def _baselines(
     quarter as many sweeps.
 
     Returns:
-        For each model by name, its binary codes as (rows, features), its features as (features,
-        columns), and the standard deviation of what they leave of X.
+        For each model by name, its binary codes as (rows, features), and its features as (features,
+        columns).
     """
     model = ibp.IBP(ibp.LinearGaussian(offset=False), max_features=BASELINE_BITS)
     fit = _fit(model, X[:, None], draws, seed, warmup=200, chains=1)
@@ -250,7 +245,27 @@ def _baselines(
         rng = np.random.default_rng(seed)
         sweeps = dd_ibp.sample(X, decays, rng, start=BASELINE_BITS)
         found[name] = next(itertools.islice(sweeps, draws // 4, None))[:2]
-    return {name: (z, features, (X - z @ features).std()) for name, (z, features) in found.items()}
+    return found
+
+
+def _hashed(
+    queries: np.ndarray, train: np.ndarray, z: np.ndarray, features: np.ndarray, setting: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """A baseline's codes for the queries and the training rows, by the rule that the LGM has.
+
+    Args:
+        z: (training rows, bits), the inferred codes.
+        features: (bits, columns), what each bit adds to a row.
+        setting: "paper" rounds the best linear predictor of a query's bits, and keeps z. Any other
+            gives each row the training code whose mean is nearest to it.
+    """
+    means = z @ features
+    if setting != "paper":
+        return z[cdist(queries, means).argmin(1)], z[cdist(train, means).argmin(1)]
+    centred = means - means.mean(0)
+    scatter = centred.T @ centred + len(z) * (train - means).var() * np.eye(train.shape[1])
+    weights = np.linalg.solve(scatter, centred.T @ z)
+    return z.mean(0) + (queries - means.mean(0)) @ weights > 0.5, z
 
 
 def _written(results: pd.DataFrame) -> str:

@@ -127,9 +127,10 @@ class SummedValues:
                 yield i, slice(None), regression.log_probability(x, log_sticks) - log_units
                 continue
             features = np.pad(regression.features, [(0, len(draw.features) - used), (0, 0)])
-            means: Any = features.astype(np.float32), regression.offset.astype(np.float32)
+            offset = regression.offset.astype(np.float32)
+            means: Any = features.astype(np.float32), offset, *draw[2:]
             for batch in explainer.batches(data, particles):
-                at_means = explainer.draw_for(batch, PosteriorDraw(*means, *draw[2:]))
+                at_means = explainer.draw_for(batch, PosteriorDraw(*means))
                 found = explain(batch.problem, at_means, seed_of(pick), batch.row_seeds, particles)
                 z = np.moveaxis(np.asarray(found.z, float)[:used, :, : batch.real], 0, -1)
                 log_weights = np.asarray(found.log_weights, float)[:, : batch.real]
