@@ -36,6 +36,9 @@ SIZES = (0.3, 0.45, 0.6, 0.9, 1.3, 2.0)
 PRECISION_GIVEN = 0.04
 """The terms may cost this much of the queries' mean average precision."""
 
+MOST_PRECISION_GIVEN = 0.1
+"""The smallest terms, which new classes need most, may cost this much. Past it there are none."""
+
 
 def linear_terms(
     points: np.ndarray, classes: np.ndarray, margins: np.ndarray, left_out: np.ndarray
@@ -75,9 +78,14 @@ def linear_terms(
             results.append(mean_average_precision(queries, database, classes[order]))
         return float(np.mean(results))
 
-    least = judged(0) - PRECISION_GIVEN
-    harmless = itertools.takewhile(lambda size: judged(size) >= least, SIZES[1:])
-    weights = principal @ fitted(folds >= 0, max(harmless, default=SIZES[0]))
+    without = judged(0)
+    harmless = itertools.takewhile(
+        lambda size: judged(size) >= without - PRECISION_GIVEN, SIZES[1:]
+    )
+    size = max(harmless, default=0.0)
+    if not size and judged(SIZES[0]) >= without - MOST_PRECISION_GIVEN:
+        size = SIZES[0]
+    weights = principal @ fitted(folds >= 0, size)
     return weights, -points.mean(0, dtype=float) @ weights
 
 

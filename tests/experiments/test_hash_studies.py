@@ -31,7 +31,7 @@ def test_only_the_kernel_model_learns_the_ring(tmp_path, monkeypatch, capsys):
     monkeypatch.delitem(synthetic_hashing.MODELS, "LGM")  # which saves compiling it
     assert main(["experiment", "synthetic-hashing", "--out", str(tmp_path), "--draws", "30"]) == 0
     found = pd.read_csv(tmp_path / "table.csv", index_col=["layout", "method"])["mAP"]
-    assert found["ring", "LPM"] > 90 > found["ring", "Euclidean"] > found["ring", "linear LPM"]
+    assert found["ring", "LPM"] > 90 > max(found["ring", "Euclidean"], found["ring", "linear LPM"])
     assert found["stripes", "linear LPM"] > 90 > found["stripes", "Euclidean"]
     assert "this design is ours" in capsys.readouterr().out
     assert (tmp_path / "bits-ring.png").stat().st_size > 10_000
