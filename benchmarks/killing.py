@@ -18,9 +18,9 @@ from . import planted
 _EAGER = """
 import sys
 from ibpzoo import cli
-from ibpzoo.io import checkpoints
+from ibpzoo.io import schedule
 from ibpzoo.sampler import sampling
-checkpoints.MOST_SECONDS = checkpoints.WORK_PER_SAVE = 0
+schedule.MOST_SECONDS = schedule.WORK_PER_SAVE = 0
 sampling.CHUNK_SECONDS = 0.1
 sys.exit(cli.main())
 """

@@ -20,12 +20,14 @@ from ibpzoo.system.version import __version__ as __version__
 if TYPE_CHECKING:
     from ibpzoo.api.fitting import fit
     from ibpzoo.api.loading import load
+    from ibpzoo.api.program_fit import ProgramFit
     from ibpzoo.api.result import Fit
     from ibpzoo.api.simulation import simulate
     from ibpzoo.hashing.packing import pack, unpack
     from ibpzoo.interop.estimators import IBPFeatures, IBPHasher, IBPImputer
     from ibpzoo.interop.kernel import Kernel
     from ibpzoo.io.reading import read
+    from ibpzoo.models.buffet import buffet
     from ibpzoo.models.ibp import IBP
     from ibpzoo.models.likelihoods.custom import CustomLikelihood
     from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
@@ -38,6 +40,9 @@ if TYPE_CHECKING:
     from ibpzoo.models.transformed_ibp import TransformedIBP
     from ibpzoo.models.transforms.sets import Flips, Rotations, Scalings, Translations, Warps
     from ibpzoo.models.typed_ibp import TypedTransformedIBP
+    from ibpzoo.models.zoo.dependent import dependent_ibp
+    from ibpzoo.models.zoo.pitman_yor import pitman_yor_ibp
+    from ibpzoo.models.zoo.relational import relational_ibp
 
 __all__ = [
     "IBP",
@@ -53,6 +58,7 @@ __all__ = [
     "NoisyOr",
     "Opaque",
     "Poisson",
+    "ProgramFit",
     "Rotations",
     "Scalings",
     "SupervisedGaussianIBP",
@@ -61,10 +67,14 @@ __all__ = [
     "Translations",
     "TypedTransformedIBP",
     "Warps",
+    "buffet",
+    "dependent_ibp",
     "fit",
     "load",
     "pack",
+    "pitman_yor_ibp",
     "read",
+    "relational_ibp",
     "simulate",
     "unpack",
 ]
@@ -85,6 +95,11 @@ _HOMES = {
     **dict.fromkeys(
         ("Flips", "Rotations", "Scalings", "Translations", "Warps"), "models.transforms.sets"
     ),
+    "ProgramFit": "api.program_fit",
+    "buffet": "models.buffet",
+    "dependent_ibp": "models.zoo.dependent",
+    "pitman_yor_ibp": "models.zoo.pitman_yor",
+    "relational_ibp": "models.zoo.relational",
     "fit": "api.fitting",
     "load": "api.loading",
     "pack": "hashing.packing",

@@ -25,6 +25,7 @@ from ibpzoo.models.common.choices import CELLS, TAILS
 from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.models.common.hyperpriors import Setting
 from ibpzoo.models.common.site_recorder import SiteRecorder
+from ibpzoo.models.common.trained import as_trained
 from ibpzoo.models.common.truncation import default_size
 from ibpzoo.models.common.value import Value
 from ibpzoo.models.likelihoods.gaussian import Gaussian
@@ -129,7 +130,7 @@ class Model(Value, abc.ABC):
         """
         if X is None and shape is None:
             raise InputError("Give the model data, X, or else shape=(rows, ...) to simulate some.")
-        model = self
+        model = as_trained(self)
         if X is not None:
             model, X = with_cells(model, X)
         rows, *item = shape or () if X is None else X.shape

@@ -23,7 +23,7 @@ from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.likelihood import Likelihood
 from ibpzoo.models.likelihoods.unmodelled import Unmodelled
 from ibpzoo.models.sites.data import ModelData
-from ibpzoo.models.sites.features import sample_sticks
+from ibpzoo.models.sites.features import PRESENCE, sample_sticks
 from ibpzoo.models.supervised import Arrays, Supervised
 from ibpzoo.models.supervision import geometry
 from ibpzoo.models.supervision.basis import LIFT, ROWS_AT_ONCE, basis_for, points_of, project
@@ -113,7 +113,8 @@ class SupervisedProbitIBP(Supervised):
             margins = features @ coefficients.T + quantile(sample_sticks(alpha))
             with numpyro.plate("rows", data.rows):
                 odds = log_cdf(margins) - log_cdf(-margins)
-                z = jnp.asarray(numpyro.sample("Z", dist.Bernoulli(logits=odds)))
+                presence = dist.Bernoulli(logits=odds)
+                z = jnp.asarray(numpyro.sample("Z", presence, infer={**PRESENCE}))
         return z, z
 
     def _run(self, X: Any, shape: tuple[int, ...] | None, **given: Any) -> tuple[Array, Array]:

@@ -48,13 +48,14 @@ def for_numpyro(run: Sampled, posterior: xr.Dataset, by_chain: bool) -> dict[str
     """
     derived = *_DERIVED, *run.engine.derived, *["alpha"] * isinstance(run.model.alpha, float)
     sites = posterior.drop_vars(derived, errors="ignore")
-    return {
-        # Z is stored as bytes, in which a user's Z.T @ Z would overflow.
-        str(name): site.values.astype(np.int32 if site.dtype.kind == "i" else np.float32).reshape(
-            site.shape if by_chain else (-1, *site.shape[2:])
-        )
-        for name, site in sites.items()
-    }
+    return {str(name): as_numpyro(site.values, by_chain) for name, site in sites.items()}
+
+
+def as_numpyro(draws: np.ndarray, by_chain: bool) -> np.ndarray:
+    """Return a site's (chain, draw, ...) draws in 32 bits, and unless ``by_chain`` in one chain."""
+    # Z is stored as bytes, in which a user's Z.T @ Z would overflow.
+    draws = draws.astype(np.int32 if draws.dtype.kind == "i" else np.float32)
+    return draws if by_chain else draws.reshape(-1, *draws.shape[2:])
 
 
 def for_arviz(
@@ -115,6 +116,11 @@ def for_arviz(
     if posterior_predictive:
         results = prediction.replicates(run, picks, data)
         groups["posterior_predictive"] = over_draws(results, axes.dims)
+    return as_arviz(groups)
+
+
+def as_arviz(groups: dict[str, xr.Dataset]) -> Any:
+    """Return some groups as ArviZ's ``InferenceData``, or as a ``DataTree`` from ArviZ 1.0 on."""
     # ArviZ expects every dimension to have labels.
     groups = {
         name: group.assign_coords(

@@ -6,6 +6,7 @@ import copy
 import functools
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ibpzoo.analysis.advice import Advice, advise
@@ -22,6 +23,9 @@ NO_DATA = "This cannot be checked, as the data was not saved with the fit."
 
 MISFIT = "The model does not fit the data."
 """The verdict's opening sentence when the residuals show a misfit."""
+
+MIXED = f"R-hat is at most {MOST_RHAT}, and the effective sample size at least {LEAST_ESS}."
+"""The detail of the mixing check when it passes."""
 
 TOO_FEW = "There are too few draws to compare the chains' predictions."
 """The detail of the predictions check when the chains are too short."""
@@ -116,8 +120,7 @@ class Verdict:
     @property
     def mixing(self) -> Check:
         """The check that the chains have mixed, by R-hat and effective sample size."""
-        good = f"R-hat is at most {MOST_RHAT}, and the effective sample size at least {LEAST_ESS}."
-        return check_of(self.findings.mixing_doubts, good)
+        return check_of(self.findings.mixing_doubts, MIXED)
 
     @property
     def features(self) -> Check:
@@ -202,7 +205,7 @@ class Verdict:
             words.append(f"The code orders {facts.held_out:.0%} of held-out triplets rightly.")
         elif useful.relative_error is not None:
             words.append(_by_how_much(useful.relative_error))
-        words.append(_stable(self.findings))
+        words.append(stable_sentence(self.findings.found.stability, self.findings.noun))
         if self.findings.truncation_note():
             words.append("There may be more, as the truncation binds.")
         if not self.mixing.passed:
@@ -229,10 +232,7 @@ class Verdict:
     @property
     def convergence_warning(self) -> str | None:
         """The warning that ``fit`` gives if the chains have not converged, or else None."""
-        if not self.doubts:
-            return None
-        details = " ".join(doubt.finding for doubt in self.doubts)
-        return f"The fit did not converge. {details} Its summary says what can still be trusted."
+        return warning_of(self.doubts)
 
     @property
     def saved(self) -> dict[str, Any]:
@@ -265,13 +265,21 @@ def check_of(doubts: list[Doubt], good: str) -> Check:
     return Check(not doubts, " ".join(doubt.finding for doubt in doubts) or good)
 
 
-def _stable(findings: Findings) -> str:
+def warning_of(doubts: list[Doubt]) -> str | None:
+    """The warning that a fit did not converge, or None if there are no doubts."""
+    if not doubts:
+        return None
+    details = " ".join(doubt.finding for doubt in doubts)
+    return f"The fit did not converge. {details} Its summary says what can still be trusted."
+
+
+def stable_sentence(stability: np.ndarray, noun: str) -> str:
     """Return a sentence that says how many of the features are stable: found by every chain."""
-    count = len(findings.found.stability)
-    stable = (findings.found.stability == 1).sum()
+    count = len(stability)
+    stable = (stability == 1).sum()
     if not count:
-        return f"No {findings.noun} was found."
+        return f"No {noun} was found."
     if count == 1:
-        return f"The one {findings.noun} is {'stable' if stable else 'not stable'}."
+        return f"The one {noun} is {'stable' if stable else 'not stable'}."
     lead = "All" if stable == count else f"{stable or 'None'} of {'the ' * (not stable)}".strip()
-    return f"{lead} {count} {findings.noun}s {'is' if stable <= 1 else 'are'} stable."
+    return f"{lead} {count} {noun}s {'is' if stable <= 1 else 'are'} stable."

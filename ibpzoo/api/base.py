@@ -50,12 +50,7 @@ class FitBase:
         with held() as pressed:
             fit = cls(outcome.run, outcome.values, outcome.digest)
         if outcome.interrupted or pressed:
-            warning = Interrupted(
-                f"Interrupted: the fit has the {outcome.run.made:,} draws that each chain had "
-                "made. sample_more carries it on."
-            )
-            warning.fit = fit
-            warnings.warn(warning, stacklevel=3)
+            warnings.warn(Interrupted.after(outcome.run.made, fit), stacklevel=3)
         return fit
 
     @property

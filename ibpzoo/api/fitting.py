@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, overload
 
 from ibpzoo.api.result import Fit
 from ibpzoo.api.running import Options, run_chains, warn_of
 from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.models.model import Model
 from ibpzoo.sampler.sharding import Shard
+from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import PathLike
 
+if TYPE_CHECKING:
+    from ibpzoo.api.program_fit import ProgramFit
 
-def fit(
-    model: Model,
+
+@overload
+def fit(model: Model, X: Any, **options: Any) -> Fit: ...  # type: ignore[overload-overlap]
+
+
+@overload
+def fit(model: Callable[..., Any], X: Any, **options: Any) -> ProgramFit: ...
+
+
+def fit(  # type: ignore[misc]
+    model: Model | Callable[..., Any],
     X: Any,
     *,
+    model_kwargs: Mapping[str, Any] | None = None,
     covariates: Any = None,
     labels: Any = None,
     triplets: Any = None,
@@ -27,14 +41,16 @@ def fit(
     progress: bool | None = None,
     checkpoint: PathLike | None = None,
     shard: Shard = False,
-) -> Fit:
+) -> Fit | ProgramFit:
     """Fit a model to the rows of X by MCMC, and return the features that it finds as a ``Fit``.
 
     Args:
-        model: an ``IBP``, a transformed model or a supervised one.
+        model: an ``IBP``, a transformed model or a supervised one. Or a NumPyro function that calls
+            ``buffet`` or one of those, for which the result is a ``ProgramFit``.
         X: an array, DataFrame, DataArray or SciPy sparse matrix, with rows on axis 0 and NaN
             for what is missing. Two axes are a table or signals, three are images, and four
             are colour images.
+        model_kwargs: for a function, which is called as ``model(X, **model_kwargs)``.
         covariates: for an ``IBP``, known variables of each row, as a DataFrame or an array of
             numbers or categories. Their effects on the columns are estimated as ``Fit.slopes``.
         labels: for a supervised model, each row's class, or None or NaN if that is unknown. A 0/1
@@ -62,7 +78,7 @@ def fit(
     >>> ibp.fit(ibp.IBP(), X, draws=200, seed=0).features.shape
     (3, 36)
     """
-    if not isinstance(model, Model):
+    if not callable(model) or isinstance(model, type):
         raise TypeError(
             f"fit takes a model first, as in fit(IBP(), X), but it got {type(model).__name__}."
         )
@@ -76,6 +92,23 @@ def fit(
         shard=shard,
     )
     supervision = {"labels": labels, "triplets": triplets, "base_codes": base_codes}
+    if not isinstance(model, Model):
+        # These are imported only now, so that a built-in model's fit does not wait for them.
+        from ibpzoo.api.program_fit import ProgramFit
+        from ibpzoo.api.program_running import run_program
+
+        for name, value in {"covariates": covariates, **supervision}.items():
+            if value is not None:
+                raise InputError(f"Give a function its {name} as model_kwargs={{{name!r}: ...}}.")
+        fitted, program, interrupted = run_program(model, X, model_kwargs, options)
+        own = ProgramFit._of(fitted, program, interrupted)
+        own._warn(interrupted)
+        return own
+    if model_kwargs:
+        raise InputError(
+            f"model_kwargs is for a NumPyro function of your own. Give {type(model).__name__} its "
+            "covariates, labels, triplets or base_codes as arguments of fit."
+        )
     outcome = run_chains(model, X, supervision, {"covariates": covariates}, options)
     result = Fit._of(outcome)
     warn_of(result._verdict, outcome.interrupted)

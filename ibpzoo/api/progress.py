@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any, Protocol
 
-from ibpzoo.io.checkpoints import Checkpoint
-from ibpzoo.sampler.meter import Meter
-from ibpzoo.sampler.run import Run, Sampled
+from ibpzoo.sampler.meter import Followed, Meter
 from ibpzoo.system.interrupts import held
 
 
+class Saver(Protocol):
+    """A checkpoint: it saves a run that it is offered if a save is due, and always if told to."""
+
+    def offer(self, run: Any) -> None: ...
+
+    def save(self, run: Any) -> None: ...
+
+
 def follow(
-    meter: Meter, course: Iterator[Run], checkpoint: Checkpoint | None = None
-) -> tuple[Sampled, bool]:
+    meter: Meter, course: Iterator[Followed], checkpoint: Saver | None = None
+) -> tuple[Any, bool]:
     """Drive a run to its end, while showing its progress and saving checkpoints.
 
     Ctrl-C ends the run early. It is raised again if there are no draws to keep, or if there are
@@ -35,13 +42,13 @@ def follow(
             if checkpoint is not None:
                 checkpoint.offer(run)
     except KeyboardInterrupt:
-        if run.setup.share:  # the other processes are elsewhere, so nothing can be pooled
+        if run.standing.is_shared:  # the other processes are elsewhere, so nothing can be pooled
             raise
         interrupted = True
     if checkpoint is not None:
         with held() as pressed:
             checkpoint.save(run)
         interrupted |= bool(pressed)
-    if not isinstance(run, Sampled):
+    if not run.standing.has_draws:
         raise KeyboardInterrupt
     return run, interrupted

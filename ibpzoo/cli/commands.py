@@ -120,7 +120,7 @@ def update(options: Namespace) -> None:
     encoder = _encoder(options)
     _check_files([options.fit, options.data, options.base_codes], [options.out, *encoder])
     _check_replaceable(options.out)
-    old = ibp.load(options.fit)
+    old = _built_in(options)
     data, _, labels, *_ = _read_for(old, options)[0]
     base = read_codes(options.base_codes, data)
     result = old.update(data, labels, base_codes=base, seed=options.seed)
@@ -241,6 +241,17 @@ def _opened(
     return result, reading.data
 
 
+def _built_in(options: Namespace) -> ibp.Fit:
+    """Open the saved fit for a command that predicts, which a fit of a NumPyro function cannot."""
+    result = ibp.load(options.fit)
+    if not isinstance(result, ibp.Fit):
+        raise InputError(
+            f"{options.fit} is a fit of a NumPyro function, for which the command has only summary "
+            "and report. Open it in Python, with ibpzoo.load(path, model=function)."
+        )
+    return result
+
+
 def _opened_with_reading(
     options: Namespace, suffixes: tuple[str, ...] = (".csv", ".npy")
 ) -> tuple[ibp.Fit, Reading, pd.DataFrame | None]:
@@ -256,7 +267,7 @@ def _opened_with_reading(
         raise InputError(f"Cannot write {options.out}: end its name in {' or '.join(suffixes)}.")
     inputs = [options.fit, options.data, getattr(options, "base_codes", None)]
     _check_files(inputs, [options.out, *_picture(options)])
-    result = ibp.load(options.fit)
+    result = _built_in(options)
     if options.data is None:
         return result, Reading(None, []), None
     reading, covariates = _read_for(result, options)
@@ -372,7 +383,7 @@ def _picture(options: Namespace) -> list[Path]:
     return [options.plot]
 
 
-def _summarise(result: ibp.Fit, options: Namespace) -> None:
+def _summarise(result: ibp.Fit | ibp.ProgramFit, options: Namespace) -> None:
     """Print a fit's summary, and draw its features to the file for --plot, if there is one."""
     print(result.summary())
     for path in _picture(options):

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from numpyro.infer import NUTS
 from numpyro.infer.util import constrain_fn, log_density, potential_energy
+from numpyro.util import is_prng_key
 
 from ibpzoo.analysis.outliers import discount_note
 from ibpzoo.data.explained_cells import pixel_reader, unexplained
@@ -44,8 +45,8 @@ class KernelState(NamedTuple):
         n_active: how many features some row has.
         log_joint: the log density of the whole model.
         diverging: whether the last step of NUTS diverged.
-        nuts: the state of NUTS, or None if the user's model has no latent sites.
-        ours: the ibpzoo model's state, as its kernels hold it.
+        nuts: the state of NumPyro's NUTS, or None if the chain does not use that.
+        ours: the state as our kernels hold it.
         step: how many steps the chain has made, warm-up included.
         rng_key: the random key for the next step.
     """
@@ -55,7 +56,7 @@ class KernelState(NamedTuple):
     log_joint: Array
     diverging: Array
     nuts: Any
-    ours: State
+    ours: Any
     step: Array
     rng_key: Array
 
@@ -98,6 +99,7 @@ class JointChain:
             lambda leaf: leaf if isinstance(leaf, int) else jax.device_put(leaf), self.problem
         )
         self.around, self.factor = around, around.factor(self.problem.data.padded)
+        self.variables = around.variables
         self.nuts: Any = nuts(around.theirs) if around.variables else None
         self.num_warmup = num_warmup
         forward = nuts.keywords.get("forward_mode_differentiation")
@@ -125,14 +127,18 @@ class JointChain:
                 lambda key: self.nuts.init(key, 0, None, model_args, {}), jax.random.key(0)
             )
 
-    def start(self, key: Array, init_params: Any) -> KernelState:
+    def started(self, keys: Array, init_params: Any) -> KernelState:
+        """The first state of a chain for one key, or of a chain for each of several."""
+        return (self._start if is_prng_key(keys) else jax.vmap(self._start))(keys, init_params)
+
+    def _start(self, key: Array, init_params: Any) -> KernelState:
         """Search for the main mode, and return the chain's first state.
 
         A supervised model starts from its first code instead. ``init_params`` holds unconstrained
         starting values for the user's latent sites, or None to let NUTS choose them.
         """
         key, search_key, nuts_key = jax.random.split(key, 3)
-        seeds = _seed(search_key)[None]
+        seeds = raw_seed(search_key)[None]
         states = self.first
         if states is None:
             search = self.setup, self.problem, self.directions, seeds, self.size
@@ -143,7 +149,7 @@ class JointChain:
         """Advance the chain from ``last``: one sweep of the ibpzoo model, then one NUTS step."""
         key, sweep_key, nuts_key = jax.random.split(last.rng_key, 3)
         with precisely():
-            state, variables = self._sweep(key_for(_seed(sweep_key), SWEEP_STREAM, 0), last)
+            state, variables = self._sweep(key_for(raw_seed(sweep_key), SWEEP_STREAM, 0), last)
         nuts = last.nuts
         if self.nuts is not None:
             model_args = (self._sites(state),)
@@ -268,7 +274,7 @@ def _with_discounts(model: Model, X: np.ndarray, inputs: dict[str, Any]) -> Mode
     return model.replace(discounted=outliers)
 
 
-def _seed(key: Array) -> Array:
+def raw_seed(key: Array) -> Array:
     """Draw a raw seed for the kernels, as two 32-bit words, from a JAX random key."""
     return jax.random.bits(key, (2,), jnp.uint32)
 

@@ -18,11 +18,15 @@ from numpyro.util import is_prng_key
 
 from ibpzoo.inference.runtime.compiler import guard_other_programs
 from ibpzoo.inference.runtime.forks import refuse_if_forked
+from ibpzoo.interop.general_chain import GeneralChain
 from ibpzoo.interop.joint_chain import JointChain, KernelState
-from ibpzoo.interop.outer_model import OuterModel
+from ibpzoo.interop.outer_model import NeedsGeneralEngine, OuterModel
 from ibpzoo.models.common.truncation import DEFAULT_SIZE, call_with_size
 from ibpzoo.models.likelihoods.custom import CustomLikelihood
+from ibpzoo.programs.call import Call
 from ibpzoo.system.errors import InputError
+
+_Chain = JointChain | GeneralChain
 
 
 class Kernel(MCMCKernel):
@@ -39,8 +43,8 @@ class Kernel(MCMCKernel):
     with that truncation, for ``Predictive``.
 
     Args:
-        model: an ibpzoo model, or a NumPyro model of yours that runs one. Your sites may depend on
-            its Z. Any other link between the two is refused.
+        model: an ibpzoo model, or a NumPyro model of yours that runs one or calls ``buffet``. An
+            ibpzoo model keeps its own kernels if your sites depend on nothing of it but Z.
         nuts: arguments for the ``NUTS`` that samples your latent sites.
     """
 
@@ -56,7 +60,7 @@ class Kernel(MCMCKernel):
         self._given = self.model = model
         self._nuts = functools.partial(NUTS, **nuts)
         self._nuts(model)  # a wrong argument fails now
-        self._chain: JointChain | None = None
+        self._chain: _Chain | None = None
         self._arguments: list[Any] = []
         """The leaves of the model's arguments that the chain was made for."""
 
@@ -77,7 +81,7 @@ class Kernel(MCMCKernel):
             chain = self._new_chain(DEFAULT_SIZE, num_warmup, model_args, model_kwargs)
             if (size := chain.size_needed()) > chain.size:
                 chain = self._larger_chain(size, num_warmup, model_args, model_kwargs)
-        if unknown := sorted(set(init_params or ()) - set(chain.around.variables)):
+        if unknown := sorted(set(init_params or ()) - set(chain.variables)):
             raise InputError(
                 f"init_params can start only your own latent sites, and {unknown[0]!r} is not one. "
                 "Leave it out: the search starts the ibpzoo model's."
@@ -86,8 +90,7 @@ class Kernel(MCMCKernel):
             warnings.warn(chain.discounts, stacklevel=2)
         if init_params:  # NUTS needs gradients, which integers lack
             init_params = {name: jnp.asarray(value, float) for name, value in init_params.items()}
-        start = chain.start
-        state = (start if is_prng_key(rng_key) else jax.vmap(start))(rng_key, init_params)
+        state = chain.started(rng_key, init_params)
         density = state.log_joint
         if not isinstance(density, jax.core.Tracer) and not np.isfinite(density).all():
             raise InputError(
@@ -97,7 +100,7 @@ class Kernel(MCMCKernel):
         return state
 
     def sample(self, state: KernelState, model_args: Any, model_kwargs: Any) -> KernelState:
-        """The next state: one sweep of the ibpzoo model, then one NUTS step for your sites.
+        """The next state, after one sweep of all the sites.
 
         ``model_args`` and ``model_kwargs`` are the arguments to call the model with.
         """
@@ -107,15 +110,15 @@ class Kernel(MCMCKernel):
         has_same_arguments = len(arguments) == len(self._arguments) and all(
             map(is_, arguments, self._arguments)
         )
-        if chain is None or not has_same_arguments or chain.size != state.ours.log_sticks.shape[-1]:
+        size = state.ours.z.shape[-2]
+        if chain is None or not has_same_arguments or chain.size != size:
             with jax.core.eval_context():
-                size = state.ours.log_sticks.shape[-1]
                 chain = self._new_chain(size, 0, model_args, model_kwargs)
                 chain.resume()
         return (chain.step if is_prng_key(state.rng_key) else jax.vmap(chain.step))(state)
 
-    def _new_chain(self, size: int, num_warmup: int, args: Any, kwargs: Any) -> JointChain:
-        """Make, keep and return the ``JointChain`` that samples the model on these arguments.
+    def _new_chain(self, size: int, num_warmup: int, args: Any, kwargs: Any) -> _Chain:
+        """Make, keep and return the chain that samples the model on these arguments.
 
         Args:
             size: the truncation, unless the ibpzoo model has a ``max_features``.
@@ -125,18 +128,29 @@ class Kernel(MCMCKernel):
         self.model = self._given
         if size != DEFAULT_SIZE:
             self.model = functools.partial(call_with_size, size, self._given)
-        around = OuterModel(self.model, args, kwargs or {})
+        self._arguments = jax.tree.leaves((args, kwargs))
+        self._chain = None
+        try:
+            around = OuterModel(self.model, args, kwargs or {})
+        except NeedsGeneralEngine:
+            around = None
+        if around is None:
+            guard_other_programs()
+            self.model = self._given
+            self._chain = GeneralChain(
+                Call(self.model, args, kwargs or {}), self._nuts.keywords, num_warmup
+            )
+            return self._chain
         ibp_model = around.recorder.model
         if ibp_model.max_features:
             self.model = self._given
         if isinstance(ibp_model.likelihood, CustomLikelihood) or self._given is not ibp_model:
             guard_other_programs()
         self._chain = JointChain(around, self._nuts, num_warmup)
-        self._arguments = jax.tree.leaves((args, kwargs))
         return self._chain
 
-    def _larger_chain(self, size: int, num_warmup: int, args: Any, kwargs: Any) -> JointChain:
-        """Make the ``JointChain`` again, with the larger truncation that the data needs.
+    def _larger_chain(self, size: int, num_warmup: int, args: Any, kwargs: Any) -> _Chain:
+        """Make the chain again, with the larger truncation that the data needs.
 
         It raises ``InputError`` if the user's model does not run with so many features.
 

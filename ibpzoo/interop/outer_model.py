@@ -21,19 +21,22 @@ from ibpzoo.inference.core.outer_factor import OuterFactor, Terms
 from ibpzoo.models.columns.tables import takes_as_mixed
 from ibpzoo.models.combinations import check_program
 from ibpzoo.models.common.site_recorder import SiteRecorder, listening
+from ibpzoo.programs.probing import row_axes
+from ibpzoo.programs.structure import discrete_refusal
 from ibpzoo.system.errors import InputError
 
 Sites = dict[str, Any]
 
-PROBES = 8
-"""How many random trials test whether a row's term depends on that row of Z alone."""
+
+class NeedsGeneralEngine(Exception):
+    """An ibpzoo model's own kernels cannot serve the larger model that it is in, or there is none."""
 
 
 class OuterModel:
     """A user's NumPyro model with its arguments, split into ibpzoo's sites and the user's.
 
     ibpzoo's values go by their unscoped names. The user's are unconstrained, as NUTS holds them. A
-    model that ``Kernel`` cannot sample is refused with ``InputError``.
+    model that our own kernels cannot serve raises ``NeedsGeneralEngine``.
 
     Args:
         model: an ibpzoo model, or a NumPyro model that runs one once.
@@ -56,11 +59,7 @@ class OuterModel:
         with listening(record):
             trace = handlers.trace(seeded).get_trace()
         if len(recorders) != 1:
-            raise InputError(
-                f"Kernel needs a model that runs one of ibpzoo's, once, but this runs "
-                f"{len(recorders)}. Give it such as IBP(), or a function that calls one on the "
-                "data."
-            )
+            raise NeedsGeneralEngine
         self.recorder: SiteRecorder = recorders[0]
         check_program(self.recorder.model)
         self.names = {local_name: site["name"] for local_name, site in self.recorder.after.items()}
@@ -134,7 +133,7 @@ class OuterModel:
     def _check_dependence(self) -> list[str]:
         """The names of the user's sites that depend on Z.
 
-        It raises ``InputError`` for any other link between ibpzoo's sites and the user's.
+        It raises ``NeedsGeneralEngine`` for any other link between ibpzoo's sites and the user's.
         """
 
         def all_terms(**values: Any) -> dict[str, Array]:
@@ -148,54 +147,22 @@ class OuterModel:
         ibp_names = set(self.names.values())
         z_name = self.names["Z"]
         for name, parents in sources.items():
-            if name in ibp_names and (others := sorted(parents - ibp_names)):
-                raise InputError(
-                    f"The site {name!r} depends on your variable {others[0]!r}. Kernel needs the "
-                    "data and the priors of an ibpzoo model to be constants. Make them so, or "
-                    "sample with NumPyro's DiscreteHMCGibbs."
-                )
             if name not in ibp_names and parents & ibp_names:
                 engine_for(self.recorder.model).check_outer_use(name)
-            if name not in ibp_names and (others := sorted(parents & ibp_names - {z_name})):
-                raise InputError(
-                    f"Your site {name!r} depends on {others[0]!r}, and Kernel can take into "
-                    f"account only what depends on {z_name!r}. Use that alone, or sample with "
-                    "NumPyro's DiscreteHMCGibbs. A numpyro.deterministic may use any site."
-                )
+            if parents - ibp_names if name in ibp_names else parents & ibp_names - {z_name}:
+                raise NeedsGeneralEngine
         return [
             name for name, parents in sources.items() if name not in ibp_names and z_name in parents
         ]
 
     def _row_axes(self) -> dict[str, int]:
-        """For each user's site that has a separate term for each row of Z, its axis over rows.
-
-        An axis counts if each row's term along it seems to depend on that row of Z alone. The test
-        mixes the rows of two random Zs, and sees whether the terms mix in the same way.
-        """
+        """For each user's site that seems to have a separate term for each row of Z, its axis."""
         rng = np.random.default_rng(0)
-        shape = self.example["Z"].shape
         variables = {
             name: rng.uniform(-1, 1, np.shape(first)) for name, first in self.variables.items()
         }
-        pairs = rng.random((2, PROBES, *shape)) < 0.5
-        from_first = rng.random((PROBES, shape[0])) < 0.5
-        trials = np.concatenate([*pairs, np.where(from_first[..., None], *pairs)])
-        terms = jax.jit(
-            lambda Z, user_values: jax.lax.map(lambda z: self._terms_at(z, user_values), Z)
-        )
-        results = terms(trials, variables)
-        axes = {}
-        for name in self._on_z:
-            values = np.asarray(results[name])
-            for axis in np.flatnonzero(np.equal(values.shape[1:], shape[0])).tolist():
-                first, second, mixed = np.moveaxis(values, axis + 1, 1).reshape(
-                    3, PROBES, shape[0], -1
-                )
-                if np.allclose(
-                    mixed, np.where(from_first[..., None], first, second), 1e-5, 1e-5, True
-                ):
-                    axes[name] = axis
-        return axes
+        terms = jax.jit(self._terms_at)
+        return row_axes(lambda Z: terms(Z, variables), self.example["Z"].shape, self._on_z)
 
 
 def _example(site: Sites) -> Any:
@@ -218,17 +185,14 @@ def _unconstrained(site: Sites) -> Array:
     It raises ``InputError`` if the site is discrete.
     """
     if site["fn"].support.is_discrete:
-        raise InputError(
-            f"Your site {site['name']!r} is discrete and not observed, so NUTS cannot sample it. "
-            "Observe it or sum it out. For outcomes that are missing, use numpyro.handlers.mask."
-        )
+        raise InputError(discrete_refusal(site["name"], is_ours=False))
     return biject_to(site["fn"].support).inv(site["value"])
 
 
 def _check_untouched(local_name: str, recorder: SiteRecorder, trace: Sites) -> None:
-    """Raise ``InputError`` if the user's handlers or plates have changed one of ibpzoo's sites.
+    """Raise ``NeedsGeneralEngine`` if the user's handlers or plates have changed one of our sites.
 
-    It also refuses a site X that has no data.
+    It does so too for a site X that has no data.
 
     Args:
         local_name: the site's name in the ibpzoo model, before any scope.
@@ -238,13 +202,9 @@ def _check_untouched(local_name: str, recorder: SiteRecorder, trace: Sites) -> N
     before = recorder.before[local_name]
     after = recorder.after[local_name]
     name = after["name"]
-    if local_name == "X" and _latent(after):
-        raise InputError("Kernel needs data. Give it to the model, as in mcmc.run(key, X).")
-    if local_name != "X" and after.get("is_observed") and not before["is_observed"]:
-        raise InputError(
-            f"The site {local_name!r} is conditioned, and Kernel cannot hold it fixed. To fix a "
-            "hyperparameter, give the model a number for it, as in IBP(alpha=2.0)."
-        )
+    is_conditioned = after.get("is_observed") and not before["is_observed"]
+    if _latent(after) if local_name == "X" else is_conditioned:
+        raise NeedsGeneralEngine
     substituted = after.get("preset") is not before["value"]
     if (
         name not in trace
@@ -253,11 +213,7 @@ def _check_untouched(local_name: str, recorder: SiteRecorder, trace: Sites) -> N
         or len(before["cond_indep_stack"]) != len(after["cond_indep_stack"])
         or after.get("stop")
     ):
-        raise InputError(
-            f"A handler or a plate has changed the site {local_name!r}, so Kernel would sample "
-            "another model than yours. Call the ibpzoo model outside it. Only scope may stay. To "
-            "leave data out, use NaN."
-        )
+        raise NeedsGeneralEngine
 
 
 def _log_terms(model: Callable[[], Any], variables: Sites) -> dict[str, Array]:

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import json
-import time
-import warnings
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +13,7 @@ from jax.sharding import Mesh
 from ibpzoo.analysis.relabelling import pooled
 from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.io import migrations, storage
+from ibpzoo.io.schedule import AFRESH, Schedule, tried
 from ibpzoo.io.schema import phase_of
 from ibpzoo.models.model import Model
 from ibpzoo.models.spec import to_spec
@@ -23,17 +21,6 @@ from ibpzoo.sampler.run import Run, Setup
 from ibpzoo.sampler.sharding import own_path, part_of
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import PathLike, discard_leftovers, writable
-
-LEAST_SECONDS = 1.0
-"""The shortest wait between saves. The usual wait is a tenth of the time so far."""
-
-MOST_SECONDS = 60.0
-"""The longest wait between saves, unless saving is so slow that ``WORK_PER_SAVE`` asks for more."""
-
-WORK_PER_SAVE = 10
-"""The work between two saves takes at least this many times as long as a save."""
-
-_AFRESH = "To start afresh, delete it or name another file."
 
 
 class Checkpoint:
@@ -55,8 +42,7 @@ class Checkpoint:
         """For each file that was read, the fingerprint of the data that it was made from."""
         self._path = self._next = writable(self._name)
         self._mesh = mesh
-        self._began = time.monotonic()
-        self._due = 0.0
+        self._schedule = Schedule()
         self._call: dict[str, Any] = {}
         self._saved = self._read(self._path)
         if part_of(mesh):
@@ -135,7 +121,7 @@ class Checkpoint:
         if draws is not None and run.made > draws:
             raise InputError(
                 f"The checkpoint {self._name} has {run.made:,} draws, which is more than "
-                f"{draws:,}. Ask for that many or more. {_AFRESH}"
+                f"{draws:,}. Ask for that many or more. {AFRESH}"
             )
         # The classes' names may have changed, so this call's are used.
         current, earlier = setup.supervision, run.setup.supervision
@@ -145,7 +131,7 @@ class Checkpoint:
 
     def offer(self, run: Run) -> None:
         """Save the run to the checkpoint, if every process finds that the next save is due."""
-        if gathered(self._mesh, time.monotonic() >= self._due).all():
+        if gathered(self._mesh, self._schedule.is_due()).all():
             self.save(run)
 
     def save(self, run: Run) -> None:
@@ -153,14 +139,11 @@ class Checkpoint:
 
         If writing fails it only warns and the run goes on, as stopping would lose more.
         """
-        began = time.monotonic()
-        stored = storage.Stored(pooled(run, self._mesh), self._values, self._digest, self._call)
-        written = _tried(lambda: storage.write(self._next, stored))
-        if gathered(self._mesh, written).all() and self._next != self._path:
-            _tried(lambda: self._next.replace(self._path))
-        now = time.monotonic()
-        wait = min(max((now - self._began) / 10, LEAST_SECONDS), MOST_SECONDS)
-        self._due = now + max(wait, WORK_PER_SAVE * (now - began))
+        with self._schedule.saving():
+            stored = storage.Stored(pooled(run, self._mesh), self._values, self._digest, self._call)
+            written = tried(lambda: storage.write(self._next, stored))
+            if gathered(self._mesh, written).all() and self._next != self._path:
+                tried(lambda: self._next.replace(self._path))
 
     def _read(self, path: Path) -> storage.Stored | None:
         """Load a checkpoint file and note its data's fingerprint. None if it is absent or empty.
@@ -173,7 +156,7 @@ class Checkpoint:
             saved = storage.read(path)
         except ValueError as error:
             cause = str(error).partition(". ")[0]
-            raise InputError(f"Cannot carry on: {cause}. {_AFRESH}") from error
+            raise InputError(f"Cannot carry on: {cause}. {AFRESH}") from error
         if saved.call is None:
             raise InputError(
                 f"{self._name} is a saved fit, and not a checkpoint. Name another file. For more "
@@ -208,7 +191,7 @@ class Checkpoint:
         """
         return InputError(
             f"The checkpoint {self._name} is from a fit with {cause}. To carry on, make the same "
-            f"call as then. {_AFRESH}"
+            f"call as then. {AFRESH}"
         )
 
 
@@ -216,16 +199,6 @@ def _levels(model: Model) -> dict[str, Any]:
     """The levels of each column of a mixed table, by the column's name and kind."""
     table = model.resolved_likelihood.table
     return {f"{column.name}: {column.kind}": column.levels for column in table}
-
-
-def _tried(step: Callable[[], Any]) -> bool:
-    """Run one step of saving a checkpoint, and return whether it worked. An OSError only warns."""
-    try:
-        step()
-    except OSError as error:
-        warnings.warn(f"Sampling goes on, but the checkpoint lags. {error}", stacklevel=3)
-        return False
-    return True
 
 
 def _moment(run: Run) -> list[int]:

@@ -7,8 +7,9 @@ import hashlib
 import io
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import h5py
 import numpy as np
@@ -23,6 +24,8 @@ from ibpzoo.system import memory
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import PathLike, existing, replacing
 from ibpzoo.system.version import __version__
+
+Content = TypeVar("Content")
 
 FIT = "ibpzoo-fit"
 """The ``format`` attribute that marks a file as a saved fit."""
@@ -68,13 +71,7 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
     run, values, digest, call, checks, _ = stored
     axes = run.axes
     (attributes, arrays) = schema.pack(run)
-    header = {
-        "format": FIT if call is None else CHECKPOINT,
-        "format_version": VERSION,
-        "ibpzoo_version": __version__,
-        **attributes,
-        "data_sha256": digest,
-    }
+    header = {**attributes, "data_sha256": digest}
     if call is not None:
         header["call"] = json.dumps(call)
     if checks:
@@ -82,14 +79,27 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
     data = xr.Dataset(coords=axes.coords)
     if values is not None and not is_large(values):
         data["X"] = axes.dims, values
-    groups = {"/": xr.Dataset(attrs=header), "data": data, **arrays}
+    groups = {"data": data, **arrays}
     if results is not None:
         groups["results"] = results
+    write_groups(path, header, groups, is_checkpoint=call is not None)
+
+
+def write_groups(
+    path: PathLike, header: dict[str, Any], groups: dict[str, xr.Dataset], is_checkpoint: bool
+) -> None:
+    """Write a netCDF file with these root attributes and groups, its format's name, and its seal."""
+    marks = {
+        "format": CHECKPOINT if is_checkpoint else FIT,
+        "format_version": VERSION,
+        "ibpzoo_version": __version__,
+    }
+    groups = {"/": xr.Dataset(attrs=marks | header), **groups}
 
     def encoding(group: str, array: xr.Variable) -> dict[str, Any]:
         # A checkpoint is written often, so it is not worth compressing.
         is_dense = array.dtype.kind == "f" and group != "data" and array.nbytes > MOST_SQUEEZED
-        worth_compressing = call is None and array.size > 1000 and not is_dense
+        worth_compressing = not is_checkpoint and array.size > 1000 and not is_dense
         compression = {"zlib": True, "complevel": 1, "shuffle": True} if worth_compressing else {}
         return {"fletcher32": True} | compression
 
@@ -132,6 +142,11 @@ def read(path: PathLike, code: Any = None) -> Stored:
     cannot hold code, so ``code`` is a model that supplies any likelihood or prior of the user's
     own.
     """
+    return read_with(path, lambda tree, version: restore(tree, version, code))
+
+
+def read_with(path: PathLike, rebuild: Callable[[xr.DataTree, int], Content]) -> Content:
+    """Check and load a file of ours, and return what ``rebuild`` makes of its groups and version."""
     file = existing(path)
     foreign = (
         f"{path} is not a fit saved by ibpzoo, or it is damaged or cut short. Give a file that "
@@ -151,7 +166,7 @@ def read(path: PathLike, code: Any = None) -> Stored:
             # Dates before 1677 do not fit in nanoseconds.
             options["decode_times"] = xr.coders.CFDatetimeCoder(False, time_unit="us")
             with file.open("rb") as stream, xr.open_datatree(stream, **options) as tree:
-                return _restore(tree.load(), version, code)
+                return rebuild(tree.load(), version)
     except (PermissionError, memory.TooLarge, WrongModel):
         raise
     except Exception as error:  # a damaged file can make the libraries raise anything
@@ -182,7 +197,12 @@ def _check_seal(path: Path) -> None:
         raise OSError("Its content does not match its hash.")
 
 
-def _restore(tree: xr.DataTree, version: int, code: Any) -> Stored:
+def is_of_function(tree: xr.DataTree) -> bool:
+    """Whether a loaded file is from the fit of a NumPyro function, and not of a built-in model."""
+    return "program" in tree.attrs
+
+
+def restore(tree: xr.DataTree, version: int, code: Any) -> Stored:
     """Rebuild the run, its data and its metadata from the loaded groups of a saved file.
 
     Args:
@@ -190,6 +210,8 @@ def _restore(tree: xr.DataTree, version: int, code: Any) -> Stored:
         version: its format version.
         code: a model that supplies any likelihood or prior of the user's own, or None.
     """
+    if is_of_function(tree):
+        raise WrongModel("it is from a fit of a NumPyro function. Give that function as the model.")
     call = json.loads(tree.attrs["call"]) if tree.attrs["format"] == CHECKPOINT else None
     values = tree["data"].dataset["X"].values if "X" in tree["data"] else None
     run = schema.unpack(tree, version, not call, code)

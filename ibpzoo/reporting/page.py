@@ -32,9 +32,10 @@ from ibpzoo.system.version import __version__
 NOTEBOOK_FEATURES = 12
 """The most features that a notebook's card shows."""
 
-_MEANINGS = {
+MEANINGS = {
     "n_active": "features in use, with passing ones",
     "log_joint": "log density",
+    "log_likelihood": "log density of the data",
     "alpha": "features expected in a row",
 }
 """The plain words that the report puts beside a trace's name."""
@@ -54,15 +55,15 @@ def write_report(
     verdict = verdict if rows else verdict.without_rows()
     findings = verdict.findings
     run = verdict.findings.run
-    if writable(path).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"Cannot write a report to {path}: end its name in .html.")
+    _check_name(path)
     traces = [
-        (name, _MEANINGS.get(str(name)), curves(run.draws.trace[str(name)]), row)
+        (name, MEANINGS.get(str(name)), curves(run.draws.trace[str(name)]), row)
         for name, row in findings.table.iterrows()
     ]
-    text = _render(
+    write_page(
+        path,
         "page.html",
-        verdict,
+        **_about(verdict),
         baseline=baseline_card(run, findings.found),
         cards=feature_cards(run, findings.found),
         loadings=loadings(findings),
@@ -74,6 +75,12 @@ def write_report(
         rows=rows,
         traces=traces,
     )
+
+
+def write_page(path: str | os.PathLike[str], template: str, **variables: Any) -> None:
+    """Fill the HTML template of this name, and write it to a file whose name ends in .html."""
+    _check_name(path)
+    text = _render(template, **variables)
     with replacing(path) as file:
         file.write(text.encode())
 
@@ -84,32 +91,37 @@ def notebook_card(verdict: Verdict) -> str:
     The card's style reaches nothing else in the notebook.
     """
     cards = feature_cards(verdict.findings.run, verdict.findings.found, NOTEBOOK_FEATURES)
-    return _render("card.html", verdict, cards=cards)
+    return _render("card.html", **_about(verdict), cards=cards)
 
 
-def _render(name: str, verdict: Verdict, **parts: Any) -> str:
-    """Fill the HTML template ``name`` with a fit's verdict, and ``parts`` as more variables."""
+def _check_name(path: str | os.PathLike[str]) -> None:
+    """Refuse a path that cannot be written, or that is not named as an HTML page."""
+    if writable(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"Cannot write a report to {path}: end its name in .html.")
+
+
+def _about(verdict: Verdict) -> dict[str, Any]:
+    """The variables of a fit's verdict, which its page and its card both show."""
     findings = verdict.findings
-    return (
-        _templates()
-        .get_template(name)
-        .render(
-            run=findings.run,
-            headline=headline(findings),
-            sentence=verdict.sentence,
-            checks=verdict.checks,
-            advice=verdict.advice,
-            doubts=verdict.doubts,
-            notes=findings.notes,
-            code=findings.facts,
-            noun=findings.noun,
-            count=len(findings.found.features),
-            binary=findings.run.likelihood.binary,
-            limits=(MOST_RHAT, LEAST_ESS),
-            version=__version__,
-            **parts,
-        )
-    )
+    return {
+        "run": findings.run,
+        "headline": headline(findings),
+        "sentence": verdict.sentence,
+        "checks": verdict.checks,
+        "advice": verdict.advice,
+        "doubts": verdict.doubts,
+        "notes": findings.notes,
+        "code": findings.facts,
+        "noun": findings.noun,
+        "count": len(findings.found.features),
+        "binary": findings.run.likelihood.binary,
+    }
+
+
+def _render(name: str, **variables: Any) -> str:
+    """Fill the HTML template ``name``."""
+    template = _templates().get_template(name)
+    return template.render(limits=(MOST_RHAT, LEAST_ESS), version=__version__, **variables)
 
 
 @functools.cache

@@ -68,11 +68,11 @@ def summarise(verdict: Verdict) -> Summary:
     doubts = verdict.doubts
     converged = f"Converged: all {run.chains} chains {findings.agreement}, and they mix well."
     lines = [verdict.sentence, headline(findings), "Not converged." if doubts else converged]
-    lines += [_paragraph("- ", f"{doubt.finding} {doubt.remedy}") for doubt in doubts]
-    lines += [_paragraph("", remark) for remark in verdict.remarks]
+    lines += [paragraph("- ", f"{doubt.finding} {doubt.remedy}") for doubt in doubts]
+    lines += [paragraph("", remark) for remark in verdict.remarks]
     if advice := verdict.advice:
         reason, *rest = str(advice).splitlines()
-        lines += [_paragraph("", reason), *map(printable, rest)]
+        lines += [paragraph("", reason), *map(printable, rest)]
     if facts := findings.facts:
         lines += ["", *_code_lines(facts)]
     elif len(found.features) and found.shares and len(run.axes.shape) == 2:
@@ -83,13 +83,8 @@ def summarise(verdict: Verdict) -> Summary:
         lines += ["", *map(printable, lines_of_part)]
     if kinds := format_of(run.likelihood).kinds():
         lines += ["", "The columns were taken as below. To change that, give Mixed(columns=...)."]
-        lines += [_paragraph(f"{kind:>11}: ", listed(names, 40)) for kind, names in kinds.items()]
-    indent = max(14, *map(len, table.index))
-    lines += ["", f"{'':{indent}}{'mean':>12}{'sd':>10}{'R-hat':>8}{'ESS':>7}"]
-    for name, (mean, sd, rhat, ess) in zip(table.index, table.values, strict=True):
-        mixing = f"{rhat:8.2f}{ess:7.0f}" if np.isfinite(rhat) else f"{'-':>8}{'-':>7}"
-        shown = f"{mean:12,.0f}" if abs(mean) >= 1e4 else f"{mean:12.4g}"
-        lines.append(f"{name:{indent}}{shown}{sd:10.3g}{mixing}")
+        lines += [paragraph(f"{kind:>11}: ", listed(names, 40)) for kind, names in kinds.items()]
+    lines += ["", *diagnostic_lines(table)]
     if "n_active" in table.index and not findings.facts:
         lines.append("n_active also counts the passing features that a single draw may have.")
     thinned = f", one in {run.draws.stride} stored" if run.draws.stride > 1 else ""
@@ -97,9 +92,21 @@ def summarise(verdict: Verdict) -> Summary:
         "",
         f"Chains: {run.chains}. Draws in each: {run.draws.made:,}{thinned}. "
         f"Truncation: {run.states.size}. Seed: {run.setup.seed}.",
-        *(_paragraph("Note: ", note) for note in findings.notes),
+        *(paragraph("Note: ", note) for note in findings.notes),
     ]
     return Summary(not doubts, table, "\n".join(lines))
+
+
+def diagnostic_lines(table: pd.DataFrame) -> list[str]:
+    """Return a table of each quantity's mean, deviation, R-hat and ESS, as lines with a header."""
+    indent = max(14, *map(len, table.index))
+    lines = [f"{'':{indent}}{'mean':>12}{'sd':>10}{'R-hat':>8}{'ESS':>7}"]
+    for name, (mean, sd, rhat, ess) in zip(table.index, table.values, strict=True):
+        mixing = f"{rhat:8.2f}{ess:7.0f}" if np.isfinite(rhat) else f"{'-':>8}{'-':>7}"
+        shown = f"{mean:12,.0f}" if abs(mean) >= 1e4 else f"{mean:12.4g}"
+        moments = f"{'-':>12}{'-':>10}" if np.isnan(mean) else f"{shown}{sd:10.3g}"
+        lines.append(f"{name:{indent}}{moments}{mixing}")
+    return lines
 
 
 def part_findings(findings: Findings) -> list[list[str]]:
@@ -183,10 +190,10 @@ def _feature_lines(run: Sampled, found: Relabelled) -> list[str]:
             line += "  " + ", ".join(words[:TOP_COLUMNS] + ["..."] * (len(top) > TOP_COLUMNS))
         lines.append(printable(line))
     if details.occurrences is not None:
-        lines.append(_paragraph("", _OCCURRENCES))
+        lines.append(paragraph("", _OCCURRENCES))
     return [header, *lines]
 
 
-def _paragraph(lead: str, text: str) -> str:
+def paragraph(lead: str, text: str) -> str:
     """Wrap ``text`` to the summary's width, after the prefix ``lead`` and indented to match it."""
     return textwrap.fill(text, WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead))

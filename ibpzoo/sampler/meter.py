@@ -6,19 +6,45 @@ import contextlib
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from ibpzoo.inference.runtime.compiler import while_waiting
-from ibpzoo.sampler.run import Run, Searching
 
 LINE_SECONDS = 5.0, 60.0
 """Two lines of one phase are a fifth of the time so far apart, within these limits in seconds."""
 
 SWEEPS_IN_A_STEP = 2
 """Until a sweep has been timed, a step of the search is taken to cost this many."""
+
+
+class Standing(NamedTuple):
+    """How far a run has got, in steps of the search and sweeps together.
+
+    Attributes:
+        done: how many it has made, counting any steps that a finished search did not need.
+        search_end: the step at which the search must end, or 0 once it has ended.
+        warmup: the step after which draws are kept.
+        z: (chains, features, rows), each chain's present Z.
+        has_draws: whether it has kept any, and so can end now with a result.
+        is_shared: whether other processes have some of its rows.
+    """
+
+    done: int
+    search_end: int
+    warmup: int
+    z: Any
+    has_draws: bool = False
+    is_shared: bool = False
+
+
+class Followed(Protocol):
+    """A run whose progress can be shown."""
+
+    @property
+    def standing(self) -> Standing: ...
 
 
 class Meter:
@@ -39,24 +65,23 @@ class Meter:
         self._timed = {True: np.zeros(2), False: np.zeros(2)}
         """Seconds and steps, of the search and of the sweeps."""
 
-    def start(self, run: Run) -> None:
+    def start(self, run: Followed) -> None:
         """Take the phase and the count of steps from a run, which may be from a checkpoint."""
-        searching = isinstance(run, Searching)
-        warmup = run.setup.warmup
-        self.phase = "searching" if searching else "burn-in" if run.done < warmup else "sampling"
-        self.done = run.done
+        self.done, self._searched, warmup, *_ = run.standing
+        sweeping = "burn-in" if self.done < warmup else "sampling"
+        self.phase = "searching" if self._searched else sweeping
         self._since = time.monotonic()
         self.last = max(self.last, self.done)
-        self._searched = warmup - run.setup.burn_in if searching else 0
 
-    def advance(self, run: Run) -> None:
+    def advance(self, run: Followed) -> None:
         """Time the steps that the run has made since the last call, and update the display."""
+        standing = run.standing
         searching = self._searched > 0
-        steps = run.done - self.done
-        if steps > 0 and searching == isinstance(run, Searching):  # a search that ends skips steps
+        steps = standing.done - self.done
+        if steps > 0 and searching == (standing.search_end > 0):  # a search that ends skips steps
             self._timed[searching] += time.monotonic() - self._since, steps
         self.start(run)
-        used = np.asarray(run.states.z).any(-1).sum(-1)
+        used = np.asarray(standing.z).any(-1).sum(-1)
         self.features = f"features in each chain: {' '.join(map(str, used))}"
         self.show()
 
@@ -102,7 +127,7 @@ class Meter:
 class _Hidden(Meter):
     """A progress meter that shows nothing, and spends no time on following the run."""
 
-    def advance(self, run: Run) -> None:
+    def advance(self, run: Followed) -> None:
         pass
 
 

@@ -18,11 +18,13 @@ from ibpzoo.inference.data.padding import widened
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import Shared, State
 from ibpzoo.inference.numerics.axes import Fields, map_axis
+from ibpzoo.inference.numerics.randomness import chain_seeds
 from ibpzoo.models.likelihoods.likelihood import Layout, Likelihood, Units
 from ibpzoo.models.model import Model
 from ibpzoo.models.supervision.labels import Supervision
 from ibpzoo.sampler.draws import Draws
 from ibpzoo.sampler.engine import Engine, SiteMap
+from ibpzoo.sampler.meter import Standing
 
 if TYPE_CHECKING:
     from ibpzoo.analysis.interpreter import Interpreter
@@ -212,10 +214,17 @@ class Run:
         return self.steps
 
     @property
+    def standing(self) -> Standing:
+        """How far the run has got, for the progress display."""
+        warmup = self.setup.warmup
+        search_end = warmup - self.setup.burn_in if isinstance(self, Searching) else 0
+        flags = isinstance(self, Sampled), self.setup.share is not None
+        return Standing(self.done, search_end, warmup, self.states.z, *flags)
+
+    @property
     def seeds(self) -> np.ndarray:
         """(chains, 2): each chain's raw key."""
-        sequences = np.random.SeedSequence(self.setup.seed).spawn(self.chains)
-        return np.stack([sequence.generate_state(2) for sequence in sequences])
+        return chain_seeds(self.setup.seed, self.chains)
 
     def problem(self, values: Any, mesh: Mesh | None = None) -> Problem:
         """The model and its training data ``values``, as the kernels take them."""

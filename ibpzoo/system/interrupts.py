@@ -15,6 +15,16 @@ class Interrupted(UserWarning):
 
     fit: Any = None
 
+    @classmethod
+    def after(cls, draws: int, fit: Any) -> Interrupted:
+        """The warning for a fit whose chains had each made this many draws."""
+        warning = cls(
+            f"Interrupted: the fit has the {draws:,} draws that each chain had made. sample_more "
+            "carries it on."
+        )
+        warning.fit = fit
+        return warning
+
 
 @contextlib.contextmanager
 def whole_fits() -> Iterator[None]:

@@ -115,7 +115,7 @@ def sweep_under(
         k = plan.order[i]
         tilt = tilt_of(terms, state.z, k)
         offered, r = parts.offer(offer_key, problem, state, k, tilt)
-        z = vet(vet_key, terms, coupled, state.z, k, offered, tilt)
+        z = vet(vet_key, terms, coupled, state.z, terms(state.z), k, offered, tilt)[0]
         new = z, jnp.where(z == offered, r, state.r[k])
         z, r = choose(i < plan.length, new, (state.z[k], state.r[k]))
         return state._replace(

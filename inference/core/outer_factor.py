@@ -68,13 +68,14 @@ def tilt_of(terms: Callable[[Array], Terms], z: Array, k: Array) -> Float[Array,
 def vet(
     key: Key,
     terms: Callable[[Array], Terms],
-    coupled: bool,
+    coupled: bool | Array,
     z: Array,
+    current: Terms,
     k: Array,
     offered: Array,
     tilt: Array,
-) -> Array:
-    """Test a proposed column of Z against the outer factor, and return the column that results.
+) -> tuple[Array, Terms, Array]:
+    """Test a proposed column of Z against the outer factor.
 
     It is a Metropolis-Hastings test of rows that were drawn independently under a tilt. If the tilt
     is all that the factor does, every offer passes, and this is Gibbs sampling. Rows that it
@@ -84,23 +85,28 @@ def vet(
         terms: maps Z to the factor's log terms.
         coupled: whether the factor ties rows together.
         z: (features, rows), the current Z.
+        current: the terms at that Z.
         k: the feature's index.
         offered: (rows,), which rows would have the feature.
         tilt: (rows,), what was added to each row's log odds in drawing ``offered``.
+
+    Returns:
+        The column and the terms that result, and the last test's log odds.
     """
     changed = offered != z[k]
-    turns = jnp.cumsum(changed) - 1 if coupled else 0
-    levels = jnp.log(uniform(key, changed.shape if coupled else (1,)))
+    turns = jnp.where(coupled, jnp.cumsum(changed) - 1, 0)
+    levels = jnp.log(uniform(key, (1,) if coupled is False else changed.shape))
 
-    def test(turn: Array | int, carry: tuple[Array, Terms]) -> tuple[Array, Terms]:
-        column, old = carry
+    def test(turn: Array | int, carry: tuple[Array, Terms, Array]) -> tuple[Array, Terms, Array]:
+        column, old, _ = carry
         rows = changed & (turns == turn)
         trial = column ^ rows
         new = terms(z.at[k].set(trial))
         odds = log_ratio(old, new, rows * jnp.where(trial, tilt, -tilt))
-        return choose(odds > levels[turn], (trial, new), carry)
+        return *choose(odds > levels[turn], (trial, new), (column, old)), odds.astype(jnp.float32)
 
-    start = z[k], terms(z)
-    return (
-        lax.fori_loop(0, max_over_chains(changed.sum()), test, start) if coupled else test(0, start)
-    )[0]
+    start = z[k], current, jnp.float32(0)
+    if coupled is False:
+        return test(0, start)
+    tests = jnp.where(coupled, changed.sum(), changed.any())
+    return lax.fori_loop(0, max_over_chains(tests), test, start)

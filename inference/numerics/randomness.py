@@ -20,6 +20,12 @@ Seeds = Array | np.ndarray
 """Raw unsigned words from which keys are made. The host passes them as NumPy arrays."""
 
 
+def chain_seeds(seed: int, chains: int) -> np.ndarray:
+    """(chains, 2): the two raw words of each chain, from a fit's seed."""
+    sequences = np.random.SeedSequence(seed).spawn(chains)
+    return np.stack([sequence.generate_state(2) for sequence in sequences])
+
+
 def key_for(seed: Seeds, stream: int, step: Array | int) -> Key:
     """The random key of one step in one phase of a chain.
 

@@ -50,7 +50,9 @@ def guard_other_programs() -> None:
         add_default_option(GUARD, "", lambda: threading.current_thread() not in _running)
 
 
-def options_for(platform: str, small: bool, repeated: bool, users_code: bool) -> dict[str, Any]:
+def options_for(
+    platform: str, small: bool, repeated: bool, users_code: bool, fused: bool = False
+) -> dict[str, Any]:
     """XLA's options for compiling one program. There are none except on a CPU.
 
     There, LLVM's first level compiles in half the time of its default, and runs as fast. Level 0
@@ -62,6 +64,7 @@ def options_for(platform: str, small: bool, repeated: bool, users_code: bool) ->
         small: whether all the program's arguments are small.
         repeated: whether it runs so often that it is worth optimising even so.
         users_code: whether it holds a user's code, for which any faulty fusions are turned off.
+        fused: whether it keeps XLA's fusion emitters even if it is small.
     """
     if platform != "cpu":
         return {}
@@ -71,6 +74,7 @@ def options_for(platform: str, small: bool, repeated: bool, users_code: bool) ->
     }
     if small:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    if small and not fused:
         options["xla_cpu_use_fusion_emitters"] = False  # quicker to compile, but slow to scatter
     return options | (guard_options() if users_code else {})
 

@@ -20,8 +20,12 @@ def groups_for(chains: int, rows: int) -> int:
     """
     if jax.default_backend() != "cpu" or is_many(rows):
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(n for n in range(1, (cores or 1) + 1) if chains % n == 0)
+    return max(n for n in range(1, usable() + 1) if chains % n == 0)
+
+
+def usable() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def divided(given: dict[str, Any], by_chain: tuple[str, ...], groups: int) -> list[dict[str, Any]]:

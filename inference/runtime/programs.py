@@ -9,7 +9,7 @@ import inspect
 import secrets
 import threading
 from collections.abc import Callable
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -40,6 +40,13 @@ _held: collections.OrderedDict[Any, Any] = collections.OrderedDict()
 _lock = threading.Lock()
 
 
+class _Care(NamedTuple):
+    """When a program is optimised though its data is small. ``compiled`` explains the fields."""
+
+    repeated: bool
+    fused_from: int
+
+
 class Compiled(Protocol[Arguments, Result]):
     """A function that is compiled as it is first called. It takes the function's own arguments."""
 
@@ -55,7 +62,7 @@ class Compiled(Protocol[Arguments, Result]):
 
 
 def compiled(
-    *static: str, repeated: bool = False, by_chain: tuple[str, ...] = ()
+    *static: str, repeated: bool = False, by_chain: tuple[str, ...] = (), fused_from: int = SMALL
 ) -> Callable[[Callable[Arguments, Result]], Compiled[Arguments, Result]]:
     """Compile a function, for each value of its ``static`` arguments and each shape of the rest.
 
@@ -64,6 +71,7 @@ def compiled(
     even for small data. If its result and the arguments ``by_chain`` have the chains first, groups
     of chains run on different cores. A call that vectorizes its chains must turn ``threads`` off:
     batched LAPACK calls wait on the pool that they run in, so two such programs can deadlock.
+    Its loops get XLA's better fusion, which compiles slowly, if an argument has ``fused_from`` values.
     """
 
     def decorate(function: Function) -> Any:
@@ -81,6 +89,7 @@ def compiled(
             if sharded() or any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
                 with precisely():
                     return inside(*arguments, **named)
+            care = _Care(repeated, fused_from)
             mesh = traced["problem"].data.mesh if "problem" in traced else None
             if by_chain and threads and mesh is None:
                 groups = cores.groups_for(len(traced[by_chain[0]]), traced["problem"].data.padded)
@@ -89,14 +98,14 @@ def compiled(
                         _leaves(group) for group in cores.divided(traced, by_chain, groups)
                     ]
                     with enough_memory():
-                        program = _program(function, fixed, tree, group_leaves[0], None, repeated)
+                        program = _program(function, fixed, tree, group_leaves[0], None, care)
                         return cores.side_by_side(
                             lambda group_arguments: jax.block_until_ready(program(group_arguments)),
                             group_leaves,
                         )
 
             def run(leaves: list[Any]) -> Any:
-                program = _program(function, fixed, tree, leaves, mesh, repeated)
+                program = _program(function, fixed, tree, leaves, mesh, care)
                 return jax.block_until_ready(program(leaves))
 
             leaves = _leaves(traced)
@@ -128,7 +137,7 @@ def precisely() -> contextlib.AbstractContextManager[Any]:
 
 
 def _program(
-    function: Function, fixed: Any, tree: Any, leaves: list[Any], mesh: Any, repeated: bool
+    function: Function, fixed: Any, tree: Any, leaves: list[Any], mesh: Any, care: _Care
 ) -> Any:
     """The compiled program for a call, from memory if it is held there, and else loaded or made.
 
@@ -139,18 +148,18 @@ def _program(
         fixed: its static arguments, as (name, value) pairs.
         tree, leaves: its other arguments, as a flattened pytree.
         mesh: the devices that share the rows, or None for one.
-        repeated: whether it runs so often that it is optimised even for small data.
+        care: when it is optimised.
     """
     shapes = tuple((a.shape, jax.dtypes.canonicalize_dtype(a.dtype)) for a in leaves)
-    small = max(leaf.size for leaf in leaves) < SMALL
+    size = max(leaf.size for leaf in leaves)
     settings = tuple(getattr(jax.config, name) for name in _SETTINGS)
-    key = function, fixed, tree, shapes, settings, repeated or not small
+    key = function, fixed, tree, shapes, settings, care.repeated or size >= SMALL
     with _lock:
         if key in _held:
             _held.move_to_end(key)
             return _held[key]
     with jax.core.eval_context():
-        program = _make(function, fixed, tree, leaves, mesh, small, repeated, f"{shapes}{settings}")
+        program = _make(function, fixed, tree, leaves, mesh, size, care, f"{shapes}{settings}")
     with _lock:
         _held[key] = program
         while len(_held) > MOST_HELD:
@@ -165,8 +174,8 @@ def _make(
     tree: Any,
     leaves: list[Any],
     mesh: Any,
-    small: bool,
-    repeated: bool,
+    size: int,
+    care: _Care,
     form: str,
 ) -> Any:
     """Load a function's compiled program from the cache on disk, or else compile and store it.
@@ -176,8 +185,8 @@ def _make(
         fixed: its static arguments, as (name, value) pairs.
         tree, leaves: its other arguments, as a flattened pytree.
         mesh: the devices that share the rows, or None for one.
-        small: whether all its arguments are small, so that it is compiled with less care for speed.
-        repeated: whether it runs so often that it is optimised even so.
+        size: how many values its largest argument has.
+        care: when it is optimised.
         form: the arguments' shapes and JAX's settings, as text for the program's name in the cache.
     """
     devices = list(jax.device_put(0).devices() if mesh is None else mesh.devices.flat)
@@ -216,7 +225,10 @@ def _make(
     except cache.UsersCode:  # only tracing can tell what it does
         described = lowered().as_text().replace(token, "")
         users_code = True
-    options = compiler.options_for(devices[0].platform, small, repeated, users_code)
+    is_fused = size >= care.fused_from
+    options = compiler.options_for(
+        devices[0].platform, size < SMALL, care.repeated, users_code, is_fused
+    )
     name = cache.name_for(f"{described}{form}{options}", devices)
     program = cache.load(name, devices) if alone else None
     if program is None:

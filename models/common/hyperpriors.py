@@ -77,11 +77,10 @@ def checked(name: str, setting: Any, below: float = math.inf, learned: bool = Tr
                 f"values. Use a prior such as {example}."
             )
         return setting
-    if isinstance(setting, jax.core.Tracer):
-        raise TypeError(
-            f"{name} cannot be a traced value, such as a site of your own. Give a number"
-            f"{', or the prior itself, and the model will sample it' * learned}."
-        )
+    if isinstance(setting, jax.core.Tracer):  # a site of the user's own model
+        if not learned:
+            raise TypeError(f"{name} cannot be a traced value, such as a site. Give a number.")
+        return setting
     if isinstance(setting, np.ndarray | Array) and setting.ndim == 0:
         setting = setting.item()
     if isinstance(setting, bool) or not isinstance(setting, numbers.Real):

@@ -13,6 +13,10 @@ from numpyro.distributions import Distribution
 from ibpzoo.inference.interfaces.amplitudes import TwoScales
 from ibpzoo.inference.kernels.sticks import log_odds
 
+BREAKS = {"ibpzoo": "breaks"}
+PRESENCE = {"ibpzoo": "presence"}
+"""The ``infer`` marks by which the general engine finds the sticks' breaks, and Z."""
+
 
 def sample_features(prior: Distribution, size: int, shape: tuple[int, ...]) -> Array:
     """Sample the NumPyro site ``features``, and return it flattened to (features, values).
@@ -44,7 +48,8 @@ def sample_sticks(alpha: Any) -> Array:
     ``alpha`` is α, the expected number of features in a row.
     """
     # -log v is the site, as v itself underflows in float32 when α is small.
-    log_sticks = -jnp.cumsum(jnp.asarray(numpyro.sample("breaks", dist.Exponential(alpha))))
+    breaks = numpyro.sample("breaks", dist.Exponential(alpha), infer={**BREAKS})
+    log_sticks = -jnp.cumsum(jnp.asarray(breaks))
     numpyro.deterministic("sticks", jnp.exp(log_sticks))
     return log_sticks
 
@@ -55,4 +60,5 @@ def sample_presence(log_sticks: Array) -> Array:
     Each entry is 1 with the probability of its feature's stick. It must run inside the plates of
     columns and rows.
     """
-    return jnp.asarray(numpyro.sample("Z", dist.Bernoulli(logits=log_odds(log_sticks))))
+    presence = dist.Bernoulli(logits=log_odds(log_sticks))
+    return jnp.asarray(numpyro.sample("Z", presence, infer={**PRESENCE}))

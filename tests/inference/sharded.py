@@ -12,7 +12,7 @@ import ibpzoo as ibp
 from benchmarks import planted, sprites, tables
 from ibpzoo.engines import binary
 from ibpzoo.inference.data import rows
-from ibpzoo.io import checkpoints
+from ibpzoo.io import schedule
 from ibpzoo.sampler import draws, sampling
 from ibpzoo.sampler.sharding import mesh_for
 
@@ -107,7 +107,7 @@ def main(job, folder, *place):
     elif job == "shapes":
         fit(ibp.TransformedIBP(feature_shape=(5, 5)), shapes().X, draws=40, chains=2, seed=0)
     else:
-        checkpoints.MOST_SECONDS = checkpoints.WORK_PER_SAVE = sampling.CHUNK_SECONDS = 0
+        schedule.MOST_SECONDS = schedule.WORK_PER_SAVE = sampling.CHUNK_SECONDS = 0
         path = Path(folder, "checkpoint.nc") if job == "kept" else None
         model = ibp.IBP(max_features=None if place else 4)  # with none spare, births find no column
         fit(model, blocks().X, draws=20, warmup=80, chains=2, seed=0, checkpoint=path)

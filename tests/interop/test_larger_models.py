@@ -11,15 +11,19 @@ import pytest
 import scipy.stats
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, Gibbs
+from numpyro.infer.util import log_density
 from scipy.special import expit
 
 import ibpzoo as ibp
-from ibpzoo.interop.outer_model import OuterModel
+from ibpzoo.interop.outer_model import NeedsGeneralEngine, OuterModel
+from ibpzoo.programs.call import Call
+from ibpzoo.programs.program import Program
 from tests import enumeration as exact
 from tests import tiny
 from tests.inference import test_supervised_enumeration as supervised
 from tests.inference.test_enumeration import BINARY, REAL
 from tests.processes import run_python
+from tests.programs import test_exactness as general
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*values are 1")
 
@@ -179,8 +183,8 @@ def outcome(mean):
     numpyro.sample("y", dist.Normal(mean, 1.0), obs=Y)
 
 
-def mine():
-    return numpyro.sample("mine", dist.LogNormal(0.0, 1.0))
+def mine(name="mine"):
+    return numpyro.sample(name, dist.LogNormal(0.0, 1.0))
 
 
 @pytest.mark.slow
@@ -198,22 +202,14 @@ def in_a_plate():
         PARTS(REAL)
 
 
+BINARY_PARTS = ibp.IBP(ibp.NoisyOr(), max_features=3)
 REFUSED = {
-    "'y' depends on 'features'": lambda: outcome(PARTS.sites(REAL)["features"][0]),
-    "'y' depends on 'breaks'": lambda: outcome(PARTS.sites(REAL)["sticks"]),
-    "depends on your variable 'mine'": lambda: PARTS(jnp.asarray(REAL) - mine()),
-    "'alpha' depends on your variable": lambda: ibp.IBP(alpha=dist.Gamma(mine(), 1.0))(REAL),
-    "'alpha' is conditioned": lambda: handlers.condition(PARTS, {"alpha": 2.0})(REAL),
-    "changed the site 'X'": lambda: handlers.condition(PARTS, {"X": 2 * REAL})(REAL),
-    "changed the site 'alpha'": lambda: handlers.scale(PARTS, 0.5)(REAL),
-    "has changed the site": lambda: handlers.mask(PARTS, False)(REAL),
-    "'Z' is conditioned": lambda: handlers.do(PARTS, {"Z": np.eye(3)})(REAL),
-    "changed the site 'noise'": lambda: handlers.substitute(PARTS, {"noise": np.ones(3)})(REAL),
-    "alpha cannot be a traced value": lambda: ibp.IBP(alpha=mine())(REAL),
-    "A handler or a plate": in_a_plate,
+    "'features' is discrete": lambda: outcome(BINARY_PARTS.sites(BINARY)["features"][0]),
+    "'Z' is conditioned": lambda: handlers.condition(PARTS, {"Z": np.eye(3, dtype=int)})(REAL),
+    "lies in a plate of yours": in_a_plate,
     "'on' is discrete": lambda: (PARTS(REAL), numpyro.sample("on", dist.Bernoulli(0.5))),
-    "this runs 2": lambda: (PARTS(REAL), handlers.scope(PARTS, "other")(REAL)),
-    "this runs 0": mine,
+    "two buffets": lambda: (PARTS(REAL), handlers.scope(PARTS, "other")(REAL)),
+    "no features to find": mine,
     "not finite": lambda: numpyro.factor("never", -jnp.inf * PARTS.sites(REAL)["Z"].size),
     "needs data": lambda: PARTS(shape=(3, 3)),
     "needs triplets": lambda: ibp.SupervisedGaussianIBP(max_features=3)(REAL),
@@ -224,6 +220,37 @@ REFUSED = {
 def test_what_the_kernels_cannot_take_into_account_is_refused(message):
     with pytest.raises((TypeError, ValueError), match=message):
         run(REFUSED[message])
+
+
+GENERAL = {
+    "features": lambda: outcome(PARTS.sites(REAL)["features"][0]),
+    "data": lambda: PARTS(jnp.asarray(REAL) - mine()),
+    "prior": lambda: ibp.IBP(ibp.LinearGaussian(noise=mine()), alpha=mine("other"))(REAL),
+    "conditioned": lambda: handlers.condition(PARTS, {"alpha": 2.0})(REAL),
+    "scaled": lambda: handlers.scale(PARTS, 0.5)(REAL),
+    "substituted": lambda: handlers.substitute(PARTS, {"noise": np.ones(3)})(REAL),
+}
+
+
+@pytest.mark.parametrize("link", GENERAL)
+def test_any_other_link_goes_to_the_general_engine_with_numpyros_density(link):
+    model = GENERAL[link]
+    with pytest.raises(NeedsGeneralEngine):
+        OuterModel(model, (), {})
+    program = Program(Call(model, (), {}))
+    z, breaks = np.eye(program.size, 3, dtype=bool), np.full(program.size, 0.3, "f4")
+    found = program.at(z, breaks, program.centres)
+    expected = log_density(model, (), {}, found.values | {"Z": 1 * z.T})[0]
+    np.testing.assert_allclose(found.log_joint, expected, rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.libraries
+def test_kernel_samples_a_buffet():
+    samples = run(general.pitman_yor, None, warmup=50, draws=400)
+    _, sites, weights = general.posterior(general.pitman_yor_prior)
+    general.assert_moments(samples["offset"], sites["offset"], weights)
+    assert samples["Z"].shape == (64, 300, 3, 2)
 
 
 def test_a_kernel_is_not_a_block_of_gibbs():

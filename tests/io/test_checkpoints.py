@@ -15,7 +15,7 @@ import ibpzoo as ibp
 from benchmarks import planted
 from ibpzoo.api import running
 from ibpzoo.cli import main
-from ibpzoo.io import checkpoints, schema, storage
+from ibpzoo.io import schema, storage
 from ibpzoo.sampler import sampling
 from tests.processes import python
 
@@ -91,9 +91,9 @@ def test_a_search_begun_with_the_plain_scan_carries_on_with_a_fast_one(
 
 FIT = """
 import sys, numpy as np, ibpzoo as ibp
-from ibpzoo.io import checkpoints
+from ibpzoo.io import schedule
 from ibpzoo.sampler import sampling
-checkpoints.LEAST_SECONDS = checkpoints.MOST_SECONDS = checkpoints.WORK_PER_SAVE = 0
+schedule.LEAST_SECONDS = schedule.MOST_SECONDS = schedule.WORK_PER_SAVE = 0
 sampling.CHUNK_SECONDS = 0.02
 ibp.fit(ibp.IBP(), np.load(sys.argv[1]), seed=0, draws=2000, checkpoint=sys.argv[2])
 """

@@ -1,0 +1,1 @@
+"""Fits of users' own NumPyro programs: from reading a function to judging its chains."""

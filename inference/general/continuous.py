@@ -1,0 +1,116 @@
+"""The general engine's moves of a program's continuous sites, with Z held."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from numpyro.infer.hmc_util import build_tree, euclidean_kinetic_energy, velocity_verlet
+
+from ibpzoo.inference.general.density import Density, Values, change, subtotals
+from ibpzoo.inference.numerics.elliptical import elliptical_step
+from ibpzoo.inference.numerics.randomness import jax_key, normal, split
+from ibpzoo.inference.numerics.splitmix import Key
+
+MOST_DATA_PRECISION = 0.1
+"""An ellipse serves a Gaussian value while the data adds less than this share to its precision."""
+
+
+class Trajectory(NamedTuple):
+    """Where one step of NUTS ended, its mean chance of acceptance, and whether it diverged."""
+
+    breaks: Array
+    values: Values
+    acceptance: Array
+    diverging: Array
+
+
+def draw_gaussians(
+    key: Key, density: Density, z: Array, breaks: Array, values: Values, weak: Values
+) -> Values:
+    """Redraw Gaussian values by one step of elliptical slice sampling.
+
+    It moves only the values that ``weak`` marks: those of which the data says little, such as an
+    unused feature's. It takes those across their prior at once, where a well determined value would
+    shrink the ellipse for all. ``weak`` must not depend on ``values``.
+    """
+    names = density.target.elliptical
+    if not names:
+        return values
+    here = density.at(z, breaks, values)
+    old = subtotals(here.terms, (name for name in here.terms if name not in names))
+    start, unravel = ravel_pytree({name: values[name] for name in names})
+    means, scales = (ravel_pytree({n: here.normals[n][i] for n in names})[0] for i in (0, 1))
+    moving = ravel_pytree({name: weak[name] for name in names})[0]
+
+    def moved(shift: Array) -> Values:
+        return values | unravel(start + jnp.where(moving, scales * shift[0], 0))
+
+    def log_ratio(_: Array, shift: Array) -> Array:
+        return change(old, subtotals(density.at(z, breaks, moved(shift)).terms, old))[None]
+
+    standardised = ((start - means) / scales)[None]
+    return moved(elliptical_step(key, standardised, 1.0, lambda x: x, log_ratio)[0] - standardised)
+
+
+def nuts_step(
+    key: Key,
+    density: Density,
+    z: Array,
+    breaks: Array,
+    values: Values,
+    precisions: Values,
+    loose: Array,
+    step_size: Array,
+    depth: int,
+) -> Trajectory:
+    """Make one step of NUTS over all the continuous sites.
+
+    Args:
+        precisions: the diagonal of the mass matrix, for each of ``values``.
+        loose: marks the breaks that move too. They are those below the features in use, which
+            follow α, so that α could not move far without them.
+        step_size: the length of a leapfrog step, in standard deviations.
+        depth: a trajectory has at most 2 ** depth steps.
+    """
+    start_key, momentum_key, tree_key = split(key, 3)
+    flat, unravel = ravel_pytree(values)
+    scales = ravel_pytree(precisions)[0] ** -0.5
+    size, shares = len(breaks), z.mean(1, dtype=jnp.float32)
+    # A break that is held leaves its coordinate as an auxiliary standard normal.
+    start = jnp.append(jnp.where(loose, 0, normal(start_key, (size,))), jnp.zeros_like(flat))
+    terms = density.at(z, breaks, values).terms
+    old = subtotals(terms, terms)
+
+    def position(u: Array) -> tuple[Array, Values]:
+        u = u.astype(jnp.float32)
+        steps = unravel(scales * u[size:])
+        # A feature's values move with its offset, so that the mean row stays as it is.
+        for name, offset in density.target.offsets.items():
+            axis = density.target.latent[name].feature_axes[0]
+            steps[offset] -= jnp.tensordot(shares, steps[name], (0, axis)).reshape(
+                steps[offset].shape
+            )
+        moved = {name: values[name] + steps[name] for name in values}
+        return breaks * jnp.exp(jnp.where(loose, u[:size], 0)), moved
+
+    def potential(u: Array) -> Array:
+        new = subtotals(density.at(z, *position(u)).terms, old)
+        log_ratio = sum((new[name] - old[name]).sum() for name in old)
+        return jnp.where(loose, -u[:size], u[:size] ** 2 / 2).sum() - log_ratio
+
+    start = start.astype(float)
+    begin, leapfrog = velocity_verlet(potential, euclidean_kinetic_energy)
+    tree = build_tree(
+        leapfrog,
+        euclidean_kinetic_energy,
+        begin(start, normal(momentum_key, start.shape).astype(float)),
+        jnp.ones_like(start),
+        step_size.astype(float),
+        jax_key(tree_key),
+        max_tree_depth=depth,
+    )
+    acceptance = jnp.nan_to_num(tree.sum_accept_probs / tree.num_proposals)
+    return Trajectory(*position(tree.z_proposal), acceptance.astype(jnp.float32), tree.diverging)

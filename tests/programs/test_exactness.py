@@ -1,0 +1,182 @@
+"""The general engine against sums over every Z, with the other sites drawn from their priors."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from scipy.special import expit
+
+import ibpzoo as ibp
+from ibpzoo.programs.call import Call
+from ibpzoo.programs.chains import searched, swept
+from ibpzoo.programs.program import Program
+from tests import enumeration as exact
+from tests.marks import cases
+
+X = np.array([[1.9, -0.8], [0.1, np.nan], [2.2, 1.1]])
+LINKS = np.array([[0, 1, 0], [1, 0, 0], [1, np.nan, 0]])
+COVARIATE = np.array([1.0, -1.5, 0.5])
+COUNT = 150_000
+
+
+def observe(mean, noise=0.7):
+    with numpyro.plate("row", 3):
+        numpyro.sample("X", dist.Normal(mean, noise).to_event(1), obs=X)
+
+
+def likelihood(mean, noise=0.7):
+    return np.exp(np.nansum(-(((X - mean) / noise) ** 2) / 2 - np.log(noise), (-2, -1)))
+
+
+def feature_values():
+    with numpyro.plate("feature", 2):
+        return numpyro.sample("features", dist.Normal(0.0, 1.5).expand([2]).to_event())
+
+
+def pitman_yor(_):
+    Z = ibp.buffet("Z", 3, max_features=2, discount=0.4)
+    offset = numpyro.sample("offset", dist.Normal().expand([2]).to_event())
+    observe(offset + Z @ feature_values(), numpyro.sample("noise", dist.LogNormal(-0.3, 0.3)))
+
+
+def pitman_yor_prior(rng):
+    alpha, noise = rng.exponential(size=COUNT), rng.lognormal(-0.3, 0.3, COUNT)
+    offset, features = rng.normal(size=(COUNT, 2)), rng.normal(0, 1.5, (COUNT, 2, 2))
+    sticks = rng.beta(alpha[:, None] + [0.4, 0.8], 0.6).cumprod(1)
+    sites = {"Z_alpha": alpha, "noise": noise, "offset": offset, "features": features}
+    return (
+        sites,
+        sticks,
+        0,
+        lambda Z: likelihood(offset[:, None] + Z @ features, noise[:, None, None]),
+    )
+
+
+def dependent(_):
+    with numpyro.plate("feature", 2):
+        weights = numpyro.sample("weights", dist.Normal(np.array([1.0, 0.0]), 1.0))
+    Z = ibp.buffet("Z", 3, max_features=2, alpha=2.0, log_odds=jnp.outer(COVARIATE, weights))
+    with numpyro.plate("feature", 2), numpyro.plate("row", 3):
+        W = numpyro.sample("W", dist.Normal(0.5, 1.0))
+    observe((Z * W) @ feature_values())
+
+
+def dependent_prior(rng):
+    weights, W = rng.normal([1, 0], 1, (COUNT, 2)), rng.normal(0.5, 1, (COUNT, 3, 2))
+    features = rng.normal(0, 1.5, (COUNT, 2, 2))
+    sticks = rng.beta(2, 1, (COUNT, 2)).cumprod(1)
+    sites = {"weights": weights, "W": W, "features": features}
+    return (
+        sites,
+        sticks,
+        COVARIATE[:, None] * weights[:, None],
+        lambda Z: likelihood((Z * W) @ features),
+    )
+
+
+def network(_):
+    ibp.relational_ibp(LINKS, max_features=2)
+
+
+def network_prior(rng):
+    alpha, bias = rng.exponential(size=COUNT), rng.normal(0, 3, COUNT)
+    weights = rng.normal(0, [[3, 1], [1, 3]], (COUNT, 2, 2))
+    sticks = (rng.random((COUNT, 2)) ** (1 / alpha[:, None])).cumprod(1)
+    known = ~np.isnan(LINKS) & ~np.eye(3, dtype=bool)
+
+    def of(Z):
+        logits = Z @ weights @ Z.T + bias[:, None, None]
+        return expit(logits * (2 * LINKS - 1))[:, known].prod(1)
+
+    return {"bias": bias, "weights": weights}, sticks, 0, of
+
+
+def hidden_tie(_):
+    """Each row leans on the one before, but only where ``tie`` is large, which no probe sees."""
+    Z = ibp.buffet("Z", 3, max_features=2, alpha=2.0)
+    tie = numpyro.sample("tie", dist.Normal())
+    with numpyro.plate("feature", 2), numpyro.plate("row", 3):
+        W = numpyro.sample("W", dist.LogNormal(0.0, 0.5))
+    loads = Z * W * (1 - 2 * jnp.tanh(jnp.maximum(jnp.abs(tie) - 0.6, 0)) * jnp.roll(Z, 1, 0))
+    observe(loads @ feature_values())
+
+
+def hidden_tie_prior(rng):
+    tie, W = rng.normal(size=COUNT), rng.lognormal(0, 0.5, (COUNT, 3, 2))
+    features = rng.normal(0, 1.5, (COUNT, 2, 2))
+    sticks = rng.beta(2, 1, (COUNT, 2)).cumprod(1)
+    lean = np.tanh(np.maximum(np.abs(tie) - 0.6, 0))[:, None, None]
+    sites = {"tie": tie, "W": W, "features": features}
+    return (
+        sites,
+        sticks,
+        0,
+        lambda Z: likelihood(Z * W * (1 - 2 * lean * np.roll(Z, 1, 0)) @ features),
+    )
+
+
+CASES = {
+    "discount": (
+        pitman_yor,
+        pitman_yor_prior,
+        lambda target: target.offsets and not target.coupled,
+    ),
+    "log_odds": (
+        dependent,
+        dependent_prior,
+        lambda target: target.gauge and not target.gauge.positive,
+    ),
+    "coupled": (network, network_prior, lambda target: target.coupled),
+    "looks independent": (
+        hidden_tie,
+        hidden_tie_prior,
+        lambda target: target.gauge and not target.coupled,
+    ),
+}
+
+
+def posterior(prior):
+    """The probability of every Z, and the prior's draws with their weights."""
+    sites, sticks, shift, likelihood_of = prior(np.random.default_rng(0))
+    odds = sticks[:, None] * np.exp(shift)
+    chances = np.broadcast_to(odds / (odds + 1 - sticks[:, None]), (COUNT, 3, 2))
+    joint = [
+        np.where(Z, chances, 1 - chances).prod((1, 2)) * likelihood_of(Z)
+        for Z in exact.every_z(3, 2)
+    ]
+    joint = np.array(joint) / np.sum(joint)
+    return joint.sum(1), sites | {"Z_sticks": sticks}, joint.sum(0)
+
+
+def assert_moments(draws, prior_draws, weights):
+    """The first two moments agree within five standard errors of the two estimates."""
+    for power in 1, 2:
+        by_chain = (draws.astype(float) ** power).mean(1)
+        expected = np.tensordot(weights, prior_draws**power, 1)
+        variance = np.tensordot(weights**2, (prior_draws**power - expected) ** 2, 1)
+        error = np.sqrt(variance + by_chain.var(0, ddof=1) / len(by_chain))
+        np.testing.assert_array_less(np.abs(by_chain.mean(0) - expected), 5 * error)
+        np.testing.assert_array_less(error, 0.05 * np.maximum(np.abs(expected), 1))
+
+
+@pytest.mark.parametrize("name", cases(CASES, "log_odds", "coupled", "looks independent"))
+def test_the_sweeps_have_the_posterior(name, monkeypatch, own_programs):
+    monkeypatch.setattr("ibpzoo.inference.general.gauge.COMMON", 1)
+    model, prior, takes_its_path = CASES[name]
+    program = Program(Call.of(model, X, None))
+    assert takes_its_path(program.target)
+    search = searched(program, seed=0, count=16, warmup=400)
+    with pytest.raises(StopIteration) as stop:
+        while True:
+            next(search)
+    *_, chains = swept(program, stop.value.value, 1200)
+    assert chains.states.tied.any() == (name == "looks independent")
+    draws = jax.device_get(chains.kept.sites)
+
+    truth, sites, weights = posterior(prior)
+    seen = np.bincount(exact.number(draws["Z"]).ravel(), minlength=64) / draws["Z"][..., 0, 0].size
+    assert np.abs(seen - truth).sum() / 2 < 0.035
+    for site, prior_draws in sites.items():
+        assert_moments(draws[site], prior_draws, weights)

@@ -1,0 +1,107 @@
+"""What is read from a user's function, and what is refused, before any sampling."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+import scipy.stats
+
+import ibpzoo as ibp
+from ibpzoo.models.buffet import MinusLogBeta
+from ibpzoo.programs import negative_binomial
+from ibpzoo.programs.aligning import align, aligned
+from ibpzoo.programs.call import Call
+from ibpzoo.programs.outline import Outline
+from ibpzoo.programs.program import Program
+
+X = np.random.default_rng(0).normal(size=(30, 5))
+
+
+def observed(X, family=dist.Normal, plate=3):
+    Z = ibp.buffet("Z", len(X), max_features=3)
+    with numpyro.plate("feature", plate):
+        values = numpyro.sample("values", dist.Normal())
+    numpyro.sample("X", family(Z.sum(1, keepdims=True) * values.sum()), obs=X)
+
+
+REFUSED = {
+    "no features to find": lambda X: numpyro.sample("X", dist.Normal(), obs=X),
+    "needs data": lambda X: ibp.buffet("Z", 3),
+    "two buffets": lambda X: (observed(X), ibp.buffet("other", 3)),
+    "'on' is discrete": lambda X: observed(X * numpyro.sample("on", dist.Bernoulli(0.5))),
+    "'features' is discrete": lambda X: ibp.IBP(ibp.NoisyOr())(X > 0),
+    "'shift' is a param": lambda X: observed(X + numpyro.param("shift", 0.0)),
+    "'values' has shape": lambda X: observed(X, plate=4),
+    r"'X' holds .* at \(0, 0\)": lambda X: observed(X, dist.Poisson),
+    "'X' needs numbers of shape": lambda X: observed(X, lambda m: dist.Normal(m[:7])),
+    "'X' is not finite": lambda X: observed(X, lambda m: dist.Normal(m * np.nan)),
+    "discount must be": lambda X: ibp.buffet("Z", 3, discount=0.5),
+    "log_odds has shape": lambda X: ibp.buffet("Z", 3, log_odds=np.zeros(3)),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_what_cannot_be_sampled_is_refused_by_name(message):
+    with pytest.raises(ValueError, match=message):
+        ibp.fit(REFUSED[message], X)
+
+
+def test_arguments_that_do_not_suit_a_function_are_refused():
+    table = pd.DataFrame(X)
+    for message, options in {
+        "model_kwargs={'covariates'": {"covariates": X},
+        "one device": {"shard": True},
+        "another order": {"model_kwargs": {"y": table[0][::-1]}},
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            ibp.fit(observed, table, **options)
+    with pytest.raises(ValueError, match="model_kwargs is for a NumPyro function"):
+        ibp.fit(ibp.IBP(), X, model_kwargs={"y": X})
+
+
+def test_signs_and_axes_that_were_not_declared_are_found_and_aligned():
+    def model(X):
+        sites = ibp.IBP(amplitudes="signed", max_features=3).sites(X)
+        beta = numpyro.sample("beta", dist.Normal().expand([3]))
+        numpyro.deterministic("doubled", 2 * beta)
+        numpyro.sample("y", dist.Normal((sites["Z"] * sites["W"]) @ beta), obs=X[:, 0])
+
+    outline = Outline.of(Program(Call.of(model, X, None)))
+    assert outline.exchangeable and set(outline.signed) == {"W", "features", "beta", "doubled"}
+
+    rng = np.random.default_rng(0)
+    truth = {"Z": np.ones((30, 3)), "W": rng.normal(size=(30, 3)), "features": rng.random((3, 5))}
+    draws = []
+    for order, signs in ((rng.permutation(3), rng.choice([-1, 1], 3)) for _ in range(24)):
+        draws.append(
+            [truth["Z"], truth["W"][:, order] * signs, truth["features"][order] * signs[:, None]]
+        )
+    sites = {
+        name: np.reshape([draw[i] for draw in draws], (2, 12, *truth[name].shape))
+        for i, name in enumerate(truth)
+    }
+    features = aligned(outline, sites, align(outline, sites, np.zeros((2, 12))), "features")
+    assert np.ptp(features, (0, 1)).max() == 0
+    np.testing.assert_allclose(np.sort(features[0, 0], 0), np.sort(truth["features"], 0))
+
+
+def test_the_quick_negative_binomial_is_scipys():
+    counts = np.array([0, 1, 2, 7, 100, 3000])[:, None, None]
+    size, mean = np.array([0.01, 0.3, 1, 5, 300])[:, None], np.array([0.001, 1, 50, 1e4])
+    expected = scipy.stats.nbinom.logpmf(counts, size, size / (size + mean))
+    for form in (
+        dist.NegativeBinomial2(mean, size),
+        dist.NegativeBinomialLogits(size, np.log(mean / size)),
+    ):
+        np.testing.assert_allclose(negative_binomial.log_prob(form, counts), expected, 1e-4, 1e-4)
+
+
+def test_a_break_under_a_discount_is_minus_the_log_of_a_beta():
+    breaks = jnp.array([0.01, 0.5, 4.0])
+    expected = scipy.stats.beta.logpdf(np.exp(-np.float64(breaks)), 1.7, 0.6) - breaks
+    np.testing.assert_allclose(MinusLogBeta(1.7, 0.6).log_prob(breaks), expected, rtol=1e-4)
+    with numpyro.handlers.seed(rng_seed=0):
+        drawn = numpyro.sample("breaks", MinusLogBeta(1.7, 0.6).expand([2000]))
+    assert scipy.stats.kstest(np.exp(-np.float64(drawn)), "beta", (1.7, 0.6)).pvalue > 0.01
