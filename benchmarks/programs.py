@@ -2,8 +2,9 @@
 
 python -m benchmarks.programs planted [--seeds 10]     three likelihoods on 600 × 60
 python -m benchmarks.programs cold                     one first fit of each, in baseline processes
-python -m benchmarks.programs rivals                   beside DiscreteHMCGibbs and our own kernels
 python -m benchmarks.programs traits SCORES.csv PUPILS.csv      age regressed on latent traits
+python -m benchmarks.programs folds SCORES.csv PUPILS.csv       its error, beside least squares
+python -m benchmarks.programs six                      six models around ours, on planted data
 python -m benchmarks.programs network FOOTBALL.npz     hidden links, beside common neighbours
 """
 
@@ -16,12 +17,22 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import ibpzoo as ibp
-from benchmarks.larger_models import outcome_on_traits
+from benchmarks.larger_models import outcome_on_traits, six
 from benchmarks.planted_programs import LIKELIHOODS, is_found, planted
+from benchmarks.starting import YARDSTICK, cpu_seconds
+from ibpzoo.analysis.exporting import arviz
+
+FIRST_FIT = """
+import numpy as np, ibpzoo as ibp
+from benchmarks.planted_programs import LIKELIHOODS, planted
+
+X, covariates, _ = planted(np.random.default_rng({seed}), {name!r})
+ibp.fit(LIKELIHOODS[{name!r}][0], X, model_kwargs=dict(covariates=covariates), seed={seed})
+"""
 
 
-def recovery(seeds, names=LIKELIHOODS):
-    for name in names:
+def recovery(seeds):
+    for name in LIKELIHOODS:
         for seed in seeds:
             X, covariates, Z = planted(np.random.default_rng(seed), name)
             began = time.process_time()
@@ -36,14 +47,32 @@ def recovery(seeds, names=LIKELIHOODS):
             )
 
 
+def cold(seeds):
+    for seed in seeds:
+        unit = cpu_seconds(YARDSTICK)
+        for name in LIKELIHOODS:
+            seconds = cpu_seconds(FIRST_FIT.format(name=name, seed=seed))
+            print(f"{name}: {seconds:.0f} CPU s, or {seconds / unit:.1f} baselines", flush=True)
+
+
+def natural(seeds):
+    for seed in seeds:
+        for name, (model, X, given) in six(np.random.default_rng(seed)).items():
+            began = time.process_time()
+            fit = ibp.fit(model, X, model_kwargs=given, seed=seed)
+            print(
+                f"{name}: {fit.n_features} features of 3, converged: {fit.converged}, "
+                f"{time.process_time() - began:.0f} CPU s",
+                flush=True,
+            )
+
+
 def traits(seeds, scores, pupils):
     X, age = pd.read_csv(scores), pd.read_csv(pupils)["age"].to_numpy()
     for seed in seeds:
         began = time.process_time()
         fit = ibp.fit(outcome_on_traits, X, model_kwargs={"y": age}, seed=seed)
         print(f"{time.process_time() - began:.0f} CPU s\n{fit.summary()}")
-        from ibpzoo.analysis.exporting import arviz
-
         print(arviz().summary(fit.to_arviz(), var_names="beta"), flush=True)
 
 
@@ -80,7 +109,14 @@ def network(seeds, path):
         )
 
 
-TASKS = {"planted": recovery, "traits": traits, "folds": folds, "network": network}
+TASKS = {
+    "planted": recovery,
+    "cold": cold,
+    "six": natural,
+    "traits": traits,
+    "folds": folds,
+    "network": network,
+}
 
 
 def main():

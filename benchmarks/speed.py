@@ -1,14 +1,16 @@
 """Our sampler beside NumPyro's and the papers', one chain each, on the same data in one run.
 
-python -m benchmarks.speed [TASK ...] [--repeats 5] [--limit 30]
+python -m benchmarks.speed [TASK ...] [--repeats 5] [--limit 30] [--by-hand]
 
-Each sampler starts with no features and is looked at after every step. Only its steps are
-timed. A run that does not reach the truth counts as the limit. The papers' samplers are told
+Each sampler starts with no features, or the general engine with random ones, and is looked at
+after every step. Only its steps are timed.
+A run that does not reach the truth counts as the limit. The papers' samplers are told
 the true hyperparameters, while ours and NumPyro's learn them.
 """
 
 import argparse
 import dataclasses
+import itertools
 
 import jax
 import numpy as np
@@ -16,6 +18,13 @@ from numpyro.infer import NUTS, DiscreteHMCGibbs, init_to_median, log_likelihood
 
 import ibpzoo as ibp
 from ibpzoo.analysis.exporting import arviz
+from ibpzoo.inference.general.sweep import CHUNK
+from ibpzoo.inference.numerics.randomness import chain_seeds
+from ibpzoo.models.zoo.linear import observe_linear_gaussian
+from ibpzoo.programs.call import Call
+from ibpzoo.programs.chains import Chains, effort_for, swept
+from ibpzoo.programs.program import Program
+from ibpzoo.programs.search import Search
 
 from .collapsed_gibbs import CollapsedGibbs
 from .planted import TASKS
@@ -46,9 +55,42 @@ def papers(planted, seed):
         yield look
 
 
-def numpyro(planted, seed):
+def by_hand(X):
+    observe_linear_gaussian(ibp.buffet("Z", len(X)), X.reshape(len(X), -1))
+
+
+def general(planted, seed):
+    program = Program(Call.of(by_hand, planted.X, None))
+    words = chain_seeds(seed, 1)[0]
+    first = Search(program, words, 0)
+    list(first.run())
+    chains = Chains(seed, 0, jax.tree.map(lambda array: np.array([array]), first.chain()), True)
+    next(swept(program, chains, 1))
+    yield None  # all of this was compiling
+
+    def look(z, values, fits=()):
+        features = values["features"].reshape(-1, *planted.X.shape[1:])
+        return lambda: Look(features[z.any(1)], z.mean(1)[z.any(1)], fits)
+
+    search = Search(program, words, effort_for(program).warmup)
+    for _ in itertools.chain(search.run(), search.again()):
+        yield look(search.best.guess.z, search.best.guess.means)
+    start = Chains(seed, 160, jax.tree.map(lambda array: np.array([array]), search.chain()), True)
+    for chains in swept(program, start, 10**4):
+        state = jax.tree.map(lambda array: array[0], chains.states)
+        fits = chains.kept.stats["log_likelihood"][0, -CHUNK:] if chains.made else ()
+        yield look(state.z, state.values, fits)
+
+
+def numpyro_by_hand(planted, seed):
+    return numpyro(planted, seed, by_hand)
+
+
+def numpyro(planted, seed, model=None):
     X = planted.X
-    model = dataclasses.replace(model_for(planted).resolved(X, X.shape[1:]), max_features=16)
+    model = model or dataclasses.replace(
+        model_for(planted).resolved(X, X.shape[1:]), max_features=16
+    )
     # Gibbs over 225 positions would evaluate the whole model 225 times for each of them.
     kernel = DiscreteHMCGibbs(
         NUTS(model, init_strategy=init_to_median), modified=True, random_walk=planted.moves
@@ -61,6 +103,7 @@ def numpyro(planted, seed):
     def look():
         sites = constrain(state.z)
         usage, features = np.asarray(sites["Z"]).mean(0), np.asarray(sites["features"])
+        features = features.reshape(-1, *X.shape[1:])
         fit = log_likelihood(model, sites, X, batch_ndims=0)["X"].sum()
         return Look(features[usage > 0], usage[usage > 0], [float(fit)])
 
@@ -80,16 +123,21 @@ def main():
         "--numpyro-repeats", type=int, default=2, help="of which NumPyro runs these"
     )
     parser.add_argument("--limit", type=float, default=30, help="seconds for one run")
+    parser.add_argument(
+        "--by-hand", action="store_true", help="the general engine and NumPyro on a program"
+    )
     options = parser.parse_args()
     print(f"ibpzoo {ibp.__version__}, JAX {jax.__version__} on {jax.devices()[0].device_kind}")
     print("task, sampler, reached, mean s, median s, mean/ours, sweep ms, ESS/s, compile s")
     for task in options.tasks:
         data = [TASKS[task](np.random.default_rng(seed)) for seed in range(options.repeats)]
         samplers = {"ibpzoo": ours, "Numba": papers, "NumPyro": numpyro}
+        if options.by_hand:
+            samplers = {"ibpzoo": ours, "general": general, "NumPyro": numpyro_by_hand}
         if data[0].X.size > 10**5:  # one of its sweeps would evaluate the model 160,000 times
             del samplers["NumPyro"]
         for name, sampler in samplers.items():
-            sets = data[: options.numpyro_repeats] if sampler is numpyro else data
+            sets = data[: options.numpyro_repeats] if name == "NumPyro" else data
             steps = {ours: 45, papers: 1}.get(sampler)
             compiling = first_call_overhead(sampler, data[0], steps) if steps else 0
             runs = [

@@ -112,8 +112,8 @@ def as_on_a_gpu():
 def unoptimised():
     """Halve the time to compile small programs, which then run up to four times slower."""
 
-    def options_for(platform, small, repeated, users_code, usual=compiler.options_for):
-        return usual(platform, small, False, users_code)
+    def options_for(platform, small, repeated, *others, usual=compiler.options_for):
+        return usual(platform, small, False, *others)
 
     with _holding_nothing(), mock.patch.object(compiler, "options_for", options_for):
         yield

@@ -34,6 +34,15 @@ def test_the_survey_tutorial_finds_its_two_traits(run_examples):
 
 
 @pytest.mark.slow
+def test_the_tutorial_on_ones_own_models_finds_the_conditions_and_predicts(run_examples):
+    names = run_examples("own-models.md")
+    np.testing.assert_allclose(names["beta"], [2, -1, 0.5], atol=0.15)
+    assert np.std(names["guesses"] - names["y"][180:]) < 0.45
+    assert names["fit"].converged
+    assert names["again"].n_features == 3
+
+
+@pytest.mark.slow
 def test_the_recording_tutorial_finds_its_two_shapes(run_examples):
     names = run_examples("recording.md")
     assert names["fit"].n_features == 2
@@ -69,9 +78,10 @@ def test_the_examples_in_docstrings_run(tmp_path, monkeypatch):
 
 def test_the_reference_has_every_public_name_with_its_arguments():
     page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    public = {name: getattr(ibp, name) for name in ibp.__all__ if name != "Fit"}
+    public = {name: getattr(ibp, name) for name in ibp.__all__ if not name.endswith("Fit")}
     public |= {name: own for name, own in vars(ibp.Fit).items() if not name.startswith("_")}
-    for name, own in public.items():
+    of_programs = inspect.getmembers(ibp.ProgramFit)
+    for name, own in [*public.items(), *(pair for pair in of_programs if pair[0][0] != "_")]:
         if callable(own):
             shared = "self", "alpha", "max_features"
             given = inspect.signature(own).parameters.items()

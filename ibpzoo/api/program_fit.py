@@ -106,7 +106,7 @@ class ProgramFit(ProgramPredictions):
 
     @property
     def checks(self) -> pd.DataFrame:
-        """A table of the four checks of the fit, with whether each ``passed``, and the ``detail``."""
+        """A table of the four checks, with whether each ``passed``, and the ``detail``."""
         return self._verdict.checks
 
     def summary(self) -> Summary:
@@ -148,7 +148,7 @@ class ProgramFit(ProgramPredictions):
         X: Any = None,
         model_kwargs: Any = None,
     ) -> Any:
-        """The aligned draws and the data: an ``InferenceData`` for ArviZ 0.x, a ``DataTree`` for 1.x.
+        """The aligned draws: an ``InferenceData`` for ArviZ 0.x, a ``DataTree`` for 1.x.
 
         Args:
             log_likelihood: whether to add each row's log likelihood, with its z summed out, for
@@ -195,7 +195,7 @@ class ProgramFit(ProgramPredictions):
         return exporting.as_arviz(groups)
 
     def save(self, path: PathLike, data: bool = True) -> None:
-        """Write one netCDF file, from which ``ibpzoo.load(path, model=function)`` gives this fit back.
+        """Write one netCDF file, which ``ibpzoo.load(path, model=function)`` opens.
 
         It holds no code. Without the function, it opens with its results but cannot predict.
 

@@ -1,4 +1,4 @@
-"""What a fit of a user's function says of rows: ``predict``, ``impute``, ``encode`` and ``score``."""
+"""What a user's fitted function says of rows: ``predict``, ``impute``, ``encode`` and ``score``."""
 
 from __future__ import annotations
 
@@ -175,8 +175,8 @@ class ProgramPredictions:
             program = Program(call)
             if not self._outline.is_like(Outline.of(program)):
                 raise InputError(
-                    f"{call.name} is not the model that was fitted, {self._outline.name}: its sites "
-                    "or its density differ. Give that function, as it was then."
+                    f"{call.name} is not the model that was fitted, {self._outline.name}: its "
+                    "sites or its density differ. Give that function, as it was then."
                 )
             self._program = program
         return self._program

@@ -62,7 +62,7 @@ def run_program(
 def carry_on(
     program: Program, chains: Chains, draws: int, progress: bool | None
 ) -> tuple[Chains, bool]:
-    """Make ``draws`` more draws in each chain. Return the chains, and whether Ctrl-C stopped them."""
+    """Make ``draws`` more draws in each chain. Return them, and whether Ctrl-C stopped them."""
 
     def course() -> Iterator[Chains]:
         yield chains
@@ -79,7 +79,7 @@ def starts_from_built_in(
     """Each chain's start, from a short fit of the ibpzoo model inside a program by its own kernels.
 
     It is None if the program has no such model that can be fitted by itself, or if that has
-    amplitudes. Its own chains may then reach a column with almost no noise, which NUTS cannot leave.
+    amplitudes. Its chains may then leave a column almost no noise, and NUTS would stick there.
     """
     recorder = program.structure.built_in
     if recorder is None or (own := own_call(program.structure)) is None:
@@ -110,7 +110,7 @@ def starts_from_built_in(
 def _course(
     program: Program, outline: Outline, options: Options, saved: Chains | None, meter: Meter
 ) -> Iterator[Chains | Searching]:
-    """Take a run through its search, burn-in and sampling, and yield it after each piece of work."""
+    """Take a run through its search, burn-in and sampling, and yield it as it goes."""
     effort = effort_for(program)
     warmup = effort.warmup if options.warmup is None else options.warmup
     batch, batches = (options.draws, 1) if options.draws else (effort.draws, effort.batches)

@@ -29,7 +29,7 @@ Sites = dict[str, Any]
 
 
 class NeedsGeneralEngine(Exception):
-    """An ibpzoo model's own kernels cannot serve the larger model that it is in, or there is none."""
+    """A function holds no ibpzoo model, or that model's own kernels cannot serve it."""
 
 
 class OuterModel:

@@ -136,8 +136,8 @@ class ProgramCheckpoint:
         causes += [f"{chains.made:,} draws already"] * (draws is not None and chains.made > draws)
         if causes:
             raise InputError(
-                f"The checkpoint {self._name} is from a fit with {causes[0]}. To carry on, make the "
-                f"same call as then. {AFRESH}"
+                f"The checkpoint {self._name} is from a fit with {causes[0]}. To carry on, make "
+                f"the same call as then. {AFRESH}"
             )
         return chains
 

@@ -88,7 +88,7 @@ def write(path: PathLike, stored: Stored, results: xr.Dataset | None = None) -> 
 def write_groups(
     path: PathLike, header: dict[str, Any], groups: dict[str, xr.Dataset], is_checkpoint: bool
 ) -> None:
-    """Write a netCDF file with these root attributes and groups, its format's name, and its seal."""
+    """Write a netCDF file with these root attributes and groups, our marks and a seal."""
     marks = {
         "format": CHECKPOINT if is_checkpoint else FIT,
         "format_version": VERSION,
@@ -146,7 +146,7 @@ def read(path: PathLike, code: Any = None) -> Stored:
 
 
 def read_with(path: PathLike, rebuild: Callable[[xr.DataTree, int], Content]) -> Content:
-    """Check and load a file of ours, and return what ``rebuild`` makes of its groups and version."""
+    """Load a file of ours, and return what ``rebuild`` makes of its groups and version."""
     file = existing(path)
     foreign = (
         f"{path} is not a fit saved by ibpzoo, or it is damaged or cut short. Give a file that "

@@ -94,7 +94,7 @@ def align(outline: Outline, sites: Values, log_joint: np.ndarray) -> Alignment:
 
 
 def aligned(outline: Outline, sites: Values, alignment: Alignment, name: str) -> np.ndarray:
-    """One site's draws, as (chain, draw, ...), with the reported features along its feature axes."""
+    """One site's draws, as (chain, draw, ...), with just the reported features."""
     site, array = outline.sites[name], sites[name]
     if not site.feature_axes:
         return array

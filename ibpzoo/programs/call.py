@@ -107,9 +107,9 @@ def _as_array(value: Any) -> Any:
 
 def _check_order(X: Any, name: str, value: Any) -> None:
     """Refuse a pandas argument that has X's row names in another order."""
-    if isinstance(X, pd.DataFrame) and isinstance(value, pd.DataFrame | pd.Series):
-        if not value.index.equals(X.index) and set(value.index) == set(X.index):
-            raise InputError(
-                f"{name} has X's rows in another order. Rows are paired by position, so give "
-                f"{name}.loc[X.index]."
-            )
+    is_labelled = isinstance(X, pd.DataFrame) and isinstance(value, pd.DataFrame | pd.Series)
+    if is_labelled and not value.index.equals(X.index) and set(value.index) == set(X.index):
+        raise InputError(
+            f"{name} has X's rows in another order. Rows are paired by position, so give "
+            f"{name}.loc[X.index]."
+        )

@@ -142,7 +142,7 @@ def searched(
     warmup: int,
     starts: Sequence[tuple[np.ndarray, Values]] | None = None,
 ) -> Generator[Searching, None, Chains]:
-    """Run ``count`` searches, yield their progress, and return the chains that start where they end.
+    """Run ``count`` searches, yield their progress, and return chains that start at their ends.
 
     ``starts`` has a Z and unconstrained values for each chain, if another search has found some.
     """
@@ -155,8 +155,10 @@ def searched(
             done = min(max(search.rounds for search in searches), budget)
             z = [search.best.guess.z for search in searches]
             yield Searching(Standing(done, max(budget, 1), warmup, z))
-        # A chain that lags starts afresh. It takes nothing from the leader, so they stay independent.
+        # A chain that lags starts afresh. It copies no feature, so the chains stay independent.
         leader = max(searches, key=lambda search: search.best.score)
+        for search in searches:
+            search.face(leader)
         pieces = [search.again() for search in searches if search.lags(leader) and not starts]
     states = _stacked(_side_by_side(Search.chain, searches))
     return Chains(seed, warmup, states, all(search.finished for search in searches))

@@ -35,7 +35,7 @@ class Findings:
         self.stability = self.alignment.found.mean(0)
 
     def draws_of(self, name: str) -> np.ndarray:
-        """A site's draws as (chain, draw, ...), with the reported features along its feature axes."""
+        """A site's draws as (chain, draw, ...), with just the reported features."""
         return aligned(self.outline, self.chains.kept.sites, self.alignment, name)
 
     def pooled(self, name: str, statistic: str) -> np.ndarray:
@@ -55,7 +55,12 @@ class Findings:
         stats = self.chains.kept.stats
         arrays = {name: stats[name] for name in ("n_active", "log_likelihood")}
         arrays |= {name: self.draws_of(name) for name in self.outline.shared}
-        return {name: a.reshape(*a.shape[:2], -1) for name, a in arrays.items() if a.size}
+        flat = {
+            name: np.nan_to_num(a).reshape(*a.shape[:2], -1) for name, a in arrays.items() if a.size
+        }
+        # A value that is fixed, such as a mixed table's first cut, has no mixing to measure.
+        moves = {name: (a != a[0, 0]).any((0, 1)) | (a.shape[2] == 1) for name, a in flat.items()}
+        return {name: a[..., moves[name]] for name, a in flat.items() if moves[name].any()}
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:
@@ -110,8 +115,9 @@ class Findings:
         if self.alignment.found.all() and (self.alignment.counts == self.count).all():
             return []
         finding = (
-            f"The chains found different features: they have {listed(list(self.alignment.counts))}, "
-            f"of which {(self.stability == 1).sum()} are in all of them."
+            f"The chains found different features: they have "
+            f"{listed(list(self.alignment.counts))}, of which {(self.stability == 1).sum()} are "
+            "in all of them."
         )
         remedy = "Rely on the stable features." + " Try a longer warmup." * (
             not self.chains.finished

@@ -1,4 +1,4 @@
-"""``Outline``: what a fit must remember of a user's program, so that it needs no code to be read."""
+"""``Outline``: what a fit must remember of a user's program, to be read without its code."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Outline(NamedTuple):
         return cls(**fields)
 
     def is_like(self, other: Outline) -> bool:
-        """Whether another outline is of the same program on the same data, as far as can be told."""
+        """Whether another outline is of the same program and data, as far as can be told."""
         shapes = [{name: one.sites[name].shape for name in one.latent} for one in (self, other)]
         return shapes[0] == shapes[1] and math.isclose(self.height, other.height, rel_tol=2e-5)
 
@@ -107,7 +107,7 @@ class Outline(NamedTuple):
 
     @property
     def main(self) -> str | None:
-        """The largest shared site with one feature axis, which stands for the features themselves."""
+        """The largest shared site with one feature axis, which stands for the features."""
         names = [name for name in self.shared if self.sites[name].feature_axes]
         sites = self.sites
         return max(

@@ -11,14 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpyro.distributions.transforms import biject_to
 
 from ibpzoo.inference.general.density import Evaluation, Site, Target, Values
 from ibpzoo.programs import probing
 from ibpzoo.programs.call import Call, Message
 from ibpzoo.programs.lifted import Lifted
 from ibpzoo.programs.structure import Structure, structure_of
-from ibpzoo.programs.terms import innermost, term_of
+from ibpzoo.programs.terms import from_free, innermost, term_of
 from ibpzoo.system.errors import InputError
 
 
@@ -111,7 +110,7 @@ class Program:
                 name = site["name"]
                 if name not in self._sampled:
                     return self._fixed_value(site, given, z, breaks)
-                transform = biject_to(site["fn"].support)
+                transform = from_free(site["fn"])
                 mean, scale = _moments(site["fn"], name in self.structure.real)
                 centre = transform.inv(given.get(name, mean))
                 centres[name] = jnp.where(jnp.isfinite(centre), centre, 0).astype(jnp.float32)
@@ -134,7 +133,7 @@ class Program:
         def value_of(site: Message) -> Any:
             if site["name"] not in values:
                 return self._fixed_value(site, held, z, breaks, drawn=key is not None)
-            transform = biject_to(site["fn"].support)
+            transform = from_free(site["fn"])
             value = transform(values[site["name"]])
             site["log_jacobian"] = transform.log_abs_det_jacobian(values[site["name"]], value)
             return value
@@ -144,7 +143,7 @@ class Program:
     def _fixed_value(
         self, site: Message, held: Values, z: Array, breaks: Array, drawn: bool = False
     ) -> Any:
-        """The value of Z, the breaks or a held site. Any other gets a stand-in, unless ``drawn``."""
+        """The value of Z, the breaks or a held site. Others get a stand-in, unless ``drawn``."""
         name, structure = site["name"], self.structure
         if site["type"] != "sample":
             return None
@@ -202,15 +201,21 @@ class Program:
 
 
 def _moments(prior: Any, is_real: bool) -> tuple[Array, Array]:
-    """A prior's mean, or NaN if it has none, and its deviation if it ``is_real``, or else 1."""
-    mean, scale = jnp.full(prior.shape(), jnp.nan), jnp.ones(())
-    with contextlib.suppress(NotImplementedError):
-        mean = jnp.broadcast_to(prior.mean, prior.shape())
-    if is_real:
-        scale = jnp.asarray(getattr(innermost(prior), "scale", 1.0))
-        with contextlib.suppress(NotImplementedError):
-            scale = jnp.where(jnp.isfinite(prior.variance), prior.variance**0.5, scale)
-    return mean.astype(float), scale
+    """A typical value of a prior, or else NaN, and its deviation if it ``is_real``, or else 1."""
+
+    def moment(name: str) -> Array:
+        with contextlib.suppress(NotImplementedError), np.errstate(all="ignore"):
+            return jnp.asarray(getattr(prior, name), float)
+        return jnp.asarray(jnp.nan)
+
+    # A Cauchy and its kin have no moments, but their parameters give their units.
+    base, mean = innermost(prior), moment("mean")
+    typical = getattr(base, "loc" if is_real else "scale", jnp.nan)
+    mean = jnp.broadcast_to(jnp.where(jnp.isfinite(mean), mean, typical), prior.shape())
+    if not is_real:
+        return mean, jnp.ones(())
+    variance = moment("variance")
+    return mean, jnp.where(jnp.isfinite(variance), variance**0.5, getattr(base, "scale", 1.0))
 
 
 def _check_held(structure: Structure, held: Values) -> None:

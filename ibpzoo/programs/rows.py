@@ -1,4 +1,4 @@
-"""``Rows``: what a fitted program's draws say of some rows, whether new ones or the training rows."""
+"""``Rows``: what a fitted program's draws say of new rows, or of the training rows."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ WARMING, FIRST_SWEEPS, LATER_SWEEPS = 12, 24, 3
 those between two samples."""
 
 MOST_PICKS = 64
-"""New rows are explained under at most this many posterior draws, and sampled repeatedly in each."""
+"""New rows are explained under at most this many posterior draws, several times in each."""
 
 
 class Explanation(NamedTuple):
@@ -152,7 +152,7 @@ class Rows:
 
     @functools.cached_property
     def _with_all_held(self) -> Program:
-        """The program with nothing to sample but Z. It refuses rows with no density of their own."""
+        """The program with nothing to sample but Z. Rows that are tied are refused."""
         program, structure = self.program, self.program.structure
         target = program.target
         tied = [
@@ -168,8 +168,8 @@ class Rows:
             tied += target.on_z
         if tied:
             raise InputError(
-                f"The site {tied[0]!r} ties rows together, or is a latent site that depends on Z, so "
-                "a row has no probability of its own. Hide some cells, and judge impute on those."
+                f"The site {tied[0]!r} ties rows together, or is a latent site that depends on Z, "
+                "so a row has no probability of its own. Hide some cells, and judge impute by them."
             )
         if not self._is_training:
             if target.latent:

@@ -31,6 +31,7 @@ class Settings(NamedTuple):
         rate, closing_rate: the weight of each new measurement of the curvature.
         margin: the nats that a change must gain. A deletion may lose as many.
         tangled: the least correlation between two features' rows that suggests untangling them.
+        same: the least at which they are one feature.
         births: how many new features, and how many splits, are tried in a pass.
     """
 
@@ -44,6 +45,7 @@ class Settings(NamedTuple):
     closing_rate: float = 0.08
     margin: float = 3.0
     tangled: float = 0.25
+    same: float = 0.8
     births: int = 2
 
 
@@ -108,6 +110,18 @@ class Search:
         if earlier[0].score >= self.best.score:
             self.best, self.finished = earlier
 
+    def face(self, leader: Search) -> None:
+        """Take the complement of any feature that a better search has the other way round.
+
+        Beside an offset both ways fit equally well, and no sweep goes from one to the other.
+        """
+        for k in self._in_use() if self.program.target.offsets else ():
+            guess = self.best.guess
+            if any(
+                _correlation(guess.z[k], other) < -SETTINGS.same for other in leader.best.guess.z
+            ):
+                self.best = self.best._replace(guess=self._complemented(guess, k))
+
     def lags(self, leader: Search) -> bool:
         """Whether it found other features than a better search, and has the rounds to try again."""
         has_rounds = self.rounds + 2 * SETTINGS.opening < self._budget
@@ -116,6 +130,9 @@ class Search:
     def _opened(self, start: tuple[np.ndarray, Values] | None) -> Iterator[None]:
         """Let a first guess settle, and make it the best."""
         guess = self._first(start)
+        if start and self.program.target.offsets:  # a built-in model's chains flip features freely
+            for k in np.flatnonzero(guess.z.mean(1) > 0.5).tolist():
+                guess = self._complemented(guess, k)
         held = SETTINGS.opening if start else SETTINGS.opening_held
         for done in range(0, SETTINGS.opening, 4):
             self.best = self._settled(guess, 4, held - done)
@@ -193,7 +210,7 @@ class Search:
         for k in self._in_use():
             guess = self.best.guess
             if guess.z[k].mean() > 0.4:
-                yield Change(self._with_feature(guess, k, ~guess.z[k], k, -1.0), held=4)
+                yield Change(self._complemented(guess, k), held=4)
         for j, k in itertools.permutations(self._in_use(), 2):
             guess = self.best.guess
             if (
@@ -231,13 +248,21 @@ class Search:
         copied = self._with_feature(guess, free, guess.z[k] & half, k)
         return Change(self._with_feature(copied, k, guess.z[k] & ~half, k), held=1)
 
+    def _complemented(self, guess: Guess, k: int) -> Guess:
+        """A guess in which the other rows have feature k, reversed. Any offsets make up for it."""
+        target, means = self.program.target, dict(guess.means)
+        for name, offset in target.offsets.items():
+            values = guess.means[name].take(k, target.latent[name].feature_axes[0])
+            means[offset] = means[offset] + values.reshape(means[offset].shape)
+        return self._with_feature(guess._replace(means=means), k, ~guess.z[k], k, -1.0)
+
     def _with_feature(
         self, guess: Guess, k: int, column: Any, source: int | None = None, sign: float = 1.0
     ) -> Guess:
         """A guess in which feature k has the rows ``column``.
 
-        Its values are those of the feature ``source``, reflected in their prior's centre if ``sign``
-        is -1. With no source they start afresh.
+        Its values are those of the feature ``source``, reflected in their prior's centre if
+        ``sign`` is -1. With no source they start afresh.
         """
         program = self.program
         z = guess.z.copy()
@@ -312,4 +337,4 @@ def _differs(before: np.ndarray, after: np.ndarray) -> bool:
     if len(before) != len(after):
         return True
     overlaps = before @ after.T / np.sqrt(np.outer(before.sum(1), after.sum(1)))
-    return bool((overlaps.max(1, initial=0) < 0.8).any())
+    return bool((overlaps.max(1, initial=0) < SETTINGS.same).any())

@@ -128,8 +128,9 @@ def _example_trace(call: Call) -> tuple[dict[str, Message], list[SiteRecorder]]:
                 return None
             if site["type"] != "sample":
                 raise InputError(
-                    f"The site {site['name']!r} is a {site['type']} that is optimised or subsampled, "
-                    "so it has no posterior. Give it a prior with numpyro.sample, or a fixed value."
+                    f"The site {site['name']!r} is a {site['type']} that is optimised or "
+                    "subsampled, so it has no posterior. Give it a prior with numpyro.sample, or a "
+                    "fixed value."
                 )
             support = site["fn"].support
             value = support.feasible_like(jnp.zeros(site["fn"].shape()))
@@ -187,8 +188,8 @@ def discrete_refusal(name: str, is_ours: bool) -> str:
             "handler changes it, and your own sites depend on nothing of it but Z."
         )
     return (
-        f"Your site {name!r} is discrete and not observed, so it cannot be sampled. Observe it, sum "
-        "it out, or make it with ibp.buffet. For outcomes that are missing, use NaN."
+        f"Your site {name!r} is discrete and not observed, so it cannot be sampled. Observe it, "
+        "sum it out, or make it with ibp.buffet. For outcomes that are missing, use NaN."
     )
 
 
@@ -216,8 +217,8 @@ def _axes(site: Message, rows: int, size: int, is_ours: bool, is_plain: bool) ->
             feature_axes.add(0)
     if any(not 0 <= axis < len(shape) or shape[axis] != size for axis in feature_axes):
         raise InputError(
-            f"The site {name!r} has shape {shape}, so its plate 'feature' or its feature_axes do not "
-            f"match Z's {size} features. Give them that size, or give the plate another name."
+            f"The site {name!r} has shape {shape}, so its plate 'feature' or its feature_axes do "
+            f"not match Z's {size} features. Give them that size, or give the plate another name."
         )
     return Site(shape, row_axis, tuple(sorted(feature_axes)))
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from numpyro.distributions.transforms import biject_to
 
 from ibpzoo.programs import negative_binomial
 from ibpzoo.programs.call import Message
@@ -32,6 +33,12 @@ def innermost(distribution: Any) -> Any:
     return distribution
 
 
+def from_free(distribution: Any) -> Any:
+    """The bijection from free numbers to a distribution's values: its own, or else NumPyro's."""
+    own = getattr(innermost(distribution), "from_free", None)
+    return biject_to(distribution.support) if own is None else own
+
+
 def is_concrete(value: Any) -> bool:
     """Whether a value is known now, and not being traced by JAX."""
     return not isinstance(value, jax.core.Tracer)
@@ -47,8 +54,8 @@ def check_observed(site: Message) -> None:
         np.broadcast_shapes(value.shape, site["fn"].shape())
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"The site {name!r} needs numbers of shape {site['fn'].shape()}, but its data has shape "
-            f"{np.shape(site['value'])} or is not numbers. Check its obs, and its plates."
+            f"The site {name!r} needs numbers of shape {site['fn'].shape()}, but its data has "
+            f"shape {np.shape(site['value'])} or is not numbers. Check its obs, and its plates."
         ) from error
     event = tuple(range(-distribution.event_dim, 0))
     missing = np.isnan(value).any(event)
@@ -60,13 +67,14 @@ def check_observed(site: Message) -> None:
         )
     with jax.ensure_compile_time_eval():
         allowed = distribution.support(value)
-    if is_concrete(allowed) and not _is_masked(site["fn"]):
-        if (wrong := np.argwhere(~(np.asarray(allowed) | missing))).size:
-            place = tuple(wrong[0].tolist())
-            raise InputError(
-                f"The site {name!r} holds {value[place]} at {place}, which its {kind} does not "
-                "allow. Use NaN for what is missing, or another distribution."
-            )
+    if not is_concrete(allowed) or _is_masked(site["fn"]):
+        return
+    if (wrong := np.argwhere(~(np.asarray(allowed) | missing))).size:
+        place = tuple(wrong[0].tolist())
+        raise InputError(
+            f"The site {name!r} holds {value[place]} at {place}, which its {kind} does not allow. "
+            "Use NaN for what is missing, or another distribution."
+        )
 
 
 def hidden_cells(site: Message) -> Array:

@@ -17,6 +17,9 @@ from ibpzoo.inference.numerics.splitmix import Key
 MOST_DATA_PRECISION = 0.1
 """An ellipse serves a Gaussian value while the data adds less than this share to its precision."""
 
+BREAK_SCALE = 0.5
+"""The unit in which NUTS moves the log of a break, whose density falls steeply on one side."""
+
 
 class Trajectory(NamedTuple):
     """Where one step of NUTS ended, its mean chance of acceptance, and whether it diverged."""
@@ -94,12 +97,12 @@ def nuts_step(
                 steps[offset].shape
             )
         moved = {name: values[name] + steps[name] for name in values}
-        return breaks * jnp.exp(jnp.where(loose, u[:size], 0)), moved
+        return breaks * jnp.exp(jnp.where(loose, BREAK_SCALE * u[:size], 0)), moved
 
     def potential(u: Array) -> Array:
         new = subtotals(density.at(z, *position(u)).terms, old)
         log_ratio = sum((new[name] - old[name]).sum() for name in old)
-        return jnp.where(loose, -u[:size], u[:size] ** 2 / 2).sum() - log_ratio
+        return jnp.where(loose, -BREAK_SCALE * u[:size], u[:size] ** 2 / 2).sum() - log_ratio
 
     start = start.astype(float)
     begin, leapfrog = velocity_verlet(potential, euclidean_kinetic_energy)

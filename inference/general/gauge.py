@@ -1,9 +1,9 @@
 """Moves along the ridges that amplitudes make: rescaling one feature, and rotating two.
 
 A feature's amplitudes can grow as its values shrink, and two features can turn into each other,
-with little or no change in the likelihood. NUTS crawls along such a ridge. Each move here is a slice
-step along a group of transformations, under the whole density and its Jacobian (Liu and Sabatti,
-2000), so it is exact whether or not the ridge is there.
+with little or no change in the likelihood. NUTS crawls along such a ridge. Each move here is a
+slice step along a group of transformations, under the whole density and its Jacobian (Liu and
+Sabatti, 2000), so it is exact whether or not the ridge is there.
 """
 
 from __future__ import annotations

@@ -71,7 +71,7 @@ def compiled(
     even for small data. If its result and the arguments ``by_chain`` have the chains first, groups
     of chains run on different cores. A call that vectorizes its chains must turn ``threads`` off:
     batched LAPACK calls wait on the pool that they run in, so two such programs can deadlock.
-    Its loops get XLA's better fusion, which compiles slowly, if an argument has ``fused_from`` values.
+    It gets XLA's better fusion, which compiles slowly, if an argument has ``fused_from`` values.
     """
 
     def decorate(function: Function) -> Any:

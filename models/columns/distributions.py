@@ -20,6 +20,7 @@ from ibpzoo.inference.latent.ordered import CUT_SCALE, Cuts, Ordered
 from ibpzoo.inference.latent.table import TableLink
 from ibpzoo.inference.numerics.gaussian_tails import truncated_normal
 from ibpzoo.models.columns.column import Column, spans
+from ibpzoo.models.columns.unconstraining import HeldScales, OrderedCuts
 from ibpzoo.models.common.hyperpriors import Floored
 
 Table = tuple[Column, ...]
@@ -138,6 +139,11 @@ class CutPrior(Distribution):
         self.cuts = cuts
         super().__init__(event_shape=cuts.first.shape)
 
+    @property
+    def from_free(self) -> OrderedCuts:
+        """The map to its values from free numbers, which its support alone cannot give."""
+        return OrderedCuts(self.cuts)
+
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         first, learned, count, _ = self.cuts
         real = jnp.arange(first.shape[1]) < count[:, None]
@@ -168,6 +174,11 @@ class PartlyHeld(Floored):
     def __init__(self, floor: Any, scale: Any, held: np.ndarray) -> None:
         self.held = held
         super().__init__(floor + np.zeros(len(held)), scale)
+
+    @property
+    def from_free(self) -> HeldScales:
+        """The map to its values from free numbers, which its support alone cannot give."""
+        return HeldScales(self.floor, self.held)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         return jnp.where(self.held, 1.0, super().sample(key, sample_shape))

@@ -28,6 +28,6 @@ def observe_linear_gaussian(Z: Array, X: np.ndarray) -> None:
         features = numpyro.sample("features", dist.Normal(0.0, 1.5 * spread).to_event(1))
     offset = numpyro.sample("offset", dist.Normal(centre, 2 * spread).to_event(1))
     # This prior vanishes at 0, so a column that the features fit exactly keeps some noise.
-    noise = numpyro.sample("noise", dist.InverseGamma(1.0, spread / 4).to_event(1))
+    noise = numpyro.sample("noise", dist.InverseGamma(2.0, spread / 2).to_event(1))
     with numpyro.plate("row", len(X)):
         numpyro.sample("X", dist.Normal(offset + Z @ features, noise).to_event(1), obs=X)

@@ -155,7 +155,7 @@ def test_a_fault_of_ours_is_not_passed_off_as_the_users(tmp_path, monkeypatch, c
     command = ["summary", str(tmp_path / "fit.nc")]
     assert main(command) == 2
     assert "--traceback" not in capsys.readouterr().err
-    monkeypatch.setattr("ibpzoo.api.loading.read", lambda *_: int("a bug"))
+    monkeypatch.setattr("ibpzoo.io.storage.read_with", lambda *_: int("a bug"))
     assert main(command) == 2
     assert "may be a fault in ibpzoo. Add --traceback" in capsys.readouterr().err
     with pytest.raises(ValueError, match="a bug"):

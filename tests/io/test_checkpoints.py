@@ -15,7 +15,7 @@ import ibpzoo as ibp
 from benchmarks import planted
 from ibpzoo.api import running
 from ibpzoo.cli import main
-from ibpzoo.io import schema, storage
+from ibpzoo.io import checkpoints, schema, storage
 from ibpzoo.sampler import sampling
 from tests.processes import python
 

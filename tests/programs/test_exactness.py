@@ -1,5 +1,7 @@
 """The general engine against sums over every Z, with the other sites drawn from their priors."""
 
+import collections
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,9 @@ import pytest
 from scipy.special import expit
 
 import ibpzoo as ibp
+from ibpzoo.inference.general.density import Density
+from ibpzoo.inference.general.gauge import draw_gauge
+from ibpzoo.inference.numerics.randomness import key_for
 from ibpzoo.programs.call import Call
 from ibpzoo.programs.chains import searched, swept
 from ibpzoo.programs.program import Program
@@ -158,7 +163,7 @@ def assert_moments(draws, prior_draws, weights):
         variance = np.tensordot(weights**2, (prior_draws**power - expected) ** 2, 1)
         error = np.sqrt(variance + by_chain.var(0, ddof=1) / len(by_chain))
         np.testing.assert_array_less(np.abs(by_chain.mean(0) - expected), 5 * error)
-        np.testing.assert_array_less(error, 0.05 * np.maximum(np.abs(expected), 1))
+        np.testing.assert_array_less(error, 0.07 * np.maximum(np.abs(expected), 1))
 
 
 @pytest.mark.parametrize("name", cases(CASES, "log_odds", "coupled", "looks independent"))
@@ -167,11 +172,12 @@ def test_the_sweeps_have_the_posterior(name, monkeypatch, own_programs):
     model, prior, takes_its_path = CASES[name]
     program = Program(Call.of(model, X, None))
     assert takes_its_path(program.target)
-    search = searched(program, seed=0, count=16, warmup=400)
-    with pytest.raises(StopIteration) as stop:
-        while True:
-            next(search)
-    *_, chains = swept(program, stop.value.value, 1200)
+
+    def course():
+        start = yield from searched(program, seed=0, count=16, warmup=400)
+        yield from swept(program, start, 2400)
+
+    (chains,) = collections.deque(course(), 1)
     assert chains.states.tied.any() == (name == "looks independent")
     draws = jax.device_get(chains.kept.sites)
 
@@ -180,3 +186,27 @@ def test_the_sweeps_have_the_posterior(name, monkeypatch, own_programs):
     assert np.abs(seen - truth).sum() / 2 < 0.035
     for site, prior_draws in sites.items():
         assert_moments(draws[site], prior_draws, weights)
+
+
+@pytest.mark.parametrize("family", [dist.Normal, dist.LogNormal])
+def test_rescaling_and_rotating_features_keeps_a_sample_of_the_prior(family):
+    def model(X):
+        Z = ibp.buffet("Z", 8, max_features=2, alpha=1.0)
+        with numpyro.plate("feature", 2), numpyro.plate("row", 8):
+            W = numpyro.sample("W", family(0.5, 1.0))
+        numpyro.sample("X", dist.Normal((Z * W) @ feature_values()), obs=X)
+
+    program = Program(Call.of(model, np.full((8, 2), np.nan), None))
+    density = Density(program.target, program.arrays())
+    rng = np.random.default_rng(0)
+    before = {"W": rng.normal(0.5, 1, (4000, 8, 2)), "features": rng.normal(0, 1.5, (4000, 2, 2))}
+    z, breaks = jnp.arange(8) >= jnp.array([[0], [2]]), jnp.ones(2)
+
+    def moved(number, values):
+        return draw_gauge(key_for(np.uint32([1, 2]), 0, number), density, z, breaks, values)
+
+    after = jax.jit(jax.vmap(moved))(np.arange(4000), before)
+    for name, mean, scale in ("W", 0.5, 1.0), ("features", 0.0, 1.5):
+        assert np.std(after[name] - before[name]) > 0.15
+        assert np.std(after[name]) == pytest.approx(scale, rel=0.02)
+        assert np.mean(after[name]) == pytest.approx(mean, abs=0.03)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import ibpzoo as ibp
 from ibpzoo.analysis.exporting import arviz
 from ibpzoo.cli import main
 from ibpzoo.programs import chains
+from ibpzoo.system.interrupts import Interrupted
 from tests.programs.planted import BETA, data, model
 
 X, GIVEN, Z = data(1)
@@ -37,10 +39,12 @@ def order(fit):
 
 
 def test_the_features_are_found_and_the_users_sites_follow_them(fit, order):
-    assert fit.converged and fit.checks["passed"].all()
+    assert fit.converged
+    assert fit.checks["passed"].all()
     np.testing.assert_allclose(fit.codes, Z[:, order], atol=0.1)
     assert list(fit.codes["row"]) == list(X.index)
-    assert fit.features.dims == ("feature", "column") and list(fit.features["column"]) == list(X)
+    assert fit.features.dims == ("feature", "column")
+    assert list(fit.features["column"]) == list(X)
     assert fit.posterior["effects"].shape == (4, 200, 2, 6)
 
     table = arviz().summary(fit.to_arviz(), var_names="beta")
@@ -56,7 +60,8 @@ def test_a_site_passed_none_is_predicted_and_gaps_are_filled(fit, order):
     new.iloc[:, 0] = np.nan
     rows = {"model_kwargs": {"covariate": given["covariate"]}}
     drawn = fit.predict(new.iloc[:, ::-1], draws=150, **rows)
-    assert drawn["Z"].shape == (150, 30, 2) and list(drawn["row"]) == list(new.index)
+    assert drawn["Z"].shape == (150, 30, 2)
+    assert list(drawn["row"]) == list(new.index)
     assert np.abs(drawn["y"].mean("draw") - truth @ BETA).mean() < 0.15
     assert drawn["y"].std("draw").median() == pytest.approx(0.3, rel=0.15)
     np.testing.assert_allclose(drawn["X"][0, :, 1:], new.iloc[:, 1:], rtol=1e-6)
@@ -102,7 +107,9 @@ def test_a_saved_fit_opens_without_its_code_and_carries_on_with_it(fit, tmp_path
 
     main(["report", str(path)])
     page = path.with_suffix(".html").read_text()
-    assert "&lt;b&gt;f" in page and "<b>f</b>" not in page and "pupil" not in page
+    assert "&lt;b&gt;f" in page
+    assert "<b>f</b>" not in page
+    assert "pupil" not in page
     main(["summary", str(path), "--plot", str(tmp_path / "features.png")])
     assert "All 2 features are stable." in capsys.readouterr().out
 
@@ -112,15 +119,14 @@ def test_a_fit_saved_without_its_data_holds_no_row(fit, tmp_path):
     assert b"pupil" not in (tmp_path / "shared.nc").read_bytes()
     shared = ibp.load(tmp_path / "shared.nc", model)
     assert "adjusted" not in shared.posterior
-    assert shared._fitted.X is None and not shared._fitted.kwargs
+    assert shared._fitted.X is None
+    assert not shared._fitted.kwargs
     with pytest.raises(ValueError, match="that the fit was made from"):
         shared.sample_more(5, X=X + 1, model_kwargs=GIVEN)
     assert shared.sample_more(5, X=X, model_kwargs=GIVEN).posterior.sizes["draw"] == 205
 
 
-def test_an_interrupted_fit_resumes_from_its_checkpoint_to_the_same_draws(
-    fit, tmp_path, monkeypatch
-):
+def test_an_interrupted_fit_resumes_from_its_checkpoint_to_the_same_draws(fit, tmp_path):
     path, extended = tmp_path / "run.nc", chains.Chains.extended
 
     def interrupting(self, *arguments):
@@ -128,8 +134,7 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint_to_the_same_draws(
             raise KeyboardInterrupt
         return extended(self, *arguments)
 
-    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="Interrupted"):
-        patch.setattr(chains.Chains, "extended", interrupting)
+    with mock.patch.object(chains.Chains, "extended", interrupting), pytest.warns(Interrupted):
         assert fitted(checkpoint=path).posterior.sizes["draw"] == 30
     with pytest.raises(ValueError, match="other data"):
         fitted(table=X + 1, checkpoint=path)
@@ -140,7 +145,7 @@ def test_an_interrupted_fit_resumes_from_its_checkpoint_to_the_same_draws(
 
 def test_the_verdict_sees_noise_that_the_model_lacks_and_chains_that_differ(fit):
     noisy = X + np.random.default_rng(0).normal(0, 0.8, X.shape)
-    with pytest.warns(UserWarning):
+    with pytest.warns(UserWarning, match="converge|truncation"):
         misfit = fitted(table=noisy, draws=40)
     assert "residuals of 'X' are larger" in misfit.checks["detail"]["model"]
 
@@ -149,7 +154,8 @@ def test_the_verdict_sees_noise_that_the_model_lacks_and_chains_that_differ(fit)
     shuffled[0] = shuffled[0, :, ::-1]
     draws = run.kept._replace(sites=run.kept.sites | {"Z": shuffled})
     odd = ibp.ProgramFit(fit._fitted._replace(chains=dataclasses.replace(run, draws=draws)), None)
-    assert not odd.converged and list(odd.stability) == [0.75, 0.75]
+    assert not odd.converged
+    assert list(odd.stability) == [0.75, 0.75]
 
 
 def test_draws_are_thinned_to_a_budget(fit, monkeypatch):

@@ -1,5 +1,6 @@
 """What is read from a user's function, and what is refused, before any sampling."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -15,6 +16,7 @@ from ibpzoo.programs.aligning import align, aligned
 from ibpzoo.programs.call import Call
 from ibpzoo.programs.outline import Outline
 from ibpzoo.programs.program import Program
+from ibpzoo.programs.terms import from_free
 
 X = np.random.default_rng(0).normal(size=(30, 5))
 
@@ -69,7 +71,8 @@ def test_signs_and_axes_that_were_not_declared_are_found_and_aligned():
         numpyro.sample("y", dist.Normal((sites["Z"] * sites["W"]) @ beta), obs=X[:, 0])
 
     outline = Outline.of(Program(Call.of(model, X, None)))
-    assert outline.exchangeable and set(outline.signed) == {"W", "features", "beta", "doubled"}
+    assert outline.exchangeable
+    assert set(outline.signed) == {"W", "features", "beta", "doubled"}
 
     rng = np.random.default_rng(0)
     truth = {"Z": np.ones((30, 3)), "W": rng.normal(size=(30, 3)), "features": rng.random((3, 5))}
@@ -105,3 +108,23 @@ def test_a_break_under_a_discount_is_minus_the_log_of_a_beta():
     with numpyro.handlers.seed(rng_seed=0):
         drawn = numpyro.sample("breaks", MinusLogBeta(1.7, 0.6).expand([2000]))
     assert scipy.stats.kstest(np.exp(-np.float64(drawn)), "beta", (1.7, 0.6)).pvalue > 0.01
+
+
+def test_a_mixed_tables_fixed_values_stay_and_its_cuts_keep_their_order():
+    table = pd.DataFrame({"real": X[:, 0], "grade": np.arange(30) % 7, "flag": X[:, 1] > 0})
+    model = ibp.IBP(ibp.Mixed({"grade": "ordinal"}), max_features=2)
+    call = Call.of(lambda X: model(table), X, None)
+    trace = call.trace(lambda site: None, jax.random.key(0))
+    for name in "cuts", "noise":
+        prior, transform = trace[name]["fn"], from_free(trace[name]["fn"])
+        free = jax.random.normal(jax.random.key(1), prior.shape())
+        value = transform(free)
+        slopes = np.abs(np.diag(jax.jacobian(transform)(free).reshape(free.size, -1)))
+        is_learned = slopes.reshape(free.shape) > 0
+        assert is_learned.any()
+        assert not is_learned.all()
+        assert np.isfinite(prior.log_prob(value))
+        np.testing.assert_array_equal(value[~is_learned], trace[name]["value"][~is_learned])
+        np.testing.assert_allclose(transform.inv(value)[is_learned], free[is_learned], atol=1e-3)
+        terms = transform.log_abs_det_jacobian(free, value)
+        np.testing.assert_allclose(terms[is_learned], np.log(slopes[slopes > 0]), atol=1e-4)
