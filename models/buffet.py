@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
-from jax.scipy.special import betaln
+from jax.scipy.special import betaln, digamma
 from numpyro.distributions import constraints
 
 from ibpzoo.inference.kernels import sticks
@@ -98,6 +98,12 @@ class MinusLogBeta(dist.Distribution):
         shapes = (jnp.broadcast_to(a, self.shape(sample_shape)) for a in (self.first, self.second))
         first, second = jax.random.loggamma(key, jnp.stack(list(shapes)).astype(float))
         return jax.nn.softplus(second - first)
+
+    @property
+    def mean(self) -> Array:
+        return digamma(jnp.asarray(self.first + self.second, float)) - digamma(
+            jnp.asarray(self.first, float)
+        )
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         rest = (self.second - 1) * jnp.log(-jnp.expm1(-value))

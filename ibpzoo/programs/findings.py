@@ -104,6 +104,10 @@ class Findings:
             remedy = (
                 "Give scales tighter priors, or write hierarchical sites in a non-centred form."
             )
+            if share > 0.9:
+                remedy = (
+                    "Some gradient may be NaN, as from a branch of jnp.where that is not taken."
+                )
             doubts.append(Doubt(f"NUTS diverged in {share:.0%} of the draws.", remedy))
         return doubts
 

@@ -82,6 +82,7 @@ class Program:
             tuple(name for name in terms if structure.breaks in structure.parents[name]),
             {},
             self._elliptical(),
+            tuple(n for n in self._sampled if n in structure.parents[structure.breaks]),
             *guesses,
         )
         axes = probing.row_axes(lambda Z: self.at(Z.T, breaks, values).terms, z.shape[::-1], on_z)
@@ -172,16 +173,20 @@ class Program:
             prior, shape = innermost(trace[name]["fn"]), values[name].shape
             mean, scale = (jnp.broadcast_to(a, shape) for a in (prior.loc, prior.scale))
             normals[name] = mean.astype(jnp.float32), scale.astype(jnp.float32)
+        scales = jnp.broadcast_to(trace[structure.breaks]["fn"].mean, breaks.shape).astype(
+            jnp.float32
+        )
         shown = *values, structure.breaks, *structure.derived
         found = {name: jnp.asarray(trace[name]["value"]) for name in shown}
-        return Evaluation(terms, found, normals, log_joint, log_likelihood)
+        return Evaluation(terms, found, normals, scales, log_joint, log_likelihood)
 
     def _elliptical(self) -> tuple[str, ...]:
         """The Gaussian sites that can share an ellipse, as none is a parent of another."""
         names: list[str] = []
         for name in reversed(self.structure.gaussian):
             is_parent = any(name in self.structure.parents[child] for child in names)
-            if name in self._sampled and not is_parent:
+            is_on_breaks = self.structure.breaks in self.structure.parents[name]
+            if name in self._sampled and not (is_parent or is_on_breaks):
                 names.append(name)
         return tuple(names)
 

@@ -58,7 +58,7 @@ class Outputs(NamedTuple):
     Attributes:
         values: each site that has a row axis, but for the observed ones.
         replicates: each observed site with a row axis, drawn again.
-        means: its expected value, or where its distribution gives none, the replicate.
+        means: its expected value, or where its distribution gives none, another draw.
         observed, hidden: its data, and which of those cells are missing or masked.
     """
 
@@ -215,8 +215,8 @@ class Rows:
                 batch = shape[: len(shape) - site["fn"].event_dim]
                 cells = site["fn"].expand(jnp.broadcast_shapes(batch, site["fn"].batch_shape))
                 with contextlib.suppress(NotImplementedError):  # a density alone predicts nothing
-                    found.replicates[name] = cells.sample(jax.random.fold_in(key, i))
-                    found.means[name] = _mean(cells, found.replicates[name])
+                    pair = cells.sample(jax.random.fold_in(key, i), (2,))
+                    found.replicates[name], found.means[name] = pair[0], _mean(cells, pair[1])
                     found.observed[name] = jnp.asarray(site["value"], float)
                     found.hidden[name] = hidden_cells(site)
         return found

@@ -30,6 +30,11 @@ class Trajectory(NamedTuple):
     diverging: Array
 
 
+def weak_among(precisions: Values, prior: Values) -> Values:
+    """Marks the values to whose prior precision the data adds little."""
+    return {name: precisions[name] < (1 + MOST_DATA_PRECISION) * prior[name] for name in prior}
+
+
 def draw_gaussians(
     key: Key, density: Density, z: Array, breaks: Array, values: Values, weak: Values
 ) -> Values:
@@ -65,6 +70,7 @@ def nuts_step(
     breaks: Array,
     values: Values,
     precisions: Values,
+    weak: Values,
     loose: Array,
     step_size: Array,
     depth: int,
@@ -73,8 +79,10 @@ def nuts_step(
 
     Args:
         precisions: the diagonal of the mass matrix, for each of ``values``.
-        loose: marks the breaks that move too. They are those below the features in use, which
-            follow α, so that α could not move far without them.
+        weak: marks the values of which the data says little. Gaussian ones move in a non-centred
+            form, so that an unused feature's values do not hold their prior's scale in place.
+        loose: marks the breaks that move too. They are those below the features in use, and
+            they stretch with their prior, so that they do not hold α in place.
         step_size: the length of a leapfrog step, in standard deviations.
         depth: a trajectory has at most 2 ** depth steps.
     """
@@ -84,25 +92,37 @@ def nuts_step(
     size, shares = len(breaks), z.mean(1, dtype=jnp.float32)
     # A break that is held leaves its coordinate as an auxiliary standard normal.
     start = jnp.append(jnp.where(loose, 0, normal(start_key, (size,))), jnp.zeros_like(flat))
-    terms = density.at(z, breaks, values).terms
-    old = subtotals(terms, terms)
+    here = density.at(z, breaks, values)
+    old = subtotals(here.terms, here.terms)
 
-    def position(u: Array) -> tuple[Array, Values]:
+    def position(u: Array) -> tuple[Array, Values, Array]:
+        """The breaks and the values at some coordinates, and the log Jacobian of that map."""
         u = u.astype(jnp.float32)
+        log_jacobian = jnp.float32(0)
         steps = unravel(scales * u[size:])
         # A feature's values move with its offset, so that the mean row stays as it is.
         for name, offset in density.target.offsets.items():
             axis = density.target.latent[name].feature_axes[0]
-            steps[offset] -= jnp.tensordot(shares, steps[name], (0, axis)).reshape(
-                steps[offset].shape
-            )
+            mean_step = jnp.tensordot(shares, steps[name], (0, axis))
+            steps[offset] -= mean_step.reshape(steps[offset].shape)
         moved = {name: values[name] + steps[name] for name in values}
-        return breaks * jnp.exp(jnp.where(loose, BREAK_SCALE * u[:size], 0)), moved
+
+        standard_steps = unravel(u[size:])
+        for name, (mean, scale) in density.at(z, breaks, moved).normals.items():
+            old_mean, old_scale = here.normals[name]
+            standardised = (values[name] - old_mean) / old_scale + standard_steps[name]
+            moved[name] = jnp.where(weak[name], mean + scale * standardised, moved[name])
+            log_jacobian += jnp.where(weak[name], jnp.log(scale / old_scale), 0).sum()
+
+        growth = density.at(z, breaks, moved).break_scales / here.break_scales
+        stretch = jnp.where(loose, BREAK_SCALE * u[:size] + jnp.log(growth), 0)
+        return breaks * jnp.exp(stretch), moved, log_jacobian + stretch.sum()
 
     def potential(u: Array) -> Array:
-        new = subtotals(density.at(z, *position(u)).terms, old)
-        log_ratio = sum((new[name] - old[name]).sum() for name in old)
-        return jnp.where(loose, -BREAK_SCALE * u[:size], u[:size] ** 2 / 2).sum() - log_ratio
+        new_breaks, moved, log_jacobian = position(u)
+        new = subtotals(density.at(z, new_breaks, moved).terms, old)
+        log_ratio = log_jacobian + sum((new[name] - old[name]).sum() for name in old)
+        return jnp.where(loose, 0, u[:size] ** 2 / 2).sum() - log_ratio
 
     start = start.astype(float)
     begin, leapfrog = velocity_verlet(potential, euclidean_kinetic_energy)
@@ -116,4 +136,6 @@ def nuts_step(
         max_tree_depth=depth,
     )
     acceptance = jnp.nan_to_num(tree.sum_accept_probs / tree.num_proposals)
-    return Trajectory(*position(tree.z_proposal), acceptance.astype(jnp.float32), tree.diverging)
+    return Trajectory(
+        *position(tree.z_proposal)[:2], acceptance.astype(jnp.float32), tree.diverging
+    )

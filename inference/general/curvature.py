@@ -52,6 +52,8 @@ class Curvature(NamedTuple):
                 lacking = 1 - z.sum(1, dtype=jnp.float32) / (z.shape[1] + 1)
                 per_row *= site.along(lacking, site.feature_axes[0])
             precision = self.prior[name] + exposure_of(site, z) * per_row
+            if name in target.above_breaks:  # each feature in use tells about as much of log α
+                precision += z.any(1).sum(dtype=jnp.float32) + 1
             result[name] = jnp.broadcast_to(precision + 1e-30, site.shape)
         return result
 

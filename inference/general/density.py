@@ -56,6 +56,7 @@ class Evaluation(NamedTuple):
             includes the Jacobian of its constraint.
         values: each latent and deterministic site's value, constrained.
         normals: the mean and deviation of each latent site that has a Gaussian prior.
+        break_scales: about how long each break is under its prior.
         log_joint: the program's log density, with no Jacobians.
         log_likelihood: the part of that from the observed sites.
     """
@@ -63,6 +64,7 @@ class Evaluation(NamedTuple):
     terms: Values
     values: Values
     normals: dict[str, tuple[Array, Array]]
+    break_scales: Array
     log_joint: Array
     log_likelihood: Array
 
@@ -80,7 +82,8 @@ class Target:
         on_z, on_breaks: the other sites whose terms depend on Z, and on the breaks.
         row_axes: for each of ``on_z`` that seems to have a separate term for each row, its axis.
             This guess only shapes proposals.
-        elliptical: the Gaussian sites whose priors do not depend on each other.
+        elliptical: the Gaussian sites whose priors depend neither on each other nor on the breaks.
+        above_breaks: the sites that the breaks' prior depends on, such as α.
         gauge: the sites that seem to trade their scale, if any. This too only shapes proposals.
         offsets: for each site whose values seem to be added to an offset by the rows that have its
             feature, the name of that offset's site. This shapes the mass matrix.
@@ -95,6 +98,7 @@ class Target:
     on_breaks: tuple[str, ...]
     row_axes: Mapping[str, int]
     elliptical: tuple[str, ...]
+    above_breaks: tuple[str, ...]
     gauge: Gauge | None = None
     offsets: Mapping[str, str] = dataclasses.field(default_factory=dict)
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ibpzoo.inference.general.continuous import draw_gaussians, nuts_step
+from ibpzoo.inference.general.continuous import draw_gaussians, nuts_step, weak_among
 from ibpzoo.inference.general.density import FUSED_FROM, Density, Target
 from ibpzoo.inference.general.presence import prior_log_chances, quick_scan, terms_on
 from ibpzoo.inference.general.sweep import Chain, Tuning
@@ -41,12 +41,19 @@ def infer_rows(
         if not target.latent:
             return chain._replace(z=z)
         precisions = chain.curvature.precisions(target, z)
-        weak = {name: precisions[name] <= 1.1 * chain.curvature.prior[name] for name in precisions}
+        weak = weak_among(precisions, chain.curvature.prior)
         values = draw_gaussians(ellipse_key, density, z, chain.breaks, chain.values, weak)
         position = z, chain.breaks, values
         held = jnp.zeros(len(z), bool)
         moved = nuts_step(
-            nuts_key, density, *position, precisions, held, chain.step_size, tuning.max_tree_depth
+            nuts_key,
+            density,
+            *position,
+            precisions,
+            weak,
+            held,
+            chain.step_size,
+            tuning.max_tree_depth,
         )
         miss = jnp.where(heat < 1, moved.acceptance - tuning.target_accept_prob, 0)
         return chain._replace(

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from ibpzoo.inference.core.sweep import SWEEP_STREAM
-from ibpzoo.inference.general.continuous import MOST_DATA_PRECISION, draw_gaussians, nuts_step
+from ibpzoo.inference.general.continuous import draw_gaussians, nuts_step, weak_among
 from ibpzoo.inference.general.curvature import Curvature
 from ibpzoo.inference.general.density import FUSED_FROM, Density, Target, Values
 from ibpzoo.inference.general.gauge import draw_gauge
@@ -83,8 +83,7 @@ def sweep(
     z, values = z[order], target.reordered(values, order)
     curvature = curvature.reordered(target, order)
 
-    precisions = curvature.precisions(target, z)
-    weak = {n: precisions[n] < (1 + MOST_DATA_PRECISION) * curvature.prior[n] for n in values}
+    weak = weak_among(curvature.precisions(target, z), curvature.prior)
     values = draw_gaussians(next(keys), density, z, breaks, values, weak)
 
     values = draw_gauge(next(keys), density, z, breaks, values)
@@ -93,7 +92,16 @@ def sweep(
     loose = jnp.cumsum(z.any(1)[::-1])[::-1] == 0
     jittered = step_size * 1.3 * uniform(next(keys)) ** 0.5  # a few are small, for narrow places
     moved = nuts_step(
-        next(keys), density, z, breaks, values, precisions, loose, jittered, tuning.max_tree_depth
+        next(keys),
+        density,
+        z,
+        breaks,
+        values,
+        precisions,
+        weak,
+        loose,
+        jittered,
+        tuning.max_tree_depth,
     )
     rate = jnp.where(number < burn_in, 1 / (1 + number.astype(jnp.float32) / 10), 0)
     step_size *= jnp.exp(rate * (moved.acceptance - tuning.target_accept_prob))

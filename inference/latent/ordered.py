@@ -130,13 +130,15 @@ class Ordered(NamedTuple):
         distribution before the cells are seen.
         """
         start, width, slope = self._intervals(tile, given)
+        is_missing = jnp.isnan(start)
+        start, width = jnp.where(is_missing, 0, start), jnp.where(is_missing, 1, width)
         low = jnp.where(width < 0, -start, start)
         point = width == 0
-        mass = log_mass(low, jnp.abs(width).clip(max=1e3))
+        mass = log_mass(low, jnp.where(point, 1, jnp.abs(width).clip(max=1e3)))
         density = log_pdf(start)
         if (df := given.degrees) is not None:
             heavy = jnp.asarray(given.heavy)[self.pixels]
-            wanted = heavy & ~point & ~jnp.isnan(start)
+            wanted = heavy & ~point & ~is_missing
             ends = jnp.where(wanted, low, 0), jnp.where(wanted, jnp.abs(width), 0)
             student_mass = when(
                 max_over_chains(wanted.any()), lambda: student.log_mass(*ends, df), mass
@@ -144,7 +146,7 @@ class Ordered(NamedTuple):
             mass = jnp.where(heavy, student_mass, mass)
             density = jnp.where(heavy, student.log_pdf(start, df), density)
         log_probs = jnp.where(point, density + jnp.log(slope), mass)
-        return jnp.where(jnp.isnan(start), 0, log_probs)
+        return jnp.where(is_missing, 0, log_probs)
 
     def _intervals(self, tile: Tile, latent: Latent) -> tuple[Array, Array, Array]:
         """Each cell's interval of latent values, in units of the noise.
@@ -157,6 +159,10 @@ class Ordered(NamedTuple):
         noise = latent.noise[self.pixels]
         at = self.pixels[:, None] * cuts.shape[1] + segment
         low, high = (cuts.ravel().at[at + i].get(mode="promise_in_bounds") for i in (0, 1))
-        start = low + (tile.of(self.position) - segment) * (high - low)
+        # NaN and infinity are kept out of the products, where they would spoil a gradient.
+        position, reach = tile.of(self.position), tile.of(self.reach)
+        is_placed, is_bounded = jnp.isfinite(position), jnp.isfinite(reach)
+        start = low + jnp.where(is_placed, position - segment, 0) * (high - low)
+        start = jnp.where(is_placed, (start - latent.mean[self.pixels]) / noise, position)
         slope = (high - low) / noise
-        return (start - latent.mean[self.pixels]) / noise, tile.of(self.reach) * slope, slope
+        return start, jnp.where(is_bounded, jnp.where(is_bounded, reach, 0) * slope, reach), slope

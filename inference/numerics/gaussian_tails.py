@@ -74,9 +74,11 @@ def log_mass(low: Array, width: Array) -> Array:
     near = jnp.minimum(low + width, -low)  # by symmetry, the interval lies mostly below 0
     top = log_cdf(near)
     middle = low + width / 2
-    wide = top + jnp.log1p(-jnp.exp(log_cdf(near - width) - top))
-    narrow = log_pdf(middle) + jnp.log(width * (1 + (middle**2 - 1) * width**2 / 24))
-    return jnp.where(width * (1 + jnp.abs(middle)) < 0.3, narrow, wide)
+    is_narrow = width * (1 + jnp.abs(middle)) < 0.3
+    wide = top + jnp.log1p(-jnp.exp(jnp.where(is_narrow, -1, log_cdf(near - width) - top)))
+    share = width * (1 + (middle**2 - 1) * width**2 / 24)
+    narrow = log_pdf(middle) + jnp.log(jnp.where(is_narrow, share, 1))
+    return jnp.where(is_narrow, narrow, wide)
 
 
 def truncated_normal(u: Array, low: Array, high: Array) -> Array:

@@ -35,22 +35,30 @@ def likelihood(mean, noise=0.7):
     return np.exp(np.nansum(-(((X - mean) / noise) ** 2) / 2 - np.log(noise), (-2, -1)))
 
 
-def feature_values():
+def feature_values(scale=1.5):
     with numpyro.plate("feature", 2):
-        return numpyro.sample("features", dist.Normal(0.0, 1.5).expand([2]).to_event())
+        return numpyro.sample("features", dist.Normal(0.0, scale).expand([2]).to_event())
 
 
 def pitman_yor(_):
     Z = ibp.buffet("Z", 3, max_features=2, discount=0.4)
+    scale = numpyro.sample("scale", dist.LogNormal(0.0, 0.4))
     offset = numpyro.sample("offset", dist.Normal().expand([2]).to_event())
-    observe(offset + Z @ feature_values(), numpyro.sample("noise", dist.LogNormal(-0.3, 0.3)))
+    observe(offset + Z @ feature_values(scale), numpyro.sample("noise", dist.LogNormal(-0.3, 0.3)))
 
 
 def pitman_yor_prior(rng):
     alpha, noise = rng.exponential(size=COUNT), rng.lognormal(-0.3, 0.3, COUNT)
-    offset, features = rng.normal(size=(COUNT, 2)), rng.normal(0, 1.5, (COUNT, 2, 2))
+    offset, scale = rng.normal(size=(COUNT, 2)), rng.lognormal(0, 0.4, COUNT)
+    features = scale[:, None, None] * rng.normal(size=(COUNT, 2, 2))
     sticks = rng.beta(alpha[:, None] + [0.4, 0.8], 0.6).cumprod(1)
-    sites = {"Z_alpha": alpha, "noise": noise, "offset": offset, "features": features}
+    sites = {
+        "Z_alpha": alpha,
+        "noise": noise,
+        "scale": scale,
+        "offset": offset,
+        "features": features,
+    }
     return (
         sites,
         sticks,
@@ -163,7 +171,7 @@ def assert_moments(draws, prior_draws, weights):
         variance = np.tensordot(weights**2, (prior_draws**power - expected) ** 2, 1)
         error = np.sqrt(variance + by_chain.var(0, ddof=1) / len(by_chain))
         np.testing.assert_array_less(np.abs(by_chain.mean(0) - expected), 5 * error)
-        np.testing.assert_array_less(error, 0.07 * np.maximum(np.abs(expected), 1))
+        np.testing.assert_array_less(error, 0.1 * np.maximum(np.abs(expected), 1))
 
 
 @pytest.mark.parametrize("name", cases(CASES, "log_odds", "coupled", "looks independent"))

@@ -1,5 +1,7 @@
 """What is read from a user's function, and what is refused, before any sampling."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -112,9 +114,16 @@ def test_a_break_under_a_discount_is_minus_the_log_of_a_beta():
 
 def test_a_mixed_tables_fixed_values_stay_and_its_cuts_keep_their_order():
     table = pd.DataFrame({"real": X[:, 0], "grade": np.arange(30) % 7, "flag": X[:, 1] > 0})
+    table.loc[3, "real"] = np.nan
     model = ibp.IBP(ibp.Mixed({"grade": "ordinal"}), max_features=2)
     call = Call.of(lambda X: model(table), X, None)
     trace = call.trace(lambda site: None, jax.random.key(0))
+    program = Program(call)
+    at = functools.partial(
+        program.target.evaluate, program.arrays(), np.eye(2, 30) > 0, np.ones(2, "f4")
+    )
+    gradients = jax.jit(jax.grad(lambda values: at(values).log_joint))(program.centres)
+    assert all(np.isfinite(gradient).all() for gradient in gradients.values())
     for name in "cuts", "noise":
         prior, transform = trace[name]["fn"], from_free(trace[name]["fn"])
         free = jax.random.normal(jax.random.key(1), prior.shape())
