@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -157,9 +157,23 @@ class ProgramPredictions:
             raise InputError(
                 "This fit's data was not saved with it. Give X and model_kwargs again."
             )
+        if isinstance(model_kwargs, Mapping):
+            columns = self._outline.columns
+            model_kwargs = {
+                name: _in_order(name, value, columns[name])
+                if name in columns and isinstance(value, pd.DataFrame)
+                else value
+                for name, value in model_kwargs.items()
+            }
         call = Call.of(self.model, self._fitted.X if X is None else X, model_kwargs)
         absent = {} if X is None or is_training else dict.fromkeys(self._outline.by_row)
-        return call._replace(kwargs=self._fitted.kwargs | absent | dict(call.kwargs))
+        kwargs = self._fitted.kwargs | absent | dict(call.kwargs)
+        if lacking := [name for name in self._outline.keywords if name not in kwargs]:
+            raise InputError(
+                f"The argument {lacking[0]!r} was not saved with this fit. Give it again, as in "
+                f"model_kwargs={{{lacking[0]!r}: ...}}."
+            )
+        return call._replace(kwargs=kwargs)
 
     def _training(self, X: Any = None, model_kwargs: Any = None) -> Program:
         """The program on the training data, which the user may have had to give again."""
@@ -186,10 +200,11 @@ class ProgramPredictions:
         fitted = self._fitted
         labels = fitted.labels if X is None else Labels.of(X)
         if labels.column is not None and fitted.labels.column is not None:
-            X = X if X is None else _in_order(X, fitted.labels.column)
+            X = X if X is None else _in_order("X", X, list(map(str, fitted.labels.column)))
             labels = labels._replace(column=fitted.labels.column)
         call = self._call(X, model_kwargs)
-        if call.digest() == fitted.digest and not as_new:
+        trained = fitted.kwargs if self._program is None else self._program.call.kwargs
+        if call.digest() == fitted.digest and call.has_objects_of(trained) and not as_new:
             return Rows(fitted.outline, fitted.chains, self._training(X, model_kwargs)), labels
         if fitted.outline.needs_training_rows:
             settled = settled_by_data(self._training().structure)
@@ -217,10 +232,11 @@ class ProgramPredictions:
         return self._program is not None or (self._function is not None and has_arguments)
 
 
-def _in_order(X: pd.DataFrame, columns: pd.Index) -> pd.DataFrame:
-    """A table with the training data's columns in their order. One that lacks any is refused."""
-    if X.columns.equals(columns):
-        return X
-    if lacking := [name for name in columns if name not in X.columns]:
-        raise InputError(f"X lacks the column {lacking[0]!r}. Give it, with NaN if it is unknown.")
-    return X[columns]
+def _in_order(name: str, table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """The argument ``name`` with the columns that it had in training, in their order."""
+    given = list(map(str, table.columns))
+    if given == columns:
+        return table
+    if lacking := [column for column in columns if column not in given]:
+        raise InputError(f"{name} lacks the column {lacking[0]!r}. Give all that the fit had.")
+    return table.iloc[:, [given.index(column) for column in columns]]

@@ -24,11 +24,15 @@ Message = dict[str, Any]
 
 
 class Call(NamedTuple):
-    """A NumPyro model and the arguments to call it with. The first of ``args`` is the data."""
+    """A NumPyro model and the arguments to call it with. The first of ``args`` is the data.
+
+    ``columns`` has the names of the columns of each keyword argument that came as a DataFrame.
+    """
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
+    columns: Mapping[str, list[str]] = {}
 
     @classmethod
     def of(cls, function: Callable[..., Any], X: Any, model_kwargs: Any) -> Call:
@@ -44,7 +48,11 @@ class Call(NamedTuple):
         X = _as_array(np.asarray(X) if isinstance(X, list | tuple) else X)
         if not getattr(X, "shape", ()) or 0 in X.shape:
             raise InputError("X must be an array or a DataFrame with at least one row.")
-        return cls(function, (X,), {name: _as_array(value) for name, value in kwargs.items()})
+        tables = {name: value for name, value in kwargs.items() if isinstance(value, pd.DataFrame)}
+        columns = {name: list(map(str, table.columns)) for name, table in tables.items()}
+        return cls(
+            function, (X,), {name: _as_array(value) for name, value in kwargs.items()}, columns
+        )
 
     @property
     def name(self) -> str:
@@ -75,22 +83,38 @@ class Call(NamedTuple):
             return handlers.trace(model).get_trace(*self.args, **self.kwargs)
 
     def digest(self) -> str:
-        """A fingerprint of the arguments that are arrays, tables, numbers or text."""
+        """A fingerprint of the arguments. An object that is not data counts only by its name."""
         digest = hashlib.sha256()
-        for name, value in sorted({"": self.args[0], **self.kwargs}.items()):
-            if isinstance(value, pd.DataFrame | pd.Series):
-                value = pd.util.hash_pandas_object(value, index=False).to_numpy()
-            if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-                digest.update(
-                    f"{name}{value.shape}".encode() + (value + 0.0).astype("f8").tobytes()
-                )
-            elif isinstance(value, int | float | str | None):
-                digest.update(f"{name}{value!r}".encode())
+        for path, value in jax.tree.leaves_with_path({"": self.args[0], **self.kwargs}):
+            digest.update(jax.tree_util.keystr(path).encode() + (_content(value) or b""))
         return digest.hexdigest()
+
+    def has_objects_of(self, kwargs: Mapping[str, Any]) -> bool:
+        """Whether each argument that ``digest`` cannot see into is the very one in ``kwargs``."""
+        return all(
+            value is kwargs.get(name, value)
+            for name, value in self.kwargs.items()
+            if any(_content(leaf) is None for leaf in jax.tree.leaves(value))
+        )
+
+
+def _content(value: Any) -> bytes | None:
+    """The bytes that identify an array, a table, a number or a text, and None for anything else."""
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return pd.util.hash_pandas_object(value, index=False).to_numpy().tobytes()
+    if not isinstance(value, np.ndarray | np.generic | jax.Array | int | float | str):
+        return None
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        return repr(array.tolist()).encode()
+    numbers = np.where(np.isnan(array), np.inf, array + 0.0).astype("f8")
+    return str(array.shape).encode() + numbers.tobytes()
 
 
 def _as_array(value: Any) -> Any:
     """Any array or table of numbers as a NumPy copy, with NaN where missing. All else is kept."""
+    if isinstance(value, np.number | np.bool_):
+        return value.item()
     if isinstance(value, pd.Series) and pd.api.types.is_numeric_dtype(value):
         return _as_array(value.to_frame())[:, 0]
     if isinstance(value, pd.DataFrame):

@@ -147,7 +147,10 @@ class Findings:
     def notes(self) -> list[str]:
         """Remarks on the program that do not bear on convergence."""
         if self.outline.exchangeable:
-            return []
+            return [
+                f"The site {name!r} depends on the features' order, and could not be aligned."
+                for name in self.outline.adrift
+            ]
         return [
             "The model changes if its features change places, so some site may not follow its "
             "feature. Put each feature's values in the plate 'feature', or declare their "

@@ -21,11 +21,13 @@ class Outline(NamedTuple):
         observed: the observed sites that have a row axis.
         exchangeable: whether the features' order matters to nothing but their sticks.
         signed: the sites in which one feature's values may all change sign together.
+        adrift: the deterministic sites that change with the features' order, along no axis.
         keywords: the names of the function's keyword arguments.
         by_row: those that have an entry for each row.
         other_sizes: the lengths of the other axes of the keyword arguments that are arrays.
         needs_training_rows: whether an ibpzoo model in it codes new rows by the training rows.
-        height: its log density at one fixed state, which tells it from other programs.
+        columns: the names of the columns of each keyword argument that was a DataFrame.
+        heights: each site's log density at one fixed state, which tell it from other programs.
     """
 
     name: str
@@ -36,11 +38,13 @@ class Outline(NamedTuple):
     observed: dict[str, Site]
     exchangeable: bool
     signed: tuple[str, ...]
+    adrift: tuple[str, ...]
     keywords: tuple[str, ...]
     by_row: tuple[str, ...]
     other_sizes: tuple[int, ...]
     needs_training_rows: bool
-    height: float
+    columns: dict[str, list[str]]
+    heights: dict[str, float]
 
     @classmethod
     def of(cls, program: Program) -> Outline:
@@ -57,11 +61,13 @@ class Outline(NamedTuple):
             {name: site for name, site in observed.items() if site.row_axis is not None},
             symmetries.exchangeable,
             symmetries.signed,
+            symmetries.adrift,
             tuple(shapes),
             tuple(name for name, shape in shapes.items() if shape[:1] == (program.rows,)),
             tuple(sorted({size for shape in shapes.values() for size in shape[1:]})),
             bool(settled_by_data(structure)),
-            float(program.example.log_joint),
+            dict(program.call.columns),
+            {name: float(term.sum(dtype=float)) for name, term in program.example.terms.items()},
         )
 
     @classmethod
@@ -81,7 +87,14 @@ class Outline(NamedTuple):
     def is_like(self, other: Outline) -> bool:
         """Whether another outline is of the same program and data, as far as can be told."""
         shapes = [{name: one.sites[name].shape for name in one.latent} for one in (self, other)]
-        return shapes[0] == shapes[1] and math.isclose(self.height, other.height, rel_tol=2e-5)
+        return (
+            shapes[0] == shapes[1]
+            and self.heights.keys() == other.heights.keys()
+            and all(
+                math.isclose(height, other.heights[name], rel_tol=2e-5, abs_tol=1e-3)
+                for name, height in self.heights.items()
+            )
+        )
 
     @property
     def rows(self) -> int:

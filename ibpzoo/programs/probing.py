@@ -33,6 +33,7 @@ class Symmetries(NamedTuple):
         signed: the sites in which one feature's values may all change sign together.
         gauge: the sites that can trade their scale with no change in the likelihood, if any.
         offsets: for each site of the features that is added to an offset, that offset's site.
+        adrift: the deterministic sites that change with the features' order, along no axis.
     """
 
     sites: dict[str, Site]
@@ -40,6 +41,7 @@ class Symmetries(NamedTuple):
     signed: tuple[str, ...]
     gauge: Gauge | None
     offsets: dict[str, str]
+    adrift: tuple[str, ...]
 
 
 def row_axes(
@@ -115,12 +117,17 @@ def symmetries(
         name: site._replace(shape=structure.sites[name].shape) for name, site in latent.items()
     }
     for name in structure.derived:
-        site = _with_axes_of(size, structure.sites[name])
         value = np.asarray(here.values[name])
-        follows = np.allclose(site.reordered(value, order), moved.values[name], 1e-3, 1e-4, True)
-        sites[name] = site if follows else structure.sites[name]
-        if follows and not np.allclose(value, flipped.values[name], 1e-3, 1e-4, True):
+        guesses = _every_choice_of_axes(size, structure.sites[name])
+        following = (s for s in guesses if _is_close(s.reordered(value, order), moved.values[name]))
+        sites[name] = next(following, structure.sites[name])
+        if sites[name].feature_axes and not _is_close(value, flipped.values[name]):
             signed.append(name)
+    adrift = [
+        name
+        for name in structure.derived
+        if not (sites[name].feature_axes or _is_close(here.values[name], moved.values[name]))
+    ]
 
     def keeps_likelihood(gauge: Gauge) -> bool:
         log_factors = np.linspace(-0.3, 0.4, size, dtype=np.float32)
@@ -136,7 +143,7 @@ def symmetries(
         return is_like(at(z ^ (signs < 0)[:, None], breaks, values | new), [site])
 
     offsets = {trio[1]: trio[2] for trio in _sums(structure, latent) if is_offset(*trio)}
-    return Symmetries(sites, is_like(moved, others), tuple(signed), gauge, offsets)
+    return Symmetries(sites, is_like(moved, others), tuple(signed), gauge, offsets, tuple(adrift))
 
 
 def _sums(structure: Structure, latent: dict[str, Site]) -> Iterator[tuple[str, str, str]]:
@@ -169,6 +176,19 @@ def signed_by(site: Site, array: np.ndarray, signs: np.ndarray) -> np.ndarray:
     for axis in site.feature_axes:
         array = array * site.along(signs, axis)
     return array
+
+
+def _is_close(first: Any, second: Any) -> bool:
+    """Whether two values of a site differ only by rounding."""
+    return np.allclose(first, second, 1e-3, 1e-4, equal_nan=True)
+
+
+def _every_choice_of_axes(size: int, site: Site) -> Iterator[Site]:
+    """Yield a site with each set of its axes of this size as its feature axes, the fewest first."""
+    axes = _with_axes_of(size, site).feature_axes
+    for count in range(len(axes) + 1):
+        for chosen in itertools.combinations(axes, count):
+            yield site._replace(feature_axes=chosen)
 
 
 def _with_axes_of(size: int, site: Site) -> Site:

@@ -203,8 +203,8 @@ class Rows:
         self, words: Array, held: Values, z: Array, breaks: Array, values: Values
     ) -> Outputs:
         """Run the program inside a JAX trace, with the random key that the raw ``words`` make."""
-        key = jax.random.wrap_key_data(words, impl="threefry2x32")
-        trace = self.program.trace_at(held, z, breaks, values, key)
+        trace_key, key = jax.random.split(jax.random.wrap_key_data(words, impl="threefry2x32"))
+        trace = self.program.trace_at(held, z, breaks, values, trace_key)
         found = Outputs({}, {}, {}, {}, {})
         for i, name in enumerate(self.sites):
             site = trace[name]

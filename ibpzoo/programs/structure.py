@@ -15,7 +15,14 @@ from ibpzoo.inference.general.density import Site, Values
 from ibpzoo.models.common.site_recorder import SiteRecorder, listening
 from ibpzoo.models.sites.features import BREAKS, PRESENCE
 from ibpzoo.programs.call import Call, Message
-from ibpzoo.programs.terms import check_observed, hidden_cells, innermost, is_concrete, term_of
+from ibpzoo.programs.terms import (
+    check_observed,
+    hidden_cells,
+    innermost,
+    is_concrete,
+    is_masked,
+    term_of,
+)
 from ibpzoo.system.errors import InputError
 
 ROW_PLATES = "row", "rows", "items"
@@ -38,7 +45,7 @@ class Structure(NamedTuple):
         observed: the observed sites and factors.
         derived: the deterministic sites that follow from those above.
         parents: for each site, the latent sites that it depends on.
-        gaussian: the latent sites with a normal prior.
+        gaussian: the latent sites with a normal prior that is neither scaled nor masked.
         real: the latent sites that may take any real values.
         positive: those that may take any positive values, and so are held as logarithms.
         data_site: the observed site whose value is X itself, if there is one.
@@ -106,7 +113,7 @@ def structure_of(call: Call) -> Structure:
         tuple(name for name in observed if name not in free and trace[name]["type"] == "sample"),
         tuple(name for name in deterministic if parents[name] <= known),
         parents,
-        tuple(name for name in latent if type(priors[name]) is dist.Normal),
+        tuple(name for name in latent if _is_plain_normal(trace[name])),
         tuple(name for name in latent if priors[name].support == dist.constraints.real),
         tuple(name for name in latent if priors[name].support in POSITIVE),
         next((name for name in observed if _is_data(trace[name], call)), None),
@@ -236,6 +243,12 @@ def _parents(call: Call, trace: dict[str, Message], free: list[str]) -> dict[str
 
     sources = eval_provenance(outputs, **{name: trace[name]["example"] for name in free})
     return {name: frozenset(names - {name}) for name, names in sources.items()}
+
+
+def _is_plain_normal(site: Message) -> bool:
+    """Whether a site's term is exactly a normal's log density."""
+    is_normal = type(innermost(site["fn"])) is dist.Normal
+    return is_normal and site["scale"] is None and not is_masked(site["fn"])
 
 
 def _is_data(site: Message, call: Call) -> bool:

@@ -67,7 +67,7 @@ def check_observed(site: Message) -> None:
         )
     with jax.ensure_compile_time_eval():
         allowed = distribution.support(value)
-    if not is_concrete(allowed) or _is_masked(site["fn"]):
+    if not is_concrete(allowed) or is_masked(site["fn"]):
         return
     if (wrong := np.argwhere(~(np.asarray(allowed) | missing))).size:
         place = tuple(wrong[0].tolist())
@@ -88,10 +88,10 @@ def hidden_cells(site: Message) -> Array:
     return hidden
 
 
-def _is_masked(distribution: Any) -> bool:
+def is_masked(distribution: Any) -> bool:
     """Whether a mask may hide some of a distribution's values."""
     return isinstance(distribution, dist.MaskedDistribution) or (
-        isinstance(distribution, _WRAPPERS) and _is_masked(distribution.base_dist)
+        isinstance(distribution, _WRAPPERS) and is_masked(distribution.base_dist)
     )
 
 

@@ -35,7 +35,7 @@ def write_report(
         meaning = (
             MEANINGS.get(name)
             if size == 1
-            else f"the first of {size:,} values, with the worst R-hat and ESS"
+            else f"the first of {size:,} values, with R-hat and ESS for all"
         )
         line = findings.table.loc[name].copy()
         line["mean"] = trace[..., 0].mean()

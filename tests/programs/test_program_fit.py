@@ -126,6 +126,15 @@ def test_a_fit_saved_without_its_data_holds_no_row(fit, tmp_path):
     assert shared.sample_more(5, X=X, model_kwargs=GIVEN).posterior.sizes["draw"] == 205
 
 
+def test_an_argument_that_was_not_saved_is_asked_for_and_a_tables_columns_go_by_name(fit):
+    outline = fit._outline._replace(keywords=("covariate", "y", "room"), columns={"y": ["a", "b"]})
+    other = ibp.ProgramFit(fit._fitted._replace(outline=outline), model)
+    with pytest.raises(ValueError, match="'room' was not saved"):
+        other.predict(X, model_kwargs=GIVEN)
+    call = other._call(X, {"room": 4, "y": X[["b", "a"]]})
+    np.testing.assert_array_equal(call.kwargs["y"], X[["a", "b"]])
+
+
 def test_an_interrupted_fit_resumes_from_its_checkpoint_to_the_same_draws(fit, tmp_path):
     path, extended = tmp_path / "run.nc", chains.Chains.extended
 

@@ -92,6 +92,29 @@ def test_signs_and_axes_that_were_not_declared_are_found_and_aligned():
     np.testing.assert_allclose(np.sort(features[0, 0], 0), np.sort(truth["features"], 0))
 
 
+def test_a_scaled_prior_gets_no_ellipse_and_a_square_site_finds_its_one_feature_axis():
+    def model(X):
+        Z = ibp.buffet("Z", len(X), max_features=5)
+        with numpyro.plate("feature", 5):
+            raw = numpyro.sample("raw", dist.Normal().expand([5]).to_event())
+        with numpyro.handlers.scale(scale=0.1):
+            wide = numpyro.sample("wide", dist.Normal())
+        numpyro.deterministic("first", raw[0, 0])
+        numpyro.sample("X", dist.Normal(wide + Z @ numpyro.deterministic("scaled", 2 * raw)), obs=X)
+
+    program = Program(Call.of(model, X, None))
+    assert program.target.elliptical == ("raw",)
+    assert program.symmetries.sites["scaled"].feature_axes == (0,)
+    assert program.symmetries.adrift == ("first",)
+
+
+def test_the_fingerprint_sees_every_kind_of_data():
+    values = [1, 2], [1, 3], np.array(["a"]), np.array(["b"]), np.float32(2), {"a": 2}, None
+    calls = [Call.of(observed, X, {"given": value}) for value in values]
+    assert len({call.digest() for call in calls}) == len(values)
+    assert not Call.of(observed, X, {"given": np.exp}).has_objects_of({"given": np.log})
+
+
 def test_the_quick_negative_binomial_is_scipys():
     counts = np.array([0, 1, 2, 7, 100, 3000])[:, None, None]
     size, mean = np.array([0.01, 0.3, 1, 5, 300])[:, None], np.array([0.001, 1, 50, 1e4])
