@@ -49,7 +49,7 @@ def effort_for(program: Program) -> Effort:
     structure = program.structure
     cells = sum(math.prod(structure.sites[name].shape) for name in structure.observed)
     if cells <= 2**13 and not program.target.coupled:
-        return Effort(1200, 400, 4, Tuning())
+        return Effort(1200, 400, 8, Tuning())
     return Effort(480, 100, 2, Tuning(max_tree_depth=4))
 
 

@@ -20,6 +20,9 @@ MOST_MEASURED = 60
 EXCUSED = 0.05
 """Among many values some look unmixed by chance, so this share of a site's are excused."""
 
+MOSTLY = 0.7
+"""Chains mostly agree if on average this share of them found each reported feature."""
+
 MOST_DIVERGING = 0.02
 """The largest share of the draws in which NUTS may diverge."""
 
@@ -80,6 +83,11 @@ class Findings:
         return pd.DataFrame(list(lines.values()), list(lines), ["mean", "sd", "r_hat", "ess"])
 
     @property
+    def _mostly_agree(self) -> bool:
+        """Whether the chains share enough features that the rest may be slow mixing."""
+        return bool(self.stability.sum() >= MOSTLY * self.count)
+
+    @property
     def _slow(self) -> pd.DataFrame:
         """The lines of the sites that have not mixed. The others also count passing features."""
         table = self.table.drop(["n_active", "log_likelihood"])
@@ -99,7 +107,7 @@ class Findings:
                 f"{slow['r_hat'].max():.2f}, and the effective sample size falls to "
                 f"{slow['ess'].min():.0f}."
             )
-            doubts.append(Doubt(finding, more if self.alignment.found.all() else ""))
+            doubts.append(Doubt(finding, more if self._mostly_agree else ""))
         if (share := stats["diverging"].mean()) > MOST_DIVERGING:
             remedy = (
                 "Give scales tighter priors, or write hierarchical sites in a non-centred form."
@@ -159,5 +167,5 @@ class Findings:
 
     @property
     def wants_more_draws(self) -> bool:
-        """Whether the chains all have the reported features, and may only need longer to mix."""
-        return self.chains.count > 1 and bool(self.alignment.found.all()) and not self._slow.empty
+        """Whether the chains mostly have the reported features, and may only need longer to mix."""
+        return self.chains.count > 1 and self._mostly_agree and not self._slow.empty
