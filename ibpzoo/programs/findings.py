@@ -89,9 +89,9 @@ class Findings:
 
     @property
     def _slow(self) -> pd.DataFrame:
-        """The lines of the sites that have not mixed. The others also count passing features."""
-        table = self.table.drop(["n_active", "log_likelihood"])
-        return table[(table["r_hat"] > MOST_RHAT) | (table["ess"] < LEAST_ESS)]
+        """The lines of the table that have not mixed, but for those that count passing features."""
+        counting = ["n_active", "log_likelihood", *self.outline.above_breaks]
+        return _unmixed(self.table.drop(counting, errors="ignore"))
 
     @property
     def mixing_doubts(self) -> list[Doubt]:
@@ -154,18 +154,29 @@ class Findings:
     @property
     def notes(self) -> list[str]:
         """Remarks on the program that do not bear on convergence."""
-        if self.outline.exchangeable:
-            return [
+        outline = self.outline
+        notes = [
+            f"{name} has not mixed, as it also counts passing features. Do not trust its interval."
+            for name in _unmixed(self.table).index.intersection(list(outline.above_breaks))
+        ]
+        if outline.exchangeable:
+            return notes + [
                 f"The site {name!r} depends on the features' order, and could not be aligned."
-                for name in self.outline.adrift
+                for name in outline.adrift
             ]
         return [
+            *notes,
             "The model changes if its features change places, so some site may not follow its "
             "feature. Put each feature's values in the plate 'feature', or declare their "
-            "feature_axes."
+            "feature_axes.",
         ]
 
     @property
     def wants_more_draws(self) -> bool:
         """Whether the chains mostly have the reported features, and may only need longer to mix."""
         return self.chains.count > 1 and self._mostly_agree and not self._slow.empty
+
+
+def _unmixed(table: pd.DataFrame) -> pd.DataFrame:
+    """The lines of a table of diagnostics whose R-hat is too high, or whose ESS is too low."""
+    return table[(table["r_hat"] > MOST_RHAT) | (table["ess"] < LEAST_ESS)]

@@ -18,6 +18,7 @@ class Outline(NamedTuple):
         presence, breaks: the names of Z's site, and of the site of the sticks' breaks.
         sites: every site that is drawn or derived, but for the breaks, with its axes.
         latent: those that are sampled, but for Z.
+        above_breaks: those that the breaks' prior depends on, such as α.
         observed: the observed sites that have a row axis.
         exchangeable: whether the features' order matters to nothing but their sticks.
         signed: the sites in which one feature's values may all change sign together.
@@ -35,6 +36,7 @@ class Outline(NamedTuple):
     breaks: str
     sites: dict[str, Site]
     latent: tuple[str, ...]
+    above_breaks: tuple[str, ...]
     observed: dict[str, Site]
     exchangeable: bool
     signed: tuple[str, ...]
@@ -58,6 +60,7 @@ class Outline(NamedTuple):
             structure.breaks,
             {structure.presence: structure.sites[structure.presence], **symmetries.sites},
             tuple(structure.latent),
+            program.target.above_breaks,
             {name: site for name, site in observed.items() if site.row_axis is not None},
             symmetries.exchangeable,
             symmetries.signed,
