@@ -50,6 +50,7 @@ def buffet(
         log_odds: added to each row's log odds of each feature. It may depend on other sites, and
             must broadcast to Z's shape.
 
+    >>> import numpyro
     >>> with numpyro.handlers.seed(rng_seed=0):
     ...     ibp.buffet("Z", 100, max_features=8).shape
     (100, 8)

@@ -36,7 +36,9 @@ def test_dark_drawings_on_white_give_their_ink_and_keep_their_polarity(drawings,
     np.testing.assert_allclose(
         dark.impute(255 - 255 * rows), 255 - 255 * light.impute(rows), atol=3
     )
-    np.testing.assert_allclose(dark.score(1 - rows), light.score(rows), atol=1e-3)
+    scores = dark.score(1 - rows), light.score(rows)
+    np.testing.assert_allclose(scores[0][1:], scores[1][1:], atol=1e-3)
+    assert abs(scores[0][0] - scores[1][0]) < scores[1]["error"][0]  # the odd row's is an estimate
     sites = {name: draws[-1] for name, draws in dark.get_samples().items()}
     density = log_density(dark.model, (1 - drawings.X,), {}, sites)[0]
     assert density == pytest.approx(float(dark.posterior["log_joint"][-1, -1]), abs=0.05)

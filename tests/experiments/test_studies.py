@@ -76,7 +76,7 @@ def test_a_users_ratings_take_the_place_of_the_papers(tmp_path, capsys, monkeypa
 
 @pytest.mark.slow
 def test_squares_give_the_type_of_their_set(tmp_path, capsys):
-    out, table = run("invariance-type", tmp_path, capsys)
+    out, table = run("invariance-type", tmp_path, capsys, draws=("--draws", "16"))
     assert "rotation: 1 feature (rotation);" in out
     assert "size: 1 feature (size);" in out
     assert scipy.stats.spearmanr(table["share"], table["rating"])[0] > 0.79

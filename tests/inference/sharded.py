@@ -117,5 +117,10 @@ if __name__ == "__main__":
     program_cache.install()
     # Vectorized chains share each exchange among the devices, which is most of a tiny sweep.
     is_tiny = sys.argv[1] in {*TINY, "opaque"}
-    with program_cache.as_on_a_gpu() if is_tiny else contextlib.nullcontext():
+    # The other jobs are short, so they take longer to compile than to run.
+    is_short = sys.argv[1] in ("mixed", "kept", "blocks", "covariates", "shapes")
+    with (
+        program_cache.as_on_a_gpu() if is_tiny else contextlib.nullcontext(),
+        program_cache.unoptimised() if is_short else contextlib.nullcontext(),
+    ):
         main(*sys.argv[1:])

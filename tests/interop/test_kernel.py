@@ -1,5 +1,6 @@
 """Every model under NumPyro's handlers, and under its ``MCMC`` with our kernel."""
 
+import os
 import pickle
 
 import jax
@@ -129,7 +130,8 @@ for name, warmup in ("transformed", 20), ("probit", 0):
 
 @pytest.mark.slow
 def test_parallel_chains_run_twice_and_differ_even_in_double_precision():
-    run_python(PARALLEL, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")
+    quickly = os.environ["XLA_FLAGS"].replace("optimization_level=1", "optimization_level=0")
+    run_python(PARALLEL, JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu", XLA_FLAGS=quickly)
 
 
 @pytest.mark.slow

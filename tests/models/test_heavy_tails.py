@@ -114,7 +114,7 @@ def test_it_simulates_and_is_refused_where_it_makes_no_sense(tmp_path, capsys):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("unoptimised")
-def test_a_mixed_tables_density_is_the_numpyro_models(truth):
+def test_a_mixed_tables_density_is_the_numpyro_models(truth, unoptimised):
     table = pd.DataFrame(truth.X.reshape(100, -1)[:, ::4]).add_prefix("x")
     table["x0"], table["kind"] = table["x0"].clip(0), np.where(table["x1"] > 0.5, "a", "b")
     model = ibp.IBP(ibp.Mixed(heavy_tails=True), amplitudes="signed", max_features=4)
