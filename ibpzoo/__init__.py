@@ -18,6 +18,7 @@ from ibpzoo.inference.runtime.garbage import no_collection as _no_collection
 from ibpzoo.system.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from ibpzoo.analysis.pooling import pool
     from ibpzoo.api.fitting import fit
     from ibpzoo.api.loading import load
     from ibpzoo.api.program_fit import ProgramFit
@@ -73,6 +74,7 @@ __all__ = [
     "load",
     "pack",
     "pitman_yor_ibp",
+    "pool",
     "read",
     "relational_ibp",
     "simulate",
@@ -100,6 +102,7 @@ _HOMES = {
     "dependent_ibp": "models.zoo.dependent",
     "pitman_yor_ibp": "models.zoo.pitman_yor",
     "relational_ibp": "models.zoo.relational",
+    "pool": "analysis.pooling",
     "fit": "api.fitting",
     "load": "api.loading",
     "pack": "hashing.packing",

@@ -30,7 +30,8 @@ def test_the_survey_tutorial_finds_its_two_traits(run_examples):
     planted = np.c_[names["calm"], names["outgoing"]]
     assert names["fit"].n_features == 2
     assert (np.abs(np.corrcoef(names["traits"].T, planted.T)[:2, 2:]).max(0) > 0.9).all()
-    assert abs(names["estimate"] - names["survey"]["age"].mean()) < names["error"] < 1
+    pooled = names["pooled"].iloc[0]
+    assert abs(pooled["estimate"] - names["survey"]["age"].mean()) < pooled["std_error"] < 1
 
 
 @pytest.mark.slow

@@ -53,7 +53,7 @@ def test_a_gaussian_model_matches_enumeration(case, tile_rows):
     truth = exact.posterior(X, 2, np.eye(2)[None], 1.3, evidence)
     exact.assert_mean(draws["Z"], np.tensordot(truth.z, exact.every_z(4, 2), 1))
     exact.assert_mean(design @ draws["slopes"] / 2, truth.activation / 2)
-    assert fit.to_arviz().sample_stats["acceptance_rate"].sel(move="slopes").mean() > 0.99
+    assert np.nanmean(fit._run.draws.acceptance["slopes"]) > 0.99
 
 
 WEIGHTED = {
