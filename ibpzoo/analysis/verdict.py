@@ -24,7 +24,7 @@ NO_DATA = "This cannot be checked, as the data was not saved with the fit."
 MISFIT = "The model does not fit the data."
 """The verdict's opening sentence when the residuals show a misfit."""
 
-MIXED = f"R-hat is at most {MOST_RHAT}, and the effective sample size at least {LEAST_ESS}."
+WELL_MIXED = f"R-hat is at most {MOST_RHAT}, and the effective sample size at least {LEAST_ESS}."
 """The detail of the mixing check when it passes."""
 
 TOO_FEW = "There are too few draws to compare the chains' predictions."
@@ -120,7 +120,7 @@ class Verdict:
     @property
     def mixing(self) -> Check:
         """The check that the chains have mixed, by R-hat and effective sample size."""
-        return check_of(self.findings.mixing_doubts, MIXED)
+        return check_of(self.findings.mixing_doubts, WELL_MIXED)
 
     @property
     def features(self) -> Check:

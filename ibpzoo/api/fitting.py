@@ -101,9 +101,9 @@ def fit(  # type: ignore[misc]
             if value is not None:
                 raise InputError(f"Give a function its {name} as model_kwargs={{{name!r}: ...}}.")
         fitted, program, interrupted = run_program(model, X, model_kwargs, options)
-        own = ProgramFit._of(fitted, program, interrupted)
-        own._warn(interrupted)
-        return own
+        program_fit = ProgramFit._of(fitted, program, interrupted)
+        program_fit._warn(interrupted)
+        return program_fit
     if model_kwargs:
         raise InputError(
             f"model_kwargs is for a NumPyro function of your own. Give {type(model).__name__} its "

@@ -18,7 +18,7 @@ from ibpzoo.inference.numerics.randomness import chain_seeds, key_for
 from ibpzoo.inference.runtime.programs import precisely
 from ibpzoo.interop.joint_chain import KernelState, raw_seed
 from ibpzoo.programs.call import Call
-from ibpzoo.programs.chains import burn_in_of, effort_for
+from ibpzoo.programs.chains import burn_in_of, effort_for, stacked
 from ibpzoo.programs.program import Program
 from ibpzoo.programs.search import Search
 from ibpzoo.system.errors import InputError
@@ -96,9 +96,7 @@ class GeneralChain:
             collections.deque(search.run(), 0)
             if self._budget:  # no other chain can show that this one is stuck
                 collections.deque(search.again(), 0)
-        return jax.tree.map(
-            lambda *arrays: np.stack(arrays), *(search.chain() for search in searches)
-        )
+        return stacked(search.chain() for search in searches)
 
     def _first(self, chain: Chain, key: Array, init_params: Any) -> KernelState:
         """A chain's first ``KernelState``, with any starting values that the user gave."""

@@ -30,7 +30,7 @@ from ibpzoo.models.common.site_recorder import SiteRecorder
 from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
 from ibpzoo.models.likelihoods.moments import Moments
 from ibpzoo.models.model import Model
-from ibpzoo.models.parts.part import part_types
+from ibpzoo.models.parts.part import inputs_among
 from ibpzoo.sampler import warmup
 from ibpzoo.sampler.run import Setup
 
@@ -81,7 +81,7 @@ class JointChain:
         self.discounts = discount_note(axes, model.discounted, False) if model.discounted else None
 
         engine = engine_for(model)
-        inputs = model.inputs_from(_inputs_among(arguments), len(values))
+        inputs = model.inputs_from(inputs_among(arguments), len(values))
         self.problem = engine.problem(values, units, inputs)
         effort = engine.effort(values.shape[1:], self.problem)
         steps = effort.warmup if num_warmup else 0
@@ -245,18 +245,13 @@ def _model_and_data(recorder: SiteRecorder) -> tuple[Model, np.ndarray]:
     model = recorder.model
     if arguments["X"] is None:
         rows, *item = arguments["shape"]
-        model = model.with_parts(_inputs_among(arguments), rows).resolved(None, tuple(item))
+        model = model.with_parts(inputs_among(arguments), rows).resolved(None, tuple(item))
         model, X = with_cells(model, recorder.after["X"]["value"])
         return model, np.asarray(X, float)
     model, X = with_cells(model, arguments["X"])
     X = np.asarray(X, float)
-    model = _with_discounts(model.with_parts(inputs := _inputs_among(arguments), len(X)), X, inputs)
+    model = _with_discounts(model.with_parts(inputs := inputs_among(arguments), len(X)), X, inputs)
     return model.resolved(X if model.discounted is None else model.screened(X), X.shape[1:]), X
-
-
-def _inputs_among(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Pick out, from a model's call, the inputs of its optional parts, such as covariates."""
-    return {name: value for name, value in arguments.items() if name in part_types()}
 
 
 def _with_discounts(model: Model, X: np.ndarray, inputs: dict[str, Any]) -> Model:

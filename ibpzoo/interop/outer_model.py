@@ -149,7 +149,9 @@ class OuterModel:
         for name, parents in sources.items():
             if name not in ibp_names and parents & ibp_names:
                 engine_for(self.recorder.model).check_outer_use(name)
-            if parents - ibp_names if name in ibp_names else parents & ibp_names - {z_name}:
+            if name in ibp_names and parents - ibp_names:  # ours depends on one of the user's
+                raise NeedsGeneralEngine
+            if name not in ibp_names and parents & ibp_names - {z_name}:
                 raise NeedsGeneralEngine
         return [
             name for name, parents in sources.items() if name not in ibp_names and z_name in parents
@@ -203,7 +205,7 @@ def _check_untouched(local_name: str, recorder: SiteRecorder, trace: Sites) -> N
     after = recorder.after[local_name]
     name = after["name"]
     is_conditioned = after.get("is_observed") and not before["is_observed"]
-    if _latent(after) if local_name == "X" else is_conditioned:
+    if (local_name == "X" and _latent(after)) or (local_name != "X" and is_conditioned):
         raise NeedsGeneralEngine
     substituted = after.get("preset") is not before["value"]
     if (

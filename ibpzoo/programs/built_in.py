@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from ibpzoo.models.columns.tables import with_cells
-from ibpzoo.models.parts.part import part_types
+from ibpzoo.models.parts.part import inputs_among
 from ibpzoo.programs.structure import Structure
 from ibpzoo.programs.terms import is_concrete
 
@@ -24,7 +24,7 @@ def own_call(structure: Structure) -> tuple[Any, Any, dict[str, Any]] | None:
     ours = {site["name"] for site in recorder.after.values()}
     if any(structure.parents[name] - ours for name in ours):
         return None
-    inputs = {name: value for name, value in recorder.arguments.items() if name in part_types()}
+    inputs = inputs_among(recorder.arguments)
     if not all(map(is_concrete, jax.tree.leaves((recorder.arguments["X"], inputs)))):
         return None
     return recorder.model, recorder.arguments["X"], inputs
@@ -36,7 +36,7 @@ def settled_by_data(structure: Structure) -> dict[str, Any]:
     if recorder is None:
         return {}
     model, X = recorder.model, recorder.arguments["X"]
-    inputs = {name: value for name, value in recorder.arguments.items() if name in part_types()}
+    inputs = inputs_among(recorder.arguments)
     settled = {}
     if X is not None and is_concrete(X):
         likelihood = with_cells(model, X)[0].likelihood

@@ -160,7 +160,7 @@ def searched(
         for search in searches:
             search.face(leader)
         pieces = [search.again() for search in searches if search.lags(leader) and not starts]
-    states = _stacked(_side_by_side(Search.chain, searches))
+    states = stacked(_side_by_side(Search.chain, searches))
     return Chains(seed, warmup, states, all(search.finished for search in searches))
 
 
@@ -177,7 +177,7 @@ def swept(program: Program, chains: Chains, draws: int) -> Iterator[Chains]:
     advance(chains, 0, 0)  # which compiles, once for all the threads
     while (count := min(burn_in + draws - chains.sweeps, CHUNK)) > 0:
         results = _side_by_side(functools.partial(advance, chains, count), range(chains.count))
-        states, record = _stacked(results)
+        states, record = stacked(results)
         chains = chains.extended(states, record, count)
         yield chains
 
@@ -195,6 +195,6 @@ def _side_by_side(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]
         return list(pool.map(in_context, items))
 
 
-def _stacked(trees: Iterable[Any]) -> Any:
+def stacked(trees: Iterable[Any]) -> Any:
     """One tree of arrays with the chains first, from a tree for each chain."""
     return jax.tree.map(lambda *arrays: np.stack(arrays), *trees)

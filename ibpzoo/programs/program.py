@@ -17,7 +17,7 @@ from ibpzoo.programs import probing
 from ibpzoo.programs.call import Call, Message
 from ibpzoo.programs.lifted import Lifted
 from ibpzoo.programs.structure import Structure, structure_of
-from ibpzoo.programs.terms import from_free, innermost, term_of
+from ibpzoo.programs.terms import feasible_value, from_free, innermost, term_of
 from ibpzoo.system.errors import InputError
 
 
@@ -151,9 +151,7 @@ class Program:
         fixed = {**held, structure.presence: z.T.astype(int), structure.breaks: breaks}
         if name in fixed or drawn:
             return fixed.get(name)
-        support = site["fn"].support
-        value = support.feasible_like(jnp.zeros(site["fn"].shape()))
-        return value.astype(int if support.is_discrete else float)
+        return feasible_value(site["fn"])
 
     def _evaluation(self, held: Values, z: Array, breaks: Array, values: Values) -> Evaluation:
         """Run the program at one state, inside a JAX trace."""

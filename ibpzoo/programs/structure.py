@@ -17,6 +17,7 @@ from ibpzoo.models.sites.features import BREAKS, PRESENCE
 from ibpzoo.programs.call import Call, Message
 from ibpzoo.programs.terms import (
     check_observed,
+    feasible_value,
     hidden_cells,
     innermost,
     is_concrete,
@@ -139,9 +140,8 @@ def _example_trace(call: Call) -> tuple[dict[str, Message], list[SiteRecorder]]:
                     "subsampled, so it has no posterior. Give it a prior with numpyro.sample, or a "
                     "fixed value."
                 )
-            support = site["fn"].support
-            value = support.feasible_like(jnp.zeros(site["fn"].shape()))
-            value = jnp.where(unknown, value, value).astype(int if support.is_discrete else float)
+            value = feasible_value(site["fn"])
+            value = jnp.where(unknown, value, value)  # traced, so that nothing is computed from it
             site["example"] = jax.ShapeDtypeStruct(value.shape, value.dtype)
             return value
 

@@ -35,8 +35,15 @@ def innermost(distribution: Any) -> Any:
 
 def from_free(distribution: Any) -> Any:
     """The bijection from free numbers to a distribution's values: its own, or else NumPyro's."""
-    own = getattr(innermost(distribution), "from_free", None)
-    return biject_to(distribution.support) if own is None else own
+    bijection = getattr(innermost(distribution), "from_free", None)
+    return biject_to(distribution.support) if bijection is None else bijection
+
+
+def feasible_value(distribution: Any) -> Array:
+    """Some value that a distribution allows, with its shape and as integers if it is discrete."""
+    support = distribution.support
+    value = support.feasible_like(jnp.zeros(distribution.shape()))
+    return value.astype(int if support.is_discrete else float)
 
 
 def is_concrete(value: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ibpzoo.analysis.verdict import MISFIT, MIXED, Check, check_of, stable_sentence
+from ibpzoo.analysis.verdict import MISFIT, WELL_MIXED, Check, check_of, stable_sentence
 from ibpzoo.programs.findings import Findings
 
 UNCHECKED = Check(False, "This cannot be checked without the model's function and its data.")
@@ -34,7 +34,7 @@ class Verdict(NamedTuple):
             model = Check(False, f"{binding} {model.detail}")
         agreed = f"All {findings.chains.count} chains found the same features."
         checks = {
-            "mixing": check_of(findings.mixing_doubts, MIXED),
+            "mixing": check_of(findings.mixing_doubts, WELL_MIXED),
             "features": check_of(findings.mode_doubts, agreed),
             "predictions": predictions,
             "model": model,

@@ -79,7 +79,7 @@ class Curvature(NamedTuple):
         return new
 
     def reordered(self, target: Target, order: Any) -> Curvature:
-        """The same means, with the features in the given order."""
+        """A copy of the curvature's running means, with the features in the given order."""
         return Curvature(*(target.reordered(means, order) for means in self))
 
 

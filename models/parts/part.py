@@ -131,3 +131,8 @@ def part_types() -> dict[str, type[ModelPart]]:
     """Each kind of part in this folder, by its ``name``. Files can hold only these."""
     kinds = classes_in(__file__, __package__, ModelPart)  # type: ignore[type-abstract]
     return {kind.name: kind for kind in kinds if kind is not ModelPart}
+
+
+def inputs_among(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Pick out, from a model's call, the inputs of its optional parts, such as covariates."""
+    return {name: value for name, value in arguments.items() if name in part_types()}

@@ -78,11 +78,11 @@ def test_the_log_likelihood_has_z_summed_out(fit):
     groups = fit.to_arviz(log_likelihood=True, posterior_predictive=True, draws=3)
     place = int(groups.posterior["draw"][1])
     draw = {name: values[2, place] for name, values in fit.get_samples(True).items()}
-    every = np.array(list(itertools.product([0, 1], repeat=4)))
-    means = every @ draw["effects"] + draw["slope"] * GIVEN["covariate"][:, None, None]
+    z_patterns = np.array(list(itertools.product([0, 1], repeat=4)))
+    means = z_patterns @ draw["effects"] + draw["slope"] * GIVEN["covariate"][:, None, None]
     joint = np.nansum(norm.logpdf(X.values[:, None], means, 0.4), -1)
-    joint += norm.logpdf(GIVEN["y"][:, None], every @ draw["beta"], 0.3)
-    joint += np.log(np.where(every, draw["Z_sticks"], 1 - draw["Z_sticks"]).clip(1e-30)).sum(1)
+    joint += norm.logpdf(GIVEN["y"][:, None], z_patterns @ draw["beta"], 0.3)
+    joint += np.log(np.where(z_patterns, draw["Z_sticks"], 1 - draw["Z_sticks"]).clip(1e-30)).sum(1)
     np.testing.assert_allclose(groups.log_likelihood["X"][2, 1], logsumexp(joint, 1), atol=0.01)
     assert groups.posterior_predictive["y"].shape == (4, 3, 80)
 
