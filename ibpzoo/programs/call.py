@@ -15,6 +15,7 @@ import scipy.sparse
 import xarray as xr
 from numpyro import handlers
 
+from ibpzoo.data.new_data import check_order
 from ibpzoo.models.columns.tables import as_floats
 from ibpzoo.models.zoo import MEMBERS
 from ibpzoo.system.errors import InputError
@@ -43,8 +44,7 @@ class Call(NamedTuple):
                 f"{type(model_kwargs).__name__}."
             )
         kwargs = dict(model_kwargs or {})
-        for name, value in kwargs.items():
-            _check_order(X, name, value)
+        check_order(X, **kwargs)
         X = _as_array(np.asarray(X) if isinstance(X, list | tuple) else X)
         if not getattr(X, "shape", ()) or 0 in X.shape:
             raise InputError("X must be an array or a DataFrame with at least one row.")
@@ -127,13 +127,3 @@ def _as_array(value: Any) -> Any:
     if scipy.sparse.issparse(value) or np.ma.isMaskedArray(value):
         return as_floats(value)
     return np.array(value) if isinstance(value, np.ndarray | jax.Array | xr.DataArray) else value
-
-
-def _check_order(X: Any, name: str, value: Any) -> None:
-    """Refuse a pandas argument that has X's row names in another order."""
-    is_labelled = isinstance(X, pd.DataFrame) and isinstance(value, pd.DataFrame | pd.Series)
-    if is_labelled and not value.index.equals(X.index) and set(value.index) == set(X.index):
-        raise InputError(
-            f"{name} has X's rows in another order. Rows are paired by position, so give "
-            f"{name}.loc[X.index]."
-        )
