@@ -6,6 +6,8 @@ The host imports only ``engine_for``. It knows an engine by ``sampler.engine.Eng
 from __future__ import annotations
 
 from ibpzoo.engines.binary import BinaryEngine
+from ibpzoo.engines.correlated import CorrelatedEngine
+from ibpzoo.engines.dense import DenseEngine
 from ibpzoo.engines.gaussian_code import GaussianCodeEngine
 from ibpzoo.engines.graded import GradedEngine
 from ibpzoo.engines.latent import LatentEngine
@@ -21,6 +23,8 @@ _BY_NAME: dict[str, type[Engine]] = {
     "binary": BinaryEngine,
     "latent": LatentEngine,
     "graded": GradedEngine,
+    "correlated": CorrelatedEngine,
+    "dense": DenseEngine,
     "moving": MovingEngine,
     "occurrences": OccurrenceEngine,
     "occlusion": OcclusionEngine,

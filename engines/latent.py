@@ -97,6 +97,9 @@ class LatentEngine(BinaryEngine):
         return LatentFeatures(run)
 
     def explainer(self, run: Sampled) -> Explainer:
+        return GibbsExplainer(run, self.for_new_rows(run))
+
+    def for_new_rows(self, run: Sampled) -> Problem:
+        """A run's model as a problem, whose data is only a stand-in for the rows to explain."""
         terms = self.terms(run.item, run.units)
-        model = self.assembled(Data.whole(np.zeros((1, 1))), terms, self.model.placement(run.item))
-        return GibbsExplainer(run, model)
+        return self.assembled(Data.whole(np.zeros((1, 1))), terms, self.model.placement(run.item))

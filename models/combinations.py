@@ -22,6 +22,8 @@ ENGINES: dict[str, Test] = {
     "occlusion": lambda model: model.opaque,
     "occurrences": lambda model: model.lists,
     "moving": lambda model: model.family == "transformed",
+    "dense": lambda model: model.is_dense,
+    "correlated": lambda model: model.is_correlated,
     "graded": lambda model: model.amplitudes,
     "latent": lambda model: isinstance(model.likelihood, Mixed),
     "binary": lambda model: True,
@@ -41,6 +43,14 @@ REFUSED: list[tuple[Test, str]] = [
         lambda model: model.amplitudes and not isinstance(model.likelihood, Gaussian | None),
         "amplitudes need LinearGaussian() or Mixed(), and not {likelihood}. Mixed() takes 0/1 data "
         "and counts too.",
+    ),
+    (
+        lambda model: model.correlated and not model.is_correlated,
+        'Only signed amplitudes can be correlated. Add amplitudes="signed", or leave it out.',
+    ),
+    (
+        lambda model: model.minor_factors and not model.is_correlated,
+        'minor_factors need correlated amplitudes. Use amplitudes="signed", or leave them out.',
     ),
     (
         lambda model: model.lists and model.anchored,

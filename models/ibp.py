@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from jax import Array
 
 from ibpzoo.models.common import hyperpriors
+from ibpzoo.models.common.arguments import whole_number
+from ibpzoo.models.common.choices import PRESENCE
 from ibpzoo.models.common.site_recorder import SiteRecorder
 from ibpzoo.models.likelihoods.likelihood import Likelihood
 from ibpzoo.models.model import Model
+from ibpzoo.models.sites.amplitudes import DENSE_ALPHA, sample_correlated_amplitudes, sample_minor_factors
 from ibpzoo.models.sites.data import ModelData, sample_data
 from ibpzoo.models.sites.features import (
     sample_features,
@@ -20,6 +26,7 @@ from ibpzoo.models.sites.features import (
     sample_sticks,
     sparse_prior,
 )
+from ibpzoo.system.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -30,26 +37,43 @@ class IBP(Model):
 
         breaks[k] ~ Exponential(alpha),  sticks[k] = exp(-breaks[0] - ... - breaks[k])
         Z[n, k] ~ Bernoulli(sticks[k])
-        W[n, k] ~ Normal(0, 1), or its positive half; or 1, with no amplitudes
-        X[n] ~ likelihood(Σ_k Z[n, k] · W[n, k] · features[k])
+        W[n] ~ Normal(0, Φ) if signed, with Φ inverse Wishart; half-normal if positive; or else 1
+        X[n] ~ likelihood(Σ_k Z[n, k] · W[n, k] · features[k] + any minor factors)
 
     Args:
         likelihood: any. None picks ``NoisyOr`` for 0/1 data with no amplitudes, ``Mixed`` for a
             DataFrame that holds text, and otherwise ``LinearGaussian``.
         alpha: α, the expected number of features in a row: a number, a NumPyro distribution,
-            or None for Exponential(1).
+            or None for Exponential(1). With correlated amplitudes, None also lets ``fit`` give every
+            row of a table every feature, as α = 1e12 does.
         max_features: the truncation. None lets ``fit`` grow it until it does not bind.
         amplitudes: "positive" or "signed", for a row to have each feature to a degree. The
             likelihood must be ``LinearGaussian`` or ``Mixed``.
+        correlated: whether signed amplitudes correlate, as they do by default. With False they are
+            independent standard normals.
+        minor_factors: how many weak factors every row has besides its features, to carry the rest
+            of a table's dependence. They need correlated amplitudes. With None, ``fit`` gives a
+            table up to eight, and elsewhere there are none.
 
     >>> ibp.IBP(ibp.LinearGaussian(noise=0.5), alpha=2)
     IBP(likelihood=LinearGaussian(noise=0.5), alpha=2.0)
     """
 
     amplitudes: str | None = dataclasses.field(default=None, kw_only=True)
+    correlated: bool | None = dataclasses.field(default=None, kw_only=True)
+    minor_factors: int | None = dataclasses.field(default=None, kw_only=True)
 
     family: ClassVar[str] = "plain"
     takes_tables: ClassVar[bool] = True
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        if self.correlated is not None:
+            if not isinstance(self.correlated, bool | np.bool_):
+                raise TypeError(f"correlated must be True, False or None, not {self.correlated!r}.")
+            self._set("correlated", bool(self.correlated))
+        if self.minor_factors is not None:
+            self._set("minor_factors", whole_number("minor_factors", self.minor_factors, 0))
 
     def __call__(
         self, X: Any = None, *, covariates: Any = None, shape: tuple[int, ...] | None = None
@@ -65,8 +89,9 @@ class IBP(Model):
         alpha = hyperpriors.sample("alpha", self.alpha)
         likelihood = self.resolved_likelihood.generative_model(self.layout(data.item))
 
-        # With amplitudes, only sparse values keep the features from being rotated at will.
-        prior = sparse_prior(likelihood.feature) if self.amplitudes else likelihood.feature
+        # With amplitudes, sparse values help Z to keep the features from being rotated at will.
+        is_sparse = self.amplitudes and not self.is_dense
+        prior = sparse_prior(likelihood.feature) if is_sparse else likelihood.feature
         features = sample_features(prior, self.truncation, data.item)
 
         with numpyro.plate("columns", self.truncation):
@@ -74,14 +99,43 @@ class IBP(Model):
             with numpyro.plate("rows", data.rows):
                 z = sample_presence(log_sticks)
                 loads = z
-                if self.amplitudes:
+                if self.amplitudes and not self.is_correlated:
                     degree = dist.HalfNormal() if self.amplitudes == "positive" else dist.Normal()
                     loads = z * numpyro.sample("W", degree)
+        if self.is_correlated:
+            loads = z * sample_correlated_amplitudes(data.rows, self.truncation)
 
         total = (loads.astype(features.dtype) @ features).reshape(data.rows, *data.item)
+        if self.minor_factors:
+            noise = jnp.broadcast_to(likelihood.noise, data.item)
+            total += sample_minor_factors(self.minor_factors, data.rows, noise)
         for part in self.parts:
             total += part.sample(data.inputs[part.name], data.item)
         return sample_data(likelihood.observe(total), data, self.resolved_likelihood.binary), z
+
+    @property
+    def is_correlated(self) -> bool:
+        return self.amplitudes == "signed" and self.correlated is not False
+
+    @property
+    def is_dense(self) -> bool:
+        return self.is_correlated and isinstance(self.alpha, float) and self.alpha >= DENSE_ALPHA
+
+    def resolved(self, X: Any, item: tuple[int, ...]) -> Self:
+        if self.minor_factors and len(item) != 1:
+            raise InputError("minor_factors are for the columns of a table. Leave them out.")
+        return super().resolved(X, item)
+
+    def open_choices(self, item: tuple[int, ...], asked: Self) -> tuple[str, ...]:
+        may_be_dense = self.is_correlated and self.alpha is None and len(item) == 1
+        return super().open_choices(item, asked) + (PRESENCE,) * may_be_dense
+
+    def as_asked(self, resolved: Self) -> Self:
+        return super().as_asked(resolved).replace(minor_factors=self.minor_factors)
+
+    def as_typed(self, table: pd.DataFrame | None) -> Self:
+        typed = super().as_typed(table).replace(minor_factors=self.minor_factors and None)
+        return typed.replace(alpha=None) if self.is_dense else typed
 
     def can_gain_amplitudes(self, likelihood: Likelihood) -> bool:
         return likelihood.quadratic and not self.amplitudes

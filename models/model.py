@@ -50,8 +50,10 @@ class Model(Value, abc.ABC):
         discounted: the training cells that a fit took as missing, or None if it did not look.
         parts: its optional parts, which a fit adds for the inputs that it was given for each row.
         amplitudes: "positive" or "signed" if a row has a feature to a degree, or else None.
-        repeats: whether a feature may occur more than once in a row. A model that offers this or
-            amplitudes makes the field an argument.
+        correlated: whether signed amplitudes may correlate, or None for the default.
+        minor_factors: how many weak factors every row has besides its features.
+        repeats: whether a feature may occur more than once in a row. A model that offers any of
+            these last four makes the field an argument.
     """
 
     likelihood: Likelihood | None = None
@@ -61,6 +63,8 @@ class Model(Value, abc.ABC):
     discounted: Discounted | None = dataclasses.field(default=None, init=False, repr=False)
     parts: tuple[ModelPart, ...] = dataclasses.field(default=(), init=False, repr=False)
     amplitudes: str | None = dataclasses.field(default=None, init=False, repr=False)
+    correlated: bool | None = dataclasses.field(default=None, init=False, repr=False)
+    minor_factors: int | None = dataclasses.field(default=None, init=False, repr=False)
     repeats: bool = dataclasses.field(default=False, init=False, repr=False)
 
     family: ClassVar[str]
@@ -353,6 +357,9 @@ class Model(Value, abc.ABC):
         names = [field.name for field in arguments]
         if self.amplitudes:
             names.append("W")
+        if self.is_correlated:
+            names += ["precision_root", "root", "loadings", "correlations", "other_feature"]
+            names += ["minor", "minor_loadings", "minor_scores", "minor_scale"]
         for part in self.parts:
             names += [*part.site_names, *part.coords]
         return tuple(names)
@@ -363,6 +370,16 @@ class Model(Value, abc.ABC):
     def heavy_tails(self) -> bool:
         """Whether the model's noise is Student's t."""
         return bool(self.likelihood is not None and self.likelihood.heavy_tails)
+
+    @property
+    def is_correlated(self) -> bool:
+        """Whether a row's amplitudes are jointly normal, with a learned covariance."""
+        return False
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether α is so large that every row has every feature, each with its own amplitude."""
+        return False
 
     @property
     def opaque(self) -> bool:

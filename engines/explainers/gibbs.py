@@ -38,9 +38,6 @@ CODE_DRAWS = 32
 SCORE_DRAWS = 16
 """How many posterior draws a row's probability uses, with over twelve latent columns."""
 
-FIRST_SWEEPS = 60
-"""A chain settles for this many sweeps more under its first draw."""
-
 PROPOSAL_SWEEPS = 48
 """How many Gibbs sweeps shape the importance proposal that estimates a row's probability."""
 
@@ -55,6 +52,11 @@ class GibbsExplainer(Explainer):
         run: the fit's run.
         model: the model as a problem, whose data is only a stand-in.
     """
+
+    first_sweeps = 60
+    """A chain settles for this many sweeps more under its first draw."""
+    log_probability = staticmethod(log_probability)
+    """The kernel that estimates the rows' probabilities from a walk."""
 
     def __init__(self, run: Sampled, model: Problem) -> None:
         super().__init__(run)
@@ -91,8 +93,8 @@ class GibbsExplainer(Explainer):
                 self._walks(batch, picks, PROPOSAL_SWEEPS, least_stick)
             ):
                 seed = _seed(picks[i], i)
-                results = log_probability(
-                    batch.problem, draw, seed, batch.row_seeds, path.moments, SAMPLES
+                results = self.log_probability(
+                    batch.problem, draw, seed, batch.row_seeds, path, SAMPLES
                 )
                 yield i, batch.rows, np.asarray(results)[: batch.real]
 
@@ -190,7 +192,7 @@ class GibbsExplainer(Explainer):
             else:
                 latent = batch.problem.data.x.T
                 loads = np.full((len(draw.features), len(batch.row_seeds)), np.nan, np.float32)
-                sweeps = settling + FIRST_SWEEPS
+                sweeps = settling + self.first_sweeps
             seed = _seed(pick, i)
             path = walk(batch.problem, draw, seed, batch.row_seeds, latent, loads, sweeps, averaged)
             path = path._replace(latent=jax.device_get(path.latent))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from ibpzoo.analysis import prediction
 from ibpzoo.analysis.loadings import Shares
 from ibpzoo.analysis.locating import Parts
 from ibpzoo.analysis.relabelling import Relabelled
@@ -106,6 +106,8 @@ class GradedFeatures(LatentFeatures):
     """The ``Interpreter`` of features with amplitudes. Faint ones come and go, and are left out."""
 
     outlier_spread = 3
+    most_rows: ClassVar[float] = math.inf
+    """A feature is reported only if it would be beyond chance in this many rows."""
 
     def loads(self, state: State, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
         return z * np.asarray(amplitudes_of(state))[:, rows]
@@ -127,7 +129,7 @@ class GradedFeatures(LatentFeatures):
         squares = (features * self._sizes(usage)[:, None] / self._noise(np.array([chain]))) ** 2
         ties = np.zeros_like(squares)
         np.maximum.at(ties.T, self.run.likelihood.owners(pixels), (squares / (1 + squares)).T)
-        return is_strong(ties, self.run.rows, pixels)
+        return is_strong(ties, min(self.run.rows, self.most_rows), pixels)
 
     def importance(self, occurrences: np.ndarray, shares: Shares | None) -> np.ndarray:
         return cast(Shares, shares).explained
@@ -139,9 +141,9 @@ class GradedFeatures(LatentFeatures):
         run = self.run
         if run.likelihood.latent:
             return super().take_apart(found, rows)
-        loads = prediction.encode(run, found, rows.unnamed, amplitudes=True)
+        loads = self.encode(found, rows.unnamed, amplitudes=True)
         images = loads[..., None] * found.features
         baseline = run.baseline(self.reported(found), rows.inputs) * run.units.scale
         rebuilt = (images.sum(1) + found.offset + baseline).reshape(rows.values.shape)
-        present = prediction.encode(run, found, rows.unnamed) > 0.5
+        present = self.encode(found, rows.unnamed) > 0.5
         return Parts(None, present, images.reshape(*loads.shape, *run.item), rebuilt)

@@ -174,6 +174,17 @@ class Explainer(abc.ABC):
         """
         return self.copies(batch, picks, total)
 
+    def explanations(
+        self, batch: Batch, picks: list[Pick]
+    ) -> Iterator[tuple[Pick, np.ndarray, np.ndarray]]:
+        """Yield a batch's latent values and loads under each draw in ``picks``, for traits' scores.
+
+        Yields:
+            The draw; (sweeps, real rows, pixels) of latent values less their offset, in the kernels'
+            units; and (2, real rows, features), the means of z·w and z·w².
+        """
+        raise NotImplementedError("Only a model with correlated amplitudes has scores.")
+
     def draw_for(self, batch: Batch, draw: PosteriorDraw) -> PosteriorDraw:
         """Return the posterior draw with the effect of each row's inputs added to its offset."""
         baseline = self.run.baseline(draw, batch.padded.inputs)

@@ -20,7 +20,7 @@ USUAL_DRAWS = 100
 """How many draws are taken from each chain, when something is worked out for every row under
 each."""
 
-_DERIVED = "n_active", "log_joint", "aligned_features"
+_DERIVED = "n_active", "log_joint", "aligned_features", "loadings", "correlations"
 """What the posterior holds besides the sites of the NumPyro model."""
 
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ibpzoo.analysis import prediction
 from ibpzoo.analysis.locating import Locator
 from ibpzoo.analysis.mixing import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, measure
 from ibpzoo.analysis.relabelling import Relabelled, aligned_draws, relabel
+from ibpzoo.analysis.traits.covariances import covariances_of
+from ibpzoo.analysis.traits.estimates import Traits, levels_in, of_features
 from ibpzoo.data.new_data import RowData
 from ibpzoo.data.observations import printable
 from ibpzoo.models.parts.part import ModelPart, Sites
@@ -49,13 +50,38 @@ class Findings:
         """The features that are reported, matched and averaged across the chains."""
         return relabel(self.run)
 
+    def aligned(self, run: Sampled) -> np.ndarray:
+        """The reported features in each kept draw of ``run``, as (chain, draw, feature, values).
+
+        ``run`` is this one, perhaps with more of its draws.
+        """
+        return aligned_draws(run, self.found)
+
+    @functools.cached_property
+    def traits(self) -> Traits | None:
+        """A table's features as loadings and correlations, or None if the model has none."""
+        run = self.run
+        if self.found.shares is None or not run.layout.by_column:
+            return None
+        draws, srmr = of_features(run, covariances_of(run), self.found)
+        return Traits(draws, srmr, self.found.agrees, levels_in(run))
+
+    def trait_draws(self, run: Sampled) -> dict[str, np.ndarray]:
+        """Any ``loadings`` and ``correlations`` to add to the posterior, for each draw of ``run``."""
+        return {}
+
+    @property
+    def score_errors(self) -> np.ndarray | None:
+        """(rows, K): the standard error of each training row's amplitudes, if they are known."""
+        return None
+
     @functools.cached_property
     def intervals(self) -> np.ndarray:
         """The 5% and 95% quantiles of each reported feature's values, as (2, K, values).
 
         They are over the agreeing chains' draws that have the feature.
         """
-        draws = aligned_draws(self.run, self.found)[self.found.agrees]
+        draws = self.aligned(self.run)[self.found.agrees]
         bounds = np.zeros((2, *draws.shape[2:]))
         for k, feature_draws in enumerate(np.moveaxis(draws, 2, 0)):
             if (is_present := feature_draws.any(-1)).any():
@@ -63,14 +89,22 @@ class Findings:
         return bounds
 
     @functools.cached_property
-    def table(self) -> pd.DataFrame:
-        """The mean, sd, R-hat and ESS of each trace that does not depend on the features' order."""
+    def traces(self) -> dict[str, np.ndarray]:
+        """The (chain, draw) traces by which mixing is judged. None depends on features' order."""
         model = self.run.model
         idle = *self.run.engine.unjudged, *["alpha"] * isinstance(model.alpha, float)
-        rows = {
-            name: measure(trace) for name, trace in self.run.draws.trace.items() if name not in idle
-        }
+        return {name: trace for name, trace in self.run.draws.trace.items() if name not in idle}
+
+    @functools.cached_property
+    def table(self) -> pd.DataFrame:
+        """The mean, sd, R-hat and ESS of each of the ``traces``."""
+        rows = {name: measure(trace) for name, trace in self.traces.items()}
         return pd.DataFrame.from_dict(rows, "index", columns=["mean", "sd", "r_hat", "ess"])
+
+    @property
+    def has_same_fit(self) -> bool:
+        """Whether the chains fit the data equally well."""
+        return bool(self.table["r_hat"]["log_joint"] <= MOST_RHAT)
 
     @functools.cached_property
     def doubts(self) -> list[Doubt]:
@@ -139,13 +173,13 @@ class Findings:
 
         With ``amplitudes`` it is the mean of presence times amplitude.
         """
-        return prediction.encode(self.run, self.found, data, amplitudes)
+        return self.run.interpreter.encode(self.found, data, amplitudes)
 
     def concluded(self, values: np.ndarray | None) -> Sampled:
         """Return the finished run, with anything fixed that must not change later.
 
-        Only a supervised run has such a thing, its hash code. ``values`` is the training data, or
-        None if it was not saved.
+        That is a supervised run's hash code, or a table's traits. ``values`` is the training data,
+        or None if it was not saved.
         """
         return self.run
 

@@ -10,12 +10,13 @@ from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
+from ibpzoo.analysis import prediction
 from ibpzoo.analysis.loadings import Shares
 from ibpzoo.analysis.locating import Explained, Locator, Parts
 from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.analysis.residuals import Sample
 from ibpzoo.analysis.trials import Errors
-from ibpzoo.data.new_data import Rows
+from ibpzoo.data.new_data import RowData, Rows
 from ibpzoo.inference.core.align import Flips
 from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
 from ibpzoo.inference.interfaces.state import State
@@ -106,6 +107,10 @@ class Interpreter(abc.ABC):
         """
         return values
 
+    def every_row_has_all(self, states: list[State]) -> bool:
+        """Whether the chains' searched ``states`` suggest that every row has every feature."""
+        return False
+
     # The features that are reported.
 
     @property
@@ -122,6 +127,16 @@ class Interpreter(abc.ABC):
             chain: the chain's number.
         """
         return np.ones(len(features), bool)
+
+    def can_leave_out(self, features: np.ndarray, usage: np.ndarray, unstable: np.ndarray) -> bool:
+        """Whether the features that some chain lacks are too weak to report, or to disagree about.
+
+        Args:
+            features: (features, values), the mean of each lasting feature of one chain.
+            usage: the share of the rows that have each.
+            unstable: marks those that another chain lacks.
+        """
+        return False
 
     def shares(self, features: np.ndarray, usage: np.ndarray, chains: np.ndarray) -> Shares | None:
         """Return the features' loadings and shares of variance, or None if the model has none.
@@ -237,6 +252,13 @@ class Interpreter(abc.ABC):
         By default they are returned as they are.
         """
         return x
+
+    def encode(self, found: Relabelled, data: RowData, amplitudes: bool = False) -> np.ndarray:
+        """Return the probability that each row has each reported feature, as (rows, K).
+
+        With ``amplitudes`` it is the mean of presence times amplitude.
+        """
+        return prediction.encode(self.run, found, data, amplitudes)
 
     def training_means(self, missing: np.ndarray) -> np.ndarray | None:
         """Return the posterior means of some training cells, or None if the run has not kept them.

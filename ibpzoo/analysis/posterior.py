@@ -25,6 +25,7 @@ def labelled(engine: Engine, axes: Axes, arrays: Arrays, lead: tuple[str, ...]) 
     """
     dims = engine.site_dims(axes) | dict.fromkeys(BOOKKEEPING, ("stick",))
     dims["aligned_features"] = ("feature", *engine.feature_dims(axes))
+    dims |= {"loadings": dims["aligned_features"], "correlations": ("feature", "other_feature")}
     sites = {
         # Any other site is a number, or has one for each pixel.
         name: axes.label(
@@ -35,10 +36,11 @@ def labelled(engine: Engine, axes: Axes, arrays: Arrays, lead: tuple[str, ...]) 
     return xr.Dataset(sites, {k: v for part in engine.model.parts for k, v in part.coords.items()})
 
 
-def posterior_of(run: Sampled, aligned: np.ndarray) -> xr.Dataset:
+def posterior_of(run: Sampled, aligned: np.ndarray, traits: Arrays) -> xr.Dataset:
     """Return a dataset of the kept draws of every site, and of the aligned features.
 
-    ``aligned`` holds the reported features' draws, as (chain, draw, feature, values).
+    ``aligned`` holds the reported features' draws, as (chain, draw, feature, values). ``traits``
+    holds any draws of their loadings and correlations.
     """
     kept = run.draws.kept()
     shape = run.model.layout(run.axes.shape[1:]).feature
@@ -47,6 +49,7 @@ def posterior_of(run: Sampled, aligned: np.ndarray) -> xr.Dataset:
         **{name: values for name, values in kept.items() if name not in BOOKKEEPING},
         "sticks": np.exp(-np.cumsum(kept["breaks"], -1)),
         "aligned_features": aligned.reshape(*aligned.shape[:3], *shape),
+        **traits,
     }
     return labelled(run.engine, run.axes, arrays, ("chain", "draw")).assign_coords(
         chain=np.arange(run.chains),

@@ -135,6 +135,7 @@ def relabel(run: Sampled) -> Relabelled:
             lone_rows.update(np.flatnonzero(row_sums > PERSISTS * draws).tolist())
         presence *= ~lone
 
+    uncompared = means
     compared, means = for_comparing(placement, means)
 
     slots = np.full(seen.shape, -1)
@@ -155,6 +156,17 @@ def relabel(run: Sampled) -> Relabelled:
         flipped[chain, target] = flip[source, target]
         unmatched = np.r_[np.delete(presence[chain], source), np.delete(presence[best], target)]
         agrees[chain] = not (unmatched >= FIRM).any()
+
+    stable = presence[best] > PERSISTS
+    stable &= (np.take_along_axis(presence, slots, 1) * (slots >= 0) > PERSISTS).all(0)
+    in_best = np.zeros(seen.shape, bool)
+    np.put_along_axis(in_best, slots[:, stable], True, 1)
+    if all(
+        interpreter.can_leave_out(uncompared[c, lasts], sizes[0, c, lasts] / n, ~in_best[c, lasts])
+        for c, lasts in enumerate(presence > PERSISTS)
+    ):
+        presence *= in_best
+        agrees[:] = True
 
     # Each agreeing chain's sums, in the best chain's slots and orientation.
     chains = np.arange(run.chains)[:, None]
@@ -278,6 +290,22 @@ def aligned_draws(run: Sampled, found: Relabelled) -> np.ndarray:
         signs = np.where(kept["flip"][at], -1, 1) * found.signs[chain, k]
         aligned[chain, draw, k] = values * signs[:, None]
     return interpreter.standardised(aligned, found.shares)
+
+
+def places_in_draws(run: Sampled, found: Relabelled) -> tuple[np.ndarray, np.ndarray]:
+    """Find each reported feature in each kept draw.
+
+    Returns:
+        Two arrays over (chain, draw, feature): its stick's number, or -1 if the draw lacks it, and
+        the sign that aligns it with ``found``.
+    """
+    kept = run.draws.kept()
+    since = np.take_along_axis(np.asarray(run.running_means.since), found.slots, 1)
+    is_current = (found.slots >= 0)[:, None] & (since[:, None] <= run.kept_sweeps[:, None])
+    matches = (kept["slot"][:, :, None] == found.slots[:, None, :, None]) & is_current[..., None]
+    is_flipped = (matches & kept["flip"][:, :, None]).any(-1)
+    sticks = np.where(matches.any(-1), matches.argmax(-1), -1)
+    return sticks, np.where(is_flipped, -1, 1) * found.signs[:, None]
 
 
 def reported_counts(run: Sampled, found: Relabelled) -> np.ndarray:

@@ -1,8 +1,8 @@
 """The choices that a fit makes once its search has ended, and before any draw is kept.
 
 The search's own result shows whether the noise has heavy tails, which cells the model cannot
-predict, and whether a part was copied for each edge. If any of that calls for another model, the
-fit starts again with it. Clean data goes straight on, and pays only for this check.
+predict, whether a part was copied for each edge, and whether any rows lack a feature. If any of that
+calls for another model, the fit starts again with it. Clean data goes straight on, and pays only for this check.
 """
 
 from __future__ import annotations
@@ -18,10 +18,11 @@ from ibpzoo.analysis.misfits import CHANCE, LEAST_CELL, leftover_structure
 from ibpzoo.analysis.residuals import RARE, Sample, residuals_of, sample_of, state_of
 from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.models.columns.extremes import Tally, is_regular
-from ibpzoo.models.common.choices import CELLS, EDGES, TAILS
+from ibpzoo.models.common.choices import CELLS, EDGES, PRESENCE, TAILS
 from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.models.likelihoods.gaussian import Gaussian
 from ibpzoo.models.model import Model
+from ibpzoo.models.sites.amplitudes import DENSE_ALPHA
 from ibpzoo.models.transforming import Transforming
 from ibpzoo.sampler.run import Run
 
@@ -88,7 +89,8 @@ class _Column(NamedTuple):
 def revised(model: Model, run: Run, values: Any, mesh: Mesh | None) -> Revision | None:
     """Return a revised model to start the fit again with, or None if the run should go on.
 
-    A revision clips features at the edges, gives the noise heavy tails, or discounts outliers.
+    A revision clips features at the edges, gives the noise heavy tails, discounts outliers,
+    or gives every row of a table every feature.
 
     Args:
         model: the one that the run began with, before its priors were resolved.
@@ -96,6 +98,18 @@ def revised(model: Model, run: Run, values: Any, mesh: Mesh | None) -> Revision 
         values: this process's training data.
         mesh: the devices. Every process gets the same answer, but for its own rows' cells.
     """
+    revision = _with_other_noise_or_edges(model, run, values, mesh)
+    if PRESENCE in run.setup.undecided and not run.model.is_dense:
+        states = [state_of(run, chain) for chain in range(run.chains)]
+        if gathered(mesh, run.interpreter.every_row_has_all(states)).all():
+            return Revision((revision.model if revision else model).replace(alpha=DENSE_ALPHA))
+    return revision
+
+
+def _with_other_noise_or_edges(
+    model: Model, run: Run, values: Any, mesh: Mesh | None
+) -> Revision | None:
+    """Return any revision of the edges, the tails or the outliers. The arguments are ``revised``'s."""
     undecided = run.setup.undecided
     chain = _closest_chain(run)
     if EDGES in undecided and gathered(mesh, _has_shifted_copies(run, chain)).any():

@@ -146,7 +146,7 @@ class Verdict:
         """The check of the predictions, once there are enough chains and draws to compare."""
         if self._sample is None:
             return Usefulness(*self._saved.get("predictions", (False, NO_DATA)))
-        agreed = self.features.passed and self.findings.table["r_hat"]["log_joint"] <= MOST_RHAT
+        agreed = self.features.passed and self.findings.has_same_fit
         return usefulness(self.findings, self._sample, agreed)
 
     @property

@@ -12,11 +12,11 @@ import xarray as xr
 
 from ibpzoo.analysis import exporting, outliers
 from ibpzoo.analysis.posterior import posterior_of
-from ibpzoo.analysis.relabelling import aligned_draws
 from ibpzoo.api.anonymous import anonymous
 from ibpzoo.api.hash_methods import HashMethods
 from ibpzoo.api.predictions import Predictions
 from ibpzoo.api.running import carry_on
+from ibpzoo.api.trait_methods import TraitMethods
 from ibpzoo.data.observations import is_large
 from ibpzoo.io.storage import Stored, write
 from ibpzoo.models.absent import lacks_code
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Fit(Predictions, HashMethods):
+class Fit(Predictions, TraitMethods, HashMethods):
     """The features found in some data, and the chains that found them.
 
     Get one from ``ibpzoo.fit`` or ``ibpzoo.load``.
@@ -100,7 +100,8 @@ class Fit(Predictions, HashMethods):
     def amplitudes(self) -> xr.DataArray:
         """(N, K): the posterior mean of each feature's presence times its degree, in each row.
 
-        For a model with no amplitudes it equals ``codes``.
+        For a model with no amplitudes it equals ``codes``. For rotated traits it is each row's
+        standardised score, and ``traits`` has the standard errors.
         """
         return self._label(
             self._found.amplitudes, (self._run.axes.dims[0], "feature"), "amplitudes"
@@ -124,10 +125,12 @@ class Fit(Predictions, HashMethods):
         """The posterior draws of the model's sites, over (chain, draw).
 
         It also holds what can be compared across draws: ``n_active``, ``log_joint`` and
-        ``aligned_features``. The sites ``features``, ``Z`` and ``R`` are in each draw's own order,
+        ``aligned_features``, and for a table with correlated amplitudes ``loadings`` and
+        ``correlations``. The sites ``features``, ``Z`` and ``R`` are in each draw's own order,
         so do not average them. A loaded fit has only the draws that ``save`` kept.
         """
-        return posterior_of(self._whole, aligned_draws(self._whole, self._found))
+        run = self._whole
+        return posterior_of(run, self._findings.aligned(run), self._findings.trait_draws(run))
 
     @property
     def converged(self) -> bool:

@@ -18,6 +18,7 @@ from ibpzoo.api.preparing import prepared
 from ibpzoo.api.progress import follow
 from ibpzoo.data.new_data import check_order
 from ibpzoo.data.observations import fingerprint
+from ibpzoo.data.questionnaires import is_questionnaire
 from ibpzoo.data.ranges import ranges_for
 from ibpzoo.engines import engine_for
 from ibpzoo.inference.interfaces.problem import Problem
@@ -26,7 +27,9 @@ from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.inference.runtime.forks import refuse_if_forked
 from ibpzoo.io.checkpoints import Checkpoint
 from ibpzoo.models.combinations import check_program
+from ibpzoo.models.common.choices import PRESENCE
 from ibpzoo.models.model import Model
+from ibpzoo.models.sites.amplitudes import DENSE_ALPHA
 from ibpzoo.models.spec import to_spec
 from ibpzoo.sampler import warmup
 from ibpzoo.sampler.engine import Request
@@ -109,7 +112,11 @@ def run_chains(
     seed = _seed(options, checkpoint, mesh)
     encoded = model.inputs_from(inputs, axes.shape[0])
     request = Request(values, axes, encoded, supervision, seed, *options[:3], mesh)
-    setup = _setup(model, request, model.open_choices(axes.shape[1:], asked))
+    undecided = model.open_choices(axes.shape[1:], asked)
+    if PRESENCE in undecided and is_questionnaire(values, model.resolved_likelihood, mesh):
+        # Response styles would pass for features that few rows have, and would blur the traits.
+        model = model.replace(alpha=DENSE_ALPHA)
+    setup = _setup(model, request, undecided)
     start: Run | Setup = setup
     if checkpoint:
         settings = {"seed": seed, "chains": options.chains, "warmup": options.warmup}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,9 +25,6 @@ class ArrayFormat:
     In each method, ``trained`` describes the training data.
     """
 
-    number_form: ClassVar[str] = ".3g"
-    """How to write a feature's values, which are in the data's units."""
-
     def row_size(self, trained: Axes) -> str:
         """The size of one row as the user gave it, such as "6 x 6"."""
         return " x ".join(map(str, trained.shape[1:]))
@@ -41,10 +38,6 @@ class ArrayFormat:
     def kinds(self) -> dict[str, list[str]]:
         """For each kind of column in a mixed table, its columns' names. Other data has none."""
         return {}
-
-    def loading_unit(self, spread: np.ndarray) -> np.ndarray | int:
-        """What to divide a reported feature by for its loadings, given each column's ``spread``."""
-        return spread
 
     def matched(self, trained: Axes, model: Model, X: Any) -> Rows:
         """New rows, checked and laid out as the training data was."""
@@ -93,8 +86,6 @@ class TableFormat(ArrayFormat):
 
     columns: tuple[Column, ...]
 
-    number_form: ClassVar[str] = ".2f"
-
     def row_size(self, trained: Axes) -> str:
         return str(len(self.columns))
 
@@ -106,10 +97,6 @@ class TableFormat(ArrayFormat):
             kind: [column.label for column in self.columns if column.kind == kind] for kind in KINDS
         }
         return {kind: names for kind, names in labels.items() if names}
-
-    def loading_unit(self, spread: np.ndarray) -> np.ndarray | int:
-        """The divisor for loadings: 1, as a mixed table's features are in standard deviations."""
-        return 1
 
     def matched(self, trained: Axes, model: Model, X: Any) -> Rows:
         return Rows(*observe_table(as_frame(X, trained.table), self.columns))

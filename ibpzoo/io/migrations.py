@@ -17,6 +17,9 @@ Groups = dict[str, dict[str, Any]]
 _HASHING_DEFAULTS = ("neighbourhood", 0.0), ("neighbourhood", None), ("square_roots", True)
 """How a supervised model's defaults read in a spec, before format version 7 and since."""
 
+_INDEPENDENT_AMPLITUDES = ("correlated", None), ("correlated", False), ("minor_factors", None)
+"""What a spec has gained since format version 8, in a call that an earlier file may come from."""
+
 
 def migrate(version: int, details: dict[str, Any], groups: Groups, is_labelled: bool) -> None:
     """Bring the content of a saved file up to the current format version, in place.
@@ -48,7 +51,10 @@ def with_choices(version: int, model: Model) -> Model:
 
     The defaults are Gaussian noise, ink of 1 and no anchoring. Before format version 6, an unset
     choice was not written. Before version 7, a hash code followed only its labels by default.
+    Before version 8, signed amplitudes were independent.
     """
+    if version < 8 and model.is_correlated:
+        model = model.replace(correlated=False)
     if version < 7 and isinstance(model, Supervised):
         model = model.replace(neighbourhood=model.neighbourhood or 0.0)
     return model.settled()
@@ -68,13 +74,16 @@ def is_same_call(version: int, saved: dict[str, Any], asked: dict[str, Any]) -> 
 
     Before format version 6 no choice was left to the data, so the same call gave another spec. For
     those files, the two are compared with every unset choice at its default. A hash code from
-    before version 7 carries on under the defaults that it began with.
+    before version 7, or signed amplitudes from before version 8, carry on under the defaults that
+    they began with.
 
     Args:
         version: the checkpoint's format version.
         saved: the spec of the checkpoint's model.
         asked: the spec of the call's model.
     """
+    if version < 8:
+        asked = dict(item for item in asked.items() if item not in _INDEPENDENT_AMPLITUDES)
     if version < 7:
         saved, asked = (
             dict(item for item in spec.items() if item not in _HASHING_DEFAULTS)

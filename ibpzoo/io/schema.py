@@ -1,8 +1,8 @@
 """The saved format: the name that each field of a run has in a file.
 
 Every string here is part of that format, which ``docs/file-format.md`` describes. The fields of a
-chain's state, of its search's counters and of a model's optional parts are saved under their own
-names, so those are part of it too. ``migrations`` brings older files up to date.
+chain's state, of its search's counters, of a table's traits and of a model's optional parts are saved
+under their own names, so those are part of it too. ``migrations`` brings older files up to date.
 """
 
 from __future__ import annotations
@@ -35,9 +35,9 @@ from ibpzoo.models.parts.part import part_types
 from ibpzoo.models.spec import from_saved_spec, to_spec
 from ibpzoo.models.supervision.labels import Code, Earlier, Kept, Supervision
 from ibpzoo.sampler.draws import Arrays, Draws
-from ibpzoo.sampler.run import Run, Sampled, Searching, Setup, Share, Sweeping
+from ibpzoo.sampler.run import Run, Sampled, Searching, SettledTraits, Setup, Share, Sweeping
 
-VERSION = 7
+VERSION = 8
 """The version of the file format that this release writes, and the newest that it reads."""
 
 _UNSAVED = ("cell_weights",)
@@ -141,6 +141,8 @@ def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
     plain = {"units": _UNITS.pack(run.units), **_pack_chains(run)}
     if run.setup.ranges is not None:
         plain["ranges"] = _RANGES.pack(run.setup.ranges)
+    if run.setup.traits:
+        plain["traits"] = run.setup.traits._asdict()
     if run.axes.indexes:
         plain["indexes"] = {dim: to_bytes(index) for dim, index in run.axes.indexes.items()}
     if run.setup.inputs:
@@ -193,6 +195,7 @@ def unpack(tree: xr.DataTree, version: int, finished: bool, code: Any = None) ->
     setup = Setup(model, type(engine), axes, units, **_SETUP.unpack(details))
     setup = setup._replace(
         undecided=tuple(details.get("undecided", ())),
+        traits=SettledTraits(**groups["traits"]) if "traits" in groups else None,
         inputs=groups.get("inputs", {}),
         inputs_digest=details.get("inputs_sha256", ""),
         ranges=Ranges(**_RANGES.unpack(groups["ranges"]))

@@ -10,7 +10,6 @@ import pandas as pd
 
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.relabelling import Relabelled, reported_counts
-from ibpzoo.data.formats import format_of
 from ibpzoo.reporting.colours import shaded
 from ibpzoo.reporting.pictures import LONGEST_SIGNAL, curves, picture
 from ibpzoo.reporting.styles import style_of
@@ -40,9 +39,6 @@ LISTED_CLASSES = 100
 
 COUNT_BARS = 16
 """The most bars in the histogram of the number of features."""
-
-LOADINGS = 16, 300
-"""The most features, and columns, in the table of loadings."""
 
 Item = dict[str, Any]
 
@@ -150,28 +146,6 @@ def baseline_card(run: Sampled, found: Relabelled) -> Item:
     }
 
 
-def loadings(findings: Findings) -> Item:
-    """Return the template's data for the table of each column's loadings, with intervals.
-
-    It is empty unless the data is a table, fitted with amplitudes or latent values.
-    """
-    shares = findings.found.shares
-    names = column_names(findings.run)
-    if shares is None or names is None or not len(shares.sizes):
-        return {}
-    unit = format_of(findings.run.likelihood).loading_unit(shares.spread * findings.run.units.scale)
-    bounds = findings.intervals * shares.sizes[:, None] / unit
-    shown = findings.found.stable_first[: LOADINGS[0]]
-    cells = np.stack([shares.loadings, *bounds], -1)[shown].swapaxes(0, 1)
-    rows = list(zip(names, cells, (shares.loadings**2).sum(0).clip(max=1), strict=True))
-    return {
-        "rows": rows[: LOADINGS[1]],
-        "explained": shares.explained[shown],
-        "numbers": shown,
-        "total": shares.explained.sum(),
-    }
-
-
 def membership(findings: Findings) -> Item:
     """Return the template's data on which rows have which features, or nothing with no features.
 
@@ -181,7 +155,7 @@ def membership(findings: Findings) -> Item:
     codes = findings.found.codes
     (classes, names) = findings.classes
     rows, count = codes.shape
-    if not count:
+    if not count or (findings.found.usage == 1).all():
         return {}
     has = codes > 0.5
     listed = [
@@ -209,8 +183,11 @@ def membership(findings: Findings) -> Item:
 def feature_counts(run: Sampled, found: Relabelled) -> Item:
     """Return the template's data on how many lasting features the draws have.
 
-    ``bars`` is a histogram over the chains that agree, and ``by_chain`` is each chain's mean.
+    ``bars`` is a histogram over the chains that agree, and ``by_chain`` is each chain's mean. It is
+    empty for rotated traits, which every draw has as many of.
     """
+    if found.shares and found.shares.rotated:
+        return {}
     by_chain = reported_counts(run, found)
     counts = by_chain[found.agrees]
     low = int(counts.min())

@@ -17,14 +17,15 @@ from ibpzoo.data.formats import format_of
 from ibpzoo.data.observations import printable
 from ibpzoo.reporting.cards import (
     baseline_card,
+    column_names,
     feature_cards,
     feature_counts,
-    loadings,
     membership,
 )
 from ibpzoo.reporting.examples import examples
 from ibpzoo.reporting.pictures import curves
 from ibpzoo.reporting.summary import headline, part_findings
+from ibpzoo.reporting.trait_tables import page_tables
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import replacing, writable
 from ibpzoo.system.version import __version__
@@ -36,6 +37,7 @@ MEANINGS = {
     "n_active": "features in use, with passing ones",
     "log_joint": "log density",
     "log_likelihood": "log density of the data",
+    "srmr": "correlations that the features leave",
     "alpha": "features expected in a row",
 }
 """The plain words that the report puts beside a trace's name."""
@@ -57,7 +59,7 @@ def write_report(
     run = verdict.findings.run
     _check_name(path)
     traces = [
-        (name, MEANINGS.get(str(name)), curves(run.draws.trace[str(name)]), row)
+        (name, MEANINGS.get(str(name)), curves(findings.traces[str(name)]), row)
         for name, row in findings.table.iterrows()
     ]
     write_page(
@@ -66,7 +68,7 @@ def write_report(
         **_about(verdict),
         baseline=baseline_card(run, findings.found),
         cards=feature_cards(run, findings.found),
-        loadings=loadings(findings),
+        loadings=page_tables(findings, column_names(run)),
         kinds=format_of(run.likelihood).kinds(),
         parts=part_findings(findings),
         membership=membership(findings),

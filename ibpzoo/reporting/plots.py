@@ -11,9 +11,11 @@ from matplotlib.figure import Figure
 
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.locating import Parts
+from ibpzoo.analysis.traits.estimates import Traits
 from ibpzoo.data.new_data import Rows
 from ibpzoo.reporting.styles import style_of
 from ibpzoo.reporting.summary import value_names
+from ibpzoo.reporting.trait_tables import leading_columns
 
 _INK = "#b2182b"
 """The red in which features, and positive bars, are drawn."""
@@ -43,6 +45,8 @@ def plot_features(findings: Findings) -> Figure:
     run = findings.run
     found = findings.found
     count = len(found.features)
+    if count and findings.traits and run.axes.dims[1] in run.axes.coords:
+        return _plot_loadings(findings.traits, value_names(run))
     if not count:
         figure = NotebookFigure(figsize=(4, 1))
         figure.text(0.5, 0.5, "No features were found.", ha="center", va="center")
@@ -93,6 +97,25 @@ def plot_features(findings: Findings) -> Figure:
         caption = "Red adds to the offset, and blue takes from it"
     if caption:
         figure.supxlabel(caption, fontsize=9)
+    return figure
+
+
+def _plot_loadings(traits: Traits, names: list[str]) -> Figure:
+    """Plot a panel for each feature of a table, with its main loadings and their intervals."""
+    mean, low, high = traits.loadings
+    variances = traits.variances.mean
+    columns = min(len(mean), 4 if len(mean) <= 16 else 6)
+    rows = math.ceil(len(mean) / columns)
+    figure = NotebookFigure(figsize=(max(2.8 * columns, 4), 2.1 * rows + 0.3), layout="constrained")
+    for k, variance in enumerate(variances):
+        axis = figure.add_subplot(rows, columns, k + 1)
+        axis.set_title(f"{k}: {variance:.1%} of variance", fontsize=9)
+        axis.tick_params(labelsize=8)
+        top = leading_columns(traits, k)[:_BARS]
+        _bars(axis, mean[k, top], [names[column] for column in top])
+        axis.hlines(range(len(top)), low[k, top], high[k, top], color="black", linewidth=1)
+        axis.set_xlim(min(low.min(), -1), max(high.max(), 1))
+    figure.supxlabel("Standardised loadings, with 90% intervals", fontsize=9)
     return figure
 
 

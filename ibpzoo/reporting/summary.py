@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ibpzoo.analysis.findings import Findings
-from ibpzoo.analysis.loadings import Shares
 from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.data.formats import format_of
 from ibpzoo.data.observations import listed, printable
 from ibpzoo.hashing.hash_code import CodeFacts
 from ibpzoo.reporting.styles import style_of
+from ibpzoo.reporting.trait_tables import trait_lines
 from ibpzoo.sampler.run import Sampled
 
 WIDTH = 96
@@ -75,8 +75,8 @@ def summarise(verdict: Verdict) -> Summary:
         lines += [paragraph("", reason), *map(printable, rest)]
     if facts := findings.facts:
         lines += ["", *_code_lines(facts)]
-    elif len(found.features) and found.shares and len(run.axes.shape) == 2:
-        lines += ["", *_loading_lines(findings, found.shares)]
+    elif len(found.features) and findings.traits:
+        lines += ["", *trait_lines(findings, findings.traits, value_names(run))]
     elif len(found.features):
         lines += ["", *_feature_lines(run, found)]
     for lines_of_part in part_findings(findings):
@@ -118,40 +118,6 @@ def part_findings(findings: Findings) -> list[list[str]]:
 def value_names(run: Sampled) -> list[str]:
     """Return a name for each of a feature's flat values: a column, a level of one, or a pixel."""
     return format_of(run.likelihood).value_names(run.axes)
-
-
-def _loading_lines(findings: Findings, shares: Shares) -> list[str]:
-    """Return the summary's table of features that have loadings, as lines of text.
-
-    It gives each feature's share of the rows and of the variance, and its main columns with their
-    90% intervals.
-    """
-    run = findings.run
-    found = findings.found
-    names = value_names(findings.run)
-    form = format_of(run.likelihood).number_form
-    lines = ["feature    rows  chains  variance  main columns, with 90% intervals"]
-    for k in found.stable_first:
-        feature = found.features[k]
-        (low, high) = findings.intervals[:, k]
-        sizes = np.abs(shares.loadings[k]) * (low * high > 0)
-        top = [
-            column
-            for column in np.argsort(-sizes, kind="stable")
-            if sizes[column] > sizes.max() / 2
-        ]
-        chains = (found.slots[:, k] >= 0).sum()
-        lead = f"{k:7}{found.usage[k]:8.1%}{chains:8}{shares.explained[k]:10.1%}  "
-        words = [
-            f"{feature[column]:+{form}} ({low[column]:{form}} to {high[column]:{form}}) "
-            f"{printable(names[column])}"
-            for column in top
-        ]
-        words = words[:TOP_COLUMNS] + [f"and {len(top) - TOP_COLUMNS} more"] * (
-            len(top) > TOP_COLUMNS
-        )
-        lines.append(lead + f"\n{' ' * len(lead)}".join(words))
-    return lines
 
 
 def _code_lines(facts: CodeFacts) -> list[str]:

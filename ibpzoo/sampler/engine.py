@@ -126,6 +126,8 @@ class Engine(abc.ABC):
 
     burn_in_share: ClassVar[float] = 1 / 8
     """How much of the warm-up is exact sweeps. The search may use the rest."""
+    grows_in_burn_in: ClassVar[bool] = True
+    """Whether a truncation that the burn-in's sweeps crowd is made larger."""
     draw_share: ClassVar[float] = 1
     """How much of the memory budget for draws its kept draws may take."""
     borrows_data: ClassVar[bool] = True
@@ -219,6 +221,13 @@ class Engine(abc.ABC):
     def has_searched_enough(self, states: State, share: float) -> bool:
         """Whether a search should stop early, having used this share of its steps."""
         return False
+
+    def features_found(self, in_use: np.ndarray, progress: Any) -> np.ndarray:
+        """How many features each chain's search needs room for. By default, all those ``in_use``.
+
+        ``progress`` holds the search's own counters.
+        """
+        return in_use
 
     def reconciled(self, states: State, judged: State) -> State:
         """The chains' states after their searches, changed so that they share one posterior.

@@ -64,6 +64,26 @@ class Share(NamedTuple):
     """The sums over all rows that relabelling needs, as of the last ``relabelling.pooled``."""
 
 
+class SettledTraits(NamedTuple):
+    """A table's traits and its rows' scores, as they were fixed when a run stopped.
+
+    Attributes:
+        made: how many draws each chain had made.
+        errors: (rows, traits), the standard error of each score.
+        scores: (rows, traits). It and the rest are None if the sampler's features are the traits.
+        loadings, correlations: the rotated traits, to which every draw is aligned.
+        facet_loadings, facet_correlations: the rotated facets, or None if there are none.
+    """
+
+    made: np.ndarray
+    errors: np.ndarray
+    scores: np.ndarray | None = None
+    loadings: np.ndarray | None = None
+    correlations: np.ndarray | None = None
+    facet_loadings: np.ndarray | None = None
+    facet_correlations: np.ndarray | None = None
+
+
 class Setup(NamedTuple):
     """What is decided before the chains start.
 
@@ -83,6 +103,7 @@ class Setup(NamedTuple):
         ranges: what the training data shows of each column. A large fit from an early release has
             none.
         undecided: the choices that ``analysis.revising`` is to make once the search has ended.
+        traits: for a table with correlated amplitudes, what was fixed when the run last stopped.
     """
 
     model: Model
@@ -98,6 +119,7 @@ class Setup(NamedTuple):
     share: Share | None = None
     ranges: Ranges | None = None
     undecided: tuple[str, ...] = ()
+    traits: SettledTraits | None = None
 
     @property
     def engine(self) -> Engine:

@@ -121,6 +121,7 @@ def _search_stride(run: Searching, problem: Problem, directions: Directions | No
         or run.engine.has_searched_enough(run.states, taken / max(end, 1))
     )
     used = gathered(problem.data.mesh, np.asarray(chains.states.z).any(-1)).any(0).sum(-1)
+    used = run.engine.features_found(used, chains.progress)
     # A search passes through surplus features, so until it is over every chain must be full.
     needs_room = _is_crowded(used.max(), size) if is_over else used.min() == size
     if needs_room and _larger_size(run) > size:
@@ -164,7 +165,8 @@ def _burn_in_stride(run: Sweeping, problem: Problem) -> Sweeping:
     while run.sweeps < goal:
         run, records = sweeps(run, problem, goal - run.sweeps)
         most_used = max(most_used, float(records.n_active.mean(1).max()))
-    if left > STRIDE and _is_crowded(most_used, size) and _larger_size(run) > size:
+    may_grow = run.engine.grows_in_burn_in and left > STRIDE and _larger_size(run) > size
+    if may_grow and _is_crowded(most_used, size):
         states = resized(problem, jax.device_get(run.states), _larger_size(run))
         return run.replace(states=states, running_means=empty_means(problem, states))
     return run

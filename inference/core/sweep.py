@@ -33,7 +33,7 @@ def log_likelihood(problem: Problem, state: State) -> Array:
 
     The state's statistics must be up to date, as they are after a scan.
     """
-    problem = problem.with_baselines(state)
+    problem = problem.completed(state)
     if (link := problem.link) is None:
         if problem.tails:
             return marginal_fit(problem, state, state.params)
@@ -178,7 +178,8 @@ def run_sweeps(
         state, running, records = carry
         state, rates = sweep_once(key_for(seed, SWEEP_STREAM, first + i), sweep, problem, state)
         if sweep.matched:
-            running, match = track(matching, flips, state, running, first + i)
+            standardised = problem.rows.standardised(state)
+            running, match = track(matching, flips, standardised, running, first + i)
         else:
             running, match = track_in_place(state, running)
         draw = Draw.of(problem, state, keep)

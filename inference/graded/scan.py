@@ -7,7 +7,7 @@ unless their cells have weights.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,8 @@ from jax import Array, lax
 
 from ibpzoo.inference.data.rows import Tile
 from ibpzoo.inference.graded.rows import amplitude_prior_of, amplitudes_of, loads_of
-from ibpzoo.inference.interfaces.amplitudes import RowAmplitudes
+from ibpzoo.inference.interfaces.amplitudes import Amplitudes, RowAmplitudes
+from ibpzoo.inference.interfaces.correlation import NormalAmplitude
 from ibpzoo.inference.interfaces.likelihood import QuadraticLikelihood
 from ibpzoo.inference.interfaces.moves import Info, Move, Plan
 from ibpzoo.inference.interfaces.problem import Problem
@@ -28,6 +29,9 @@ from ibpzoo.inference.numerics.randomness import fold_in, normal, split, uniform
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
 
+PriorGiven = Callable[[Array, Array], Amplitudes | NormalAmplitude]
+"""Gives the prior of feature k's amplitudes, from all the (features, rows) amplitudes and k."""
+
 
 def scan_amplitudes(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw each feature's z and amplitudes together, then the features' values and the offset.
@@ -36,8 +40,8 @@ def scan_amplitudes(key: Key, problem: Problem, state: State, plan: Plan) -> tup
     features' Occam factors.
     """
     rows_key, values_key = split(key)
-    state = _draw_rows(rows_key, problem, state, plan)
-    return _draw_values(values_key, problem, state, plan), jnp.zeros(state.size, jnp.float32)
+    state = draw_rows(rows_key, problem, state, plan, lambda *_: amplitude_prior_of(problem))
+    return draw_values(values_key, problem, state, plan), jnp.zeros(state.size, jnp.float32)
 
 
 def offer_with_amplitudes(
@@ -91,19 +95,21 @@ def _row_sums(problem: Problem, state: State) -> Callable[[Array, Array], tuple[
     return sums
 
 
-def _draw_rows(key: Key, problem: Problem, state: State, plan: Plan) -> State:
+def draw_rows(
+    key: Key, problem: Problem, state: State, plan: Plan, prior_given: PriorGiven
+) -> State:
     """Redraw which rows have each feature in ``plan``, together with their amplitudes.
 
     Each feature first takes a Metropolis step for its stick and the scale of its values. If the
     plan holds Z, only the amplitudes are redrawn.
     """
-    prior = amplitude_prior_of(problem)
     row_sums = _row_sums(problem, state)
 
     # Until the end, a feature that has been stretched keeps its values and stretches its loads.
     def visit(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        z, _, loads, sticks, factors = carry
+        z, amplitudes, loads, sticks, factors = carry
         k = plan.order[i]
+        prior = prior_given(amplitudes, k)
         (stick_key, row_key) = split(fold_in(key, i))
         pull, precision = row_sums(k, loads)
         stick = sticks[k]
@@ -112,7 +118,7 @@ def _draw_rows(key: Key, problem: Problem, state: State, plan: Plan) -> State:
         u = uniform(own_key(row_key), (2, len(pull)))
         if not plan.hold:
             current = state._replace(log_sticks=sticks)
-            stick, factor = _stick_and_scale(stick_key, problem, current, k, pull, precision)
+            stick, factor = _stick_and_scale(stick_key, problem, current, prior, k, pull, precision)
             current = state._replace(log_sticks=sticks.at[k].set(stick))
             pull = pull * factor
             precision = precision * factor**2
@@ -137,19 +143,18 @@ def _draw_rows(key: Key, problem: Problem, state: State, plan: Plan) -> State:
 
 
 def _stick_and_scale(
-    key: Key, problem: Problem, state: State, k: Array, pull: Array, precision: Array
+    key: Key, problem: Problem, state: State, prior: Any, k: Array, pull: Array, precision: Array
 ) -> tuple[Array, Array]:
     """Make a Metropolis step for feature k's stick and scale, with z and amplitudes summed out.
 
     Fewer rows with larger values fit nearly as well, and Gibbs steps cross that ridge in about N
     sweeps. Only a stick above 1/N moves, and stays there, so that the scan's plan still holds.
 
-    A load w of the feature gains each row ``pull``·w - ``precision``·w²/2 in log-likelihood. It
-    returns the log stick, and the factor by which to multiply the feature's values: 1 if the step
-    is refused.
+    A load w of the feature gains each row ``pull``·w - ``precision``·w²/2 in log-likelihood, and
+    ``prior`` is that of its amplitude. It returns the log stick, and the factor by which to
+    multiply the feature's values: 1 if the step is refused.
     """
     likelihood = cast(QuadraticLikelihood, problem.likelihood)
-    prior = amplitude_prior_of(problem)
     sticks = state.log_sticks
     feature = state.features[k]
     log_n = jnp.log(jnp.float32(problem.data.n))
@@ -178,7 +183,7 @@ def _stick_and_scale(
     return choose(accepted, (stick, factor), (sticks[k], jnp.float32(1)))
 
 
-def _draw_values(key: Key, problem: Problem, state: State, plan: Plan) -> State:
+def draw_values(key: Key, problem: Problem, state: State, plan: Plan) -> State:
     """Redraw the values of each feature in ``plan`` with the offset summed out, then the offset.
 
     It also brings the state's statistics up to date.

@@ -33,9 +33,6 @@ EDIT_STEPS = 8
 GROWING = 3
 """After this many edits with no more features than before, edits only drop features."""
 
-PRUNING = 7
-"""After more than this many edits with no more features than before, the search stops."""
-
 BIRTHS = 8
 """The most features that one edit adds."""
 
@@ -61,9 +58,18 @@ class FactorProgress(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class FactorSearch(Search[FactorProgress]):
-    """A ``Search`` whose steps are the exact ``sweep``, with an edit after every few."""
+    """A ``Search`` whose steps are the exact ``sweep``, with an edit after every few.
+
+    Attributes:
+        sweep: the model's sampler.
+        pruning: the search stops after more than this many edits with no more features than before.
+        least_variance: however many rows there are, a direction of the residual becomes a feature
+            only if its variance passes the noise's by this share.
+    """
 
     sweep: Sweep
+    pruning: int = 7
+    least_variance: float = 0.0
 
     def fresh(self, size: int) -> FactorProgress:
         return FactorProgress(jnp.int32(0), jnp.int32(0))
@@ -79,16 +85,16 @@ class FactorSearch(Search[FactorProgress]):
             key = key_for(seed, SEARCH_STREAM, i)
             state = state._replace(params=problem.likelihood.permitted(state.params))
             state = sweep_once(key, self.sweep, problem, state)[0]
-            edit = functools.partial(_edited, fold_in(key, 99), problem, state, progress)
+            edit = functools.partial(_edited, fold_in(key, 99), self, problem, state, progress)
             return when(i % EDIT_STEPS == 1, edit, (state, progress))
 
         end = steps.first + steps.count
         state, progress = lax.fori_loop(steps.first, end, step, (state, progress))
-        return state, progress, progress.idle_edits > PRUNING
+        return state, progress, progress.idle_edits > self.pruning
 
 
 def _edited(
-    key: Key, problem: Problem, state: State, progress: FactorProgress
+    key: Key, search: FactorSearch, problem: Problem, state: State, progress: FactorProgress
 ) -> tuple[State, FactorProgress]:
     """Drop the weak features and, while the search is still growing, add more and rotate them all.
 
@@ -100,7 +106,8 @@ def _edited(
     kept = is_strong(_ties(problem, loadings), problem.data.n, problem.data.pixels)
     state = state._replace(z=state.z & kept[:, None])
     is_growing = progress.idle_edits < GROWING
-    grow = functools.partial(_grown, key, problem, state, loadings * kept[:, None], noise)
+    loadings *= kept[:, None]
+    grow = functools.partial(_grown, key, problem, state, loadings, noise, search.least_variance)
     state = choose(is_growing, when(max_over_chains(is_growing), grow, state), state)
     count = kept.sum(dtype=jnp.int32)
     has_grown = is_growing & (count > progress.most_features)
@@ -145,7 +152,9 @@ def _ties(problem: Problem, loadings: Array) -> Array:
     return jnp.zeros_like(squares).at[:, problem.link.column].add(squares).clip(max=1)
 
 
-def _grown(key: Key, problem: Problem, state: State, loadings: Array, noise: Array) -> State:
+def _grown(
+    key: Key, problem: Problem, state: State, loadings: Array, noise: Array, least_variance: float
+) -> State:
     """The state with new features from the residual in its unused places, and all of them rotated.
 
     Z, the amplitudes and the offset are set afresh from the rotated scores. ``loadings`` is
@@ -155,7 +164,7 @@ def _grown(key: Key, problem: Problem, state: State, loadings: Array, noise: Arr
     data = _with_normal_noise(problem, state)
     prior = amplitude_prior_of(problem)
     used = loadings.any(1)
-    new = jnp.pad(_births(key, data, state, noise), [(0, state.size), (0, 0)])
+    new = jnp.pad(_births(key, data, state, noise, least_variance), [(0, state.size), (0, 0)])
     loadings = jnp.where(used[:, None], loadings, new[jnp.cumsum(~used) - 1])
     centre = data.sum(lambda tile: tile.x.sum(0)) / data.n * problem.likelihood.has_offset
     weights = (
@@ -203,7 +212,7 @@ def _with_normal_noise(problem: Problem, state: State) -> Data:
     return dataclasses.replace(data, x=mean + (data.x - mean) * jnp.sqrt(data.weights))
 
 
-def _births(key: Key, data: Data, state: State, noise: Array) -> Array:
+def _births(key: Key, data: Data, state: State, noise: Array, least_variance: float) -> Array:
     """The residual's strongest directions as loadings, or 0 for any that noise could have made.
 
     The result is (directions, pixels), strongest first, in units of each pixel's ``noise``. Under a
@@ -227,5 +236,5 @@ def _births(key: Key, data: Data, state: State, noise: Array) -> Array:
     variances, turn = (array[..., ::-1] for array in jnp.linalg.eigh(basis.T @ image))
     edge = (1 + MARGIN * jnp.sqrt(data.pixels / jnp.float32(data.n))) ** 2
     # What is far weaker than the strongest may be its echo through a map that is not yet learned.
-    born = (variances > edge) & (variances - 1 > (variances[0] - 1) / 5)
+    born = (variances > edge.clip(1 + least_variance)) & (variances - 1 > (variances[0] - 1) / 5)
     return (basis @ turn * jnp.sqrt(jnp.where(born, variances - 1, 0))).T

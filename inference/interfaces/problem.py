@@ -89,6 +89,9 @@ class RowModel(Protocol):
         ``costs`` is the Occam factor of each feature's values. The result has shape (features,).
         """
 
+    def standardised(self, state: State) -> State:
+        """The state as running means take it, with any learned scale of amplitudes divided out."""
+
     def by_feature(self, problem: Problem, state: State) -> dict[str, Array]:
         """What a draw records of the rows besides Z, with the features first and the rows last."""
 

@@ -85,6 +85,9 @@ class Assignments:
             worth += log_condition(r_prior, state.types, state.z, state.r)
         return worth
 
+    def standardised(self, state: State) -> State:
+        return state
+
     def by_feature(self, problem: Problem, state: State) -> dict[str, Array]:
         return {"r": state.r} if problem.keeps_r else {}
 

@@ -60,10 +60,10 @@ def weights(key: Key | None, t: Array, df: Array, seen: Array | bool = True) -> 
     """
     shape = (df + seen) / 2
     rate = (df + jnp.where(seen, t**2, 0)) / 2
-    return (shape if key is None else _gamma(key, jnp.broadcast_to(shape, t.shape))) / rate
+    return (shape if key is None else gamma(key, jnp.broadcast_to(shape, t.shape))) / rate
 
 
-def _gamma(key: Key, shape: Array) -> Array:
+def gamma(key: Key, shape: Array) -> Array:
     """Draw a gamma variable of rate 1 for each entry of ``shape``, which must be 1 or more.
 
     ``shape`` is the distribution's shape parameter. The method is that of Marsaglia and Tsang

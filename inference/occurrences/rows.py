@@ -100,6 +100,9 @@ class OccurrenceLists:
         worth += by_feature(state, log_amplitudes(problem, state, Occurrences.of(state)))
         return worth - costs
 
+    def standardised(self, state: State) -> State:
+        return state
+
     def by_feature(self, problem: Problem, state: State) -> dict[str, Array]:
         """The rows' lists as dense arrays to record in a draw, with features first and rows last.
 

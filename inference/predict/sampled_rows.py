@@ -6,18 +6,21 @@ No sum over a row's explanations is possible there, so each row has a Gibbs chai
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ibpzoo.inference.interfaces.correlation import NormalAmplitude, Precision
 from ibpzoo.inference.interfaces.link import Latent, Link, cuts_in
 from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.tails import WILD
+from ibpzoo.inference.kernels.joint_amplitudes import JointAmplitudes
 from ibpzoo.inference.numerics.chains import when
+from ibpzoo.inference.numerics.gaussian_tails import normal_below
 from ibpzoo.inference.numerics.randomness import Seeds, fold_in, uniform
 from ibpzoo.inference.predict.new_rows import row_keys
 from ibpzoo.inference.runtime.programs import compiled
@@ -68,7 +71,6 @@ def walk(
     """
     link = cast(Link, problem.link)
     tile = problem.data.tile(0)
-    prior = problem.rows.amplitudes
     size = len(given.features)
     settling = settling + WITH_OLD_VALUES
     features = given.features * (jnp.arange(size) < given.in_use)[:, None]
@@ -78,28 +80,48 @@ def walk(
     tails = problem.tails
     unweighted = seen.astype(jnp.float32), weighted * features @ seen.astype(jnp.float32)
 
-    def sweep(i: Array, carry: tuple[Array, Walk]) -> tuple[Array, Walk]:
-        latent, (kept, loads, sums) = carry
-        u = _uniforms(seed, row_seeds, i, link.uniforms + 2 * size)
+    correlation = given.parts.get(Precision.__name__)
+    extra = 0
+    if correlation:
+        common = (jnp.arange(size) < given.in_use) & (given.log_sticks > -math.log(2))
+        scaled = features / given.params["noise"]
+        joint = JointAmplitudes.of(scaled, correlation.precision, common, bool(tails))
+        extra = 1 + joint.normals_needed(bool(tails))
+
+    def sweep(i: Array, carry: tuple[Array, Array, Walk]) -> tuple[Array, Array, Walk]:
+        latent, amplitudes, (kept, loads, sums) = carry
+        u = row_uniforms(seed, row_seeds, i, link.uniforms + 2 * size + extra)
+        u, joint_u = u[: len(u) - extra], u[len(u) - extra :]
         (observed, precisions) = unweighted
         weights = None
         if tails:
             draw = jax.vmap(tails.weights, (0, None, 1, 1))
             keys = jax.vmap(lambda key: fold_in(key, 0))(row_keys(seed, row_seeds, i))
-            weights = draw(keys, given.params, latent - _mean(given, loads), seen)
+            weights = draw(keys, given.params, latent - latent_mean(given, loads), seen)
             observed = seen * weights.T
             precisions = weighted * features @ observed
 
         def redrawn() -> Array:
             distribution = Latent.of(
-                _mean(given, loads), given.params, cuts_in(given.parts), weights
+                latent_mean(given, loads), given.params, cuts_in(given.parts), weights
             )
             return link.draw(u[2 * size :], tile, distribution, latent)
 
         new = when(i >= WITH_OLD_VALUES, redrawn, latent)
 
-        def visit(k: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            (residual, loads, sums) = carry
+        if correlation:
+            z = loads != 0
+            errors = (new - latent_mean(given, loads)) / jnp.reshape(given.params["noise"], (-1, 1))
+            normals = normal_below(joint_u[1:], jnp.float32(jnp.inf))
+            by_cell = None if weights is None else weights.T
+            amplitudes = joint.draw(normals, joint_u[0], errors, by_cell, z, amplitudes)
+            loads = z * amplitudes
+
+        def visit(k: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            (residual, amplitudes, loads, sums) = carry
+            prior: Any = problem.rows.amplitudes
+            if correlation:
+                prior = NormalAmplitude.given_others(correlation.precision, amplitudes, k)
             precision = precisions[k]
             pull = weighted[k] @ residual + precision * loads[k]
             evidence = prior.evidence(pull, precision) if prior else pull - precision / 2
@@ -108,11 +130,14 @@ def walk(
             moments = (i >= settling) * chance * jnp.stack([w**0, w, w**2])
             new_load = (u[k] < chance) * w
             residual -= observed * features[k][:, None] * (new_load - loads[k])
-            return residual, loads.at[k].set(new_load), sums.at[:, k].add(moments)
+            if correlation:  # a row that lacks the feature still has an amplitude, from the prior
+                amplitudes = amplitudes.at[k].set(jnp.where(u[k] < chance, w, prior.draw(u[size + k])))
+            return residual, amplitudes, loads.at[k].set(new_load), sums.at[:, k].add(moments)
 
-        residual = observed * (new - _mean(given, loads))
-        _, loads, sums = lax.fori_loop(0, given.in_use, visit, (residual, loads, sums))
-        return new, Walk(kept.at[i % KEPT].set(new), loads, sums)
+        residual = observed * (new - latent_mean(given, loads))
+        start = residual, amplitudes, loads, sums
+        _, amplitudes, loads, sums = lax.fori_loop(0, given.in_use, visit, start)
+        return new, amplitudes, Walk(kept.at[i % KEPT].set(new), loads, sums)
 
     ridge = weighted @ features.T + jnp.eye(size, dtype=features.dtype)
     centred = latent - jnp.atleast_2d(given.offset).T
@@ -122,7 +147,7 @@ def walk(
     loads = jnp.where(jnp.isnan(loads), regressed, loads)
     kept = jnp.zeros((KEPT, *latent.shape), "f4")
     sums = jnp.zeros((3, *loads.shape), "f4")
-    last = lax.fori_loop(0, settling + averaged, sweep, (latent, Walk(kept, loads, sums)))[1]
+    last = lax.fori_loop(0, settling + averaged, sweep, (latent, loads, Walk(kept, loads, sums)))[2]
     return Walk(
         jnp.roll(last.latent, -(settling + averaged), 0), last.loads, last.moments / averaged
     )
@@ -134,7 +159,7 @@ def log_probability(
     given: PosteriorDraw,
     seed: Seeds,
     row_seeds: Seeds,
-    moments: Array,
+    path: Walk,
     samples: Array | int,
 ) -> Float[Array, " rows"]:
     """The log of an unbiased estimate of each row's probability, by importance sampling.
@@ -144,7 +169,7 @@ def log_probability(
     Args:
         given: the posterior draw under which the rows are scored.
         seed, row_seeds: a row's random numbers come from the seed and its own row seed.
-        moments: (3, features, rows), a walk's means of z, z·w and z·w², which the proposal follows.
+        path: a walk under that draw, whose moments the proposal follows.
         samples: how many importance samples to draw.
     """
     link = cast(Link, problem.link)
@@ -154,6 +179,7 @@ def log_probability(
     used = (jnp.arange(size) < given.in_use)[:, None]
     log_present, log_absent = problem.prior.log_chances(given, tile)
     least = 0.2 / (given.in_use + 1)
+    moments = path.moments
     chance = moments[0].clip(least, 1 - least)
     mean = moments[1] / (moments[0] + 1e-30)
     variance = (moments[2] / (moments[0] + 1e-30) - mean**2).clip(1e-6 * mean**2 + 1e-12)
@@ -164,7 +190,7 @@ def log_probability(
         return -distance - 2 * jnp.log1p(jnp.exp(-distance)) - jnp.log(scale)
 
     def add(i: Array, total: Array) -> Array:
-        u = _uniforms(seed, row_seeds, -1 - i, 2 * size)
+        u = row_uniforms(seed, row_seeds, -1 - i, 2 * size)
         z = used & (u[:size] < chance)
         w = jnp.ones_like(mean)
         present = log_present - jnp.log(chance)
@@ -174,7 +200,7 @@ def log_probability(
             folded = log_proposal(-w) if prior.positive else -jnp.inf
             present += prior.log_prob(w) - jnp.logaddexp(log_proposal(w), folded)
         log_ratios = jnp.where(z, present, log_absent - jnp.log1p(-chance))
-        means = _mean(given, (z * w).astype(jnp.float32))
+        means = latent_mean(given, (z * w).astype(jnp.float32))
         fit = link.log_prob(
             tile, Latent.of(means, given.params, cuts_in(given.parts), tails=problem.tails)
         )
@@ -184,7 +210,7 @@ def log_probability(
     return total - jnp.log(jnp.float32(samples))
 
 
-def _mean(draw: PosteriorDraw, loads: Array) -> Array:
+def latent_mean(draw: PosteriorDraw, loads: Array) -> Array:
     """(pixels, rows): the mean of the latent values, the offset plus the features times ``loads``.
 
     ``loads`` is (features, rows). Only the features that the posterior draw has in use count.
@@ -193,7 +219,7 @@ def _mean(draw: PosteriorDraw, loads: Array) -> Array:
     return jnp.atleast_2d(draw.offset).T + draw.features.T @ (loads * used[:, None])
 
 
-def _uniforms(seed: Seeds, row_seeds: Seeds, step: Array, count: int) -> Array:
+def row_uniforms(seed: Seeds, row_seeds: Seeds, step: Array, count: int) -> Array:
     """(count, rows): uniforms for one ``step``, each row's from ``seed`` and its own row seed."""
     return jax.vmap(lambda key: uniform(key, (count,)), out_axes=-1)(
         row_keys(seed, row_seeds, step)

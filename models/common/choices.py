@@ -8,3 +8,6 @@ CELLS = "outliers"
 
 EDGES = "edges"
 """Whether features may hang over an item's edge."""
+
+PRESENCE = "presence"
+"""Whether every row of a table has every feature, as every person has every trait."""

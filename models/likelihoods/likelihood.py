@@ -52,6 +52,8 @@ class GenerativeModel(NamedTuple):
     """The prior of a feature's pixels."""
     observe: Any
     """A function from the sum of the placed features to the distribution of the data."""
+    noise: Any = None
+    """The scale of the noise, if the likelihood is Gaussian."""
 
 
 class Fault(NamedTuple):

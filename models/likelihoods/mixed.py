@@ -203,7 +203,7 @@ class Mixed(Gaussian):
         cuts: Any = numpyro.sample("cuts", CutPrior(cuts_of(table)))
         df: Any = numpyro.sample(DEGREES, degrees_prior()) if self.heavy_tails else None
         return GenerativeModel(
-            dist.Normal(0.0, scale), lambda total: Cells(table, offset + total, noise, cuts, df)
+            dist.Normal(0.0, scale), lambda total: Cells(table, offset + total, noise, cuts, df), noise
         )
 
     def units(self, X: Any, layout: Layout) -> Units:

@@ -1,0 +1,1 @@
+"""Traits as factor analysts state them: their number, loadings, correlations and scores."""

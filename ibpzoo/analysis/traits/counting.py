@@ -1,0 +1,107 @@
+"""How many traits some correlations hold, and how many facets.
+
+The number of factors that are beyond chance grows with the rows, as traits have facets and items
+come in near copies. So the count follows the field's rules for a solution that can be interpreted,
+and then the steepest drop in the factors' strengths.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ibpzoo.analysis.loadings import Rotated
+from ibpzoo.analysis.traits.extraction import extracted
+from ibpzoo.analysis.traits.rotation import oblimin, with_cross_loadings
+
+EXTRACTION_STEPS = 60
+"""How many steps fit each number of factors, starting from the principal axes."""
+
+MARGIN = 1.3
+"""A factor is beyond chance if it is this many times as strong as noise could make one."""
+
+MARKERS = (3, 0.2), (2, 0.5)
+"""A factor is defined if it is the main loading of so many columns, each of at least this size."""
+
+MOST_CORRELATION = 0.75
+"""Two factors that correlate more than this are one."""
+
+STEEP = 2.0
+"""A drop is steep if the last factor kept is this many times as strong as the next would be."""
+
+FACETS_EACH = 2.5
+"""Factors that end in a steep drop are still facets, if a steeper one leaves this many in each."""
+
+
+class Levels(NamedTuple):
+    """A table's traits, and its facets or None, each in order of the variance that it explains."""
+
+    traits: Rotated
+    facets: Rotated | None
+
+
+def levels_of(root: np.ndarray, rows: int, owners: np.ndarray) -> Levels:
+    """Choose the numbers of traits and of facets, and extract and rotate both.
+
+    Args:
+        root: (rank, pixels), strongest first. Its transpose times itself holds the correlations.
+        rows: how many rows they were learned from.
+        owners: the table's column that each pixel belongs to.
+    """
+    unrotated, strengths = _beyond_chance(root, rows)
+
+    @functools.cache
+    def rotated(count: int) -> Rotated:
+        return oblimin(unrotated[count])
+
+    def is_clear(count: int) -> bool:
+        return _is_interpretable(rotated(count), owners)
+
+    def final(count: int) -> Rotated:
+        if not count:
+            return Rotated(root[:0], np.zeros((0, 0)))
+        return with_cross_loadings(unrotated[count], rotated(count)).arranged()
+
+    finest = next(filter(is_clear, sorted(unrotated, reverse=True)), 0)
+    # The first factor's drop is always steep where traits correlate, so it does not compete.
+    drops = {count: strengths[count] / strengths[count + 1] for count in range(2, finest + 1)}
+    steepest = next(filter(is_clear, sorted(drops, key=lambda count: -drops[count])), finest)
+    is_whole = drops.get(finest, 0) >= STEEP and finest < FACETS_EACH * steepest
+    if is_whole or steepest == finest:
+        return Levels(final(finest), None)
+    return Levels(final(steepest), final(finest))
+
+
+def _beyond_chance(root: np.ndarray, rows: int) -> tuple[dict[int, np.ndarray], dict[int, float]]:
+    """Extract more and more factors, until the weakest could be noise.
+
+    Returns:
+        By the number of factors: their unrotated loadings, and the sum of the weakest one's squared
+        loadings. The second also has the first number that was too many.
+    """
+    pixels = root.shape[1]
+    unrotated = {}
+    strengths = {}
+    for count in range(1, min(len(root), pixels // 2) + 2):
+        loadings = extracted(root, root[:count], EXTRACTION_STEPS)
+        weakest = np.linalg.eigvalsh(loadings @ loadings.T)[0] * (count <= len(root))
+        uniqueness = max(1 - (loadings**2).sum() / pixels, 0.01)
+        chance = uniqueness * ((1 + math.sqrt(pixels / rows)) ** 2 - 1)
+        strengths[count] = max(weakest, chance / 2)
+        if weakest < MARGIN * chance or 2 * count > pixels:
+            break
+        unrotated[count] = loadings
+    return unrotated, strengths
+
+
+def _is_interpretable(factors: Rotated, owners: np.ndarray) -> bool:
+    """Whether every factor has columns of its own, and none is nearly another."""
+    sizes = np.abs(factors.loadings)
+    identity = np.eye(len(sizes))
+    by_column = np.zeros((owners[-1] + 1, len(sizes)))
+    np.maximum.at(by_column, owners, (sizes * identity[sizes.argmax(0)].T).T)
+    is_defined = np.any([(by_column >= least).sum(0) >= count for count, least in MARKERS], 0)
+    return bool(is_defined.all() and np.abs(factors.correlations - identity).max() <= MOST_CORRELATION)

@@ -1,0 +1,1 @@
+"""The kernels of signed amplitudes that correlate, and of the minor factors beside them."""

@@ -1,0 +1,79 @@
+"""Drawing all of a row's signed amplitudes at once, for training rows and new rows alike."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ibpzoo.inference.numerics.masked_normal import inverse_of, redrawn, restricted, root_of
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+
+class JointAmplitudes(NamedTuple):
+    """What the rows share of their amplitudes' Gaussian conditional. Build it with ``of``.
+
+    Attributes:
+        features: the features' values, over each pixel's noise.
+        prior: the amplitudes' prior precision.
+        gram: the features' inner products.
+        common: the features whose amplitudes are drawn together, in the rows that have them.
+        root: the Cholesky factor of the posterior precision or, if cells have weights, the prior's.
+        covariance: the posterior covariance in a row that has every common feature.
+    """
+
+    features: Float[Array, "features pixels"]
+    prior: Float[Array, "features features"]
+    gram: Float[Array, "features features"]
+    common: Bool[Array, " features"]
+    root: Float[Array, "features features"]
+    covariance: Float[Array, "features features"]
+
+    @classmethod
+    def of(cls, features: Array, prior: Array, common: Array, has_weights: bool) -> JointAmplitudes:
+        """Factorise the conditional. ``has_weights`` says whether the noise has heavy tails."""
+        gram = features @ features.T
+        posterior = restricted(prior + gram, common)
+        root = root_of(prior if has_weights else posterior)
+        return cls(features, prior, gram, common, root, inverse_of(posterior))
+
+    def normals_needed(self, has_weights: bool) -> int:
+        """How many standard normals ``draw`` takes for each row."""
+        return len(self.features) + has_weights * self.features.shape[1]
+
+    def draw(
+        self,
+        normals: Float[Array, "normals rows"],
+        uniforms: Float[Array, " rows"],
+        residual: Float[Array, "pixels rows"],
+        weights: Float[Array, "pixels rows"] | None,
+        z: Bool[Array, "features rows"] | None,
+        amplitudes: Float[Array, "features rows"],
+    ) -> Float[Array, "features rows"]:
+        """Redraw the amplitudes of the common features that each row has, given its others.
+
+        Args:
+            normals, uniforms: the random numbers.
+            residual: the data less its activation, over each pixel's noise.
+            weights: a factor on each cell's precision, or None for 1.
+            z, amplitudes: the rows' current variables. With no weights, a z of None says that every
+                row has every feature, so that the draw needs no solver.
+        """
+        size = len(self.features)
+        posterior = self.prior + self.gram
+
+        def times_precision(vectors: Array) -> Array:
+            if weights is None:
+                return posterior @ vectors
+            return self.prior @ vectors + self.features @ (weights * (self.features.T @ vectors))
+
+        if weights is not None:
+            residual = weights * residual + jnp.sqrt(weights) * normals[size:]
+        gradient = self.features @ residual - self.prior @ amplitudes + self.root @ normals[:size]
+        if z is None:
+            return amplitudes + self.covariance @ gradient
+        free = z & self.common[:, None]
+        return redrawn(amplitudes, free, gradient, times_precision, self.covariance, uniforms)[0]
