@@ -60,7 +60,9 @@ def by_ibpzoo(given, seed):
 
 def by_iterative_imputer(given, seed):
     """Chained Bayesian regressions, which see the log wage that the analysis uses."""
-    numbers = pd.get_dummies(given.assign(wages=np.log(given["wages"])), drop_first=True, dtype=float)
+    numbers = pd.get_dummies(
+        given.assign(wages=np.log(given["wages"])), drop_first=True, dtype=float
+    )
     copies = []
     for copy in range(COPIES):
         imputer = IterativeImputer(sample_posterior=True, random_state=COPIES * seed + copy)
@@ -101,7 +103,9 @@ def main():
     print("method, bias, bias against the samples before hiding, 95% intervals that cover")
     for method, rows in results.items():
         *errors, covered = np.transpose(rows)
-        biases = (f"{e.mean() / truth:+.1%} ± {e.std() / len(e) ** 0.5 / truth:.1%}" for e in errors)
+        biases = (
+            f"{e.mean() / truth:+.1%} ± {e.std() / len(e) ** 0.5 / truth:.1%}" for e in errors
+        )
         print(method.__name__[3:], *biases, f"{covered.sum():.0f} of {len(covered)}", sep=", ")
 
 

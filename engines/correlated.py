@@ -32,8 +32,11 @@ from ibpzoo.inference.interfaces.problem import Problem, RowModel
 from ibpzoo.inference.interfaces.search import Search
 from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.hyperparameters import HYPERPARAMETERS
+from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.models.columns.bends import with_roles
 from ibpzoo.models.common.hyperpriors import hyper
 from ibpzoo.models.likelihoods.likelihood import Units
+from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.models.parts.part import Sites
 from ibpzoo.models.sites.amplitudes import MOST_MINOR_FACTORS, minor_scale_prior
 from ibpzoo.sampler.engine import Effort, Load, Request
@@ -42,10 +45,13 @@ from ibpzoo.sampler.run import Run, Sampled, Setup
 NARROW_TABLE = 10, 8
 """A table of up to this many columns has no use for a truncation larger than this."""
 
-_STEPS = (2e4, (800, 500)), (math.inf, (480, 200))
+_STEPS = (2e4, (400, 250)), (math.inf, (240, 100))
 """The default lengths of a run: pairs of the most cells and (warm-up steps, draws in a batch)."""
 
-MOST_BATCHES = 6
+PASSES = 2
+"""How many sweeps make one draw, as recording a draw costs a good part of a sweep."""
+
+MOST_BATCHES = 8
 """At most how many batches of draws a default fit takes, while its chains mix slowly."""
 
 
@@ -109,6 +115,10 @@ class CorrelatedEngine(GradedEngine):
         item = request.axes.shape[1:]
         if model.minor_factors is None and len(item) == 1:
             model = model.replace(minor_factors=min(item[0] - 1, MOST_MINOR_FACTORS))
+        if isinstance(likelihood := model.likelihood, Mixed) and likelihood.table:
+            has_gaps = gathered(request.mesh, np.isnan(request.values).any(0)).any(0)
+            table = with_roles(likelihood.table, has_gaps)
+            model = model.replace(likelihood=likelihood.with_table(table))
         return super(CorrelatedEngine, type(self)(model)).prepare(request)
 
     def effort(self, item: tuple[int, ...], problem: Problem) -> Effort:
@@ -126,11 +136,13 @@ class CorrelatedEngine(GradedEngine):
         moves = HYPERPARAMETERS, *problem.part_moves, *problem.prior.moves(problem)
         if self.model.minor_factors:
             moves = tuple(move._replace(step=HeedingMinorFactors(move.step)) for move in moves)
-        return Sweep(moves, scan_correlated, vectorizes=False)
+        return Sweep(moves, scan_correlated, passes=PASSES, vectorizes=False)
 
     def search(self, problem: Problem) -> Search[Any]:
         sweep = super().sweep(uncorrelated(problem))._replace(passes=1)
-        return UncorrelatedSearch(sweep, pruning=3, least_variance=0.6 * bool(self.model.minor_factors))
+        return UncorrelatedSearch(
+            sweep, pruning=3, least_variance=0.6 * bool(self.model.minor_factors)
+        )
 
     def embedded(self, problem: Problem) -> Embedded:
         return super().embedded(problem)._replace(refit=scan_correlated)

@@ -26,7 +26,9 @@ class DenseEngine(CorrelatedEngine):
     ) -> Run:
         strong = max(int(cast(Directions, directions).strong), 1)
         size = min(strong, setup.model.max_features or setup.ceiling or strong)
-        run = warmup.start(setup._replace(model=setup.model.replace(max_features=size)), problem, 0, chains)
+        run = warmup.start(
+            setup._replace(model=setup.model.replace(max_features=size)), problem, 0, chains
+        )
         return run.replace(ceiling=setup.ceiling and size)
 
     def sweep(self, problem: Problem) -> Sweep:

@@ -16,14 +16,17 @@ from ibpzoo.engines.explainers.gibbs import GibbsExplainer
 from ibpzoo.engines.interpreters.factors import LatentFeatures
 from ibpzoo.engines.memory import chains_at_once
 from ibpzoo.engines.sites import PlainSites
+from ibpzoo.inference.data.listing import with_inputs
 from ibpzoo.inference.data.rows import Data
 from ibpzoo.inference.data.tiling import has_missing, tiled
 from ibpzoo.inference.interfaces.link import CutPoints, LatentValues, with_rows
 from ibpzoo.inference.interfaces.moves import Sweep
-from ibpzoo.inference.interfaces.problem import Problem
+from ibpzoo.inference.interfaces.problem import Part, Problem
 from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.kernels.bends import SQUARES, BendLayer, Bends
 from ibpzoo.inference.latent.moves import LatentLayer
 from ibpzoo.inference.runtime.devices import gathered
+from ibpzoo.models.columns import bends
 from ibpzoo.models.columns.tables import as_floats
 from ibpzoo.models.likelihoods.gaussian import Gaussian
 from ibpzoo.models.likelihoods.likelihood import Units
@@ -36,14 +39,15 @@ PASSES = 3
 
 
 class LatentSites(PlainSites):
-    """A map to NumPyro sites that adds ``cuts``, the cut points of a table's ordered columns."""
+    """A map to NumPyro sites that adds a mixed table's ``cuts``, and any ``bends``."""
 
     def own_sites(self, shared: State, order: Any, xp: Any) -> Sites:
-        points = shared.get(CutPoints)
-        return {} if points is None else {"cuts": points.cuts.copy()}
+        found: Any = filter(None, (shared.get(CutPoints), shared.get(Bends)))
+        return {values._fields[0]: values[0].copy() for values in found}
 
     def own_variables(self, sites: Sites) -> list[Any]:
-        return [CutPoints(sites["cuts"])] if "cuts" in sites else []
+        kinds: Any = CutPoints, Bends
+        return [kind(sites[kind._fields[0]]) for kind in kinds if kind._fields[0] in sites]
 
 
 class LatentEngine(BinaryEngine):
@@ -52,7 +56,7 @@ class LatentEngine(BinaryEngine):
     Given the latent values the data is complete and Gaussian, so the plain IBP's scans serve.
     """
 
-    variables: ClassVar[tuple[type, ...]] = LatentValues, CutPoints
+    variables: ClassVar[tuple[type, ...]] = LatentValues, CutPoints, Bends
     sites_type = LatentSites
 
     def uses_gram(self, missing: bool) -> bool:
@@ -73,11 +77,16 @@ class LatentEngine(BinaryEngine):
             return self.in_tiles(X, units, mesh, pad)
         item = X.shape[1:]
         likelihood = cast(Gaussian, self.model.likelihood)
-        link, guess = likelihood.link(as_floats(X).reshape(X.shape[0], -1), units)
+        cells = as_floats(X).reshape(X.shape[0], -1)
+        link, guess = likelihood.link(cells, units)
         rows = self.padding(X.shape)[0] if pad and mesh is None else 0
         data = tiled(guess, mesh=mesh, rows=rows)
-        layer = LatentLayer(with_rows(link, data.pad))
-        return self.assembled(data, self.terms(item, units), self.model.placement(item), [layer])
+        layers: list[Part] = [LatentLayer(with_rows(link, data.pad))]
+        if bends.count_of_squares(table := likelihood.table):
+            data = with_inputs(data, {SQUARES: bends.squares_of(table, np.asarray(cells))})
+            settings: Any = bends.bent_pixels(table), np.float32(bends.prior_scale(table))
+            layers.append(BendLayer(*settings))
+        return self.assembled(data, self.terms(item, units), self.model.placement(item), layers)
 
     def memory(self, load: Load) -> dict[str, float]:
         uses = super().memory(load)
@@ -91,7 +100,10 @@ class LatentEngine(BinaryEngine):
         return super().sweep(problem)._replace(passes=PASSES)
 
     def site_dims(self, axes: Axes) -> dict[str, tuple[str, ...]]:
-        return super().site_dims(axes) | {"cuts": (*axes.dims[1:], "cut")}
+        return super().site_dims(axes) | {
+            "cuts": (*axes.dims[1:], "cut"),
+            "bends": ("square", *axes.dims[1:]),
+        }
 
     def interpreter(self, run: Run) -> Interpreter:
         return LatentFeatures(run)

@@ -18,7 +18,11 @@ from ibpzoo.models.common.choices import PRESENCE
 from ibpzoo.models.common.site_recorder import SiteRecorder
 from ibpzoo.models.likelihoods.likelihood import Likelihood
 from ibpzoo.models.model import Model
-from ibpzoo.models.sites.amplitudes import DENSE_ALPHA, sample_correlated_amplitudes, sample_minor_factors
+from ibpzoo.models.sites.amplitudes import (
+    DENSE_ALPHA,
+    sample_correlated_amplitudes,
+    sample_minor_factors,
+)
 from ibpzoo.models.sites.data import ModelData, sample_data
 from ibpzoo.models.sites.features import (
     sample_features,

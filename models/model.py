@@ -359,7 +359,7 @@ class Model(Value, abc.ABC):
             names.append("W")
         if self.is_correlated:
             names += ["precision_root", "root", "loadings", "correlations", "other_feature"]
-            names += ["minor", "minor_loadings", "minor_scores", "minor_scale"]
+            names += ["minor", "minor_loadings", "minor_scores", "minor_scale", "bends", "square"]
         for part in self.parts:
             names += [*part.site_names, *part.coords]
         return tuple(names)

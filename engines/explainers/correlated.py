@@ -38,7 +38,11 @@ class CorrelatedExplainer(GibbsExplainer):
         deviations = np.sqrt(np.diag(covariance))
         used = slice(int(draw.in_use))
         correlations = (covariance / np.outer(deviations, deviations))[used, used]
-        blocks = np.eye(self._minor_count), np.linalg.inv(correlations), np.eye(len(root) - used.stop)
+        blocks = (
+            np.eye(self._minor_count),
+            np.linalg.inv(correlations),
+            np.eye(len(root) - used.stop),
+        )
 
         features = draw.features * deviations[:, None]
         if self._minor_count:
@@ -48,7 +52,9 @@ class CorrelatedExplainer(GibbsExplainer):
         precision: Any = scipy.linalg.block_diag(*blocks).astype(np.float32)
         fields: dict[str, Any] = {
             "features": features.astype(np.float32),
-            "log_sticks": np.pad(draw.log_sticks, (self._minor_count, 0), constant_values=EVERY_ROW),
+            "log_sticks": np.pad(
+                draw.log_sticks, (self._minor_count, 0), constant_values=EVERY_ROW
+            ),
             "types": np.pad(draw.types, (self._minor_count, 0)),
             "in_use": np.int32(draw.in_use + self._minor_count),
             "parts": parts | by_class(Precision(precision)),
@@ -65,7 +71,11 @@ class CorrelatedExplainer(GibbsExplainer):
         for pick, (draw, path) in zip(picks, self._walks(batch, picks), strict=True):
             latent = np.asarray(path.latent).mT - np.asarray(draw.offset)
             moments = np.asarray(path.moments)[1:, self._minor_count :].mT
-            yield pick, self.run.likelihood.contrasts(latent[:, : batch.real]), moments[:, : batch.real]
+            yield (
+                pick,
+                self.run.likelihood.contrasts(latent[:, : batch.real]),
+                moments[:, : batch.real],
+            )
 
     def _carried(self, old: Pick, new: Pick, loads: np.ndarray) -> np.ndarray:
         of_features = super()._carried(old, new, loads[self._minor_count :])

@@ -21,8 +21,10 @@ from ibpzoo.inference.interfaces.link import cuts_in
 from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.tails import DEGREES
+from ibpzoo.inference.kernels.bends import Bends
 from ibpzoo.inference.latent.moves import LatentLayer
 from ibpzoo.inference.predict.sampled_rows import KEPT, Walk, log_probability, walk
+from ibpzoo.models.columns.bends import bent_by
 from ibpzoo.models.likelihoods.gaussian import Gaussian
 from ibpzoo.sampler.run import Sampled
 
@@ -84,6 +86,13 @@ class GibbsExplainer(Explainer):
             return self._model._replace(data=tile, parts=(*self._model.parts, LatentLayer(link)))
 
         return cut_into_batches(data, tile_height(max(2 * self._pixels, 128)), problem_of)
+
+    def draw_for(self, batch: Batch, draw: PosteriorDraw) -> PosteriorDraw:
+        draw = super().draw_for(batch, draw)
+        if Bends.__name__ not in draw.parts:
+            return draw
+        bent = bent_by(self._likelihood.table, draw.of(Bends).bends, batch.padded.flat)
+        return draw._replace(offset=(draw.offset + bent).astype(np.float32))
 
     def log_probabilities(
         self, data: RowData, picks: list[Pick], least_stick: float

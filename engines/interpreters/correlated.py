@@ -34,7 +34,9 @@ class CorrelatedFeatures(GradedFeatures):
     def activation(self, state: State, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
         activation = super().activation(state, rows, z)
         if minor := state.get(MinorFactors):
-            activation += np.asarray(minor.minor_scores)[:, rows].T @ np.asarray(minor.minor_loadings)
+            activation += np.asarray(minor.minor_scores)[:, rows].T @ np.asarray(
+                minor.minor_loadings
+            )
         return activation
 
     def aligned(

@@ -16,8 +16,11 @@ from ibpzoo.data.new_data import Rows
 from ibpzoo.engines.interpreters.fixed import FixedFeatures
 from ibpzoo.inference.graded.rows import amplitudes_of
 from ibpzoo.inference.graded.search import is_strong
-from ibpzoo.inference.interfaces.link import LatentValues
+from ibpzoo.inference.interfaces.link import CutPoints, LatentValues
 from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.kernels.bends import Bends
+from ibpzoo.models.columns.bends import bent_by
+from ibpzoo.models.columns.distributions import cells_of
 from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.system.errors import InputError
 
@@ -26,6 +29,16 @@ class LatentFeatures(FixedFeatures):
     """The ``Interpreter`` of a mixed table, whose features act on the latent values."""
 
     hopeless_r_hat = 1.5
+
+    def activation(self, state: State, rows: np.ndarray, z: np.ndarray) -> np.ndarray:
+        activation = super().activation(state, rows, z)
+        if (found := state.get(Bends)) is None:
+            return activation
+        table = self.run.likelihood.table
+        latent = np.asarray(state.of(LatentValues).latent)[:, rows].T
+        return activation + bent_by(
+            table, found.bends, cells_of(table, latent, state.of(CutPoints).cuts)
+        )
 
     def fitted_cells(self, state: State, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
         if not self.run.likelihood.latent:  # only the missing values are latent

@@ -71,7 +71,16 @@ def misfits(run: Sampled, sample: Sample) -> list[Misfit]:
     scores = residuals.scores.clip(-LEAST_CELL, LEAST_CELL).astype(np.float32)
     scores[sample.is_wild & run.model.heavy_tails] = 0
     structure = [Misfit("structure", text)] if (text := leftover_structure(run, scores)) else []
-    return [*_range(run, sample, residuals), *outliers, *_shape(scores), *structure]
+    # Careless or extreme answers on a scale can move traits little, and nothing could mend them.
+    is_unbounded = run.likelihood.measured(scores.shape[1]) | (not run.model.is_dense)
+    if not is_unbounded.any():
+        return [*(misfit._replace(kind="resisted") for misfit in outliers), *structure]
+    return [
+        *_range(run, sample, residuals),
+        *outliers,
+        *_shape(scores[:, is_unbounded]),
+        *structure,
+    ]
 
 
 def _outliers(run: Sampled, sample: Sample, residuals: Residuals) -> Iterator[Misfit]:

@@ -93,4 +93,8 @@ class TraitMethods(FitBase):
         """The labels of the table's columns, or of its latent values."""
         axes = self._run.axes
         labels = axes.index(axes.dims[1])
-        return pd.RangeIndex(axes.shape[1]) if labels is None else pd.Index(labels, tupleize_cols=False)
+        return (
+            pd.RangeIndex(axes.shape[1])
+            if labels is None
+            else pd.Index(labels, tupleize_cols=False)
+        )

@@ -96,6 +96,7 @@ _COLUMN = _Names(
     scores="scores",
     shift="shift",
     whole="whole",
+    role="role",
 )
 _EARLIER = _Names(weights="weights", bits="bits", widths="widths", shares="shares", groups="groups")
 _KEPT = _Names(rows="rows", x="x")

@@ -133,7 +133,10 @@ def _correlation_lines(findings: Findings, traits: Traits) -> list[str]:
     lead = "Correlations" if len(strongest) <= TOP_PAIRS else "The strongest correlations"
     return [
         f"{lead} among the features:",
-        *(f"  {_with_interval(correlations, (j, k))}  {j} and {k}" for j, k in strongest[:TOP_PAIRS]),
+        *(
+            f"  {_with_interval(correlations, (j, k))}  {j} and {k}"
+            for j, k in strongest[:TOP_PAIRS]
+        ),
     ]
 
 

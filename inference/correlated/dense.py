@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from ibpzoo.inference.correlated.covariance import draw_covariance
-from ibpzoo.inference.correlated.regression import regressed
 from ibpzoo.inference.correlated.scan import draw_together
 from ibpzoo.inference.correlated.search import uncorrelated
 from ibpzoo.inference.data.rows import Tile
@@ -26,6 +25,7 @@ from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.search import Directions, Search, Steps
 from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.interfaces.states import statistics_of
+from ibpzoo.inference.kernels.regression import regressed
 from ibpzoo.inference.numerics.randomness import split
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.search.ica import principal_directions
@@ -41,7 +41,9 @@ def scan_dense(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[St
     features' Occam factors.
     """
     rows_key, values_key, offset_key, covariance_key = split(key, 4)
-    state = draw_together(rows_key, problem, state, state.of(PrecisionRoot).precision, is_dense=True)
+    state = draw_together(
+        rows_key, problem, state, state.of(PrecisionRoot).precision, is_dense=True
+    )
     problem = problem.completed(state)
     likelihood = cast(QuadraticLikelihood, problem.likelihood)
     _, feature_prior, offset_prior = likelihood.precisions(state.params)
@@ -93,4 +95,8 @@ class PrincipalStart(Search[FactorProgress]):
         ).having(RowAmplitudes(scores))
         statistics = statistics_of(problem._replace(data=data), state)
         params = problem.likelihood.estimate(statistics, state.features, state.counts > 0)
-        return state._replace(params=problem.likelihood.permitted(params)), progress, jnp.bool_(True)
+        return (
+            state._replace(params=problem.likelihood.permitted(params)),
+            progress,
+            jnp.bool_(True),
+        )

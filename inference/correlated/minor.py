@@ -15,12 +15,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ibpzoo.inference.correlated.regression import regressed
 from ibpzoo.inference.data.rows import Data, Inputs
 from ibpzoo.inference.interfaces.correlation import MinorFactors
 from ibpzoo.inference.interfaces.moves import Info, Move
 from ibpzoo.inference.interfaces.problem import Baseline, Problem
 from ibpzoo.inference.interfaces.state import Shared, State
+from ibpzoo.inference.kernels.regression import regressed
 from ibpzoo.inference.numerics.gaussian_tails import log_pdf
 from ibpzoo.inference.numerics.hyper import Hyper
 from ibpzoo.inference.numerics.randomness import split

@@ -34,7 +34,12 @@ class CorrelatedAssignments(GradedAssignments):
         return super().empty(problem, size).having(_uncorrelated(size))
 
     def settled(self, problem: Problem, state: State, size: int) -> State:
-        return super().settled(problem, state, size).having(_uncorrelated(size))
+        state = super().settled(problem, state, size)
+        # Under a large α, the sticks of features that every row has lie much nearer to 1.
+        prior_means = -jnp.arange(1, size + 1, dtype=jnp.float32) / state.alpha
+        nearer = jnp.where(state.counts == problem.data.n, prior_means, -jnp.inf)
+        state = state._replace(log_sticks=jnp.maximum(state.log_sticks, nearer))
+        return state.having(_uncorrelated(size))
 
     def log_prob(self, problem: Problem, state: State) -> Array:
         variables = state.of(PrecisionRoot)
@@ -42,7 +47,9 @@ class CorrelatedAssignments(GradedAssignments):
         densities = log_pdf(root.T @ amplitudes_of(state)) + jnp.log(jnp.diag(root))[:, None]
         of_root = log_pdf(variables.precision_root * WISHART_SCALE**0.5)
         of_root += math.log(WISHART_SCALE) / 2
-        return sum_over_devices(jnp.where(problem.data.row_mask, densities, 0).sum()) + of_root.sum()
+        return (
+            sum_over_devices(jnp.where(problem.data.row_mask, densities, 0).sum()) + of_root.sum()
+        )
 
     def by_feature(self, problem: Problem, state: State) -> dict[str, Array]:
         minor = state.get(MinorFactors)

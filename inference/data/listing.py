@@ -78,7 +78,7 @@ def with_inputs(data: Data, inputs: Mapping[str, np.ndarray]) -> Data:
         name: np.pad(values.astype(np.float32), [(0, data.padded - len(values)), (0, 0)])
         for name, values in inputs.items()
     }
-    return dataclasses.replace(data, inputs=_placed(padded, data.mesh))
+    return dataclasses.replace(data, inputs=data.inputs | _placed(padded, data.mesh))
 
 
 def _placed(arrays: Any, mesh: Mesh | None) -> Any:

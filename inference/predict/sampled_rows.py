@@ -19,7 +19,7 @@ from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.tails import WILD
 from ibpzoo.inference.kernels.joint_amplitudes import JointAmplitudes
-from ibpzoo.inference.numerics.chains import when
+from ibpzoo.inference.numerics.chains import choose, when
 from ibpzoo.inference.numerics.gaussian_tails import normal_below
 from ibpzoo.inference.numerics.randomness import Seeds, fold_in, uniform
 from ibpzoo.inference.predict.new_rows import row_keys
@@ -33,6 +33,9 @@ KEPT = 8
 
 WITH_OLD_VALUES = 2
 """For this many first sweeps the latent values are held, so that the loads can catch up."""
+
+SURE = -1e-6
+"""Every row has a feature whose log stick is above this."""
 
 
 class Walk(NamedTuple):
@@ -86,6 +89,9 @@ def walk(
         common = (jnp.arange(size) < given.in_use) & (given.log_sticks > -math.log(2))
         scaled = features / given.params["noise"]
         joint = JointAmplitudes.of(scaled, correlation.precision, common, bool(tails))
+        # The joint draw is exact for a complete row that is sure to have every feature.
+        is_sure = (jnp.arange(size) >= given.in_use) | (given.log_sticks > SURE)
+        is_exact = seen.all(0) & is_sure.all() & (tails is None)
         extra = 1 + joint.normals_needed(bool(tails))
 
     def sweep(i: Array, carry: tuple[Array, Array, Walk]) -> tuple[Array, Array, Walk]:
@@ -131,12 +137,19 @@ def walk(
             new_load = (u[k] < chance) * w
             residual -= observed * features[k][:, None] * (new_load - loads[k])
             if correlation:  # a row that lacks the feature still has an amplitude, from the prior
-                amplitudes = amplitudes.at[k].set(jnp.where(u[k] < chance, w, prior.draw(u[size + k])))
+                amplitudes = amplitudes.at[k].set(
+                    jnp.where(u[k] < chance, w, prior.draw(u[size + k]))
+                )
             return residual, amplitudes, loads.at[k].set(new_load), sums.at[:, k].add(moments)
 
         residual = observed * (new - latent_mean(given, loads))
         start = residual, amplitudes, loads, sums
-        _, amplitudes, loads, sums = lax.fori_loop(0, given.in_use, visit, start)
+        visits = jnp.where(is_exact.all(), 0, given.in_use) if correlation else given.in_use
+        scanned = lax.fori_loop(0, visits, visit, start)[1:]
+        if correlation:
+            moments = (i >= settling) * jnp.stack([loads != 0, loads, loads**2])
+            scanned = choose(is_exact, (amplitudes, loads, sums + moments), scanned)
+        amplitudes, loads, sums = scanned
         return new, amplitudes, Walk(kept.at[i % KEPT].set(new), loads, sums)
 
     ridge = weighted @ features.T + jnp.eye(size, dtype=features.dtype)

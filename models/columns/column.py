@@ -30,6 +30,7 @@ class Column(NamedTuple):
         shift: a positive column is linear between its knots in log(x + shift). With a shift of 0,
             its cells cannot be 0.
         whole: whether a real column's results are rounded, as it held only whole numbers.
+        role: its part in the table's quadratic terms, which ``bends`` describes, or "" for none.
     """
 
     name: str | int
@@ -39,6 +40,7 @@ class Column(NamedTuple):
     scores: tuple[float, ...] = ()
     shift: float = 0.0
     whole: bool = False
+    role: str = ""
 
     @property
     def names(self) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any, ClassVar
 
@@ -19,6 +20,7 @@ from ibpzoo.inference.latent.categorical import Categorical
 from ibpzoo.inference.latent.ordered import CUT_SCALE, Cuts, Ordered
 from ibpzoo.inference.latent.table import TableLink
 from ibpzoo.inference.numerics.gaussian_tails import truncated_normal
+from ibpzoo.models.columns.bends import bent_by
 from ibpzoo.models.columns.column import Column, spans
 from ibpzoo.models.columns.unconstraining import HeldScales, OrderedCuts
 from ibpzoo.models.common.hyperpriors import Floored
@@ -199,31 +201,52 @@ class Cells(Distribution):
         cuts: (latent values, cuts) of cut points.
         df: the degrees of freedom of Student's t noise in real and positive columns, or None for
             Gaussian noise.
+        bends: (squares, latent values) of quadratic terms, or None if no column bends.
     """
 
     support = constraints.real
-    pytree_data_fields = "loc", "noise", "cuts", "df"
+    pytree_data_fields = "loc", "noise", "cuts", "df", "bends", "observed"
     pytree_aux_fields = ("table",)
 
     def __init__(
-        self, table: Table, loc: Array, noise: Array, cuts: Array, df: Array | None = None
+        self,
+        table: Table,
+        loc: Array,
+        noise: Array,
+        cuts: Array,
+        df: Array | None = None,
+        bends: Array | None = None,
     ) -> None:
         self.table = table
         self.loc = loc
         self.noise = noise
         self.cuts = cuts
         self.df = df
+        self.bends = bends
+        self.observed: Any = True
         super().__init__(batch_shape=loc.shape)
+
+    def mask(self, mask: Any) -> Any:
+        masked = copy.copy(self)
+        masked.observed = mask  # a missing cell bends nothing, whatever value stands in for it
+        return Distribution.mask(masked, mask)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         noise = jax.random.normal(key, self.shape(sample_shape))
         if self.df is not None:
             heavy = jax.random.t(jax.random.fold_in(key, 1), self.df, noise.shape)
             noise = jnp.where(continuous(self.table), heavy, noise)
-        return cells_of(self.table, self.loc + self.noise * noise, self.cuts, jnp)
+        latent = self.loc + self.noise * noise
+        if self.bends is not None:
+            latent += bent_by(
+                self.table, self.bends, cells_of(self.table, latent, self.cuts, jnp), jnp
+            )
+        return cells_of(self.table, latent, self.cuts, jnp)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         value, mean = jnp.broadcast_arrays(jnp.asarray(value, float), self.loc)
+        if self.bends is not None:
+            mean += bent_by(self.table, self.bends, jnp.where(self.observed, value, jnp.nan), jnp)
         x = value.reshape(math.prod(value.shape[:-1]), -1)
         link = jax.tree.map(jnp.asarray, link_of(self.table, x, jnp))
         heavy: Any = continuous(self.table)[:, None]

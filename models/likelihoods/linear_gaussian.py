@@ -102,7 +102,9 @@ class LinearGaussian(Gaussian):
         family: Any = dist.Normal
         if self.heavy_tails:
             family = functools.partial(dist.StudentT, hyperpriors.sample(DEGREES, degrees_prior()))
-        return GenerativeModel(dist.Normal(0.0, scale), lambda total: family(offset + total, noise), noise)
+        return GenerativeModel(
+            dist.Normal(0.0, scale), lambda total: family(offset + total, noise), noise
+        )
 
     def units(self, X: np.ndarray, layout: Layout) -> Units:
         centre = np.zeros(layout.item)

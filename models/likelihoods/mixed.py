@@ -16,6 +16,7 @@ from scipy import special
 from ibpzoo.inference.interfaces.tails import DEGREES
 from ibpzoo.inference.latent.table import TableLink
 from ibpzoo.models.columns import frames
+from ibpzoo.models.columns.bends import count_of_squares, prior_scale
 from ibpzoo.models.columns.column import KINDS, Column, Level, spans
 from ibpzoo.models.columns.distributions import (
     Cells,
@@ -202,8 +203,14 @@ class Mixed(Gaussian):
         offset = site("offset", dist.Normal(0.0, OFFSET_SCALE))
         cuts: Any = numpyro.sample("cuts", CutPrior(cuts_of(table)))
         df: Any = numpyro.sample(DEGREES, degrees_prior()) if self.heavy_tails else None
+        bends: Any = None
+        if squares := count_of_squares(table):
+            prior = dist.Normal(0.0, prior_scale(table)).expand([squares, *layout.item])
+            bends = numpyro.sample("bends", prior.to_event(2))
         return GenerativeModel(
-            dist.Normal(0.0, scale), lambda total: Cells(table, offset + total, noise, cuts, df), noise
+            dist.Normal(0.0, scale),
+            lambda total: Cells(table, offset + total, noise, cuts, df, bends),
+            noise,
         )
 
     def units(self, X: Any, layout: Layout) -> Units:

@@ -20,6 +20,7 @@ import ibpzoo as ibp
 from ibpzoo.engines import engine_for
 from ibpzoo.inference.core.sweep import Draw, Keep, log_joint, sweep_once
 from ibpzoo.inference.interfaces.amplitudes import RowAmplitudes
+from ibpzoo.inference.interfaces.correlation import MinorFactors
 from ibpzoo.inference.interfaces.moves import Plan
 from ibpzoo.inference.interfaces.problem import Factor
 from ibpzoo.inference.interfaces.state import State, by_class
@@ -29,6 +30,7 @@ from ibpzoo.inference.occurrences import lists, values
 from ibpzoo.inference.runtime.programs import compiled
 from ibpzoo.inference.supervised.preferences import BitWeights
 from ibpzoo.inference.supervised.probit import ProbitPrior, scan_probit
+from ibpzoo.models.columns.bends import with_roles
 from ibpzoo.models.columns.tables import with_cells
 from ibpzoo.models.combinations import ENGINES, check_program, engine_name
 from ibpzoo.models.likelihoods.catalogue import likelihoods
@@ -85,6 +87,19 @@ for form, name, amplitudes in itertools.product(FORMS, LIKELIHOODS, (None, "posi
     with contextlib.suppress(InputError):
         model = FORMS[form](likelihood, amplitudes=amplitudes, **COMMON)
         CASES[", ".join(filter(None, (form, name, amplitudes)))] = model, X, {}
+COLUMNS = 3 + 2 * IMAGES.reshape(5, -1)
+BENT_TABLE = TABLE.assign(weight=[4.2, 6.1, 5.3, 9.9, 7.4])
+BENT = ibp.Mixed(KINDS).for_table(BENT_TABLE)[0]
+BENT = BENT.with_table(with_roles(BENT.table, np.arange(6) < 4))
+for name, (likelihood, X) in {
+    "heavy tails": (ibp.LinearGaussian(heavy_tails=True), COLUMNS),
+    "fixed noise": (ibp.LinearGaussian(noise=1.5), COLUMNS),
+    "bent": (BENT, BENT_TABLE),
+}.items():
+    model = ibp.IBP(likelihood, amplitudes="signed", minor_factors=2, **COMMON)
+    CASES[f"minor factors, {name}"] = model, X, {}
+CASES["dense"] = model.replace(alpha=1e12), BENT_TABLE, {}
+CASES["independent"] = model.replace(correlated=False, minor_factors=None), BENT_TABLE, {}
 for name, (model, X, _) in [*CASES.items()]:
     with contextlib.suppress(InputError):
         given = {"covariates": COVARIATES}
@@ -170,11 +185,20 @@ def state_at(engine, problem, site_map, sites):
     z = sites["Z"].T > 0
     r = sites["R"].T if problem.keeps_r else np.zeros((SIZE, 1))
     state = State(
-        *(sites["alpha"], shared.log_sticks, shared.features, shared.offset, z, r.astype(np.int32)),
+        *(
+            sites.get("alpha", np.float32(1e12)),
+            shared.log_sticks,
+            shared.features,
+            shared.offset,
+            z,
+            r.astype(np.int32),
+        ),
         *(shared.params, np.float32(0), shared.types, shared.parts),
     )
     if engine.model.lists:
         return state.having(lists_at(sites))
+    if minor := state.get(MinorFactors):
+        state = state.having(minor._replace(minor_scores=sites["minor_scores"].T))
     if "W" in sites:
         return state.having(RowAmplitudes(sites["W"].T))
     if problem.parts_of(Factor):

@@ -58,6 +58,7 @@ UNSUPERVISED = {
     "custom": (ibp.IBP(CUSTOM), REAL),
     "mixed": (ibp.IBP(ibp.Mixed()), TABLE),
     "mixed, amplitudes": (ibp.IBP(ibp.Mixed(), amplitudes="signed"), TABLE),
+    "mixed, dense": (ibp.IBP(ibp.Mixed(), amplitudes="signed", alpha=1e12), TABLE),
     "poisson, covariates": (ibp.IBP(ibp.Poisson()), COUNTS),
     "mixed, covariates": (ibp.IBP(ibp.Mixed()), TABLE),
     "moving gaussian": (moving(GAUSSIAN), REAL),

@@ -13,12 +13,15 @@ from ibpzoo.engines import engine_for
 from ibpzoo.inference.core.sweep import sweep_once
 from ibpzoo.inference.data.rows import Data
 from ibpzoo.inference.interfaces.amplitudes import RowAmplitudes
+from ibpzoo.inference.interfaces.correlation import MinorFactors, PrecisionRoot
 from ibpzoo.inference.interfaces.link import CutPoints, LatentValues
-from ibpzoo.inference.interfaces.state import State, by_class
+from ibpzoo.inference.interfaces.state import State, arrays_of, by_class
+from ibpzoo.inference.kernels.bends import SQUARES, Bends
 from ibpzoo.inference.latent.missing import MissingValues
 from ibpzoo.inference.latent.moves import LatentLayer
 from ibpzoo.inference.numerics.gaussian_tails import log_mass, truncated_normal
 from ibpzoo.inference.numerics.randomness import jax_key, key_for, normal, split, uniform
+from ibpzoo.models.columns.bends import bent_by, squares_of
 from ibpzoo.models.columns.column import Column
 from ibpzoo.models.columns.distributions import Cells, cells_of, cuts_of, link_of
 from ibpzoo.models.common.hyperpriors import Floored
@@ -102,8 +105,17 @@ GAUSSIAN = ibp.LinearGaussian(
     dist.LogNormal(-0.5, 0.4), dist.LogNormal(0.2, 0.4), dist.Normal(0.0, 1.5)
 )
 MIXED = ibp.Mixed().with_table(TABLE)
+ROLES = "bent", "squared", "", "bent", "bent", "bent"
+BENT = ibp.Mixed().with_table(tuple(c._replace(role=r) for c, r in zip(TABLE, ROLES, strict=True)))
 MODELS = {
-    "mixed, signed": ibp.IBP(MIXED, amplitudes="signed", **COMMON),
+    "mixed, signed": ibp.IBP(MIXED, amplitudes="signed", correlated=False, **COMMON),
+    "mixed, correlated": ibp.IBP(MIXED, amplitudes="signed", minor_factors=2, **COMMON),
+    "mixed, dense": ibp.IBP(
+        BENT, amplitudes="signed", minor_factors=2, alpha=1e12, max_features=SIZE
+    ),
+    "correlated, heavy tails": ibp.IBP(
+        GAUSSIAN.replace(heavy_tails=True), amplitudes="signed", minor_factors=2, **COMMON
+    ),
     "mixed": ibp.IBP(MIXED, **COMMON),
     "mixed, heavy tails": ibp.IBP(MIXED.replace(heavy_tails=True), **COMMON),
     "positive, heavy tails": ibp.IBP(
@@ -112,9 +124,10 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", cases(MODELS, "mixed", "mixed, heavy tails", "positive, heavy tails")
-)
+QUICK = "mixed, correlated", "mixed, dense"
+
+
+@pytest.mark.parametrize("name", cases(MODELS, *(name for name in MODELS if name not in QUICK)))
 def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatch):
     """Geweke's test, as in ``test_joint_distribution``. The first row has missing values."""
     model, mixed = MODELS[name], "mixed" in name
@@ -128,6 +141,18 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
         np.where(missing, np.nan, 1.0), Units(np.zeros(shape[1]), np.ones(shape[1]))
     )
 
+    def bent(sites, latent, xp):
+        if "bends" not in sites:
+            return 0
+        table = model.likelihood.table
+        return bent_by(table, sites["bends"], cells_of(table, latent, sites["cuts"], xp), xp)
+
+    def made(sites, xp):
+        total = sites["offset"] + sites["Z"] * sites.get("W", 1) @ sites["features"]
+        if model.minor_factors:
+            total += sites["minor_scores"] @ sites["minor_loadings"]
+        return total + bent(sites, sites["X"], xp)
+
     def run_model(key, given):
         trace = handlers.trace(
             handlers.seed(handlers.substitute(model, given), jax_key(key))
@@ -138,7 +163,8 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
         if model.heavy_tails:
             heavy = jax.random.t(jax_key(split(key)[0]), sites["degrees_of_freedom"], shape)
             noise = jnp.where(np.arange(shape[1]) < (2 if mixed else 3), heavy, noise)
-        return sites | {"X": mean + sites["noise"] * noise}  # the latent values
+        latent = mean + sites["noise"] * noise
+        return sites | {"X": latent + bent(sites, latent, jnp)}  # the latent values
 
     def one_sweep(key, sites):
         z, w, latent = sites["Z"].T > 0, sites.get("W"), sites["X"]
@@ -146,11 +172,14 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
             missing, jnp.nan, cells_of(TABLE, latent, sites["cuts"], jnp) if mixed else latent
         )
         link = link_of(TABLE, cells, jnp) if mixed else MissingValues(cells.T, jnp.zeros((3, 1)))
-        problem = blank._replace(parts=(*blank.parts[:-1], LatentLayer(link)))
-        problem = jax.tree.map(jnp.asarray, problem)._replace(data=Data.whole(latent))
-        activation = sites["offset"] + sites["Z"] * (1 if w is None else w) @ sites["features"]
+        parts = (LatentLayer(link) if isinstance(p, LatentLayer) else p for p in blank.parts)
+        inputs = {SQUARES: squares_of(BENT.table, cells, jnp)} if "bends" in sites else {}
+        problem = jax.tree.map(jnp.asarray, blank._replace(parts=tuple(parts)))
+        problem = problem._replace(data=Data.whole(latent, inputs=inputs))
+        activation = made(sites, jnp)
+        alpha = sites.get("alpha", jnp.float32(1e12))
         state = State(
-            *(sites["alpha"], -jnp.cumsum(sites["breaks"]), sites["features"], sites["offset"], z),
+            *(alpha, -jnp.cumsum(sites["breaks"]), sites["features"], sites["offset"], z),
             r=jnp.zeros((SIZE, 1), int),
             params={
                 name: sites[name]
@@ -165,6 +194,12 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
             state = state.having(CutPoints(sites["cuts"]))
         if w is not None:
             state = state.having(RowAmplitudes(w.T))
+        for kind in PrecisionRoot, Bends:
+            if kind._fields[0] in sites:
+                state = state.having(kind(sites[kind._fields[0]]))
+        if model.minor_factors:
+            minor = sites["minor_loadings"], sites["minor_scores"].T, sites["minor_scale"]
+            state = state.having(MinorFactors(*minor))
         key, shuffle_key = split(key)
         state = state.reordered(jnp.argsort(uniform(shuffle_key, (SIZE,))))
         state = sweep_once(
@@ -181,7 +216,12 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
             new["cuts"] = state.of(CutPoints).cuts
         if w is not None:
             new["W"] = state.of(RowAmplitudes).amplitudes.T
-        return new, state.of(LatentValues).latent.T
+        new |= {
+            name: a for name, a in arrays_of(state).items() if name in sites.keys() - new.keys()
+        }
+        if model.minor_factors:
+            new["minor_scores"] = new["minor_scores"].T
+        return {name: new[name] for name in sites if name != "X"}, state.of(LatentValues).latent.T
 
     @jax.jit
     @jax.vmap
@@ -196,9 +236,17 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
         sites, before_new_data = step(seed, sites)
 
     def quantities(sites):
+        activation = jax.jit(jax.vmap(lambda sites: made(sites, jnp)))(sites)
         sites = {name: np.asarray(a, float) for name, a in sites.items()}
-        made = sites["offset"][:, None] + sites["Z"] * sites.get("W", 1) @ sites["features"]
-        sites["residual"] = (sites["X"] - made) / sites["noise"][:, None]
+        sites["residual"] = (sites["X"] - np.asarray(activation)) / sites["noise"][:, None]
+        if model.is_correlated:
+            precision = sites["precision_root"] @ sites["precision_root"].mT
+            sites["precision"] = precision
+            sites["whitened"] = sites["W"] @ np.linalg.cholesky(precision)
+            sites["products"] = np.tanh(sites["W"].mT @ sites["W"] * precision)
+        if model.minor_factors:
+            unit = sites["minor_scale"][:, None] * sites["noise"]
+            sites["minor_standard"] = sites["minor_loadings"] / unit[:, None]
         sites["standard"] = sites["features"] / sites["feature_scale"][:, None]
         sites["n_active"] = sites["Z"].any(1).sum(1)
         sizes = {f"size of {name}": np.log1p(np.abs(a)) for name, a in sites.items()}
@@ -213,5 +261,6 @@ def test_sweeps_and_new_data_leave_the_joint_distribution_alone(name, monkeypatc
         error = np.sqrt((values.var(0) + expected[quantity].var(0)) / CHAINS)
         difference = np.abs(values.mean(0) - expected[quantity].mean(0))
         np.testing.assert_array_less(difference, 4.4 * error + 1e-6, err_msg=quantity)
-    for site in set(start) & {"alpha", "cuts", "W", "features"}:  # standing still would pass
+    moving = {"alpha", "cuts", "W", "features", "precision_root", "minor_scores", "bends"}
+    for site in set(start) & moving:  # standing still would pass
         assert (start[site] != sites[site]).reshape(CHAINS, -1).any(1).mean() > 0.99, site

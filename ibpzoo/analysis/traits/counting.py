@@ -104,4 +104,6 @@ def _is_interpretable(factors: Rotated, owners: np.ndarray) -> bool:
     by_column = np.zeros((owners[-1] + 1, len(sizes)))
     np.maximum.at(by_column, owners, (sizes * identity[sizes.argmax(0)].T).T)
     is_defined = np.any([(by_column >= least).sum(0) >= count for count, least in MARKERS], 0)
-    return bool(is_defined.all() and np.abs(factors.correlations - identity).max() <= MOST_CORRELATION)
+    return bool(
+        is_defined.all() and np.abs(factors.correlations - identity).max() <= MOST_CORRELATION
+    )

@@ -79,7 +79,9 @@ def covariances_of(run: Sampled, every_draw: bool = False) -> Covariances:
         variances = variances @ (is_same / is_same.sum(0))
     spread = np.sqrt(variances).astype(np.float32)
     draws = np.searchsorted(places, run.draws.numbers[::step])
-    return Covariances(draws, features / spread[:, :, None], loads, roots / spread[:, :, None], spread)
+    return Covariances(
+        draws, features / spread[:, :, None], loads, roots / spread[:, :, None], spread
+    )
 
 
 def _covariance_of_loads(run: Sampled, kept: dict[str, np.ndarray]) -> np.ndarray:

@@ -13,9 +13,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from ibpzoo.analysis.loadings import Rotated
 from ibpzoo.analysis.findings import Findings
-from ibpzoo.analysis.loadings import Shares
+from ibpzoo.analysis.loadings import Rotated, Shares
 from ibpzoo.analysis.mixing import LEAST_ESS, MOST_RHAT, measure
 from ibpzoo.analysis.relabelling import Relabelled, relabel
 from ibpzoo.analysis.traits.counting import Levels, levels_of

@@ -45,7 +45,9 @@ def aligned(unrotated: np.ndarray, reference: Rotated) -> Rotated:
         others = near * (1 - identity[k])[:, None]
         weighted = others * weights
         gap = (target[k] - near[..., k, :])[..., None]
-        shears[..., k, :] = np.linalg.solve(weighted @ others.mT + 1e-6 * identity, weighted @ gap)[..., 0]
+        shears[..., k, :] = np.linalg.solve(weighted @ others.mT + 1e-6 * identity, weighted @ gap)[
+            ..., 0
+        ]
     turn = ((identity + shears) @ turn).astype(float)
     covariance = np.linalg.inv(turn @ turn.mT + 1e-9 * identity)
     deviations = np.sqrt(covariance.diagonal(0, -2, -1))[..., None]

@@ -11,8 +11,11 @@ from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.data.new_data import RowData
 from ibpzoo.sampler.run import Sampled
 
-DRAWS = 8
-"""How many posterior draws the scores are averaged over. Under each a row makes several sweeps."""
+DRAWS = 4
+"""How many posterior draws the scores are averaged over. Under each a row makes several sweeps.
+
+The sampler's own features, whose loads are drawn and not worked out, take four times as many.
+"""
 
 LEAST_UNIQUENESS = 0.005
 """No column is taken to have less unique variance than this, or it would decide a score alone."""
@@ -21,9 +24,7 @@ FURTHEST = 5.0
 """Under heavy tails, a cell counts as no more than this many standard deviations from its mean."""
 
 
-def rotated_scores(
-    run: Sampled, shares: Shares, data: RowData
-) -> tuple[np.ndarray, np.ndarray]:
+def rotated_scores(run: Sampled, shares: Shares, data: RowData) -> tuple[np.ndarray, np.ndarray]:
     """The posterior mean and standard deviation of rows' standardised scores on rotated traits.
 
     These are regression scores (Thomson, 1934) of the latent values, which the whole model draws.
@@ -43,15 +44,12 @@ def rotated_scores(
     picks = explainer.posterior.spread(DRAWS)
     furthest = FURTHEST if run.model.heavy_tails else np.inf
     means, variances = np.zeros((2, len(data.values), len(covariance)))
-    for batch in explainer.batches(data):
-        scores = np.concatenate(
-            [
-                (latent / shares.spread).clip(-furthest, furthest) @ (covariance @ weighted).T
-                for _, latent, _ in explainer.explanations(batch, picks)
-            ]
-        )
-        means[batch.rows] = scores.mean(0)
-        variances[batch.rows] = scores.var(0)
+    order = np.argsort(np.isnan(data.flat).any(1), kind="stable")  # complete batches are quicker
+    for batch in explainer.batches(data.only(order)):
+        latent = np.concatenate([drawn for _, drawn, _ in explainer.explanations(batch, picks)])
+        scores = (latent / shares.spread).clip(-furthest, furthest) @ (covariance @ weighted).T
+        means[order[batch.rows]] = scores.mean(0)
+        variances[order[batch.rows]] = scores.var(0)
     return means, np.sqrt(variances + np.diag(covariance))
 
 
@@ -61,7 +59,7 @@ def amplitude_errors(run: Sampled, found: Relabelled, data: RowData) -> np.ndarr
     A load is presence times amplitude. The result is (rows, features).
     """
     explainer = run.engine.explainer(run)
-    picks = explainer.posterior.spread(DRAWS, np.flatnonzero(found.agrees))
+    picks = explainer.posterior.spread(4 * DRAWS, np.flatnonzero(found.agrees))
     means, squares = np.zeros((2, len(data.values), len(found.features)))
     for batch in explainer.batches(data):
         for pick, _, (loads, load_squares) in explainer.explanations(batch, picks):
