@@ -74,7 +74,7 @@ class PlainSites:
         fields: Any = (
             self.kernel_features(sites),
             offset.astype(np.float32),
-            np.minimum(log_sticks, -1e-7).astype(np.float32),
+            np.minimum(log_sticks, -1e-30 if self.model.is_dense else -1e-7).astype(np.float32),
             sites.get("types", np.zeros(len(log_sticks))).astype(np.int32),
             params,
             np.int32(in_use),

@@ -53,8 +53,8 @@ class IBP(Model):
         max_features: the truncation. None lets ``fit`` grow it until it does not bind.
         amplitudes: "positive" or "signed", for a row to have each feature to a degree. The
             likelihood must be ``LinearGaussian`` or ``Mixed``.
-        correlated: whether signed amplitudes correlate, as they do by default. With False they are
-            independent standard normals.
+        correlated: whether signed amplitudes correlate, as they do by default, except in ``sites``.
+            With False they are independent standard normals.
         minor_factors: how many weak factors every row has besides its features, to carry the rest
             of a table's dependence. They need correlated amplitudes. With None, ``fit`` gives a
             table up to eight, and elsewhere there are none.
@@ -88,6 +88,17 @@ class IBP(Model):
         """
         with SiteRecorder(self, X=X, shape=shape, covariates=covariates):
             return self._run(X, shape, covariates=covariates)[0]
+
+    def sites(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
+        """Call the model with these arguments, and return every NumPyro site's value by its name.
+
+        It is for larger models, as in ``Z = model.sites(X)["Z"]``. A scope changes no name here.
+
+        Signed amplitudes are independent here, unless the model asks for ``correlated`` ones. Those
+        can be mixed into each other at no cost, so a coefficient on one would mean little.
+        """
+        is_default = self.is_correlated and not (self.correlated or self.minor_factors or self.is_dense)
+        return Model.sites(self.replace(correlated=False) if is_default else self, *args, **kwargs)
 
     def program(self, data: ModelData) -> tuple[Array, Array]:
         alpha = hyperpriors.sample("alpha", self.alpha)

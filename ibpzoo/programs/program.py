@@ -101,7 +101,8 @@ class Program:
     def starting_at(self, given: Values) -> tuple[Values, Values]:
         """The sampled sites' unconstrained values, and their priors' deviations.
 
-        A site takes its constrained value from ``given``, or else its prior's mean.
+        A site takes its constrained value from ``given``, or else from "start" in its ``infer``, or
+        else its prior's mean.
         """
 
         def run(given: Values, z: Array, breaks: Array) -> tuple[Values, Values]:
@@ -113,7 +114,7 @@ class Program:
                     return self._fixed_value(site, given, z, breaks)
                 transform = from_free(site["fn"])
                 mean, scale = _moments(site["fn"], name in self.structure.real)
-                centre = transform.inv(given.get(name, mean))
+                centre = transform.inv(given.get(name, site["infer"].get("start", mean)))
                 centres[name] = jnp.where(jnp.isfinite(centre), centre, 0).astype(jnp.float32)
                 scales[name] = jnp.broadcast_to(scale, centre.shape).astype(jnp.float32)
                 return transform(centres[name])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
@@ -24,9 +25,10 @@ def sample_correlated_amplitudes(rows: int, size: int) -> Array:
 
     That precision is the site ``precision_root`` times its transpose.
     """
+    start = {"start": np.eye(size, size + SPARE_DEGREES)}  # at its mean, 0, it has no inverse
     with numpyro.plate("columns", size):
         entries = dist.Normal(0.0, WISHART_SCALE**-0.5).expand([size + SPARE_DEGREES])
-        root = jnp.asarray(numpyro.sample("precision_root", entries.to_event(1)))
+        root = jnp.asarray(numpyro.sample("precision_root", entries.to_event(1), infer=start))
     amplitudes = dist.MultivariateNormal(jnp.zeros(size), precision_matrix=root @ root.T)
     with numpyro.plate("items", rows):
         return jnp.asarray(numpyro.sample("W", amplitudes, infer={"feature_axes": (1,)}))

@@ -181,35 +181,33 @@ def test_a_default_fit_of_answers_suggests_mixed(blocks_fit):
     assert "mixed" not in str(blocks_fit)
 
 
-@pytest.fixture(scope="module")
-def gaussian():
-    rng = np.random.default_rng(0)
-    loads = (rng.random((200, 2)) < 0.6) * rng.normal(size=(200, 2))
-    X = 5 + loads @ np.kron([[2, 0.5], [0, -2]], np.ones(3)) + 0.5 * rng.normal(size=(200, 6))
-    X[rng.random(X.shape) < 0.2] = np.nan
-    return X, ibp.fit(ibp.IBP(amplitudes="signed", max_features=2), X, **SHORT)
-
-
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The truncation binds")
-def test_predictions_with_amplitudes_match_the_sum_over_gaussians(gaussian):
-    X, fit = gaussian
+@pytest.mark.parametrize("settings", [{"correlated": False}, {"alpha": 2.0}, {"alpha": 1e12}])
+def test_predictions_with_amplitudes_match_the_sum_over_gaussians(settings):
+    rng = np.random.default_rng(0)
+    amplitudes = rng.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 200)
+    loads = (rng.random((200, 2)) < 0.6) * amplitudes
+    X = 5 + loads @ np.kron([[2, 0.5], [0, -2]], np.ones(3)) + 0.5 * rng.normal(size=(200, 6))
+    X[rng.random(X.shape) < 0.2] = np.nan
+    fit = ibp.fit(ibp.IBP(amplitudes="signed", max_features=2, **settings), X, **SHORT)
+
     draws, logs, means = fit.get_samples(), [], []
-    for A, sticks, offset, noise in zip(
-        *(draws[n][::4] for n in ("features", "sticks", "offset", "noise")), strict=True
-    ):
+    for i in range(120):
+        draw = {name: values[i].astype(float) for name, values in draws.items()}
+        root, minor = draw.get("precision_root", np.eye(2)), draw.get("minor_loadings", np.zeros((1, 6)))
+        offset, sticks = draw["offset"], draw["sticks"].clip(max=1 - 1e-12)
         for z in map(np.array, itertools.product([0, 1], repeat=2)):
-            cov, prior = (
-                (A.T * z) @ A + np.diag(noise**2),
-                np.log(np.where(z, sticks, 1 - sticks)).sum(),
-            )
+            A = draw["features"] * z[:, None]
+            cov = A.T @ np.linalg.solve(root @ root.T, A) + minor.T @ minor + np.diag(draw["noise"] ** 2)
+            prior = np.log(np.where(z, sticks, 1 - sticks)).sum()
             for x, seen in zip(X[:16], ~np.isnan(X[:16]), strict=True):
                 part = cov[np.ix_(seen, seen)]
                 logs.append(prior + stats.multivariate_normal(offset[seen], part).logpdf(x[seen]))
                 means.append(offset + cov[:, seen] @ np.linalg.solve(part, (x - offset)[seen]))
-    logs, means = np.reshape(logs, (30, 4, 16)), np.reshape(means, (30, 4, 16, 6))
+    logs, means = np.reshape(logs, (120, 4, 16)), np.reshape(means, (120, 4, 16, 6))
     np.testing.assert_allclose(
-        fit.score(X[:16]), special.logsumexp(logs, (0, 1)) - np.log(30), atol=0.15
+        fit.score(X[:16]), special.logsumexp(logs, (0, 1)) - np.log(120), atol=0.15
     )
     expected = (special.softmax(logs, 1)[..., None] * means).sum(1).mean(0)
     expected = expected.clip(np.nanmin(X, 0), np.nanmax(X, 0))
@@ -229,7 +227,8 @@ def test_features_with_positive_amplitudes_are_found_in_a_mixed_table():
 @pytest.mark.slow
 def test_kernel_lets_an_outcome_of_the_users_tilt_z():
     """With no cell to speak of but one, each z follows its prior and the outcome alone."""
-    ours = ibp.IBP(ibp.Mixed({"a": "binary"}), amplitudes="signed", alpha=1.0, max_features=1)
+    settings = {"amplitudes": "signed", "correlated": True, "alpha": 1.0, "max_features": 1}
+    ours = ibp.IBP(ibp.Mixed({"a": "binary"}), **settings)
     table = pd.DataFrame({"a": ["no", "yes", None]})
 
     def model():

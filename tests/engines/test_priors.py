@@ -25,7 +25,8 @@ CASES = {
     "scan_known": (ibp.IBP(ibp.LinearGaussian()), np.where(np.eye(12, 16), REAL, np.nan)),
     "scan_covers": (ibp.IBP(ibp.NoisyOr()), BINARY),
     "scan_ones": (ibp.IBP(ibp.NoisyOr()), 1.0 * (REAL > 1.2)),
-    "scan_amplitudes": (ibp.IBP(ibp.LinearGaussian(), amplitudes="signed"), REAL),
+    "scan_amplitudes": (ibp.IBP(ibp.LinearGaussian(), amplitudes="positive"), REAL),
+    "scan_correlated": (ibp.IBP(ibp.LinearGaussian(), amplitudes="signed"), REAL),
     "scan_convolutional": (ibp.TransformedIBP(ibp.LinearGaussian(), feature_shape=3), REAL),
 }
 

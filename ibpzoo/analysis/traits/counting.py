@@ -15,7 +15,7 @@ import numpy as np
 
 from ibpzoo.analysis.loadings import Rotated
 from ibpzoo.analysis.traits.extraction import extracted
-from ibpzoo.analysis.traits.rotation import oblimin, with_cross_loadings
+from ibpzoo.analysis.traits.rotation import oblimin, unbiased
 
 EXTRACTION_STEPS = 60
 """How many steps fit each number of factors, starting from the principal axes."""
@@ -63,7 +63,7 @@ def levels_of(root: np.ndarray, rows: int, owners: np.ndarray) -> Levels:
     def final(count: int) -> Rotated:
         if not count:
             return Rotated(root[:0], np.zeros((0, 0)))
-        return with_cross_loadings(unrotated[count], rotated(count)).arranged()
+        return unbiased(unrotated[count], rotated(count), rows).arranged()
 
     finest = next(filter(is_clear, sorted(unrotated, reverse=True)), 0)
     # The first factor's drop is always steep where traits correlate, so it does not compete.

@@ -21,13 +21,20 @@ def oblimin(unrotated: np.ndarray) -> Rotated:
     return _descended(unrotated, _varimax(unrotated), np.zeros(unrotated.shape, bool))
 
 
-def with_cross_loadings(unrotated: np.ndarray, first: Rotated) -> Rotated:
-    """Rotate again from oblimin's result ``first``, with no penalty on its clear cross-loadings.
+def unbiased(unrotated: np.ndarray, first: Rotated, rows: int) -> Rotated:
+    """Rotate again from oblimin's result ``first``, without two biases of its criterion.
 
-    Oblimin shrinks a real cross-loading, and raises the factors' correlation to make up for it.
+    Oblimin shrinks a real cross-loading, and raises the factors' correlation to make up for it. So
+    the clear ones have no penalty here. And the sampling error in a table of so many ``rows`` looks
+    like small cross-loadings, which lower the correlations. So its variance is taken off.
     """
     axes = np.linalg.lstsq(first.loadings.T, unrotated.T)[0].T
-    return _descended(unrotated, axes, np.abs(first.loadings) >= CLEAR)
+    uniqueness = (1 - first.communalities).clip(0.01)
+    score_errors = np.linalg.inv(first.loadings / uniqueness @ first.loadings.T + 1e-6 * np.eye(len(axes)))
+    inverse = np.linalg.inv(first.correlations)
+    inflation = np.diag(inverse + inverse @ score_errors @ inverse)
+    errors = np.outer(inflation, uniqueness) / rows
+    return _descended(unrotated, axes, np.abs(first.loadings) >= CLEAR, errors)
 
 
 def aligned(unrotated: np.ndarray, reference: Rotated) -> Rotated:
@@ -60,21 +67,23 @@ def _rivals(squares: np.ndarray, is_clear: np.ndarray) -> np.ndarray:
     return squares.sum(0) - squares - is_clear * (clear.sum(0) - clear)
 
 
-def _descended(unrotated: np.ndarray, axes: np.ndarray, is_clear: np.ndarray) -> Rotated:
+def _descended(unrotated: np.ndarray, axes: np.ndarray, is_clear: np.ndarray, errors: np.ndarray | float = 0) -> Rotated:
     """Minimise the quartimin criterion by gradient projection (Jennrich, 2002).
 
     Args:
         unrotated: (factors, pixels) loadings of uncorrelated factors.
         axes: the rotated factors to start from, as unit columns.
         is_clear: two loadings of one column that are both marked add nothing to the criterion.
+        errors: the sampling variance of each loading, which is taken off its square.
     """
 
     def criterion(axes: np.ndarray) -> tuple[float, np.ndarray]:
         inverse = np.linalg.inv(axes)
         loadings = inverse @ unrotated
-        slopes = loadings * _rivals(loadings**2, is_clear)
-        gradient = -inverse.T @ slopes @ loadings.T
-        return (slopes * loadings).sum() / 4, gradient - axes * (axes * gradient).sum(0)
+        squares = loadings**2 - errors
+        rivals = _rivals(squares, is_clear)
+        gradient = -inverse.T @ (loadings * rivals) @ loadings.T
+        return (squares * rivals).sum() / 4, gradient - axes * (axes * gradient).sum(0)
 
     value, gradient = criterion(axes)
     length = 1.0
