@@ -1,7 +1,6 @@
-"""Mixed tables: imputation beside its rivals, the traits of a questionnaire, and planted features.
+"""Mixed tables: imputation beside its rivals, and planted features.
 
 python -m benchmarks.tables imputing FILE.csv ... [--seeds 3] [--first-seed 0] [--no-rivals]
-python -m benchmarks.tables traits bfi.csv
 python -m benchmarks.tables planted [--seeds 20] [--amplitudes KIND]
 python -m benchmarks.tables growth FILE.csv
 
@@ -16,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 
 import ibpzoo as ibp
 
@@ -71,8 +69,18 @@ def by_iterative_imputer(table, seed):
     for name, kind in kinds.items():
         own = pd.get_dummies(table[name], dtype=float) if kind == "category" else table[[name]]
         parts[name] = own.mask(table[name].isna(), axis=0)
-    wide = pd.concat(parts, axis=1)
-    wide[:] = IterativeImputer(random_state=seed).fit_transform(wide.to_numpy(float))
+    wide = pd.concat(parts, axis=1).astype(float)
+    owners = wide.columns.codes[0]
+
+    class ByOtherColumns(IterativeImputer):
+        """A category's levels are missing together, so they must not predict each other."""
+
+        def _get_neighbor_feat_idx(self, n_features, feat_idx, abs_corr_mat):
+            return np.flatnonzero(owners != owners[feat_idx])
+
+    centre, spread = wide.mean(), wide.std().replace(0, 1)
+    wide[:] = ByOtherColumns(random_state=seed).fit_transform((wide - centre) / spread)
+    wide = wide * spread + centre
     best = {"category": lambda a: a.idxmax(axis=1), "ordinal": lambda a: a.iloc[:, 0].round()}
     return pd.DataFrame({n: best.get(k, lambda a: a.iloc[:, 0])(wide[n]) for n, k in kinds.items()})
 
@@ -133,23 +141,6 @@ def imputing(options, seeds):
             shown = f"{error(table, hidden, filled):.4f}, {wall:.1f}, {cpu:.1f}"
             shown += f", {covered:.3f}, {fit.n_features}"
             print(f"{path.stem}, {seed}, ibpzoo, {shown}", flush=True)
-
-
-def traits(options, seeds):
-    print("seed, features, items on their own trait, chains with each of the five, RMSE, s")
-    table = pd.read_csv(options.files[0]).filter(regex=r"^[ACENO]\d$")
-    for seed in seeds:
-        given, hidden = hide(table, seed)
-        fit, wall, _ = timed(lambda given=given, seed=seed: ibp.fit(MODEL, given, seed=seed))
-        loadings = (fit.features * fit.amplitudes.std("row")).values[:5]
-        votes = pd.crosstab(np.abs(loadings).argmax(0), table.columns.str[0].values).to_numpy()
-        own = votes[linear_sum_assignment(votes, maximize=True)].sum()
-        means = fit.impute(draws=200).groupby(level=1).mean()
-        rmse = np.sqrt(((means - table).to_numpy()[hidden] ** 2).mean())
-        chains = (
-            (fit.posterior["aligned_features"] != 0).any(("draw", "column")).sum("chain").values[:5]
-        )
-        print(f"{seed}, {fit.n_features}, {own}, {chains}, {rmse:.3f}, {wall:.0f}", flush=True)
 
 
 def planted_table(rng, n=1000, k=4, each=4, amplitudes="signed"):
@@ -223,7 +214,7 @@ def growth(options, seeds):
 
 
 def main():
-    parts = {part.__name__: part for part in (imputing, traits, planted, growth)}
+    parts = {part.__name__: part for part in (imputing, planted, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("files", nargs="*", type=Path)

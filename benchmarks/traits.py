@@ -103,7 +103,9 @@ def coverage(options, seeds):
                     covers[name].append(covered.mean())
         shares = (f"{np.mean(v):.1%} ± {np.std(v) / len(v) ** 0.5:.1%}" for v in covers.values())
         counts = f"{len(covers['scores'])} of {len(seeds)}, {sum(converged)}"
-        print(f"{levels or 'continuous'}, {cross_loadings}, {counts}", *shares, sep=", ", flush=True)
+        print(
+            f"{levels or 'continuous'}, {cross_loadings}, {counts}", *shares, sep=", ", flush=True
+        )
 
 
 def intervals_cover(fit, truth):

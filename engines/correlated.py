@@ -45,14 +45,18 @@ from ibpzoo.sampler.run import Run, Sampled, Setup
 NARROW_TABLE = 10, 8
 """A table of up to this many columns has no use for a truncation larger than this."""
 
-_STEPS = (2e4, (400, 250)), (math.inf, (240, 100))
-"""The default lengths of a run: pairs of the most cells and (warm-up steps, draws in a batch)."""
+_STEPS = (2e4, (400, 250, 8)), (1e5, (240, 100, 24)), (math.inf, (240, 100, 8))
+"""The default lengths of a run, by the most cells: its warm-up, its draws in a batch, and the most
+batches that it takes while the chains mix slowly."""
+
+LEAST_VARIANCE = 0.6
+"""In a table, a direction becomes a feature only if its variance passes the noise's by this share.
+
+The minor factors take weaker ones.
+"""
 
 PASSES = 2
 """How many sweeps make one draw, as recording a draw costs a good part of a sweep."""
-
-MOST_BATCHES = 8
-"""At most how many batches of draws a default fit takes, while its chains mix slowly."""
 
 
 class CorrelatedSites(LatentSites):
@@ -123,11 +127,11 @@ class CorrelatedEngine(GradedEngine):
 
     def effort(self, item: tuple[int, ...], problem: Problem) -> Effort:
         cells = problem.data.n * problem.data.pixels
-        warmup, draws = next(steps for most, steps in _STEPS if cells <= most)
+        warmup, draws, batches = next(steps for most, steps in _STEPS if cells <= most)
         ceiling = super().effort(item, problem).ceiling
         if len(item) == 1 and item[0] <= NARROW_TABLE[0]:
             ceiling = NARROW_TABLE[1]
-        return Effort(warmup, draws, ceiling, MOST_BATCHES)
+        return Effort(warmup, draws, ceiling, batches)
 
     def features_found(self, in_use: np.ndarray, progress: FactorProgress) -> np.ndarray:
         return np.asarray(progress.most_features)
@@ -139,9 +143,11 @@ class CorrelatedEngine(GradedEngine):
         return Sweep(moves, scan_correlated, passes=PASSES, vectorizes=False)
 
     def search(self, problem: Problem) -> Search[Any]:
-        sweep = super().sweep(uncorrelated(problem))._replace(passes=1)
+        sweep = super().sweep(uncorrelated(problem))
+        if not self.model.minor_factors:
+            return UncorrelatedSearch(sweep)
         return UncorrelatedSearch(
-            sweep, pruning=3, least_variance=0.6 * bool(self.model.minor_factors)
+            sweep._replace(passes=1), pruning=3, least_variance=LEAST_VARIANCE
         )
 
     def embedded(self, problem: Problem) -> Embedded:

@@ -97,7 +97,9 @@ class IBP(Model):
         Signed amplitudes are independent here, unless the model asks for ``correlated`` ones. Those
         can be mixed into each other at no cost, so a coefficient on one would mean little.
         """
-        is_default = self.is_correlated and not (self.correlated or self.minor_factors or self.is_dense)
+        is_default = self.is_correlated and not (
+            self.correlated or self.minor_factors or self.is_dense
+        )
         return Model.sites(self.replace(correlated=False) if is_default else self, *args, **kwargs)
 
     def program(self, data: ModelData) -> tuple[Array, Array]:

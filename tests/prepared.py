@@ -17,6 +17,7 @@ import pandas as pd
 
 import ibpzoo as ibp
 from benchmarks import planted, recordings, sprites, tables, verdict
+from benchmarks.planted_traits import planted_traits
 from ibpzoo.analysis import scoring
 from ibpzoo.sampler.draws import _every
 from tests import program_cache
@@ -30,10 +31,12 @@ CLIP = ibp.Translations(edges="clip")
 MOODS = ["low", "fair", "good", "great", "=top"]
 
 MIXED = ibp.IBP(ibp.Mixed({"ordinal0": MOODS}), amplitudes="signed", max_features=8)
+TRAITS = ibp.IBP(ibp.Mixed(), amplitudes="signed")
 OPAQUE = ibp.TransformedIBP(ibp.Opaque(), CLIP, (10, 10))
 REPEATS = ibp.TransformedIBP(None, CLIP, 24, repeats=True, amplitudes="positive")
 
 MIXED_RUN = {"draws": 60, "warmup": 120, "chains": 2, "seed": 0}
+TRAITS_RUN = {"draws": 200, "seed": 0}
 OPAQUE_RUN = {"draws": 20, "chains": 2, "seed": 0}
 REPEATS_RUN = {"draws": 20, "seed": 0}
 UPDATED_RUN = {"draws": 20, "warmup": 80, "chains": 1, "seed": 0}
@@ -88,6 +91,14 @@ def mixed_table():
     return whole, tables.hide(whole, 0)[0], features
 
 
+def questionnaire():
+    """Three planted traits, and their answers with gaps beside a complete column of numbers."""
+    truth = planted_traits(np.random.default_rng(0), 400, traits=3, items=4)
+    answers = tables.hide(truth.table, 0)[0].rename(columns={"a0": "<b>a0</b>"})
+    age = 40 + 10 * np.random.default_rng(1).normal(size=400)
+    return truth, answers.assign(age=age).add_prefix("person ", axis=0)
+
+
 def adjusted():
     """The blocks' table with the effects of two covariates added, those, and their slopes."""
     rng = np.random.default_rng(0)
@@ -132,6 +143,7 @@ RECIPES = {
         ibp.IBP(ibp.LinearGaussian(heavy_tails=True)), heavy_tailed().X, draws=100, seed=0
     ),
     "mixed": lambda: ibp.fit(MIXED, mixed_table()[1], **MIXED_RUN),
+    "traits": lambda: ibp.fit(TRAITS, questionnaire()[1], **TRAITS_RUN),
     "opaque": lambda: ibp.fit(OPAQUE, film().X, **OPAQUE_RUN),
     "repeats": lambda: ibp.fit(REPEATS, recording().X, **REPEATS_RUN),
     "lpm": lambda: _hash_code(draws=None),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.analysis.traits.estimates import levels_in
 from ibpzoo.analysis.traits.scores import rotated_scores
 from ibpzoo.data.new_data import RowData
 from ibpzoo.engines.interpreters.factors import GradedFeatures
@@ -45,6 +46,8 @@ class CorrelatedFeatures(GradedFeatures):
         return super().aligned(at, shifted) * self._deviations[at][:, None]
 
     def every_row_has_all(self, states: list[State]) -> bool:
+        if 2 * (levels_in(self.run) > 1).sum() > self.run.item[0]:
+            return False  # nearly every level of every category would need a feature of its own
         weights, lacking = np.concatenate([self._lacking(state) for state in states], 1)
         by_chance = max(LEAST_LACKING, LACKING_BY_CHANCE / math.sqrt(self.run.rows))
         return bool(weights @ lacking <= by_chance * weights.sum())

@@ -33,6 +33,9 @@ from ibpzoo.inference.search.ica import principal_directions
 SHRINKAGE = 0.9
 """A principal component holds some noise, so a feature starts at this share of it."""
 
+DIRECTIONS = 64
+"""At least this many principal directions are found, so that they do not depend on the truncation."""
+
 
 def scan_dense(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:
     """Redraw each row's amplitudes, each column's values, the offset and the covariance.
@@ -68,7 +71,7 @@ class PrincipalStart(Search[FactorProgress]):
         return FactorProgress(jnp.int32(0), jnp.int32(0))
 
     def directions(self, problem: Problem, most: int) -> Directions:
-        return principal_directions(uncorrelated(problem), most)
+        return principal_directions(uncorrelated(problem), max(most, DIRECTIONS))
 
     def is_long(self, problem: Problem, size: int, steps: int) -> bool:
         return False

@@ -195,11 +195,18 @@ def test_predictions_with_amplitudes_match_the_sum_over_gaussians(settings):
     draws, logs, means = fit.get_samples(), [], []
     for i in range(120):
         draw = {name: values[i].astype(float) for name, values in draws.items()}
-        root, minor = draw.get("precision_root", np.eye(2)), draw.get("minor_loadings", np.zeros((1, 6)))
+        root, minor = (
+            draw.get("precision_root", np.eye(2)),
+            draw.get("minor_loadings", np.zeros((1, 6))),
+        )
         offset, sticks = draw["offset"], draw["sticks"].clip(max=1 - 1e-12)
         for z in map(np.array, itertools.product([0, 1], repeat=2)):
             A = draw["features"] * z[:, None]
-            cov = A.T @ np.linalg.solve(root @ root.T, A) + minor.T @ minor + np.diag(draw["noise"] ** 2)
+            cov = (
+                A.T @ np.linalg.solve(root @ root.T, A)
+                + minor.T @ minor
+                + np.diag(draw["noise"] ** 2)
+            )
             prior = np.log(np.where(z, sticks, 1 - sticks)).sum()
             for x, seen in zip(X[:16], ~np.isnan(X[:16]), strict=True):
                 part = cov[np.ix_(seen, seen)]

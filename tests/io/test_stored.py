@@ -231,3 +231,19 @@ def test_a_stored_search_for_features_with_amplitudes_is_carried_on(version, tmp
     fit = ibp.fit(model, X, draws=20, warmup=160, chains=2, seed=0, checkpoint=path)
     rebuilt = fit.offset.values + fit.amplitudes.values @ fit.features.values
     assert (X - rebuilt).std() < 0.4
+    assert fit.model.correlated is False
+
+
+def test_signed_amplitudes_from_before_format_version_8_stay_independent():
+    fit = ibp.load(STORED / "version-4-mixed.nc")
+    assert (fit.model.amplitudes, fit.model.correlated) == ("signed", False)
+    np.testing.assert_array_equal(fit.correlations, np.eye(fit.n_features))
+
+
+def test_a_stored_questionnaire_keeps_its_traits():
+    fit = ibp.load(path := STORED / "version-8-traits.nc")
+    with xr.open_dataset(path, group="results", engine="h5netcdf") as then:
+        for part in "features", "offset", "amplitudes":
+            np.testing.assert_allclose(getattr(fit, part), then[part], atol=1e-4)
+    assert fit.n_features == 2
+    assert "bends" in fit.posterior

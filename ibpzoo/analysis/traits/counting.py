@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ibpzoo.analysis.loadings import Rotated
-from ibpzoo.analysis.traits.extraction import extracted
+from ibpzoo.analysis.traits.extraction import extracted, residual_size
 from ibpzoo.analysis.traits.rotation import oblimin, unbiased
 
 EXTRACTION_STEPS = 60
@@ -32,8 +32,11 @@ MOST_CORRELATION = 0.75
 STEEP = 2.0
 """A drop is steep if the last factor kept is this many times as strong as the next would be."""
 
-FACETS_EACH = 2.5
-"""Factors that end in a steep drop are still facets, if a steeper one leaves this many in each."""
+MARKED = 1.5, 0.02
+"""A drop by the first number also counts, after a factor with this share of the variance."""
+
+FACETS_EACH = 3
+"""Broader factors are the traits if each has this many facets, and their drop is by as much."""
 
 
 class Levels(NamedTuple):
@@ -45,6 +48,10 @@ class Levels(NamedTuple):
 
 def levels_of(root: np.ndarray, rows: int, owners: np.ndarray) -> Levels:
     """Choose the numbers of traits and of facets, and extract and rotate both.
+
+    The facets are the most factors that can be interpreted. They are the traits too if they end in
+    a steep drop, unless they fall into a few broad groups. Otherwise the traits end at the steepest
+    drop.
 
     Args:
         root: (rank, pixels), strongest first. Its transpose times itself holds the correlations.
@@ -68,26 +75,35 @@ def levels_of(root: np.ndarray, rows: int, owners: np.ndarray) -> Levels:
     finest = next(filter(is_clear, sorted(unrotated, reverse=True)), 0)
     # The first factor's drop is always steep where traits correlate, so it does not compete.
     drops = {count: strengths[count] / strengths[count + 1] for count in range(2, finest + 1)}
-    steepest = next(filter(is_clear, sorted(drops, key=lambda count: -drops[count])), finest)
-    is_whole = drops.get(finest, 0) >= STEEP and finest < FACETS_EACH * steepest
-    if is_whole or steepest == finest:
-        return Levels(final(finest), None)
-    return Levels(final(steepest), final(finest))
+
+    def steepest(most: int) -> int:
+        counts = sorted(range(2, most + 1), key=lambda count: -drops[count])
+        return next(filter(is_clear, counts), finest)
+
+    count = steepest(finest // FACETS_EACH)
+    if count == finest or drops[count] < FACETS_EACH:
+        is_large = strengths.get(finest, 0) >= MARKED[1] * root.shape[1]
+        is_whole = drops.get(finest, 0) >= (MARKED[0] if is_large else STEEP)
+        count = finest if is_whole else steepest(finest)
+    return Levels(final(count), None if count == finest else final(finest))
 
 
 def _beyond_chance(root: np.ndarray, rows: int) -> tuple[dict[int, np.ndarray], dict[int, float]]:
     """Extract more and more factors, until the weakest could be noise.
 
     Returns:
-        By the number of factors: their unrotated loadings, and the sum of the weakest one's squared
-        loadings. The second also has the first number that was too many.
+        By the number of factors: their unrotated loadings, and the last one's strength. That is
+        the root of what it takes off the squared residual correlations, which is about its
+        eigenvalue unless it has only a column or two. The first number too many has a strength too.
     """
     pixels = root.shape[1]
     unrotated = {}
     strengths = {}
+    left = pixels * (pixels - 1) * float(residual_size(root, root[:0])) ** 2
     for count in range(1, min(len(root), pixels // 2) + 2):
         loadings = extracted(root, root[:count], EXTRACTION_STEPS)
-        weakest = np.linalg.eigvalsh(loadings @ loadings.T)[0] * (count <= len(root))
+        before, left = left, pixels * (pixels - 1) * float(residual_size(root, loadings)) ** 2
+        weakest = math.sqrt(max(before - left, 0))
         uniqueness = max(1 - (loadings**2).sum() / pixels, 0.01)
         chance = uniqueness * ((1 + math.sqrt(pixels / rows)) ** 2 - 1)
         strengths[count] = max(weakest, chance / 2)

@@ -84,11 +84,11 @@ class TraitFindings(Findings):
         }
         traces = {name: _slowest(values) for name, values in families.items() if values.size}
         others = {name: trace for name, trace in super().traces.items() if name not in UNJUDGED}
-        return traces | {"srmr": self.traits.srmr} | others
+        return (traces or {"srmr": self.traits.srmr}) | others
 
     @property
     def has_same_fit(self) -> bool:
-        return bool(self.table["r_hat"]["srmr"] <= MOST_RHAT)
+        return bool((self.table["r_hat"] <= MOST_RHAT).all())
 
     @property
     def score_errors(self) -> np.ndarray | None:

@@ -15,6 +15,13 @@ TOLERANCE = 1e-4
 CLEAR = 0.25
 """A column whose loadings on two traits both reach this belongs to both."""
 
+ERROR_MULTIPLE = 2.5
+"""How many times a loading's sampling variance is taken off its square.
+
+Once is for the data's error, and once for a draw's. The rest is for coarse answers and the prior's
+pull, and was set so that planted correlations come out nearly unbiased.
+"""
+
 
 def oblimin(unrotated: np.ndarray) -> Rotated:
     """Rotate (factors, pixels) loadings by direct oblimin, starting from their varimax rotation."""
@@ -30,10 +37,12 @@ def unbiased(unrotated: np.ndarray, first: Rotated, rows: int) -> Rotated:
     """
     axes = np.linalg.lstsq(first.loadings.T, unrotated.T)[0].T
     uniqueness = (1 - first.communalities).clip(0.01)
-    score_errors = np.linalg.inv(first.loadings / uniqueness @ first.loadings.T + 1e-6 * np.eye(len(axes)))
+    score_errors = np.linalg.inv(
+        first.loadings / uniqueness @ first.loadings.T + 1e-6 * np.eye(len(axes))
+    )
     inverse = np.linalg.inv(first.correlations)
     inflation = np.diag(inverse + inverse @ score_errors @ inverse)
-    errors = np.outer(inflation, uniqueness) / rows
+    errors = ERROR_MULTIPLE * np.outer(inflation, uniqueness) / rows
     return _descended(unrotated, axes, np.abs(first.loadings) >= CLEAR, errors)
 
 
@@ -67,7 +76,9 @@ def _rivals(squares: np.ndarray, is_clear: np.ndarray) -> np.ndarray:
     return squares.sum(0) - squares - is_clear * (clear.sum(0) - clear)
 
 
-def _descended(unrotated: np.ndarray, axes: np.ndarray, is_clear: np.ndarray, errors: np.ndarray | float = 0) -> Rotated:
+def _descended(
+    unrotated: np.ndarray, axes: np.ndarray, is_clear: np.ndarray, errors: np.ndarray | float = 0
+) -> Rotated:
     """Minimise the quartimin criterion by gradient projection (Jennrich, 2002).
 
     Args:

@@ -11,11 +11,11 @@ from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.data.new_data import RowData
 from ibpzoo.sampler.run import Sampled
 
-DRAWS = 4
-"""How many posterior draws the scores are averaged over. Under each a row makes several sweeps.
+DRAWS = 16
+"""How many posterior draws the scores are averaged over. Under each a row makes several sweeps."""
 
-The sampler's own features, whose loads are drawn and not worked out, take four times as many.
-"""
+LARGE_TABLE = 10**5, 4
+"""The fit of more cells than the first number has draws so alike that the second is enough."""
 
 LEAST_UNIQUENESS = 0.005
 """No column is taken to have less unique variance than this, or it would decide a score alone."""
@@ -41,7 +41,8 @@ def rotated_scores(run: Sampled, shares: Shares, data: RowData) -> tuple[np.ndar
     weighted = traits.loadings / (1 - traits.communalities).clip(LEAST_UNIQUENESS)
     covariance = np.linalg.inv(np.linalg.inv(traits.correlations) + weighted @ traits.loadings.T)
     explainer = run.engine.explainer(run)
-    picks = explainer.posterior.spread(DRAWS)
+    is_large = run.rows * run.item[0] > LARGE_TABLE[0]
+    picks = explainer.posterior.spread(LARGE_TABLE[1] if is_large else DRAWS)
     furthest = FURTHEST if run.model.heavy_tails else np.inf
     means, variances = np.zeros((2, len(data.values), len(covariance)))
     order = np.argsort(np.isnan(data.flat).any(1), kind="stable")  # complete batches are quicker
@@ -59,7 +60,7 @@ def amplitude_errors(run: Sampled, found: Relabelled, data: RowData) -> np.ndarr
     A load is presence times amplitude. The result is (rows, features).
     """
     explainer = run.engine.explainer(run)
-    picks = explainer.posterior.spread(4 * DRAWS, np.flatnonzero(found.agrees))
+    picks = explainer.posterior.spread(DRAWS, np.flatnonzero(found.agrees))
     means, squares = np.zeros((2, len(data.values), len(found.features)))
     for batch in explainer.batches(data):
         for pick, _, (loads, load_squares) in explainer.explanations(batch, picks):
