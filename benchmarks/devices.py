@@ -20,6 +20,7 @@ import ibpzoo as ibp
 
 from . import planted, recordings, sprites, tables
 from .measuring import compile_clock
+from .planted_traits import planted_traits
 from .recovery import model_for
 
 CLIPPED = ibp.Translations(edges="clip")
@@ -42,6 +43,11 @@ JOBS = {
     "mixed": lambda rng: (
         ibp.IBP(ibp.Mixed(), amplitudes="signed"),
         tables.planted_table(rng)[0],
+        {},
+    ),
+    "questionnaire": lambda rng: (
+        ibp.IBP(ibp.Mixed(), amplitudes="signed"),
+        planted_traits(rng, 20_000, traits=5, items=10).table,
         {},
     ),
     "moving": lambda rng: of_planted(planted.shapes(rng)),

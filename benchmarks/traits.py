@@ -4,9 +4,9 @@ python -m benchmarks.traits keyed FILE ... [--seeds 3] [--first-seed 0]
 python -m benchmarks.traits coverage [--seeds 40] [--first-seed 0]
 python -m benchmarks.traits speed FILE ...
 
-A file is an .npz with the answers ``X`` and each item's scale in ``key``, or a CSV file in which each
-three columns in turn make a scale. Every fit is of ``IBP(Mixed(), amplitudes="signed")``. The rival
-is statsmodels' principal-axis factoring with direct oblimin, on pairwise correlations.
+A file is an .npz with the answers ``X`` and each item's scale in ``key``, or a CSV file in which
+each three columns in turn make a scale. Every fit is of ``IBP(Mixed(), amplitudes="signed")``. The
+rival is statsmodels' principal-axis factoring with direct oblimin, on pairwise correlations.
 """
 
 import argparse

@@ -121,7 +121,7 @@ class CorrelatedEngine(GradedEngine):
             model = model.replace(minor_factors=min(item[0] - 1, MOST_MINOR_FACTORS))
         if isinstance(likelihood := model.likelihood, Mixed) and likelihood.table:
             has_gaps = gathered(request.mesh, np.isnan(request.values).any(0)).any(0)
-            table = with_roles(likelihood.table, has_gaps)
+            table = with_roles(likelihood.table, np.asarray(has_gaps))
             model = model.replace(likelihood=likelihood.with_table(table))
         return super(CorrelatedEngine, type(self)(model)).prepare(request)
 

@@ -48,8 +48,8 @@ class IBP(Model):
         likelihood: any. None picks ``NoisyOr`` for 0/1 data with no amplitudes, ``Mixed`` for a
             DataFrame that holds text, and otherwise ``LinearGaussian``.
         alpha: α, the expected number of features in a row: a number, a NumPyro distribution,
-            or None for Exponential(1). With correlated amplitudes, None also lets ``fit`` give every
-            row of a table every feature, as α = 1e12 does.
+            or None for Exponential(1). With correlated amplitudes, None also lets ``fit`` give
+            every row of a table every feature, as α = 1e12 does.
         max_features: the truncation. None lets ``fit`` grow it until it does not bind.
         amplitudes: "positive" or "signed", for a row to have each feature to a degree. The
             likelihood must be ``LinearGaussian`` or ``Mixed``.

@@ -180,8 +180,8 @@ class Explainer(abc.ABC):
         """Yield a batch's latent values and loads under each draw in ``picks``, for traits' scores.
 
         Yields:
-            The draw; (sweeps, real rows, pixels) of latent values less their offset, in the kernels'
-            units; and (2, real rows, features), the means of z·w and z·w².
+            The draw; (sweeps, real rows, pixels) of latent values less their offset, in the
+            kernels' units; and (2, real rows, features), the means of z·w and z·w².
         """
         raise NotImplementedError("Only a model with correlated amplitudes has scores.")
 

@@ -67,7 +67,7 @@ class Findings:
         return Traits(draws, srmr, self.found.agrees, levels_in(run))
 
     def trait_draws(self, run: Sampled) -> dict[str, np.ndarray]:
-        """Any ``loadings`` and ``correlations`` to add to the posterior, for each draw of ``run``."""
+        """Any ``loadings`` and ``correlations`` for the posterior, in each draw of ``run``."""
         return {}
 
     @property

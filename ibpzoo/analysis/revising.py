@@ -1,8 +1,9 @@
 """The choices that a fit makes once its search has ended, and before any draw is kept.
 
 The search's own result shows whether the noise has heavy tails, which cells the model cannot
-predict, whether a part was copied for each edge, and whether any rows lack a feature. If any of that
-calls for another model, the fit starts again with it. Clean data goes straight on, and pays only for this check.
+predict, whether a part was copied for each edge, and whether any rows lack a feature. If any of
+that calls for another model, the fit starts again with it. Clean data goes straight on, and pays
+only for this check.
 """
 
 from __future__ import annotations
@@ -109,7 +110,7 @@ def revised(model: Model, run: Run, values: Any, mesh: Mesh | None) -> Revision 
 def _with_other_noise_or_edges(
     model: Model, run: Run, values: Any, mesh: Mesh | None
 ) -> Revision | None:
-    """Return any revision of the edges, the tails or the outliers. The arguments are ``revised``'s."""
+    """Return any revision of the edges, tails or outliers, from the arguments of ``revised``."""
     undecided = run.setup.undecided
     chain = _closest_chain(run)
     if EDGES in undecided and gathered(mesh, _has_shifted_copies(run, chain)).any():

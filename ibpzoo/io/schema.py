@@ -1,8 +1,8 @@
 """The saved format: the name that each field of a run has in a file.
 
 Every string here is part of that format, which ``docs/file-format.md`` describes. The fields of a
-chain's state, of its search's counters, of a table's traits and of a model's optional parts are saved
-under their own names, so those are part of it too. ``migrations`` brings older files up to date.
+chain's state, of its search's counters, of a table's traits and of a model's optional parts are
+saved under their own names, so those are part of it too. ``migrations`` updates older files.
 """
 
 from __future__ import annotations

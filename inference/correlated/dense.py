@@ -34,7 +34,7 @@ SHRINKAGE = 0.9
 """A principal component holds some noise, so a feature starts at this share of it."""
 
 DIRECTIONS = 64
-"""At least this many principal directions are found, so that they do not depend on the truncation."""
+"""At least this many principal directions are found, so that no truncation changes them."""
 
 
 def scan_dense(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[State, Array]:

@@ -46,8 +46,8 @@ def minor_scale_prior(pixels: int) -> Floored:
 def sample_minor_factors(count: int, rows: int, noise: Array) -> Array:
     """Sample ``count`` minor factors, and return what they add to the (rows, pixels) activation.
 
-    The sites are ``minor_scale``, ``minor_loadings`` and ``minor_scores``. ``noise`` holds the scale
-    of each column's noise, to which the loadings' prior is scaled.
+    The sites are ``minor_scale``, ``minor_loadings`` and ``minor_scores``. ``noise`` holds the
+    scale of each column's noise, to which the loadings' prior is scaled.
     """
     scale = numpyro.sample("minor_scale", minor_scale_prior(len(noise)))
     prior = dist.Normal(0.0, scale * noise).expand([count, len(noise)])

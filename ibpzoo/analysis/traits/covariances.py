@@ -89,7 +89,7 @@ def _covariance_of_loads(run: Sampled, kept: dict[str, np.ndarray]) -> np.ndarra
     sticks = np.exp(-np.cumsum(kept["breaks"], -1, dtype=float)).clip(1e-12, 1 - 1e-9)
     identity = np.eye(sticks.shape[-1])
     amplitudes = identity * _AMPLITUDE_VARIANCES[run.model.amplitudes]
-    squares = 1.0
+    squares = np.ones(1)
     if "precision_root" in kept:
         root = kept["precision_root"].astype(float)
         amplitudes = np.linalg.inv(root @ root.mT)

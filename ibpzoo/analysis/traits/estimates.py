@@ -106,7 +106,7 @@ class Traits(NamedTuple):
         return Estimate(pooled.mean(0), *np.quantile(pooled, [0.05, 0.95], axis=0))
 
     def _by_feature(self, values: np.ndarray) -> Estimate:
-        """Summarise an array over (chain, draw, feature, ...) by the draws that have each feature."""
+        """Summarise (chain, draw, feature, ...) values by the draws that have each feature."""
         has = self.draws.loadings.any(-1) & self.agrees[:, None, None]
         summaries = np.zeros((3, *values.shape[2:]))
         for k in np.flatnonzero(has.any((0, 1))):

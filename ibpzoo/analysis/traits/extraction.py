@@ -1,4 +1,4 @@
-"""The few factors that come closest to some correlations, by least squares (Harman and Jones, 1966).
+"""The few factors that fit some correlations best, by least squares (Harman and Jones, 1966).
 
 Only the correlations between different columns are fitted, as in the method called minres.
 """
@@ -36,7 +36,8 @@ def extracted(roots: np.ndarray, start: np.ndarray, steps: int) -> np.ndarray:
 def residual_size(roots: np.ndarray, loadings: np.ndarray) -> np.ndarray:
     """The root mean square of the correlations that uncorrelated factors leave unexplained (SRMR).
 
-    ``roots`` is (..., rank, pixels), as in ``extracted``, and ``loadings`` is (..., factors, pixels).
+    ``roots`` is (..., rank, pixels), and ``loadings`` is (..., factors, pixels). A root's transpose
+    times itself holds the correlations.
     """
     both = np.concatenate([roots, loadings], -2, dtype=float)
     signs = np.r_[np.ones(roots.shape[-2]), -np.ones(loadings.shape[-2])]

@@ -29,7 +29,7 @@ SPARSE = 0.8
 """A feature in less than this share of the rows is clearly lacking in the others."""
 
 CONGRUENT = 0.95
-"""A chain has a rotated trait if its own mean loadings have this cosine with those of all chains."""
+"""A chain has a rotated trait if its mean loadings have this cosine with those of all chains."""
 
 MOST_JUDGED = 400
 """The most loadings, and the most correlations, whose mixing is measured."""
@@ -56,7 +56,7 @@ class TraitFindings(Findings):
         if self._levels is None:
             return cast(Traits, super().traits)
         draws, srmr = by_rotation(self._covariances, self._levels.traits)
-        agrees = _by_chain(draws, self._levels.traits).all(1)
+        agrees = np.asarray(_by_chain(draws, self._levels.traits).all(1))
         strengths = (self._pooled_root**2).sum(1)
         agrees[self.run.best_chain] |= not agrees.any()
         return Traits(draws, srmr, agrees, levels_in(self.run), self._levels.facets, strengths)
@@ -138,18 +138,17 @@ class TraitFindings(Findings):
     def _levels(self) -> Levels | None:
         """The rotated traits and facets, or None if the sampler's own features are reported."""
         if settled := self._settled:
-            traits, facets = (
-                None if loadings is None else Rotated(loadings, correlations)
-                for loadings, correlations in (cast(Any, settled[3:5]), settled[5:])
-            )
-            return traits and Levels(traits, facets)
+            traits, facets = Rotated(*cast(Any, settled[3:5])), Rotated(*cast(Any, settled[5:]))
+            if settled.loadings is None:
+                return None
+            return Levels(traits, None if settled.facet_loadings is None else facets)
         if not self.run.model.is_dense and self._are_features_sparse():
             return None
         owners = self.run.likelihood.owners(self.run.item[0])
         return levels_of(self._pooled_root, self.run.rows, owners)
 
     def _are_features_sparse(self) -> bool:
-        """Whether lasting features that many rows lack make up most of the columns' correlations."""
+        """Whether lasting features that many rows lack make up most of the correlations."""
         found = self._relabelled
         loadings = cast(Shares, found.shares).loadings[found.usage < SPARSE]
         return bool(_correlation_size(loadings) > _correlation_size(self._pooled_root) / 2)
