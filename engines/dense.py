@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from typing import Any, cast
 
+import numpy as np
+
 from ibpzoo.engines.correlated import CorrelatedEngine
 from ibpzoo.inference.core.embedded import Embedded
 from ibpzoo.inference.correlated.dense import PrincipalStart, scan_dense
+from ibpzoo.inference.correlated.gaps import ACROSS_GAPS
 from ibpzoo.inference.interfaces.moves import Sweep
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.search import Directions, Search
 from ibpzoo.models.likelihoods.likelihood import Units
 from ibpzoo.sampler import warmup
 from ibpzoo.sampler.run import Run, Setup
+
+FEW_FACTORS = 16
+"""With more factors than this, a matrix for each row costs more than the mixing that it gains."""
 
 
 class DenseEngine(CorrelatedEngine):
@@ -25,14 +31,19 @@ class DenseEngine(CorrelatedEngine):
         self, setup: Setup, problem: Problem, directions: Directions | None, chains: int
     ) -> Run:
         strong = max(int(cast(Directions, directions).strong), 1)
-        size = min(strong, setup.model.max_features or setup.ceiling or strong)
-        run = warmup.start(
-            setup._replace(model=setup.model.replace(max_features=size)), problem, 0, chains
-        )
-        return run.replace(ceiling=setup.ceiling and size)
+        ceiling = setup.model.max_features or setup.ceiling or strong
+        model = setup.model.replace(max_features=min(strong, ceiling))
+        return warmup.start(setup._replace(model=model, ceiling=ceiling), problem, 0, chains)
+
+    def features_found(self, in_use: np.ndarray, progress: Any) -> np.ndarray:
+        return np.full(len(in_use), -np.inf)  # the truncation is final, however small it is
 
     def sweep(self, problem: Problem) -> Sweep:
-        return super().sweep(problem)._replace(scan=scan_dense)
+        sweep = super().sweep(problem)._replace(scan=scan_dense)
+        factors = (self.model.max_features or 0) + (self.model.minor_factors or 0)
+        if problem.link is None or factors > FEW_FACTORS:
+            return sweep
+        return sweep._replace(moves=(*sweep.moves, ACROSS_GAPS))
 
     def search(self, problem: Problem) -> Search[Any]:
         return PrincipalStart()

@@ -7,6 +7,7 @@ next.
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
@@ -24,7 +25,7 @@ from ibpzoo.inference.interfaces.tails import DEGREES
 from ibpzoo.inference.kernels.bends import Bends
 from ibpzoo.inference.latent.moves import LatentLayer
 from ibpzoo.inference.predict.sampled_rows import KEPT, Walk, log_probability, walk
-from ibpzoo.models.columns.bends import bent_by
+from ibpzoo.models.columns.bends import bent_pixels, squares_of
 from ibpzoo.models.likelihoods.gaussian import Gaussian
 from ibpzoo.sampler.run import Sampled
 
@@ -91,7 +92,12 @@ class GibbsExplainer(Explainer):
         draw = super().draw_for(batch, draw)
         if Bends.__name__ not in draw.parts:
             return draw
-        bent = bent_by(self._likelihood.table, draw.of(Bends).bends, batch.padded.flat)
+        table = self._likelihood.table
+        bends = np.asarray(draw.of(Bends).bends)
+        # Where a new row lacks a squared column, each draw takes another value for it.
+        normals = np.random.default_rng(zlib.crc32(bends.tobytes())).normal(size=(1021, len(bends)))
+        squares = squares_of(table, batch.padded.flat, stand_in=normals[batch.row_seeds % 1021])
+        bent = squares @ (bends * bent_pixels(table))
         return draw._replace(offset=(draw.offset + bent).astype(np.float32))
 
     def log_probabilities(

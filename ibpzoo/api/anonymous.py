@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
 from ibpzoo.hashing.encoder import holds_rows
+from ibpzoo.inference.interfaces.amplitudes import RowAmplitudes
+from ibpzoo.inference.interfaces.correlation import MinorFactors
 from ibpzoo.inference.interfaces.link import LatentValues
 from ibpzoo.sampler.run import Sampled
 from ibpzoo.system.errors import InputError
@@ -22,7 +25,7 @@ def anonymous(run: Sampled) -> Sampled:
     """A copy of a run without its training rows' names and values, for a file that is shared.
 
     All else that repeats their cells goes too: a mixed table and its latent values, the outliers'
-    values, the covariates, and the rows that a hash code keeps for updates.
+    values, the covariates, factor scores that are not reported, and the rows that a hash code keeps for updates.
     """
     axes = run.axes
     model = run.setup.model
@@ -42,6 +45,27 @@ def anonymous(run: Sampled) -> Sampled:
         if any(map(holds_rows, (*earlier, supervision.code.encoder))):
             raise InputError(f"The rows cannot be left out. {OLD_ANCHORS}")
         supervision = supervision._replace(kept=None)
+    if model.minor_factors or model.is_dense:
+        run = _without_factor_scores(run)
     states = run.states.without(LatentValues)
     run = run.replace(inputs={}, inputs_digest=run.setup.digest_of_inputs())
     return run.replace(axes=axes, model=model, supervision=supervision, states=states)
+
+
+def _without_factor_scores(run: Sampled) -> Sampled:
+    """A table's run without the rows' scores on all its factors, but for the results' own.
+
+    A table may have as many factors as columns, and the scores then give its rows back.
+    """
+    kept = {name: a for name, a in run.draws.kept().items() if name not in ("W", "minor_scores")}
+    means = run.running_means
+    reported = np.zeros(np.shape(means.draws), bool)
+    if run.setup.traits is None or run.setup.traits.scores is None:
+        slots = run.engine.findings(run).found.slots
+        reported = (slots[..., None] == np.arange(reported.shape[1])).any(1)
+    loads: Any = np.asarray(means.loads) * reported[..., None]
+    return run.replace(
+        states=run.states.without(RowAmplitudes).without(MinorFactors),
+        running_means=means._replace(loads=loads),
+        draws=run.draws._replace(chunks=(kept,)),
+    )

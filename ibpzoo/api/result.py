@@ -272,7 +272,8 @@ class Fit(Predictions, TraitMethods, HashMethods):
                 "This fit has only one process's rows. For more draws, repeat the fit in every "
                 "process, with its checkpoint and a larger draws."
             )
-        if self._run.axes.anonymous and self._run.likelihood.latent:
+        has_latent = self._run.likelihood.latent or self.model.minor_factors or self.model.is_dense
+        if self._run.axes.anonymous and has_latent:
             raise InputError(
                 "This fit was saved with data=False, which leaves out the latent values behind its "
                 "cells, so it cannot carry on. Use one that was saved with its data."

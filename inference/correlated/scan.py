@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
@@ -41,11 +42,17 @@ def scan_correlated(key: Key, problem: Problem, state: State, plan: Plan) -> tup
 
 
 def draw_together(
-    key: Key, problem: Problem, state: State, precision: Array, is_dense: bool = False
+    key: Key,
+    problem: Problem,
+    state: State,
+    precision: Array,
+    is_dense: bool = False,
+    seen: Callable[[Tile], Array] | None = None,
 ) -> State:
     """Redraw each row's amplitudes of the features that most rows have, with its minor scores.
 
     ``precision`` is that of the amplitudes' prior. ``is_dense`` promises that Z is all ones.
+    With ``seen``, which marks a tile's (pixels, rows) known cells, the others are summed out.
     """
     data = problem.data
     noise = state.params["noise"]
@@ -60,7 +67,7 @@ def draw_together(
         amplitudes = jnp.concatenate([amplitudes, minor.minor_scores])
         common = jnp.concatenate([common, jnp.ones(count, bool)])
         precision = block_diag(precision, jnp.eye(count, dtype=jnp.float32))
-    has_weights = data.weights is not None
+    has_weights = data.weights is not None or seen is not None
     joint = JointAmplitudes.of(features / noise, precision, common, has_weights)
 
     def visit(tile: Tile, amplitudes: Array) -> Array:
@@ -69,8 +76,14 @@ def draw_together(
         uniforms = uniform(fold_in(tile.key(key), 1), (rows,))
         residual = ((tile.x - activation_in(problem, state, tile)) / noise).T
         weights = None if tile.weights is None else tile.weights.T
+        covariances = None
+        if seen is not None:
+            weights = seen(tile) * (jnp.float32(1) if weights is None else weights)
+            covariances = joint.by_row(seen(tile))
         has = None if is_dense and not has_weights else tile.of(z)
-        new = joint.draw(normals, uniforms, residual, weights, has, tile.of(amplitudes))
+        new = joint.draw(
+            normals, uniforms, residual, weights, has, tile.of(amplitudes), covariances
+        )
         return tile.into(amplitudes, new)
 
     amplitudes = data.fold(visit, amplitudes)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from ibpzoo.inference.numerics.masked_normal import inverse_of, redrawn, restricted, root_of
+from ibpzoo.inference.numerics.chains import when
+from ibpzoo.inference.numerics.masked_normal import RIDGE, inverse_of, redrawn, restricted, root_of
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -44,6 +45,29 @@ class JointAmplitudes(NamedTuple):
         """How many standard normals ``draw`` takes for each row."""
         return len(self.features) + has_weights * self.features.shape[1]
 
+    def by_row(self, seen: Bool[Array, "pixels rows"]) -> Float[Array, "features features rows"]:
+        """Each row's posterior covariance, given only the cells that are ``seen``."""
+        size = len(self.features)
+        features = self.features * self.common[:, None]
+
+        def pivot(k: Array, matrices: Array) -> Array:  # Goodnight's (1979) sweep operator
+            row = matrices[k]
+            scaled = row / row[k]
+            is_pivot = (jnp.arange(size) == k)[:, None]
+            edge = jnp.where(is_pivot, -1 / row[k], scaled)
+            inside = jnp.where(is_pivot, edge[:, None], matrices - row[:, None] * scaled)
+            return jnp.where(is_pivot[:, None], edge, inside)
+
+        def inverses() -> Array:
+            pairs = (features[:, None] * features).reshape(size**2, -1)
+            grams = (pairs @ seen.astype(jnp.float32)).reshape(size, size, -1)
+            ridge = 1 + RIDGE * jnp.eye(size, dtype=jnp.float32)
+            precisions = (grams + restricted(self.prior, self.common)[..., None]) * ridge[..., None]
+            return -lax.fori_loop(0, size, pivot, precisions)
+
+        shared = jnp.broadcast_to(self.covariance[..., None], (size, size, seen.shape[1]))
+        return jnp.where(seen.all(0), shared, when(~seen.all(), inverses, shared))
+
     def draw(
         self,
         normals: Float[Array, "normals rows"],
@@ -52,6 +76,7 @@ class JointAmplitudes(NamedTuple):
         weights: Float[Array, "pixels rows"] | None,
         z: Bool[Array, "features rows"] | None,
         amplitudes: Float[Array, "features rows"],
+        covariances: Float[Array, "features features rows"] | None = None,
     ) -> Float[Array, "features rows"]:
         """Redraw the amplitudes of the common features that each row has, given its others.
 
@@ -61,6 +86,7 @@ class JointAmplitudes(NamedTuple):
             weights: a factor on each cell's precision, or None for 1.
             z, amplitudes: the rows' current variables. With no weights, a z of None says that every
                 row has every feature, so that the draw needs no solver.
+            covariances: each row's own, from ``by_row``, if its weights may be far from 1.
         """
         size = len(self.features)
         posterior = self.prior + self.gram
@@ -70,10 +96,15 @@ class JointAmplitudes(NamedTuple):
                 return posterior @ vectors
             return self.prior @ vectors + self.features @ (weights * (self.features.T @ vectors))
 
+        def times_covariance(vectors: Array) -> Array:
+            if covariances is None:
+                return self.covariance @ vectors
+            return (covariances * vectors[:, None]).sum(0)
+
         if weights is not None:
             residual = weights * residual + jnp.sqrt(weights) * normals[size:]
         gradient = self.features @ residual - self.prior @ amplitudes + self.root @ normals[:size]
         if z is None:
             return amplitudes + self.covariance @ gradient
         free = z & self.common[:, None]
-        return redrawn(amplitudes, free, gradient, times_precision, self.covariance, uniforms)[0]
+        return redrawn(amplitudes, free, gradient, times_precision, times_covariance, uniforms)[0]

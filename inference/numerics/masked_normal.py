@@ -47,7 +47,7 @@ def redrawn(
     free: Bool[Array, "size rows"],
     perturbed_gradient: Float[Array, "size rows"],
     times_precision: Callable[[Array], Array],
-    rough_covariance: Float[Array, "size size"],
+    times_covariance: Callable[[Array], Array],
     uniforms: Float[Array, " rows"],
 ) -> tuple[Float[Array, "size rows"], Bool[Array, " rows"]]:
     """Redraw each row's ``free`` variables together, given its others, under a Gaussian density.
@@ -58,7 +58,7 @@ def redrawn(
         perturbed_gradient: the log density's gradient at ``values``, plus a fresh normal draw whose
             covariance is the row's precision.
         times_precision: multiplies each row's vector by its precision.
-        rough_covariance: about the inverse of the precision. It only speeds the solver.
+        times_covariance: multiplies it by roughly the inverse of that. It only speeds the solver.
         uniforms: for the Metropolis tests.
 
     Returns:
@@ -70,7 +70,7 @@ def redrawn(
 
     def solver_step(_: int, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         solution, residual, direction, last_size = carry
-        guess = jnp.where(free, rough_covariance @ residual, 0)
+        guess = jnp.where(free, times_covariance(residual), 0)
         size = (guess * residual).sum(0)
         direction = guess + size / last_size * direction
         image = masked_product(direction)

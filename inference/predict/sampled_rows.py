@@ -88,11 +88,12 @@ def walk(
     if correlation:
         common = (jnp.arange(size) < given.in_use) & (given.log_sticks > -math.log(2))
         scaled = features / given.params["noise"]
-        joint = JointAmplitudes.of(scaled, correlation.precision, common, bool(tails))
-        # The joint draw is exact for a complete row that is sure to have every feature.
+        joint = JointAmplitudes.of(scaled, correlation.precision, common, has_weights=True)
+        covariances = joint.by_row(seen)
+        extra = 1 + joint.normals_needed(has_weights=True)
+        # If every row is sure to have every feature, the joint draw leaves no more to do.
         is_sure = (jnp.arange(size) >= given.in_use) | (given.log_sticks > SURE)
-        is_exact = seen.all(0) & is_sure.all() & (tails is None)
-        extra = 1 + joint.normals_needed(bool(tails))
+        is_dense = is_sure.all() & (tails is None)
 
     def sweep(i: Array, carry: tuple[Array, Array, Walk]) -> tuple[Array, Array, Walk]:
         latent, amplitudes, (kept, loads, sums) = carry
@@ -119,8 +120,9 @@ def walk(
             z = loads != 0
             errors = (new - latent_mean(given, loads)) / jnp.reshape(given.params["noise"], (-1, 1))
             normals = normal_below(joint_u[1:], jnp.float32(jnp.inf))
-            by_cell = None if weights is None else weights.T
-            amplitudes = joint.draw(normals, joint_u[0], errors, by_cell, z, amplitudes)
+            amplitudes = joint.draw(
+                normals, joint_u[0], errors, observed, z, amplitudes, covariances
+            )
             loads = z * amplitudes
 
         def visit(k: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -144,11 +146,11 @@ def walk(
 
         residual = observed * (new - latent_mean(given, loads))
         start = residual, amplitudes, loads, sums
-        visits = jnp.where(is_exact.all(), 0, given.in_use) if correlation else given.in_use
+        visits = jnp.where(is_dense, 0, given.in_use) if correlation else given.in_use
         scanned = lax.fori_loop(0, visits, visit, start)[1:]
         if correlation:
             moments = (i >= settling) * jnp.stack([loads != 0, loads, loads**2])
-            scanned = choose(is_exact, (amplitudes, loads, sums + moments), scanned)
+            scanned = choose(is_dense, (amplitudes, loads, sums + moments), scanned)
         amplitudes, loads, sums = scanned
         return new, amplitudes, Walk(kept.at[i % KEPT].set(new), loads, sums)
 

@@ -63,20 +63,22 @@ def bent_pixels(table: tuple[Column, ...]) -> np.ndarray:
     return np.array([column.role == BENT for column in table for _ in column.names])
 
 
-def squares_of(table: tuple[Column, ...], cells: Any, xp: Any = np) -> Any:
+def squares_of(table: tuple[Column, ...], cells: Any, xp: Any = np, stand_in: Any = None) -> Any:
     """The standardised squares of the squared columns' normal scores, or 0 for a missing cell.
 
     ``cells`` is (..., pixels), and the result is (..., squares). ``xp`` is NumPy or ``jax.numpy``.
+    ``stand_in`` may hold (..., squares) of normal scores to use where cells are missing.
     """
-    squares = []
+    by_column = []
     for column, span in spans(table):
         if column.role == SQUARED:
             position, reach, _ = column.positions(cells[..., span.start], xp)
             places = xp.arange(len(column.scores))
             score = xp.interp(position + reach.clip(-1, 1) / 2, places, xp.asarray(column.scores))
-            square = (score.clip(-FURTHEST, FURTHEST) ** 2 - 1) / math.sqrt(2)
-            squares.append(xp.where(xp.isnan(cells[..., span.start]), 0, square))
-    return xp.stack(squares, -1)
+            by_column.append(xp.where(xp.isnan(cells[..., span.start]), np.nan, score))
+    scores = xp.stack(by_column, -1)
+    scores = xp.where(xp.isnan(scores), 1 if stand_in is None else stand_in, scores)
+    return (scores.clip(-FURTHEST, FURTHEST) ** 2 - 1) / math.sqrt(2)
 
 
 def bent_by(table: tuple[Column, ...], bends: Any, cells: Any, xp: Any = np) -> Any:

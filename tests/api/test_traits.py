@@ -83,6 +83,12 @@ def test_a_fit_that_was_saved_without_its_data_keeps_its_scores(fit, tmp_path):
     fit.save(tmp_path / "a.nc", data=False)
     again = ibp.load(tmp_path / "a.nc")
     xr.testing.assert_identical(again.traits, fit.traits.drop_vars("row"))
+    # All the factors' scores together would give the answers back.
+    with xr.open_datatree(tmp_path / "a.nc", engine="h5netcdf") as tree:
+        stored = {*tree["draws"].data_vars, *tree["state"].data_vars}
+        assert not stored & {"W", "minor_scores", "amplitudes", "latent"}
+        assert not tree["tally"]["loads"].any()
+    assert str(again).splitlines()[:9] == str(fit).splitlines()[:9]
 
 
 def test_features_that_rows_lack_have_loadings_too_and_other_fits_say_that_they_have_none():
@@ -148,3 +154,15 @@ def test_a_table_of_numbers_whose_rows_have_every_trait_starts_again_as_dense():
     assert (fit.model.is_dense, fit.n_features, fit.converged) == (True, 2, True)
     np.testing.assert_allclose(fit.features.max("column"), 10, atol=1.5)
     assert fit.correlations.loc[0, 1] == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.slow
+def test_a_block_of_nearly_exact_columns_is_imputed_with_all_its_doubt():
+    rng = np.random.default_rng(0)
+    traits = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 400)
+    X = traits.repeat(4, 1) + rng.normal(0, 0.05, (400, 8))
+    X[:150, :4] = np.nan
+    fit = ibp.fit(ibp.IBP(amplitudes="signed", alpha=1e12), X, seed=0, draws=100)
+    copies = fit.impute(draws=40)[:, :150, 0]
+    assert copies.std(0).mean() == pytest.approx(0.75**0.5, abs=0.08)
+    assert np.polyfit(traits[:150, 1], copies.mean(0), 1)[0] == pytest.approx(0.5, abs=0.1)

@@ -46,7 +46,7 @@ class Levels(NamedTuple):
     facets: Rotated | None
 
 
-def levels_of(root: np.ndarray, rows: int, owners: np.ndarray) -> Levels:
+def levels_of(root: np.ndarray, rows: int, owners: np.ndarray, most: int = 64) -> Levels:
     """Choose the numbers of traits and of facets, and extract and rotate both.
 
     The facets are the most factors that can be interpreted. They are the traits too if they end in
@@ -57,8 +57,9 @@ def levels_of(root: np.ndarray, rows: int, owners: np.ndarray) -> Levels:
         root: (rank, pixels), strongest first. Its transpose times itself holds the correlations.
         rows: how many rows they were learned from.
         owners: the table's column that each pixel belongs to.
+        most: the most traits, and facets, that there may be.
     """
-    unrotated, strengths = _beyond_chance(root, rows)
+    unrotated, strengths = _beyond_chance(root, rows, most)
 
     @functools.cache
     def rotated(count: int) -> Rotated:
@@ -88,8 +89,10 @@ def levels_of(root: np.ndarray, rows: int, owners: np.ndarray) -> Levels:
     return Levels(final(count), None if count == finest else final(finest))
 
 
-def _beyond_chance(root: np.ndarray, rows: int) -> tuple[dict[int, np.ndarray], dict[int, float]]:
-    """Extract more and more factors, until the weakest could be noise.
+def _beyond_chance(
+    root: np.ndarray, rows: int, most: int
+) -> tuple[dict[int, np.ndarray], dict[int, float]]:
+    """Extract more and more factors, until the weakest could be noise or there are ``most``.
 
     Returns:
         By the number of factors: their unrotated loadings, and the last one's strength. That is
@@ -100,14 +103,15 @@ def _beyond_chance(root: np.ndarray, rows: int) -> tuple[dict[int, np.ndarray], 
     unrotated = {}
     strengths = {}
     left = pixels * (pixels - 1) * float(residual_size(root, root[:0])) ** 2
-    for count in range(1, min(len(root), pixels // 2) + 2):
+    most = min(most, len(root), pixels // 2)
+    for count in range(1, most + 2):
         loadings = extracted(root, root[:count], EXTRACTION_STEPS)
         before, left = left, pixels * (pixels - 1) * float(residual_size(root, loadings)) ** 2
         weakest = math.sqrt(max(before - left, 0))
         uniqueness = max(1 - (loadings**2).sum() / pixels, 0.01)
         chance = uniqueness * ((1 + math.sqrt(pixels / rows)) ** 2 - 1)
         strengths[count] = max(weakest, chance / 2)
-        if weakest < MARGIN * chance or 2 * count > pixels:
+        if weakest < MARGIN * chance or count > most:
             break
         unrotated[count] = loadings
     return unrotated, strengths

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ibpzoo.inference.interfaces.tails import DEGREES
+from ibpzoo.models.columns.bends import bent_pixels
 from ibpzoo.sampler.run import Sampled
 
 MOST_DRAWS = 250
@@ -35,7 +36,7 @@ class Covariances(NamedTuple):
         features: (sticks, pixels), the features' values, over each pixel's standard deviation.
         loads: (sticks, sticks), the covariance over rows of presence times amplitude.
         roots: (rank, pixels). Its transpose times itself is the part of the correlation matrix that
-            the features and minor factors make.
+            the features, the minor factors and the bends make.
         spread: (pixels,), each pixel's standard deviation, which a category's levels share.
     """
 
@@ -71,6 +72,10 @@ def covariances_of(run: Sampled, every_draw: bool = False) -> Covariances:
     if "minor_loadings" in kept:
         minor = run.likelihood.contrasts(kept["minor_loadings"] / scale)
         roots = np.concatenate([roots, minor], 2)
+
+    if "bends" in kept:  # the squares have a variance of about 1, and are nearly uncorrelated
+        bends = kept["bends"] * bent_pixels(run.likelihood.table)
+        roots = np.concatenate([roots, run.likelihood.contrasts(bends)], 2)
 
     variances = (roots**2).sum(2) + _noise_variances(run, kept)
     owners = run.likelihood.owners(variances.shape[-1])

@@ -16,6 +16,9 @@ from ibpzoo.sampler.run import Sampled
 EXTRACTION_STEPS = 25
 """How many steps fit the traits to one draw's correlations, starting from those of the mean."""
 
+LEAST_IN_A_SCALE = 0.2
+"""A column with no loading this large belongs to no trait's scale."""
+
 
 class Estimate(NamedTuple):
     """A posterior mean, with the ends of its central 90% interval."""
@@ -75,6 +78,7 @@ class Traits(NamedTuple):
         """
         mean = self.loadings.mean
         keys = np.sign(mean) * (self.main_features == np.arange(len(mean))[:, None])
+        keys *= np.abs(mean) >= LEAST_IN_A_SCALE
         of_sums = Rotated(self.draws.loadings @ keys.T, self.draws.correlations).communalities
         unique = (1 - self.draws.communalities).clip(0) @ np.abs(keys).T
         return self._by_feature(of_sums / (of_sums + unique).clip(1e-12))

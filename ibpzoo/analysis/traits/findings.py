@@ -145,7 +145,8 @@ class TraitFindings(Findings):
         if not self.run.model.is_dense and self._are_features_sparse():
             return None
         owners = self.run.likelihood.owners(self.run.item[0])
-        return levels_of(self._pooled_root, self.run.rows, owners)
+        most = self.run.setup.ceiling or self.run.states.size
+        return levels_of(self._pooled_root, self.run.rows, owners, most)
 
     def _are_features_sparse(self) -> bool:
         """Whether lasting features that many rows lack make up most of the correlations."""
