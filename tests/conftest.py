@@ -9,6 +9,7 @@ import jax
 import pytest
 from hypothesis import settings
 
+from ibpzoo.inference.runtime.programs import precisely
 from tests import prepared, program_cache
 
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
@@ -47,6 +48,13 @@ def _room_to_compile():
         if maps.read_bytes().count(b"\n") > 45_000:
             jax.clear_caches()
             gc.collect()
+
+
+@pytest.fixture
+def full_precision():
+    """For a test that calls a kernel by itself. A GPU would otherwise round its matrix products."""
+    with precisely():
+        yield
 
 
 @pytest.fixture

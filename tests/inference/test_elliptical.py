@@ -8,6 +8,8 @@ from ibpzoo.inference.numerics.elliptical import elliptical_step
 from ibpzoo.inference.numerics.gaussian_tails import log_cdf, quantile
 from ibpzoo.inference.numerics.randomness import key_for
 
+pytestmark = pytest.mark.usefixtures("full_precision")
+
 DESIGN = np.array([[1.0, 0.5, 0.0], [0.3, -1.0, 0.8], [0.0, 0.7, 0.6], [1.2, 0.1, -0.4]], "f4")
 Y, SCALE = np.array([1.5, -0.7, 0.4, 2.0], "f4"), 1.3
 

@@ -18,6 +18,8 @@ from ibpzoo.inference.kernels.sparse_noisy_or import scan_ones
 from ibpzoo.inference.numerics.randomness import key_for
 from ibpzoo.inference.numerics.selection import in_batches
 
+pytestmark = pytest.mark.usefixtures("full_precision")
+
 N, D, K = 3000, 50, 36
 """More cells than the plain scan takes, in several tiles, and more features than a word has."""
 
