@@ -27,7 +27,7 @@ from ibpzoo.inference.correlated.search import UncorrelatedSearch, uncorrelated
 from ibpzoo.inference.graded.search import FactorProgress
 from ibpzoo.inference.interfaces.amplitudes import Amplitudes
 from ibpzoo.inference.interfaces.correlation import MinorFactors, PrecisionRoot
-from ibpzoo.inference.interfaces.moves import Sweep
+from ibpzoo.inference.interfaces.moves import Move, Sweep
 from ibpzoo.inference.interfaces.problem import Problem, RowModel
 from ibpzoo.inference.interfaces.search import Search
 from ibpzoo.inference.interfaces.state import State
@@ -45,7 +45,7 @@ from ibpzoo.sampler.run import Run, Sampled, Setup
 NARROW_TABLE = 10, 8
 """A table of up to this many columns has no use for a truncation larger than this."""
 
-_STEPS = (2e4, (400, 250, 8)), (1e5, (240, 100, 24)), (math.inf, (240, 100, 8))
+_STEPS = (2e4, (400, 250, 8)), (1e5, (240, 100, 24)), (math.inf, (240, 50, 16))
 """The default lengths of a run, by the most cells: its warm-up, its draws in a batch, and the most
 batches that it takes while the chains mix slowly."""
 
@@ -136,8 +136,12 @@ class CorrelatedEngine(GradedEngine):
     def features_found(self, in_use: np.ndarray, progress: FactorProgress) -> np.ndarray:
         return np.asarray(progress.most_features)
 
+    def moves(self, problem: Problem) -> tuple[Move, ...]:
+        """The moves that come before the scan."""
+        return HYPERPARAMETERS, *problem.part_moves, *problem.prior.moves(problem)
+
     def sweep(self, problem: Problem) -> Sweep:
-        moves = HYPERPARAMETERS, *problem.part_moves, *problem.prior.moves(problem)
+        moves = self.moves(problem)
         if self.model.minor_factors:
             moves = tuple(move._replace(step=HeedingMinorFactors(move.step)) for move in moves)
         return Sweep(moves, scan_correlated, passes=PASSES, vectorizes=False)

@@ -10,9 +10,10 @@ from ibpzoo.engines.correlated import CorrelatedEngine
 from ibpzoo.inference.core.embedded import Embedded
 from ibpzoo.inference.correlated.dense import PrincipalStart, scan_dense
 from ibpzoo.inference.correlated.gaps import ACROSS_GAPS
-from ibpzoo.inference.interfaces.moves import Sweep
+from ibpzoo.inference.interfaces.moves import Move, Sweep
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.search import Directions, Search
+from ibpzoo.inference.latent.moves import LATENT_VALUES, LATENT_VALUES_WITH_FEW_CUTS, RESCALE
 from ibpzoo.models.likelihoods.likelihood import Units
 from ibpzoo.sampler import warmup
 from ibpzoo.sampler.run import Run, Setup
@@ -38,12 +39,19 @@ class DenseEngine(CorrelatedEngine):
     def features_found(self, in_use: np.ndarray, progress: Any) -> np.ndarray:
         return np.full(len(in_use), -np.inf)  # the truncation is final, however small it is
 
-    def sweep(self, problem: Problem) -> Sweep:
-        sweep = super().sweep(problem)._replace(scan=scan_dense)
+    def moves(self, problem: Problem) -> tuple[Move, ...]:
+        # Loadings hardly depend on the cuts, and only a column without a unit is rescaled.
+        has_units = all(column.has_unit for column in self.model.resolved_likelihood.table)
+        moves = tuple(
+            LATENT_VALUES_WITH_FEW_CUTS if move is LATENT_VALUES else move
+            for move in super().moves(problem)
+            if not (move is RESCALE and has_units)
+        )
         factors = (self.model.max_features or 0) + (self.model.minor_factors or 0)
-        if problem.link is None or factors > FEW_FACTORS:
-            return sweep
-        return sweep._replace(moves=(*sweep.moves, ACROSS_GAPS))
+        return (*moves, ACROSS_GAPS) if problem.link and factors <= FEW_FACTORS else moves
+
+    def sweep(self, problem: Problem) -> Sweep:
+        return super().sweep(problem)._replace(scan=scan_dense)
 
     def search(self, problem: Problem) -> Search[Any]:
         return PrincipalStart()

@@ -23,6 +23,15 @@ LEAST_LACKING = 0.15
 LACKING_BY_CHANCE = 4.0
 """Where every row has them, a search still finds up to this over √rows of the rows lacking them."""
 
+LEAST_TIE = 1.0
+"""A feature that ties columns together less than this is too faint to show which rows lack it.
+
+That is about three columns, of which it explains 40% each.
+"""
+
+MANY_LEVELS = 24
+"""A table that is mostly categories, with more levels than this, is never made dense."""
+
 WEAK_SHARE = 0.15
 """Features that some chain lacks are left out if they hold no more of the variance than this."""
 
@@ -46,9 +55,10 @@ class CorrelatedFeatures(GradedFeatures):
         return super().aligned(at, shifted) * self._deviations[at][:, None]
 
     def every_row_has_all(self, states: list[State]) -> bool:
-        if 2 * (levels_in(self.run) > 1).sum() > self.run.item[0]:
+        if (levels_in(self.run) > 1).sum() > max(self.run.item[0] / 2, MANY_LEVELS):
             return False  # nearly every level of every category would need a feature of its own
         weights, lacking = np.concatenate([self._lacking(state) for state in states], 1)
+        weights = weights * (weights >= LEAST_TIE)
         by_chance = max(LEAST_LACKING, LACKING_BY_CHANCE / math.sqrt(self.run.rows))
         return bool(weights @ lacking <= by_chance * weights.sum())
 

@@ -18,6 +18,7 @@ from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.interfaces.tails import Tails
 from ibpzoo.inference.latent.ordered import CUT_SCALE
 from ibpzoo.inference.latent.table import TableLink
+from ibpzoo.inference.numerics.chains import choose, max_over_chains, when
 from ibpzoo.inference.numerics.randomness import fold_in, split, uniform
 from ibpzoo.inference.numerics.slice import slice_step
 from ibpzoo.inference.numerics.splitmix import Key
@@ -63,10 +64,34 @@ def draw_latent(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     Given the values, a cut could move only within the gap between two of them (Cowles, 1996). It
     returns the new state, and the cuts' acceptance rate.
     """
-    link = cast(Link, problem.link)
+    link = problem.link
     info = Info()
     if isinstance(link, TableLink) and link.ordered:
         state, info = _draw_cuts(fold_in(key, 0), problem, link, state)
+    return _draw_values(key, problem, state), info
+
+
+def draw_latent_with_few_cuts(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
+    """Redraw the latent values, and only half of the time the cut points before them.
+
+    The cuts cost twice as much as the values. The acceptance rate is right on average.
+    """
+    link = problem.link
+    if not (isinstance(link, TableLink) and link.ordered):
+        return _draw_values(key, problem, state), Info()
+    coin_key, cuts_key = split(fold_in(key, 0))
+    is_due = uniform(coin_key) < 0.5
+    unmoved = state, Info(jnp.float32(0))
+    moved = when(
+        max_over_chains(is_due), lambda: _draw_cuts(cuts_key, problem, link, state), unmoved
+    )
+    state, info = choose(is_due, moved, unmoved)
+    return _draw_values(key, problem, state), Info(2 * info.acceptance_rate)
+
+
+def _draw_values(key: Key, problem: Problem, state: State) -> State:
+    """Redraw the latent values, given the cells and the rest of the state."""
+    link = cast(Link, problem.link)
 
     def visit(tile: Tile, values: Array) -> Array:
         u = uniform(tile.key(key), (link.uniforms, len(tile.x)))
@@ -74,7 +99,7 @@ def draw_latent(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
         return tile.into(values, jnp.where(tile.row_mask, new, 0))
 
     latent = problem.data.fold(visit, state.of(LatentValues).latent)
-    return state.having(LatentValues(latent)), info
+    return state.having(LatentValues(latent))
 
 
 def _draw_cuts(key: Key, problem: Problem, link: Any, state: State) -> tuple[State, Info]:
@@ -151,4 +176,5 @@ def rescale(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
 
 
 LATENT_VALUES = Move("latent_values", draw_latent, keeps_z=True)
+LATENT_VALUES_WITH_FEW_CUTS = LATENT_VALUES._replace(step=draw_latent_with_few_cuts)
 RESCALE = Move("rescale", rescale, keeps_z=True)
