@@ -31,10 +31,21 @@ class DenseEngine(CorrelatedEngine):
     def start(
         self, setup: Setup, problem: Problem, directions: Directions | None, chains: int
     ) -> Run:
-        strong = max(int(cast(Directions, directions).strong), 1)
+        strong = max(self._shared_directions(cast(Directions, directions)), 1)
+        most = max(problem.data.pixels // 2, 1)  # more would leave the noise undetermined
         ceiling = setup.model.max_features or setup.ceiling or strong
-        model = setup.model.replace(max_features=min(strong, ceiling))
+        model = setup.model.replace(max_features=min(strong, ceiling, most))
         return warmup.start(setup._replace(model=model, ceiling=ceiling), problem, 0, chains)
+
+    def _shared_directions(self, directions: Directions) -> int:
+        """How many of the data's strong principal directions do not lie mostly in one category.
+
+        A feature of one category alone is all but unidentified, and would drift.
+        """
+        squares = np.asarray(directions.whiten)[:, : int(directions.strong)] ** 2
+        owners = self.model.resolved_likelihood.owners(len(squares))
+        in_category = owners == np.flatnonzero(np.bincount(owners) > 1)[:, None]
+        return int(((in_category @ squares).max(0, initial=0) <= squares.sum(0) / 2).sum())
 
     def features_found(self, in_use: np.ndarray, progress: Any) -> np.ndarray:
         return np.full(len(in_use), -np.inf)  # the truncation is final, however small it is

@@ -28,8 +28,8 @@ def test_the_manuals_first_fit_runs_and_prints_what_it_shows(run_examples, examp
 def test_the_survey_tutorial_finds_its_two_traits(run_examples):
     names = run_examples("survey.md")
     planted = np.c_[names["calm"], names["outgoing"]]
-    assert names["fit"].n_features == 2
-    assert (np.abs(np.corrcoef(names["traits"].T, planted.T)[:2, 2:]).max(0) > 0.9).all()
+    assert (names["fit"].n_features, names["fit"].converged) == (2, True)
+    assert (np.abs(np.corrcoef(names["fit"].amplitudes.T, planted.T)[:2, 2:]).max(0) > 0.9).all()
     pooled = names["pooled"].iloc[0]
     assert abs(pooled["estimate"] - names["survey"]["age"].mean()) < pooled["std_error"] < 1
 

@@ -92,8 +92,8 @@ def walk(
         covariances = joint.by_row(seen)
         extra = 1 + joint.normals_needed(has_weights=True)
         # If every row is sure to have every feature, the joint draw leaves no more to do.
-        is_sure = (jnp.arange(size) >= given.in_use) | (given.log_sticks > SURE)
-        is_dense = is_sure.all() & (tails is None)
+        is_sure = common & (given.log_sticks > SURE)
+        is_dense = (is_sure.sum() == given.in_use) & (tails is None)
 
     def sweep(i: Array, carry: tuple[Array, Array, Walk]) -> tuple[Array, Array, Walk]:
         latent, amplitudes, (kept, loads, sums) = carry
@@ -117,7 +117,7 @@ def walk(
         new = when(i >= WITH_OLD_VALUES, redrawn, latent)
 
         if correlation:
-            z = loads != 0
+            z = (loads != 0) | is_sure[:, None]  # a load that was not carried over starts at 0
             errors = (new - latent_mean(given, loads)) / jnp.reshape(given.params["noise"], (-1, 1))
             normals = normal_below(joint_u[1:], jnp.float32(jnp.inf))
             amplitudes = joint.draw(

@@ -37,17 +37,19 @@ def levels(factors, rows):
     return levels_of(root, rows, np.arange(root.shape[1]))
 
 
-def test_extraction_reaches_the_least_squares_of_the_correlations_between_columns():
-    root = root_of(simple(equal(2, 0.4), items=3), rows=100)
-    between = ~np.eye(6, dtype=bool)
+@pytest.mark.parametrize("owners", [np.arange(8), np.r_[0, 0, 1, 2, 3, 4, 5, 6]])
+def test_extraction_reaches_the_least_squares_of_the_correlations_between_columns(owners):
+    root = root_of(simple(equal(2, 0.4)), rows=300)
+    between = owners[:, None] != owners
 
     def mean_square(flat):
-        loadings = flat.reshape(2, 6)
+        loadings = flat.reshape(2, 8)
         return np.mean((root.T @ root - loadings.T @ loadings)[between] ** 2)
 
     least = minimize(mean_square, root[:2].ravel(), tol=1e-10).fun ** 0.5
-    assert residual_size(root, extracted(root, root[:2], 60)) == pytest.approx(least, rel=1e-3)
-    assert residual_size(root, root[:2]) == pytest.approx(mean_square(root[:2]) ** 0.5)
+    found = extracted(root, root[:2], 60, owners)
+    assert residual_size(root, found, owners) == pytest.approx(least, rel=1e-3)
+    assert residual_size(root, root[:2], owners) == pytest.approx(mean_square(root[:2]) ** 0.5)
 
 
 def test_oblimin_recovers_simple_structure_and_alignment_undoes_any_rotation():

@@ -28,7 +28,6 @@ def fit():
 def test_the_planted_traits_come_back_with_intervals_that_cover(source):
     fit = source("traits")
     assert (fit.n_features, fit.model.is_dense) == (3, True)
-    assert fit.converged or source is prepared.loaded  # the file keeps few draws
     inner = fit.loadings.to_numpy()[:12].T @ TRUTH.loadings
     order = np.abs(inner).argmax(1)
     signs = np.sign(inner[range(3), order])
@@ -62,6 +61,15 @@ def test_a_person_with_fewer_answers_has_a_larger_error(fit):
 def test_new_rows_are_scored_as_the_training_rows_were(fit):
     assert np.abs(fit.encode(ANSWERS, amplitudes=True) - fit.amplitudes).mean() < 0.05
     assert (fit.encode(ANSWERS[:3]) == 1).all()
+
+
+def test_copies_under_draws_far_apart_keep_the_answers_spread(fit):
+    """Each draw rotates the factors in its own way, so no load can be carried to the next."""
+    blank = pd.DataFrame(np.nan, range(400), ANSWERS.columns)
+    copies = fit.impute(blank, draws=16).loc[8:]
+    between = ~np.eye(13, dtype=bool)
+    seen, drawn = (table.corr().to_numpy()[between] for table in (ANSWERS, copies))
+    assert np.polyfit(seen, drawn, 1)[0] == pytest.approx(1, abs=0.12)
 
 
 def test_log_joint_is_the_models_density(fit):

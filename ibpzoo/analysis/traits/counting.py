@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ibpzoo.analysis.loadings import Rotated
-from ibpzoo.analysis.traits.extraction import extracted, residual_size
+from ibpzoo.analysis.traits.extraction import count_of_pairs, extracted, residual_size
 from ibpzoo.analysis.traits.rotation import oblimin, unbiased
 
 EXTRACTION_STEPS = 60
@@ -59,7 +59,7 @@ def levels_of(root: np.ndarray, rows: int, owners: np.ndarray, most: int = 64) -
         owners: the table's column that each pixel belongs to.
         most: the most traits, and facets, that there may be.
     """
-    unrotated, strengths = _beyond_chance(root, rows, most)
+    unrotated, strengths = _beyond_chance(root, rows, owners, most)
 
     @functools.cache
     def rotated(count: int) -> Rotated:
@@ -90,7 +90,7 @@ def levels_of(root: np.ndarray, rows: int, owners: np.ndarray, most: int = 64) -
 
 
 def _beyond_chance(
-    root: np.ndarray, rows: int, most: int
+    root: np.ndarray, rows: int, owners: np.ndarray, most: int
 ) -> tuple[dict[int, np.ndarray], dict[int, float]]:
     """Extract more and more factors, until the weakest could be noise or there are ``most``.
 
@@ -102,11 +102,12 @@ def _beyond_chance(
     pixels = root.shape[1]
     unrotated = {}
     strengths = {}
-    left = pixels * (pixels - 1) * float(residual_size(root, root[:0])) ** 2
+    pairs = count_of_pairs(owners)
+    left = pairs * float(residual_size(root, root[:0], owners)) ** 2
     most = min(most, len(root), pixels // 2)
     for count in range(1, most + 2):
-        loadings = extracted(root, root[:count], EXTRACTION_STEPS)
-        before, left = left, pixels * (pixels - 1) * float(residual_size(root, loadings)) ** 2
+        loadings = extracted(root, root[:count], EXTRACTION_STEPS, owners)
+        before, left = left, pairs * float(residual_size(root, loadings, owners)) ** 2
         weakest = math.sqrt(max(before - left, 0))
         uniqueness = max(1 - (loadings**2).sum() / pixels, 0.01)
         chance = uniqueness * ((1 + math.sqrt(pixels / rows)) ** 2 - 1)

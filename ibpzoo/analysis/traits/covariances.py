@@ -29,7 +29,7 @@ _AMPLITUDE_VARIANCES = {None: 0.0, "positive": 1 - 2 / math.pi, "signed": 1.0}
 class Covariances(NamedTuple):
     """What each of some draws implies of a table's columns, or of its latent values.
 
-    Every array starts with the axes (chain, draw), and is in the kernels' units.
+    Each array of draws starts with the axes (chain, draw), and is in the kernels' units.
 
     Attributes:
         draws: the places of these draws among those that the run has kept.
@@ -38,6 +38,7 @@ class Covariances(NamedTuple):
         roots: (rank, pixels). Its transpose times itself is the part of the correlation matrix that
             the features, the minor factors and the bends make.
         spread: (pixels,), each pixel's standard deviation, which a category's levels share.
+        owners: the column of each pixel, which is the same in every draw.
     """
 
     draws: np.ndarray
@@ -45,6 +46,7 @@ class Covariances(NamedTuple):
     loads: np.ndarray
     roots: np.ndarray
     spread: np.ndarray
+    owners: np.ndarray
 
     def pooled_root(self) -> np.ndarray:
         """A (rank, pixels) root of the mean over draws, with its strongest directions first."""
@@ -85,7 +87,7 @@ def covariances_of(run: Sampled, every_draw: bool = False) -> Covariances:
     spread = np.sqrt(variances).astype(np.float32)
     draws = np.searchsorted(places, run.draws.numbers[::step])
     return Covariances(
-        draws, features / spread[:, :, None], loads, roots / spread[:, :, None], spread
+        draws, features / spread[:, :, None], loads, roots / spread[:, :, None], spread, owners
     )
 
 

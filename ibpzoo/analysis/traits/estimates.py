@@ -126,8 +126,10 @@ def by_rotation(covariances: Covariances, reference: Rotated) -> tuple[Rotated, 
         The factors over (chain, draw), and each draw's SRMR.
     """
     start = np.linalg.cholesky(reference.correlations).T @ reference.loadings
-    unrotated = extracted(covariances.roots, start, EXTRACTION_STEPS)
-    return aligned(unrotated, reference), residual_size(covariances.roots, unrotated)
+    unrotated = extracted(covariances.roots, start, EXTRACTION_STEPS, covariances.owners)
+    return aligned(unrotated, reference), residual_size(
+        covariances.roots, unrotated, covariances.owners
+    )
 
 
 def of_features(
@@ -146,7 +148,9 @@ def of_features(
     correlations = np.where(identity, 1, loads / (deviations * deviations.mT).clip(1e-30))
     loadings = deviations * choice @ covariances.features
     unrotated = np.linalg.cholesky(correlations).mT @ loadings
-    return Rotated(loadings, correlations), residual_size(covariances.roots, unrotated)
+    return Rotated(loadings, correlations), residual_size(
+        covariances.roots, unrotated, covariances.owners
+    )
 
 
 def levels_in(run: Sampled) -> np.ndarray:

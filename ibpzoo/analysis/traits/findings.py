@@ -144,7 +144,7 @@ class TraitFindings(Findings):
             return Levels(traits, None if settled.facet_loadings is None else facets)
         if not self.run.model.is_dense and self._are_features_sparse():
             return None
-        owners = self.run.likelihood.owners(self.run.item[0])
+        owners = self._covariances.owners
         most = self.run.setup.ceiling or self.run.states.size
         return levels_of(self._pooled_root, self.run.rows, owners, most)
 
