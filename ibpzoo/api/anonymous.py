@@ -25,7 +25,8 @@ def anonymous(run: Sampled) -> Sampled:
     """A copy of a run without its training rows' names and values, for a file that is shared.
 
     All else that repeats their cells goes too: a mixed table and its latent values, the outliers'
-    values, the covariates, factor scores that are not reported, and the rows that a hash code keeps for updates.
+    values, the covariates, factor scores that are not reported, and the rows that a hash code
+    keeps for updates.
     """
     axes = run.axes
     model = run.setup.model
