@@ -64,9 +64,9 @@ def covariances_of(run: Sampled, every_draw: bool = False) -> Covariances:
     """
     places = run.draws.numbers
     run = run if every_draw else run.replace(draws=run.draws.compact())
-    every = run.draws.kept()
+    sites = run.draws.kept()
     step = 1 if every_draw else math.ceil(len(run.draws.numbers) / MOST_DRAWS)
-    kept = {name: values[:, ::step] for name, values in every.items()}
+    kept = {name: values[:, ::step] for name, values in sites.items()}
     scale = run.units.scale.astype(np.float32)
     features = run.likelihood.contrasts(kept["features"] / scale)
     loads = _covariance_of_loads(run, kept)
