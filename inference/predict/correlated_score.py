@@ -14,7 +14,7 @@ from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.tails import DEGREES
 from ibpzoo.inference.numerics.gaussian_tails import log_pdf
-from ibpzoo.inference.numerics.masked_normal import inverse_of, root_of
+from ibpzoo.inference.numerics.masked_normal import inverse_of, restricted, root_of
 from ibpzoo.inference.numerics.randomness import Seeds
 from ibpzoo.inference.numerics.triangular import cholesky
 from ibpzoo.inference.predict.sampled_rows import Walk, latent_mean, row_uniforms
@@ -130,7 +130,7 @@ def _posterior_root(
     identity = jnp.eye(size, dtype=jnp.float32)
     common = used & (given.log_sticks > jnp.log(0.5))
     covariance = inverse_of(given.of(Precision).precision)
-    prior = inverse_of(jnp.where(common[:, None] & common, covariance, identity))
+    prior = inverse_of(restricted(covariance, common))
     precisions = gram.T.reshape(-1, size, size) * (1 + 1e-5 * identity) + prior
     precisions += identity * (1 / chance.clip(0.3) - 1).T[:, None]
     return cholesky(precisions).transpose(2, 1, 0)

@@ -138,10 +138,13 @@ class TraitFindings(Findings):
     def _levels(self) -> Levels | None:
         """The rotated traits and facets, or None if the sampler's own features are reported."""
         if settled := self._settled:
-            traits, facets = Rotated(*cast(Any, settled[3:5])), Rotated(*cast(Any, settled[5:]))
             if settled.loadings is None:
                 return None
-            return Levels(traits, None if settled.facet_loadings is None else facets)
+            traits = Rotated(settled.loadings, cast(np.ndarray, settled.correlations))
+            if settled.facet_loadings is None:
+                return Levels(traits, None)
+            facets = Rotated(settled.facet_loadings, cast(np.ndarray, settled.facet_correlations))
+            return Levels(traits, facets)
         if not self.run.model.is_dense and self._are_features_sparse():
             return None
         owners = self._covariances.owners
