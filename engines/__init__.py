@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from ibpzoo.engines.binary import BinaryEngine
 from ibpzoo.engines.correlated import CorrelatedEngine
+from ibpzoo.engines.counts import CountEngine
 from ibpzoo.engines.dense import DenseEngine
 from ibpzoo.engines.gaussian_code import GaussianCodeEngine
 from ibpzoo.engines.graded import GradedEngine
@@ -25,6 +26,7 @@ _BY_NAME: dict[str, type[Engine]] = {
     "graded": GradedEngine,
     "correlated": CorrelatedEngine,
     "dense": DenseEngine,
+    "counts": CountEngine,
     "moving": MovingEngine,
     "occurrences": OccurrenceEngine,
     "occlusion": OcclusionEngine,

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ibpzoo.io.reading import read
     from ibpzoo.models.buffet import buffet
     from ibpzoo.models.ibp import IBP
+    from ibpzoo.models.likelihoods.counts import Counts
     from ibpzoo.models.likelihoods.custom import CustomLikelihood
     from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
     from ibpzoo.models.likelihoods.mixed import Mixed
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "IBP",
+    "Counts",
     "CustomLikelihood",
     "Fit",
     "Flips",

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ibpzoo.models.likelihoods.counts import Counts
 from ibpzoo.models.likelihoods.gaussian import Gaussian
 from ibpzoo.models.likelihoods.mixed import Mixed
 from ibpzoo.system.errors import InputError
@@ -22,6 +23,7 @@ ENGINES: dict[str, Test] = {
     "occlusion": lambda model: model.opaque,
     "occurrences": lambda model: model.lists,
     "moving": lambda model: model.family == "transformed",
+    "counts": lambda model: isinstance(model.likelihood, Counts),
     "dense": lambda model: model.is_dense,
     "correlated": lambda model: model.is_correlated,
     "graded": lambda model: model.amplitudes,
@@ -34,6 +36,15 @@ REFUSED: list[tuple[Test, str]] = [
     (
         lambda model: isinstance(model.likelihood, Mixed) and not model.takes_tables,
         "Mixed() is for the columns of a table, so it cannot go with {model}. Use IBP.",
+    ),
+    (
+        lambda model: isinstance(model.likelihood, Counts) and not model.takes_tables,
+        "Counts() is for features that stay in place, so it cannot go with {model}. Use IBP, or "
+        "Poisson().",
+    ),
+    (
+        lambda model: isinstance(model.likelihood, Counts) and model.amplitudes,
+        "Counts() has positive amplitudes of its own. Leave out amplitudes.",
     ),
     (
         lambda model: model.opaque and model.family != "transformed",

@@ -10,12 +10,14 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import xarray as xr
 from jax import Array
 
 from ibpzoo.models.common import hyperpriors
 from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.models.common.choices import PRESENCE
 from ibpzoo.models.common.site_recorder import SiteRecorder
+from ibpzoo.models.likelihoods.counts import Counts
 from ibpzoo.models.likelihoods.likelihood import Likelihood
 from ibpzoo.models.model import Model
 from ibpzoo.models.sites.amplitudes import (
@@ -23,6 +25,7 @@ from ibpzoo.models.sites.amplitudes import (
     sample_correlated_amplitudes,
     sample_minor_factors,
 )
+from ibpzoo.models.sites.counts import sample_counts
 from ibpzoo.models.sites.data import ModelData, sample_data
 from ibpzoo.models.sites.features import (
     sample_features,
@@ -43,6 +46,8 @@ class IBP(Model):
         Z[n, k] ~ Bernoulli(sticks[k])
         W[n] ~ Normal(0, Φ) if signed, with Φ inverse Wishart; half-normal if positive; or else 1
         X[n] ~ likelihood(Σ_k Z[n, k] · W[n, k] · features[k] + any minor factors)
+
+    ``Counts`` brings its own priors for the features and for W.
 
     Args:
         likelihood: any. None picks ``NoisyOr`` for 0/1 data with no amplitudes, ``Mixed`` for a
@@ -86,8 +91,12 @@ class IBP(Model):
 
         With ``covariates``, it also samples their ``slopes``.
         """
-        with SiteRecorder(self, X=X, shape=shape, covariates=covariates):
-            return self._run(X, shape, covariates=covariates)[0]
+        model = self
+        if isinstance(self.likelihood, Counts) and isinstance(X, pd.DataFrame | xr.DataArray):
+            labels = X.columns if isinstance(X, pd.DataFrame) else X.indexes.get(X.dims[-1])
+            model = self.replace(likelihood=self.likelihood.for_columns(labels, X.shape[-1]))
+        with SiteRecorder(model, X=X, shape=shape, covariates=covariates):
+            return model._run(X, shape, covariates=covariates)[0]
 
     def sites(self, *args: Any, **kwargs: Any) -> dict[str, Array]:
         """Call the model with these arguments, and return every NumPyro site's value by its name.
@@ -104,6 +113,8 @@ class IBP(Model):
 
     def program(self, data: ModelData) -> tuple[Array, Array]:
         alpha = hyperpriors.sample("alpha", self.alpha)
+        if isinstance(self.likelihood, Counts):
+            return sample_counts(self.likelihood, alpha, self.max_features, data)
         likelihood = self.resolved_likelihood.generative_model(self.layout(data.item))
 
         # With amplitudes, sparse values help Z to keep the features from being rotated at will.

@@ -20,7 +20,7 @@ SAVED_BYTES = 6 * 2**20
 LEAST_SAVED = 100
 """Thinning for a file leaves at least this many draws in each chain, whatever their size."""
 
-ROW_SITES = "Z", "R", "W", "minor_scores", OCCURS, DEPTH
+ROW_SITES = "Z", "R", "W", "minor_scores", "amplitude_scores", "size_scores", OCCURS, DEPTH
 """The sites that have a value for each row, which a file leaves out if they are too large."""
 
 

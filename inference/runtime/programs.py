@@ -71,7 +71,8 @@ def compiled(
     even for small data. If its result and the arguments ``by_chain`` have the chains first, groups
     of chains run on different cores. A call that vectorizes its chains must turn ``threads`` off:
     batched LAPACK calls wait on the pool that they run in, so two such programs can deadlock.
-    It gets XLA's better fusion, which compiles slowly, if an argument has ``fused_from`` values.
+    It gets XLA's better fusion, which compiles slowly, if an argument has ``fused_from`` values,
+    or if the rows of its ``problem`` say that they ``need_fusion``.
     """
 
     def decorate(function: Function) -> Any:
@@ -89,7 +90,8 @@ def compiled(
             if sharded() or any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
                 with precisely():
                     return inside(*arguments, **named)
-            care = _Care(repeated, fused_from)
+            rows = traced["problem"].rows if "problem" in traced else None
+            care = _Care(repeated, 0 if getattr(rows, "need_fusion", False) else fused_from)
             mesh = traced["problem"].data.mesh if "problem" in traced else None
             if by_chain and threads and mesh is None:
                 groups = cores.groups_for(len(traced[by_chain[0]]), traced["problem"].data.padded)

@@ -19,6 +19,8 @@ from numpyro.infer.util import log_density
 import ibpzoo as ibp
 from ibpzoo.engines import engine_for
 from ibpzoo.inference.core.sweep import Draw, Keep, log_joint, sweep_once
+from ibpzoo.inference.counts.scan import with_log_likelihood
+from ibpzoo.inference.counts.variables import RowSizes
 from ibpzoo.inference.interfaces.amplitudes import RowAmplitudes
 from ibpzoo.inference.interfaces.correlation import MinorFactors
 from ibpzoo.inference.interfaces.moves import Plan
@@ -100,6 +102,11 @@ for name, (likelihood, X) in {
     CASES[f"minor factors, {name}"] = model, X, {}
 CASES["dense"] = model.replace(alpha=1e12), BENT_TABLE, {}
 CASES["independent"] = model.replace(correlated=False, minor_factors=None), BENT_TABLE, {}
+COUNTS = np.round(30 * IMAGES.reshape(5, -1) ** 2)
+for name, known in {"counts": None, "known counts": RNG.random((1, 9))}.items():
+    CASES[name] = ibp.IBP(ibp.Counts(known=known), **COMMON), COUNTS, {}
+CASES["only known counts"] = ibp.IBP(ibp.Counts(0.1, RNG.random((SIZE, 9))), **COMMON), COUNTS, {}
+
 for name, (model, X, _) in [*CASES.items()]:
     with contextlib.suppress(InputError):
         given = {"covariates": COVARIATES}
@@ -199,6 +206,8 @@ def state_at(engine, problem, site_map, sites):
         return state.having(lists_at(sites))
     if minor := state.get(MinorFactors):
         state = state.having(minor._replace(minor_scores=sites["minor_scores"].T))
+    if "size_scores" in sites:
+        state = state.having(RowSizes(sites["size_scores"] * sites["size_spread"]))
     if "W" in sites:
         return state.having(RowAmplitudes(sites["W"].T))
     if problem.parts_of(Factor):
@@ -223,6 +232,8 @@ def completed(problem, state):
         places = problem.placement
         state = lists.holding(places, state, lists.packed(occurrences, places.slots(SIZE))[0])
         return values.with_statistics(problem, state, lists.activation_of(places, state))
+    if state.get(RowSizes):
+        return with_log_likelihood(problem, state)
     if isinstance(problem.prior, ProbitPrior):
         return scan_probit(None, problem, state, Plan(jnp.arange(SIZE), SIZE, hold=True))[0]
     return state._replace(statistics=statistics_of(problem.completed(state), state))

@@ -55,6 +55,7 @@ UNSUPERVISED = {
     "noisy-or": (ibp.IBP(ibp.NoisyOr()), large(0, 1, 1, 0)),
     "noisy-or, few ones": (ibp.IBP(ibp.NoisyOr()), large(0, 0, 0, 1)),
     "poisson": (ibp.IBP(ibp.Poisson()), COUNTS),
+    "counts": (ibp.IBP(ibp.Counts(known=np.ones((1, 16)))), COUNTS.reshape(8, 16)),
     "custom": (ibp.IBP(CUSTOM), REAL),
     "mixed": (ibp.IBP(ibp.Mixed()), TABLE),
     "mixed, amplitudes": (ibp.IBP(ibp.Mixed(), amplitudes="signed"), TABLE),

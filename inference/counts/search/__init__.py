@@ -1,0 +1,1 @@
+"""The search for the features of ``Counts``. Its steps need not leave the posterior invariant."""
