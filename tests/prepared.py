@@ -17,6 +17,7 @@ import pandas as pd
 
 import ibpzoo as ibp
 from benchmarks import planted, recordings, sprites, tables, verdict
+from benchmarks.planted_counts import MUTATION_TYPES, planted_counts
 from benchmarks.planted_traits import planted_traits
 from ibpzoo.analysis import scoring
 from ibpzoo.sampler.draws import _every
@@ -37,6 +38,7 @@ REPEATS = ibp.TransformedIBP(None, CLIP, 24, repeats=True, amplitudes="positive"
 
 MIXED_RUN = {"draws": 60, "warmup": 120, "chains": 2, "seed": 0}
 TRAITS_RUN = {"draws": 200, "seed": 0}
+COUNTS_RUN = {"draws": 200, "seed": 0}
 OPAQUE_RUN = {"draws": 20, "chains": 2, "seed": 0}
 REPEATS_RUN = {"draws": 20, "seed": 0}
 UPDATED_RUN = {"draws": 20, "warmup": 80, "chains": 1, "seed": 0}
@@ -58,6 +60,25 @@ def scenes():
 
 def counts():
     return planted.counts(np.random.default_rng(0))
+
+
+def signatures():
+    """Four planted signatures, and their counts with names, an empty row, and some missing."""
+    usage = [0.8, 0.5, 0.3, 0.1]
+    truth = planted_counts(np.random.default_rng(0), 80, usage, totals=(100, 100_000))
+    X = pd.DataFrame(truth.X * 1.0, columns=MUTATION_TYPES).add_prefix("tumour ", axis=0)
+    X.iloc[0] = 0
+    X.iloc[1, ::3] = np.nan
+    return truth, X
+
+
+def catalogue():
+    """Three of those signatures and a decoy, as columns, with their types in another order."""
+    decoy = np.random.default_rng(1).dirichlet(np.full(96, 0.3))
+    values = np.c_[signatures()[0].features[[2, 0]].T, decoy, signatures()[0].features[3]]
+    return pd.DataFrame(
+        values, MUTATION_TYPES, ["<b>third</b>", "first", "decoy", "=last"]
+    ).sort_index()
 
 
 def heavy_tailed():
@@ -139,6 +160,10 @@ RECIPES = {
     ),
     "scenes": lambda: ibp.fit(ibp.TransformedIBP(ibp.NoisyOr()), scenes().X, seed=1),
     "counts": lambda: ibp.fit(ibp.IBP(ibp.Poisson()), counts().X, draws=10, seed=0),
+    "signatures": lambda: ibp.fit(ibp.IBP(ibp.Counts()), signatures()[1], **COUNTS_RUN),
+    "catalogue": lambda: ibp.fit(
+        ibp.IBP(ibp.Counts(known=catalogue()), max_features=16), signatures()[1], **COUNTS_RUN
+    ),
     "heavy": lambda: ibp.fit(
         ibp.IBP(ibp.LinearGaussian(heavy_tails=True)), heavy_tailed().X, draws=100, seed=0
     ),

@@ -12,6 +12,7 @@ from numpyro.infer import MCMC
 import ibpzoo as ibp
 from benchmarks import planted
 from benchmarks.sprites import best_ious
+from tests import prepared
 
 ROOT = Path(__file__).parents[1]
 
@@ -41,6 +42,16 @@ def test_the_tutorial_on_ones_own_models_finds_the_conditions_and_predicts(run_e
     assert np.std(names["guesses"] - names["y"][180:]) < 0.45
     assert names["fit"].converged
     assert names["again"].n_features == 3
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_the_signatures_tutorial_runs_on_files_of_the_same_form(run_examples, tmp_path):
+    X = prepared.signatures()[1].add_prefix("Breast ", axis=0)
+    X.T.rename_axis("Type").to_csv(tmp_path / "WGS_PCAWG.96.csv")
+    prepared.catalogue().rename_axis("Type").to_csv(tmp_path / "cosmic.txt", sep="\t")
+    names = run_examples("signatures.md")
+    assert (names["fit"].n_features, names["attributed"].n_features) == (4, 5)
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from ibpzoo.analysis import outliers
+from ibpzoo.analysis.counts import CountFindings
 from ibpzoo.analysis.new_outliers import outliers_in, within_reach
 from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.api.running import Outcome, concluded
@@ -17,6 +18,7 @@ from ibpzoo.data.formats import format_of
 from ibpzoo.data.new_data import Rows, check_order
 from ibpzoo.data.observations import fingerprint, is_large, observe
 from ibpzoo.data.ranges import check_scale
+from ibpzoo.io.annotated import from_anndata
 from ibpzoo.models.absent import lacks_code
 from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.models.model import Model
@@ -68,6 +70,14 @@ class FitBase:
         """The features, offset and codes, after features have been matched across the chains."""
         return self._findings.found
 
+    @property
+    def _feature_labels(self) -> dict[str, Any]:
+        """The coordinates of the dimension ``feature``: its numbers, and a catalogue's ``name``."""
+        labels: dict[str, Any] = {"feature": np.arange(self.n_features)}
+        if isinstance(self._findings, CountFindings) and self._findings.likelihood.n_known:
+            labels["name"] = "feature", self._findings.names
+        return labels
+
     # The training data.
 
     def _training(self, X: Any, usage: str) -> Any:
@@ -80,7 +90,7 @@ class FitBase:
         checked = None
         if X is not None:
             X = format_of(self._run.likelihood).as_fitted(
-                self._run.axes, self.model, X, self._values
+                self._run.axes, self.model, from_anndata(X), self._values
             )
             checked = observe(X, self.model.likelihood, borrow=self._run.engine.borrows_data)[0]
             if fingerprint(checked) != self._digest:
@@ -152,7 +162,7 @@ class FitBase:
         for these rows, or None.
         """
         run = self._run
-        rows = format_of(run.likelihood).matched(run.axes, run.model, X)
+        rows = format_of(run.likelihood).matched(run.axes, run.model, from_anndata(X))
         if run.limits is not None:
             check_scale(run.limits, rows.values)
         check_order(X, **user_inputs)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from ibpzoo.api.result import Fit
 from ibpzoo.api.running import Options, run_chains, warn_of
+from ibpzoo.io.annotated import from_anndata
 from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.models.model import Model
 from ibpzoo.sampler.sharding import Shard
@@ -47,9 +48,9 @@ def fit(  # type: ignore[misc]
     Args:
         model: an ``IBP``, a transformed model or a supervised one. Or a NumPyro function that calls
             ``buffet`` or one of those, for which the result is a ``ProgramFit``.
-        X: an array, DataFrame, DataArray or SciPy sparse matrix, with rows on axis 0 and NaN
-            for what is missing. Two axes are a table or signals, three are images, and four
-            are colour images.
+        X: an array, DataFrame, DataArray, SciPy sparse matrix or AnnData, with rows on axis 0 and
+            NaN for what is missing. Two axes are a table or signals, three are images, and
+            four are colour images.
         model_kwargs: for a function, which is called as ``model(X, **model_kwargs)``.
         covariates: for an ``IBP``, known variables of each row, as a DataFrame or an array of
             numbers or categories. Their effects on the columns are estimated as ``Fit.slopes``.
@@ -109,7 +110,7 @@ def fit(  # type: ignore[misc]
             f"model_kwargs is for a NumPyro function of your own. Give {type(model).__name__} its "
             "covariates, labels, triplets or base_codes as arguments of fit."
         )
-    outcome = run_chains(model, X, supervision, {"covariates": covariates}, options)
+    outcome = run_chains(model, from_anndata(X), supervision, {"covariates": covariates}, options)
     result = Fit._of(outcome)
     warn_of(result._verdict, outcome.interrupted)
     return result

@@ -16,6 +16,7 @@ from ibpzoo.analysis.new_outliers import within_reach
 from ibpzoo.api.base import FitBase
 from ibpzoo.data.formats import format_of
 from ibpzoo.data.observations import listed
+from ibpzoo.io.annotated import from_anndata
 from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.system import memory
 
@@ -58,7 +59,7 @@ class Predictions(FitBase):
         codes = self._findings.encode(rows.unnamed, amplitudes)
         name = "amplitudes" if amplitudes else "codes"
         labelled = rows.axes.result(codes, (rows.axes.dims[0], "feature"), name)
-        return labelled.assign_coords(feature=np.arange(self.n_features))
+        return labelled.assign_coords(self._feature_labels)
 
     def impute(self, X: Any = None, draws: int | None = None, *, covariates: Any = None) -> Any:
         """A copy of X with its missing values filled by their posterior means, or by draws.
@@ -76,6 +77,7 @@ class Predictions(FitBase):
         """
         draws = draws if draws is None else whole_number("draws", draws, 1)
         user_inputs = {"covariates": covariates}
+        X = from_anndata(X)
         rows = self._training_rows(user_inputs) if X is None else self._matched(X, user_inputs)
         job = f"{draws or 1:,} completed copies of data of shape {rows.values.shape}"
         memory.require(3 * (draws or 1) * rows.values.nbytes, job, "Ask for fewer, or fewer rows.")

@@ -11,8 +11,11 @@ import pandas as pd
 import xarray as xr
 
 from ibpzoo.analysis import exporting, outliers
+from ibpzoo.analysis.counts import CountFindings
+from ibpzoo.analysis.faint_features import without_lone_features
 from ibpzoo.analysis.posterior import posterior_of
 from ibpzoo.api.anonymous import anonymous
+from ibpzoo.api.count_methods import CountMethods
 from ibpzoo.api.hash_methods import HashMethods
 from ibpzoo.api.predictions import Predictions
 from ibpzoo.api.running import carry_on
@@ -31,7 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Fit(Predictions, TraitMethods, HashMethods):
+class Fit(Predictions, TraitMethods, CountMethods, HashMethods):
     """The features found in some data, and the chains that found them.
 
     Get one from ``ibpzoo.fit`` or ``ibpzoo.load``.
@@ -52,7 +55,8 @@ class Fit(Predictions, TraitMethods, HashMethods):
 
         The most used is first, or with amplitudes the one that explains most. Under ``Mixed`` they
         are in standard deviations of the latent values, with a column ``name=level`` for each level
-        of a category. Under ``Opaque`` each is its appearance times its mask.
+        of a category. Under ``Opaque`` each is its appearance times its mask. Under ``Counts`` each
+        sums to 1, and any known ones come first, in their own order, even if no row has them.
         """
         axes = self._run.axes
         shape = self.model.layout(axes.shape[1:]).feature
@@ -101,7 +105,8 @@ class Fit(Predictions, TraitMethods, HashMethods):
         """(N, K): the posterior mean of each feature's presence times its degree, in each row.
 
         For a model with no amplitudes it equals ``codes``. For rotated traits it is each row's
-        standardised score, and ``traits`` has the standard errors.
+        standardised score, and ``traits`` has the standard errors. Under ``Counts`` it is the
+        count that the feature is expected to give the row.
         """
         return self._label(
             self._found.amplitudes, (self._run.axes.dims[0], "feature"), "amplitudes"
@@ -231,6 +236,8 @@ class Fit(Predictions, TraitMethods, HashMethods):
                 codes and any class. It can predict new rows, but needs X for the training rows.
         """
         run, values = (self._run, self._values) if data else (anonymous(self._run), None)
+        if not data and isinstance(self._findings, CountFindings):
+            run = without_lone_features(run)
         arrays = [self.features, self.offset, self.codes]
         if self._found.masks is not None:
             arrays.append(self.masks)
@@ -310,7 +317,7 @@ class Fit(Predictions, TraitMethods, HashMethods):
         array = self._run.axes.result(values.astype(np.float64), dims, name)
         if "feature" not in dims:
             return array
-        return array.assign_coords(feature=np.arange(self.n_features))
+        return array.assign_coords(self._feature_labels)
 
 
 def with_source(fit: Fit, set_aside: str, reading: dict[str, Any]) -> Fit:

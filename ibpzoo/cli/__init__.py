@@ -149,7 +149,15 @@ def _parser() -> argparse.ArgumentParser:
         type=str.lower,
         metavar="NAME",
         help="noisy-or (the default for 0/1 data), linear-gaussian (for any other), or another "
-        "of the library's, such as poisson, or mixed for a table with columns of several kinds",
+        "of the library's, such as counts for counts that add up, poisson, or mixed for a table "
+        "with columns of several kinds",
+    )
+    add(
+        "--known",
+        type=Path,
+        dest="known_features",
+        metavar="FILE",
+        help="for counts: a table of features to hold fixed, such as a catalogue of signatures",
     )
     add(
         "--amplitudes",
@@ -234,6 +242,10 @@ def _parser() -> argparse.ArgumentParser:
     prediction("score", "Write each row's log predictive probability.")
     add = prediction("encode", "Write the probability that each row has each feature.")
     add("--amplitudes", action="store_true", help="write each row's amplitudes instead")
+    add = prediction(
+        "exposures", "Write the count that each feature gives each row.", needs_data=False
+    )
+    add("--plot", type=Path, metavar="FILE.png", help="also draw the training rows as stacked bars")
     add = prediction("hash", "Write each row's hash code.")
     add(
         "--base-codes",

@@ -76,6 +76,7 @@ def fit(options: Namespace) -> None:
     model = model_for(options)
     encoder = _encoder(options)
     inputs = [options.data, options.spec, options.triplets, options.base_codes]
+    inputs.append(options.known_features)
     checkpoint = [Path(own_path(options.checkpoint, mesh))] if options.checkpoint else []
     _check_files(inputs, [options.out, *checkpoint, *encoder, *_picture(options)])
     _check_replaceable(options.out)
@@ -160,10 +161,21 @@ def encode(options: Namespace) -> None:
     """Run ``ibpzoo encode``: write each row's probability, or amplitude, of each feature."""
     result, reading, covariates = _opened_with_reading(options)
     codes = result.encode(reading.data, options.amplitudes, covariates=covariates)
-    write_table(
-        options.out, pd.DataFrame(codes.to_pandas()).rename_axis("row").add_prefix("feature_")
-    )
+    table = pd.DataFrame(codes.to_pandas()).rename_axis("row").add_prefix("feature_")
+    if "name" in codes.coords:
+        table.columns = pd.Index(codes["name"].values)
+    write_table(options.out, table)
     print(f"Wrote the {codes.name} of {len(codes):,} rows to {options.out}.")
+
+
+def exposures(options: Namespace) -> None:
+    """Run ``ibpzoo exposures``: write the count that each feature of ``Counts`` gives each row."""
+    result, data = _opened(options, (".csv",))
+    table = result.exposures(data).to_dataframe().rename_axis(["row", "feature"])
+    write_table(options.out, table)
+    for path in _picture(options):
+        write_picture(path, result.plot_exposures())
+    print(f"Wrote {len(table):,} exposures, each with its 90% interval, to {options.out}.")
 
 
 def hash(options: Namespace) -> None:

@@ -39,6 +39,8 @@ def model_for(options: Namespace) -> Model:
             *_POSING,
         )
         _refuse(options, stated, "cannot be given with --spec. State it in that file instead.")
+        if options.known_features is not None:
+            raise InputError("--known cannot be given with --spec. State it in that file instead.")
         model = read_spec(options.spec)
         _check_supervision(options, type(model).__name__, isinstance(model, Supervised))
         return model
@@ -51,6 +53,11 @@ def model_for(options: Namespace) -> Model:
         "likelihood": options.likelihood and kinds[options.likelihood](),
         "max_features": options.max_features,
     }
+    if options.known_features is not None:
+        is_other = options.heavy_tails is not None or options.ink is not None
+        if options.likelihood not in (None, "counts") or is_other:
+            raise InputError("--known is for --likelihood counts.")
+        common["likelihood"] = ibp.Counts(known=ibp.read(options.known_features, categories=False))
     if options.heavy_tails is not None:
         kind: Any = kinds[options.likelihood or "linear-gaussian"]
         if kind not in (ibp.LinearGaussian, ibp.Mixed):

@@ -13,7 +13,8 @@ from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.segmenting import segments_of
 from ibpzoo.data.new_data import Rows
 from ibpzoo.reporting.colours import labelled
-from ibpzoo.reporting.plots import NotebookFigure, plot_parts
+from ibpzoo.reporting.figures import NotebookFigure
+from ibpzoo.reporting.plots import plot_parts
 from ibpzoo.reporting.styles import is_signal, show_image
 
 FRAMES = 25

@@ -11,6 +11,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from ibpzoo.analysis.counts import CountFindings
+from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.mixing import LEAST_ESS, MOST_RHAT
 from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.data.formats import format_of
@@ -22,9 +24,10 @@ from ibpzoo.reporting.cards import (
     feature_counts,
     membership,
 )
+from ibpzoo.reporting.count_tables import catalogue_sentence, count_cards, exposure_stack
 from ibpzoo.reporting.examples import examples
 from ibpzoo.reporting.pictures import curves
-from ibpzoo.reporting.summary import headline, part_findings
+from ibpzoo.reporting.summary import headline, part_findings, value_names
 from ibpzoo.reporting.trait_tables import page_tables
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import replacing, writable
@@ -39,6 +42,9 @@ MEANINGS = {
     "log_likelihood": "log density of the data",
     "srmr": "correlations that the features leave",
     "alpha": "features expected in a row",
+    "dispersion": "variance beyond a Poisson's, over the squared mean",
+    "size_spread": "spread of the rows' log sizes",
+    "entropy": "how flat the features are",
 }
 """The plain words that the report puts beside a trace's name."""
 
@@ -67,11 +73,13 @@ def write_report(
         "page.html",
         **_about(verdict),
         baseline=baseline_card(run, findings.found),
-        cards=feature_cards(run, findings.found),
+        cards=_cards(findings),
+        catalogue=catalogue_sentence(findings) if isinstance(findings, CountFindings) else "",
+        exposures=exposure_stack(findings) if isinstance(findings, CountFindings) else {},
         loadings=page_tables(findings, column_names(run)),
         kinds=format_of(run.likelihood).kinds(),
         parts=part_findings(findings),
-        membership=membership(findings),
+        membership={} if isinstance(findings, CountFindings) else membership(findings),
         counts=feature_counts(run, findings.found),
         examples=examples(findings, values) if rows else {},
         rows=rows,
@@ -92,8 +100,16 @@ def notebook_card(verdict: Verdict) -> str:
 
     The card's style reaches nothing else in the notebook.
     """
-    cards = feature_cards(verdict.findings.run, verdict.findings.found, NOTEBOOK_FEATURES)
-    return _render("card.html", **_about(verdict), cards=cards)
+    return _render(
+        "card.html", **_about(verdict), cards=_cards(verdict.findings, NOTEBOOK_FEATURES)
+    )
+
+
+def _cards(findings: Findings, most: int | None = None) -> list[dict[str, Any]]:
+    """The template's data for the cards of the first ``most`` features, or of all."""
+    if isinstance(findings, CountFindings):
+        return count_cards(findings, value_names(findings.run), most)
+    return feature_cards(findings.run, findings.found, most)
 
 
 def _check_name(path: str | os.PathLike[str]) -> None:

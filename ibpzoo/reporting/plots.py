@@ -1,27 +1,23 @@
-"""Pictures of a fit. They are made without pyplot, so nothing is shown or kept alive."""
+"""Pictures of a fit: its features, and the parts of its rows."""
 
 from __future__ import annotations
 
-import io
 import math
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from ibpzoo.analysis.counts import CountFindings
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.locating import Parts
 from ibpzoo.analysis.traits.estimates import Traits
 from ibpzoo.data.new_data import Rows
+from ibpzoo.reporting.count_plots import plot_spectra
+from ibpzoo.reporting.figures import INK, NotebookFigure, draw_bars, nothing_found
 from ibpzoo.reporting.styles import style_of
 from ibpzoo.reporting.summary import value_names
 from ibpzoo.reporting.trait_tables import leading_columns
-
-_INK = "#b2182b"
-"""The red in which features, and positive bars, are drawn."""
-
-_LESS = "#2166ac"
-"""The blue in which negative bars are drawn."""
 
 _BARS = 10
 """The most columns in a feature's bar chart."""
@@ -30,28 +26,17 @@ _MOST_PARTS = 10
 """The most features that are drawn beside one row."""
 
 
-class NotebookFigure(Figure):
-    """A figure that a notebook shows as a cell's result, even if pyplot was never imported."""
-
-    def _repr_png_(self) -> bytes:
-        """Return the figure as PNG bytes, for IPython to display."""
-        picture = io.BytesIO()
-        self.savefig(picture, format="png")
-        return picture.getvalue()
-
-
 def plot_features(findings: Findings) -> Figure:
     """Plot a panel for each feature: an image, a curve, or a table's main columns by name."""
+    if isinstance(findings, CountFindings):
+        return plot_spectra(findings)
     run = findings.run
     found = findings.found
     count = len(found.features)
     if count and findings.traits and run.axes.dims[1] in run.axes.coords:
         return _plot_loadings(findings.traits, value_names(run))
     if not count:
-        figure = NotebookFigure(figsize=(4, 1))
-        figure.text(0.5, 0.5, "No features were found.", ha="center", va="center")
-        return figure
-
+        return nothing_found()
     style = style_of(run, found)
     shape = run.layout.feature
     is_image = style.is_image()
@@ -79,13 +64,13 @@ def plot_features(findings: Findings) -> Figure:
             style.show_feature(axis, image, k, limit)
         elif has_names:
             top, values = (array[:_BARS] for array in style.leading_columns(k))
-            _bars(axis, values, [value_names(run)[column] for column in top])
+            draw_bars(axis, values, [value_names(run)[column] for column in top], _BARS)
             axis.set_xlim(style.bar_limits)
         elif with_intervals or len(shape) > 1:
             curves = flat, *findings.intervals[:, k]
             _band(axis, *(curve.reshape(-1, math.prod(shape[2:])) for curve in curves))
         else:
-            axis.fill_between(np.arange(len(flat) + 1) - 0.5, np.r_[flat, 0], step="post", fc=_INK)
+            axis.fill_between(np.arange(len(flat) + 1) - 0.5, np.r_[flat, 0], step="post", fc=INK)
             axis.axhline(0, color="0.3", linewidth=0.6)
 
     caption = style.bars_caption if has_names else ""
@@ -112,7 +97,7 @@ def _plot_loadings(traits: Traits, names: list[str]) -> Figure:
         axis.set_title(f"{k}: {variance:.1%} of variance", fontsize=9)
         axis.tick_params(labelsize=8)
         top = leading_columns(traits, k)[:_BARS]
-        _bars(axis, mean[k, top], [names[column] for column in top])
+        draw_bars(axis, mean[k, top], [names[column] for column in top], _BARS)
         axis.hlines(range(len(top)), low[k, top], high[k, top], color="black", linewidth=1)
         axis.set_xlim(min(low.min(), -1), max(high.max(), 1))
     figure.supxlabel("Standardised loadings, with 90% intervals", fontsize=9)
@@ -151,7 +136,7 @@ def plot_parts(findings: Findings, rows: Rows) -> Figure:
             axis = figure.add_subplot(count, columns, i * columns + j + 1)
             axis.set_title(title, fontsize=8, parse_math=False)
             if len(item) == 1:
-                axis.plot(values, drawstyle="steps-mid", color="0.2" if j < 2 else _INK)
+                axis.plot(values, drawstyle="steps-mid", color="0.2" if j < 2 else INK)
                 axis.tick_params(labelsize=8)
             elif j < 2:
                 style.show_data(axis, values, low, high)
@@ -178,18 +163,9 @@ def _whereabouts(parts: Parts, row: int, k: int) -> str:
 def _band(axis: Any, means: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
     """Plot each channel's ``means`` in a band from ``low`` to ``high``, all (points, channels)."""
     for channel in range(means.shape[1]):
-        colour = _INK if means.shape[1] == 1 else f"C{channel}"
+        colour = INK if means.shape[1] == 1 else f"C{channel}"
         axis.fill_between(
             range(len(means)), low[:, channel], high[:, channel], fc=colour, alpha=0.3
         )
         axis.plot(means[:, channel], color=colour, linewidth=1)
     axis.axhline(0, color="0.3", linewidth=0.6)
-
-
-def _bars(axis: Any, values: np.ndarray, names: list[str]) -> None:
-    """Draw ``values`` as horizontal bars labelled by ``names``, in blue where they are negative."""
-    places = np.arange(len(values))
-    axis.barh(places, values, color=np.where(values < 0, _LESS, _INK))
-    short = [name if len(name) <= 20 else name[:19] + "…" for name in names]
-    axis.set_yticks(places, short, parse_math=False)
-    axis.set_ylim(_BARS - 0.5, -0.5)

@@ -8,12 +8,14 @@ import textwrap
 import numpy as np
 import pandas as pd
 
+from ibpzoo.analysis.counts import CountFindings
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.data.formats import format_of
 from ibpzoo.data.observations import listed, printable
 from ibpzoo.hashing.hash_code import CodeFacts
+from ibpzoo.reporting.count_tables import catalogue_sentence, count_lines
 from ibpzoo.reporting.styles import style_of
 from ibpzoo.reporting.trait_tables import trait_lines
 from ibpzoo.sampler.run import Sampled
@@ -75,6 +77,11 @@ def summarise(verdict: Verdict) -> Summary:
         lines += [paragraph("", reason), *map(printable, rest)]
     if facts := findings.facts:
         lines += ["", *_code_lines(facts)]
+    elif len(found.features) and isinstance(findings, CountFindings):
+        lines += ["", *count_lines(findings, value_names(run))]
+        lines += [
+            paragraph("", sentence) for sentence in [catalogue_sentence(findings)] if sentence
+        ]
     elif len(found.features) and findings.traits:
         lines += ["", *trait_lines(findings, findings.traits, value_names(run))]
     elif len(found.features):

@@ -96,6 +96,9 @@ def main(job, folder, *place):
     elif job == "covariates":
         X, known, _ = prepared.adjusted()
         fit(ibp.IBP(max_features=8), X, covariates=known, draws=40, warmup=80, chains=2, seed=0)
+    elif job == "counts":
+        model = ibp.IBP(ibp.Counts(known=prepared.catalogue()), max_features=8)
+        fit(model, prepared.signatures()[1], draws=20, warmup=80, chains=2, seed=0)
     elif job == "recordings":
         model = ibp.TransformedIBP(None, listed.CLIP, 24, repeats=True, amplitudes="positive")
         fit(model, prepared.recording().X.reshape(5, -1), draws=10, chains=1, seed=0)

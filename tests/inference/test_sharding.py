@@ -18,6 +18,7 @@ import xarray as xr
 
 import ibpzoo as ibp
 from benchmarks import planted, recordings, sprites, tables
+from benchmarks.planted_counts import cosines, presence_f1
 from ibpzoo.cli import main
 from ibpzoo.io import storage
 from ibpzoo.sampler import sharding
@@ -203,6 +204,17 @@ def test_processes_pool_a_mixed_tables_columns_and_covariates_and_share_its_tail
     assert first.slopes["covariate"].values.tolist() == ["age", "wave=second"]
     np.testing.assert_allclose(first.slopes, second.slopes, atol=1e-5)
     assert (len(first.amplitudes), len(second.amplitudes)) == (334, 167)
+
+
+@pytest.mark.slow
+def test_processes_share_a_catalogue_and_find_the_signature_that_it_lacks(tmp_path):
+    first, second = fitted("counts", tmp_path, 2)
+    truth = prepared.signatures()[0]
+    assert first.model == second.model
+    np.testing.assert_allclose(first.features, second.features, atol=1e-6)
+    assert cosines(first.features[4:], truth.features[1:2]) > 0.99
+    codes = np.r_[first.codes, second.codes][:, [1, 4, 0, 3]]
+    assert presence_f1(codes > 0.5, truth.exposures > 0) > 0.95
 
 
 def test_the_first_process_listens_only_where_it_was_asked_to(monkeypatch):

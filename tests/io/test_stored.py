@@ -255,3 +255,12 @@ def test_a_stored_questionnaire_keeps_its_traits(name, parts):
             np.testing.assert_allclose(getattr(fit, part), then[part], atol=1e-4)
     assert fit.n_features == 2
     assert "bends" in fit.posterior
+
+
+def test_a_stored_fit_of_counts_keeps_its_catalogue_and_its_results():
+    fit = ibp.load(path := STORED / "version-8-counts.nc")
+    with xr.open_dataset(path, group="results", engine="h5netcdf") as then:
+        for part in "features", "codes", "amplitudes":
+            np.testing.assert_allclose(getattr(fit, part), then[part], rtol=1e-4, atol=1e-6)
+    assert list(fit.features["name"].values) == ["<b>third</b>", "first", "decoy", "=last", "new 4"]
+    assert fit.model.likelihood.profile.shape == (96,)

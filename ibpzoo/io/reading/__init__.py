@@ -56,7 +56,8 @@ def read(
         labels: the column or array that holds the classes, or "folder" for images in a folder for
             each. They come back under that name, as a table's last column or as a coordinate.
         drop: columns, or a recording's channels, to leave out.
-        transpose: whether items are the file's columns, or lie along its last axis.
+        transpose: whether items are the file's columns, or lie along its last axis. They are
+            anyway if its lines are types of mutation.
         threshold: values above it become 1, and the others 0.
         invert: swap dark and light, or 0 and 1.
         shape: the (height, width) or (height, width, channels) that each row was flattened from.

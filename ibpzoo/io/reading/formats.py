@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ibpzoo.data.mutation_types import classes_of
 from ibpzoo.io.reading.images import SUFFIXES, TIFF, read_images
 from ibpzoo.io.reading.layout import table_in
 from ibpzoo.io.reading.matlab import matlab_variables
+from ibpzoo.io.reading.mutation_tables import mutation_types_in
 from ibpzoo.io.reading.recordings import read_edf, read_film, read_sound, read_wfdb
 from ibpzoo.io.reading.request import KNOWN, Layout, Reading, Request, Unreadable
 from ibpzoo.io.reading.shaping import finished, rearranged
@@ -103,6 +105,14 @@ def _load_table(ask: Request, form: str) -> Reading:
             del grid
         # Columns are chosen from the table as it will be, so after any transposing.
         whole = dataclasses.replace(ask, labels=None, drop=(), known=(), layout=Layout())
+        # A fit whose columns are samples was made from such a table as it stood.
+        is_turned = ask.transpose or not ask.known or classes_of(ask.known)
+        if is_turned and (types := mutation_types_in(table, index)):
+            ask = dataclasses.replace(ask, transpose=True)
+            labels = tuple(range(types.columns))
+            whole = dataclasses.replace(whole, transpose=True, categories=False, drop=labels)
+            index = types.names
+            notes += ["its lines are types of mutation"]
         reading = interpret(table, whole if ask.transpose else ask, index)
     except Unreadable as error:  # a wrong encoding shows as any other fault
         if guess := next((note for note in notes if isinstance(note, Guess)), None):
