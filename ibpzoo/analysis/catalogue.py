@@ -1,8 +1,8 @@
 """Reporting a fit of ``Counts`` in the terms of its catalogue of known features.
 
 Every known feature is reported, in the catalogue's order, and then the new ones. A catalogue never
-fits real data exactly, so the sampler may prefer its own variant of a known feature, or a blend of
-two that come together. Those are not new, and their counts are credited to the known features.
+fits real data exactly, so the sampler may make its own variant of a known feature, correct
+one, or blend two that come together. Those are not new, and their counts go to the known ones.
 """
 
 from __future__ import annotations
@@ -24,6 +24,10 @@ BLEND = 0.98
 
 It is strict, as a flat feature that is really new is often at 0.95 to such a sum.
 """
+
+RESEMBLES, IN_STEP = 0.75, 0.95
+"""A feature only corrects a known one if they have these cosines: between their values, and between
+their shares of the rows' counts."""
 
 LEAST_PART = 0.1
 """A known feature is credited with part of a variant or a blend only if it makes up this share."""
@@ -103,17 +107,26 @@ def with_catalogue(run: Sampled, found: Relabelled, owners: np.ndarray) -> Relab
     )
 
 
-def credit_for(features: np.ndarray, n_known: int) -> Credit:
-    """Decide which of the sampler's ``features`` are only variants or blends of the first ones."""
+def credit_for(features: np.ndarray, amplitudes: np.ndarray, n_known: int) -> Credit:
+    """Decide which of the sampler's ``features`` only vary, correct or blend the first, known ones.
+
+    ``amplitudes`` is (rows, features).
+    """
     known = features[:n_known]
+    by_row = amplitudes / amplitudes.sum(1, keepdims=True).clip(1e-12)
+    corrects = (_cosines(features) >= RESEMBLES) & (_cosines(by_row.T) >= IN_STEP)
     shares = np.eye(len(features))
     is_reported = np.ones(len(features), bool)
     for k in range(n_known, len(features)) if n_known else ():
-        if _is_like(features[k], known):
+        if corrects[k, :n_known].any():
+            parts = corrects[k, :n_known] * amplitudes[:, :n_known].sum(0)
+        elif _is_like(features[k], known):
             parts = nnls(known.T, features[k])[0]
             parts *= parts >= min(LEAST_PART * parts.sum(), parts.max())
-            shares[k, :n_known] = parts / parts.sum()
-            is_reported[k] = False
+        else:
+            continue
+        shares[k, :n_known] = parts / parts.sum()
+        is_reported[k] = False
     return Credit(is_reported, shares[:, is_reported])
 
 
@@ -142,11 +155,17 @@ def credited(found: Relabelled, credit: Credit) -> Relabelled:
 
 def _is_like(feature: np.ndarray, known: np.ndarray) -> bool:
     """Whether a feature is a variant of one of the ``known`` features, or a blend of two."""
-    units = known / np.linalg.norm(known, axis=1, keepdims=True)
-    cosines = units @ feature / np.linalg.norm(feature)
-    between = (units @ units.T).clip(max=1 - 1e-9)
+    similarity = _cosines(np.r_[feature[None], known])
+    cosines = similarity[0, 1:]
+    between = similarity[1:, 1:].clip(max=1 - 1e-9)
     # Each pair's least-squares weights, and the squared cosine that the pair reaches with them.
     weights = (cosines[:, None] - between * cosines) / (1 - between**2)
     squares = weights * cosines[:, None] + weights.T * cosines
     is_blend = (weights > 0) & (weights.T > 0) & (squares >= BLEND**2)
     return bool(cosines.max() >= VARIANT or is_blend.any())
+
+
+def _cosines(vectors: np.ndarray) -> np.ndarray:
+    """The cosine between each pair of rows, which is 0 for a row of zeros."""
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-30)
+    return units @ units.T

@@ -55,7 +55,7 @@ class CountFindings(Findings):
     @functools.cached_property
     def _credit(self) -> Credit:
         """How the sampler's lasting features make up those that are reported."""
-        return credit_for(self._sampled.features, self.likelihood.n_known)
+        return credit_for(self._sampled.features, self._sampled.amplitudes, self.likelihood.n_known)
 
     @functools.cached_property
     def _owners(self) -> np.ndarray:

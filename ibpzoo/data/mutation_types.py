@@ -13,18 +13,25 @@ _TYPES = (
     r"(?:[A-Z]:)?[ACGT]+\[([CT]>[ACGT])\][ACGT]+",  # A[C>T]G, with any strand before it
     r"([CT]>[ACGT])[:_ ][ACGT]{3}",  # C>T:ACG
     r"([ACGT]{2})>[ACGT]{2}",  # CC>TT
-    r"(?i)(\d:(?:del|ins):[CTRM]):\d",  # 1:Del:C:0
+    r"(\d:(?:del|ins):[CTRM]):\d",  # 1:Del:C:0
     r"((?:DEL|INS)[:_](?:[CT]|repeats|MH))[:_]\d\+?[:_]\d\+?",  # DEL:C:1:0
 )
 """A pattern for each way of naming the types. Its group is the class, which colours a plot."""
 
+MOST = 0.8
+"""Labels are types of mutation if over this share are. A table may have a line for the rest."""
+
 
 def classes_of(labels: Iterable[Any]) -> list[str] | None:
-    """The class of each type of mutation, such as C>T, or None unless all the labels name types."""
+    """The class of each type of mutation, such as C>T, or None unless most labels name types.
+
+    A label that names none has the class "other".
+    """
     names = [str(label).strip() for label in labels]
     for pattern in _TYPES:
-        if names and all(re.fullmatch(pattern, name) for name in names):
-            return [re.sub(pattern, r"\1", name) for name in names]
+        matches = [re.fullmatch(pattern, name, re.IGNORECASE) for name in names]
+        if sum(map(bool, matches)) > MOST * len(names):
+            return [match[1] if match else "other" for match in matches]
     return None
 
 

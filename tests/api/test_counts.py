@@ -85,6 +85,31 @@ def test_a_rare_feature_is_found_and_a_huge_odd_row_gets_none(tmp_path):
             assert (nearest > 0.85) == shows_it
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.filterwarnings("ignore:The model does not fit")
+@pytest.mark.parametrize(
+    ("counts", "known", "features"),
+    [
+        (np.zeros((10, 4)), None, 0),
+        ([[500, 0, 100, 7]], None, 1),
+        ([[2**24, 2**23, 0, 1]] * 5 + [[np.nan] * 4] + [[2, 1, 0, 0]] * 4, None, 1),
+        ([[90, 10, 0, 0]] * 5 + [[0, 0, 50, 50]] * 5, [[9, 1, 0, 0], [0, 0, 1, 1]], 2),
+    ],
+    ids=["all zero", "one row", "the largest counts", "only a catalogue"],
+)
+def test_extreme_tables_give_a_fit_and_its_report(counts, known, features, tmp_path):
+    model = ibp.IBP(ibp.Counts(known=known), max_features=2)
+    ibp.fit(model, np.array(counts), chains=2, **SHORT | {"draws": 40}).save(tmp_path / "fit.nc")
+    fit = ibp.load(tmp_path / "fit.nc")
+    assert fit.n_features == features
+    assert np.isfinite(fit.exposures()["high"]).all()
+    fit.report(tmp_path / "report.html", rows=True)
+    assert fit.plot_features().get_children()
+    assert fit.plot_exposures().get_children()
+    assert f": {features} feature" in str(fit)
+
+
 def test_features_are_shares_and_amplitudes_are_counts(fit):
     np.testing.assert_allclose(fit.features.sum("column"), 1, rtol=1e-4)
     np.testing.assert_allclose(fit.amplitudes[2:].sum("feature"), X[2:].sum(axis=1), rtol=0.25)
@@ -114,7 +139,7 @@ def test_a_variant_or_a_blend_of_known_features_is_credited_to_them():
     known, other = TRUTH.features[:3], TRUTH.features[3]
     variant, blend = 0.9 * known[2] + 0.1 * other, 0.6 * known[0] + 0.4 * known[1]
     assert cosines([blend], known).max() < 0.9
-    is_reported, shares = credit_for(np.array([*known, variant, other, blend]), 3)
+    is_reported, shares = credit_for(np.array([*known, variant, other, blend]), np.eye(6), 3)
     assert is_reported.tolist() == [True, True, True, False, True, False]
     np.testing.assert_allclose(
         shares[3:], [[0, 0, 1, 0], [0, 0, 0, 1], [0.6, 0.4, 0, 0]], atol=1e-9

@@ -29,6 +29,11 @@ def test_each_tools_table_gives_the_same_counts(form, transpose, tmp_path):
     np.testing.assert_array_equal(read, COUNTS)
 
 
+def test_a_line_for_other_mutations_does_not_hide_what_the_table_is(tmp_path):
+    COUNTS.assign(complex=1).T.to_csv(tmp_path / "counts.csv")
+    assert list(ibp.read(tmp_path / "counts.csv")) == [*MUTATION_TYPES, "complex"]
+
+
 def test_indels_may_be_named_in_four_columns(tmp_path):
     lines = ["Type,Subtype,Indel_size,Repeat_MH_size,a,b", "DEL,C,1,0,3,4", "INS,repeats,5+,5+,6,7"]
     (tmp_path / "indels.csv").write_text("\n".join(lines))
