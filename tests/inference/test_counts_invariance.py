@@ -17,6 +17,7 @@ import ibpzoo as ibp
 from ibpzoo.engines import engine_for
 from ibpzoo.inference.core.sweep import sweep_once
 from ibpzoo.inference.counts.scan import with_log_likelihood
+from ibpzoo.inference.counts.shears import SHEAR
 from ibpzoo.inference.counts.variables import FeatureScales, RowSizes
 from ibpzoo.inference.interfaces.amplitudes import RowAmplitudes
 from ibpzoo.inference.interfaces.state import State
@@ -81,20 +82,32 @@ def statistics(state, n_known):
     }
 
 
+def only_shears(sweep):
+    """The other moves would hide a fault in these, which are seldom large in so small a problem."""
+
+    def log_likelihood(key, problem, state, plan):
+        return with_log_likelihood(problem, state), None
+
+    return sweep._replace(moves=(SHEAR,), scan=log_likelihood, passes=4)
+
+
 @pytest.mark.usefixtures("full_precision")
 @pytest.mark.parametrize(
-    "known",
-    [[[0.6, 0.3, 0.1, 0.0]], pytest.param(None, marks=pytest.mark.slow)],
-    ids=["known", "new"],
+    ("known", "part", "moving"),
+    [
+        pytest.param([[0.6, 0.3, 0.1, 0.0]], lambda sweep: sweep, 20, id="known"),
+        pytest.param(None, lambda sweep: sweep, 20, marks=pytest.mark.slow, id="new"),
+        pytest.param(None, only_shears, 9, id="shears"),
+    ],
 )
-def test_sweeps_keep_the_joint_distribution_of_the_program(known):
+def test_sweeps_keep_the_joint_distribution_of_the_program(known, part, moving):
     likelihood = ibp.Counts(dist.LogNormal(-2.0, 0.7), known, scale=20.0, profile=PROFILE)
     model = ibp.IBP(likelihood, alpha=dist.Gamma(8.0, 2.0), max_features=SIZE)
     model = model.resolved(None, (COLUMNS,))
     engine = engine_for(model)
     blank = np.where(OBSERVED, 0, np.nan)
     problem = engine.problem(blank, model.units(blank))
-    sweep = engine.sweep(problem)
+    sweep = part(engine.sweep(problem))
     n_known = likelihood.n_known
 
     def changes(seed, state, x):
@@ -110,7 +123,10 @@ def test_sweeps_keep_the_joint_distribution_of_the_program(known):
     states, x = exact_draws(model, engine)
     seeds = np.random.default_rng(0).integers(2**32, size=(REPLICATES, 2), dtype=np.uint32)
     by_statistic = jax.device_get(jax.jit(jax.vmap(changes))(seeds, states, x))
-    assert all(change.std() > 0.01 for change in by_statistic.values())
+    by_statistic = {
+        name: change for name, change in by_statistic.items() if not change.std() < 0.01
+    }
+    assert len(by_statistic) >= moving
     scores = {
         name: round(float(change.mean() / change.std() * REPLICATES**0.5), 1)
         for name, change in by_statistic.items()
