@@ -79,7 +79,12 @@ def without_lone_features(run: Sampled) -> Sampled:
     sums: Any = np.where(is_lone[..., None], blank, means.features)
 
     states = run.states
-    in_states = np.asarray(states.z).sum(-1) == 1
+    # A state's features have no slots, so each is judged by the running mean that is nearest to it.
+    averages = np.asarray(means.features) / np.asarray(means.draws).clip(1)[..., None]
+    products = np.asarray(states.features) @ averages.swapaxes(1, 2)
+    nearest = ((averages**2).sum(-1)[:, None] - 2 * products).argmin(-1)
+    users = np.asarray(states.z).sum(-1)
+    in_states = (users == 1) | (np.take_along_axis(is_lone, nearest, 1) & (users > 0))
     in_states &= np.asarray(states.parts["FeatureScales"].entries) >= n_known
     values: Any = np.where(in_states[..., None], flat, states.features)
     return run.replace(
