@@ -57,7 +57,7 @@ class CountEngine(BaseEngine):
 
     variables: ClassVar[tuple[type, ...]] = FeatureScales, RowAmplitudes, RowSizes
     sites_type = CountSites
-    grows_in_burn_in = False  # the sweeps all but never find a feature
+    grows_in_burn_in = False  # the features that sweeps add are mostly faint
     draw_share = 1 / 4
     unjudged = ("n_active",)  # it is constant, but for a few known features that come and go
     derived = ("entropy",)

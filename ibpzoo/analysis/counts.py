@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ibpzoo.analysis.catalogue import Credit, credit_for, credited, owners_of, with_catalogue
-from ibpzoo.analysis.faint_features import FAINT_SHARE, standing_of
+from ibpzoo.analysis.faint_features import FAINT_SHARE, Standing, standing_of
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.posterior_draws import Pick, PosteriorDraws
 from ibpzoo.analysis.relabelling import PERSISTS, Relabelled, aligned_draws, relabel
@@ -62,6 +62,11 @@ class CountFindings(Findings):
         """(chains, known features, slots): the share of each running mean that each one had."""
         return owners_of(self.run)
 
+    @functools.cached_property
+    def _standing(self) -> Standing:
+        """Which of the chains' features are faint, and which belong to one row."""
+        return standing_of(self.run)
+
     @property
     def names(self) -> list[str]:
         """Each reported feature's name: the catalogue's, or else its number."""
@@ -80,8 +85,7 @@ class CountFindings(Findings):
 
     @property
     def notes(self) -> list[str]:
-        standing = standing_of(self.run)
-        faint = self._among_lasting(standing.is_faint & ~standing.is_lone).sum()
+        faint = self._among_lasting(self._standing.is_faint & ~self._standing.is_lone).sum()
         note = (
             f"The best chain also has {faint} faint feature{'s' * int(faint > 1)}, not reported: "
             f"under {FAINT_SHARE:.0%} of a row's count, and with values that the data does not fix."
@@ -150,7 +154,7 @@ class CountFindings(Findings):
         """The rows that have a lasting new feature to themselves, which is not reported."""
         run = self.run
         codes = np.asarray(run.running_means.codes)[run.best_chain, :, : run.axes.shape[0]]
-        is_lone = self._among_lasting(standing_of(run).is_lone)
+        is_lone = self._among_lasting(self._standing.is_lone)
         return tuple(np.flatnonzero((codes[is_lone] > PERSISTS * run.made).any(0)).tolist())
 
     def _among_lasting(self, marked: np.ndarray) -> np.ndarray:

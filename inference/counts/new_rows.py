@@ -107,11 +107,11 @@ def log_probability(
     return jax.nn.logsumexp(log_weights, 0) - math.log(PARTICLES) + saturated + lacking_all
 
 
-def _row_model(problem: Problem, draw: PosteriorDraw) -> visits.RowModel:
+def _row_model(problem: Problem, draw: PosteriorDraw) -> visits.SharedByRows:
     """What rows share in one draw. They may have the features in use, and any known one."""
     is_offered = jnp.arange(len(draw.features)) < draw.in_use
     is_offered |= is_known(problem, draw.of(FeatureScales))
-    return visits.RowModel(
+    return visits.SharedByRows(
         draw.features,
         elimination.pairs_of(draw.features),
         log_odds(draw.log_sticks),
@@ -121,7 +121,7 @@ def _row_model(problem: Problem, draw: PosteriorDraw) -> visits.RowModel:
     )
 
 
-def _chain(keys: Key, model: visits.RowModel, tile: Tile, about: visits.Approximation) -> Array:
+def _chain(keys: Key, model: visits.SharedByRows, tile: Tile, about: visits.Approximation) -> Array:
     """(draws, features, rows): the kept draws of each row's chain, which has one of ``keys``."""
     loads = about.loads * (about.loads > FIRST_SHARE * about.loads.sum(0))
 

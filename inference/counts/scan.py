@@ -34,7 +34,7 @@ def scan_counts(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[S
     visit_key, rest_key = split(key)
     # As in every scan, a feature that hardly any row could have is visited seldom.
     weights = jnp.exp(state.log_sticks + jnp.log(jnp.float32(problem.data.n))).clip(1e-12, 1)
-    model = visits.RowModel(
+    model = visits.SharedByRows(
         state.features,
         elimination.pairs_of(state.features),
         log_odds(state.log_sticks),

@@ -99,7 +99,7 @@ def _local(problem: Problem, state: State, common: Array, receiver: Array, share
     part = state.features[common]
 
     def log_normal(values: Array, rates: Array, mean: Array, sd: Array) -> _Local:
-        """That of log-normal ``values``, to which ``rates`` times the share is added."""
+        """The change in log-normal ``values``' log density, on adding ``share`` × ``rates``."""
         moved = jnp.log1p(share * rates / values)
         deviations = jnp.log(values) - mean
         relative = rates / (values + share * rates)
@@ -110,13 +110,13 @@ def _local(problem: Problem, state: State, common: Array, receiver: Array, share
         )
 
     def of_tile(tile: Tile) -> _Local:
-        own = tile.of(loads)
-        has = own[common] > 0
+        tile_loads = tile.of(loads)
+        has = tile_loads[common] > 0
         usual = scales.log_medians[common] + tile.of(state.of(RowSizes).log_sizes)
-        amplitudes = jnp.where(has, own[common], 1)
-        prior = log_normal(amplitudes, -own[receiver] * has, usual, scales.spreads[common])
-        rates = (own[receiver] * ~has)[:, None] * part
-        before = cells.means_of(own, state.features)
+        amplitudes = jnp.where(has, tile_loads[common], 1)
+        prior = log_normal(amplitudes, -tile_loads[receiver] * has, usual, scales.spreads[common])
+        rates = (tile_loads[receiver] * ~has)[:, None] * part
+        before = cells.means_of(tile_loads, state.features)
         mean = before + share * rates
         weights = cells.precisions(tile, mean, dispersion) * rates
         gains = cells.fit(tile.x, mean, dispersion) - cells.fit(tile.x, before, dispersion)

@@ -41,7 +41,7 @@ LOGISTIC_SCALE = 0.6
 """The scale of the logistic proposal for a log amplitude, in its standard deviations."""
 
 
-class RowModel(NamedTuple):
+class SharedByRows(NamedTuple):
     """All that the rows share, and are independent given.
 
     Attributes:
@@ -108,7 +108,7 @@ def logs_of(loads: Array) -> Array:
     return jnp.log(jnp.where(loads > 0, loads, 1))
 
 
-def approximation(model: RowModel, tile: Tile, updates: int) -> Approximation:
+def approximation(model: SharedByRows, tile: Tile, updates: int) -> Approximation:
     """Approximate a tile's log-likelihood, about a fit by so many multiplicative ``updates``."""
     features = model.features
     chances = jnp.where(model.weights > 0, jax.nn.sigmoid(model.log_odds) ** 0.5, 0)[:, None]
@@ -133,7 +133,7 @@ def approximation(model: RowModel, tile: Tile, updates: int) -> Approximation:
     return Approximation(loads, pull, scaled, units, ridge * units**2 + elimination.RIDGE)
 
 
-def position_at(model: RowModel, tile: Tile, about: Approximation, loads: Array) -> Position:
+def position_at(model: SharedByRows, tile: Tile, about: Approximation, loads: Array) -> Position:
     """The position of a tile's rows at these ``loads``."""
     regressions = elimination.pivoted_in(about.scaled, loads > 0)[0]
     return Position(loads, regressions, model.log_density(tile, loads))
@@ -141,7 +141,7 @@ def position_at(model: RowModel, tile: Tile, about: Approximation, loads: Array)
 
 def visit(
     u: Float[Array, "uniforms rows"],
-    model: RowModel,
+    model: SharedByRows,
     tile: Tile,
     about: Approximation,
     position: Position,
@@ -203,8 +203,8 @@ def visit(
         """The target over the proposal. The line is straight in the amplitudes, not their logs."""
         distance = jnp.abs(logs_of(amplitude) - logs.mean) / scale
         offered = jnp.log(chance / scale) - distance - 2 * jnp.log1p(jnp.exp(-distance))
-        own = jnp.where(amplitude > 0, bias - offered, -jnp.log1p(-chance))
-        return bridge(loads, log_density) - jnp.where(others, logs_of(loads), 0).sum(0) + own
+        of_visited = jnp.where(amplitude > 0, bias - offered, -jnp.log1p(-chance))
+        return bridge(loads, log_density) - jnp.where(others, logs_of(loads), 0).sum(0) + of_visited
 
     is_valid = ((proposed > 0) == jnp.where(chosen, has, z)).all(0) & (feature >= 0) & tile.row_mask
     proposed = jnp.where(is_valid, proposed, loads)

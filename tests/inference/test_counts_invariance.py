@@ -36,12 +36,12 @@ def exact_draws(model, engine):
     site_map = engine.site_map((COLUMNS,), model.units(np.ones((1, COLUMNS))))
 
     def state(i):
-        own = {name: values[i] for name, values in sites.items()}
-        shared = site_map.from_sites(own, -np.cumsum(own["breaks"]), SIZE)
-        start = own["alpha"], shared.log_sticks, shared.features, shared.offset, own["Z"].T > 0
+        drawn = {name: values[i] for name, values in sites.items()}
+        shared = site_map.from_sites(drawn, -np.cumsum(drawn["breaks"]), SIZE)
+        start = drawn["alpha"], shared.log_sticks, shared.features, shared.offset, drawn["Z"].T > 0
         rest = np.zeros((SIZE, 1), np.int8), shared.params, np.float32(0), shared.types
-        sizes = RowSizes(own["size_scores"] * own["size_spread"])
-        return State(*start, *rest, shared.parts).having(RowAmplitudes(own["W"].T), sizes)
+        sizes = RowSizes(drawn["size_scores"] * drawn["size_spread"])
+        return State(*start, *rest, shared.parts).having(RowAmplitudes(drawn["W"].T), sizes)
 
     states = jax.tree.map(lambda *arrays: np.stack(arrays), *map(state, range(REPLICATES)))
     return states, (sites["X"] * OBSERVED).astype(np.float32)
