@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.signal import lfilter
 
 
 class Recording(NamedTuple):
@@ -35,6 +36,26 @@ def planted(
     X = noise * rng.normal(size=samples)
     np.add.at(X, times[:, None] + np.arange(length), amplitudes[:, None] * templates[kinds])
     return Recording(X[None], templates, kinds, times, amplitudes)
+
+
+def raw(rng: np.random.Generator, samples: int = 60_000, rate: float = 1000.0) -> Recording:
+    """A planted recording as a sensor gives it: with drift, mains hum, coloured noise, a dropout.
+
+    The drift is several times as tall as an event. In the dropout the sensor holds its last value,
+    and the events there are no part of the truth.
+    """
+    truth = planted(rng, samples, noise=0.08)
+    seconds = np.arange(samples) / rate
+    drift = 3 * np.sin(2 * np.pi * 0.2 * seconds + rng.uniform(0, 7))
+    drift += np.cumsum(rng.normal(0, 0.01, samples))
+    hum = 0.5 * np.sin(2 * np.pi * 50 * seconds) + 0.15 * np.sin(2 * np.pi * 150 * seconds + 1)
+    X = truth.X + drift + hum + lfilter([0.03], [1, -0.7], rng.normal(size=samples))
+    first = rng.integers(samples // 4, samples // 2)
+    last = first + samples // 30
+    X[:, first:last] = X[:, first - 1]
+    middles = truth.times + truth.templates.shape[1] // 2
+    is_seen = (middles < first) | (middles >= last)
+    return Recording(X, truth.templates, *(values[is_seen] for values in truth[2:]))
 
 
 def paired(found: np.ndarray, true: np.ndarray, within: float) -> np.ndarray:

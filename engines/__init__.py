@@ -16,6 +16,7 @@ from ibpzoo.engines.moving import MovingEngine
 from ibpzoo.engines.occlusion import OcclusionEngine
 from ibpzoo.engines.occurrences import OccurrenceEngine
 from ibpzoo.engines.probit_code import ProbitCodeEngine
+from ibpzoo.engines.recordings import RecordingEngine
 from ibpzoo.models.combinations import engine_name
 from ibpzoo.models.model import Model
 from ibpzoo.sampler.engine import Engine
@@ -29,6 +30,7 @@ _BY_NAME: dict[str, type[Engine]] = {
     "counts": CountEngine,
     "moving": MovingEngine,
     "occurrences": OccurrenceEngine,
+    "recordings": RecordingEngine,
     "occlusion": OcclusionEngine,
     "gaussian code": GaussianCodeEngine,
     "probit code": ProbitCodeEngine,

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax.sharding import Mesh
@@ -14,6 +12,7 @@ from jax.sharding import Mesh
 from ibpzoo.analysis.explainer import Explainer
 from ibpzoo.analysis.interpreter import Interpreter
 from ibpzoo.data.observations import Axes
+from ibpzoo.engines import surveys
 from ibpzoo.engines.base import MOST_EXTENSIONS
 from ibpzoo.engines.explainers.lists import ADDITIVE_KERNELS, ListExplainer
 from ibpzoo.engines.interpreters.occurrences import OccurringFeatures
@@ -108,6 +107,12 @@ class OccurrenceEngine(MovingEngine):
             "fit.codes."
         )
 
+    def surveyed(self, values: Any, axes: Axes, mesh: Mesh | None) -> Model:
+        if not self.model.repeats:
+            return self.model
+        values = values.toarray() if scipy.sparse.issparse(values) else values
+        return surveys.for_recordings(self.model, values, bool(axes.samples), mesh)
+
     @property
     def prior(self) -> Prior:
         return OccurrencePrior(hyper(self.model.alpha))
@@ -169,26 +174,9 @@ class OccurrenceEngine(MovingEngine):
     def search(self, problem: Problem) -> Search[Any]:
         return SEARCH
 
-    def has_searched_enough(self, states: State, share: float) -> bool:
-        """Whether to stop the search early, once it has used this ``share`` of its steps.
-
-        Where the noise is not white, the median temperature is above 1 and no set of features is
-        final. The search then stops half way.
-        """
-        return _middle_temperature(states) > 1 and share >= 1 / 2
-
-    def reconciled(self, states: State, judged: State) -> State:
-        """Give every chain in ``states`` one temperature: the median over the chains ``judged``.
-
-        The chains then share one posterior. ``judged`` may be the same states.
-        """
-        temperatures = temperature_of(judged)
-        xp: Any = jnp if isinstance(temperatures, jax.core.Tracer) else np
-        median = xp.sort(xp.asarray(temperatures))[len(temperatures) // 2]
-        return states.having(Temperature(xp.full(len(temperatures), median, np.float32)))
-
     def model_at(self, states: State) -> Model:
-        return self.model.replace(max_features=states.size, temperature=_middle_temperature(states))
+        temperature = float(np.median(temperature_of(states)))
+        return self.model.replace(max_features=states.size, temperature=temperature)
 
     def sweep(self, problem: Problem) -> Sweep:
         moves = HYPERPARAMETERS, *problem.part_moves, *problem.prior.moves(problem)
@@ -224,6 +212,10 @@ class OccurrenceEngine(MovingEngine):
             rows: how many rows the saved Z must have.
         """
         states = super().restored(arrays, params, rows)
+        if states.get(Temperature):  # an early release's search gave each chain its own
+            temperatures = np.sort(temperature_of(states))
+            shared: Any = np.full_like(temperatures, temperatures[len(temperatures) // 2])
+            states = states.having(Temperature(shared))
         no_transforms: Any = np.zeros((*states.z.shape[:2], 1), np.int8)
         return states._replace(r=no_transforms)
 
@@ -236,9 +228,3 @@ class OccurrenceEngine(MovingEngine):
 
     def explainer(self, run: Sampled) -> Explainer:
         return ListExplainer(run, self.problem_of, ADDITIVE_KERNELS)
-
-
-def _middle_temperature(states: State) -> float:
-    """The median of the chains' likelihood temperatures, or the higher of the middle two."""
-    temperatures = np.sort(np.asarray(temperature_of(states)))
-    return float(temperatures[len(temperatures) // 2])

@@ -21,6 +21,7 @@ ENGINES: dict[str, Test] = {
     "probit code": lambda model: model.family == "probit code",
     "gaussian code": lambda model: model.family == "gaussian code",
     "occlusion": lambda model: model.opaque,
+    "recordings": lambda model: model.lists and model.autoregression,
     "occurrences": lambda model: model.lists,
     "moving": lambda model: model.family == "transformed",
     "counts": lambda model: isinstance(model.likelihood, Counts),
@@ -65,7 +66,12 @@ REFUSED: list[tuple[Test, str]] = [
     ),
     (
         lambda model: model.lists and model.anchored,
-        "anchored does not go with repeats, amplitudes, edges='clip' or Opaque(). Leave it out.",
+        "anchored does not go with repeats, amplitudes, spacing, edges='clip' or Opaque(). Leave "
+        "it out.",
+    ),
+    (
+        lambda model: model.lists and model.spacing and not model.moves,
+        "spacing needs features that move. Add Translations(), or leave it out.",
     ),
     (
         lambda model: model.repeats and not model.moves,

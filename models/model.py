@@ -6,7 +6,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import numpy as np
@@ -62,10 +62,10 @@ class Model(Value, abc.ABC):
     max_features: int | None = None
     discounted: Discounted | None = dataclasses.field(default=None, init=False, repr=False)
     parts: tuple[ModelPart, ...] = dataclasses.field(default=(), init=False, repr=False)
-    amplitudes: str | None = dataclasses.field(default=None, init=False, repr=False)
+    amplitudes: str | Literal[False] | None = dataclasses.field(default=None, init=False, repr=False)
     correlated: bool | None = dataclasses.field(default=None, init=False, repr=False)
     minor_factors: int | None = dataclasses.field(default=None, init=False, repr=False)
-    repeats: bool = dataclasses.field(default=False, init=False, repr=False)
+    repeats: bool | None = dataclasses.field(default=False, init=False, repr=False)
 
     family: ClassVar[str]
     """What the table in ``combinations`` knows this class by."""
@@ -90,9 +90,9 @@ class Model(Value, abc.ABC):
         hyperpriors.shape_of("alpha", self.alpha, ())
         if self.max_features is not None:
             self._set("max_features", whole_number("max_features", self.max_features, 1))
-        if self.amplitudes not in (None, "positive", "signed"):
+        if self.amplitudes not in (None, False, "positive", "signed"):
             raise InputError(
-                f"amplitudes must be 'positive', 'signed' or None, not {self.amplitudes!r}."
+                f"amplitudes must be 'positive', 'signed', False or None, not {self.amplitudes!r}."
             )
 
     # The NumPyro model.
@@ -246,6 +246,10 @@ class Model(Value, abc.ABC):
         """
         return resolved.replace(likelihood=self.likelihood, alpha=self.alpha)
 
+    def with_survey_of(self, other: Model) -> Self:
+        """The model with what a first search of the data settled for a saved run's, ``other``."""
+        return self
+
     def as_typed(self, table: pd.DataFrame | None) -> Self:
         """A fitted model as a user would write it, without its priors and what the data settled.
 
@@ -394,7 +398,7 @@ class Model(Value, abc.ABC):
     @property
     def shares_offset(self) -> bool:
         """Whether all the pixels have one offset, so that a row may have any size."""
-        return self.repeats and not self.opaque
+        return bool(self.repeats) and not self.opaque
 
     @property
     def type_names(self) -> tuple[str, ...]:

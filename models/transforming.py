@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,8 +18,10 @@ from jax import Array
 from numpyro import handlers
 
 from ibpzoo.inference.interfaces.placement import Placement
+from ibpzoo.inference.placements.places import Places
 from ibpzoo.models.common import hyperpriors
 from ibpzoo.models.common.arguments import whole_number
+from ibpzoo.models.common.autoregression import Autoregression, without_dropouts
 from ibpzoo.models.common.choices import EDGES
 from ibpzoo.models.likelihoods.likelihood import Layout, Units
 from ibpzoo.models.likelihoods.moments import Moments
@@ -33,6 +35,8 @@ from ibpzoo.models.sites.occlusion import (
 )
 from ibpzoo.models.sites.occurrences import COUNT, OCCURS, RATE, SPREAD
 from ibpzoo.models.sites.placing import sample_added, sample_occluding, sample_placed, sample_rate
+from ibpzoo.models.sites.recordings import SIZE, sample_recordings, sample_sized_features
+from ibpzoo.models.sites.spacing import SPACED, require_spacing
 from ibpzoo.models.transforms import geometry
 from ibpzoo.models.transforms.geometry import Step
 from ibpzoo.models.transforms.placements import MOST_POSES, PoseTable, lay_out
@@ -43,9 +47,11 @@ from ibpzoo.system.errors import InputError
 FEW_ROWS = 64
 """With up to this many rows, features that grow or turn by odd angles are anchored by default."""
 
+SURVEYED = "feature_shape", "amplitudes", "repeats", "spacing"
+"""The arguments that a first search of a recording or a film may settle."""
+
 _AS_ROWS = (
-    " A recording must lie along a row, so if it runs down a column, transpose it. Give one of "
-    "several channels as (1, 1, samples, channels)."
+    " If X is one recording that runs down its columns, add repeats=True."
 )
 
 
@@ -57,12 +63,19 @@ class Transforming(Model):
     """
 
     anchored: bool | None = dataclasses.field(default=None, kw_only=True)
-    amplitudes: str | None = dataclasses.field(default=None, kw_only=True)
-    repeats: bool = dataclasses.field(default=False, kw_only=True)
+    amplitudes: str | Literal[False] | None = dataclasses.field(default=None, kw_only=True)
+    repeats: bool | None = dataclasses.field(default=None, kw_only=True)
+    spacing: int | None = dataclasses.field(default=None, kw_only=True)
+    autoregression: Autoregression | None = dataclasses.field(default=None, init=False, repr=False)
+    """The noise of a recording as its fit found it, or None for white noise."""
+    overhang: tuple[int, int] = dataclasses.field(default=(0, 0), init=False, repr=False)
+    """How far off the screen an opaque feature's centre may lie, as a film's fit found it."""
     temperature: float = dataclasses.field(default=1.0, init=False, repr=False)
-    """What the log-likelihood is divided by. Only a fit of a model with lists sets it."""
+    """What the log-likelihood is divided by. It is above 1 only in some stored fits."""
 
     family: ClassVar[str] = "transformed"
+    sets_field: ClassVar[str]
+    """The name of the argument that holds the transformations."""
 
     if TYPE_CHECKING:
 
@@ -71,7 +84,11 @@ class Transforming(Model):
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        for name in ["repeats"] if self.anchored is None else ["anchored", "repeats"]:
+        if self.spacing is not None:
+            self._set("spacing", whole_number("spacing", self.spacing, 0))
+        for name in "anchored", "repeats":
+            if getattr(self, name) is None:
+                continue
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}.")
             self._set(name, bool(getattr(self, name)))
@@ -86,6 +103,7 @@ class Transforming(Model):
         layout = self.layout(data.item)
         likelihood = self.resolved_likelihood.generative_model(layout)
         sample_values = sample_objects if self.opaque else sample_features
+        sample_values = sample_sized_features if self.autoregression else sample_values
         features = sample_values(likelihood.feature, self.truncation, layout.feature)
 
         placement = self.placement(data.item)
@@ -94,15 +112,19 @@ class Transforming(Model):
             log_sticks = sample_sticks(alpha)
             types = self.sample_types(placement)
             if self.opaque:
-                z, placed = sample_occluding(placement, features, log_sticks, types, rate, data)
+                z, placed, loads = sample_occluding(placement, features, log_sticks, types, rate, data)
             elif self.lists:
                 is_graded = bool(self.amplitudes)
-                z, placed = sample_added(
+                z, placed, loads = sample_added(
                     placement, features, log_sticks, types, rate, data, is_graded
                 )
             else:
                 z, placed = sample_placed(placement, features, log_sticks, types, data)
 
+        if self.spacing:
+            require_spacing(cast(Places, placement), loads)
+        if self.autoregression:
+            return sample_recordings(likelihood.observe(placed), self.autoregression, data), z
         with contextlib.ExitStack() as tempering:
             if self.temperature != 1:
                 tempering.enter_context(handlers.scale(scale=1 / self.temperature))
@@ -120,13 +142,25 @@ class Transforming(Model):
         """Two tuples over the types of feature: their transformations, and their prior weights."""
 
     def settled(self) -> Self:
-        return super().settled().replace(anchored=bool(self.anchored))
+        return super().settled().replace(anchored=bool(self.anchored), repeats=bool(self.repeats))
 
     def as_asked(self, resolved: Self) -> Self:
-        return super().as_asked(resolved).replace(anchored=self.anchored)
+        names = ["anchored", *SURVEYED] + [self.sets_field] * (resolved.clips != self.clips)
+        return super().as_asked(resolved).replace(**{name: getattr(self, name) for name in names})
+
+    def with_survey_of(self, other: Model) -> Self:
+        if not isinstance(other, Transforming) or type(other) is not type(self):
+            return self
+        names = *SURVEYED, "autoregression", "overhang"
+        model = self.replace(**{name: getattr(other, name) for name in names})
+        return model.with_clipped_edges() if other.clips and not self.clips else model
 
     def as_typed(self, table: pd.DataFrame | None) -> Self:
-        return super().as_typed(table).replace(anchored=self.anchored or None)
+        typed = super().as_typed(table)
+        if self.autoregression:  # its scales were the fit's choices, though they are numbers
+            unset = {"noise": None, "feature_scale": None}
+            typed = typed.replace(likelihood=typed.resolved_likelihood.replace(**unset))
+        return typed.replace(anchored=self.anchored or None, repeats=self.repeats or None)
 
     def larger_frame(self, item: tuple[int, ...]) -> tuple[int, ...] | None:
         if self.feature_shape is None:
@@ -183,7 +217,7 @@ class Transforming(Model):
 
     @property
     def lists(self) -> bool:
-        return bool(self.repeats or self.amplitudes or self.opaque or self.clips)
+        return bool(self.repeats or self.amplitudes or self.opaque or self.clips or self.spacing)
 
     @property
     def clips(self) -> bool:
@@ -196,7 +230,7 @@ class Transforming(Model):
         if self.type_names:
             names.append("types")
         if self.lists:
-            names += [RATE, SPREAD, COUNT, OCCURS, "place", "occurrences"]
+            names += [RATE, SPREAD, COUNT, OCCURS, SIZE, SPACED, "place", "occurrences"]
         if self.opaque:
             names += [MASKS, DEPTH]
         return tuple(names)
@@ -230,9 +264,8 @@ class Transforming(Model):
         feature = None if self.feature_shape is None else self.layout(item).feature
         if self.lists:
             signed = self.amplitudes == "signed"
-            return PoseTable(
-                *places_for(*self.sets(), item, feature, self.repeats, signed, self.opaque)
-            )
+            kinds = bool(self.repeats), signed, self.opaque, self.spacing or 0, self.overhang
+            return PoseTable(*places_for(*self.sets(), item, feature, *kinds))
         return lay_out(*self.sets(), item, feature, bool(self.anchored))
 
     def placement(self, item: tuple[int, ...]) -> Placement:
@@ -248,7 +281,14 @@ class Transforming(Model):
             return super().units(X)
         X = self.pooled(X)
         shape = X.means.shape if isinstance(X, Moments) else X.shape[1:]
-        return self.resolved_likelihood.units(X, Layout(shape, (), by_column=False, by_cell=True))
+        units = self.resolved_likelihood.units(X, Layout(shape, (), by_column=False, by_cell=True))
+        if self.autoregression:  # drift can make the data's own spread thousands of times this
+            return Units(units.centre, np.array([self.autoregression.scale]))
+        return units
+
+    def screened(self, X: Any) -> Any:
+        X = super().screened(X)
+        return without_dropouts(X) if self.autoregression and isinstance(X, np.ndarray) else X
 
     def data_units(self, units: Units, item: tuple[int, ...]) -> Units:
         centre, scale = super().data_units(units, item)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -37,13 +37,15 @@ class TypedTransformedIBP(Transforming):
         types: a dictionary from each type's name to its transformations.
         type_prior: each type's prior weight, by name or in the order of ``types``. By default
             they are equal.
-        feature_shape, anchored, amplitudes, repeats, alpha, max_features: as for
+        feature_shape, anchored, amplitudes, repeats, spacing, alpha, max_features: as for
             ``TransformedIBP``.
     """
 
     types: Mapping[str, Transforms] = None  # type: ignore[assignment]
     type_prior: Mapping[str, float] | Sequence[float] | None = None
     feature_shape: int | Sequence[int] | None = None
+
+    sets_field: ClassVar[str] = "types"
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

@@ -117,13 +117,17 @@ class ListExplainer(Explainer):
         self, data: RowData, picks: list[Pick], least_stick: float
     ) -> Iterator[tuple[int, slice, np.ndarray]]:
         scale = self.run.likelihood.data_units(self.run.units).scale
-        log_units = (~np.isnan(data.flat)).sum(1) * np.log(np.abs(scale))
         for batch in self._as_they_are(data):
+            log_units = self.seen(batch).sum(1) * np.log(np.abs(scale))
             for i, pick in enumerate(picks):
                 draw = self.posterior.at(pick, least_stick)
                 best = next(self.walk(batch, draw, pick))
                 results = np.asarray(self._kernels.log_probability(batch.problem, draw, best))
-                yield i, batch.rows, results[: batch.real] - log_units[batch.rows]
+                yield i, batch.rows, results[: batch.real] - log_units
+
+    def seen(self, batch: Batch) -> np.ndarray:
+        """(real rows, cells): the cells that count in the density of a batch's rows."""
+        return ~np.isnan(batch.padded.flat[: batch.real])
 
     def log_lacking(self, pick: Pick) -> float:
         return 0.0

@@ -19,6 +19,7 @@ from ibpzoo.analysis.mixing import MOST_RHAT, measure
 from ibpzoo.analysis.posterior_draws import Pick
 from ibpzoo.analysis.relabelling import Relabelled, slot_means
 from ibpzoo.data.new_data import RowData, Rows
+from ibpzoo.data.recordings import is_signal
 from ibpzoo.engines.explainers.lists import ListExplainer
 from ibpzoo.engines.interpreters.moving import MovingFeatures
 from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
@@ -27,6 +28,7 @@ from ibpzoo.inference.occurrences.lists import Occurrences, activation_of, total
 from ibpzoo.inference.occurrences.spreads import Spreads
 from ibpzoo.inference.placements.places import Places
 from ibpzoo.inference.runtime.programs import compiled
+from ibpzoo.models.model import Model
 from ibpzoo.models.parts.part import Sites
 from ibpzoo.models.sites.occlusion import MASKS, joined, parted
 from ibpzoo.models.sites.occurrences import COUNT, RATE, SPREAD
@@ -47,6 +49,13 @@ FULL = 0.95
 """A list that has this share of its slots in use may have run out of room."""
 
 _activation_of = compiled()(activation_of)
+
+
+def activation_under(
+    model: Model, item: tuple[int, ...], draw: PosteriorDraw, lists: Occurrences
+) -> np.ndarray:
+    """(rows, cells): the activation of rows of shape ``item`` that hold these ``lists``."""
+    return np.asarray(_activation_of(model.placement(item), draw, lists))  # type: ignore[arg-type]
 
 
 class OccurringFeatures(MovingFeatures):
@@ -211,18 +220,30 @@ class ListLocator(Locator):
             likeliest = next(walk)
             best = _listed(likeliest, batch)
             for lists in walk if sweeps else ():
-                drawn = scipy.spatial.KDTree(self.points(_listed(lists, batch), item))
-                best.probability[drawn.query(self.points(best, item), p=np.inf)[0] <= 1] += 1
+                best.probability[self._confirmed(best, _listed(lists, batch), item)] += 1
             by_batch.append(best._replace(probability=best.probability / max(sweeps, 1)))
             means[batch.rows] = explainer.mean_given(batch, reported, likeliest).reshape(-1, *item)
         return Explained(*map(np.concatenate, zip(*by_batch, strict=True))), means
+
+    def _confirmed(self, best: Explained, drawn: Explained, item: tuple[int, ...]) -> np.ndarray:
+        """Mark the occurrences in ``best`` that a draw has too, in rows of shape ``item``.
+
+        In a signal an event of any feature will do, if it peaks nearby. Each confirms only one.
+        """
+        if not is_signal(item):
+            tree = scipy.spatial.KDTree(self.points(drawn, item))
+            return tree.query(self.points(best, item), p=np.inf)[0] <= 1
+        reach = self.reach(item)[1]
+        length = 2 * item[len(item) > 1] + reach
+        listed, others = (self.peaks(some, item) + length * some.row for some in (best, drawn))
+        return _has_partner(listed, others, reach)
 
     def footprints(self, r: np.ndarray, item: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         places: Any = self.model.placement(item)
         pose, centre = places.split(r)
         box = np.argwhere(np.ones(places.box)) - places.middle
         down, across = np.moveaxis(centre[:, None] + box, -1, 0)
-        height, width = item[:2]
+        height, width = places.item
         is_inside = places.wraps | (
             (down >= 0) & (down < height) & (across >= 0) & (across < width)
         )
@@ -247,6 +268,20 @@ def _listed(lists: Occurrences, batch: Batch) -> Explained:
     return Explained(
         at[1] + batch.rows.start, feature, r, amplitudes.astype(float), 0.0 * r, nearer
     )
+
+
+def _has_partner(times: np.ndarray, others: np.ndarray, reach: float) -> np.ndarray:
+    """Pair off two lists of times that are within ``reach``, the nearest first, and mark ``times``."""
+    is_paired = np.zeros(len(times), bool)
+    while len(others) and len(waiting := np.flatnonzero(~is_paired)):
+        distances, nearest = scipy.spatial.KDTree(others[:, None]).query(times[waiting, None])
+        order = np.argsort(distances)[: (distances <= reach).sum()]
+        taken, firsts = np.unique(nearest[order], return_index=True)
+        if not len(taken):
+            break
+        is_paired[waiting[order[firsts]]] = True
+        others = np.delete(others, taken)
+    return is_paired
 
 
 def _overlap_note(run: Sampled) -> str | None:

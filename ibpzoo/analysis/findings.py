@@ -10,7 +10,7 @@ import pandas as pd
 
 from ibpzoo.analysis.locating import Locator
 from ibpzoo.analysis.mixing import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, measure
-from ibpzoo.analysis.relabelling import Relabelled, aligned_draws, relabel
+from ibpzoo.analysis.relabelling import Relabelled, aligned_draws, intervals_of, relabel
 from ibpzoo.analysis.traits.covariances import covariances_of
 from ibpzoo.analysis.traits.estimates import Traits, levels_in, of_features
 from ibpzoo.data.new_data import RowData
@@ -81,12 +81,7 @@ class Findings:
 
         They are over the agreeing chains' draws that have the feature.
         """
-        draws = self.aligned(self.run)[self.found.agrees]
-        bounds = np.zeros((2, *draws.shape[2:]))
-        for k, feature_draws in enumerate(np.moveaxis(draws, 2, 0)):
-            if (is_present := feature_draws.any(-1)).any():
-                bounds[:, k] = np.quantile(feature_draws[is_present], [0.05, 0.95], axis=0)
-        return bounds
+        return intervals_of(self.aligned(self.run)[self.found.agrees])
 
     @functools.cached_property
     def traces(self) -> dict[str, np.ndarray]:

@@ -205,6 +205,12 @@ class Interpreter(abc.ABC):
         """Return reported feature k's type and count of occurrences, if the model has them."""
         return Details()
 
+    def peaks(self, found: Relabelled) -> np.ndarray:
+        """Return the pixel of its frame at which each reported feature is furthest from 0."""
+        frame = math.prod(self.run.layout.feature[:2])
+        channels = math.prod(self.run.layout.feature[2:])
+        return np.abs(found.features).reshape(-1, frame, channels).max(2).argmax(1)
+
     # The verdict.
 
     @property

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import abc
+import functools
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.analysis.relabelling import Relabelled, aligned_draws, intervals_of
 from ibpzoo.data.new_data import RowData, Rows
+from ibpzoo.data.recordings import is_signal, times_of
 from ibpzoo.models.transforming import Transforming
 from ibpzoo.sampler.run import Sampled
 
@@ -19,6 +23,12 @@ SWEEPS = 24
 
 NEAR = 0.1
 """An occurrence's probability is of one within this share of the frame on each axis, or a pixel."""
+
+FAINT = 0.05
+"""A pixel with less than this share of an additive feature's peak is no part of it."""
+
+LINES_AT_ONCE = 64
+"""How many occurrences have their footprints worked out at a time."""
 
 
 class Parts(NamedTuple):
@@ -60,6 +70,27 @@ class Locator(abc.ABC):
         self.run = run
         self.found = found
         self.model = cast(Transforming, run.model)
+
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        """The magnitude of each reported feature at each pixel of its frame.
+
+        It is 0 where a value is faint or uncertain, and 0 or 1 for an opaque feature's mask. The
+        shape is (K, pixels + 1), with a last column of 0 for reads outside the frame.
+        """
+        run = self.run
+        found = self.found
+        frame = run.layout.feature
+        shape = len(found.features), math.prod(frame[:2]), math.prod(frame[2:])
+        if found.masks is not None:
+            sizes = found.masks.reshape(shape[:2]) > 0.5
+        else:
+            values = np.abs(run.likelihood.nearest(found.features))
+            if not run.likelihood.binary:  # a value must be as far from 0 as its interval is wide
+                widths = np.ptp(intervals_of(aligned_draws(run, found)[found.agrees]), axis=0)
+                values *= values > np.maximum(widths, FAINT * values.max(1, keepdims=True))
+            sizes = np.linalg.norm(values.reshape(shape), axis=-1)
+        return np.pad(sizes.astype(float), [(0, 0), (0, 1)])
 
     @property
     def extra_columns(self) -> tuple[str, ...]:
@@ -103,7 +134,10 @@ class Locator(abc.ABC):
             the model holds lists of occurrences.
         """
         occurrences, means = self.unordered(data, sweeps)
-        positions = self.points(occurrences, data.values.shape[1:]).T[:1:-1]
+        item = data.values.shape[1:]
+        positions = self.points(occurrences, item).T[:1:-1]
+        if is_signal(item):
+            positions = self.peaks(occurrences, item)[None]
         order = np.lexsort((occurrences.feature, *positions, occurrences.row))
         return Explained(*(array[order] for array in occurrences)), means
 
@@ -124,27 +158,57 @@ class Locator(abc.ABC):
         centres = cast(Any, self.model.placement(item)).centres(found.r)
         return np.c_[2 * found.row, 2 * found.feature, centres / self.reach(item)]
 
-    def occurrences(self, rows: Rows, X: Any) -> pd.DataFrame:
-        """Return a table of the features' occurrences in some rows, for ``Fit.occurrences``.
+    def occurrences(self, rows: Rows) -> pd.DataFrame:
+        """Return a table of the features' occurrences in some rows, for ``Fit.occurrences``."""
+        return self.table_of(rows, self.explained(rows.unnamed)[0])
 
-        ``X`` is the data as the user gave it, or None for the training data. If it has a time axis,
-        the table gets a ``time`` column.
+    def peaks(self, found: Explained, item: tuple[int, ...]) -> np.ndarray:
+        """The sample at which each occurrence peaks, or the nearest to that in a signal ``item``."""
+        own = self.run.interpreter.peaks(self.found)[found.feature]
+        peaks = np.zeros(len(own), int)
+        for lines, pixels, sources in self.in_batches(found, item):
+            distances = np.abs(sources - own[lines, None]).astype(float)
+            frame = math.prod(self.model.layout(item).feature[:2])
+            distances[(pixels >= math.prod(item[:2])) | (sources >= frame)] = np.inf
+            peaks[lines] = np.take_along_axis(pixels, distances.argmin(1)[:, None], 1)[:, 0]
+        return peaks.clip(max=math.prod(item[:2]) - 1)
+
+    def boxes(self, found: Explained, item: tuple[int, ...]) -> dict[str, np.ndarray]:
+        """The ``top``, ``left``, ``height`` and ``width`` of each occurrence, in images ``item``.
+
+        A box holds the part that is in the image, hidden or not. It is empty if there is none.
         """
-        table = self.table_of(rows, self.explained(rows.unnamed)[0])
-        axes = self.run.axes
-        times = axes.coords.get("time") if X is None else getattr(X, "indexes", {}).get("time")
-        dims = axes.dims if X is None else getattr(X, "dims", ())
-        if times is not None and dims[1:3][-1] == "time" and times.dtype.kind in "iuf":
-            seconds = np.interp(table["x"], np.arange(len(times)), times)
-            table.insert(table.columns.get_loc("x") + 1, "time", seconds)
-        return table
+        is_part = self.sizes > 0
+        boxes = np.zeros((4, len(found.r)), int)
+        for lines, pixels, sources in self.in_batches(found, item):
+            is_in = is_part[found.feature[lines, None], sources] & (pixels < math.prod(item[:2]))
+            for axis, places in enumerate(np.divmod(pixels, item[1])):
+                first = np.where(is_in, places, item[axis]).min(1) * is_in.any(1)
+                boxes[axis::2, lines] = first, np.where(is_in, places + 1, 0).max(1) - first
+        return dict(zip(("top", "left", "height", "width"), boxes, strict=True))
+
+    def in_batches(
+        self, found: Explained, item: tuple[int, ...]
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Yield a few occurrences at a time: their slice of ``found``, and their ``footprints``."""
+        for first in range(0, len(found.r), LINES_AT_ONCE):
+            lines = slice(first, first + LINES_AT_ONCE)
+            r = np.resize(found.r[lines], LINES_AT_ONCE).astype(np.int32)
+            pixels, sources = (array[: len(found.r[lines])] for array in self.footprints(r, item))
+            yield lines, pixels, sources
 
     def table_of(self, rows: Rows, found: Explained) -> pd.DataFrame:
         """Tabulate the occurrences ``found`` in some rows, with row names and places in pixels."""
         names = rows.axes.index(rows.axes.dims[0])
         row = found.row if names is None else pd.Index(names).to_flat_index()[found.row]
         columns = {"row": row, "feature": found.feature}
-        columns |= self.whereabouts(rows.axes.shape[1:], found.r)
+        item = rows.axes.shape[1:]
+        if is_signal(item):
+            columns["peak"] = self.peaks(found, item)
+            if (times := times_of(rows.axes)) is not None:
+                columns["time"] = times[columns["peak"]]
+        columns |= self.whereabouts(item, found.r)
+        columns |= {} if is_signal(item) else self.boxes(found, item)
         columns |= {name: getattr(found, name) for name in self.extra_columns}
         return pd.DataFrame(columns | {"probability": found.probability})
 

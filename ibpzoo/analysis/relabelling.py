@@ -292,6 +292,18 @@ def aligned_draws(run: Sampled, found: Relabelled) -> np.ndarray:
     return interpreter.standardised(aligned, found.shares)
 
 
+def intervals_of(aligned: np.ndarray) -> np.ndarray:
+    """(2, features, values): the 5% and 95% quantiles of each feature, in the draws that have it.
+
+    ``aligned`` is (chain, draw, feature, values), as ``aligned_draws`` gives it.
+    """
+    bounds = np.zeros((2, *aligned.shape[2:]))
+    for k, feature_draws in enumerate(np.moveaxis(aligned, 2, 0)):
+        if (is_present := feature_draws.any(-1)).any():
+            bounds[:, k] = np.quantile(feature_draws[is_present], [0.05, 0.95], axis=0)
+    return bounds
+
+
 def places_in_draws(run: Sampled, found: Relabelled) -> tuple[np.ndarray, np.ndarray]:
     """Find each reported feature in each kept draw.
 

@@ -12,12 +12,6 @@ from ibpzoo.analysis.locating import Explained
 from ibpzoo.data.new_data import Rows
 from ibpzoo.system.errors import InputError
 
-FAINT = 0.05
-"""A pixel with less than this share of an additive feature's peak is no part of it."""
-
-LINES_AT_ONCE = 64
-"""How many occurrences have their footprints worked out at a time."""
-
 
 def segment(findings: Findings, rows: Rows) -> xr.DataArray:
     """Label each pixel of some images with the occurrence that it belongs to, for ``Fit.segment``.
@@ -42,15 +36,13 @@ def segments_of(findings: Findings, lines: Explained, shape: tuple[int, ...]) ->
     Returns:
         (rows, height, width) of labels. They count from 1 in each image, and 0 is none.
     """
-    sizes = _sizes(findings)
+    sizes = findings.locator.sizes
     pixels = math.prod(shape[1:3])
     numbers = 1 + np.arange(len(lines.row)) - np.searchsorted(lines.row, lines.row)
     segments = np.zeros((shape[0], pixels), int)
     best = np.zeros((shape[0], pixels))
-    for first in range(0, len(numbers), LINES_AT_ONCE):
-        r = np.resize(lines.r[first : first + LINES_AT_ONCE], LINES_AT_ONCE).astype(np.int32)
-        at, read = findings.locator.footprints(r, shape[1:])
-        for i, covered, sources in zip(range(first, len(numbers)), at, read, strict=False):
+    for some, at, read in findings.locator.in_batches(lines, shape[1:]):
+        for i, covered, sources in zip(range(len(numbers))[some], at, read, strict=True):
             claim = sizes[lines.feature[i], sources] * abs(lines.amplitude[i])
             claim = claim / (1 + lines.depth[i])
             wins = (covered < pixels) & (claim > best[lines.row[i], covered.clip(max=pixels - 1)])
@@ -59,25 +51,3 @@ def segments_of(findings: Findings, lines: Explained, shape: tuple[int, ...]) ->
                 claim[wins],
             )
     return segments.reshape(shape[:3])
-
-
-def _sizes(findings: Findings) -> np.ndarray:
-    """Return the magnitude of each reported feature at each pixel of its frame.
-
-    It is 0 where a value is faint or uncertain, and 0 or 1 for an opaque feature's mask. The shape
-    is (K, pixels + 1), with a last column of 0 for reads outside the frame.
-    """
-    run = findings.run
-    found = findings.found
-    shape = run.model.layout(run.axes.shape[1:]).feature
-    shape = len(found.features), math.prod(shape[:2]), math.prod(shape[2:])
-    if found.masks is not None:
-        sizes = found.masks.reshape(shape[:2]) > 0.5
-    else:
-        values = np.abs(run.likelihood.nearest(found.features))
-        if not run.likelihood.binary:  # a value must be as far from 0 as its interval is wide
-            values *= values > np.maximum(
-                np.ptp(findings.intervals, axis=0), FAINT * values.max(1, keepdims=True)
-            )
-        sizes = np.linalg.norm(values.reshape(shape), axis=-1)
-    return np.pad(sizes.astype(float), [(0, 0), (0, 1)])

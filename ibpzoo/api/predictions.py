@@ -108,13 +108,16 @@ class Predictions(FitBase):
         """A table of the occurrences of features in the likeliest explanation of each row of X.
 
         X is by default the training data. The columns are the ``row``, the ``feature``, the pixel
-        ``y`` and ``x`` of its centre, its ``degrees``, ``factor`` and ``flipped``, any
-        ``amplitude`` or ``depth``, and the ``probability`` that the feature occurs within a tenth
-        of its frame of that place, or within one pixel. A recording with a coordinate ``time``,
-        such as ``read`` gives, also has each one's ``time``.
+        ``y`` and ``x`` of its frame's centre, its ``degrees``, ``factor`` and ``flipped``, any
+        ``amplitude`` or ``depth``, and a ``probability``.
+
+        In a signal there is also the sample of the event's ``peak``, and its ``time`` if the data
+        has that coordinate. The probability is that some event peaks within a tenth of a frame of
+        there. In an image there is the box ``top``, ``left``, ``height`` and ``width``, and the
+        probability is that this feature occurs that near.
         """
         rows = self._rows(X, {})
-        return self._findings.locator.occurrences(rows, X)
+        return self._findings.locator.occurrences(rows)
 
     def segment(self, X: Any = None) -> xr.DataArray:
         """(n, height, width): the occurrence of a feature that each pixel of X belongs to.

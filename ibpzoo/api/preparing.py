@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from jax.sharding import Mesh
 
-from ibpzoo.data import polarity
+from ibpzoo.data import polarity, recordings
 from ibpzoo.data.explained_cells import pixel_reader, unexplained
 from ibpzoo.data.observations import Axes, observe
 from ibpzoo.data.screening import screen
@@ -64,7 +64,10 @@ def prepared(
         return _prepared_table(model, X, mesh, screens, inputs)
     asked = model
     borrow = engine_for(model).borrows_data
+    kind = recordings.kind_of(X) if recordings.is_samples(model, X) else ""
+    X = recordings.as_row(X) if kind else X
     values, axes = observe(X, model.likelihood, model.reserved_names, borrow=borrow)
+    axes = axes._replace(samples=kind)
     item = axes.shape[1:]
     if model.likelihood is None:
         moments = pooled_moments(mesh, model.pooled(values), axes)

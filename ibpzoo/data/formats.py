@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ibpzoo.data import recordings
 from ibpzoo.data.new_data import Rows, as_trained, columns_by_name, like, matched
-from ibpzoo.data.observations import Axes
+from ibpzoo.data.observations import Axes, observe
 from ibpzoo.data.tables import as_given, observe_table, table_like
 from ibpzoo.models.columns.column import KINDS, Column
 from ibpzoo.models.columns.frames import as_frame, columns_in
 from ibpzoo.models.likelihoods.likelihood import Likelihood
 from ibpzoo.models.model import Model
+from ibpzoo.system.errors import InputError
 
 
 class ArrayFormat:
@@ -41,6 +44,16 @@ class ArrayFormat:
 
     def matched(self, trained: Axes, model: Model, X: Any) -> Rows:
         """New rows, checked and laid out as the training data was."""
+        if _is_samples(trained, model, X):
+            row = recordings.as_row(X, trained.coords.get("channel"))
+            if row.shape[3:] != trained.shape[3:]:
+                counts = (math.prod(shape[3:]) for shape in (row.shape, trained.shape))
+                raise InputError(
+                    "X has {} channels, and the fit has {}. Give the same channels, as (samples, "
+                    "channels).".format(*counts)
+                )
+            values, axes = observe(row, model.likelihood, item=row.shape[1:])
+            return Rows(values, axes._replace(samples=recordings.kind_of(X)))
         return matched(
             trained, model.resolved_likelihood, X, any_size=_takes_any_size(trained, model)
         )
@@ -48,9 +61,10 @@ class ArrayFormat:
     def as_fitted(self, trained: Axes, model: Model, X: Any, values: Any) -> Any:
         """Training data X that a user gives again, laid out for comparison with the fit's own.
 
-        ``values`` is the fit's own copy, or None. An array of numbers needs no change.
+        ``values`` is the fit's own copy, or None.
         """
-        return X
+        is_samples = _is_samples(trained, model, X)
+        return recordings.as_row(X, trained.coords.get("channel")) if is_samples else X
 
     def unfilled(self, trained: Axes, model: Model, X: Any) -> list[str]:
         """The names of X's columns that have missing values, and that the fit does not know."""
@@ -67,6 +81,9 @@ class ArrayFormat:
             rows: X as it was matched to the training data.
             values: the completed values of ``rows``, which may have a first axis of copies.
         """
+        if rows.axes.samples:
+            has_copies = values.ndim > len(trained.shape)
+            return recordings.as_samples(rows.axes.samples, as_trained(rows.axes, values), has_copies)
         if X is None:
             return as_trained(trained, values)
         has_own_size = rows.axes.shape[1:] != trained.shape[1:]
@@ -124,6 +141,16 @@ class TableFormat(ArrayFormat):
 def format_of(likelihood: Likelihood) -> ArrayFormat:
     """The format of the rows that a resolved likelihood takes."""
     return TableFormat(likelihood.table) if likelihood.table else ArrayFormat()
+
+
+def _is_samples(trained: Axes, model: Model, X: Any) -> bool:
+    """Whether X is one recording with its samples first, for a fit of signals of any length."""
+    shape = recordings.shape_of(X)
+    if not (model.shares_offset and recordings.is_signal(trained.shape[1:])):
+        return False
+    if len(shape) != 2:
+        return len(shape) == 1
+    return len(trained.shape) == 4 or (shape[1] <= 2 and shape[0] > recordings.LONG)
 
 
 def _takes_any_size(trained: Axes, model: Model) -> bool:

@@ -12,6 +12,7 @@ import scipy.sparse
 import xarray as xr
 
 from ibpzoo.data.observations import Axes, observe
+from ibpzoo.data.recordings import is_signal
 from ibpzoo.models.columns.frames import is_missing
 from ibpzoo.models.likelihoods.likelihood import Likelihood
 from ibpzoo.system.errors import InputError
@@ -96,7 +97,9 @@ def matched(trained: Axes, likelihood: Likelihood, X: Any, any_size: bool = Fals
     """
     shape = tuple(getattr(X, "shape", ()))
     old = trained.shape
-    if any_size and len(shape) == len(old) and shape[1:3] != old[1:3] and shape[3:] == old[3:]:
+    has_times = "time" in (*getattr(X, "dims", ())[1:3], *trained.dims[1:3])
+    is_own = shape[1:3] != old[1:3] or (has_times and is_signal(old[1:]))
+    if any_size and is_own and len(shape) == len(old) and shape[3:] == old[3:]:
         return Rows(*observe(X, likelihood, item=shape[1:]))
     if (columns := columns_by_name(trained, X)) is not None:
         X = X.iloc[:, columns] if isinstance(X, pd.DataFrame) else X[:, columns]

@@ -73,6 +73,8 @@ class Axes(NamedTuple):
     """Whether the data seems to be a mixed table, but was fitted by default as real numbers."""
     anonymous: bool = False
     """Whether the rows' names and values were left out. Any ``table`` then has no rows."""
+    samples: str = ""
+    """The kind of container, if the one row came as a recording with its samples first."""
 
     @classmethod
     def plain(cls, shape: tuple[int, ...]) -> Axes:
@@ -174,7 +176,7 @@ def observe(
         )
     if not 2 <= values.ndim <= 4:
         hint = (
-            "X[:, None] makes one column, and X[None] one row, such as a recording. "
+            "For a recording, use TransformedIBP(repeats=True). X[:, None] makes one column. "
             if values.ndim == 1
             else ""
         )

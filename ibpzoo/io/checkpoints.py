@@ -56,6 +56,11 @@ class Checkpoint:
         return None if self._saved is None else self._saved.run.setup.seed
 
     @property
+    def model(self) -> Model | None:
+        """The model of the run in the checkpoint, or None if no saved run is waiting."""
+        return None if self._saved is None else self._saved.run.model
+
+    @property
     def is_unscreened(self) -> bool:
         """Whether the checkpoint holds a run that began without looking for outliers."""
         return self._saved is not None and self._saved.run.model.discounted is None

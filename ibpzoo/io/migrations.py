@@ -82,6 +82,9 @@ def is_same_call(version: int, saved: dict[str, Any], asked: dict[str, Any]) -> 
         saved: the spec of the checkpoint's model.
         asked: the spec of the call's model.
     """
+    if version < 9 and "spacing" in asked:  # there was none, and no repeats unless asked for
+        asked = {name: value for name, value in asked.items() if (name, value) != ("spacing", None)}
+        asked["repeats"] = bool(asked["repeats"])
     if version < 8:
         asked = dict(item for item in asked.items() if item not in _INDEPENDENT_AMPLITUDES)
     if version < 7:

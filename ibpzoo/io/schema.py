@@ -27,6 +27,7 @@ from ibpzoo.io.indexes import as_index, from_bytes, to_bytes
 from ibpzoo.io.migrations import Groups
 from ibpzoo.models.columns.column import Column
 from ibpzoo.models.columns.frames import columns_in
+from ibpzoo.models.common.autoregression import Autoregression
 from ibpzoo.models.common.discounted import Discounted
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.likelihood import Units
@@ -37,7 +38,7 @@ from ibpzoo.models.supervision.labels import Code, Earlier, Kept, Supervision
 from ibpzoo.sampler.draws import Arrays, Draws
 from ibpzoo.sampler.run import Run, Sampled, Searching, SettledTraits, Setup, Share, Sweeping
 
-VERSION = 8
+VERSION = 9
 """The version of the file format that this release writes, and the newest that it reads."""
 
 _UNSAVED = ("cell_weights",)
@@ -63,7 +64,11 @@ class _Names:
 _SETUP = _Names(seed="seed", warmup="warmup", ceiling="ceiling")
 _AXES = _Names(shape="shape", dims="dims", kind="kind", one="one")
 _SOURCE = _Names(
-    set_aside="set_aside", reading="reading", looks_mixed="looks_mixed", anonymous="anonymous"
+    set_aside="set_aside",
+    reading="reading",
+    looks_mixed="looks_mixed",
+    anonymous="anonymous",
+    samples="samples",
 )
 
 # Groups.
@@ -78,6 +83,7 @@ _RANGES = _Names(
     regular="regular",
 )
 _DISCOUNTED = _Names(rows="rows", pixels="pixels", values="values", is_code="is_code")
+_AUTOREGRESSION = _Names(coefficients="coefficients", errors="errors")
 _MEANS = _Names(
     draws="draws",
     since="since",
@@ -251,8 +257,8 @@ def _pack_chains(run: Run) -> Groups:
 def _pack_model(run: Run, details: dict[str, Any], groups: Groups) -> None:
     """Add to a file's content what a fit has worked out for its model, beyond the model's spec.
 
-    That is any discounted cells, a mixed table's columns, a basis and the optional parts. Plain
-    values go in ``details`` and arrays in ``groups``, in place.
+    That is any discounted cells, a mixed table's columns, a recording's noise, a film's overhang, a
+    basis and the optional parts. Plain values go in ``details`` and arrays in ``groups``, in place.
     """
     model = run.model
     columns = run.likelihood.table
@@ -263,6 +269,11 @@ def _pack_model(run: Run, details: dict[str, Any], groups: Groups) -> None:
         frame = frame.iloc[:, sorted(columns_in(frame, columns))]  # none that was set aside
         indexes = [frame.columns, *(as_index(frame.iloc[:, j]) for j in range(frame.shape[1]))]
         groups["table"] = {f"part_{j}": to_bytes(index) for j, index in enumerate(indexes)}
+    if autoregression := getattr(model, "autoregression", None):
+        groups["autoregression"] = _AUTOREGRESSION.pack(autoregression)
+        details["stretch"] = autoregression.stretch
+    if any(overhang := getattr(model, "overhang", ())):
+        details["overhang"] = overhang
     if basis := getattr(model, "basis", None):
         groups["basis"] = dict(basis)
     for part in model.parts:
@@ -284,6 +295,11 @@ def _unpack_model(model: Model, details: dict[str, Any], groups: Groups, units: 
     changes: dict[str, Any] = {}
     if "discounted" in groups:
         changes["discounted"] = Discounted(**_DISCOUNTED.unpack(groups["discounted"]))
+    if "autoregression" in groups:
+        arrays = _AUTOREGRESSION.unpack(groups["autoregression"])
+        changes["autoregression"] = Autoregression(**arrays, stretch=details["stretch"])
+    if "overhang" in details:
+        changes["overhang"] = tuple(details["overhang"])
     if "basis" in groups:
         changes["_basis"] = Named(groups["basis"].items())
     stored = (Column(**_COLUMN.unpack(column)) for column in details.get("columns", ()))

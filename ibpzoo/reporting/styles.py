@@ -6,6 +6,7 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from ibpzoo.data.recordings import is_signal
 from ibpzoo.analysis.locating import Parts
 from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.reporting.colours import cut_out, shaded, signed
@@ -188,14 +189,6 @@ def style_of(run: Sampled, found: Relabelled) -> Style:
     if found.masks is not None:
         return CutOutStyle(run, found)
     return InkStyle(run, found) if run.likelihood.binary else Style(run, found)
-
-
-def is_signal(shape: tuple[int, ...]) -> bool:
-    """Return whether items or features of this shape are drawn as curves, and not as images.
-
-    A signal with several channels is held as an image that is one pixel high.
-    """
-    return len(shape) == 1 or (len(shape) == 3 and shape[0] == 1)
 
 
 def show_image(

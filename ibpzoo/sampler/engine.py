@@ -148,6 +148,13 @@ class Engine(abc.ABC):
     def check_outer_use(self, site: str) -> None:  # noqa: B027
         """Refuse, with the remedy, if a larger NumPyro model's ``site`` may not depend on ours."""
 
+    def surveyed(self, values: Any, axes: Axes, mesh: Mesh | None) -> Model:
+        """The model with the choices that a first search of the data makes, such as its frame.
+
+        Another engine may serve the result. ``values`` has NaN in the cells that are left out.
+        """
+        return self.model
+
     @property
     @abc.abstractmethod
     def truncations(self) -> tuple[int, ...]:
@@ -218,23 +225,12 @@ class Engine(abc.ABC):
     def progress_type(self) -> type:
         """The NamedTuple type in which the warm-up's search keeps its counters."""
 
-    def has_searched_enough(self, states: State, share: float) -> bool:
-        """Whether a search should stop early, having used this share of its steps."""
-        return False
-
     def features_found(self, in_use: np.ndarray, progress: Any) -> np.ndarray:
         """How many features each chain's search needs room for. By default, all those ``in_use``.
 
         ``progress`` holds the search's own counters.
         """
         return in_use
-
-    def reconciled(self, states: State, judged: State) -> State:
-        """The chains' states after their searches, changed so that they share one posterior.
-
-        Whatever they must agree on is decided by the states ``judged``, which may be the same ones.
-        """
-        return states
 
     def model_at(self, states: State) -> Model:
         """The model with what the chains have reached, such as their truncation."""

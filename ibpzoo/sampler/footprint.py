@@ -90,6 +90,8 @@ def check_size(engine: Engine, X: Any, chains: int, mesh: Mesh | None = None) ->
     """
     if is_large(X) and 2 <= X.ndim <= 4:
         model = engine.model
+        if model.lists and getattr(model, "feature_shape", None) is None:
+            return  # its frame may yet be found from the data
         frugal = model if model.likelihood else model.replace(likelihood=LinearGaussian())
         load = Load(X.shape, False, chains, draws=1, stored=stored_values(X))
         affordable(type(engine)(frugal), load, mesh)

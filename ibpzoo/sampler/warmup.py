@@ -5,7 +5,7 @@ Each chain searches by itself. The truncation's size is all that they share.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -41,10 +41,21 @@ def start(setup: Setup, problem: Problem, expected: int, chains: int) -> Searchi
     ceiling = setup.ceiling or 0
     # With many rows, a spare feature costs more than compiling for another size does.
     sizes = range(LADDER[0], ceiling, 8) if problem.data.n >= MANY_ROWS else LADDER
-    roomy = [size for size in sizes if not _is_crowded(expected, size)]
-    size = setup.model.max_features or min([ceiling, *roomy])
+    size = size_for(setup, expected, sizes)
     states, progress = begin(setup.engine.search(problem), problem, size, chains)
     return Searching(setup, states, 0, problem.data.spare, progress)
+
+
+def from_found(setup: Setup, problem: Problem, states: State) -> Sweeping:
+    """A run that skips the compiled search, as its chains' ``states`` have been found already."""
+    states = resized(problem, states, states.size)
+    return Sweeping(setup, states, 0, problem.data.spare, 0, True, empty_means(problem, states))
+
+
+def size_for(setup: Setup, used: int, sizes: Sequence[int]) -> int:
+    """The first of ``sizes`` with room for so many features, unless the truncation is fixed."""
+    roomy = [size for size in sizes if not _is_crowded(used, size)]
+    return setup.model.max_features or min([setup.ceiling or 0, *roomy])
 
 
 def search(run: Run, problem: Problem, directions: Directions | None) -> Iterator[Run]:
@@ -67,8 +78,7 @@ def search_at_once(
 ) -> State:
     """Each chain's state after a whole search at the truncation ``size``, for ``Kernel``.
 
-    It never waits for a result, so it can be traced. Every chain keeps to the model as it was
-    given, whatever temperature its search came to.
+    It never waits for a result, so it can be traced.
 
     Args:
         setup: the resolved model, and the length of the warm-up.
@@ -77,7 +87,7 @@ def search_at_once(
         size: how many features there is room for.
     """
     search = setup.engine.search(problem)
-    chains = first = begin(search, problem, size, len(seeds))
+    chains = begin(search, problem, size, len(seeds))
     repeated = search.is_long(problem, size, setup.warmup // 4)
     done = 0
     for stage, end in enumerate(_stage_ends(setup)):
@@ -87,7 +97,7 @@ def search_at_once(
             steps = Steps(done, end - done, stage > 0, directions)
             chains = advance.tuned(repeated=repeated)(search, problem, seeds, chains, steps)[0]
             done = end
-    return resized(problem, setup.engine.reconciled(chains.states, first.states), size)
+    return resized(problem, chains.states, size)
 
 
 def _search_stride(run: Searching, problem: Problem, directions: Directions | None) -> Run:
@@ -115,11 +125,7 @@ def _search_stride(run: Searching, problem: Problem, directions: Directions | No
         _check_finite(chains.states, run.steps + count - 1)
 
     taken = run.steps + count
-    is_over = (
-        is_finished
-        or taken >= end
-        or run.engine.has_searched_enough(run.states, taken / max(end, 1))
-    )
+    is_over = is_finished or taken >= end
     used = gathered(problem.data.mesh, np.asarray(chains.states.z).any(-1)).any(0).sum(-1)
     used = run.engine.features_found(used, chains.progress)
     # A search passes through surplus features, so until it is over every chain must be full.
@@ -133,7 +139,7 @@ def _search_stride(run: Searching, problem: Problem, directions: Directions | No
         return run
     if has_next_stage:
         return run.replace(strict=True, progress=reopen(search, jax.device_get(run.progress), size))
-    states = resized(problem, run.engine.reconciled(run.states, run.states), size)
+    states = resized(problem, run.states, size)
     return Sweeping(
         run.setup, states, taken, run.spare, 0, is_finished, empty_means(problem, states)
     )

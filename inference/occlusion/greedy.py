@@ -115,7 +115,7 @@ def partly_hidden(places: Places, state: State, scene: Scene) -> Array:
     """(rows,): whether part of any occurrence in a row is hidden, so that it may be a wrong one."""
     lists = scene.every
     areas = areas_of(places, state)
-    whole = jnp.where(lists.owners > 0, areas[lists.owners - 1, lists.r // places.pixels], 0)
+    whole = jnp.where(lists.owners > 0, areas[lists.owners - 1, lists.r // places.per_pose], 0)
     return whole.sum(0) > (scene.depth < BACK).sum(1)
 
 
@@ -196,7 +196,7 @@ def _step(
         lambda a, b: jnp.stack([a, b]), new := templates.placed(owner, transform, old.depth)
     )
     values, depths, shown = lax.map(judged, old_and_new)
-    enough = shown[1] >= job.visible * areas_of(places, state)[owner - 1, new.r // places.pixels]
+    enough = shown[1] >= job.visible * areas_of(places, state)[owner - 1, new.r // places.per_pose]
     chosen = (enough & (values[1] > values[0] + 0.01)).astype(jnp.int32), row_indices
     best = old_and_new._replace(depths=depths).map(lambda a: a[chosen]).only(values[chosen] > 0)
     return put_in(lists, slot, best)

@@ -24,7 +24,13 @@ from ibpzoo.inference.occurrences.prior import OccurrencePrior
 from ibpzoo.inference.occurrences.rates import expected
 from ibpzoo.inference.occurrences.scans import plan_of
 from ibpzoo.inference.occurrences.values import with_statistics
-from ibpzoo.inference.runtime.devices import sum_over_devices
+from ibpzoo.inference.runtime.devices import own_key, sum_over_devices
+
+CELLS_A_SWEEP = 2**18
+"""A sweep redraws the occurrences in about this many cells' worth of rows.
+
+That takes FFTs of whole rows, and in clear images it changes next to nothing.
+"""
 
 
 class OpaquePrior(OccurrencePrior):
@@ -51,9 +57,9 @@ def scan_opaque(key: Key, problem: Problem, state: State, _: Plan) -> tuple[Stat
     Returns:
         The new state, and zeros in place of the features' Occam factors, which only a search needs.
     """
-    plan_key, rows_key, values_key, offset_key = split(key, 4)
+    plan_key, rows_key, values_key, offset_key, due_key = split(key, 5)
     visited = problem.data.n * expected(problem, state) > uniform(plan_key)
-    state = redrawn(rows_key, problem, state, plan_of(visited))
+    state = redrawn(rows_key, problem, state, plan_of(visited), among=_due(due_key, problem))
     places = places_of(problem)
     used = plan_of(state.counts > 0)
 
@@ -73,6 +79,13 @@ def scan_opaque(key: Key, problem: Problem, state: State, _: Plan) -> tuple[Stat
         state = state._replace(offset=offset)
     activation = shown(places, state.features, state.offset, source).swapaxes(1, 2)
     return with_statistics(problem, state, activation), jnp.zeros(state.size, jnp.float32)
+
+
+def _due(key: Key, problem: Problem) -> Array:
+    """(rows,): a random choice of rows that hold about ``CELLS_A_SWEEP``, or all if they do."""
+    data = problem.data
+    share = CELLS_A_SWEEP / (jnp.float32(data.n) * data.pixels)
+    return uniform(own_key(key), (data.padded,)) < share
 
 
 def draw_noise(key: Key, problem: Problem, state: State) -> tuple[State, Info]:

@@ -23,6 +23,7 @@ from ibpzoo.inference.occurrences.compositing import extents, in_mask, looks, pl
 from ibpzoo.inference.occurrences.correlation import period_of, spectra_of
 from ibpzoo.inference.occurrences.lists import Occurrences, places_of
 from ibpzoo.inference.occurrences.rates import log_odds_of
+from ibpzoo.inference.occurrences.spacing import crowded_centres
 from ibpzoo.inference.occurrences.steps import NEVER
 from ibpzoo.inference.placements.places import Places
 
@@ -189,8 +190,11 @@ class Templates(NamedTuple):
         mask_gains = shows * (scene.costs - scene.pixels.costs(noise, 0))
         images = jnp.concatenate([-weights / 2, x * weights, mask_gains[:, None]], 1)
         spectra = jnp.fft.rfft2(images.reshape(*images.shape[:2], *places.item), s=period)
-        centres = np.indices(cut.centres, np.int32).reshape(2, -1).T + np.array(cut.start, "i4")
+        centres = cut.steps + np.array(cut.start, "i4")
         allowed = places.allows(jnp.arange(len(places.reads))[:, None], centres)
+        is_open = allowed
+        if places.spacing:
+            is_open &= ~crowded_centres(places, scene.every, centres[None])[:, None]
 
         def scores(k: Array) -> Array:
             filters = self.filters[k]
@@ -198,7 +202,7 @@ class Templates(NamedTuple):
             by_place = jnp.fft.irfft2(total, s=period)[..., : cut.centres[0], : cut.centres[1]]
             by_place = by_place.reshape(len(x), *allowed.shape) + self.odds[k][..., None]
             free = places.repeats | ~(scene.every.owners == k + 1).any(0)
-            return jnp.where(allowed & free[:, None, None], by_place, NEVER).reshape(len(x), -1)
+            return jnp.where(is_open & free[:, None, None], by_place, NEVER).reshape(len(x), -1)
 
         return scores
 
@@ -218,7 +222,7 @@ class Templates(NamedTuple):
 
     def log_odds(self, some: Occurrences) -> Array:
         """The prior log odds of each of the occurrences ``some``, or 0 for an empty slot."""
-        by_slot = self.odds[some.owners - 1, some.r // places_of(self.problem).pixels]
+        by_slot = self.odds[some.owners - 1, some.r // places_of(self.problem).per_pose]
         return jnp.where(some.owners > 0, by_slot, 0)
 
 

@@ -28,12 +28,18 @@ OFFERED = 3
 
 
 def redrawn(
-    key: Key, problem: Problem, state: State, plan: Plan, row_seeds: Seeds | None = None
+    key: Key,
+    problem: Problem,
+    state: State,
+    plan: Plan,
+    row_seeds: Seeds | None = None,
+    among: Array | bool = True,
 ) -> State:
     """Redraw the opaque occurrences of the features in ``plan``, by exact steps in every row.
 
     The number of steps follows the sticks, which a step does not change. ``row_seeds``, if given,
-    stand in for the rows' numbers in their random keys. Returns the new state.
+    stand in for the rows' numbers in their random keys. ``among`` is a mask of the rows to
+    redraw, which must not depend on the state. Returns the new state.
     """
     templates = Templates.of(problem, state)
     rows = problem.data.padded
@@ -50,7 +56,7 @@ def redrawn(
             lists,
         )
 
-    chosen = problem.data.row_mask & (plan.length > 0)
+    chosen = problem.data.row_mask & among & (plan.length > 0)
     return holding(
         places_of(problem), state, over_rows(problem, chosen, Occurrences.of(state), redraw_rows)
     )

@@ -23,6 +23,7 @@ from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.numerics.chains import choose
 from ibpzoo.inference.numerics.randomness import Seeds, fold_in
 from ibpzoo.inference.numerics.splitmix import Key
+from ibpzoo.inference.occurrences import spacing
 from ibpzoo.inference.occurrences.cells import Cells, under
 from ibpzoo.inference.occurrences.lists import (
     Occurrences,
@@ -59,22 +60,29 @@ class Cut(NamedTuple):
     def of(cls, places: Places) -> Cut:
         """How to cut items into blocks, for features with these possible places.
 
-        Blocks are about two boxes wide, so that two cuts of an axis reach every centre.
+        Blocks are about two boxes wide, so that two cuts of an axis reach every centre. A spacing
+        that is longer counts as the box, so that no two blocks can break it between them.
         """
 
         def along(axis: int) -> tuple[int, ...]:
             item = places.item[axis]
             frame = places.frame[axis]
-            box = places.box[axis]
+            box = max(places.box[axis], places.spacing)
+            beyond = places.overhang[axis]
             still = (item - frame) // 2 + frame // 2
             if not places.moves[axis]:
                 return item, 1, still, still, False
             if places.wraps or not places.shares_offset or item <= SHORT * box:
-                return item, item, 0, 0, False
+                return item, item + 2 * beyond, -beyond, -beyond, False
             size = scipy.fft.next_fast_len(2 * box, real=True)
             return size, size - box + 1, places.middle[axis], 0, True
 
         return cls(*zip(along(0), along(1), strict=True))
+
+    @property
+    def steps(self) -> np.ndarray:
+        """(centres, 2): how far each of a block's centres is from its first, down and across."""
+        return np.indices(self.centres, np.int32).reshape(2, -1).T
 
     def shifts(self, u: Array) -> Int[Array, "cuts 2"]:
         """Random shifts of the grid of blocks, such that between them the blocks hold every centre.
@@ -100,6 +108,8 @@ class Blocks(NamedTuple):
     """Whether a block may be changed. Padding may not, nor one with more occurrences than slots."""
     keys: Key
     """A random key for each block, which does not depend on the other rows."""
+    crowded: Bool[Array, "blocks centres"] | None = None
+    """Under a spacing, the centres that are too close to an occurrence that no block holds."""
 
 
 Visit = Callable[[Blocks], tuple[Occurrences, Array]]
@@ -148,6 +158,7 @@ def each_block(
     tiles = -(-count // height)
     height = -(-count // tiles)
     activation = activation_of(places, state)
+    crowded = spacing.crowded_pixels(places, left) if places.spacing else None
     row_seeds = jnp.arange(rows) + rows * device() if row_seeds is None else row_seeds
 
     def one_tile(numbers: Array) -> tuple[Occurrences, Array]:
@@ -168,6 +179,10 @@ def each_block(
             real & has_room[numbers] & problem.data.row_mask[row],
             fold_in(fold_in(key, row_seeds[row]), block_in_row),
         )
+        if crowded is not None:
+            centres = first[:, None] + cut.steps
+            pixels = places.pixel(centres[..., 0], centres[..., 1])
+            blocks = blocks._replace(crowded=under(crowded, row, pixels))
         return visit(blocks)
 
     results = lax.map(one_tile, jnp.arange(tiles * height, dtype="i4").reshape(tiles, height))

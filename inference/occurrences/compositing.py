@@ -82,15 +82,21 @@ def nearest(places: Places, features: Array, every: Occurrences) -> tuple[Array,
         The depth of what shows, and its source, an index into all the features' pixels. Both are
         (rows, pixels). Where the background shows they are ``BACK`` and -1.
     """
-    points = all_points(places)
     shape = (every.r.shape[1], places.pixels)
+    rows = jnp.arange(shape[0], dtype=jnp.int32)[:, None]
+    steps = np.indices(places.box, np.int32).reshape(2, -1) - np.array(places.middle, "i4")[:, None]
 
     def lay(i: Array, front: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Lay one slot of every row. Only its box is touched, so a large item costs no more."""
         occurrence = every.map(lambda a: a[i])
+        centre = places.split(occurrence.r)[1]
+        points = centre[:, :1] + steps[0], centre[:, 1:] + steps[1]
         source = sources(places, occurrence, points)
-        depth = occurrence.depth[:, None]
-        shows = in_mask(places, features, source) & (depth < front[0])
-        return jnp.where(shows, depth, front[0]), jnp.where(shows, source, front[1])
+        pixels = places.pixel(*points)
+        depth = jnp.broadcast_to(occurrence.depth[:, None], pixels.shape)
+        is_nearer = depth < front[0].at[rows, pixels].get(mode="clip")
+        at = rows, jnp.where(in_mask(places, features, source) & is_nearer, pixels, places.pixels)
+        return front[0].at[at].set(depth, mode="drop"), front[1].at[at].set(source, mode="drop")
 
     start = jnp.full(shape, BACK, jnp.float32), jnp.full(shape, -1, jnp.int32)
     return lax.fori_loop(0, extents(every).max(), lay, start)

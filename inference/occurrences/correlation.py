@@ -24,13 +24,13 @@ MOST_ENTRIES = 2**19
 """A block whose Toeplitz matrix would have more entries than this is correlated by FFTs."""
 
 
-def filter_of(places: Places, values: Array) -> Array:
-    """A feature's flat ``values`` as a filter that ``correlated`` can slide over blocks.
+def filter_of(places: Places, posed: Array) -> Array:
+    """A feature, drawn as (poses, box), as a filter that ``correlated`` can slide over blocks.
 
     The filter holds every pose. It is a Toeplitz matrix for small blocks, and otherwise spectra.
     """
     cut = Cut.of(places)
-    posed = places.posed(values).reshape(len(places.reads), -1, places.channels)
+    posed = posed.reshape(len(places.reads), -1, places.channels)
     if _is_small(places):
         matrices = posed.at[:, _toeplitz(places)].get(mode="fill", fill_value=0)
         return matrices.transpose(1, 3, 0, 2).reshape(-1, len(posed) * math.prod(cut.centres))

@@ -75,7 +75,7 @@ class Occurrences(NamedTuple):
         that holds a feature's frame in any pose.
         """
         amplitude = (self.owners > 0) * (1 if self.amplitudes is None else self.amplitudes)
-        return posed[self.owners - 1, self.r // places.pixels] * amplitude[..., None]
+        return posed[self.owners - 1, self.r // places.per_pose] * amplitude[..., None]
 
 
 class Totals(NamedTuple):
@@ -171,12 +171,7 @@ def activation_of(places: Places, state: State, every: Occurrences | None = None
         images = shown(places, state.features, state.offset, source)
         return images.swapaxes(1, 2).reshape(len(images), -1)
     total = rendered(places, state.features, every or Occurrences.of(state))
-    return total + offset_of(places, state)
-
-
-def offset_of(places: Places, state: State) -> Array:
-    """(cells,): the state's offset for each cell of a row, repeated if all pixels share one."""
-    return jnp.tile(state.offset, places.pixels) if places.shares_offset else state.offset
+    return total + places.levels(state.offset)
 
 
 def by_feature(state: State, values: Any) -> Float[Array, " features"]:
@@ -195,7 +190,7 @@ def holding(places: Places, state: State, every: Occurrences) -> State:
     rows = jnp.arange(every.owners.shape[1])
     z = jnp.zeros((state.size + 1, len(rows)), bool).at[owners, rows].set(True)
     totals = jnp.zeros((state.size + 1, len(places.reads)), jnp.int32)
-    totals = sum_over_devices(totals.at[owners, every.r // places.pixels].add(1))
+    totals = sum_over_devices(totals.at[owners, every.r // places.per_pose].add(1))
     return state._replace(z=z[1:]).having(every, Totals(totals[1:].astype(jnp.float32)))
 
 

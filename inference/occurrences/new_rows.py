@@ -157,10 +157,21 @@ def log_probability(
 ) -> Float[Array, " rows"]:
     """Approximate each row's log probability under the posterior draw ``given``, untempered.
 
-    It starts from ``found``, the rows' likeliest occurrences. Each occurrence is summed over every
-    other that could stand in its place, or none, with the rest held. So is one more in each block.
+    It starts from ``found``, the rows' likeliest occurrences.
     """
     state = problem.refitted(state_under(problem, given, found))
+    x, weights = Cells.whole(problem)
+    cells = problem.likelihood.distribution(given.params, _flat(problem, state)).log_prob(x)
+    fit = jnp.einsum("np,np->n", jnp.where(weights > 0, cells, 0), weights)
+    return fit + log_events(problem, given, state)
+
+
+def log_events(problem: Problem, given: PosteriorDraw, state: State) -> Float[Array, " rows"]:
+    """What summing over a row's occurrences adds to its log-likelihood at those of ``state``.
+
+    Each occurrence is summed over every other that could stand in its place, or none, with the rest
+    held. So is one more in each block. ``given`` is the posterior draw that the state is under.
+    """
     completed = problem._replace(
         data=dataclasses.replace(problem.completed(state).data, temperature=None)
     )
@@ -188,10 +199,7 @@ def log_probability(
     chosen = chosen_by(plan_of_used(given))
     key = Key(jnp.uint32(0), jnp.uint32(0))
     alternatives = each_block(key, completed, state, chosen, None, visit)[1]
-    x, weights = Cells.whole(problem)
-    cells = problem.likelihood.distribution(given.params, _flat(problem, state)).log_prob(x)
-    fit = jnp.einsum("np,np->n", jnp.where(weights > 0, cells, 0), weights)
-    return fit + alternatives + jnp.where(chosen, log_none(completed, state), 0).sum()
+    return alternatives + jnp.where(chosen, log_none(completed, state), 0).sum()
 
 
 def _strengths(problem: Problem, draw: PosteriorDraw) -> Array:

@@ -25,12 +25,18 @@ from ibpzoo.inference.occurrences.steps import Dictionary, step, without
 
 
 def redrawn(
-    key: Key, problem: Problem, state: State, plan: Plan, row_seeds: Seeds | None = None
+    key: Key,
+    problem: Problem,
+    state: State,
+    plan: Plan,
+    row_seeds: Seeds | None = None,
+    cuts: int | None = None,
 ) -> State:
     """Redraw the occurrences of the features in ``plan``, by exact steps in every block.
 
     The number of steps follows the sticks, which a pass does not change. ``row_seeds``, if given,
-    stand in for the rows' numbers in their random keys. Returns the new state.
+    stand in for the rows' numbers in their random keys. ``cuts`` limits how many ways the rows
+    are cut into blocks, and so may leave some centres to a later pass. Returns the new state.
     """
     places = places_of(problem)
     dictionary = Dictionary.of(problem, state, plan)
@@ -58,7 +64,7 @@ def redrawn(
             0, most, functools.partial(one_step, dictionary.within(blocks)), blocks
         ).found, blocks.live
 
-    return _each_cut(key, dictionary, visit, row_seeds)
+    return _each_cut(key, dictionary, visit, row_seeds, cuts)
 
 
 def improved(
@@ -129,15 +135,18 @@ def log_amplitudes(problem: Problem, state: State, found: Occurrences) -> Array:
     return log_mass[k] - ((jnp.abs(found.amplitudes) - 1) / spreads_of(state)[k]) ** 2 / 2
 
 
-def _each_cut(key: Key, dictionary: Dictionary, visit: Visit, row_seeds: Seeds | None) -> State:
+def _each_cut(
+    key: Key, dictionary: Dictionary, visit: Visit, row_seeds: Seeds | None, most: int | None = None
+) -> State:
     """The dictionary's state after ``visit`` has updated the blocks of several cuts in turn.
 
     A cut divides the items into blocks. The cuts are shifted at random, so that between them they
-    hold every centre. ``row_seeds``, if given, stand in for the rows' numbers in their keys.
+    hold every centre, unless only the first ``most`` are made. ``row_seeds``, if given, stand in for
+    the rows' numbers in their keys.
     """
     problem = dictionary.problem
     (shift_key, block_key) = split(key)
-    shifts = Cut.of(places_of(problem)).shifts(uniform(shift_key, (2,)))
+    shifts = Cut.of(places_of(problem)).shifts(uniform(shift_key, (2,)))[:most]
 
     def visit_cut(i: Array, state: State) -> State:
         arguments = chosen_by(dictionary.plan), shifts[i], visit, row_seeds
@@ -197,7 +206,7 @@ def _cleared(dictionary: Dictionary, blocks: Blocks, wanted: Array) -> Blocks:
 def _log_prior(dictionary: Dictionary, occurrences: Occurrences) -> Array:
     """(blocks,): the prior log odds of each block's occurrences, with their amplitudes' mass."""
     by_slot = dictionary.odds[
-        occurrences.owners - 1, occurrences.r // places_of(dictionary.problem).pixels
+        occurrences.owners - 1, occurrences.r // places_of(dictionary.problem).per_pose
     ]
     by_slot += log_amplitudes(dictionary.problem, dictionary.state, occurrences)
     return jnp.where(occurrences.owners > 0, by_slot, 0).sum(1)

@@ -20,7 +20,6 @@ from ibpzoo.inference.occurrences.lists import (
     spaced_sample,
 )
 from ibpzoo.inference.occurrences.scans import scan_for_mode
-from ibpzoo.inference.occurrences.tempering import Temperature
 from ibpzoo.inference.runtime.devices import device, from_owner, own_key, sum_over_devices
 from ibpzoo.inference.search.local_search import LocalSearch
 from ibpzoo.inference.search.proposal import ASSIGN, BOTH, REFIT, Proposal, Target
@@ -187,27 +186,8 @@ def _worst(key: Key, problem: Problem, evidence: Array) -> tuple[Array, Array, A
 
 
 def rescan(key: Key, problem: Problem, state: State, target: Target) -> State:
-    """The state at the temperature that suits its residuals (Miller and Dunson, 2019).
-
-    Nothing changes unless the model learns a noise level and has no heavy tails.
-
-    Real noise is seldom white, and the model would take every slow wave in it for an occurrence. If
-    neighbours have the correlation ρ, then (1 + ρ)/(1 - ρ) of them are worth one. Parts that are
-    not yet found are correlated too, so the temperature is no more than the number of features.
-    """
-    noise = getattr(problem.likelihood, "noise", None)
-    if noise is None or noise.prior is None or problem.tails:
-        return state
-    places = places_of(problem)
-    (x, weights) = Cells.whole(problem)
-    errors = ((x - activation_of(places, state)) * weights).reshape(len(x), *places.item, -1)
-    errors = errors if places.item[1] > 1 else errors.swapaxes(1, 2)
-    pairs = errors[:, :, 1:].ravel() @ errors[:, :, :-1].ravel(), errors.ravel() @ errors.ravel()
-    lagged_products, squares = sum_over_devices(pairs)
-    chance = 4 / jnp.sqrt(jnp.float32(problem.data.n) * x[0].size)
-    correlation = (lagged_products / (squares + 1e-20) - chance).clip(max=0.99)
-    temperature = jnp.round((1 + correlation) / (1 - correlation))
-    return state.having(Temperature(temperature.clip(max=(state.counts > 0).sum()).clip(1)))
+    """Propose the state as it is, so that only the scans that follow change it."""
+    return state
 
 
 BIRTH = Proposal(birth, (BOTH, BOTH, BOTH), 4, adds=True)
@@ -223,7 +203,7 @@ COMBINE = Proposal(combine, (REFIT, BOTH, BOTH), 1, on_column=True)
 """Turns a feature that only corrects another, or itself, into the whole of their sum."""
 
 RESCAN = Proposal(rescan, (ASSIGN, ASSIGN, REFIT, REFIT), 8, always_kept=True)
-"""Resets the temperature, and explains every row again.
+"""Explains every row again.
 
 Sweeps are slow to mend overlaps, so this goes on after the other proposals have run out.
 """

@@ -63,7 +63,7 @@ class OccurrenceLists:
 
         lists = Occurrences.of(state)
         log_poses = jnp.asarray(places.r_prior.poses)[state.types]
-        is_possible = log_poses[lists.owners - 1, lists.r // places.pixels] > -jnp.inf
+        is_possible = log_poses[lists.owners - 1, lists.r // places.per_pose] > -jnp.inf
         state = holding(places, state, lists.only(is_possible))
 
         used = state.counts > 0

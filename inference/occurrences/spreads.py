@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import jax.numpy as jnp
@@ -42,12 +43,27 @@ def spreads_of(state: State) -> Float[Array, " features"]:
 
 
 def draw_spreads(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
-    """Redraw the spread of each feature's amplitudes, and then the scale of its values.
-
-    The amplitudes are scaled the other way, so the activation does not change. Both are slice
-    steps.
-    """
+    """Redraw the spread of each feature's amplitudes, and then the scale of its values."""
     likelihood = cast(QuadraticLikelihood, problem.likelihood)
+    energy = (state.features**2).sum(1) * likelihood.precisions(state.params)[1]
+
+    def log_prior_ratio(step: Array) -> Array:
+        return state.features.shape[1] * step - energy * jnp.expm1(2 * step) / 2
+
+    return redrawn_spreads(key, problem, state, log_prior_ratio)[0], Info()
+
+
+def redrawn_spreads(
+    key: Key, problem: Problem, state: State, log_prior_ratio: Callable[[Array], Array]
+) -> tuple[State, Float[Array, " features"]]:
+    """Slice-sample each feature's spread of amplitudes, and then a factor on its values.
+
+    The amplitudes are scaled the other way, so the activation does not change. ``log_prior_ratio``
+    maps the log of each factor to the change in that feature's log prior, with its Jacobian.
+
+    Returns:
+        The new state, and the factors.
+    """
     (spread_key, scale_key) = split(key)
     old = spreads_of(state)
     sizes = Occurrences.of(state).sizes
@@ -65,19 +81,18 @@ def draw_spreads(key: Key, problem: Problem, state: State) -> tuple[State, Info]
     spreads = old * jnp.exp(
         slice_step(spread_key, spread_log_ratio, -half_width, half_width, slide=True)
     )
-    energy = (state.features**2).sum(1) * likelihood.precisions(state.params)[1]
 
     def scale_log_ratio(step: Array) -> Array:
         lost = jnp.expm1(-step)
         squares = lost * (2 * (second + first) + lost * (second + 2 * first + count))
-        change = (state.features.shape[1] - count) * step - energy * jnp.expm1(2 * step) / 2
+        change = log_prior_ratio(step) - count * step
         possible = least * (1 + lost) > floor(spreads)
         return jnp.where(possible, change - squares / spreads**2 / 2, -jnp.inf)
 
     factors = jnp.exp(
         slice_step(scale_key, scale_log_ratio, -half_width / 3, half_width / 3, slide=True)
     )
-    return _rescaled(state.having(Spreads(spreads)), factors), Info()
+    return _rescaled(state.having(Spreads(spreads)), factors), factors
 
 
 def with_best_spreads(problem: Problem, state: State) -> State:

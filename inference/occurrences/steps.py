@@ -25,6 +25,7 @@ from ibpzoo.inference.occurrences.cells import inner, is_quadratic, under
 from ibpzoo.inference.occurrences.correlation import correlated, filter_of, transformed
 from ibpzoo.inference.occurrences.lists import Occurrences, places_of
 from ibpzoo.inference.occurrences.rates import log_odds_of
+from ibpzoo.inference.occurrences.spacing import crowded_centres
 from ibpzoo.inference.occurrences.spreads import Spreads, spreads_of
 
 if TYPE_CHECKING:
@@ -62,9 +63,10 @@ class Dictionary(NamedTuple):
     def of(cls, problem: Problem, state: State, plan: Plan) -> Dictionary:
         """Prepare the features in ``plan`` for scoring: their poses, filters and prior log odds."""
         places = places_of(problem)
+        posed = places.posed(state.features)
 
         def filters(k: Array | int) -> Pairs:
-            return tuple(filter_of(places, a) for a in problem.likelihood.basis(state.features[k]))
+            return tuple(filter_of(places, a) for a in problem.likelihood.basis(posed[k]))
 
         def add(i: Array, all_filters: Pairs) -> Pairs:
             k = plan.order[i]
@@ -79,7 +81,7 @@ class Dictionary(NamedTuple):
         all_filters = lax.fori_loop(0, plan.length, add, blank)
         odds = log_odds_of(problem, state)
         return cls(
-            problem, state, plan, places.posed(state.features), all_filters, odds.clip(NEVER)
+            problem, state, plan, posed, all_filters, odds.clip(NEVER)
         )
 
     def within(self, blocks: Blocks) -> Dictionary:
@@ -220,6 +222,12 @@ def offer(
         transformed(places, gain) for gain in gains[: 1 if is_quadratic(known.problem) else None]
     )
 
+    crowded = None
+    if blocks.crowded is not None:
+        centres = blocks.first[:, None] + Cut.of(places).steps
+        crowded = blocks.crowded | crowded_centres(places, blocks.found.map(jnp.transpose), centres)
+        crowded = jnp.tile(crowded, len(places.reads))
+
     def visit(i: Array, so_far: Offer) -> Offer:
         k = known.plan.order[i]
         scores = correlated(
@@ -229,6 +237,7 @@ def offer(
             sums = places.signed, scores, precisions[i], spreads_of(state)[k]
             scores = amplitudes.peak(*sums) + (amplitudes.shortfall(*sums) if exact else 0)
         scores += steady[i]
+        scores = scores if crowded is None else jnp.where(crowded, NEVER, scores)
         feature_odds = scores.max(1)
         if keys is not None:
             feature_odds += jnp.log(jnp.exp(scores - feature_odds[:, None]).sum(1))
@@ -251,7 +260,7 @@ def offer(
 def _allowed(dictionary: Dictionary, blocks: Blocks) -> Array:
     """(blocks, poses, centres): whether each pose may have each centre of each block."""
     places = places_of(dictionary.problem)
-    steps = np.indices(Cut.of(places).centres, np.int32).reshape(2, -1).T
+    steps = Cut.of(places).steps
     return places.allows(
         jnp.arange(len(places.reads))[:, None], blocks.first[:, None, None] + steps
     )

@@ -1,4 +1,4 @@
-"""The temperature of a model with lists, which allows for noise that is not white."""
+"""The temperature of a stored fit with lists, which it keeps as it carries on. New fits have 1."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ibpzoo.inference.interfaces.state import State
 
 
 class Temperature(NamedTuple):
-    """What a chain's log-likelihood is divided by. The search sets it, and no sweep does."""
+    """What a chain's log-likelihood is divided by. Nothing changes it."""
 
     temperature: Array
 

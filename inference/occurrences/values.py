@@ -21,7 +21,7 @@ from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.numerics.randomness import split, uniform
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences.cells import Cells, under
-from ibpzoo.inference.occurrences.lists import Chunk, Occurrences, offset_of, places_of, through
+from ibpzoo.inference.occurrences.lists import Chunk, Occurrences, places_of, through
 from ibpzoo.inference.occurrences.tempering import temperature_of
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
@@ -51,14 +51,14 @@ def refitted(
     sums = _sums(problem, state, fold, old, activation)
     if key is None:
         new = likelihood.draw_feature(None, state.params, sums)
-        return new, _added(problem, fold, new - old, activation), sums
+        return new, added(problem, fold, new - old, activation), sums
 
     new_key, spare_key, share_key, mask_key = split(key, 4)
     # Where much overlaps, only a proposal of a few pixels has a chance.
     u = uniform(share_key, (2,))
     free = uniform(mask_key, old.shape) < (2.0 * old.size) ** -(2 * u[0] - 1).clip(0) * 2
     new = jnp.where(free, likelihood.draw_feature(new_key, state.params, sums), old)
-    step = _added(problem, fold, new - old, jnp.zeros_like(activation))
+    step = added(problem, fold, new - old, jnp.zeros_like(activation))
     after = _sums(problem, state, fold, new, activation + step)
     spare = jnp.where(free, likelihood.draw_feature(spare_key, state.params, after), old)
     ratio = _change(problem, state, fold, activation, step)
@@ -81,14 +81,14 @@ def with_offset(key: Key | None, problem: Problem, state: State, activation: Arr
     likelihood = problem.likelihood
     cells = Cells.whole(problem)
     offset = state.offset
-    total = activation - offset_of(places_of(problem), state)
+    total = activation - places_of(problem).levels(state.offset)
     if likelihood.has_offset:
         # From the old offset the sums would be small, but a conjugate draw needs them from none.
         gains = cells.gains(problem, state.params, total)
         sums = sum_over_devices(tuple(gain.reshape(-1, offset.size).sum(0) for gain in gains))
         offset = cast(OffsetLikelihood, likelihood).draw_offset(key, state.params, sums)
     state = state._replace(offset=offset)
-    return with_statistics(problem, state, total + offset_of(places_of(problem), state))
+    return with_statistics(problem, state, total + places_of(problem).levels(state.offset))
 
 
 def with_statistics(problem: Problem, state: State, activation: Array) -> State:
@@ -148,7 +148,7 @@ def _sums(problem: Problem, state: State, fold: Fold, values: Array, activation:
     return sum_over_devices(fold(gather, zero))
 
 
-def _added(
+def added(
     problem: Problem, fold: Fold, values: Array, images: Array, graded: bool = True
 ) -> Array:
     """Add a feature's flat ``values`` to ``images`` at each of its occurrences, and return those.
@@ -178,7 +178,7 @@ def _change(problem: Problem, state: State, fold: Fold, activation: Array, step:
     """
     places = places_of(problem)
     ones = jnp.ones(places.feature_size, jnp.float32)
-    covers = _added(problem, fold, ones, jnp.zeros_like(step), graded=False)
+    covers = added(problem, fold, ones, jnp.zeros_like(step), graded=False)
 
     def gather(chunk: Chunk, total: Array) -> Array:
         pose, centre = places.split(chunk.found.r)

@@ -34,8 +34,8 @@ _STATIC = {"static": True}
 class Places:
     """Where a feature can occur, in a model with lists of occurrences.
 
-    Transformation r is pose × pixels + the pixel of the frame's centre. No table has the item's
-    size.
+    Transformation r is pose × ``per_pose`` + the place of the frame's centre, line by line in
+    ``grid``. No table has the item's size.
 
     Attributes:
         reads: for each pose, the feature pixel that each pixel of the box reads, or one past the
@@ -55,6 +55,8 @@ class Places:
         repeats: whether a feature may occur more than once in a row.
         signed: whether a negated feature is the same one.
         opaque: whether features hide what is behind them, and so have one more channel.
+        spacing: the least distance between the centres of two occurrences in a row.
+        overhang: how far beyond the item's edges a centre may lie, down and across.
     """
 
     reads: Int[Any, "poses box"]
@@ -73,6 +75,8 @@ class Places:
     repeats: bool = dataclasses.field(metadata=_STATIC)
     signed: bool = dataclasses.field(metadata=_STATIC)
     opaque: bool = dataclasses.field(metadata=_STATIC)
+    spacing: int = dataclasses.field(metadata=_STATIC)
+    overhang: Pair = dataclasses.field(metadata=_STATIC)
 
     by_row = False  # each occurrence has a transformation, and not each row
 
@@ -87,8 +91,18 @@ class Places:
         return math.prod(self.frame)
 
     @property
+    def grid(self) -> Pair:
+        """The height and width of the area in which a centre may lie."""
+        return self.item[0] + 2 * self.overhang[0], self.item[1] + 2 * self.overhang[1]
+
+    @property
+    def per_pose(self) -> int:
+        """How many transformations each pose has a number for."""
+        return math.prod(self.grid)
+
+    @property
     def n_transforms(self) -> int:
-        return len(self.reads) * self.pixels
+        return len(self.reads) * self.per_pose
 
     @property
     def feature_size(self) -> int:
@@ -115,12 +129,23 @@ class Places:
 
     def split(self, r: AnyArray) -> tuple[AnyArray, AnyArray]:
         """Split transformations into their poses and (down, across) centres, in JAX or in NumPy."""
-        pose, pixel = divmod(r, self.pixels)
-        return pose, r.__array_namespace__().stack(divmod(pixel, self.item[1]), axis=-1)
+        pose, place = divmod(r, self.per_pose)
+        in_grid = r.__array_namespace__().stack(divmod(place, self.grid[1]), axis=-1)
+        return pose, in_grid - np.array(self.overhang, np.int32)
 
-    def joined(self, pose: Array, centre: Array) -> Array:
+    def joined(self, pose: Any, centre: AnyArray) -> AnyArray:
         """The index of the transformation with each pose and (down, across) centre."""
-        return (pose * self.item[0] + centre[..., 0]) * self.item[1] + centre[..., 1]
+        in_grid = centre + np.array(self.overhang, np.int32)
+        return (pose * self.grid[0] + in_grid[..., 0]) * self.grid[1] + in_grid[..., 1]
+
+    def too_close(self, steps: Any) -> Any:
+        """Whether two centres that are these (down, across) ``steps`` apart break the spacing."""
+        down, across = (abs(steps[..., axis]).clip(max=self.spacing) for axis in range(2))
+        return down.astype("f4") ** 2 + across.astype("f4") ** 2 < self.spacing**2
+
+    def levels(self, offset: Array) -> Array:
+        """(cells,): what the offset adds to each cell of a row. Its pixels may all share one."""
+        return jnp.tile(offset, self.pixels) if self.shares_offset else offset
 
     def allows(self, pose: Array, centre: Array) -> Bool[Array, "*places"]:
         """Whether each (down, across) centre lies within the limits of its pose."""

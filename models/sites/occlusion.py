@@ -80,12 +80,12 @@ def composited(places: Places, features: Array, depths: Array) -> Array:
         (0, 0),
         (0, 0),
         *(
-            (side - 1 - middle, middle)
-            for side, middle in zip(places.box, places.middle, strict=True)
+            (side - 1 - middle - beyond, middle - beyond)
+            for side, middle, beyond in zip(places.box, places.middle, places.overhang, strict=True)
         ),
     ]
-    depths = depths.reshape(len(depths), -1, *places.item)
-    shape = depths.shape
+    depths = depths.reshape(len(depths), -1, *places.grid)
+    shape = *depths.shape[:2], *places.item
     depths = (
         jnp.pad(depths, padding, "wrap")
         if places.wraps

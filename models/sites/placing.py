@@ -59,7 +59,7 @@ def sample_added(
     rate: Array | None,
     data: ModelData,
     is_graded: bool,
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     """Sample the sites of each row's occurrences of features, and add the occurrences up.
 
     It runs inside the plate of columns.
@@ -74,11 +74,12 @@ def sample_added(
         is_graded: whether each occurrence has an amplitude.
 
     Returns:
-        Z, (rows, features), and the sum of the placed features, (rows, *item).
+        Z, (rows, features); the sum of the placed features, (rows, *item); and their loads, (rows,
+        features, transforms).
     """
     places = cast(Places, placement)
     z, loads = sample_loads(places, is_graded, log_sticks, types, rate, data.rows)
-    return z, convolved(places, features, loads).reshape(data.rows, *data.item)
+    return z, convolved(places, features, loads).reshape(data.rows, *data.item), loads
 
 
 def sample_occluding(
@@ -88,7 +89,7 @@ def sample_occluding(
     types: Array,
     rate: Array | None,
     data: ModelData,
-) -> tuple[Array, Any]:
+) -> tuple[Array, Any, Array]:
     """Sample the places and depths of opaque features in each row, and render what shows.
 
     It runs inside the plate of columns.
@@ -102,15 +103,15 @@ def sample_occluding(
         data: gives the number of rows and their shape.
 
     Returns:
-        Z, (rows, features), and a pair for the likelihood: the nearest appearance at each pixel,
-        and a mask of the pixels that some feature covers.
+        Z, (rows, features); a pair for the likelihood, of the nearest appearance at each pixel and
+        a mask of the pixels that some feature covers; and the loads, (rows, features, transforms).
     """
     places = cast(Places, placement)
     z, loads = sample_loads(places, False, log_sticks, types, rate, data.rows)
     shown = composited(places, features, sample_depths(places, z, loads))
     appearances = shown[..., :-1].reshape(data.rows, *data.item)
     mask = shown[..., -1:].reshape(data.rows, *data.item[:2], *[1] * len(data.item[2:]))
-    return z, (appearances, mask)
+    return z, (appearances, mask), loads
 
 
 def sample_rate(placement: Placement) -> Array:

@@ -24,6 +24,8 @@ def places_for(
     repeats: bool,
     signed: bool,
     opaque: bool,
+    spacing: int = 0,
+    overhang: tuple[int, int] = (0, 0),
 ) -> tuple[Places, tuple[Step, ...]]:
     """Build the tables of where a feature can occur, for a model with lists of occurrences.
 
@@ -35,6 +37,8 @@ def places_for(
         repeats: whether a feature may occur more than once in a row.
         signed: whether a negated feature counts as the same feature.
         opaque: whether features hide what is behind them, and so have one more channel.
+        spacing: the least distance between the centres of two occurrences in a row.
+        overhang: how far beyond the item's edges a clipped feature's centre may lie.
 
     Returns:
         The ``Places``, and a ``Step`` that describes each pose. A pose that types share is listed
@@ -52,6 +56,7 @@ def places_for(
         np.array((1, *shape)[-2:] if signal else shape[:2]) for shape in (item, feature_shape)
     )
 
+    beyond = np.array(overhang)
     laid: dict[tuple[object, ...], tuple[Pose, np.ndarray, np.ndarray, np.ndarray]] = {}
     members: list[list[int]] = [[] for _ in types]
     for transforms, listed in zip(types, members, strict=True):
@@ -60,13 +65,13 @@ def places_for(
             points, reads = _covered(pose, frame, wraps, signal)
             low, high = -points.min(0), space - 1 - points.max(0)
             if wraps or transforms.clips:
-                low, high = 0 * space, space - 1
+                low, high = -beyond, space - 1 + beyond
             limits = np.where(moves & (low <= high), [low, high], (space - frame) // 2 + frame // 2)
             key = geometry.overall(pose), points.tobytes(), reads.tobytes(), limits.tobytes()
-            laid.setdefault(key, (pose, points, reads, limits.clip(0, space - 1)))
+            laid.setdefault(key, (pose, points, reads, limits.clip(-beyond, space - 1 + beyond)))
             listed.append(list(laid).index(key))
     poses, points, reads, limits = zip(*laid.values(), strict=True)
-    if len(poses) * int(space.prod()) >= 2**31:
+    if len(poses) * int((space + 2 * beyond).prod()) >= 2**31:
         raise InputError("Items this large have too many places to number. Use fewer poses.")
     all_points = np.concatenate([*points, [[0, 0]]])
     middle, box = (
@@ -95,6 +100,8 @@ def places_for(
         repeats=repeats,
         signed=signed,
         opaque=opaque,
+        spacing=spacing,
+        overhang=overhang,
     )
     return places, tuple(map(geometry.overall, poses))
 

@@ -1,0 +1,117 @@
+"""One chain's search for a film's sprites, and for where they lie."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ibpzoo.discovery.films.background import Film
+from ibpzoo.discovery.films.placings import Peeled, Placings, peeled, placings_of
+from ibpzoo.discovery.films.pruning import MOST_PARTS, SPECK, needed
+from ibpzoo.discovery.films.sprites import MISMATCH, Sprite, batches_of_sprites
+
+MOST_BATCHES = 12
+"""The most batches of new sprites that are tried."""
+
+RETRIES = 4
+"""How many times the frames are explained again at random, each keeping its best explanation."""
+
+SHAKE = 0.6
+"""A retry lowers each placing's claim by up to this share."""
+
+POOR = 0.5
+"""If less than this share of the foreground is explained, the noise may have been underrated."""
+
+WIDENINGS = 3, 9
+"""The factors by which the noise is then raised, as for a film that was compressed."""
+
+
+class Scenes(NamedTuple):
+    """A film as sprites on its background.
+
+    Attributes:
+        film: the frames, with the background and the noise that the search assumed.
+        sprites: the commonest first.
+        kinds, corners: each placing's sprite, and its (frame, top, left), from front to back.
+        explained: the share of the foreground that they explain.
+    """
+
+    film: Film
+    sprites: list[Sprite]
+    kinds: np.ndarray
+    corners: np.ndarray
+    explained: float
+
+
+def searched(film: Film, largest: tuple[int, int], most: int, rng: np.random.Generator) -> Scenes:
+    """Find up to ``most`` sprites that recur in a film, none higher or wider than ``largest``."""
+    best = _searched(film, largest, most, rng)
+    for factor in WIDENINGS:
+        if best.explained < POOR:
+            widened = film.replace(noise=factor * film.noise, is_noisy=True)
+            other = _searched(widened, largest, most, rng)
+            best = other if other.sprites and other.explained > best.explained else best
+    return best
+
+
+def _searched(film: Film, largest: tuple[int, int], most: int, rng: np.random.Generator) -> Scenes:
+    """The search of ``searched``, at the noise level that ``film`` has."""
+    sprites: list[Sprite] = []
+    parts: list[Placings] = []
+    unexplained = film.foreground
+    tried: set[bytes] = set()
+    for _ in range(MOST_BATCHES):
+        batches = batches_of_sprites(film, unexplained, largest, rng)
+        untried = ([new for new in batch if _name_of(film, new) not in tried] for batch in batches)
+        batch = next(filter(None, untried), [])[: most - len(sprites)]
+        if not batch:
+            break
+        tried.update(_name_of(film, sprite) for sprite in batch)
+        sprites += batch
+        parts += [placings_of(film, sprite, rng) for sprite in batch]
+        kept = needed(film, sprites, Placings.joined(film, parts))
+        sprites, parts = [sprites[k] for k in kept], [parts[k] for k in kept]
+        unexplained = _unexplained(film, Placings.joined(film, parts))
+
+    placings = Placings.joined(film, parts)
+    chosen, gains = _best_of_retries(film, placings, rng)
+    share = gains.sum() / len(film.pixels) if len(film.pixels) else 1.0
+    return Scenes(film, sprites, placings.kinds[chosen], placings.corners[chosen], float(share))
+
+
+def _name_of(film: Film, sprite: Sprite) -> bytes:
+    """Bytes by which a sprite is known if it is offered again."""
+    rough = np.round(sprite.look[sprite.mask].mean(0) / film.noise / 4)
+    return sprite.mask.tobytes() + bytes([sprite.mask.shape[0] % 256]) + rough.tobytes()
+
+
+def _unexplained(film: Film, placings: Placings) -> np.ndarray:
+    """(frames, height, width): the patches that the sprites leave open, or only match in specks.
+
+    A patch is taken whole, so that no sprite is ever made of what another has left of an object.
+    """
+    chosen, gains = peeled(film, placings, is_final=film.is_noisy)
+    shown = placings.shown[chosen]
+    sizes = np.bincount(film.patches)
+    covered = np.bincount(film.patches[np.unique(shown.indices)], minlength=len(sizes))
+    specks = np.bincount(film.patches[shown.indices[shown.indptr[:-1]]], gains < SPECK, len(sizes))
+    is_open = (covered < (1 - MISMATCH) * sizes) | (specks > MOST_PARTS)
+    unexplained = np.zeros_like(film.foreground)
+    unexplained.flat[film.pixels] = is_open[film.patches]
+    return unexplained
+
+
+def _best_of_retries(film: Film, placings: Placings, rng: np.random.Generator) -> Peeled:
+    """Explain the frames several times. Each keeps what explains most with the fewest placings."""
+    frames = placings.corners[:, 0]
+    trials = [
+        peeled(film, placings, 1 - SHAKE * bool(i) * rng.random(len(frames)), is_final=True)
+        for i in range(1 + RETRIES)
+    ]
+    scores = [np.bincount(frames[chosen], gains - 0.5, len(film.x)) for chosen, gains in trials]
+    winners = np.argmax(scores, 0)
+    kept = [winners[frames[trial.chosen]] == i for i, trial in enumerate(trials)]
+    chosen = np.concatenate([trial.chosen[own] for trial, own in zip(trials, kept, strict=True)])
+    gains = np.concatenate([trial.gains[own] for trial, own in zip(trials, kept, strict=True)])
+    return Peeled(chosen, gains)
