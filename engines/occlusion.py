@@ -19,7 +19,7 @@ from ibpzoo.engines.occurrences import OccurrenceEngine, OccurrenceSites
 from ibpzoo.inference.interfaces.moves import Sweep
 from ibpzoo.inference.interfaces.problem import Prior, Problem
 from ibpzoo.inference.interfaces.search import Directions, Search
-from ibpzoo.inference.occlusion.scans import NOISE, OpaquePrior, scan_opaque
+from ibpzoo.inference.occlusion.scans import CELLS_A_SWEEP, NOISE, OpaquePrior, scan_opaque
 from ibpzoo.inference.occlusion.search import ObjectProgress, ObjectSearch
 from ibpzoo.inference.occurrences.lists import Occurrences, places_of
 from ibpzoo.inference.placements.places import Places
@@ -29,7 +29,6 @@ from ibpzoo.models.parts.part import Sites
 from ibpzoo.models.sites.occlusion import MASKS, joined, parted
 from ibpzoo.sampler.engine import Effort
 from ibpzoo.sampler.run import LADDER, Run, Sampled, Setup
-
 
 SIZES = *LADDER, 128
 """The truncations of a fit. An object in several colours or poses needs a feature for each."""
@@ -73,7 +72,9 @@ class OcclusionEngine(OccurrenceEngine):
         return surveys.for_film(self.model, values, mesh)
 
     def effort(self, item: tuple[int, ...], problem: Problem) -> Effort:
-        return super().effort(item, problem)._replace(ceiling=SIZES[-1])
+        effort = super().effort(item, problem)._replace(ceiling=SIZES[-1])
+        is_large = problem.data.n * problem.data.pixels > CELLS_A_SWEEP
+        return effort._replace(batches=2) if is_large else effort
 
     def start(
         self, setup: Setup, problem: Problem, directions: Directions | None, chains: int

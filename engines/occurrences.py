@@ -98,7 +98,7 @@ class OccurrenceEngine(MovingEngine):
     variables: ClassVar[tuple[type, ...]] = Occurrences, Totals, Rate, Spreads, Temperature
     sites_type: ClassVar[type[PlainSites]] = OccurrenceSites
     unjudged = ("occurrences",)  # a few overlaps set it, and the log density shows any more
-    derived = "occurrences", COUNT
+    derived: ClassVar[tuple[str, ...]] = "occurrences", COUNT
 
     def check_outer_use(self, site: str) -> None:
         raise InputError(

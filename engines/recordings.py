@@ -9,6 +9,7 @@ from jax.sharding import Mesh
 
 from ibpzoo.analysis.explainer import Explainer
 from ibpzoo.analysis.interpreter import Interpreter
+from ibpzoo.data.observations import Axes
 from ibpzoo.discovery.recordings.events import Explanation
 from ibpzoo.discovery.recordings.search import searched
 from ibpzoo.engines import starts
@@ -16,24 +17,30 @@ from ibpzoo.engines.explainers.recordings import RecordingExplainer
 from ibpzoo.engines.interpreters.recordings import RecordingFeatures
 from ibpzoo.engines.occurrences import OccurrenceEngine, OccurrenceSites
 from ibpzoo.engines.whitening import innovations_of, listed, rules_of, signal_of
+from ibpzoo.inference.core.sweep import Draw
 from ibpzoo.inference.data.padding import rounded
 from ibpzoo.inference.data.rows import Data
 from ibpzoo.inference.data.tiling import tiled
 from ibpzoo.inference.interfaces.moves import Sweep
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.search import Directions
-from ibpzoo.inference.occurrences.lists import places_of
+from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.occurrences.lists import places_of, totals_of
+from ibpzoo.inference.occurrences.rates import RATES
 from ibpzoo.inference.recordings.noise import Innovations, StretchWeights
 from ibpzoo.inference.recordings.places import WhitenedPlaces
 from ibpzoo.inference.recordings.scan import scan_events
-from ibpzoo.data.observations import Axes
-from ibpzoo.inference.interfaces.state import State
-from ibpzoo.inference.occurrences.rates import RATES
-from ibpzoo.inference.recordings.sizes import SIZED_HYPERPARAMETERS, SIZED_SPREADS, FeatureSizes, Sizing, sizes_of
-from ibpzoo.models.parts.part import Sites
-from ibpzoo.models.sites.recordings import SIZE
+from ibpzoo.inference.recordings.sizes import (
+    SIZED_HYPERPARAMETERS,
+    SIZED_SPREADS,
+    FeatureSizes,
+    Sizing,
+    sizes_of,
+)
 from ibpzoo.models.common.autoregression import Autoregression
 from ibpzoo.models.likelihoods.likelihood import Units
+from ibpzoo.models.parts.part import Sites
+from ibpzoo.models.sites.recordings import SIZE
 from ibpzoo.sampler.engine import Effort
 from ibpzoo.sampler.run import LADDER, Run, Sampled, Setup
 
@@ -43,12 +50,22 @@ SIZES = 8, *LADDER
 _EFFORTS = (2**15, Effort(240, 250, LADDER[-1], 2)), (np.inf, Effort(160, 128, LADDER[-1], 1))
 """The default lengths of a run, each for up to so many cells. Only the burn-in takes warm-up."""
 
+EVENT_SIZE = "event_size"
+"""The name of the trace of the root mean square of an event's feature."""
+
 WEAKLY = 0.01
 """The starting offset is shrunk where the filter lets through less than this of a constant."""
 
 
 class RecordingSites(OccurrenceSites):
     """The map between the kernels' variables and the NumPyro sites, with the features' sizes."""
+
+    def traces(self, draws: Draw) -> Sites:
+        # The sizes of unused features swamp the log density, so it says little of those in use.
+        counts = totals_of(draws.shared).sum(-1)
+        squares = (draws.shared.features**2).mean(-1) * self.units.scale**2
+        sizes = np.sqrt((counts * squares).sum(-1) / counts.sum(-1).clip(1))
+        return super().traces(draws) | {EVENT_SIZE: sizes.astype(np.float32)}
 
     def own_sites(self, shared: State, order: Any, xp: Any) -> Sites:
         return super().own_sites(shared, order, xp) | {SIZE: sizes_of(shared)[order]}
@@ -64,9 +81,14 @@ class RecordingEngine(OccurrenceEngine):
     Its kernels see the whitened signals. Each chain starts from a search in NumPy.
     """
 
-    variables: ClassVar[tuple[type, ...]] = *OccurrenceEngine.variables, StretchWeights, FeatureSizes
+    variables: ClassVar[tuple[type, ...]] = (
+        *OccurrenceEngine.variables,
+        StretchWeights,
+        FeatureSizes,
+    )
     sites_type = RecordingSites
     grows_in_burn_in = False
+    derived = *OccurrenceEngine.derived, EVENT_SIZE
 
     @property
     def autoregression(self) -> Autoregression:
@@ -100,7 +122,9 @@ class RecordingEngine(OccurrenceEngine):
         free = rules._replace(amplitudes=rules.amplitudes or "positive")
         found = []
         for rng in starts.generators(setup, chains):
-            explanation = searched(Explanation.empty(signal, free, places.frame[1]), rng, final=rules)
+            explanation = searched(
+                Explanation.empty(signal, free, places.frame[1]), rng, final=rules
+            )
             passed = self.autoregression.filters.sum(1)
             offset = explanation.signal.level * passed / (passed**2 + WEAKLY**2)
             features = explanation.templates.swapaxes(1, 2).reshape(-1, places.feature_size)

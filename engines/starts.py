@@ -60,7 +60,9 @@ def in_slots(rows: np.ndarray, listed: Occurrences, shape: tuple[int, int]) -> O
     return listed.map(placed)
 
 
-def started(setup: Setup, problem: Problem, chains: list[Found], sizes: tuple[int, ...]) -> Sweeping:
+def started(
+    setup: Setup, problem: Problem, chains: list[Found], sizes: tuple[int, ...]
+) -> Sweeping:
     """A run whose ``chains`` start from what they found, at the first of ``sizes`` with room."""
     size = warmup.size_for(setup, max(len(found.features) for found in chains), sizes)
     blank = jax.device_get(begin(setup.engine.search(problem), problem, size, len(chains)).states)
@@ -72,7 +74,9 @@ def started(setup: Setup, problem: Problem, chains: list[Found], sizes: tuple[in
         squares = (found.features**2).mean() if len(found.features) else 1
         params = {"noise": np.float32(found.noise), "feature_scale": np.float32(squares**0.5)}
         offset = found.offset * problem.likelihood.has_offset
-        state = state._replace(features=features.astype("f4"), offset=offset.astype("f4"), params=params)
+        state = state._replace(
+            features=features.astype("f4"), offset=offset.astype("f4"), params=params
+        )
         return state.having(in_slots(found.rows, found.listed, shape))
 
     states = [state_of(chain, found) for chain, found in enumerate(chains)]

@@ -32,7 +32,9 @@ SMALLEST = 8
 """An image with a shorter side, and no ``feature_shape``, has features as large as itself."""
 
 
-def for_recordings(model: Transforming, X: np.ndarray, is_new: bool, mesh: Mesh | None) -> Transforming:
+def for_recordings(
+    model: Transforming, X: np.ndarray, is_new: bool, mesh: Mesh | None
+) -> Transforming:
     """The model with its noise, frame, edges, spacing and amplitudes chosen, if X holds recordings.
 
     Args:
@@ -89,7 +91,11 @@ def for_film(model: Transforming, X: np.ndarray, mesh: Mesh | None) -> Transform
         repeats = found.repeats if model.repeats is None else model.repeats
         model = model.replace(feature_shape=shape, repeats=repeats)
     model = _clipped(model)
-    return model.replace(overhang=found.overhang) if only_shifts(model, item) and model.clips else model
+    return (
+        model.replace(overhang=found.overhang)
+        if only_shifts(model, item) and model.clips
+        else model
+    )
 
 
 def film_of(model: Transforming, X: np.ndarray, zero: np.ndarray) -> Film:

@@ -62,7 +62,9 @@ class Model(Value, abc.ABC):
     max_features: int | None = None
     discounted: Discounted | None = dataclasses.field(default=None, init=False, repr=False)
     parts: tuple[ModelPart, ...] = dataclasses.field(default=(), init=False, repr=False)
-    amplitudes: str | Literal[False] | None = dataclasses.field(default=None, init=False, repr=False)
+    amplitudes: str | Literal[False] | None = dataclasses.field(
+        default=None, init=False, repr=False
+    )
     correlated: bool | None = dataclasses.field(default=None, init=False, repr=False)
     minor_factors: int | None = dataclasses.field(default=None, init=False, repr=False)
     repeats: bool | None = dataclasses.field(default=False, init=False, repr=False)

@@ -50,9 +50,7 @@ FEW_ROWS = 64
 SURVEYED = "feature_shape", "amplitudes", "repeats", "spacing"
 """The arguments that a first search of a recording or a film may settle."""
 
-_AS_ROWS = (
-    " If X is one recording that runs down its columns, add repeats=True."
-)
+_AS_ROWS = " If X is one recording that runs down its columns, add repeats=True."
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -112,7 +110,9 @@ class Transforming(Model):
             log_sticks = sample_sticks(alpha)
             types = self.sample_types(placement)
             if self.opaque:
-                z, placed, loads = sample_occluding(placement, features, log_sticks, types, rate, data)
+                z, placed, loads = sample_occluding(
+                    placement, features, log_sticks, types, rate, data
+                )
             elif self.lists:
                 is_graded = bool(self.amplitudes)
                 z, placed, loads = sample_added(

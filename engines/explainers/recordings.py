@@ -91,7 +91,9 @@ class RecordingExplainer(ListExplainer):
             *_, lists = self.walk(seeded, draw, pick)
             rng = np.random.default_rng([*pick, int(seeded.row_seeds[0])])
             stretch = cast(Autoregression, self._model.autoregression).stretch
-            innovations = draw.params["noise"] * gaps.innovations(rng, stretch, by_channel(known).shape)
+            innovations = draw.params["noise"] * gaps.innovations(
+                rng, stretch, by_channel(known).shape
+            )
             yield self._with_noise(batch, self.mean_given(batch, draw, lists), known, innovations)
 
     def _known(self, batch: Batch) -> np.ndarray:
@@ -112,7 +114,9 @@ class RecordingExplainer(ListExplainer):
         scale = self.run.units.scale
         made = made.astype(float).reshape(known.shape)
         errors = by_channel(known - made) / scale
-        targets = batch.shifts[: batch.real, : len(filters), None] + innovations + np.zeros(errors.shape)
+        targets = (
+            batch.shifts[: batch.real, : len(filters), None] + innovations + np.zeros(errors.shape)
+        )
         for row, channel in zip(*np.nonzero(np.isnan(errors).any(2)), strict=True):
             noise = gaps.filled(errors[row, channel], filters[channel], targets[row, channel])
             by_channel(made)[row, channel] += scale * noise
@@ -130,7 +134,9 @@ class RecordingExplainer(ListExplainer):
         def problem_of(rows: RowData) -> Problem:
             X = mended(without_dropouts(rows.values))
             x = innovations_of(self._model, X, self.run.units).astype(np.float32)
-            return self._problem_of(Data.whole(np.nan_to_num(x), ~np.isnan(x)), item, self.run.units)
+            return self._problem_of(
+                Data.whole(np.nan_to_num(x), ~np.isnan(x)), item, self.run.units
+            )
 
         return cut_into_batches(data, max(CELLS_AT_ONCE // math.prod(item), 1), problem_of)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, cast
@@ -41,6 +42,9 @@ ROUNDS = 16
 
 Only one is reported, so it is searched for with more care than the predictions take.
 """
+
+CONVINCING = 8
+"""A row needs no more sweeps if each of the first this many has all of its occurrences."""
 
 FRAMES = 12
 """About how many frames of a long signal the report shows. A large image has more."""
@@ -219,9 +223,13 @@ class ListLocator(Locator):
             walk = explainer.walk(batch, reported, Pick(0, 0), sweeps, ROUNDS)
             likeliest = next(walk)
             best = _listed(likeliest, batch)
-            for lists in walk if sweeps else ():
-                best.probability[self._confirmed(best, _listed(lists, batch), item)] += 1
-            by_batch.append(best._replace(probability=best.probability / max(sweeps, 1)))
+            drawn = (self._confirmed(best, _listed(lists, batch), item) for lists in walk)
+            confirmed = [*itertools.islice(drawn, min(sweeps, CONVINCING))]
+            is_doubted = np.isin(best.row, best.row[~np.all(confirmed, 0)] if sweeps else [])
+            if is_doubted.any():
+                best.probability[:] = np.mean([*confirmed, *drawn], 0)
+            best.probability[~is_doubted] = 1
+            by_batch.append(best)
             means[batch.rows] = explainer.mean_given(batch, reported, likeliest).reshape(-1, *item)
         return Explained(*map(np.concatenate, zip(*by_batch, strict=True))), means
 

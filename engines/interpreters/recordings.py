@@ -44,7 +44,9 @@ class RecordingFeatures(OccurringFeatures):
         run = self.run
         trial = trial_of(run, sample)
         innovations = self._innovations(state_of(run, run.best_chain), trial.rows, trial.x)[1]
-        errors = (innovations / filters_of(self._model)[:, 0] * run.units.scale).reshape(trial.x.shape)
+        errors = (innovations / filters_of(self._model)[:, 0] * run.units.scale).reshape(
+            trial.x.shape
+        )
         trial = trial._replace(hidden=trial.hidden & ~np.isnan(errors))
         return Errors(trial, errors**2, "samples that are predicted from the events and their past")
 
@@ -63,7 +65,9 @@ class RecordingFeatures(OccurringFeatures):
 
     def peaks(self, found: Relabelled) -> np.ndarray:
         filters = filters_of(self._model)
-        templates = found.features.reshape(-1, self.run.layout.feature[len(self.run.item) > 1], len(filters))
+        templates = found.features.reshape(
+            -1, self.run.layout.feature[len(self.run.item) > 1], len(filters)
+        )
         return peaks_of(templates.swapaxes(1, 2), filters)
 
     @property
@@ -72,9 +76,13 @@ class RecordingFeatures(OccurringFeatures):
         noise: Any = model.autoregression
         frame = self.run.layout.feature[len(self.run.item) > 1]
         sizes = "varies in size" if model.amplitudes else "has one size"
-        spacing = f"are at least {model.spacing:,} samples apart" if model.spacing else "may overlap"
+        spacing = (
+            f"are at least {model.spacing:,} samples apart" if model.spacing else "may overlap"
+        )
         colour = f"an autoregression of order {noise.order}" if noise.order else "white"
-        bursts = f", and has a level of its own in every {noise.stretch} samples" * bool(noise.stretch)
+        bursts = f", and has a level of its own in every {noise.stretch} samples" * bool(
+            noise.stretch
+        )
         choices = (
             f"Each kind of event lasts up to {frame:,} samples and {sizes}. Events {spacing}. The "
             f"noise is {colour}{bursts}."

@@ -83,7 +83,9 @@ class ArrayFormat:
         """
         if rows.axes.samples:
             has_copies = values.ndim > len(trained.shape)
-            return recordings.as_samples(rows.axes.samples, as_trained(rows.axes, values), has_copies)
+            return recordings.as_samples(
+                rows.axes.samples, as_trained(rows.axes, values), has_copies
+            )
         if X is None:
             return as_trained(trained, values)
         has_own_size = rows.axes.shape[1:] != trained.shape[1:]

@@ -6,9 +6,9 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from ibpzoo.data.recordings import is_signal
 from ibpzoo.analysis.locating import Parts
 from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.data.recordings import is_signal
 from ibpzoo.reporting.colours import cut_out, shaded, signed
 from ibpzoo.reporting.pictures import Picture, picture
 from ibpzoo.sampler.run import Sampled

@@ -17,7 +17,15 @@ from ibpzoo.inference.numerics.chains import choose
 from ibpzoo.inference.numerics.randomness import fold_in, uniform
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occlusion.masks import LOOK_SCALE
-from ibpzoo.inference.occlusion.scores import Pixels, Scene, Templates, over_rows, put_in, taken_out
+from ibpzoo.inference.occlusion.scores import (
+    Pixels,
+    Scene,
+    Templates,
+    Trial,
+    over_rows,
+    put_in,
+    taken_out,
+)
 from ibpzoo.inference.occurrences.compositing import BACK, extents
 from ibpzoo.inference.occurrences.lists import Occurrences, packed, places_of
 from ibpzoo.inference.occurrences.steps import NEVER
@@ -162,9 +170,12 @@ def _step(
     places = places_of(problem)
     (old, rest) = taken_out(lists, slot)
     scene = Scene.of(problem, state, Pixels.of(problem, rows), rest, cap)
-    # One correlation serves all depths: what is badly explained is taken to lie behind.
-    shows = (scene.depth == BACK) | (scene.costs > outlier_cost(places, state))
-    scorer = templates.scorer(scene, shows)
+
+    def shows(pixels: Scene | Trial) -> Array:
+        """One correlation serves all depths: what is badly explained is taken to lie behind."""
+        return (pixels.depth == BACK) | (pixels.costs > outlier_cost(places, state))
+
+    scorer = templates.scorer(scene, shows(scene))
     shake = job.shake * uniform(fold_in(keys, 0)) ** 2
 
     def visit(i: Array, best: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -179,8 +190,8 @@ def _step(
     )
 
     def judged(occurrence: Occurrences) -> tuple[Array, Array, Array]:
-        gains, mask = scene.gains(places, state, occurrence)
-        starts, widths, sums = scene.gaps(gains)
+        trial = scene.trial(places, state, occurrence)
+        starts, widths, sums = scene.gaps(trial)
         ties = (sums == sums.max(1, keepdims=True)) * uniform(
             fold_in(keys, 1), (sums.shape[1], 1)
         ).T
@@ -190,7 +201,7 @@ def _step(
             sums[interval] + templates.log_odds(occurrence),
             NEVER,
         )
-        return value, starts[interval] + widths[interval] / 2, (mask & shows).sum(1)
+        return value, starts[interval] + widths[interval] / 2, (trial.mask & shows(trial)).sum(1)
 
     old_and_new = old.map(
         lambda a, b: jnp.stack([a, b]), new := templates.placed(owner, transform, old.depth)

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from ibpzoo.inference.data.rows import add
@@ -20,7 +19,15 @@ from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.numerics.randomness import logistic, normal, split
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occlusion.scores import Pixels, cells_of
-from ibpzoo.inference.occurrences.compositing import BACK, extents, in_mask, looks, planes, sources
+from ibpzoo.inference.occurrences.compositing import (
+    BACK,
+    box_points,
+    extents,
+    in_mask,
+    looks,
+    planes,
+    sources,
+)
 from ibpzoo.inference.occurrences.lists import Chunk, Occurrences, places_of, through
 from ibpzoo.inference.runtime.devices import sum_over_devices
 
@@ -116,12 +123,11 @@ def _sums(
     places = places_of(problem)
     lists = Occurrences.of(state)
     features = state.features
-    steps = np.indices(places.box, np.int32).reshape(2, -1) - np.array(places.middle, "i4")[:, None]
 
     def gather(chunk: Chunk, total: _Sums) -> _Sums:
-        (pose, centre) = places.split(chunk.found.r)
+        pose = places.split(chunk.found.r)[0]
         depth = chunk.found.depth[:, None]
-        points = (centre[:, :1] + steps[0], centre[:, 1:] + steps[1])
+        points = box_points(places, chunk.found)
         read = jnp.asarray(places.reads)[pose]
         row = lists.map(lambda a: a[:, chunk.row])
 

@@ -110,7 +110,7 @@ def log_probability(
             scores = templates.scorer(scene, scene.depth > occurrence.depth[:, None])(
                 occurrence.owners - 1
             )
-            _, widths, gains = scene.gaps(scene.gains(places, state, occurrence)[0])
+            _, widths, gains = scene.gaps(scene.trial(places, state, occurrence))
             over_places = jax.nn.logsumexp(scores - scores.max(1, keepdims=True), 1)
             over_depths = jax.nn.logsumexp(gains - gains.max(1, keepdims=True), 1, widths)
             return total + (occurrence.owners > 0) * (

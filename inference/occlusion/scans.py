@@ -16,8 +16,8 @@ from ibpzoo.inference.numerics.gaussian_tails import log_pdf
 from ibpzoo.inference.numerics.randomness import fold_in, normal, split, uniform
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occlusion.masks import LOOK_SCALE, refitted
-from ibpzoo.inference.occlusion.scores import Pixels
 from ibpzoo.inference.occlusion.steps import redrawn
+from ibpzoo.inference.occurrences.cells import Cells
 from ibpzoo.inference.occurrences.compositing import nearest, shown
 from ibpzoo.inference.occurrences.lists import Occurrences, places_of
 from ibpzoo.inference.occurrences.prior import OccurrencePrior
@@ -70,9 +70,10 @@ def scan_opaque(key: Key, problem: Problem, state: State, _: Plan) -> tuple[Stat
     state = state._replace(features=lax.fori_loop(0, used.length, refit, state.features))
     source = nearest(places, state.features, Occurrences.of(state))[1]
     if problem.likelihood.has_offset:
-        x, seen = Pixels.of(problem)
-        weights = seen * (source < 0)[:, None] / state.params["noise"] ** 2 + 0 * x
-        sums = sum_over_devices(((x * weights).sum(0).T.ravel(), -weights.sum(0).T.ravel() / 2))
+        x, seen = Cells.whole(problem)
+        weights = seen * jnp.repeat(source < 0, places.channels, 1)
+        precisions = jnp.full(len(x), state.params["noise"] ** -2)  # a product beats a sum here
+        sums = sum_over_devices((precisions @ (x * weights), -precisions @ weights / 2))
         offset = cast(OffsetLikelihood, problem.likelihood).draw_offset(
             offset_key, state.params, sums
         )

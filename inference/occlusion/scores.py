@@ -78,6 +78,21 @@ class Pixels(NamedTuple):
         )
 
 
+class Trial(NamedTuple):
+    """One more occurrence in each of some rows. Each array is over the pixels of its box.
+
+    Attributes:
+        mask: where it covers a pixel of the row.
+        gains: the gain in log-likelihood if it shows there, and 0 outside the mask.
+        depth, costs: those of what shows there now, as a ``Scene`` has them.
+    """
+
+    mask: Bool[Array, "rows box"]
+    gains: Float[Array, "rows box"]
+    depth: Float[Array, "rows box"]
+    costs: Float[Array, "rows box"]
+
+
 class Scene(NamedTuple):
     """Some rows of the data, as their opaque occurrences explain them.
 
@@ -107,23 +122,28 @@ class Scene(NamedTuple):
         costs = pixels.costs(state.params["noise"], predicted)
         return cls(pixels, every, depth, jnp.where(source < 0, jnp.minimum(costs, cap), costs))
 
-    def gains(self, places: Places, state: State, one: Occurrences) -> tuple[Array, Array]:
-        """What each pixel gains if one more occurrence, ``one`` for each row, shows there.
+    def trial(self, places: Places, state: State, one: Occurrences) -> Trial:
+        """What one more occurrence, ``one`` for each row, would do to the pixels of its box."""
+        points = compositing.box_points(places, one)
+        source = compositing.sources(places, one, points)
+        pixels = places.pixel(*points)
+        mask = in_mask(places, state.features, source) & (pixels < places.pixels)
 
-        Returns:
-            The gain in log-likelihood, which is 0 outside the occurrence's mask, and that mask.
-            Both are (rows, pixels).
-        """
-        source = compositing.sources(places, one, compositing.all_points(places))
-        new_costs = self.pixels.costs(state.params["noise"], looks(places, state.features, source))
-        mask = in_mask(places, state.features, source)
-        return jnp.where(mask, self.costs - new_costs, 0), mask
+        def under(images: Array) -> Array:
+            if images.shape[-1] == 1:
+                return images
+            index = jnp.expand_dims(pixels, tuple(range(1, images.ndim - 1)))
+            return jnp.take_along_axis(images, index, -1, mode="clip")
 
-    def gaps(self, gains: Array) -> tuple[Array, Array, Array]:
+        made = looks(places, state.features, source)
+        new_costs = Pixels(*map(under, self.pixels)).costs(state.params["noise"], made)
+        gains = jnp.where(mask, under(self.costs) - new_costs, 0)
+        return Trial(mask, gains, under(self.depth), under(self.costs))
+
+    def gaps(self, trial: Trial) -> tuple[Array, Array, Array]:
         """The intervals of depth at which a new occurrence could lie, and its gain in each.
 
-        An interval lies in front of each occurrence, and one behind them all. ``gains`` is (rows,
-        pixels): what each pixel gains if the new occurrence shows there.
+        An interval lies in front of each occurrence, and one behind them all.
 
         Returns:
             Each interval's least depth, its width, and the total gain in it, (rows, slots + 1)
@@ -131,12 +151,15 @@ class Scene(NamedTuple):
         """
         ends = jnp.where(self.every.owners > 0, self.every.depth, 0).T
         ends = jnp.pad(ends, [(0, 0), (1, 0)], constant_values=1)
-        starts = jnp.where(ends[:, None] < ends[..., None], ends[:, None], 0).max(-1)
 
-        def sum_interval(i: Array, sums: Array) -> Array:
-            return sums.at[:, i].set(jnp.where(self.depth >= ends[:, i, None], gains, 0).sum(1))
+        def measure(i: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+            start = jnp.where(ends < ends[:, i, None], ends, 0).max(1)
+            total = jnp.where(trial.depth >= ends[:, i, None], trial.gains, 0).sum(1)
+            return so_far[0].at[:, i].set(start), so_far[1].at[:, i].set(total)
 
-        sums = lax.fori_loop(0, extents(self.every).max() + 1, sum_interval, 0 * ends)
+        starts, sums = lax.fori_loop(
+            0, extents(self.every).max() + 1, measure, (0 * ends, 0 * ends)
+        )
         return starts, ends - starts, jnp.where(ends > starts, sums, NEVER)
 
     def has(self, one: Occurrences) -> Bool[Array, " rows"]:

@@ -113,7 +113,7 @@ def _step(
     new = templates.placed(owner * born, transform, depth)
     new = choose(scene.has(new), old._replace(depths=depth), new)
 
-    starts, widths, gains = scene.gaps(scene.gains(places_of(problem), state, new)[0])
+    starts, widths, gains = scene.gaps(scene.trial(places_of(problem), state, new))
     interval = (
         jnp.arange(len(n_occupied)),
         pick(u[5], widths * jnp.exp(gains - gains.max(1, keepdims=True))),

@@ -26,9 +26,11 @@ Points = tuple[Array, Array]
 """The coordinates of some points in an item: down and across, each (#groups, points)."""
 
 
-def all_points(places: Places) -> Points:
-    """The coordinates of every pixel of an item: down and across, each (1, pixels)."""
-    return jnp.divmod(jnp.arange(places.pixels, dtype=jnp.int32)[None], places.item[1])
+def box_points(places: Places, one: Occurrences) -> Points:
+    """The coordinates of the pixels in the box of ``one`` occurrence for each group."""
+    steps = np.indices(places.box, np.int32).reshape(2, -1) - np.array(places.middle, "i4")[:, None]
+    centre = places.split(one.r)[1]
+    return centre[:, :1] + steps[0], centre[:, 1:] + steps[1]
 
 
 def sources(places: Places, one: Occurrences, points: Points) -> Int[Array, "groups points"]:
@@ -84,13 +86,11 @@ def nearest(places: Places, features: Array, every: Occurrences) -> tuple[Array,
     """
     shape = (every.r.shape[1], places.pixels)
     rows = jnp.arange(shape[0], dtype=jnp.int32)[:, None]
-    steps = np.indices(places.box, np.int32).reshape(2, -1) - np.array(places.middle, "i4")[:, None]
 
     def lay(i: Array, front: tuple[Array, Array]) -> tuple[Array, Array]:
         """Lay one slot of every row. Only its box is touched, so a large item costs no more."""
         occurrence = every.map(lambda a: a[i])
-        centre = places.split(occurrence.r)[1]
-        points = centre[:, :1] + steps[0], centre[:, 1:] + steps[1]
+        points = box_points(places, occurrence)
         source = sources(places, occurrence, points)
         pixels = places.pixel(*points)
         depth = jnp.broadcast_to(occurrence.depth[:, None], pixels.shape)

@@ -23,7 +23,9 @@ def crowded_pixels(places: Places, every: Occurrences) -> Bool[Array, "rows pixe
 
     def mark(chunk: Chunk, crowded: Array) -> Array:
         down, across = jnp.moveaxis(places.split(chunk.found.r)[1][:, None] + steps, -1, 0)
-        is_inside = (down >= 0) & (down < places.item[0]) & (across >= 0) & (across < places.item[1])
+        is_inside = (
+            (down >= 0) & (down < places.item[0]) & (across >= 0) & (across < places.item[1])
+        )
         is_inside &= chunk.found.owners[:, None] > 0
         pixels = jnp.where(is_inside, down * places.item[1] + across, places.pixels)
         return crowded.at[chunk.row[:, None], pixels].set(True, mode="drop")

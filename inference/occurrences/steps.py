@@ -80,9 +80,7 @@ class Dictionary(NamedTuple):
         )
         all_filters = lax.fori_loop(0, plan.length, add, blank)
         odds = log_odds_of(problem, state)
-        return cls(
-            problem, state, plan, posed, all_filters, odds.clip(NEVER)
-        )
+        return cls(problem, state, plan, posed, all_filters, odds.clip(NEVER))
 
     def within(self, blocks: Blocks) -> Dictionary:
         """This dictionary with ``steady`` and ``precisions`` worked out for steps in these blocks.

@@ -148,9 +148,7 @@ def _sums(problem: Problem, state: State, fold: Fold, values: Array, activation:
     return sum_over_devices(fold(gather, zero))
 
 
-def added(
-    problem: Problem, fold: Fold, values: Array, images: Array, graded: bool = True
-) -> Array:
+def added(problem: Problem, fold: Fold, values: Array, images: Array, graded: bool = True) -> Array:
     """Add a feature's flat ``values`` to ``images`` at each of its occurrences, and return those.
 
     Args:

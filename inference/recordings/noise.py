@@ -64,7 +64,9 @@ class Innovations(Part):
         if not self.stretch:
             return data
         by_sample = jnp.repeat(state.of(StretchWeights).stretch_weights, self.stretch, 1)
-        return dataclasses.replace(data, weights=by_sample.reshape(data.padded, -1)[:, : data.pixels])
+        return dataclasses.replace(
+            data, weights=by_sample.reshape(data.padded, -1)[:, : data.pixels]
+        )
 
     def log_prob(self, problem: Problem, state: State) -> Array:
         """The recording's log density, less the white Gaussian one that the likelihood counts."""
@@ -112,7 +114,9 @@ class Innovations(Part):
         if not self.stretch:
             return jacobian - (counts * math.log(math.tau) + squares) / 2
         shapes = (DEGREES + counts) / 2
-        constant = gammaln(shapes) - math.lgamma(DEGREES / 2) - counts * math.log(math.pi * DEGREES) / 2
+        constant = (
+            gammaln(shapes) - math.lgamma(DEGREES / 2) - counts * math.log(math.pi * DEGREES) / 2
+        )
         return jacobian + constant - shapes * jnp.log1p(squares / DEGREES)
 
 

@@ -81,7 +81,9 @@ def draw_hyperparameters(key: Key, problem: Problem, state: State) -> tuple[Stat
 
     half_width = jnp.full(state.size, 1.5, jnp.float32)
     sizes = old * jnp.exp(slice_step(size_key, log_ratio, -half_width, half_width, slide=True))
-    sizes = jnp.where(used, sizes, LEAST_SIZE - USUAL_SIZE * jnp.log(uniform(unused_key, old.shape)))
+    sizes = jnp.where(
+        used, sizes, LEAST_SIZE - USUAL_SIZE * jnp.log(uniform(unused_key, old.shape))
+    )
     unused = normal(values_key, state.features.shape) * (params["feature_scale"] * sizes)[:, None]
     features = jnp.where(used[:, None], state.features, unused)
     return state._replace(features=features).having(FeatureSizes(sizes)), Info()
@@ -90,7 +92,9 @@ def draw_hyperparameters(key: Key, problem: Problem, state: State) -> tuple[Stat
 def draw_spreads(key: Key, problem: Problem, state: State) -> tuple[State, Info]:
     """Redraw the amplitudes' spreads, and then scale each feature and its size against them."""
     sizes = sizes_of(state)
-    state, factors = redrawn_spreads(key, problem, state, lambda step: _log_prior_ratio(sizes, step))
+    state, factors = redrawn_spreads(
+        key, problem, state, lambda step: _log_prior_ratio(sizes, step)
+    )
     return state.having(FeatureSizes(sizes * factors)), Info()
 
 

@@ -81,7 +81,9 @@ def _sums(problem: Problem, state: State, fold: Fold, activation: Array) -> tupl
         x, weights = Cells.at(problem, chunk.row, cells)
         weights *= amplitudes_of(chunk)[:, None] / state.params["noise"] ** 2
         errors = jnp.where(weights != 0, x - under(activation, chunk.row, cells), 0)
-        around = under(train, chunk.row, chunk.found.r[:, None] + np.arange(2 * box - 1, dtype="i4"))
+        around = under(
+            train, chunk.row, chunk.found.r[:, None] + np.arange(2 * box - 1, dtype="i4")
+        )
         return add(sums, ((weights * errors).sum(0), weights.T @ around))
 
     cells = box * places.channels

@@ -76,5 +76,7 @@ def without_dropouts(X: np.ndarray) -> np.ndarray:
         repeats = 1 - 1 / lengths[lengths <= np.quantile(lengths, 0.999)].mean()
         longest = 2 * np.log(CHANCE / len(starts)) / np.log(max(repeats, 1e-9))
         screened = X.copy() if screened is X else screened
-        by_channel(screened)[row, channel, np.repeat(is_long & (lengths > longest), lengths)] = np.nan
+        by_channel(screened)[row, channel, np.repeat(is_long & (lengths > longest), lengths)] = (
+            np.nan
+        )
     return screened

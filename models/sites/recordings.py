@@ -48,7 +48,9 @@ def sample_recordings(white: Any, autoregression: Autoregression, data: ModelDat
     """
     shape = data.rows, *data.item
     is_known = jnp.ones(shape, bool) if data.X is None else ~jnp.isnan(data.X)
-    recordings = Recordings(jnp.broadcast_to(white.loc, shape), white.scale, is_known, autoregression)
+    recordings = Recordings(
+        jnp.broadcast_to(white.loc, shape), white.scale, is_known, autoregression
+    )
     with numpyro.plate("items", data.rows):
         observed = None if data.X is None else jnp.where(is_known, data.X, 0)
         return jnp.asarray(numpyro.sample("X", recordings, obs=observed))
@@ -65,7 +67,9 @@ class Recordings(dist.Distribution):
     pytree_aux_fields = ("autoregression",)
     support = dist.constraints.real  # type: ignore[misc]
 
-    def __init__(self, loc: Array, scale: Any, is_known: Array, autoregression: Autoregression) -> None:
+    def __init__(
+        self, loc: Array, scale: Any, is_known: Array, autoregression: Autoregression
+    ) -> None:
         self.loc = loc
         self.scale = jnp.ravel(scale)[0]
         self.is_known = is_known
@@ -101,7 +105,9 @@ class Recordings(dist.Distribution):
         if noise.stretch:
             weights = jax.random.gamma(level_key, DEGREES / 2, innovations[..., :1, :].shape)
             innovations /= jnp.sqrt(weights / (DEGREES / 2))
-        innovations = innovations.reshape(*innovations.shape[:-3], -1, shape[-1])[..., : shape[-2], :]
+        innovations = innovations.reshape(*innovations.shape[:-3], -1, shape[-1])[
+            ..., : shape[-2], :
+        ]
         innovations *= self.scale / noise.filters[:, 0]
 
         def step(past: Array, innovation: Array) -> tuple[Array, Array]:

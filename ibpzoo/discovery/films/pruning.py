@@ -54,7 +54,9 @@ def _holds(film: Film, whole: Sprite, piece: Sprite) -> bool:
     spare = np.maximum(np.subtract(piece.mask.shape, whole.mask.shape), 0) + MARGIN * film.is_noisy
     look = np.where(whole.mask[..., None], whole.look, np.inf)
     look = np.pad(look, [*zip(spare, spare, strict=True), (0, 0)], constant_values=np.inf)
-    under = np.moveaxis(sliding_window_view(look, piece.mask.shape, (0, 1)), 2, -1)[:, :, piece.mask]
+    under = np.moveaxis(sliding_window_view(look, piece.mask.shape, (0, 1)), 2, -1)[
+        :, :, piece.mask
+    ]
     misses = film.differ(under, piece.look[piece.mask], 2).mean(-1)
     return bool((misses <= (2 * FAINT_COVER if film.is_noisy else MISMATCH)).any())
 

@@ -67,7 +67,9 @@ def corners_in_frame(scenes: Scenes, frame: tuple[int, ...]) -> np.ndarray:
 
 def centres_of(scenes: Scenes, frame: tuple[int, ...]) -> np.ndarray:
     """(placings, 2): the pixel of the film on which the centre of each placing's frame lies."""
-    return scenes.corners[:, 1:] - corners_in_frame(scenes, frame)[scenes.kinds] + np.array(frame) // 2
+    return (
+        scenes.corners[:, 1:] - corners_in_frame(scenes, frame)[scenes.kinds] + np.array(frame) // 2
+    )
 
 
 def _usual_size(film: Film, largest: tuple[int, ...]) -> np.ndarray:

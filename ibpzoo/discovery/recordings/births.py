@@ -57,7 +57,9 @@ def with_births(found: Explanation, width: int, rng: np.random.Generator) -> Exp
         kinds = np.full(len(starts), len(templates))
         sizes = amplitudes[members, best] if found.rules.amplitudes else np.ones(len(starts))
         distances = np.abs(events.starts[:, None] - starts).min(1)
-        is_near = distances < max(found.core if len(found.templates) else width, found.rules.spacing)
+        is_near = distances < max(
+            found.core if len(found.templates) else width, found.rules.spacing
+        )
         events = events.only(~is_near).joined(Events(starts, kinds, sizes.astype(float)))
         templates = np.concatenate([templates, np.zeros((1, *templates.shape[1:]))])
         is_member = is_member & ~members[:, None] & (is_member[members].mean(0) < 0.25)
@@ -122,5 +124,7 @@ def _groups(
         is_member &= (np.abs(amplitudes) < SIZES) & (np.abs(amplitudes) > 1 / SIZES)
         loads = np.sign(amplitudes) * is_member / is_member.sum(0).clip(1)
         aligned = shifted[places, :, shifts]
-        means = np.where(is_member.any(0)[:, None, None], np.einsum("pg,pgcs->gcs", loads, aligned), means)
+        means = np.where(
+            is_member.any(0)[:, None, None], np.einsum("pg,pgcs->gcs", loads, aligned), means
+        )
     return is_member, shifts, amplitudes, explained * cosines**2

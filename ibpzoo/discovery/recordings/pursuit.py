@@ -90,7 +90,9 @@ def with_more_events(found: Explanation) -> Explanation:
             at = window, kinds, place
             best[:, chosen[window], place] = scores[at], kinds, amplitudes[at]
         scores, kinds, amplitudes = best.reshape(3, -1)
-        peaks = np.flatnonzero((scores > 0) & (scores == ndimage.maximum_filter1d(scores, 2 * reach)))
+        peaks = np.flatnonzero(
+            (scores > 0) & (scores == ndimage.maximum_filter1d(scores, 2 * reach))
+        )
         peaks = peaks[np.diff(peaks, prepend=-reach) >= reach]  # ties
         if not len(peaks):
             break

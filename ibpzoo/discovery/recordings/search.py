@@ -55,7 +55,9 @@ def searched(
     """
     width = width_of(found.signal, found.frame)
     rules = found.rules
-    found = found.replace(rules=rules._replace(spacing=rules.spacing or min(2 * width, found.frame)))
+    found = found.replace(
+        rules=rules._replace(spacing=rules.spacing or min(2 * width, found.frame))
+    )
     most = idle = 0
     for number in range(MOST_ROUNDS):
         # A rare kind of event may be longer or shorter than the usual one.

@@ -176,7 +176,9 @@ def _has_amplitudes(found: Explanation) -> bool:
     """Whether some template's events vary in size by more than the noise would make them seem."""
     snippets = found.snippets(slice(None))
     for k, shape in enumerate(found.shapes):
-        sizes = np.abs(np.tensordot(snippets[found.events.kinds == k], shape, 2)) / found.energies[k]
+        sizes = (
+            np.abs(np.tensordot(snippets[found.events.kinds == k], shape, 2)) / found.energies[k]
+        )
         if len(sizes) < 2:
             continue
         variance = (np.ptp(np.quantile(sizes, [0.1, 0.9])) / 2.56) ** 2
