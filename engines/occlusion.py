@@ -19,6 +19,7 @@ from ibpzoo.engines.occurrences import OccurrenceEngine, OccurrenceSites
 from ibpzoo.inference.interfaces.moves import Sweep
 from ibpzoo.inference.interfaces.problem import Prior, Problem
 from ibpzoo.inference.interfaces.search import Directions, Search
+from ibpzoo.inference.occlusion.mending import with_mended_rows
 from ibpzoo.inference.occlusion.scans import CELLS_A_SWEEP, NOISE, OpaquePrior, scan_opaque
 from ibpzoo.inference.occlusion.search import ObjectProgress, ObjectSearch
 from ibpzoo.inference.occurrences.lists import Occurrences, places_of
@@ -27,6 +28,7 @@ from ibpzoo.models.common.hyperpriors import hyper
 from ibpzoo.models.model import Model
 from ibpzoo.models.parts.part import Sites
 from ibpzoo.models.sites.occlusion import MASKS, joined, parted
+from ibpzoo.sampler import warmup
 from ibpzoo.sampler.engine import Effort
 from ibpzoo.sampler.run import LADDER, Run, Sampled, Setup
 
@@ -98,7 +100,11 @@ class OcclusionEngine(OccurrenceEngine):
             if scenes.explained < CLEAR and x.size <= MOST_SEARCHED:
                 return super().start(setup, problem, directions, chains)
             found.append(_found(scenes, places))
-        return starts.started(setup, problem, found, SIZES)
+        run = starts.started(setup, problem, found, SIZES)
+        if not scenes.film.is_noisy:
+            return run
+        # Under noise a threshold misjudges faint and hidden objects, which the likelihood does not.
+        return warmup.from_found(setup, problem, with_mended_rows(problem, run.seeds, run.states))
 
     def search(self, problem: Problem) -> Search[Any]:
         return ObjectSearch()

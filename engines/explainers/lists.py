@@ -23,7 +23,9 @@ from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.occlusion import new_rows as opaque_rows
 from ibpzoo.inference.occurrences import new_rows
-from ibpzoo.inference.occurrences.lists import Occurrences
+from ibpzoo.inference.occurrences.compositing import on_screen
+from ibpzoo.inference.occurrences.lists import Occurrences, places_of
+from ibpzoo.inference.runtime.programs import compiled
 from ibpzoo.models.likelihoods.likelihood import Units
 from ibpzoo.sampler.run import Sampled
 
@@ -50,6 +52,8 @@ SETTLING = 2
 
 SWEEPS = 8
 """How many Gibbs sweeps are averaged, under each draw."""
+
+_on_screen = compiled()(on_screen)
 
 
 class ListKernels(NamedTuple):
@@ -133,10 +137,13 @@ class ListExplainer(Explainer):
         return 0.0
 
     def codes(self, batch: Batch, picks: list[Pick], amplitudes: bool) -> Iterator[Codes]:
+        places = places_of(batch.problem)
         for pick in picks:
             draw = self.posterior.at(pick)
             owners = 1 + np.arange(len(draw.features))
             for lists in [*self.walk(batch, draw, pick)][1:]:
+                if any(places.overhang):
+                    lists = _on_screen(places, draw.features, lists)
                 is_owner = np.asarray(lists.owners)[..., None] == owners  # (slots, rows, features)
                 if amplitudes and lists.amplitudes is not None:
                     sums = (is_owner * np.asarray(lists.amplitudes)[..., None]).sum(0)

@@ -161,10 +161,21 @@ def _parser() -> argparse.ArgumentParser:
     )
     add(
         "--amplitudes",
-        choices=("positive", "signed"),
-        help="let a row have each feature to a degree, as it has a trait",
+        choices=("positive", "signed", "none"),
+        help="let a row have each feature to a degree, as it has a trait; default: none, but as "
+        "the data needs for a recording",
     )
-    add("--repeats", action="store_true", help="let a moving feature occur many times in a row")
+    add(
+        "--repeats",
+        action=argparse.BooleanOptionalAction,
+        help="let a moving feature occur many times in a row, as events do in a recording",
+    )
+    add(
+        "--spacing",
+        type=int,
+        metavar="N",
+        help="the least samples or pixels between occurrences; default: as a recording needs",
+    )
     add(
         "--edges",
         choices=("clip", "inside"),
@@ -186,7 +197,8 @@ def _parser() -> argparse.ArgumentParser:
         type=int,
         nargs="+",
         metavar="N",
-        help="a moving feature's height and width, or its length; default: the item's",
+        help="a moving feature's height and width, or its length; default: found from a "
+        "recording or from opaque objects, and otherwise the item's",
     )
     add("--rotations", type=float, nargs="+", metavar="DEGREES", help="such as 0 90 180 270")
     add("--scalings", type=float, nargs="+", metavar="FACTOR", help="such as 1 2")

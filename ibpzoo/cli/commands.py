@@ -20,6 +20,7 @@ from ibpzoo.cli.covariate_columns import covariate_names, load_with_covariates
 from ibpzoo.cli.model_flags import model_for
 from ibpzoo.cli.reading_flags import request_for, request_like
 from ibpzoo.data.observations import is_sparse, labels_of, listed, observe, printable
+from ibpzoo.data.recordings import as_row, is_samples
 from ibpzoo.engines import engine_for
 from ibpzoo.inference.data.tiling import blocks
 from ibpzoo.io.reading.cells import Kind
@@ -89,7 +90,9 @@ def fit(options: Namespace) -> None:
     values = data
     likelihood = ibp.Mixed() if takes_as_mixed(model, data, mesh) else model.likelihood
     if not isinstance(likelihood, ibp.Mixed):
-        values = observe(data, likelihood, borrow=True)[0]
+        values = observe(
+            as_row(data) if is_samples(model, data) else data, likelihood, borrow=True
+        )[0]
         likelihood = likelihood or model.resolved(values, values.shape[1:]).likelihood
     _say(f"{_described(values, notes)} Likelihood: {type(likelihood).__name__}.")
     del values

@@ -14,10 +14,13 @@ from ibpzoo.models.model import Model
 from ibpzoo.models.supervised import Supervised
 from ibpzoo.system.errors import InputError
 
-_POSING = "feature_shape", "rotations", "scalings", "flips", "still", "anchored", "repeats", "edges"
+_POSING = (
+    *("feature_shape", "rotations", "scalings", "flips", "still", "anchored"),
+    *("repeats", "edges", "spacing"),
+)
 """The flags that apply only to models whose features are transformed."""
 
-_LEFT_TO_THE_DATA = "heavy_tails", "anchored", "ink"
+_LEFT_TO_THE_DATA = "heavy_tails", "anchored", "ink", "spacing"
 """Flags that say something even when they are turned off, or are 0."""
 
 
@@ -75,7 +78,11 @@ def model_for(options: Namespace) -> Model:
     if name in ("lpm", "lgm"):
         _refuse(options, ("amplitudes",), "is not for hash codes. Leave it out.")
     if options.still:
-        _refuse(options, ("repeats", "edges"), "is for features that move. Leave out --still.")
+        _refuse(
+            options,
+            ("repeats", "edges", "spacing"),
+            "is for features that move. Leave out --still.",
+        )
     _check_supervision(options, f"--model {name}", name in ("lpm", "lgm"))
     if name == "lpm":
         _refuse(
@@ -93,9 +100,10 @@ def model_for(options: Namespace) -> Model:
         if options.likelihood not in (None, "linear-gaussian"):
             raise InputError("--model lgm is linear-Gaussian. Leave out --likelihood.")
         return ibp.SupervisedGaussianIBP(**common, neighbourhood=options.neighbourhood)
+    common["amplitudes"] = False if options.amplitudes == "none" else options.amplitudes
     if name == "ibp":
-        return ibp.IBP(**common, amplitudes=options.amplitudes)
-    names = "feature_shape", "anchored", "amplitudes", "repeats"
+        return ibp.IBP(**common)
+    names = "feature_shape", "anchored", "repeats", "spacing"
     common |= {name: getattr(options, name) for name in names}
     asked_poses = {
         "rotation": options.rotations and ibp.Rotations(options.rotations),

@@ -7,6 +7,7 @@ import numpy as np
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.segmenting import segments_of
 from ibpzoo.data.new_data import Rows
+from ibpzoo.data.recordings import is_signal, times_of
 from ibpzoo.hashing.hash_code import HashCode, ProbitHashCode
 from ibpzoo.models.columns.column import spans
 from ibpzoo.models.columns.frames import decoded
@@ -14,6 +15,7 @@ from ibpzoo.reporting.cards import Item, column_names, row_name
 from ibpzoo.reporting.colours import labelled
 from ibpzoo.reporting.pictures import LONGEST_SIGNAL, curves, picture
 from ibpzoo.reporting.styles import Style, style_of
+from ibpzoo.reporting.timelines import riding_on_drift
 
 ROWS = 6
 """How many rows the report shows as examples."""
@@ -53,6 +55,8 @@ def examples(findings: Findings, values: np.ndarray | None) -> Item:
         item: Item = {"name": name, "features": np.flatnonzero(present[i])}
         if pair.ndim == 4 and pair.shape[1] == 1:  # the first of a signal's channels
             pair = pair[:, 0, :, 0]
+        if getattr(run.model, "autoregression", None):
+            pair[1] = riding_on_drift(*pair, run.layout.feature[len(run.item) > 1])
         if names is not None:
             item["cells"] = [
                 (names[column], *pair[:, column])
@@ -64,7 +68,26 @@ def examples(findings: Findings, values: np.ndarray | None) -> Item:
             item["pictures"] = style.data_pictures(pair)
             item["segments"] = segments is not None and picture(labelled(segments[i]))
         items.append(item)
+    if x.shape != rows.values.shape and is_signal(run.item) and len(findings.found.features):
+        return {"rows": items, "timeline": _timeline(findings, rows.take([0]))}
     return {"rows": items}
+
+
+def _timeline(findings: Findings, row: Rows) -> Item:
+    """Return the template's data for one whole recording: a lane of marks for each feature."""
+    item = row.values.shape[1:]
+    events = findings.locator.explained(row.unnamed, sweeps=0)[0]
+    length = item[len(item) > 1]
+    times = times_of(row.axes)
+    places = 1000 * findings.locator.peaks(events, item) / length
+    lanes = [
+        "".join(f"M{x:g} 0v1" for x in np.unique(places[events.feature == k].round(1)))
+        for k in range(len(findings.found.features))
+    ]
+    ends = (
+        ("sample 0", f"{length - 1:,}") if times is None else (f"time {times[0]}", f"{times[-1]}")
+    )
+    return {"lanes": lanes, "ends": ends, "count": len(places)}
 
 
 def _table_row(findings: Findings, values: np.ndarray, row: int) -> Item:

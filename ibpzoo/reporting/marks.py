@@ -1,24 +1,28 @@
-"""Signals and images with their occurrences marked."""
+"""Images with their occurrences marked."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
 
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.segmenting import segments_of
 from ibpzoo.data.new_data import Rows
+from ibpzoo.data.recordings import is_signal
 from ibpzoo.reporting.colours import labelled
 from ibpzoo.reporting.figures import NotebookFigure
 from ibpzoo.reporting.plots import plot_parts
-from ibpzoo.reporting.styles import is_signal, show_image
+from ibpzoo.reporting.styles import show_image
+from ibpzoo.reporting.timelines import plot_timelines
 
-FRAMES = 25
-"""A signal longer than this many frames is shown whole as marks, and in part as a curve."""
+MOST_KEYS = 10
+"""More features than this share colours, so a key would mislead."""
 
 _SHAPES = "os^DvP"
 """The matplotlib markers that features take in turn."""
@@ -26,106 +30,86 @@ _SHAPES = "os^DvP"
 
 def plot_rows(findings: Findings, rows: Rows) -> Figure:
     """Plot some rows for ``Fit.plot_parts``: their parts side by side, or occurrences marked."""
-    return (plot_occurrences if findings.run.model.lists else plot_parts)(findings, rows)
+    if not findings.run.model.lists:
+        return plot_parts(findings, rows)
+    if is_signal(rows.values.shape[1:]):
+        return plot_timelines(findings, rows)
+    return (plot_occurrences if findings.found.masks is None else plot_objects)(findings, rows)
 
 
 def plot_occurrences(findings: Findings, rows: Rows) -> Figure:
-    """Plot each row with a mark at each occurrence of a feature, and what those add up to.
-
-    Images of opaque features are shown with their segments instead.
-    """
-    run = findings.run
-    item = rows.values.shape[1:]
+    """Plot each image with a mark at each occurrence of a feature, and what those add up to."""
     occurrences, means = findings.locator.explained(rows.unnamed, sweeps=0)
-    if findings.found.masks is not None:
-        return plot_segments(rows, segments_of(findings, occurrences, rows.values.shape), means)
     table = findings.locator.table_of(rows, occurrences)
     names = rows.axes.coords[rows.axes.dims[0]]
-    length = item[len(item) > 1]
-    shown = FRAMES * run.model.layout(item).feature[len(item) > 1]
-    long = is_signal(item) and length > shown
-    side = 3 if max(item) < 100 else 6
-    size = (
-        (10, (2.2 + 1.3 * long) * len(names)) if is_signal(item) else (2 * side, side * len(names))
-    )
-    figure = NotebookFigure(figsize=(size[0], size[1] + 0.5), layout="constrained")
-    grid = (len(names) * (1 + long), 1) if is_signal(item) else (len(names), 2)
-    axes = figure.subplots(*grid, squeeze=False).reshape(len(names), -1)
-    for i, (row_axes, x, mean) in enumerate(
-        zip(axes, rows.values, cast(np.ndarray, means), strict=True)
-    ):
+    side = 3 if max(rows.values.shape[1:]) < 100 else 6
+    figure = NotebookFigure(figsize=(2 * side, side * len(names) + 0.5), layout="constrained")
+    for i, row_axes in enumerate(figure.subplots(len(names), 2, squeeze=False)):
         marks = table[occurrences.row == i]
         title = f"row {names[i]}: {len(marks):,} occurrence{'s' * (len(marks) != 1)}"
         row_axes[0].set_title(title, fontsize=9, parse_math=False)
-        if is_signal(item):
-            _signal(row_axes, x.reshape(length, -1), mean.reshape(length, -1), marks, shown)
-        else:
-            _images(row_axes, x, mean, marks)
-    keys = [
-        Line2D([], [], linestyle="", label=f"feature {k}", **_style(k))
-        for k in np.unique(occurrences.feature)
-    ]
-    if keys:
-        figure.legend(handles=keys, loc="outside lower center", ncols=6, fontsize=8, frameon=False)
+        _images(row_axes, rows.values[i], cast(np.ndarray, means)[i], marks)
+    _add_legend(figure, occurrences.feature, _style)
     return figure
 
 
-def plot_segments(rows: Rows, segments: np.ndarray, made: np.ndarray | None = None) -> Figure:
-    """Plot each image beside its segments, and beside its reconstruction if one is given.
+def plot_objects(findings: Findings, rows: Rows) -> Figure:
+    """Plot each image beside its segments, and beside the model's image of its opaque objects.
 
-    Args:
-        rows: the images.
-        segments: (rows, height, width), the number of each pixel's occurrence, or 0 for none.
-        made: the model's reconstruction of each image, or None to leave that panel out.
+    A feature has one colour in every image, and each object has its box.
     """
+    occurrences, means = findings.locator.explained(rows.unnamed, sweeps=0)
+    table = findings.locator.table_of(rows, occurrences)
+    segments = segments_of(findings, occurrences, rows.values.shape)
     names = rows.axes.coords[rows.axes.dims[0]]
-    columns = 2 + (made is not None)
-    figure = NotebookFigure(figsize=(2.2 * columns, 2.4 * len(names)), layout="constrained")
+    height, width = segments.shape[1:]
+    side = 2.2 if max(height, width) < 100 else 3.2
+    size = 3 * side, (side * np.clip(height / width, 0.4, 1.4) + 0.3) * len(names) + 0.5
+    figure = NotebookFigure(figsize=size, layout="constrained")
     low, high = np.nanmin(rows.values), np.nanmax(rows.values)
-    for i, row_axes in enumerate(figure.subplots(len(names), columns, squeeze=False)):
-        for axis, title in zip(
-            row_axes, (f"row {names[i]}", "its segments", "the model's image"), strict=False
-        ):
+    for i, row_axes in enumerate(figure.subplots(len(names), 3, squeeze=False)):
+        titles = f"row {names[i]}", "its segments", "the model's image"
+        for axis, title in zip(row_axes, titles, strict=True):
             axis.set_title(title, fontsize=9, parse_math=False)
-        for axis, values in zip(row_axes[::2], (rows.values, made), strict=False):
-            show_image(
-                axis, (cast(np.ndarray, values)[i] - low) / (high - low or 1), True, 1, "gray"
-            )
-        show_image(row_axes[1], labelled(segments[i]), True, 1)
+        for axis, values in zip(row_axes[::2], (rows.values, cast(np.ndarray, means)), strict=True):
+            show_image(axis, (values[i] - low) / (high - low or 1), True, 1, "gray")
+        objects = table[occurrences.row == i]
+        show_image(row_axes[1], labelled(np.r_[0, objects["feature"] + 1][segments[i]]), True, 1)
+        for top, left, rows_in, columns_in in objects[
+            ["top", "left", "height", "width"]
+        ].to_numpy():
+            box = Rectangle((left - 1, top - 1), columns_in + 1, rows_in + 1, fill=False, lw=0.5)
+            row_axes[1].add_patch(box)
+    _add_legend(figure, occurrences.feature, lambda k: _style(k) | {"marker": "s"})
+    return figure
+
+
+def plot_segments(rows: Rows, segments: np.ndarray) -> Figure:
+    """Plot each image beside its ``segments``, which number each pixel's occurrence from 1."""
+    names = rows.axes.coords[rows.axes.dims[0]]
+    figure = NotebookFigure(figsize=(4.4, 2.4 * len(names)), layout="constrained")
+    low, high = np.nanmin(rows.values), np.nanmax(rows.values)
+    for i, (left, right) in enumerate(figure.subplots(len(names), 2, squeeze=False)):
+        left.set_title(f"row {names[i]}", fontsize=9, parse_math=False)
+        right.set_title("its segments", fontsize=9)
+        show_image(left, (rows.values[i] - low) / (high - low or 1), True, 1, "gray")
+        show_image(right, labelled(segments[i]), True, 1)
         for number in np.unique(segments[i][segments[i] > 0]):
             inside = np.argwhere(segments[i] == number)
             y, x = inside[np.abs(inside - inside.mean(0)).sum(1).argmin()]
-            row_axes[1].text(x, y, number, ha="center", va="center", fontsize=8)
+            right.text(x, y, number, ha="center", va="center", fontsize=8)
     return figure
 
 
-def _signal(axes: Any, x: np.ndarray, mean: np.ndarray, marks: pd.DataFrame, shown: int) -> None:
-    """Plot a stretch of one signal with its reconstruction, and mark the occurrences in it.
-
-    Args:
-        axes: the last gets the stretch. If there are two, the first gets all the occurrences.
-        x: (samples, channels), the signal.
-        mean: its reconstruction, of the same shape.
-        marks: its occurrences, with ``feature`` and ``x`` columns.
-        shown: the length of the stretch, which starts just before the first occurrence.
-    """
-    first = max(min(marks["x"].min() - shown // FRAMES, len(x) - shown), 0) if len(marks) else 0
-    at = np.arange(int(first), min(int(first) + shown, len(x)))
-    axes[-1].plot(at, x[at], color="0.65", linewidth=0.8)
-    axes[-1].plot(at, mean[at], color="0.1", linewidth=0.8)
-    top = np.nanmax([x[at], mean[at]]) + 0.1 * np.ptp(mean[at])
-    for k, positions in marks.groupby("feature")["x"]:
-        near = positions[positions.between(at[0] - 1, at[-1] + 1)]
-        axes[-1].plot(near, 0 * near + top, linestyle="", **_style(cast(int, k)))
-        if len(axes) > 1:
-            axes[0].plot(
-                positions, 0 * positions + k, "|", color=_style(cast(int, k))["color"], alpha=0.5
-            )
-    if len(axes) > 1:
-        axes[0].axvspan(at[0], at[-1], color="0.85", zorder=0)
-        axes[0].set(xlim=(0, len(x)), ylabel="feature", yticks=np.unique(marks["feature"]))
-        axes[0].margins(y=0.2)
-    axes[-1].set_xlabel("The data is grey, and the sum of its occurrences is black", fontsize=8)
+def _add_legend(
+    figure: Figure, features: np.ndarray, style: Callable[[int], dict[str, Any]]
+) -> None:
+    """Put a key under a figure, with the ``style`` of each of the features that it shows."""
+    keys = [
+        Line2D([], [], linestyle="", label=f"feature {k}", **style(k)) for k in np.unique(features)
+    ]
+    if 0 < len(keys) <= MOST_KEYS:
+        figure.legend(handles=keys, loc="outside lower center", ncols=5, fontsize=8, frameon=False)
 
 
 def _images(axes: Any, x: np.ndarray, mean: np.ndarray, marks: pd.DataFrame) -> None:

@@ -13,14 +13,19 @@ from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.locating import Parts
 from ibpzoo.analysis.traits.estimates import Traits
 from ibpzoo.data.new_data import Rows
+from ibpzoo.data.recordings import is_signal
 from ibpzoo.reporting.count_plots import plot_spectra
 from ibpzoo.reporting.figures import INK, NotebookFigure, draw_bars, nothing_found
 from ibpzoo.reporting.styles import style_of
 from ibpzoo.reporting.summary import value_names
+from ibpzoo.reporting.timelines import channel_names
 from ibpzoo.reporting.trait_tables import leading_columns
 
 _BARS = 10
 """The most columns in a feature's bar chart."""
+
+_MOST_KEYS = 10
+"""The most channels that are named in a key. Any more share their colours."""
 
 _MOST_PARTS = 10
 """The most features that are drawn beside one row."""
@@ -73,6 +78,11 @@ def plot_features(findings: Findings) -> Figure:
             axis.fill_between(np.arange(len(flat) + 1) - 0.5, np.r_[flat, 0], step="post", fc=INK)
             axis.axhline(0, color="0.3", linewidth=0.6)
 
+    if is_signal(shape) and len(shape) > 1:
+        lines = figure.axes[0].lines[: shape[2]][:_MOST_KEYS]
+        key = figure.legend(lines, channel_names(run.axes)[: len(lines)], loc="outside right upper")
+        for text in key.get_texts():
+            text.set(parse_math=False, fontsize=8)
     caption = style.bars_caption if has_names else ""
     if with_intervals and is_image:
         caption = "Under each: half the width of its 90% intervals"

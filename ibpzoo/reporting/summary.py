@@ -14,6 +14,7 @@ from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.data.formats import format_of
 from ibpzoo.data.observations import listed, printable
+from ibpzoo.data.recordings import is_signal
 from ibpzoo.hashing.hash_code import CodeFacts
 from ibpzoo.reporting.count_tables import catalogue_sentence, count_lines
 from ibpzoo.reporting.styles import style_of
@@ -54,6 +55,9 @@ def headline(findings: Findings) -> str:
     run = findings.run
     count = len(findings.found.features)
     shape = format_of(run.likelihood).row_size(run.axes)
+    if run.model.shares_offset and is_signal(run.item):
+        channels = f" on {run.item[2]} channels" if len(run.item) > 1 else ""
+        shape = f"{run.item[len(run.item) > 1]:,} samples{channels}"
     part = f" (this process has {run.axes.shape[0]:,})" if run.setup.share else ""
     tally = f"{count} {findings.counted}{'s' * (count != 1)}"
     return (

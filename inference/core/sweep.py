@@ -178,7 +178,7 @@ def run_sweeps(
         state, running, records = carry
         state, rates = sweep_once(key_for(seed, SWEEP_STREAM, first + i), sweep, problem, state)
         if sweep.matched:
-            standardised = problem.rows.standardised(state)
+            standardised = problem.rows.standardised(problem, state)
             running, match = track(matching, flips, standardised, running, first + i)
         else:
             running, match = track_in_place(state, running)

@@ -56,7 +56,7 @@ class CorrelatedAssignments(GradedAssignments):
         scores = {} if minor is None else {"minor_scores": minor.minor_scores}
         return super().by_feature(problem, state) | scores
 
-    def standardised(self, state: State) -> State:
+    def standardised(self, problem: Problem, state: State) -> State:
         deviations = jnp.sqrt(jnp.diag(covariance_of(state)))[:, None]
         state = state._replace(features=state.features * deviations)
         return state.having(RowAmplitudes(amplitudes_of(state) / deviations))

@@ -89,8 +89,11 @@ class RowModel(Protocol):
         ``costs`` is the Occam factor of each feature's values. The result has shape (features,).
         """
 
-    def standardised(self, state: State) -> State:
-        """The state as running means take it, with any learned scale of amplitudes divided out."""
+    def standardised(self, problem: Problem, state: State) -> State:
+        """The state as running means take it.
+
+        Any learned scale of amplitudes is divided out, and Z leaves out what is off the screen.
+        """
 
     def by_feature(self, problem: Problem, state: State) -> dict[str, Array]:
         """What a draw records of the rows besides Z, with the features first and the rows last."""

@@ -85,7 +85,7 @@ class Assignments:
             worth += log_condition(r_prior, state.types, state.z, state.r)
         return worth
 
-    def standardised(self, state: State) -> State:
+    def standardised(self, problem: Problem, state: State) -> State:
         return state
 
     def by_feature(self, problem: Problem, state: State) -> dict[str, Array]:

@@ -14,9 +14,8 @@ from jax import Array, lax
 
 from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
 from ibpzoo.inference.interfaces.problem import Problem
-from ibpzoo.inference.numerics.chains import choose
-from ibpzoo.inference.numerics.randomness import Seeds, fold_in, key_for
-from ibpzoo.inference.occlusion import greedy
+from ibpzoo.inference.numerics.randomness import Seeds, key_for
+from ibpzoo.inference.occlusion.mending import mended
 from ibpzoo.inference.occlusion.scores import Pixels, Scene, Templates, over_rows, taken_out
 from ibpzoo.inference.occlusion.steps import redrawn
 from ibpzoo.inference.occurrences.compositing import extents
@@ -41,26 +40,8 @@ def likeliest(
         seed, row_seeds: the seed that all rows share, and one for each row.
         rounds: how many times the rows that may be wrong are explained afresh.
     """
-    places = places_of(problem)
-
-    def one_pass(i: Array, lists: Occurrences) -> Occurrences:
-        state = state_under(problem, given, lists)
-        keys = fold_in(key_for(seed, STREAM, i), row_seeds)
-        scene = Scene.of(problem, state, Pixels.of(problem), lists)
-        revise = (i == 1) | (i == rounds + 2)
-        doubtful = greedy.unexplained(places, state, scene).any(1) | greedy.partly_hidden(
-            places, state, scene
-        )
-        afresh = (i > 0) & ~revise
-        limit = jnp.full(len(row_seeds), given.in_use, jnp.int32)
-        dropped = afresh & greedy.around_one(keys, places, lists)
-        job = greedy.Job(
-            (i == 0) | doubtful, dropped, plan_of_used(given), limit, revise, 0.5 * afresh
-        )
-        improved, gains = greedy.improved(keys, problem, state, job, np.inf)
-        return choose(~afresh | (gains > 0), improved, lists)
-
-    return lax.fori_loop(0, rounds + 3, one_pass, Occurrences.of(state_under(problem, given)))
+    state = state_under(problem, given)
+    return mended(problem, state, plan_of_used(given), seed, row_seeds, rounds, is_blank=True)
 
 
 @compiled(repeated=True)

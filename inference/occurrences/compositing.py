@@ -102,6 +102,21 @@ def nearest(places: Places, features: Array, every: Occurrences) -> tuple[Array,
     return lax.fori_loop(0, extents(every).max(), lay, start)
 
 
+def on_screen(places: Places, features: Array, every: Occurrences) -> Occurrences:
+    """The opaque occurrences ``every``, without those whose masks lie wholly off the screen.
+
+    The data says nothing of those, so the posterior has as many as the prior puts there.
+    """
+
+    def check(i: Array, owners: Array) -> Array:
+        occurrence = every.map(lambda a: a[i])
+        points = box_points(places, occurrence)
+        is_on = in_mask(places, features, sources(places, occurrence, points))
+        return owners.at[i].multiply((is_on & (places.pixel(*points) < places.pixels)).any(1))
+
+    return every._replace(owners=lax.fori_loop(0, extents(every).max(), check, every.owners))
+
+
 def shown(places: Places, features: Array, offset: Array, source: Array) -> Array:
     """(rows, channels, pixels): the images made by opaque features on the background ``offset``.
 

@@ -14,6 +14,7 @@ from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import State, by_class
 from ibpzoo.inference.kernels.assignments import with_more_features
 from ibpzoo.inference.occurrences.amplitudes import USUAL_SPREAD
+from ibpzoo.inference.occurrences.compositing import on_screen
 from ibpzoo.inference.occurrences.estimates import estimated, lenient
 from ibpzoo.inference.occurrences.lists import (
     Occurrences,
@@ -100,8 +101,11 @@ class OccurrenceLists:
         worth += by_feature(state, log_amplitudes(problem, state, Occurrences.of(state)))
         return worth - costs
 
-    def standardised(self, state: State) -> State:
-        return state
+    def standardised(self, problem: Problem, state: State) -> State:
+        places = places_of(problem)
+        if not any(places.overhang):
+            return state
+        return holding(places, state, on_screen(places, state.features, Occurrences.of(state)))
 
     def by_feature(self, problem: Problem, state: State) -> dict[str, Array]:
         """The rows' lists as dense arrays to record in a draw, with features first and rows last.

@@ -34,6 +34,7 @@ class Scenes(NamedTuple):
         film: the frames, with the background and the noise that the search assumed.
         sprites: the commonest first.
         kinds, corners: each placing's sprite, and its (frame, top, left), from front to back.
+        gains: how many pixels of the foreground each placing explains.
         explained: the share of the foreground that they explain.
     """
 
@@ -41,6 +42,7 @@ class Scenes(NamedTuple):
     sprites: list[Sprite]
     kinds: np.ndarray
     corners: np.ndarray
+    gains: np.ndarray
     explained: float
 
 
@@ -77,7 +79,9 @@ def _searched(film: Film, largest: tuple[int, int], most: int, rng: np.random.Ge
     placings = Placings.joined(film, parts)
     chosen, gains = _best_of_retries(film, placings, rng)
     share = gains.sum() / len(film.pixels) if len(film.pixels) else 1.0
-    return Scenes(film, sprites, placings.kinds[chosen], placings.corners[chosen], float(share))
+    return Scenes(
+        film, sprites, placings.kinds[chosen], placings.corners[chosen], gains, float(share)
+    )
 
 
 def _name_of(film: Film, sprite: Sprite) -> bytes:

@@ -22,8 +22,8 @@ CLEAR = 0.9
 MOST_SPRITES = 120
 """The most sprites that a survey looks for."""
 
-REPEATED = 0.02
-"""Objects repeat if this share of their placings are a frame's second of one sprite."""
+REPEATED = 0.002
+"""Objects repeat if over this share of their placings, and more than one, are a frame's second of one sprite."""
 
 
 class Survey(NamedTuple):
@@ -54,8 +54,11 @@ def survey(film: Film, frame: tuple[int, int] | None) -> Survey:
     centres = centres_of(scenes, tuple(chosen))
     enters = ((centres < 0) | (centres >= item)).any(0)
     overhang = np.minimum(size // 2, (chosen - 1) // 2) * enters
-    distinct = len(np.unique(np.c_[scenes.corners[:, 0], scenes.kinds], axis=0))
-    repeats = distinct < (1 - REPEATED) * len(scenes.kinds)
+    # A sliver at an edge could be of any sprite, so only those that mostly show are counted.
+    areas = np.array([sprite.mask.sum() for sprite in scenes.sprites])
+    is_clear = 2 * scenes.gains > areas[scenes.kinds]
+    distinct = len(np.unique(np.c_[scenes.corners[:, 0], scenes.kinds][is_clear], axis=0))
+    repeats = bool(is_clear.sum() - distinct > max(REPEATED * is_clear.sum(), 1))
     return Survey(tuple(chosen.tolist()), tuple(overhang.tolist()), repeats)
 
 
