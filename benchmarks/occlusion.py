@@ -42,9 +42,8 @@ def sprites(options):
         hidden = np.broadcast_to(rng.random((*truth.owner.shape, 1)) < 0.2, truth.X.shape)
         for likelihood in [ibp.Opaque(), ibp.LinearGaussian()][: 1 + options.additive]:
             X = np.where(hidden, np.nan, truth.X) if options.additive else truth.X
-            model = ibp.TransformedIBP(
-                likelihood, CLIP, (12, 12), max_features=16 if options.additive else None
-            )
+            model = ibp.TransformedIBP(likelihood, CLIP, (12, 12), max_features=16)
+            model = model if options.additive else ibp.TransformedIBP(likelihood)
             settings = {"chains": 1, "draws": 40} if options.additive else {"draws": options.draws}
             fit, seconds = timed(ibp.fit, model, X, seed=seed, **settings)
             line = f"seed {seed}, {likelihood}: {_state(fit)}, {seconds:.0f} s"
@@ -71,7 +70,7 @@ def tetrominoes(options):
     patches = [sum(8 * ndimage.label(own == hue)[0] for hue in range(1, 8)) + own for own in hues]
     print(f"Patches of one hue: ARI {rand_index(owners[-HELD_OUT:], patches):.4f}")
     for seed in options.seeds:
-        model = ibp.TransformedIBP(ibp.Opaque(), CLIP, (22, 22), repeats=True, max_features=128)
+        model = ibp.TransformedIBP(ibp.Opaque())
         fit, seconds = timed(ibp.fit, model, X[:-HELD_OUT], seed=seed, draws=options.draws)
         segments, more = timed(fit.segment, X[-HELD_OUT:])
         whole = (best_ious(shapes, fit.masks.values > 0.5) == 1).sum()

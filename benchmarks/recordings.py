@@ -19,6 +19,11 @@ class Recording(NamedTuple):
     """Of each event's first sample."""
     amplitudes: np.ndarray
 
+    @property
+    def peaks(self) -> np.ndarray:
+        """The sample at which each event is furthest from 0."""
+        return self.times + np.abs(self.templates).argmax(1)[self.kinds]
+
 
 def planted(
     rng: np.random.Generator, samples: int = 200_000, length: int = 40, noise: float = 0.15

@@ -2,7 +2,6 @@
 
     python -m benchmarks.repeats planted [--seeds 0 1 2] [--samples 200000] [--peer]
     python -m benchmarks.repeats shapes FILE.npz [--seeds ...]
-    python -m benchmarks.repeats beats FILE.npz [--records ...]
     python -m benchmarks.repeats sizes
 
 Times are of whole default fits and their ``occurrences``. The first of a run includes compiling.
@@ -20,9 +19,6 @@ import pandas as pd
 
 import ibpzoo as ibp
 from benchmarks import recordings
-
-BEAT_SAMPLES, REFRACTORY, WITHIN = 60, 24, 6
-"""Half a second, a fifth, and 50 ms, at 120 Hz."""
 
 
 def found_in(X, shape, seed, amplitudes=None, **settings):
@@ -67,53 +63,6 @@ def shapes(options):
         )
 
 
-def beats_among(features, table):
-    """The features that count as beats. The rule does not see the labels.
-
-    A beat is at least a third as tall, from trough to peak, as the feature with the greatest count
-    times squared height. And as a heart cannot beat twice in 0.2 s, most of its occurrences must
-    peak further than that from those of the taller beats.
-    """
-    heights, counts = (
-        np.ptp(features, axis=1),
-        np.bincount(table["feature"], minlength=len(features)),
-    )
-    peaks = table["x"].values + np.abs(features).argmax(1)[table["feature"]]
-    least, chosen = heights[(counts * heights**2).argmax()] / 3, []
-    for k in np.argsort(-heights):
-        own, taken = peaks[table["feature"] == k], peaks[table["feature"].isin(chosen)]
-        close = (np.abs(own[:, None] - taken) < REFRACTORY).any(1)
-        chosen += [k] * bool(heights[k] >= least and 2 * close.sum() < len(own))
-    return chosen
-
-
-def beats(options):
-    data, scores = np.load(options.file), []
-    for i, record in enumerate(data["records"]):
-        if options.records and record not in options.records:
-            continue
-        own = data["beat_record"] == record
-        times, kinds = data["beat_time"][own], data["beat_kind"][own]
-        fit, table, seconds = found_in(data["X"][[i]], BEAT_SAMPLES, options.seeds[0], "positive")
-        table = table[table["feature"].isin(beats_among(fit.features.values, table))]
-        lags = table.groupby("feature")["x"].transform(
-            lambda x, times=times: recordings.usual_lag(x.values, times, BEAT_SAMPLES)[0]
-        )
-        partners = recordings.paired(np.ceil(table["x"].values) + lags.values, times, WITHIN)
-        matched = table[partners >= 0].assign(kind=kinds[partners[partners >= 0]])
-        named = matched.groupby("feature")["kind"].transform(lambda own: own.mode()[0])
-        scores.append(2 * len(matched) / (len(table) + len(times)))
-        print(
-            f"record {record}: {_state(fit)}, {table['feature'].nunique()} of them beats, "
-            f"F1 {scores[-1]:.4f}, ventricular accuracy "
-            f"{((named == 'V') == (matched['kind'] == 'V')).mean():.4f}, {seconds:.0f} s",
-            flush=True,
-        )
-        if options.keep:
-            fit.save(f"{options.keep}/{record}.nc")
-    print(f"F1: median {np.median(scores):.4f}, least {min(scores):.4f}")
-
-
 def sizes(options):
     """A short run of one chain, so that each size does about the same work for each value."""
     rng, settings = np.random.default_rng(0), {"chains": 1, "warmup": 48, "draws": 10}
@@ -138,17 +87,15 @@ def _state(fit):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=("planted", "shapes", "beats", "sizes"))
+    parser.add_argument("task", choices=("planted", "shapes", "sizes"))
     parser.add_argument("file", nargs="?")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--samples", type=int, default=200_000)
     parser.add_argument("--shape", type=int, nargs=2, default=[9, 15])
     parser.add_argument("--draws", type=int, help="for shapes")
-    parser.add_argument("--records", type=int, nargs="+")
     parser.add_argument("--sides", type=int, nargs="+", default=[500, 1000])
     parser.add_argument("--images", action="store_true")
     parser.add_argument("--peer", action="store_true", help="also run SPORCO")
-    parser.add_argument("--keep", help="a folder to save the fits in")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     globals()[options.task](options)

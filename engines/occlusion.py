@@ -153,7 +153,7 @@ def _found(scenes: Scenes, places: Places) -> starts.Found:
 
 
 def _spaced(places: Places, rows: np.ndarray, centres: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Those of the placings ``kept`` that keep the spacing from all the earlier ones in their row."""
+    """Those of the placings ``kept`` that keep the spacing from every earlier one in their row."""
     is_clear = np.ones(len(kept), bool)
     for row in np.unique(rows[kept]):
         own = np.flatnonzero(rows[kept] == row)

@@ -81,7 +81,7 @@ def for_film(model: Transforming, X: np.ndarray, mesh: Mesh | None) -> Transform
         return model
     item = X.shape[1:]
     frame = model.feature_shape and model.layout(item).feature[:2]
-    if frame and not only_shifts(model, item):
+    if frame and (any(model.overhang) or not only_shifts(model, item)):
         return model
     found = films.survey(film_of(model, X, np.zeros(1)), frame or None)
     if not frame:

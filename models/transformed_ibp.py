@@ -23,8 +23,8 @@ class TransformedIBP(Transforming):
         likelihood: any. None picks ``NoisyOr`` for 0/1 data, and otherwise ``LinearGaussian``.
         transforms: what a row may do to a feature, such as ``Translations() * Flips()``.
         feature_shape: a feature's (height, width), or its length for signals. By default
-            ``fit`` finds it for a recording with repeats, or for opaque objects. Otherwise a feature
-            is as large as an item.
+            ``fit`` finds it for a recording with repeats, or for opaque objects. Otherwise a
+            feature is as large as an item.
         anchored: whether some row must show each feature in use in its own pose, at any position.
             With few rows, a feature that is only seen turned or resized would win otherwise. None
             lets ``fit`` anchor the features in that case.

@@ -43,6 +43,11 @@ class Repeats(NamedTuple):
         """The probability of each occurrence, of each number of them, and the mean activation."""
         shape = len(self.X), self.model.max_features, len(self.matrices)
         every = np.array(list(itertools.product([0, 1], repeat=np.prod(shape)))).reshape(-1, *shape)
+        if spacing := self.model.spacing:
+            centres = np.array([*np.ndindex(self.X.shape[1:])] * self.poses)
+            is_close = np.linalg.norm(centres - centres[:, None], axis=-1) < spacing
+            counts = every.sum(2)
+            every = every[((counts @ is_close) * counts <= 1).all((1, 2))]
         design = np.einsum("cnkt,tpf->cnpkf", every, self.matrices)
         flat = self.X.reshape(-1, 1)  # so that all the pixels share one offset
         evidence, activation = self.likelihood(flat, design.reshape(len(every), flat.size, -1))
@@ -59,9 +64,9 @@ class Repeats(NamedTuple):
         return np.tensordot(weights, every, 1), totals, (weights @ activation).reshape(self.X.shape)
 
 
-def repeating(likelihood, transforms, shape, size):
+def repeating(likelihood, transforms, shape, size, spacing=None):
     return ibp.TransformedIBP(
-        likelihood, transforms, shape, repeats=True, alpha=ALPHA, max_features=size
+        likelihood, transforms, shape, repeats=True, spacing=spacing, alpha=ALPHA, max_features=size
     )
 
 
@@ -92,6 +97,12 @@ CASES = {
         NORMAL[1],
         clipped((3,), (2,)),
     ),
+    "spaced image": Repeats(
+        repeating(OR[0], CLIP, (2, 3), 2, spacing=2),
+        np.array([[[1.0, 1, 1], [1, 1, 0]]]),
+        OR[1],
+        clipped((2, 3), (2, 3)),
+    ),
     "flipped": Repeats(
         repeating(T[0], CLIP * ibp.Flips(), 3, 1),
         np.array([[2.1, 0.8, 2.2], [-0.9, 1.7, 0.1]]),
@@ -118,6 +129,7 @@ def assert_exact(case, occurs, features, offset):
     made += np.reshape(offset, (*np.shape(offset), 1, 1))
     exact.assert_mean(made, activation.reshape(len(case.X), -1))
     # Occurrences of one feature that overlap must be a good part of what was checked.
+    least = 0.02 if case.model.spacing else 0.1
     assert (np.einsum("cdnkt,tp->cdnkp", occurs, case.matrices.sum(-1)) > 1).any(
         (2, 3, 4)
-    ).mean() > 0.1
+    ).mean() > least

@@ -39,7 +39,9 @@ class Case(NamedTuple):
                 counts = tuple(sum(k == j for k, _ in own) for j in range(size))
                 if counts not in priors:
                     priors[counts] = logsumexp(np.log(odds) @ counts + none) - math.lgamma(n + 1)
-                if self.model.repeats or max(counts) <= 1:
+                gaps = np.diff(sorted(place for _, place in own))  # such cases are one line high
+                is_spaced = (gaps >= (self.model.spacing or 0)).all()
+                if is_spaced and (self.model.repeats or max(counts) <= 1):
                     yield own, priors[counts]
 
     def posterior(self):
@@ -82,6 +84,13 @@ def case(X, transforms, frame, size, *poses, repeats=False, background=True):
     return Case(model, X[None], clipped(X.shape[:2], frame, *poses))
 
 
+def entering(X, frame, size):
+    """A line whose objects keep a spacing of 2, and whose centres may lie one pixel beyond it."""
+    inner = case(X, CLIP, frame, size, repeats=True, background=False)
+    matrices = clipped((1, len(X[0]) + 2), frame)[:, 1:-1]
+    return Case(inner.model.replace(spacing=2, overhang=(0, 1)), inner.X, matrices)
+
+
 CASES = {
     "image": case([[1.4, 1.2, -0.9], [1.3, 0.1, -1.1]], CLIP, (2, 2), 2, background=False),
     "repeats": case(
@@ -98,6 +107,7 @@ CASES = {
         repeats=True,
         background=False,
     ),
+    "entering, with a spacing": entering([[1.3, -0.1, -0.9, 1.2]], (1, 3), 1),
     "more features than a step offers": case([[1.2, -0.9]], CLIP, (1, 1), 5, background=False),
 }
 

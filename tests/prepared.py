@@ -44,6 +44,30 @@ REPEATS_RUN = {"draws": 20, "seed": 0}
 UPDATED_RUN = {"draws": 20, "warmup": 80, "chains": 1, "seed": 0}
 
 
+def raw_recording():
+    return recordings.raw(np.random.default_rng(0), 15_000)
+
+
+def game():
+    """Frames of two paddles and a ball in flat colours, and the court. One paddle mostly rests."""
+    rng = np.random.default_rng(0)
+    court = np.zeros((30, 24, 3), np.uint8) + np.uint8([140, 70, 20])
+    frames = np.pad([court] * 60, [(0, 0), (8, 8), (0, 0), (0, 0)])
+    for i, frame in enumerate(frames):
+        left, right, ball = rng.integers(2, 36, 3)
+        right = right if i % 5 < 2 else 3
+        frame[left : left + 8, 2:4] = 210, 130, 70
+        frame[right : right + 8, 20:22] = 90, 190, 90
+        if i % 4:
+            frame[ball % 28 + 8 :][:2, rng.integers(24)] = 235
+    return frames[:, 8:-8], court
+
+
+def _raw_fit():
+    x = pd.Series(raw_recording().X[0], np.arange(15_000) / 1000)
+    return ibp.fit(ibp.TransformedIBP(repeats=True), x, draws=20, chains=2, seed=0)
+
+
 def blocks():
     return planted.blocks(np.random.default_rng(0), 100)
 
@@ -171,6 +195,8 @@ RECIPES = {
     "traits": lambda: ibp.fit(TRAITS, questionnaire()[1], **TRAITS_RUN),
     "opaque": lambda: ibp.fit(OPAQUE, film().X, **OPAQUE_RUN),
     "repeats": lambda: ibp.fit(REPEATS, recording().X, **REPEATS_RUN),
+    "raw": _raw_fit,
+    "game": lambda: ibp.fit(ibp.TransformedIBP(ibp.Opaque()), game()[0], **OPAQUE_RUN),
     "lpm": lambda: _hash_code(draws=None),
     "lgm": lambda: _hash_code(kind=ibp.SupervisedGaussianIBP, draws=400),
     "extended": lambda: _hash_code(base_codes=classes().base, weights=None),

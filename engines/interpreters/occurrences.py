@@ -279,7 +279,7 @@ def _listed(lists: Occurrences, batch: Batch) -> Explained:
 
 
 def _has_partner(times: np.ndarray, others: np.ndarray, reach: float) -> np.ndarray:
-    """Pair off two lists of times that are within ``reach``, the nearest first, and mark ``times``."""
+    """Mark the ``times`` that pair off with ``others`` within ``reach``, the nearest first."""
     is_paired = np.zeros(len(times), bool)
     while len(others) and len(waiting := np.flatnonzero(~is_paired)):
         distances, nearest = scipy.spatial.KDTree(others[:, None]).query(times[waiting, None])

@@ -53,7 +53,7 @@ class RecordingFeatures(OccurringFeatures):
     def _innovations(
         self, state: State, rows: np.ndarray, x: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The activation of some training ``rows``, and what whitening leaves of their values ``x``.
+        """The activation of some training ``rows``, and what whitening leaves of their data ``x``.
 
         They are (rows, cells) and (rows, samples, channels), in the kernels' units.
         """

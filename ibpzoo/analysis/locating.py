@@ -163,7 +163,7 @@ class Locator(abc.ABC):
         return self.table_of(rows, self.explained(rows.unnamed)[0])
 
     def peaks(self, found: Explained, item: tuple[int, ...]) -> np.ndarray:
-        """The sample at which each occurrence peaks, or the nearest to that in a signal ``item``."""
+        """The sample at which each occurrence peaks, or the nearest inside a signal ``item``."""
         own = self.run.interpreter.peaks(self.found)[found.feature]
         peaks = np.zeros(len(own), int)
         for lines, pixels, sources in self.in_batches(found, item):

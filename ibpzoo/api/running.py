@@ -16,8 +16,9 @@ from ibpzoo.analysis.revising import revised
 from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.api.preparing import prepared
 from ibpzoo.api.progress import follow
+from ibpzoo.api.surveying import surveyed
 from ibpzoo.data.new_data import check_order
-from ibpzoo.data.observations import Axes, fingerprint
+from ibpzoo.data.observations import fingerprint
 from ibpzoo.data.questionnaires import is_questionnaire
 from ibpzoo.data.ranges import ranges_for
 from ibpzoo.engines import engine_for
@@ -109,10 +110,7 @@ def run_chains(
     if checkpoint:
         checkpoint.attach(values, digest, model)
 
-    if checkpoint and checkpoint.model:
-        model = model.with_survey_of(checkpoint.model)
-    else:
-        model = _surveyed(model, values, axes, mesh)
+    model, axes = surveyed(model, values, axes, mesh, checkpoint.model if checkpoint else None)
 
     seed = _seed(options, checkpoint, mesh)
     encoded = model.inputs_from(inputs, axes.shape[0])
@@ -198,13 +196,6 @@ def _seed(options: Options, checkpoint: Checkpoint | None, mesh: Mesh | None) ->
         return options.seed
     fresh = int(gathered(mesh, secrets.randbits(32))[0])
     return checkpoint.seed if checkpoint and checkpoint.seed is not None else fresh
-
-
-def _surveyed(model: Model, values: Any, axes: Axes, mesh: Mesh | None) -> Model:
-    """The model with what a first search of the data settles, for an engine that makes one."""
-    if not model.lists:
-        return model
-    return engine_for(model).surveyed(model.screened(values), axes, mesh)
 
 
 def _setup(model: Model, request: Request, undecided: tuple[str, ...]) -> Setup:

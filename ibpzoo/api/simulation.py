@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import secrets
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -16,6 +16,7 @@ from numpyro import handlers
 from ibpzoo.analysis.posterior import labelled
 from ibpzoo.data.observations import Axes
 from ibpzoo.engines import engine_for
+from ibpzoo.inference.placements.places import Places
 from ibpzoo.inference.runtime.forks import refuse_if_forked
 from ibpzoo.models.columns.column import spans
 from ibpzoo.models.columns.frames import decoded
@@ -23,6 +24,7 @@ from ibpzoo.models.columns.tables import takes_as_mixed
 from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.models.common.truncation import DEFAULT_SIZE
 from ibpzoo.models.model import Model
+from ibpzoo.models.sites.spacing import SPACED, thinned
 from ibpzoo.system import memory
 from ibpzoo.system.errors import InputError
 
@@ -79,12 +81,16 @@ def simulate(
     observed = {}
     if model.likelihood and not model.likelihood.generative:
         observed["X"] = np.random.default_rng(seed).normal(size=axes.shape)
-    trace = handlers.trace(handlers.seed(model, key)).get_trace(
-        **observed, **inputs, shape=axes.shape
-    )
-    sites = {
-        name: np.array(site["value"]) for name, site in trace.items() if site["type"] != "plate"
-    }
+
+    def drawn_with(fixed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        program = handlers.seed(handlers.substitute(model, fixed), key)
+        trace = handlers.trace(program).get_trace(**observed, **inputs, shape=axes.shape)
+        kept = (site for site in trace.values() if site["type"] != "plate")
+        return {site["name"]: np.array(site["value"]) for site in kept if site["name"] != SPACED}
+
+    sites = drawn_with({})
+    if getattr(model, "spacing", None):
+        sites = drawn_with(thinned(cast(Places, model.placement(item)), sites))
     engine = engine_for(model)
     if not takes_as_mixed(model, None):
         return labelled(engine, axes, sites | observed, ())

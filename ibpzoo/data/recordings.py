@@ -45,8 +45,8 @@ def as_row(X: Any, channels: Any = None) -> Any:
     """One recording, (samples,) or (samples, channels), as a row of a fit's data.
 
     The result is (1, samples), or (1, 1, samples, channels). An index, or a table's column of
-    rising times, becomes the coordinate ``time``. If a table has all the ``channels`` of a fit, they
-    are taken by name.
+    rising times, becomes the coordinate ``time``. If a table has all the ``channels`` of a fit,
+    they are taken by name.
     """
     attrs = getattr(X, "attrs", {})
     if isinstance(X, xr.DataArray):

@@ -141,8 +141,8 @@ def _each_cut(
     """The dictionary's state after ``visit`` has updated the blocks of several cuts in turn.
 
     A cut divides the items into blocks. The cuts are shifted at random, so that between them they
-    hold every centre, unless only the first ``most`` are made. ``row_seeds``, if given, stand in for
-    the rows' numbers in their keys.
+    hold every centre, unless only the first ``most`` are made. ``row_seeds``, if given, stand in
+    for the rows' numbers in their keys.
     """
     problem = dictionary.problem
     (shift_key, block_key) = split(key)

@@ -55,7 +55,7 @@ class Sizing(Part):
         return (FeatureSizes(jnp.full(size, USUAL_SIZE, jnp.float32)),)
 
     def log_prob(self, problem: Problem, state: State) -> Array:
-        """The sizes' log prior, and what they change in the features' from that under a size of 1."""
+        """The sizes' log prior, and how the features' differs from that under a size of 1."""
         sizes = sizes_of(state)
         change = _energies(state) * (1 - sizes**-2) / 2 - state.features.shape[1] * jnp.log(sizes)
         return (change + (LEAST_SIZE - sizes) / USUAL_SIZE - math.log(USUAL_SIZE)).sum()
@@ -99,7 +99,7 @@ def draw_spreads(key: Key, problem: Problem, state: State) -> tuple[State, Info]
 
 
 def _log_prior_ratio(sizes: Array, step: Array) -> Array:
-    """The change in each size's log prior if it is multiplied by exp(``step``), with the Jacobian."""
+    """The change in each size's log prior, with the Jacobian, from a factor exp(``step``)."""
     change = step - sizes * jnp.expm1(step) / USUAL_SIZE
     return jnp.where(sizes * jnp.exp(step) > LEAST_SIZE, change, -jnp.inf)
 

@@ -37,7 +37,7 @@ def redrawn_values(
     prior_precision = (state.params["feature_scale"] * sizes_of(state)[k]) ** -2
 
     def step_of(channel: tuple[Array, ...]) -> Array:
-        """The change in one channel's values, worked out in the basis that whitening keeps apart."""
+        """The change in one channel's values, found in the basis that whitening keeps apart."""
         left, gains, right, pull, gram, values, noise = channel
         precision = left.T @ gram @ left + jnp.diag(prior_precision / gains**2)
         gradient = pull @ left - prior_precision * (right @ values) / gains

@@ -124,7 +124,7 @@ class Recordings(dist.Distribution):
         return values.reshape(*lead, -1, len(self.autoregression.errors))
 
     def _by_stretch(self, values: Array) -> Array:
-        """Reshape (..., samples, channels) to (..., stretches, samples, channels), padded with 0."""
+        """Pad (..., samples, channels) with 0, and cut the samples into (stretches, samples)."""
         *lead, samples, channels = values.shape
         length = self.autoregression.stretch or samples
         padded = jnp.pad(values, [*[(0, 0)] * len(lead), (0, -samples % length), (0, 0)])

@@ -8,6 +8,7 @@ import numpyro
 from jax import Array, lax
 
 from ibpzoo.inference.placements.places import Places
+from ibpzoo.models.sites.occurrences import OCCURS
 
 SPACED = "spaced"
 """The name of the factor that is 1 if a model's spacing is kept, and otherwise 0."""
@@ -23,3 +24,25 @@ def require_spacing(places: Places, loads: Array) -> None:
     disc = places.too_close(np.moveaxis(np.indices(2 * reach + 1), 0, -1) - reach)
     near = lax.conv(counts[:, None], disc.astype(np.float32)[None, None], (1, 1), "SAME")[:, 0]
     numpyro.factor(SPACED, jnp.where(((counts > 0) & (near > 1.5)).any(), -jnp.inf, 0.0))
+
+
+def thinned(places: Places, sites: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The site that marks a prior draw's occurrences, without those that crowd others.
+
+    A draw pays no heed to a factor. So a row's occurrences are taken in a random order, and each
+    stays only if it keeps the spacing from those that have stayed. That is Matérn's third process,
+    which is close to the model's prior where occurrences are sparse.
+    """
+    name = OCCURS if places.repeats else "Z"
+    marks = sites[name].copy()
+    rng = np.random.default_rng(int(marks.sum()))
+    for row, own in enumerate(marks):
+        indices = rng.permutation(np.argwhere(own))
+        centres = places.split(indices[:, 1] if places.repeats else sites["R"][row, indices[:, 0]])[
+            1
+        ]
+        stays = np.zeros(len(indices), bool)
+        for i, centre in enumerate(centres):
+            stays[i] = not places.too_close(centres[stays] - centre).any()
+        own[*indices[~stays].T] = 0
+    return {name: marks}

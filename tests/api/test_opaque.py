@@ -60,6 +60,29 @@ def test_segments_are_the_lines_of_the_occurrences_in_their_order_of_depth(truth
     assert (table.groupby("row")["depth"].max() == table.groupby("row").size() - 1).all()
 
 
+@pytest.mark.slow
+def test_a_game_with_no_noise_gives_its_three_objects_with_no_setting():
+    fit = prepared.sampled("game")
+    assert (fit.masks.values > 0.5).sum((1, 2)).tolist() == [16, 16, 2]
+    np.testing.assert_allclose(fit.offset, prepared.game()[1], atol=0.5)
+    assert fit.stability.min() == 1
+
+
+def test_objects_enter_from_off_the_screen_and_come_with_their_boxes():
+    fit, (X, court) = prepared.loaded("game"), prepared.game()
+    table, segments = fit.occurrences(), fit.segment().values
+    np.testing.assert_array_equal(segments > 0, (court != X).any(-1))
+    assert table["y"].min() < 0 < 29 < table["y"].max()
+    boxed = np.zeros(segments.shape, bool)
+    for line in table.itertuples():
+        boxed[line.row, line.top :, line.left :][: line.height, : line.width] = True
+    np.testing.assert_array_equal(boxed, segments > 0)
+    # A ball that might be just off the screen is not counted as being in the frame.
+    has_ball = (X == 235).any((1, 2, 3))
+    for codes in fit.codes, fit.encode(X):
+        np.testing.assert_allclose(codes[:, 2], has_ball, atol=0.3)
+
+
 def test_what_makes_no_sense_is_refused_with_the_remedy(scenes_fit):
     refused = {
         "Use TransformedIBP": lambda: ibp.IBP(ibp.Opaque()),

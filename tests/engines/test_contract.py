@@ -35,10 +35,12 @@ from ibpzoo.inference.supervised.probit import ProbitPrior, scan_probit
 from ibpzoo.models.columns.bends import with_roles
 from ibpzoo.models.columns.tables import with_cells
 from ibpzoo.models.combinations import ENGINES, check_program, engine_name
+from ibpzoo.models.common.autoregression import Autoregression
 from ibpzoo.models.likelihoods.catalogue import likelihoods
 from ibpzoo.models.spec import MODELS
 from ibpzoo.models.supervision.labels import supervision_of
 from ibpzoo.system.errors import InputError
+from tests.listed import CLIP
 from tests.marks import cases
 
 SIZE = 3
@@ -102,6 +104,18 @@ for name, (likelihood, X) in {
     CASES[f"minor factors, {name}"] = model, X, {}
 CASES["dense"] = model.replace(alpha=1e12), BENT_TABLE, {}
 CASES["independent"] = model.replace(correlated=False, minor_factors=None), BENT_TABLE, {}
+SIGNALS = 3 + 2 * RNG.normal(size=(2, 1, 12, 2))
+SIGNALS[0, 0, 5, 1] = np.nan
+for name, (noise, stretch) in {"steady noise": (None, 0), "bursts": (1.5, 5)}.items():
+    settings = {"repeats": True, "amplitudes": "positive", **COMMON}
+    model = ibp.TransformedIBP(ibp.LinearGaussian(noise, 0.05), CLIP, 3, **settings)
+    noise = Autoregression(np.array([[0.6, -0.2], [0.1, 0.3]]), np.array([1.0, 2.5]), stretch)
+    CASES[f"recordings, {name}"] = model.replace(autoregression=noise), SIGNALS, {}
+CASES["entering"] = (
+    FORMS["moving clipped"](ibp.Opaque(), **COMMON).replace(feature_shape=(3, 3), overhang=(1, 1)),
+    IMAGES,
+    {},
+)
 COUNTS = np.round(30 * IMAGES.reshape(5, -1) ** 2)
 for name, known in {"counts": None, "known counts": RNG.random((1, 9))}.items():
     CASES[name] = ibp.IBP(ibp.Counts(known=known), **COMMON), COUNTS, {}

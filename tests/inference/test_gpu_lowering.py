@@ -16,6 +16,7 @@ from ibpzoo.inference.core.search import advance, begin
 from ibpzoo.inference.core.sweep import Keep, in_turn, run_sweeps
 from ibpzoo.inference.interfaces.search import Steps
 from ibpzoo.inference.numerics.chains import MANY_ROWS, is_many
+from ibpzoo.models.common.autoregression import Autoregression
 from ibpzoo.models.likelihoods.catalogue import likelihoods
 from ibpzoo.models.spec import MODELS
 from ibpzoo.sampler import warmup
@@ -73,7 +74,13 @@ UNSUPERVISED = {
     ),
     "repeats": (moving(GAUSSIAN, CLIP * ibp.Flips(), repeats=True, amplitudes="positive"), REAL),
     "clipped noisy-or": (moving(ibp.NoisyOr(), CLIP), BINARY),
-    "opaque": (moving(ibp.Opaque(), CLIP * ibp.Flips(), repeats=True), REAL),
+    "opaque": (moving(ibp.Opaque(), CLIP * ibp.Flips(), repeats=True, spacing=2), REAL),
+    "recording": (
+        ibp.TransformedIBP(
+            GAUSSIAN, CLIP, 4, repeats=True, amplitudes="positive", spacing=3
+        ).replace(autoregression=Autoregression(np.array([[0.5]]), np.ones(1), stretch=16)),
+        REAL.reshape(1, -1),
+    ),
 }
 SUPERVISED = ["lgm", "lpm", "extended"]
 
@@ -102,7 +109,9 @@ def test_the_search_and_the_sweep_lower_for_cuda(name):
     def whole_fit(problem):
         steps = Steps(0, 1, np.True_, warmup.directions_for(engine, problem))
         chains = begin(search, problem, 4, len(seeds))
-        states = advance(search, problem, seeds, chains, steps)[0].states
+        states = chains.states
+        if name != "recording":  # whose search is in NumPy
+            states = advance(search, problem, seeds, chains, steps)[0].states
         return two_sweeps(sweep, problem, seeds, states, empty_means(problem, states))
 
     assert_lowers_for_cuda(whole_fit, problem)

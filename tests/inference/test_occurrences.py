@@ -33,7 +33,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The truncation binds", "ignore:.
 
 
 @pytest.mark.parametrize(
-    "name", cases(listed.CASES, "image", "signal in blocks", "flipped", "counts")
+    "name", cases(listed.CASES, "image", "spaced image", "signal in blocks", "flipped", "counts")
 )
 @pytest.mark.usefixtures("as_on_a_gpu")
 def test_repeats_match_enumeration(name):
@@ -217,7 +217,8 @@ def test_products_ffts_and_lists_all_place_a_feature_as_the_model_does(
         monkeypatch.setattr(correlation, "MOST_VALUES", most)
 
         def scores(gain, feature):
-            both = correlation.transformed(places, gain), correlation.filter_of(places, feature)
+            posed = places.posed(feature)
+            both = correlation.transformed(places, gain), correlation.filter_of(places, posed)
             return correlation.correlated(places, both[:1], both[1:])[0]
 
         np.testing.assert_allclose(jax.jit(scores)(gain, feature), expected, atol=1e-4)

@@ -39,7 +39,7 @@ class Film:
         x: (frames, height, width, channels), with NaN for what is missing.
         background: (height, width, channels).
         noise: the standard deviation of a value.
-        is_noisy: whether that is above its floor, so that part of an object may pass for background.
+        is_noisy: whether that is above its floor, so that an object may pass for background.
     """
 
     x: np.ndarray

@@ -63,10 +63,12 @@ class Peeled(NamedTuple):
     Attributes:
         chosen: their positions among all the placings.
         gains: how many pixels each explains that none in front of it does.
+        faults: how many of its pixels have another colour, with nothing in front to say why.
     """
 
     chosen: np.ndarray
     gains: np.ndarray
+    faults: np.ndarray
 
 
 def placings_of(film: Film, sprite: Sprite, rng: np.random.Generator) -> Placings:
@@ -77,7 +79,7 @@ def placings_of(film: Film, sprite: Sprite, rng: np.random.Generator) -> Placing
     anchors = np.unique((offsets @ np.array([[1, 1, -1, -1], [1, -1, 1, -1]])).argmax(0))
     sides = np.unique((offsets @ np.array([[9, -9, 1, -1], [1, -1, 9, -9]])).argmax(0))
     probes = rng.permutation(len(offsets))[:PROBES]
-    contradicted = FAINT_COVER if film.is_noisy else MISMATCH
+    contradicted = FAINT_COVER * film.is_noisy
     found = []
     for anchor in np.union1d(anchors, sides):
         matches = film.pixels[~film.differ(film.colours, look[anchor])]
@@ -142,24 +144,23 @@ def peeled(
     patches = film.patches[placings.shown.indices[placings.shown.indptr[alive]]]
     favour = np.broadcast_to(favour, len(placings.kinds))
     shown, hidden = placings.shown[alive], placings.hidden[alive]
-    chosen, chosen_gains = [np.zeros(0, int)], [np.zeros(0)]
-    for allowance in [MISMATCH, UNKNOWN_COVER][: 1 + is_final]:
+    steps = [Peeled(np.zeros(0, int), np.zeros(0), np.zeros(0))]
+    for allowance in [MISMATCH * film.is_noisy, UNKNOWN_COVER][: 1 + is_final]:
         while len(alive):
-            gains = shown @ is_open
-            claims = gains * favour[alive] * (hidden @ is_open <= allowance * gains)
+            gains, faults = shown @ is_open, hidden @ is_open
+            claims = gains * favour[alive] * (faults <= allowance * gains)
             order = np.flatnonzero(claims)
             order = order[np.lexsort((-claims[order], patches[order]))]
             best = order[np.diff(patches[order], prepend=-1) > 0]
             if not len(best):
                 break
             best = _without_rivals(shown, best[np.argsort(claims[best])], is_open)
-            chosen.append(alive[best])
-            chosen_gains.append(gains[best])
+            steps.append(Peeled(alive[best], gains[best], faults[best]))
             is_open[shown[best].indices] = 0
             if (is_useful := shown @ is_open > 0).mean() < 0.75:
                 alive, patches = alive[is_useful], patches[is_useful]
                 shown, hidden = shown[is_useful], hidden[is_useful]
-    return Peeled(np.concatenate(chosen), np.concatenate(chosen_gains))
+    return Peeled(*map(np.concatenate, zip(*steps, strict=True)))
 
 
 def _without_rivals(shown: Any, best: np.ndarray, is_open: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ RARE = 4
 
 def needed(film: Film, sprites: list[Sprite], placings: Placings) -> np.ndarray:
     """The positions of the sprites that are worth keeping, from the commonest to the rarest."""
-    chosen, gains = peeled(film, placings, is_final=film.is_noisy)
+    chosen, gains, _ = peeled(film, placings, is_final=film.is_noisy)
     kinds = placings.kinds[chosen]
     uses = np.bincount(kinds, minlength=len(sprites))
     is_kept = uses > 1

@@ -14,8 +14,8 @@ from ibpzoo.discovery.films.sprites import MISMATCH, Sprite, batches_of_sprites
 MOST_BATCHES = 12
 """The most batches of new sprites that are tried."""
 
-RETRIES = 4
-"""How many times the frames are explained again at random, each keeping its best explanation."""
+RETRIES = 16
+"""How many times a frame in which something is hidden is explained again, at random."""
 
 SHAKE = 0.6
 """A retry lowers each placing's claim by up to this share."""
@@ -77,7 +77,7 @@ def _searched(film: Film, largest: tuple[int, int], most: int, rng: np.random.Ge
         unexplained = _unexplained(film, Placings.joined(film, parts))
 
     placings = Placings.joined(film, parts)
-    chosen, gains = _best_of_retries(film, placings, rng)
+    chosen, gains, _ = _best_of_retries(film, placings, rng)
     share = gains.sum() / len(film.pixels) if len(film.pixels) else 1.0
     return Scenes(
         film, sprites, placings.kinds[chosen], placings.corners[chosen], gains, float(share)
@@ -95,7 +95,7 @@ def _unexplained(film: Film, placings: Placings) -> np.ndarray:
 
     A patch is taken whole, so that no sprite is ever made of what another has left of an object.
     """
-    chosen, gains = peeled(film, placings, is_final=film.is_noisy)
+    chosen, gains, _ = peeled(film, placings, is_final=film.is_noisy)
     shown = placings.shown[chosen]
     sizes = np.bincount(film.patches)
     covered = np.bincount(film.patches[np.unique(shown.indices)], minlength=len(sizes))
@@ -107,15 +107,26 @@ def _unexplained(film: Film, placings: Placings) -> np.ndarray:
 
 
 def _best_of_retries(film: Film, placings: Placings, rng: np.random.Generator) -> Peeled:
-    """Explain the frames several times. Each keeps what explains most with the fewest placings."""
+    """Explain the frames, and try again where objects overlap, as the largest may not be in front.
+
+    Each frame keeps what explains most, with the fewest faults and then the fewest placings.
+    """
     frames = placings.corners[:, 0]
-    trials = [
-        peeled(film, placings, 1 - SHAKE * bool(i) * rng.random(len(frames)), is_final=True)
-        for i in range(1 + RETRIES)
-    ]
-    scores = [np.bincount(frames[chosen], gains - 0.5, len(film.x)) for chosen, gains in trials]
-    winners = np.argmax(scores, 0)
-    kept = [winners[frames[trial.chosen]] == i for i, trial in enumerate(trials)]
-    chosen = np.concatenate([trial.chosen[own] for trial, own in zip(trials, kept, strict=True)])
-    gains = np.concatenate([trial.gains[own] for trial, own in zip(trials, kept, strict=True)])
-    return Peeled(chosen, gains)
+    sizes = np.diff(placings.shown.indptr) + np.diff(placings.hidden.indptr)
+    areas = np.bincount(film.pixels // film.foreground[0].size, minlength=len(film.x))
+
+    def by_frame(explanation: Peeled, values: np.ndarray) -> np.ndarray:
+        return np.bincount(frames[explanation.chosen], values, len(film.x))
+
+    best = peeled(film, placings, is_final=True)
+    for _ in range(RETRIES):
+        is_doubtful = by_frame(best, sizes[best.chosen] - best.gains) > 0
+        is_doubtful |= by_frame(best, best.gains) < areas
+        among = np.flatnonzero(is_doubtful[frames])
+        trial = peeled(film, placings.only(among), 1 - SHAKE * rng.random(len(among)), True)
+        trial = trial._replace(chosen=among[trial.chosen])
+        old, new = (by_frame(some, some.gains - some.faults - 0.5) for some in (best, trial))
+        is_better = is_doubtful & (new > old)
+        is_kept = np.r_[~is_better[frames[best.chosen]], is_better[frames[trial.chosen]]]
+        best = Peeled(*(np.concatenate(pair)[is_kept] for pair in zip(best, trial, strict=True)))
+    return best

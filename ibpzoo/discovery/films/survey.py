@@ -23,7 +23,7 @@ MOST_SPRITES = 120
 """The most sprites that a survey looks for."""
 
 REPEATED = 0.002
-"""Objects repeat if over this share of their placings, and more than one, are a frame's second of one sprite."""
+"""Objects repeat if two placings or more, and over this share, show a sprite twice in a frame."""
 
 
 class Survey(NamedTuple):

@@ -20,7 +20,7 @@ MOSTLY = 0.7
 """Two templates always come together if this share of the events of each has one of the other's."""
 
 WEAK = 0.15
-"""A template with under this share of another's energy may be only a faint wave that goes with it."""
+"""A template with under this share of another's energy may be a faint wave that goes with it."""
 
 WINDOW = 0.25
 """Such a wave keeps to a window of this share of the usual gap between the stronger events."""

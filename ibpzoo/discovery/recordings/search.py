@@ -23,7 +23,7 @@ ROUNDS_APART = 3
 """Events do not overlap until the end of this many rounds."""
 
 RARE = 0.25
-"""Until the end, the search only tries to do without templates with this share of the most events."""
+"""Until the end, the search tries to drop only templates with this share of the most events."""
 
 LEAST_WIDTH = 6
 """No event is taken to be shorter than this many samples."""
