@@ -83,7 +83,7 @@ def for_film(model: Transforming, X: np.ndarray, mesh: Mesh | None) -> Transform
     frame = model.feature_shape and model.layout(item).feature[:2]
     if frame and (any(model.overhang) or not only_shifts(model, item)):
         return model
-    found = films.survey(film_of(model, X, np.zeros(1)), frame or None)
+    found = films.survey(film_of(model, X, np.zeros(1)), (frame[0], frame[1]) if frame else None)
     if not frame:
         # A pose that turns an object needs as much room down as across.
         side = min(max(found.frame), *item[:2])

@@ -48,5 +48,5 @@ def listed(found: Explanation) -> tuple[np.ndarray, Occurrences]:
     starts, kinds, amplitudes = found.events
     centres = starts + found.frame // 2
     rows = np.searchsorted(found.signal.firsts, centres, "right") - 1
-    arrays: Any = kinds + 1, centres - found.signal.firsts[rows]
-    return rows, Occurrences(*arrays, cast(Any, amplitudes if found.rules.amplitudes else None))
+    arrays: list[Any] = [kinds + 1, centres - found.signal.firsts[rows]]
+    return rows, Occurrences._make([*arrays, amplitudes if found.rules.amplitudes else None, None])

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
+import jax
 import numpy as np
 
 from ibpzoo.analysis.explainer import Batch, cut_into_batches
@@ -148,7 +149,7 @@ class RecordingExplainer(ListExplainer):
         rows = problem.data.padded
         by_row = [listed(self._pursued(problem, draw, row, pairs))[1] for row in range(rows)]
         owners = np.repeat(np.arange(rows), [len(events.r) for events in by_row])
-        events = by_row[0].map(lambda *arrays: np.concatenate(arrays), *by_row[1:])
+        events = jax.tree.map(lambda *arrays: np.concatenate(arrays), *by_row)
         return starts.in_slots(owners, events, (places_of(problem).slots(0), rows))
 
     def _pursued(self, problem: Problem, draw: PosteriorDraw, row: int, pairs: int) -> Explanation:

@@ -56,7 +56,7 @@ def examples(findings: Findings, values: np.ndarray | None) -> Item:
         if pair.ndim == 4 and pair.shape[1] == 1:  # the first of a signal's channels
             pair = pair[:, 0, :, 0]
         if getattr(run.model, "autoregression", None):
-            pair[1] = riding_on_drift(*pair, run.layout.feature[len(run.item) > 1])
+            pair[1] = riding_on_drift(pair[0], pair[1], run.layout.feature[len(run.item) > 1])
         if names is not None:
             item["cells"] = [
                 (names[column], *pair[:, column])

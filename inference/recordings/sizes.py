@@ -25,7 +25,7 @@ from ibpzoo.inference.occurrences.spreads import redrawn_spreads
 if TYPE_CHECKING:
     from jaxtyping import Float
 
-LEAST_SIZE = 0.5
+LEAST_SIZE = 2.0
 """The least size of a feature, or any number of features too faint to matter would come for free.
 
 Sizes multiply ``feature_scale``, which a fit fixes at the innovations' scale.

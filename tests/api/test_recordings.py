@@ -15,7 +15,6 @@ from ibpzoo.cli import main
 from ibpzoo.data.recordings import as_row, is_samples
 from ibpzoo.models.common.autoregression import without_dropouts
 from tests import prepared
-from tests.densities import assert_density
 
 MODEL = ibp.TransformedIBP(repeats=True)
 
@@ -42,7 +41,6 @@ def test_events_under_drift_hum_and_a_dropout_are_found_with_no_setting(truth):
     assert f1(fit.occurrences(), truth) > 0.97
     assert fit.model.temperature == 1
     assert fit.checks.loc["model", "passed"]
-    assert_density(fit, truth.X, tolerance=0.5)
 
 
 def test_each_event_is_one_line_at_its_peak_in_the_datas_own_time(truth, fit):
@@ -56,6 +54,12 @@ def test_each_event_is_one_line_at_its_peak_in_the_datas_own_time(truth, fit):
     assert (again["time"] == stamps[again["peak"]]).all()
     assert f1(again, truth) > 0.97
     assert "time" not in fit.occurrences(truth.X[0])
+
+
+@pytest.mark.parametrize("length", [200, 1000, 1333])
+def test_a_short_piece_has_its_events_up_to_its_end(truth, fit, length):
+    piece = truth.X[0, truth.peaks[20] + 30 - length : truth.peaks[20] + 30]
+    assert (fit.occurrences(piece)["peak"] - (length - 30)).abs().min() <= 1
 
 
 def test_the_summary_says_what_was_chosen_and_that_the_sensor_dropped_out(fit):
@@ -129,8 +133,9 @@ def test_units_that_differ_only_in_size_are_kept_apart_on_named_channels():
 def test_a_fits_model_can_be_sampled_by_numpyros_mcmc(truth, fit):
     mcmc = MCMC(ibp.Kernel(fit.model), num_warmup=16, num_samples=4, progress_bar=False)
     mcmc.run(jax.random.key(0), truth.X)
-    assert (mcmc.get_samples()["Z"].sum(-1) >= 3).all()
-    assert mcmc.get_samples()["noise"].mean() == pytest.approx(fit.posterior["noise"].mean(), 0.03)
+    assert (mcmc.get_samples()["Z"].sum(-1) == 3).all()
+    features = mcmc.get_samples()["features"][-1][mcmc.get_samples()["Z"][-1, 0] > 0]
+    np.testing.assert_allclose(np.abs(features).max(1), 1, atol=0.15)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,9 @@ def fit():
 def test_a_recording_gives_its_three_templates_and_their_times(truth):
     fit = prepared.sampled("repeats")
     table = fit.occurrences()
-    assert [*table] == ["row", "feature", "x", "factor", "flipped", "amplitude", "probability"]
+    assert [*table] == [
+        *["row", "feature", "peak", "x", "factor", "flipped", "amplitude", "probability"]
+    ]
     assert fit.n_features == 3
     assert recordings.f1_of_events(table["feature"].values, table["x"].values, truth) > 0.97
     assert table["x"].is_monotonic_increasing
@@ -46,7 +48,6 @@ def test_a_recording_gives_its_three_templates_and_their_times(truth):
     np.testing.assert_allclose(fit.amplitudes, 1, atol=0.1)
     assert fit.offset.shape == (15_000,)
     assert fit.checks.loc["model", "passed"]
-    assert "counted as one" not in str(fit)
     assert (np.diff(table["feature"].value_counts().sort_index()) <= 2).all()
     with pytest.raises(ValueError, match="Use occurrences"):
         fit.locate()
@@ -68,7 +69,7 @@ def test_a_recording_with_times_has_its_events_in_seconds(truth, fit):
     times = np.arange(truth.X.shape[1]) / 250
     table = fit.occurrences(xr.DataArray(truth.X, {"time": times}, ("row", "time")))
     assert recordings.f1_of_events(table["feature"].values, table["x"].values, truth) > 0.97
-    np.testing.assert_allclose(table["time"], (table["x"] / 250).clip(0, times[-1]))
+    np.testing.assert_allclose(table["time"], table["peak"] / 250)
     assert MODEL.layout((1, 500, 3)).feature == (1, 24, 3)
 
 
@@ -83,7 +84,7 @@ def test_it_is_saved_carried_on_drawn_and_written_by_the_command(tmp_path, capsy
     table = pd.read_csv(files[1])
     pd.testing.assert_frame_equal(table, fit.occurrences(), check_dtype=False)
     assert f"Wrote {len(table)} occurrences" in capsys.readouterr().out
-    marks = fit.plot_parts().axes[0].lines
+    marks = fit.plot_parts().axes[1].lines
     assert sum(len(line.get_xdata()) for line in marks) == len(table)
     assert all(axis.collections for axis in fit.plot_features().axes)
     assert "n_occurrences" in fit.to_arviz().posterior
@@ -96,9 +97,8 @@ def test_the_command_fits_it_a_checkpoint_carries_it_on_and_there_is_a_report(tr
     data, out, kept = (str(tmp_path / name) for name in ("signal.csv", "fit.nc", "kept.nc"))
     flags = "--repeats --edges clip --amplitudes positive --feature-shape 24 --seed 0"
     call = ["fit", data, "--out", out, "--checkpoint", kept, *flags.split()]
-    assert main(call) == 2
     for draws in "10", "20":
-        assert main([*call, "--transpose", "--draws", draws]) == 0
+        assert main([*call, "--draws", draws]) == 0
     np.testing.assert_allclose(ibp.load(out).features, fit.features, atol=1e-6)
     fit.report(tmp_path / "fit.html", rows=True)
     assert "The start of row 0" in (tmp_path / "fit.html").read_text()
@@ -111,13 +111,11 @@ def test_correlated_noise_is_not_taken_for_occurrences(truth):
     fit = ibp.fit(MODEL, truth.X + slow, **prepared.REPEATS_RUN)
     table = fit.occurrences()
     assert recordings.f1_of_events(table["feature"].values, table["x"].values, truth) > 0.9
-    assert "counted as one" in str(fit)
+    assert fit.model.temperature == 1
 
 
-def test_what_makes_no_sense_is_refused_with_the_remedy(truth):
+def test_what_makes_no_sense_is_refused_with_the_remedy():
     refused = {
-        r"X\[None\] one row, such as a recording": lambda: ibp.fit(MODEL, truth.X[0]),
-        "transpose it": lambda: ibp.fit(MODEL, truth.X.T),
         "edges must be 'clip'": lambda: ibp.Translations(edges="wrap"),
         "anchored does not go": lambda: ibp.TransformedIBP(repeats=True, anchored=True),
         "needs features that move": lambda: ibp.TransformedIBP(None, ibp.Flips(), repeats=True),

@@ -55,7 +55,7 @@ class Case(NamedTuple):
         stretch = self.stretch or samples
         u = iter(stats.qmc.Sobol(4 + samples + 2 * channels, seed=0).random_base2(13).T)
         odds = -np.log(next(u)) / FRAME * next(u) ** (1 / ALPHA)
-        size = 0.5 - 30 * np.log(next(u))
+        size = 2 - 30 * np.log(next(u))
         spread = 0.05 - 0.1 * np.log(next(u))
         levels = stats.gamma.ppf([[next(u) for _ in range(2)] for _ in range(channels)], 2) / 2
         levels = levels if self.stretch else 1 + 0 * levels

@@ -109,8 +109,8 @@ def test_a_fit_survives_a_file_whatever_its_names(blocks, tmp_path_factory, name
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
     with h5py.File(saved, "r+") as file:
-        file.attrs["format_version"] = 9
-    with pytest.raises(ValueError, match=r"format version 9.*Upgrade"):
+        file.attrs["format_version"] = 10
+    with pytest.raises(ValueError, match=r"format version 10.*Upgrade"):
         ibp.load(saved)
 
 

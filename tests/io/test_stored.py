@@ -13,6 +13,7 @@ import ibpzoo as ibp
 from ibpzoo.hashing.encoder import new_bits
 from ibpzoo.io.migrations import is_same_call
 from ibpzoo.models.spec import to_spec
+from tests.listed import CLIP
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -264,3 +265,29 @@ def test_a_stored_fit_of_counts_keeps_its_catalogue_and_its_results():
             np.testing.assert_allclose(getattr(fit, part), then[part], rtol=1e-4, atol=1e-6)
     assert list(fit.features["name"].values) == ["<b>third</b>", "first", "decoy", "=last", "new 4"]
     assert fit.model.likelihood.profile.shape == (96,)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The fit did not converge", "ignore:The model does not fit")
+def test_a_stored_fit_that_was_tempered_keeps_its_temperature_as_it_carries_on(tmp_path):
+    path = shutil.copy(STORED / "version-8-tempered.nc", tmp_path)
+    fit = ibp.load(path)
+    more = fit.sample_more(2)
+    asked = ibp.TransformedIBP(None, CLIP, 20, repeats=True, amplitudes="positive", max_features=6)
+    with xr.open_dataset(path, group="data", engine="h5netcdf") as data:
+        X = data["X"].values
+    resumed = ibp.fit(asked, X, chains=2, draws=8, warmup=80, seed=0, checkpoint=path)
+    for each in fit, more, resumed:
+        assert (each.model.temperature, each.model.autoregression, each.n_features) == (3, None, 3)
+    xr.testing.assert_identical(more.posterior["log_joint"], resumed.posterior["log_joint"])
+
+
+@pytest.mark.parametrize("name", ["recording", "game"])
+def test_a_stored_recording_or_film_keeps_its_features_and_its_occurrences(name):
+    fit = ibp.load(path := STORED / f"version-9-{name}.nc")
+    with xr.open_dataset(path, group="results", engine="h5netcdf") as then:
+        np.testing.assert_allclose(fit.features, then["features"], atol=1e-4)
+    assert fit.n_features == 3
+    columns = ["row", "feature", "x"]
+    then = np.load(STORED / "version-9-occurrences.npz")[name]
+    np.testing.assert_array_equal(fit.occurrences()[columns], then)

@@ -92,7 +92,7 @@ def test_mistakes_are_explained(columns, cells, message):
     ("make", "message"),
     [
         (lambda: ibp.IBP(ibp.NoisyOr(), amplitudes="signed"), "need LinearGaussian.* not NoisyOr"),
-        (lambda: ibp.IBP(amplitudes=True), "'positive', 'signed' or None"),
+        (lambda: ibp.IBP(amplitudes=True), "'positive', 'signed', False or None"),
         (lambda: ibp.TransformedIBP(ibp.Mixed()), "cannot go with TransformedIBP"),
         (lambda: ibp.fit(ibp.IBP(ibp.Mixed()), np.ones((3, 2, 2))), "is for a table"),
         (lambda: ibp.fit(ibp.IBP(), pd.DataFrame([["x", "y"]], None, ["a", "a"])), "named 'a'"),

@@ -95,7 +95,7 @@ def _covariance_of_loads(run: Sampled, kept: dict[str, np.ndarray]) -> np.ndarra
     """The covariance of presence times amplitude in each draw, as (chain, draw, stick, stick)."""
     sticks = np.exp(-np.cumsum(kept["breaks"], -1, dtype=float)).clip(1e-12, 1 - 1e-9)
     identity = np.eye(sticks.shape[-1])
-    amplitudes = identity * _AMPLITUDE_VARIANCES[run.model.amplitudes]
+    amplitudes = identity * _AMPLITUDE_VARIANCES[run.model.amplitudes or None]
     squares = np.ones(1)
     if "precision_root" in kept:
         root = kept["precision_root"].astype(float)

@@ -12,6 +12,9 @@ from scipy import ndimage
 
 from ibpzoo.discovery.recordings.noise import STRETCH
 
+BLOCK = 512
+"""Events are looked for in blocks of this many samples, or of four frames if that is more."""
+
 CORE_SHARE = 0.9
 """A template's core is the stretch that holds this share of its whitened energy."""
 
@@ -90,7 +93,8 @@ class Signal:
         count, channels, length = rows.shape
         gap = reach + filters.shape[1]
         firsts = 4 * gap + np.arange(count) * (length + gap)
-        x = np.full((channels, firsts[-1] + length + 4 * gap), np.nan, np.float32)
+        # The last block of the search for events must still fit, however little of it is data.
+        x = np.full((channels, firsts[-1] + length + 5 * gap + BLOCK), np.nan, np.float32)
         x[:, firsts[:, None] + np.arange(length)] = rows.swapaxes(0, 1)
         seen = (~np.isnan(x)).astype(np.float32)
         signal = cls(np.nan_to_num(x), seen, filters, firsts, length, np.zeros(channels))

@@ -46,7 +46,7 @@ def without_faint(found: Explanation) -> Explanation:
         explained = pulls**2 / ((weights * others**2).sum((1, 2)) + 1e-30)
         excess = (weights * own**2 - (weights > 0)).sum((1, 2))
         is_like = np.median(explained / np.maximum(excess, explained + 1e-30)) > EXPLAINED
-        gains = explained / _noise_along(found, k, starts) / 2
+        gains = explained / _noise_along(found, int(k), starts) / 2
         is_kept[k] = is_like and np.median(gains) > -CLEAR * found.log_odds[k]
     return found if is_kept.all() else found.keeping(is_kept)
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.fft
 from scipy import ndimage
 
-from ibpzoo.discovery.recordings.events import Events, Explanation, windows
+from ibpzoo.discovery.recordings.events import BLOCK, Events, Explanation, windows
 
 NEVER = -1e30
 """The score of an event that is not allowed."""
@@ -74,7 +74,7 @@ def pursued(found: Explanation, pairs: int = 0) -> Explanation:
 def with_more_events(found: Explanation) -> Explanation:
     """The explanation with the best new events added, in passes, until none gains anything."""
     length = found.signal.x.shape[1]
-    places = scipy.fft.next_fast_len(max(4 * found.span, 512), real=True) - found.span + 1
+    places = scipy.fft.next_fast_len(max(4 * found.span, BLOCK), real=True) - found.span + 1
     starts = np.arange(0, length - places - found.span, places)
     batch = max(VALUES_AT_ONCE // (places * len(found.templates)), 1)
     is_open = np.ones(len(starts), bool)

@@ -73,7 +73,10 @@ def searched(
             most = max(most, len(found.templates))
         if idle >= PATIENCE:
             break
-    found = pruning.without_needless(pruning.without_companions(_split(_settled(found, QUICK)))[0])
+    found = pruning.without_companions(_split(_settled(found, QUICK)))[0]
+    if (fewer := pruning.without_needless(found)) is not found:
+        # Amplitudes let one template stand in for another that differs from it only in size.
+        found = _split(refitted(fewer))
     if final and not final.amplitudes:
         ones = np.ones(len(found.events.starts))
         found = found.replace(rules=final, events=found.events._replace(amplitudes=ones))

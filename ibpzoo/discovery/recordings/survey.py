@@ -150,7 +150,7 @@ class _Surveyor:
     def _whiten(self, residuals: np.ndarray, quiet_share: float) -> None:
         """Set the filters, their errors and the whitened signal, from (rows, channels, samples)."""
         joined = np.pad(residuals, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
-        self.filters, self.errors = noise.fitted_filters(np.hstack(joined), quiet_share)
+        self.filters, self.errors = noise.fitted_filters(np.hstack([*joined]), quiet_share)
         whitened = noise.whitened(self._rows, self.filters)
         spreads = np.ma.masked_invalid(whitened).std((0, 2)).filled(0)
         self.errors = np.maximum(self.errors, LEAST_NOISE * spreads)

@@ -20,7 +20,7 @@ SIGNIFICANT = 4.5
 LEFT_OUT = 0.004
 """A frame may leave out this share of an event's whitened energy on each side."""
 
-FAINT = 0.25
+FAINT = 0.1
 """A peak must lie where the whitened energy is at least this share of its greatest."""
 
 
