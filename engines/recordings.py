@@ -51,7 +51,7 @@ _EFFORTS = (2**15, Effort(240, 250, LADDER[-1], 2)), (np.inf, Effort(160, 128, L
 """The default lengths of a run, each for up to so many cells. Only the burn-in takes warm-up."""
 
 EVENT_SIZE = "event_size"
-"""The name of the trace of the root mean square of an event's feature."""
+"""The name of the trace of the events' geometric mean of their feature's root mean square."""
 
 WEAKLY = 0.01
 """The starting offset is shrunk where the filter lets through less than this of a constant."""
@@ -63,8 +63,8 @@ class RecordingSites(OccurrenceSites):
     def traces(self, draws: Draw) -> Sites:
         # The sizes of unused features swamp the log density, so it says little of those in use.
         counts = totals_of(draws.shared).sum(-1)
-        squares = (draws.shared.features**2).mean(-1) * self.units.scale**2
-        sizes = np.sqrt((counts * squares).sum(-1) / counts.sum(-1).clip(1))
+        logs = np.log((draws.shared.features**2).mean(-1) * self.units.scale**2) / 2
+        sizes = counts.any(-1) * np.exp((counts * logs).sum(-1) / counts.sum(-1).clip(1))
         return super().traces(draws) | {EVENT_SIZE: sizes.astype(np.float32)}
 
     def own_sites(self, shared: State, order: Any, xp: Any) -> Sites:

@@ -19,6 +19,10 @@ from ibpzoo.models.parts.part import ModelPart, Sites
 from ibpzoo.sampler.run import Sampled
 
 
+PINNED = 1.0001
+"""A noise that never exceeds its floor by this factor is a constant, and is not judged."""
+
+
 class Doubt(NamedTuple):
     """A reason not to trust a run: the ``finding`` in a sentence, and any ``remedy`` for it."""
 
@@ -88,7 +92,15 @@ class Findings:
         """The (chain, draw) traces by which mixing is judged. None depends on features' order."""
         model = self.run.model
         idle = *self.run.engine.unjudged, *["alpha"] * isinstance(model.alpha, float)
-        return {name: trace for name, trace in self.run.draws.trace.items() if name not in idle}
+        traces = {name: trace for name, trace in self.run.draws.trace.items() if name not in idle}
+        floor = self.run.likelihood.noise_floor(self.run.units)
+        if (
+            floor is not None
+            and "noise" in traces
+            and traces["noise"].max() < PINNED * np.min(floor)
+        ):
+            del traces["noise"]  # what is left of its variation is rounding
+        return traces
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:

@@ -16,7 +16,6 @@ from numpyro import handlers
 from ibpzoo.analysis.posterior import labelled
 from ibpzoo.data.observations import Axes
 from ibpzoo.engines import engine_for
-from ibpzoo.inference.placements.places import Places
 from ibpzoo.inference.runtime.forks import refuse_if_forked
 from ibpzoo.models.columns.column import spans
 from ibpzoo.models.columns.frames import decoded
@@ -90,7 +89,7 @@ def simulate(
 
     sites = drawn_with({})
     if getattr(model, "spacing", None):
-        sites = drawn_with(thinned(cast(Places, model.placement(item)), sites))
+        sites = drawn_with(thinned(cast(Any, model.placement(item)), sites))
     engine = engine_for(model)
     if not takes_as_mixed(model, None):
         return labelled(engine, axes, sites | observed, ())

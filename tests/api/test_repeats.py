@@ -36,9 +36,7 @@ def fit():
 def test_a_recording_gives_its_three_templates_and_their_times(truth):
     fit = prepared.sampled("repeats")
     table = fit.occurrences()
-    assert [*table] == [
-        *["row", "feature", "peak", "x", "factor", "flipped", "amplitude", "probability"]
-    ]
+    assert " ".join(table) == "row feature peak x factor flipped amplitude probability"
     assert fit.n_features == 3
     assert recordings.f1_of_events(table["feature"].values, table["x"].values, truth) > 0.97
     assert table["x"].is_monotonic_increasing

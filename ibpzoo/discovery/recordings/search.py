@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import signal as signals
+from threadpoolctl import threadpool_limits
 
 from ibpzoo.discovery.recordings import clusters, pruning
 from ibpzoo.discovery.recordings.births import with_births
@@ -38,6 +39,8 @@ def centred(found: Explanation, lag: int = 0) -> Explanation:
     return reframed(found, supports_of(found, found.frame // 4), found.frame)
 
 
+# The products are small, so more threads would only spin.
+@threadpool_limits.wrap(limits=1, user_api="blas")
 def searched(
     found: Explanation,
     rng: np.random.Generator,
