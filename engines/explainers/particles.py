@@ -7,11 +7,12 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
+import jax
 import numpy as np
 from jax import Array
 from scipy import special
 
-from ibpzoo.analysis.explainer import Batch, Codes, Estimator, Explainer, cut_into_batches, seed_of
+from ibpzoo.analysis.explainer import Batch, Codes, Estimator, Memoryless, cut_into_batches, seed_of
 from ibpzoo.analysis.posterior_draws import Pick
 from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.data.new_data import RowData
@@ -20,7 +21,7 @@ from ibpzoo.inference.data.padding import Width, rounded, widened
 from ibpzoo.inference.data.rows import Data, tile_height
 from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
 from ibpzoo.inference.interfaces.problem import Problem
-from ibpzoo.inference.predict.exact_sum import log_probability
+from ibpzoo.inference.predict.exact_sum import expectations, log_probability
 from ibpzoo.inference.predict.new_rows import (
     ANNEALING,
     Means,
@@ -53,6 +54,15 @@ MOST_DRAWS = 256
 MOST_EXACT_DRAWS = 8192
 """The most posterior draws that a row's probability uses, where exact sums make them cheap."""
 
+MOST_EXPLANATIONS = 2048
+"""Up to this many explanations of a row, summing over them all is quicker than particles are."""
+
+LOUDEST = 1e5
+"""Past this energy of the features, in variances of the noise, float32 would spoil such a sum."""
+
+DRAWS_AT_ONCE = 16
+"""How many draws' sums are made by one call."""
+
 LEAST_ONES = 16
 """A row's list of its ones has room for at least this many."""
 
@@ -74,7 +84,7 @@ class Likeliest(NamedTuple):
     nearby: np.ndarray | None = None
 
 
-class ParticleExplainer(Explainer):
+class ParticleExplainer(Memoryless):
     """Explains rows by an exact sum over their binary features if that is short, or by particles.
 
     It serves models with no amplitudes, latent values or lists of occurrences.
@@ -135,7 +145,8 @@ class ParticleExplainer(Explainer):
 
     def batches(self, data: RowData, particles: int = PARTICLES) -> Iterator[Batch]:
         copies = self.model.placement.r_prior.n_poses
-        return self._batches(data, max(tile_height(self._padded * copies) // particles, 1))
+        most = max(tile_height(self._padded * copies) // particles, 1)
+        return self._batches(data, 2 ** (most.bit_length() - 1))
 
     def log_probabilities(
         self, data: RowData, picks: list[Pick], least_stick: float
@@ -165,15 +176,15 @@ class ParticleExplainer(Explainer):
                     yield i, batch.rows, results - log_units[batch.rows]
 
     def codes(self, batch: Batch, picks: list[Pick], amplitudes: bool) -> Iterator[Codes]:
-        for pick in picks:
-            codes = np.asarray(self._averaged(batch, pick).codes)
+        for pick, codes in zip(picks, self._expected(batch, picks, False), strict=True):
             yield Codes(pick, codes, 1 - codes)
 
-    def means(self, batch: Batch, picks: list[Pick]) -> np.ndarray:
-        sums = np.zeros((batch.real, self._pixels))
-        for pick in picks:
-            sums += self._cells(batch, self._averaged(batch, pick).x)
-        return sums / len(picks)
+    @property
+    def cell_scales(self) -> np.ndarray:
+        return np.abs(self._scale)
+
+    def each_mean(self, batch: Batch, picks: list[Pick]) -> Iterator[np.ndarray]:
+        return (self._cells(batch, cells) for cells in self._expected(batch, picks, True))
 
     def copies(self, batch: Batch, picks: list[Pick], total: int) -> Iterator[np.ndarray]:
         for copy, pick in enumerate(picks):
@@ -262,6 +273,38 @@ class ParticleExplainer(Explainer):
             return 0
         return max(int(math.log(EXACT_CELLS / self._pixels, self._options) + 1e-9), 0)
 
+    def _expected(self, batch: Batch, picks: list[Pick], of_cells: bool) -> Iterator[np.ndarray]:
+        """Yield the rows' mean codes, or else their mean cells, under each of some draws.
+
+        They are padded and in the kernels' units. Draws with short sums are done together.
+        """
+        for first in range(0, len(picks), DRAWS_AT_ONCE):
+            group = picks[first : first + DRAWS_AT_ONCE]
+            draws = {pick: self.posterior.at(pick) for pick in group}
+            short = [pick for pick in group if self._has_short_sum(draws[pick])]
+            exact = {}
+            if short:
+                filled = short + short[-1:] * (DRAWS_AT_ONCE - len(short))
+                stacked = jax.tree.map(lambda *a: np.array(a), *(draws[pick] for pick in filled))
+                stacked = with_more_pixels(stacked, self._padded - self._pixels)
+                results = np.asarray(expectations(of_cells, batch.problem, stacked))
+                exact = dict(zip(short, results, strict=False))
+            for pick in group:
+                if pick in exact:
+                    yield exact[pick]
+                else:
+                    means = self._averaged(batch, pick)
+                    yield np.asarray(means.x if of_cells else means.codes)
+
+    def _has_short_sum(self, draw: PosteriorDraw) -> bool:
+        """Whether means under a draw are best found by a sum over every explanation of a row."""
+        used = int(draw.in_use)
+        if used > self.most_summed or self._options**used > MOST_EXPLANATIONS:
+            return False
+        if self.run.likelihood.quadratic:
+            return ((draw.features[:used] / draw.params["noise"]) ** 2).sum() < LOUDEST
+        return self.run.likelihood.binary
+
     def _averaged(self, batch: Batch, pick: Pick) -> Means:
         """Explain a batch's rows by particles under the draw ``pick``, and average those.
 
@@ -308,6 +351,6 @@ class ParticleExplainer(Explainer):
             data = dataclasses.replace(data, row_ones=listed.astype(np.int32))
         return self.model._replace(data=data)
 
-    def _cells(self, batch: Batch, values: Array) -> np.ndarray:
+    def _cells(self, batch: Batch, values: Array | np.ndarray) -> np.ndarray:
         """A kernel's ``values``, (rows, pixels), without their padding and in the user's units."""
         return np.asarray(values)[: batch.real, : self._pixels] * self._scale + self._centre

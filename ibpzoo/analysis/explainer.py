@@ -191,6 +191,22 @@ class Explainer(abc.ABC):
         return draw._replace(offset=np.float32(draw.offset + baseline))  # type: ignore[arg-type]
 
 
+class Memoryless(Explainer):
+    """An explainer that starts afresh under each draw, so that a row may stop after any of them."""
+
+    @property
+    @abc.abstractmethod
+    def cell_scales(self) -> np.ndarray:
+        """The scale of a cell in the user's units, for all the cells of a row or for each."""
+
+    @abc.abstractmethod
+    def each_mean(self, batch: Batch, picks: list[Pick]) -> Iterator[np.ndarray]:
+        """Yield what ``means`` would give for each of the draws ``picks`` alone."""
+
+    def means(self, batch: Batch, picks: list[Pick]) -> np.ndarray:
+        return functools.reduce(np.add, self.each_mean(batch, picks), np.zeros(1)) / len(picks)
+
+
 def cut_into_batches(
     data: RowData, most: int, problem_of: Callable[[RowData], Problem]
 ) -> Iterator[Batch]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ibpzoo.analysis.locating import Locator
-from ibpzoo.analysis.mixing import LEAST_DRAWS, LEAST_ESS, MOST_RHAT, measure
+from ibpzoo.analysis.mixing import AMPLE_ESS, AMPLE_RHAT, LEAST_DRAWS, LEAST_ESS, MOST_RHAT, measure
 from ibpzoo.analysis.relabelling import Relabelled, aligned_draws, intervals_of, relabel
 from ibpzoo.analysis.traits.covariances import covariances_of
 from ibpzoo.analysis.traits.estimates import Traits, levels_in, of_features
@@ -17,7 +17,6 @@ from ibpzoo.data.new_data import RowData
 from ibpzoo.data.observations import printable
 from ibpzoo.models.parts.part import ModelPart, Sites
 from ibpzoo.sampler.run import Sampled
-
 
 PINNED = 1.0001
 """A noise that never exceeds its floor by this factor is a constant, and is not judged."""
@@ -189,6 +188,13 @@ class Findings:
         or None if it was not saved.
         """
         return self.run
+
+    @property
+    def has_ample_draws(self) -> bool:
+        """Whether the chains agree, and mix so well that a run may stop early."""
+        rhat, ess = self.table[["r_hat", "ess"]].values.T
+        has_mixed = rhat.max() < AMPLE_RHAT and ess.min() > AMPLE_ESS
+        return bool(self.run.chains > 1 and has_mixed and self.found.agrees.all())
 
     def wants_more_draws(self) -> bool:
         """Return whether to sample on: the chains agree, but their R-hat or ESS still falls short.

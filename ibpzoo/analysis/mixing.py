@@ -14,6 +14,9 @@ MOST_RHAT = 1.05
 LEAST_ESS = 100
 """The smallest effective sample size at which the chains count as mixed."""
 
+AMPLE_RHAT, AMPLE_ESS = 1.02, 400
+"""A run that does better than both of these has no need to finish its first batch of draws."""
+
 LEAST_DRAWS = 8
 """R-hat needs four draws in each half of a chain."""
 

@@ -47,14 +47,14 @@ class PosteriorDraws:
         chains = np.arange(self.run.chains) if chains is None else chains
         return spread(self.used.shape[1], most, chains)
 
-    def ever_finer(self, most: int) -> list[Pick]:
-        """About ``most`` draws, in such an order that the first few are always evenly spaced."""
+    def ever_finer(self, most: int, chains: np.ndarray | None = None) -> list[Pick]:
+        """Draws as ``spread`` takes them, in such an order that the first few are evenly spaced."""
         there = self.used.shape[1]
         bits = there.bit_length()
         reversed_bits = [int(f"{i:0{bits}b}"[::-1], 2) for i in range(2**bits)]
         draws = [*dict.fromkeys(there - 1 - place * there // 2**bits for place in reversed_bits)]
-        chains = range(self.run.chains)
-        return [Pick(chain, draw) for draw in draws[: -(-most // len(chains))] for chain in chains]
+        chosen = range(self.run.chains) if chains is None else chains.tolist()
+        return [Pick(chain, draw) for draw in draws[: -(-most // len(chosen))] for chain in chosen]
 
     def order(self, pick: Pick) -> np.ndarray:
         """Return the permutation of a draw's features that puts those in use first.

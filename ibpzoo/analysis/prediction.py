@@ -1,17 +1,20 @@
 """What a fit says about rows, new or not: their likelihood, their codes and their missing values.
 
 With ``scoring``, this drives every model's predictions. It chooses the posterior draws and averages
-over them, and the engine's ``Explainer`` does the work under each. How much is done depends on the
-fit alone, so a row's result does not depend on the rows that come with it.
+over them, and the engine's ``Explainer`` does the work under each. How much is done for a row
+depends on it and on the fit, and never on the rows that come with it.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from ibpzoo.analysis.explainer import LEAST_STICK
+from ibpzoo.analysis.explainer import LEAST_STICK, Batch, Memoryless
 from ibpzoo.analysis.posterior_draws import Pick
 from ibpzoo.analysis.relabelling import Relabelled
+from ibpzoo.analysis.settling import AIM, settled_means
 from ibpzoo.data.new_data import RowData
 from ibpzoo.sampler.run import Sampled
 
@@ -35,22 +38,34 @@ def encode(run: Sampled, found: Relabelled, data: RowData, amplitudes: bool = Fa
     has none.
     """
     explainer = run.engine.explainer(run)
-    picks = explainer.posterior.spread(explainer.code_draws, np.flatnonzero(found.agrees))
-    sums = np.zeros((len(data.values), len(found.features)))
-    for batch in explainer.batches(data):
-        estimates = 0
+    chains = np.flatnonzero(found.agrees)
+    shape = len(data.values), len(found.features)
+
+    def estimates(batch: Batch, picks: list[Pick]) -> Iterator[np.ndarray]:
         for pick, means, if_flipped in explainer.codes(batch, picks, amplitudes):
             column, k, flipped = explainer.posterior.features_in(pick, found)
-            chosen = np.where(flipped[:, None], if_flipped[column], means[column])
-            sums[batch.rows, k] += chosen[:, : batch.real].T
-            estimates += 1
-        sums[batch.rows] /= estimates
-    return sums
+            codes = np.zeros((shape[1], means.shape[1]))
+            codes[k] = np.where(flipped[:, None], if_flipped[column], means[column])
+            yield codes[:, : batch.real].T
+
+    if isinstance(explainer, Memoryless):
+        picks = explainer.posterior.ever_finer(explainer.code_draws, chains)
+        return settled_means(explainer, data, picks, estimates, np.full(shape, AIM))
+    picks = explainer.posterior.spread(explainer.code_draws, chains)
+    codes = np.zeros(shape)
+    for batch in explainer.batches(data):
+        for count, estimate in enumerate(estimates(batch, picks), 1):
+            codes[batch.rows] += (estimate - codes[batch.rows]) / count
+    return codes
 
 
 def best_guesses(run: Sampled, data: RowData) -> np.ndarray:
     """Return the best guess at each missing cell, as (rows, cells), from all the chains' draws."""
     explainer = run.engine.explainer(run)
+    if isinstance(explainer, Memoryless):
+        picks = explainer.posterior.ever_finer(explainer.guess_draws)
+        aims = np.where(np.isnan(data.flat), AIM * explainer.cell_scales, np.inf)
+        return settled_means(explainer, data, picks, explainer.each_mean, aims)
     picks = explainer.posterior.spread(explainer.guess_draws)
     guesses = np.zeros(data.flat.shape)
     for batch in explainer.batches(data):

@@ -38,6 +38,7 @@ from ibpzoo.sampler.footprint import check_size
 from ibpzoo.sampler.meter import Meter, meter_for
 from ibpzoo.sampler.run import Run, Sampled, Searching, Setup, Share
 from ibpzoo.sampler.sampling import sample
+from ibpzoo.sampler.schedule import FEW_ROWS, Schedule
 from ibpzoo.sampler.sharding import Shard, agree, mesh_for, part_of
 from ibpzoo.system import memory
 from ibpzoo.system.errors import NotConverged
@@ -232,15 +233,23 @@ def _course(model: Model, request: Request, start: Run | Setup, meter: Meter) ->
     for run in warmup.burn_in(run := run.replace(undecided=()), problem):  # noqa: B020
         yield run
 
-    batch, batches = _batches(request, run, problem)
-    while run.made < batch * batches and (
-        run.made % batch or not run.made or run.engine.findings(run).wants_more_draws()
-    ):
-        goal = (run.made // batch + 1) * batch
-        meter.last = run.setup.warmup + goal
+    schedule = _schedule(request, run, problem)
+    while run.made < schedule.looks[-1] and _goes_on(run, schedule):
+        goal = schedule.after(run.made)
+        meter.last = run.setup.warmup + max(goal, schedule.batch)
         for run in sample(run, problem, goal - run.made):  # noqa: B020
             run = pooled(run, problem.data.mesh) if run.made == goal else run
             yield run
+
+
+def _goes_on(run: Any, schedule: Schedule) -> bool:
+    """Whether a warmed-up run that has not reached its last look should make more draws."""
+    if run.made not in schedule.looks:
+        return True
+    findings = run.engine.findings(run)
+    return (
+        not findings.has_ample_draws if run.made < schedule.batch else findings.wants_more_draws()
+    )
 
 
 def _begun(
@@ -256,7 +265,7 @@ def _begun(
     """
     if isinstance(start, Run):
         problem = start.problem(request.values, request.mesh)
-        meter.last = start.setup.warmup + _batches(request, start, problem)[0]
+        meter.last = start.setup.warmup + _schedule(request, start, problem).batch
         directions = None
         if isinstance(start, Searching):
             directions = warmup.directions_for(start.setup.engine, problem)
@@ -295,12 +304,9 @@ def _revised(model: Model, request: Request, run: Run) -> tuple[Model, Setup] | 
         return None
 
 
-def _batches(request: Request, run: Run, problem: Problem) -> tuple[int, int]:
-    """How many draws make a batch of sampling, and at most how many batches there are.
-
-    If the user asked for a number of draws, that is the only batch.
-    """
+def _schedule(request: Request, run: Run, problem: Problem) -> Schedule:
+    """When the run may stop. If the user asked for a number of draws, that is its only batch."""
     if request.draws:
-        return request.draws, 1
+        return Schedule(request.draws)
     effort = run.engine.effort(run.item, problem)
-    return effort.draws, effort.batches
+    return Schedule(effort.draws, effort.batches, stops_early=problem.data.n > FEW_ROWS)

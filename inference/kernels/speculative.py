@@ -39,8 +39,8 @@ def turns_of(plan: Plan) -> Int[Array, " features"]:
 
 
 def speculate(
-    on: Bool[Array, "features items"],
-    cuts: Float[Array, "features items"],
+    on: Bool[Array, "items features"],
+    cuts: Float[Array, "items features"],
     turns: Int[Array, " features"],
     worth_of: Callable[[Any, Array], Array],
     batch: int,
@@ -59,25 +59,32 @@ def speculate(
         batch: how many of the items that changed are done again at a time.
 
     Returns:
-        The new values, and each item's last log-likelihood ratios, (features, items) each.
+        The new values, and each item's last log-likelihood ratios, (items, features) each.
     """
-    size = len(on)
-    turn = turns[:, None]
+    size = len(turns)
+    order = jnp.full(size + 1, size).at[turns].set(jnp.arange(size)).at[size].set(size)
 
-    def advance(items: Any, on: Array, start: Any) -> tuple[Array, ...]:
+    def first_change(items: Any, on: Array, start: Any) -> tuple[Array, Array]:
         worth = worth_of(items, on)
-        first = jnp.where(((worth > cuts[:, items]) != on) & (turn >= start), turn, size).min(0)
-        return on ^ ((turn == first) & (turn < size)), worth, first + 1
+        changes = ((worth > cuts[items]) != on) & (turns >= start)
+        return jnp.where(changes, turns, size).min(1), worth
 
     def redo(items: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        new = advance(items, carry[0][:, items], carry[2][items])
-        return tuple(a.at[..., items].set(b, mode="drop") for a, b in zip(carry, new, strict=True))
+        on, worth, last = carry
+        first, new_worth = first_change(items, on[items], last[items, None] + 1)
+        flipped = items, order[first]  # out of range if nothing changes
+        return (
+            on.at[flipped].set(~on[flipped], mode="drop"),
+            worth.at[items].set(new_worth, mode="drop"),
+            last.at[items].set(first, mode="drop"),
+        )
 
-    length = (turns < size).sum()
+    final_turn = (turns < size).sum() - 1
+    first, worth = first_change(slice(None), on, 0)
     on, worth, _ = lax.while_loop(
-        lambda carry: max_over_chains((carry[2] < length).any()),  # at most once for each feature
-        lambda carry: in_batches(carry[2] < length, batch, redo, carry),
-        advance(slice(None), on, 0),
+        lambda carry: max_over_chains((carry[2] < final_turn).any()),  # once a feature at most
+        lambda carry: in_batches(carry[2] < final_turn, batch, redo, carry),
+        (on ^ (order[first][:, None] == jnp.arange(size)), worth, first),
     )
     return on, worth
 
@@ -87,8 +94,8 @@ def draw_rows(
 ) -> State:
     """Redraw Z for the planned features by a speculative Gibbs scan, and return the new state.
 
-    ``worth_of(tile, z)`` gives the (features, rows) log-likelihood ratios of having each feature,
-    for a tile's rows whose current features are ``z``.
+    ``worth_of(tile, z)`` gives the (rows, features) log-likelihood ratios of having each feature,
+    for a tile's rows whose current features are ``z``, which has that shape too.
     """
     turns = turns_of(plan)
 
@@ -96,13 +103,13 @@ def draw_rows(
         def worth(rows: Any, has: Array) -> Array:
             return worth_of(Tile(tile.x[rows], tile.observed[rows], tile.row_mask[rows], None), has)
 
-        has = tile.of(z)
+        has = tile.of(z).T
         odds = problem.prior.log_odds(state, EVERY_FEATURE, tile)
         if plan.greedy:  # an empty feature would otherwise be taken as a copy of nothing
             odds = jnp.where(state.features.any(1, keepdims=True), odds, -jnp.inf)
-        thresholds = logistic(None if plan.greedy else tile.key(key), has.shape) - odds
-        thresholds = jnp.where(tile.row_mask, thresholds, jnp.inf)
+        thresholds = logistic(None if plan.greedy else tile.key(key), has.shape) - odds.T
+        thresholds = jnp.where(tile.row_mask[:, None], thresholds, jnp.inf)
         batch = min(max(BATCH_CELLS // problem.data.pixels, LEAST_BATCH), len(tile.x))
-        return tile.into(z, speculate(has, thresholds, turns, worth, batch)[0])
+        return tile.into(z, speculate(has, thresholds, turns, worth, batch)[0].T)
 
     return state._replace(z=when(plan.assign, lambda: problem.data.fold(visit, state.z), state.z))

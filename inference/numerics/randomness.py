@@ -19,6 +19,19 @@ if TYPE_CHECKING:
 Seeds = Array | np.ndarray
 """Raw unsigned words from which keys are made. The host passes them as NumPy arrays."""
 
+_QUANTILE_SERIES = (
+    (2.81022636e-08, -0.000200214257),
+    (3.43273939e-07, 0.000100950558),
+    (-3.5233877e-06, 0.00134934322),
+    (-4.39150654e-06, -0.00367342844),
+    (0.00021858087, 0.00573950773),
+    (-0.00125372503, -0.0076224613),
+    (-0.00417768164, 0.00943887047),
+    (0.246640727, 1.00167406),
+    (1.50140941, 2.83297682),
+)
+"""From the highest power down, the coefficients of ``normal_at`` in the centre and in the tails."""
+
 
 def chain_seeds(seed: int, chains: int) -> np.ndarray:
     """(chains, 2): the two raw words of each chain, from a fit's seed."""
@@ -70,7 +83,22 @@ def normal(key: Key | None, shape: tuple[int, ...]) -> Array:
     """Standard normals, or their mode if there is no key."""
     if key is None:
         return jnp.zeros(shape, jnp.float32)
-    return math.sqrt(2) * lax.erf_inv(2 * uniform(key, shape) - 1)
+    return normal_at(uniform(key, shape))
+
+
+def normal_at(u: Array) -> Array:
+    """The standard normal's quantile at each of some draws of ``uniform``.
+
+    It is Giles's (2011) approximation, as XLA's ``erf_inv`` is, but from operations that a CPU
+    vectorizes.
+    """
+    depth = -jnp.log(4 * u * (1 - u))
+    is_central = depth < 5
+    x = jnp.where(is_central, depth - 2.5, jnp.sqrt(depth) - 3)
+    ratio: Any = 0.0
+    for central, tail in _QUANTILE_SERIES:
+        ratio = ratio * x + jnp.where(is_central, np.float32(central), np.float32(tail))
+    return math.sqrt(2) * ratio * (2 * u - 1)
 
 
 def logistic(key: Key | None, shape: tuple[int, ...]) -> Array:

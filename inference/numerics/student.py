@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import betainc
 
+from ibpzoo.inference.numerics.chains import max_over_chains
 from ibpzoo.inference.numerics.randomness import fold_in, normal, uniform
 from ibpzoo.inference.numerics.splitmix import Key
 
@@ -80,5 +81,7 @@ def gamma(key: Key, shape: Array) -> Array:
         return i + 1, jnp.where((drawn == 0) & accepted, d * v, drawn)
 
     start = jnp.int32(0), jnp.zeros(d.shape, jnp.float32)
-    drawn = lax.while_loop(lambda c: (c[0] < MOST_TRIES) & (c[1] == 0).any(), attempt, start)[1]
+    drawn = lax.while_loop(
+        lambda c: (c[0] < MOST_TRIES) & max_over_chains((c[1] == 0).any()), attempt, start
+    )[1]
     return jnp.where(drawn == 0, d, drawn)

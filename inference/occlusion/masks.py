@@ -16,6 +16,7 @@ from jax import Array, lax
 from ibpzoo.inference.data.rows import add
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.chains import max_over_chains
 from ibpzoo.inference.numerics.randomness import logistic, normal, split
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occlusion.scores import Pixels, cells_of
@@ -103,7 +104,7 @@ def refitted(key: Key, problem: Problem, state: State, k: Array) -> Array:
         return with_values(features, *new), sums, coupled & (pixels > first), first < places.area
 
     start = state.features, _none(guess), pixels >= 0, jnp.bool_(True)
-    features, sums, _, _ = lax.while_loop(lambda carry: carry[-1], scan, start)
+    features, sums, _, _ = lax.while_loop(lambda carry: max_over_chains(carry[-1]), scan, start)
     return with_values(
         features,
         draw_appearance(appearance_keys[1], sums),
@@ -147,7 +148,9 @@ def _sums(
             )
 
         start = read < 0, read < 0, jnp.full(read.shape, BACK, jnp.float32), 0 * read - 1
-        hidden, coupled, _, behind = lax.fori_loop(0, extents(row).max(), lay, start)
+        hidden, coupled, _, behind = lax.fori_loop(
+            0, max_over_chains(extents(row).max()), lay, start
+        )
         item_pixels = places.pixel(*points)
         real = (chunk.found.owners > 0)[:, None]
         x, seen = Pixels.at(problem, chunk.row, item_pixels)

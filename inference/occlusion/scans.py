@@ -12,6 +12,7 @@ from ibpzoo.inference.interfaces.likelihood import OffsetLikelihood
 from ibpzoo.inference.interfaces.moves import Info, Move, Plan
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.chains import choose, max_over_chains
 from ibpzoo.inference.numerics.gaussian_tails import log_pdf
 from ibpzoo.inference.numerics.randomness import fold_in, normal, split, uniform
 from ibpzoo.inference.numerics.splitmix import Key
@@ -65,9 +66,11 @@ def scan_opaque(key: Key, problem: Problem, state: State, _: Plan) -> tuple[Stat
 
     def refit(i: Array, features: Array) -> Array:
         k = used.order[i]
-        return refitted(fold_in(values_key, k), problem, state._replace(features=features), k)
+        new = refitted(fold_in(values_key, k), problem, state._replace(features=features), k)
+        return choose(i < used.length, new, features)
 
-    state = state._replace(features=lax.fori_loop(0, used.length, refit, state.features))
+    features = lax.fori_loop(0, max_over_chains(used.length), refit, state.features)
+    state = state._replace(features=features)
     source = nearest(places, state.features, Occurrences.of(state))[1]
     if problem.likelihood.has_offset:
         x, seen = Cells.whole(problem)

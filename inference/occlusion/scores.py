@@ -17,6 +17,7 @@ from jax import Array, lax
 from ibpzoo.inference.data.rows import tile_height
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.chains import max_over_chains
 from ibpzoo.inference.occurrences import compositing
 from ibpzoo.inference.occurrences.blocks import Cut
 from ibpzoo.inference.occurrences.compositing import extents, in_mask, looks, planes, shown
@@ -158,7 +159,7 @@ class Scene(NamedTuple):
             return so_far[0].at[:, i].set(start), so_far[1].at[:, i].set(total)
 
         starts, sums = lax.fori_loop(
-            0, extents(self.every).max() + 1, measure, (0 * ends, 0 * ends)
+            0, max_over_chains(extents(self.every).max()) + 1, measure, (0 * ends, 0 * ends)
         )
         return starts, ends - starts, jnp.where(ends > starts, sums, NEVER)
 
@@ -274,7 +275,7 @@ def over_rows(
         new = change(real, jax.tree.map(lambda a: a[..., real], values))
         return jax.tree.map(lambda a, b: a.at[..., rows].set(b, mode="drop"), values, new)
 
-    return lax.fori_loop(0, -(-running[-1] // height), change_tile, values)
+    return lax.fori_loop(0, max_over_chains(-(-running[-1] // height)), change_tile, values)
 
 
 def taken_out(every: Occurrences, slot: Array) -> tuple[Occurrences, Occurrences]:

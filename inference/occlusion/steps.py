@@ -14,7 +14,7 @@ from jax import Array, lax
 from ibpzoo.inference.interfaces.moves import Plan
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import State
-from ibpzoo.inference.numerics.chains import choose
+from ibpzoo.inference.numerics.chains import choose, max_over_chains
 from ibpzoo.inference.numerics.randomness import Seeds, fold_in, pick, pick_among_many, uniform
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occlusion.scores import Pixels, Scene, Templates, over_rows, put_in, taken_out
@@ -49,11 +49,13 @@ def redrawn(
     def redraw_rows(rows: Array, lists: Occurrences) -> Occurrences:
         pixels = Pixels.of(problem, rows)
         tile_keys = jax.tree.map(lambda a: a[rows], keys)
+
+        def step(i: Array, lists: Occurrences) -> Occurrences:
+            new = _step(fold_in(tile_keys, i), templates, plan, pixels, lists)
+            return choose(i < n_steps, new, lists)
+
         return lax.fori_loop(
-            0,
-            jnp.minimum(n_steps, len(lists.r) + 1),
-            lambda i, lists: _step(fold_in(tile_keys, i), templates, plan, pixels, lists),
-            lists,
+            0, jnp.minimum(max_over_chains(n_steps), len(lists.r) + 1), step, lists
         )
 
     chosen = problem.data.row_mask & among & (plan.length > 0)
@@ -99,11 +101,12 @@ def _step(
         transform, weight = pick_among_many(u[3], jnp.exp(scores - top[:, None]))
         total = jnp.logaddexp(so_far[0], feature_odds := top + jnp.log(weight))
         taken = uniform(fold_in(keys, i + 1)) < jnp.exp(feature_odds - total)
-        return total, *choose(taken, (k + 1, transform.astype(jnp.int32)), so_far[1:])
+        new = total, *choose(taken, (k + 1, transform.astype(jnp.int32)), so_far[1:])
+        return choose(i < offered, new, so_far)
 
     none = jnp.zeros(len(n_occupied), jnp.int32)
     total, owner, transform = lax.fori_loop(
-        0, offered, visit, (none + jnp.float32(NEVER), none, none)
+        0, max_over_chains(offered), visit, (none + jnp.float32(NEVER), none, none)
     )
     # The slot was one of m + 1, and an empty one could have been offered any run of features.
     others = (rest.owners > 0).sum(0)

@@ -20,7 +20,7 @@ from jax import Array, lax
 from ibpzoo.inference.data.rows import tile_height
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import State
-from ibpzoo.inference.numerics.chains import choose
+from ibpzoo.inference.numerics.chains import choose, max_over_chains
 from ibpzoo.inference.numerics.randomness import Seeds, fold_in
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences import spacing
@@ -219,7 +219,7 @@ def _sorted(
 
     start = jnp.int32(0), block, jnp.full((room, count), block.size, jnp.int32)
     _, waiting, taken = lax.while_loop(
-        lambda carry: (carry[0] < room) & (carry[1] < count).any(), move, start
+        lambda carry: (carry[0] < room) & max_over_chains((carry[1] < count).any()), move, start
     )
     in_blocks = lists.map(lambda a: a.ravel().at[taken.T].get(mode="fill", fill_value=0))
     has_room = jnp.ones(count, bool).at[waiting].set(False, mode="drop")

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ibpzoo.inference.numerics.chains import max_over_chains
 from ibpzoo.inference.placements.places import Places
 
 if TYPE_CHECKING:
@@ -99,7 +100,7 @@ def nearest(places: Places, features: Array, every: Occurrences) -> tuple[Array,
         return front[0].at[at].set(depth, mode="drop"), front[1].at[at].set(source, mode="drop")
 
     start = jnp.full(shape, BACK, jnp.float32), jnp.full(shape, -1, jnp.int32)
-    return lax.fori_loop(0, extents(every).max(), lay, start)
+    return lax.fori_loop(0, max_over_chains(extents(every).max()), lay, start)
 
 
 def on_screen(places: Places, features: Array, every: Occurrences) -> Occurrences:

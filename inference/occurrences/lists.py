@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.chains import max_over_chains
 from ibpzoo.inference.occurrences.compositing import nearest, shown
 from ibpzoo.inference.placements.places import Places
 from ibpzoo.inference.runtime.devices import sum_over_devices
@@ -143,7 +144,7 @@ def through(
         def fold_chunk(i: Array, carry: T) -> T:
             return step(chunk_at(every, running, i * size + jnp.arange(size, dtype="i4")), carry)
 
-        return lax.fori_loop(0, -(-running[-1] // size), fold_chunk, carry)
+        return lax.fori_loop(0, max_over_chains(-(-running[-1] // size)), fold_chunk, carry)
 
     return fold
 

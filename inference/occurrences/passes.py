@@ -14,6 +14,7 @@ from ibpzoo.inference.interfaces.likelihood import QuadraticLikelihood
 from ibpzoo.inference.interfaces.moves import Plan
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.chains import max_over_chains
 from ibpzoo.inference.numerics.randomness import Seeds, fold_in, split, uniform
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences import amplitudes
@@ -55,11 +56,11 @@ def redrawn(
             (jnp.cumsum(occupied, 1) > rank[:, None]).argmax(1),
             occupied.argmin(1),
         )
-        live = blocks.live & ((rank < n_occupied) | ~occupied.all(1))
+        live = blocks.live & (i < n_steps) & ((rank < n_occupied) | ~occupied.all(1))
         return step(dictionary, blocks._replace(live=live), slot, keys)._replace(live=blocks.live)
 
     def visit(blocks: Blocks) -> tuple[Occurrences, Array]:
-        most = jnp.minimum(n_steps, blocks.found.owners.shape[1] + 1)
+        most = jnp.minimum(max_over_chains(n_steps), blocks.found.owners.shape[1] + 1)
         return lax.fori_loop(
             0, most, functools.partial(one_step, dictionary.within(blocks)), blocks
         ).found, blocks.live

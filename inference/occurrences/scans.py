@@ -8,7 +8,7 @@ from jax import Array, lax
 from ibpzoo.inference.interfaces.moves import Plan
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import State
-from ibpzoo.inference.numerics.chains import when
+from ibpzoo.inference.numerics.chains import choose, max_over_chains, when
 from ibpzoo.inference.numerics.randomness import fold_in, split, uniform
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences.centring import recentred
@@ -37,10 +37,11 @@ def scan_occurrences(key: Key, problem: Problem, state: State, _: Plan) -> tuple
         (state, activation) = carry
         k = used.order[i]
         values, activation, _ = refitted(fold_in(values_key, k), problem, state, k, activation)
+        values = choose(i < used.length, values, state.features[k])
         return state._replace(features=state.features.at[k].set(values)), activation
 
     start = state, activation_of(places_of(problem), state)
-    state, activation = lax.fori_loop(0, used.length, refit, start)
+    state, activation = lax.fori_loop(0, max_over_chains(used.length), refit, start)
     return with_offset(offset_key, problem, state, activation), jnp.zeros(state.size, jnp.float32)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ibpzoo.inference.numerics.chains import max_over_chains
 from ibpzoo.inference.occurrences.lists import Chunk, Occurrences, through
 from ibpzoo.inference.placements.places import Places
 
@@ -49,4 +50,5 @@ def crowded_centres(
         return crowded | (places.too_close(steps) & (every.owners[slot, :, None] > 0))
 
     in_use = ((every.owners > 0).any(1) * jnp.arange(1, len(every.r) + 1, dtype="i4")).max()
-    return lax.fori_loop(0, in_use, mark, jnp.zeros((every.r.shape[1], centres.shape[1]), bool))
+    none = jnp.zeros((every.r.shape[1], centres.shape[1]), bool)
+    return lax.fori_loop(0, max_over_chains(in_use), mark, none)

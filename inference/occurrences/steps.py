@@ -17,6 +17,7 @@ from ibpzoo.inference.interfaces.moves import Plan
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.gains import best_transform
+from ibpzoo.inference.numerics.chains import choose, max_over_chains
 from ibpzoo.inference.numerics.randomness import fold_in, pick_among_many, uniform
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences import amplitudes
@@ -78,7 +79,7 @@ class Dictionary(NamedTuple):
         blank = tuple(
             jnp.zeros((state.size, *a.shape), a.dtype) for a in jax.eval_shape(filters, 0)
         )
-        all_filters = lax.fori_loop(0, plan.length, add, blank)
+        all_filters = lax.fori_loop(0, max_over_chains(plan.length), add, blank)
         odds = log_odds_of(problem, state)
         return cls(problem, state, plan, posed, all_filters, odds.clip(NEVER))
 
@@ -108,7 +109,10 @@ class Dictionary(NamedTuple):
 
         blank = jnp.zeros((state.size, count, allowed[0].size), jnp.float32)
         tables = lax.fori_loop(
-            0, self.plan.length, add, (blank, blank if state.get(Spreads) else None)
+            0,
+            max_over_chains(self.plan.length),
+            add,
+            (blank, blank if state.get(Spreads) else None),
         )
         return self._replace(steady=tables[0], precisions=tables[1])
 
@@ -247,12 +251,13 @@ def offer(
         if keys is not None:
             total = jnp.logaddexp(so_far.total, feature_odds)
             taken = uniform(fold_in(keys, k)) < jnp.exp(feature_odds - total)
+        total, taken = choose(i < known.plan.length, (total, taken), (so_far.total, False))
         owner = jnp.where(taken, k + 1, so_far.owner).astype(jnp.int32)
         return Offer(owner, jnp.where(taken[:, None], scores, so_far.scores), total)
 
     scores = jnp.zeros((count, steady.shape[-1]), jnp.float32)
     none = Offer(jnp.zeros(count, jnp.int32), scores, jnp.full(count, NEVER, jnp.float32))
-    return lax.fori_loop(0, known.plan.length, visit, none)
+    return lax.fori_loop(0, max_over_chains(known.plan.length), visit, none)
 
 
 def _allowed(dictionary: Dictionary, blocks: Blocks) -> Array:

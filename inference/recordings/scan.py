@@ -11,6 +11,7 @@ from ibpzoo.inference.interfaces.likelihood import OffsetLikelihood
 from ibpzoo.inference.interfaces.moves import Plan
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import State
+from ibpzoo.inference.numerics.chains import choose, max_over_chains
 from ibpzoo.inference.numerics.randomness import fold_in, split, uniform
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences.cells import Cells
@@ -43,9 +44,11 @@ def scan_events(key: Key, problem: Problem, state: State, _: Plan) -> tuple[Stat
         state, activation = carry
         k = used.order[i]
         values, activation = redrawn_values(fold_in(values_key, k), problem, state, k, activation)
+        values = choose(i < used.length, values, state.features[k])
         return state._replace(features=state.features.at[k].set(values)), activation
 
-    state, activation = lax.fori_loop(0, used.length, refit, (state, activation_of(places, state)))
+    start = state, activation_of(places, state)
+    state, activation = lax.fori_loop(0, max_over_chains(used.length), refit, start)
     if problem.likelihood.has_offset:
         activation -= places.levels(state.offset)
         gains = Cells.whole(problem).gains(problem, state.params, activation)

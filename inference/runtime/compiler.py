@@ -71,6 +71,7 @@ def options_for(
     options: dict[str, Any] = {
         "xla_backend_optimization_level": int(repeated or not small),
         "xla_llvm_disable_expensive_passes": True,
+        "xla_cpu_prefer_vector_width": 512,  # it is narrowed to what the CPU has
     }
     if small:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"

@@ -4,85 +4,21 @@ import re
 
 import jax
 import numpy as np
-import numpyro.distributions as dist
-import pandas as pd
 import pytest
 
-import ibpzoo as ibp
-from ibpzoo.api.preparing import prepared as prepared_input
-from ibpzoo.engines import engine_for
 from ibpzoo.inference.core.align import empty_means
 from ibpzoo.inference.core.search import advance, begin
 from ibpzoo.inference.core.sweep import Keep, in_turn, run_sweeps
 from ibpzoo.inference.interfaces.search import Steps
-from ibpzoo.inference.numerics.chains import MANY_ROWS, is_many
-from ibpzoo.models.common.autoregression import Autoregression
+from ibpzoo.inference.numerics.chains import is_many
+from ibpzoo.inference.numerics.randomness import chain_seeds
 from ibpzoo.models.likelihoods.catalogue import likelihoods
 from ibpzoo.models.spec import MODELS
 from ibpzoo.sampler import warmup
-from ibpzoo.sampler.engine import Request
 from tests import prepared
-from tests.listed import CLIP
+from tests.gpu_programs import CASES, SEEDS, SUPERVISED, UNSUPERVISED, one_sweep, open_loops, posed
 
 pytestmark = pytest.mark.usefixtures("as_on_a_gpu")
-
-RNG = np.random.default_rng(0)
-REAL = RNG.normal(size=(8, 4, 4))
-GAPS = np.where(np.eye(4), np.nan, REAL)
-BINARY = 1.0 * (REAL > 0.5)
-COUNTS = 1.0 * RNG.poisson(2, REAL.shape)
-TABLE = pd.DataFrame({"real": REAL[:, 0, 0], "kind": list("abcabcab"), "rating": [1, 2, 3, 4] * 2})
-
-GAUSSIAN = ibp.LinearGaussian()
-HEAVY = ibp.LinearGaussian(heavy_tails=True)
-CUSTOM = ibp.CustomLikelihood(lambda total: dist.StudentT(3.0, total, 0.5))
-TYPES = {"turns": ibp.Translations() * ibp.Rotations([0, 90]), "grows": ibp.Scalings([1, 2])}
-
-
-def large(*cells):
-    """So many rows of these cells that a CPU would take other branches."""
-    return np.resize(np.array(cells, float), (MANY_ROWS, 4, 4))
-
-
-def moving(likelihood, transforms=None, **more):
-    return ibp.TransformedIBP(likelihood, transforms or ibp.Translations(), (2, 2), **more)
-
-
-UNSUPERVISED = {
-    "gaussian": (ibp.IBP(GAUSSIAN), large(0.5, 1, 2)),
-    "gaussian, gaps": (ibp.IBP(GAUSSIAN), large(0.5, 1, np.nan, 2)),
-    "gaussian, few known": (ibp.IBP(GAUSSIAN), large(0.5, *[np.nan] * 12)),
-    "heavy tails": (ibp.IBP(HEAVY), GAPS),
-    "noisy-or": (ibp.IBP(ibp.NoisyOr()), large(0, 1, 1, 0)),
-    "noisy-or, few ones": (ibp.IBP(ibp.NoisyOr()), large(0, 0, 0, 1)),
-    "poisson": (ibp.IBP(ibp.Poisson()), COUNTS),
-    "counts": (ibp.IBP(ibp.Counts(known=np.ones((1, 16)))), COUNTS.reshape(8, 16)),
-    "custom": (ibp.IBP(CUSTOM), REAL),
-    "mixed": (ibp.IBP(ibp.Mixed()), TABLE),
-    "mixed, amplitudes": (ibp.IBP(ibp.Mixed(), amplitudes="signed"), TABLE),
-    "mixed, dense": (ibp.IBP(ibp.Mixed(), amplitudes="signed", alpha=1e12), TABLE),
-    "poisson, covariates": (ibp.IBP(ibp.Poisson()), COUNTS),
-    "mixed, covariates": (ibp.IBP(ibp.Mixed()), TABLE),
-    "moving gaussian": (moving(GAUSSIAN), REAL),
-    "moving noisy-or": (moving(ibp.NoisyOr()), BINARY),
-    "moving poisson": (moving(ibp.Poisson()), COUNTS),
-    "moving custom": (moving(CUSTOM), REAL),
-    "typed gaussian": (ibp.TypedTransformedIBP(GAUSSIAN, TYPES, feature_shape=(2, 2)), GAPS),
-    "typed noisy-or, anchored": (
-        ibp.TypedTransformedIBP(ibp.NoisyOr(), TYPES, feature_shape=(2, 2), anchored=True),
-        BINARY,
-    ),
-    "repeats": (moving(GAUSSIAN, CLIP * ibp.Flips(), repeats=True, amplitudes="positive"), REAL),
-    "clipped noisy-or": (moving(ibp.NoisyOr(), CLIP), BINARY),
-    "opaque": (moving(ibp.Opaque(), CLIP * ibp.Flips(), repeats=True, spacing=2), REAL),
-    "recording": (
-        ibp.TransformedIBP(
-            GAUSSIAN, CLIP, 4, repeats=True, amplitudes="positive", spacing=3
-        ).replace(autoregression=Autoregression(np.array([[0.5]]), np.ones(1), stretch=16)),
-        REAL.reshape(1, -1),
-    ),
-}
-SUPERVISED = ["lgm", "lpm", "extended"]
 
 
 def test_every_model_and_every_likelihood_has_a_case():
@@ -95,13 +31,7 @@ def test_every_model_and_every_likelihood_has_a_case():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", UNSUPERVISED)
 def test_the_search_and_the_sweep_lower_for_cuda(name):
-    _, model, X, axes, _ = prepared_input(*UNSUPERVISED[name], None, False)
-    given = {"covariates": TABLE if name.endswith("covariates") else None}
-    model = model.with_parts(given, len(X))
-    inputs = model.inputs_from(given, len(X))
-    setup = engine_for(model).prepare(Request(X, axes, inputs, {}, seed=0, chains=2, draws=2))
-    engine, seeds = setup.engine, np.zeros((2, 2), np.uint32)
-    problem = engine.problem(X, setup.units, inputs, pad=True)
+    (engine, problem), seeds = posed(name), SEEDS
     search, sweep = engine.search(problem), engine.sweep(problem)
     assert not in_turn(sweep, problem)
     assert not is_many(problem.data.padded)
@@ -125,6 +55,43 @@ def test_a_supervised_sweep_lowers_for_cuda(name, classes):
     run, sweep = run.padded(problem), run.engine.sweep(problem)
     given = problem, run.seeds, run.states, run.running_means
     assert_lowers_for_cuda(lambda *arguments: two_sweeps(sweep, *arguments), *given)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_no_sweep_has_a_loop_whose_length_differs_by_chain(name):
+    loops = open_loops(one_sweep(name))
+    assert loops
+    assert not [loop.place for loop in loops if loop.differs_by_chain]
+
+
+def test_such_a_loop_is_noticed():
+    def sweeps(lengths):
+        each = jax.vmap(lambda length: jax.lax.fori_loop(0, length, lambda i, total: total + i, 0))
+        return jax.lax.fori_loop(0, lengths[0], lambda _, totals: each(totals), lengths)
+
+    (loop,) = open_loops(jax.jit(sweeps).trace(np.arange(2)))
+    assert loop.differs_by_chain
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize("name", ["repeats", "opaque", "recording"])
+def test_a_chain_that_waits_for_others_draws_what_it_would_alone(name):
+    engine, problem = posed(name)
+    sweep, seeds = engine.sweep(problem), chain_seeds(0, 4)
+    states = begin(engine.search(problem), problem, 4, 4).states
+    given = seeds, states, empty_means(problem, states)
+
+    def records(chains):
+        own = jax.tree.map(lambda a: np.asarray(a)[chains], given)
+        return run_sweeps(sweep, 200, Keep(False, False), problem, *own, 0, 200)[2]
+
+    together = records([0, 1, 2, 3])
+    assert np.ptp(together.n_active, 0).max() > 1
+    for chain in range(4):
+        alone = records([chain] * 4)
+        np.testing.assert_allclose(alone.log_joint[0], together.log_joint[chain], rtol=1e-4)
 
 
 def two_sweeps(sweep, problem, seeds, states, running_means):
