@@ -20,6 +20,7 @@ import ibpzoo as ibp
 
 from . import planted, recordings, sprites, tables
 from .measuring import compile_clock
+from .planted_counts import planted_counts
 from .planted_traits import planted_traits
 from .recovery import model_for
 
@@ -50,12 +51,19 @@ JOBS = {
         planted_traits(rng, 20_000, traits=5, items=10).table,
         {},
     ),
-    "moving": lambda rng: of_planted(planted.shapes(rng)),
-    "repeats": lambda rng: (
-        ibp.TransformedIBP(None, CLIPPED, 32, repeats=True, amplitudes="signed"),
-        recordings.planted(rng, 20_000, 24, noise=0.1).X,
+    "graded": lambda rng: (ibp.IBP(amplitudes="positive"), planted.gaussian(rng, 2000).X, {}),
+    "counts": lambda rng: (
+        ibp.IBP(ibp.Counts()),
+        planted_counts(rng, 500, [0.9, 0.6, 0.4, 0.3, 0.2]).X,
         {},
     ),
+    "moving": lambda rng: of_planted(planted.shapes(rng)),
+    "repeats": lambda rng: (
+        ibp.TransformedIBP(None, CLIPPED, (9, 9), repeats=True),
+        recordings.field(rng, 200),
+        {},
+    ),
+    "recording": lambda rng: (ibp.TransformedIBP(repeats=True), recordings.raw(rng).X, {}),
     "opaque": lambda rng: (
         ibp.TransformedIBP(ibp.Opaque(), CLIPPED, (7, 7)),
         sprites.planted(rng, frames=100, side=24, size=5).X,

@@ -25,6 +25,7 @@ ROOT = Path(__file__).parents[1]
 KERNELS = (
     *("enumeration", "posed_enumeration", "supervised_enumeration", "joint_distribution"),
     *("latent", "occurrences", "occlusion", "slopes", "fast_scans", "shifts", "triangular"),
+    *("recordings", "counts_invariance", "counts_rows"),
     *("padding", "elliptical", "randomness"),
 )
 EXACTNESS_TESTS = [

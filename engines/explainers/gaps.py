@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
+import scipy
 import scipy.sparse
 import scipy.sparse.linalg
-from scipy import signal
 
 from ibpzoo.inference.recordings.noise import DEGREES
 from ibpzoo.models.common.autoregression import by_channel
@@ -51,7 +51,7 @@ def filled(errors: np.ndarray, taps: np.ndarray, targets: np.ndarray) -> np.ndar
     """
     is_missing = np.isnan(errors)
     if is_missing.all():
-        return signal.lfilter([1.0], taps, targets)
+        return scipy.signal.lfilter([1.0], taps, targets)
     order = len(taps) - 1
     count = max(len(errors) - order, 0)
     whitening = scipy.sparse.diags_array(

@@ -6,17 +6,31 @@ from typing import Any, cast
 
 import numpy as np
 
+from ibpzoo.analysis.locating import SWEEPS, Explained, Locator
 from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.analysis.residuals import Sample, state_of
 from ibpzoo.analysis.trials import Errors, trial_of
+from ibpzoo.data.new_data import RowData
 from ibpzoo.discovery.recordings.noise import whitened
 from ibpzoo.discovery.recordings.templates import peaks_of
-from ibpzoo.engines.interpreters.occurrences import OccurringFeatures
+from ibpzoo.engines.interpreters.occurrences import ListLocator, OccurringFeatures
 from ibpzoo.engines.whitening import filters_of
 from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.recordings.noise import StretchWeights
 from ibpzoo.models.common.autoregression import Autoregression
 from ibpzoo.models.transforming import Transforming
+
+LEAST_PROBABILITY = 0.5
+"""An event is not listed if its probability is lower."""
+
+
+class EventLocator(ListLocator):
+    """Lists the events that the pursuit finds, but for those that exact sweeps then do without."""
+
+    def unordered(self, data: RowData, sweeps: int) -> tuple[Explained, np.ndarray]:
+        events, means = super().unordered(data, sweeps or SWEEPS)
+        is_kept = events.probability >= LEAST_PROBABILITY
+        return Explained(*(array[is_kept] for array in events)), means
 
 
 class RecordingFeatures(OccurringFeatures):
@@ -62,6 +76,9 @@ class RecordingFeatures(OccurringFeatures):
         errors = super().fitted_cells(state, rows, x) - activation
         by_channel = errors.reshape(len(x), -1, len(filters)).swapaxes(1, 2)
         return activation, whitened(by_channel, filters).swapaxes(1, 2)
+
+    def locator(self, found: Relabelled) -> Locator:
+        return EventLocator(self.run, found)
 
     def peaks(self, found: Relabelled) -> np.ndarray:
         filters = filters_of(self._model)

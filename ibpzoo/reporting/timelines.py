@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+import scipy
 from matplotlib.figure import Figure
-from scipy import ndimage
 
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.data.new_data import Rows
@@ -46,7 +46,7 @@ def riding_on_drift(x: np.ndarray, made: np.ndarray, frame: int) -> np.ndarray:
     """
     is_known = ~np.isnan(x)
     sums, counts = (
-        ndimage.gaussian_filter1d(values, frame / 4, mode="nearest")
+        scipy.ndimage.gaussian_filter1d(values, frame / 4, mode="nearest")
         for values in (np.where(is_known, x - made, 0), is_known.astype(float))
     )
     return np.where(is_known, made + sums / counts.clip(1e-9), np.nan)

@@ -11,6 +11,7 @@ import xarray as xr
 
 import ibpzoo as ibp
 from benchmarks import planted
+from ibpzoo.analysis import settling
 from ibpzoo.engines.explainers import particles
 from tests import prepared, tiny
 from tests.marks import cases
@@ -60,10 +61,14 @@ def test_tiny_predictions_match_the_sum_over_every_explanation(name, tile_rows, 
     if fit.model.likelihood.binary:
         whole = ~gaps.reshape(len(X), -1).any(1)
         assert np.exp(prepared.over_draws(fit, X).values[whole]).sum() == pytest.approx(1, abs=1e-5)
-    np.testing.assert_allclose(fit.impute(X), np.where(gaps, means, X), atol=0.09)
-    assert np.abs(fit.impute(X) - means)[gaps].mean() < 0.02
+    monkeypatch.setattr(particles, "MOST_EXPLANATIONS", 10**6)
+    np.testing.assert_allclose(fit.impute(X), np.where(gaps, means, X), atol=1e-4)
+    codes = fit.encode(X)
 
     monkeypatch.setattr(particles, "EXACT_CELLS", 1)
+    np.testing.assert_allclose(fit.impute(X), np.where(gaps, means, X), atol=0.09)
+    assert np.abs(fit.impute(X) - means)[gaps].mean() < 0.02
+    np.testing.assert_allclose(fit.encode(X), codes, atol=0.1)
     monkeypatch.setattr(particles, "PARTICLES", 12)  # the weights have a heavy tail
     errors = prepared.over_draws(fit, X).values - scores
     assert 1e-4 < np.abs(errors).max() < 0.05
@@ -135,6 +140,27 @@ def test_encoding_the_training_rows_gives_their_codes(blocks, blocks_fit, scenes
     assert abs(scenes_fit.encode(scenes.X[:4]) - scenes_fit.codes[:4]).max() < 0.02
     empty = blocks_fit.encode(np.full((1, 6, 6), np.nan))
     np.testing.assert_allclose(empty[0], blocks_fit.codes.mean("row"), atol=0.03)
+
+
+def test_only_rows_in_doubt_get_more_draws_and_all_end_near_the_mean_of_every_draw(
+    blocks, blocks_fit, monkeypatch
+):
+    X = blocks.X[:64] + np.where(np.random.default_rng(0).random((64, 6, 6)) < 0.8, np.nan, 0)
+    X[:32] = blocks.X[:32]
+    rows, usual = [], particles.ParticleExplainer.codes
+
+    def codes(self, batch, picks, amplitudes):
+        rows.append(batch.real)
+        return usual(self, batch, picks, amplitudes)
+
+    monkeypatch.setattr(particles.ParticleExplainer, "codes", codes)
+    stopped = blocks_fit.encode(X).values, blocks_fit.impute(X)
+    assert rows[0] == 64
+    assert 0 < rows[1] < 40
+    np.testing.assert_allclose(blocks_fit.encode(X[40:41]), stopped[0][40:41], atol=1e-5)
+    monkeypatch.setattr(settling, "FIRST_DRAWS", 10**6)
+    for ours, whole in zip(stopped, (blocks_fit.encode(X), blocks_fit.impute(X)), strict=True):
+        assert 0 < np.abs(ours - whole).max() < 0.08
 
 
 def test_intervals_from_completed_copies_cover_what_was_hidden(blocks, blocks_fit):

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -56,3 +58,10 @@ def test_chains_that_are_divided_among_cores_come_back_in_their_order(blocks_fit
     result = described(blocks_fit._run.problem(blocks_fit._values), np.arange(4))
     np.testing.assert_array_equal(result["seeds"], [100, 101, 102, 103])
     np.testing.assert_array_equal(result["together"], 2)
+
+
+def test_the_names_of_a_plain_fit_import_nothing_that_is_slow_and_unused():
+    script = "import sys, ibpzoo; ibpzoo.fit, ibpzoo.IBP; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "ibpzoo.engines" in modules
+    assert not {"scipy.stats", "scipy.signal", "arviz", "matplotlib", "sklearn"} & {*modules}

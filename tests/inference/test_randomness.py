@@ -2,8 +2,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.stats
+from scipy.special import ndtri
 
-from ibpzoo.inference.numerics.randomness import key_for, logistic, pick_among_many, split, uniform
+from ibpzoo.inference.numerics.randomness import (
+    key_for,
+    logistic,
+    normal_at,
+    pick_among_many,
+    split,
+    uniform,
+)
 from ibpzoo.inference.numerics.slice import slice_step
 from ibpzoo.inference.numerics.splitmix import Key, output
 
@@ -71,3 +79,8 @@ def test_slice_steps_reach_a_closed_form_from_one_point():
 def test_a_slice_that_is_nowhere_ends_and_stays_put():
     ones = jnp.ones(3)
     assert not slice_step(KEY, lambda s: s * jnp.nan, -ones, ones).any()
+
+
+def test_normals_are_the_quantiles_of_their_uniforms_to_the_furthest_that_can_be_drawn():
+    u = (np.r_[0:50, 50 : 2**23 - 50 : 997, 2**23 - 50 : 2**23] + 0.5) * 2.0**-23
+    np.testing.assert_allclose(jax.jit(normal_at)(np.float32(u)), ndtri(u), atol=3e-6)

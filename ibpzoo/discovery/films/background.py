@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 import numpy as np
-from scipy import ndimage, special
+import scipy
 
 MOST_FRAMES = 100
 """The background is estimated from at most this many evenly spaced frames."""
@@ -57,8 +57,8 @@ class Film:
         squares = squares[~np.isnan(squares)]
         variance = 0.0
         for _ in range(2 * bool(len(squares))):  # the second time without the objects
-            variance = np.median(squares) / special.chdtri(x.shape[3], 0.5)
-            squares = squares[squares <= variance * special.chdtri(x.shape[3], CHANCE)]
+            variance = np.median(squares) / scipy.special.chdtri(x.shape[3], 0.5)
+            squares = squares[squares <= variance * scipy.special.chdtri(x.shape[3], CHANCE)]
         spread = np.nanstd(sample - np.nanmean(sample, (0, 1, 2)))
         least = float(max(LEAST_NOISE * spread, 1e-15))
         film = cls(x, usual, max(float(np.sqrt(variance)), least), bool(variance > least**2))
@@ -74,7 +74,7 @@ class Film:
         ``noises`` is 1 if one of them is exact, and 2 if both are noisy.
         """
         errors = a - b
-        limit = noises * self.noise**2 * special.chdtri(self.x.shape[3], CHANCE)
+        limit = noises * self.noise**2 * scipy.special.chdtri(self.x.shape[3], CHANCE)
         return np.einsum("...c,...c->...", errors, errors) > limit
 
     @functools.cached_property
@@ -95,7 +95,7 @@ class Film:
     @functools.cached_property
     def patches(self) -> np.ndarray:
         """For each foreground pixel, the number of the connected patch that it belongs to."""
-        return ndimage.label(self.foreground, IN_FRAME)[0].ravel()[self.pixels] - 1
+        return scipy.ndimage.label(self.foreground, IN_FRAME)[0].ravel()[self.pixels] - 1
 
 
 def _mode(film: Film, sample: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from ibpzoo.discovery.films.background import IN_FRAME, Film
 
@@ -62,8 +62,10 @@ def boxes_of(unexplained: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     Returns:
         The labels, (patches, 3) of each one's frame, top and left, and (patches, 2) of its size.
     """
-    labels = ndimage.label(unexplained, IN_FRAME)[0]
-    boxes = [[(side.start, side.stop) for side in box] for box in ndimage.find_objects(labels)]
+    labels = scipy.ndimage.label(unexplained, IN_FRAME)[0]
+    boxes = [
+        [(side.start, side.stop) for side in box] for box in scipy.ndimage.find_objects(labels)
+    ]
     starts, stops = np.moveaxis(np.array(boxes, int).reshape(-1, 3, 2), 2, 0)
     return labels, starts, (stops - starts)[:, 1:]
 
@@ -137,5 +139,5 @@ def _agreed(film: Film, group: _Group, largest: tuple[int, int]) -> Sprite:
     mask = (agrees.sum(0) >= np.maximum(AGREED * is_known.sum(0), 2)) & (gains > FAINT)
     if not mask.any():
         return Sprite(mask, look)
-    box = ndimage.find_objects(mask.astype(int))[0]
+    box = scipy.ndimage.find_objects(mask.astype(int))[0]
     return Sprite(mask[box], (look * mask[..., None])[box])

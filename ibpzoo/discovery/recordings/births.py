@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from ibpzoo.discovery.recordings.events import Events, Explanation, rendered, windows
 from ibpzoo.discovery.recordings.pursuit import correlated
@@ -81,9 +81,9 @@ def _places(
     overlaps = (np.r_[is_close, False] | np.r_[False, is_close])[: len(events.starts)]
     doubtful = found.residuals + rendered(found.shapes, events.only(overlaps), len(found.weights.T))
     excess = (doubtful**2 * found.weights - found.signal.seen).sum(0)
-    energy = ndimage.uniform_filter1d(excess, width) * width
-    smooth = ndimage.uniform_filter1d(energy, width)
-    is_peak = smooth == ndimage.maximum_filter1d(smooth, 2 * width + 1)
+    energy = scipy.ndimage.uniform_filter1d(excess, width) * width
+    smooth = scipy.ndimage.uniform_filter1d(energy, width)
+    is_peak = smooth == scipy.ndimage.maximum_filter1d(smooth, 2 * width + 1)
     centres = np.flatnonzero(is_peak & (energy > NOTABLE * np.sqrt(2 * width * len(found.weights))))
     priorities = energy[centres] * rng.exponential(size=len(centres))
     centres = centres[np.argsort(-priorities)[:MOST_PLACES]]

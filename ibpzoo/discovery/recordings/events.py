@@ -7,8 +7,8 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
 
 from ibpzoo.discovery.recordings.noise import STRETCH
 
@@ -126,10 +126,10 @@ class Signal:
         """
         squares = residuals**2
         variances = np.ones_like(squares)
-        counts = np.maximum(ndimage.uniform_filter1d(self.seen, STRETCH), 1 / STRETCH)
+        counts = np.maximum(scipy.ndimage.uniform_filter1d(self.seen, STRETCH), 1 / STRETCH)
         for _ in range(2):
             clipped = np.minimum(squares, 9 * variances)
-            variances = np.maximum(ndimage.uniform_filter1d(clipped, STRETCH) / counts, 1)
+            variances = np.maximum(scipy.ndimage.uniform_filter1d(clipped, STRETCH) / counts, 1)
         return self.seen / variances
 
 

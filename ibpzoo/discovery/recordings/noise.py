@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import linalg, signal
 
 MOST_ORDER = 32
 """The highest order of the autoregression. Each tone, such as a harmonic of hum, takes two."""
@@ -53,7 +53,9 @@ def whitened(x: np.ndarray, filters: np.ndarray) -> np.ndarray:
     """
     filtered = np.empty(x.shape)
     for channel, taps in enumerate(filters):
-        filtered[..., channel, :] = signal.lfilter(taps, [1.0], np.nan_to_num(x[..., channel, :]))
+        filtered[..., channel, :] = scipy.signal.lfilter(
+            taps, [1.0], np.nan_to_num(x[..., channel, :])
+        )
     return np.where(with_known_past(~np.isnan(x), filters.shape[1] - 1), filtered, np.nan)
 
 
@@ -70,7 +72,7 @@ def decomposed(filters: np.ndarray, frame: int) -> tuple[np.ndarray, ...]:
 def _decomposed(filters: bytes, channels: int, frame: int) -> tuple[np.ndarray, ...]:
     """The work of ``decomposed``, from the filters' bytes so that its results can be kept."""
     taps = np.frombuffer(filters).reshape(channels, -1)
-    matrices = np.stack([linalg.convolution_matrix(channel, frame) for channel in taps])
+    matrices = np.stack([scipy.linalg.convolution_matrix(channel, frame) for channel in taps])
     return tuple(np.linalg.svd(matrices, full_matrices=False))
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-import scipy.fft
-from scipy import ndimage
+import scipy
 
 from ibpzoo.discovery.recordings.events import BLOCK, Events, Explanation, windows
 
@@ -91,7 +90,7 @@ def with_more_events(found: Explanation) -> Explanation:
             best[:, chosen[window], place] = scores[at], kinds, amplitudes[at]
         scores, kinds, amplitudes = best.reshape(3, -1)
         peaks = np.flatnonzero(
-            (scores > 0) & (scores == ndimage.maximum_filter1d(scores, 2 * reach))
+            (scores > 0) & (scores == scipy.ndimage.maximum_filter1d(scores, 2 * reach))
         )
         peaks = peaks[np.diff(peaks, prepend=-reach) >= reach]  # ties
         if not len(peaks):
@@ -226,7 +225,7 @@ def _best_choice(found: Explanation, terms: Terms, firsts: np.ndarray, pairs: in
     choices = np.stack([best, best])
     sizes = np.stack([amplitudes[rows, best] * (best_score > 0), 0 * best_score])
     if pairs:
-        is_peak = (scores == ndimage.maximum_filter1d(scores, 3)) & (scores > 0)
+        is_peak = (scores == scipy.ndimage.maximum_filter1d(scores, 3)) & (scores > 0)
         overlaps = _overlaps(found, places)
         for first in np.lexsort((-scores, ~is_peak))[:, :pairs].T:
             score, second, pair = _best_pair(found, terms, overlaps, first)

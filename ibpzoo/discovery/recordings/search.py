@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy import signal as signals
+import scipy
 from threadpoolctl import threadpool_limits
 
 from ibpzoo.discovery.recordings import clusters, pruning
@@ -91,7 +91,7 @@ def width_of(signal: Signal, most: int) -> int:
     envelope = np.sqrt((signal.x**2).sum(0))
     seen = signal.seen.any(0)
     envelope = seen * (envelope - envelope[seen].sum() / signal.size)
-    covariances = signals.correlate(envelope, envelope, method="fft")[len(envelope) :][:most]
+    covariances = scipy.signal.correlate(envelope, envelope, method="fft")[len(envelope) :][:most]
     if len(covariances) < LEAST_WIDTH:
         return max(most, 1)
     is_low = covariances < covariances[:4].max() / 4

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import ndimage, stats
+import scipy
 
 from ibpzoo.discovery.recordings.events import Events, Explanation, rendered, windows
 from ibpzoo.discovery.recordings.noise import decomposed
@@ -62,7 +62,7 @@ def peaks_of(templates: np.ndarray, filters: np.ndarray) -> np.ndarray:
     frame = templates.shape[2]
     for k, template in enumerate(templates):
         shapes = np.array([*map(np.convolve, template, filters)])[:, :frame]
-        energy = ndimage.uniform_filter1d((shapes**2).sum(0), max(frame // 16, 5))
+        energy = scipy.ndimage.uniform_filter1d((shapes**2).sum(0), max(frame // 16, 5))
         heights = np.abs(template * filters[:, :1]).max(0)
         peaks[k] = np.argmax(heights * (energy >= FAINT * energy.max()))
     return peaks
@@ -84,11 +84,11 @@ def supports_of(found: Explanation, margin: int) -> np.ndarray:
         signs = np.sign(found.events.amplitudes[chosen])[:, None, None].astype(np.float32)
         snippets = signs * found.snippets(chosen, margin)
         # Neighbours that only some events have must not count, so the extremes are left out.
-        mean = stats.trim_mean(snippets, 0.25)
+        mean = scipy.stats.trim_mean(snippets, 0.25)
         low, high = np.quantile(snippets, [0.25, 0.75], axis=0)
         errors = np.maximum(((high - low) / 1.35) ** 2, 1) * 1.2 / len(chosen)
         width = max(found.core // 4, 3)
-        excess = ndimage.uniform_filter1d((mean**2 / errors - 1).mean(0), width)
+        excess = scipy.ndimage.uniform_filter1d((mean**2 / errors - 1).mean(0), width)
         is_real = excess > SIGNIFICANT * np.sqrt(2 / width / len(mean)) * (1 + 4 / len(chosen))
         running = ((mean**2 - errors).sum(0).clip(0) * is_real).cumsum()
         left_out = min(max(LEFT_OUT * running[-1], 0.5), running[-1] / 4)
