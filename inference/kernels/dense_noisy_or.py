@@ -39,8 +39,8 @@ def scan_covers(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[S
         ]
 
     def to_rows(tile: Tile, z: Array) -> Array:
-        last, another = gains(tile.x, tile.observed, z.astype(jnp.float32) @ features)
-        return jnp.where(z, last @ features.T, another @ features.T)
+        last, another = gains(tile.x, tile.observed, z.T.astype(jnp.float32) @ features)
+        return jnp.where(z, features @ last.T, features @ another.T)
 
     state = draw_rows(rows_key, problem, state, plan, to_rows)
 
@@ -48,8 +48,8 @@ def scan_covers(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[S
         def sums(tile: Tile) -> Array:
             z = tile.of(state.z).astype(jnp.float32)
             observed = tile.observed if tile.observed.shape[1] == 1 else tile.observed[:, columns]
-            last, another = gains(tile.x[:, columns], observed, z.T @ on.T.astype(jnp.float32))
-            return jnp.where(on, (z @ last).T, (z @ another).T)
+            last, another = gains(tile.x[:, columns], observed, z.T @ on.astype(jnp.float32))
+            return jnp.where(on, z @ last, z @ another)
 
         return data.sum(sums)
 
@@ -61,7 +61,7 @@ def scan_covers(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[S
     # No row has an unused feature, so a change to it need not be waited for.
     on = jnp.where(used | ~(visited[:, None] & plan.refit), features > 0, thresholds < 0)
     turns = jnp.where(plan.refit, turns, state.size)
-    on, sums = (a.T for a in speculate(on.T, thresholds.T, turns, to_columns, -(-data.pixels // 8)))
+    on, sums = speculate(on, thresholds, turns, to_columns, -(-data.pixels // 8), keeps_worth=True)
     costs = jnp.where(visited, likelihood.feature_cost(params, (sums,)).sum(1), jnp.nan)
     state = state._replace(features=on.astype(jnp.float32))
     return state._replace(statistics=statistics_of(problem, state)), costs

@@ -33,8 +33,8 @@ def scan_gaps(key: Key, problem: Problem, state: State, plan: Plan) -> tuple[Sta
     squares = weighted * state.features
 
     def worth(tile: Tile, z: Array) -> Array:
-        sizes = tile.observed.astype(jnp.float32) @ squares.T
-        return _residual(state, tile, z.T) @ weighted.T + jnp.where(z, sizes, -sizes) / 2
+        sizes = squares @ tile.observed.T.astype(jnp.float32)
+        return weighted @ _residual(state, tile, z).T + jnp.where(z, sizes, -sizes) / 2
 
     state = draw_rows(rows_key, problem, state, plan, worth)
     counts = state.counts[:, None]

@@ -39,12 +39,13 @@ def turns_of(plan: Plan) -> Int[Array, " features"]:
 
 
 def speculate(
-    on: Bool[Array, "items features"],
-    cuts: Float[Array, "items features"],
+    on: Bool[Array, "features items"],
+    cuts: Float[Array, "features items"],
     turns: Int[Array, " features"],
     worth_of: Callable[[Any, Array], Array],
     batch: int,
-) -> tuple[Array, Array]:
+    keeps_worth: bool = False,
+) -> tuple[Array, Any]:
     """Make a Gibbs scan of each item's binary features, redoing only the items that change.
 
     An item is a row or a column. Each of its features in turn is set to whether its log-likelihood
@@ -57,25 +58,27 @@ def speculate(
         worth_of: ``worth_of(items, on)`` gives the log-likelihood ratio of every feature in some
             items, whose values are ``on``.
         batch: how many of the items that changed are done again at a time.
+        keeps_worth: whether to return the ratios, which are dear to keep.
 
     Returns:
-        The new values, and each item's last log-likelihood ratios, (items, features) each.
+        The new values, and each item's last log-likelihood ratios or None, (features, items) each.
     """
-    size = len(turns)
+    size = len(on)
+    turn = turns[:, None].astype(jnp.float32)  # a CPU finds the least of floats far faster
     order = jnp.full(size + 1, size).at[turns].set(jnp.arange(size)).at[size].set(size)
 
     def first_change(items: Any, on: Array, start: Any) -> tuple[Array, Array]:
         worth = worth_of(items, on)
-        changes = ((worth > cuts[items]) != on) & (turns >= start)
-        return jnp.where(changes, turns, size).min(1), worth
+        changes = ((worth > cuts[:, items]) != on) & (turn >= start)
+        return jnp.where(changes, turn, size).min(0).astype(jnp.int32), worth
 
-    def redo(items: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def redo(items: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         on, worth, last = carry
-        first, new_worth = first_change(items, on[items], last[items, None] + 1)
-        flipped = items, order[first]  # out of range if nothing changes
+        first, new_worth = first_change(items, on[:, items], last[items] + 1)
+        flipped = order[first], items  # out of range if nothing changes
         return (
             on.at[flipped].set(~on[flipped], mode="drop"),
-            worth.at[items].set(new_worth, mode="drop"),
+            worth.at[:, items].set(new_worth, mode="drop") if keeps_worth else None,
             last.at[items].set(first, mode="drop"),
         )
 
@@ -84,7 +87,7 @@ def speculate(
     on, worth, _ = lax.while_loop(
         lambda carry: max_over_chains((carry[2] < final_turn).any()),  # once a feature at most
         lambda carry: in_batches(carry[2] < final_turn, batch, redo, carry),
-        (on ^ (order[first][:, None] == jnp.arange(size)), worth, first),
+        (on ^ (order[first] == jnp.arange(size)[:, None]), worth if keeps_worth else None, first),
     )
     return on, worth
 
@@ -94,8 +97,8 @@ def draw_rows(
 ) -> State:
     """Redraw Z for the planned features by a speculative Gibbs scan, and return the new state.
 
-    ``worth_of(tile, z)`` gives the (rows, features) log-likelihood ratios of having each feature,
-    for a tile's rows whose current features are ``z``, which has that shape too.
+    ``worth_of(tile, z)`` gives the (features, rows) log-likelihood ratios of having each feature,
+    for a tile's rows whose current features are ``z``.
     """
     turns = turns_of(plan)
 
@@ -103,13 +106,13 @@ def draw_rows(
         def worth(rows: Any, has: Array) -> Array:
             return worth_of(Tile(tile.x[rows], tile.observed[rows], tile.row_mask[rows], None), has)
 
-        has = tile.of(z).T
+        has = tile.of(z)
         odds = problem.prior.log_odds(state, EVERY_FEATURE, tile)
         if plan.greedy:  # an empty feature would otherwise be taken as a copy of nothing
             odds = jnp.where(state.features.any(1, keepdims=True), odds, -jnp.inf)
-        thresholds = logistic(None if plan.greedy else tile.key(key), has.shape) - odds.T
-        thresholds = jnp.where(tile.row_mask[:, None], thresholds, jnp.inf)
+        thresholds = logistic(None if plan.greedy else tile.key(key), has.shape) - odds
+        thresholds = jnp.where(tile.row_mask, thresholds, jnp.inf)
         batch = min(max(BATCH_CELLS // problem.data.pixels, LEAST_BATCH), len(tile.x))
-        return tile.into(z, speculate(has, thresholds, turns, worth, batch)[0].T)
+        return tile.into(z, speculate(has, thresholds, turns, worth, batch)[0])
 
     return state._replace(z=when(plan.assign, lambda: problem.data.fold(visit, state.z), state.z))
