@@ -16,7 +16,7 @@ FIRST_DRAWS = 16
 GROWTH = 4
 """A row that needs more draws has their number multiplied by this."""
 
-AIM = 0.02
+AIM = 0.01
 """A row has enough draws when none of its means has a larger standard error, in their own units."""
 
 VALUES_AT_ONCE = 2**22

@@ -61,7 +61,9 @@ def test_tiny_predictions_match_the_sum_over_every_explanation(name, tile_rows, 
     if fit.model.likelihood.binary:
         whole = ~gaps.reshape(len(X), -1).any(1)
         assert np.exp(prepared.over_draws(fit, X).values[whole]).sum() == pytest.approx(1, abs=1e-5)
-    monkeypatch.setattr(particles, "MOST_EXPLANATIONS", 10**6)
+    np.testing.assert_allclose(fit.impute(X), np.where(gaps, means, X), atol=0.09)
+    monkeypatch.setattr(settling, "FIRST_DRAWS", 10**6)
+    monkeypatch.setattr(particles, "MOST_EXPLANATIONS", np.inf)
     np.testing.assert_allclose(fit.impute(X), np.where(gaps, means, X), atol=1e-4)
     codes = fit.encode(X)
 
