@@ -302,7 +302,7 @@ class ParticleExplainer(Memoryless):
         if used > self.most_summed or self._options**used > MOST_EXPLANATIONS:
             return False
         if self.run.likelihood.quadratic:
-            return ((draw.features[:used] / draw.params["noise"]) ** 2).sum() < LOUDEST
+            return bool(((draw.features[:used] / draw.params["noise"]) ** 2).sum() < LOUDEST)
         return self.run.likelihood.binary
 
     def _averaged(self, batch: Batch, pick: Pick) -> Means:

@@ -84,12 +84,12 @@ def speculate(
 
     final_turn = (turns < size).sum() - 1
     first, worth = first_change(slice(None), on, 0)
-    on, worth, _ = lax.while_loop(
+    on, last_worth, _ = lax.while_loop(
         lambda carry: max_over_chains((carry[2] < final_turn).any()),  # once a feature at most
         lambda carry: in_batches(carry[2] < final_turn, batch, redo, carry),
         (on ^ (order[first] == jnp.arange(size)[:, None]), worth if keeps_worth else None, first),
     )
-    return on, worth
+    return on, last_worth
 
 
 def draw_rows(

@@ -251,7 +251,8 @@ def offer(
         if keys is not None:
             total = jnp.logaddexp(so_far.total, feature_odds)
             taken = uniform(fold_in(keys, k)) < jnp.exp(feature_odds - total)
-        total, taken = choose(i < known.plan.length, (total, taken), (so_far.total, False))
+        is_planned = i < known.plan.length
+        total, taken = jnp.where(is_planned, total, so_far.total), taken & is_planned
         owner = jnp.where(taken, k + 1, so_far.owner).astype(jnp.int32)
         return Offer(owner, jnp.where(taken[:, None], scores, so_far.scores), total)
 

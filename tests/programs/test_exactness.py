@@ -183,7 +183,8 @@ def test_the_sweeps_have_the_posterior(name, monkeypatch, own_programs):
 
     def course():
         start = yield from searched(program, seed=0, count=16, warmup=400)
-        yield from swept(program, start, 2400)
+        # That case mixes slowly, so it needs more draws for the same error.
+        yield from swept(program, start, 24_000 if name == "looks independent" else 2400)
 
     (chains,) = collections.deque(course(), 1)
     assert chains.states.tied.any() == (name == "looks independent")
