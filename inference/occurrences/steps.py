@@ -17,7 +17,7 @@ from ibpzoo.inference.interfaces.moves import Plan
 from ibpzoo.inference.interfaces.problem import Problem
 from ibpzoo.inference.interfaces.state import State
 from ibpzoo.inference.kernels.gains import best_transform
-from ibpzoo.inference.numerics.chains import choose, max_over_chains
+from ibpzoo.inference.numerics.chains import max_over_chains
 from ibpzoo.inference.numerics.randomness import fold_in, pick_among_many, uniform
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.occurrences import amplitudes
