@@ -66,8 +66,8 @@ def heartbeats(path):
         yield Path(path).stem, data["X"], data["beat_time"], data["beat_kind"]
         return
     for record, x in zip(data["records"], data["X"], strict=True):
-        own = data["beat_record"] == record
-        yield record, x / 200, data["beat_time"][own], data["beat_kind"][own]
+        in_record = data["beat_record"] == record
+        yield record, x / 200, data["beat_time"][in_record], data["beat_kind"][in_record]
 
 
 def beats(options):
@@ -85,7 +85,7 @@ def beats(options):
             _, table, words = timed(model, x, seed)
             partners = recordings.paired(table["peak"].to_numpy(), times, within)
             marked = pd.Series(np.where(partners >= 0, kinds[partners], "none"))
-            named = marked.groupby(table["feature"]).transform(lambda own: own.mode()[0])
+            named = marked.groupby(table["feature"]).transform(lambda marks: marks.mode()[0])
             hits = ((named == "V") & (marked == "V")).sum()
             print(
                 f"{name}, {words}, F1 {f1((partners >= 0).sum(), len(table), len(times)):.3f}, "
@@ -96,7 +96,7 @@ def beats(options):
 
 def accuracies(table, times, units, within):
     """For each true unit, hits / (hits + misses + false lines) of the feature paired with it."""
-    found = [own.to_numpy() for _, own in table.groupby("feature")["peak"]]
+    found = [peaks.to_numpy() for _, peaks in table.groupby("feature")["peak"]]
     true = [times[units == unit] for unit in np.unique(units)]
     scores = np.zeros((len(true), max(len(found), len(true))))
     for i, j in np.ndindex(len(true), len(found)):

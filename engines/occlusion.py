@@ -153,10 +153,14 @@ def _found(scenes: Scenes, places: Places) -> starts.Found:
 
 
 def _spaced(places: Places, rows: np.ndarray, centres: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Those of the placings ``kept`` that keep the spacing from every earlier one in their row."""
+    """Thin some occurrences, so that none is too close to an earlier one in its image.
+
+    ``rows`` and ``centres`` give each occurrence's image and place. ``kept`` holds the indices of
+    those to consider, and the result holds the indices that remain.
+    """
     is_clear = np.ones(len(kept), bool)
     for row in np.unique(rows[kept]):
-        own = np.flatnonzero(rows[kept] == row)
-        steps = centres[kept[own], None] - centres[kept[own]]
-        is_clear[own] = ~np.tril(places.too_close(steps), -1).any(1)
+        in_row = np.flatnonzero(rows[kept] == row)
+        steps = centres[kept[in_row], None] - centres[kept[in_row]]
+        is_clear[in_row] = ~np.tril(places.too_close(steps), -1).any(1)
     return kept[is_clear]

@@ -57,11 +57,11 @@ class RecordingExplainer(ListExplainer):
         for batch in self._whitened(data, lambda X: gaps.bridged(X, filters.shape[1] - 1)):
             problem = batch.problem
             rows = range(batch.real if self.run.likelihood.has_offset else 0)
-            own = np.zeros((problem.data.padded, len(filters)), np.float32)
+            row_levels = np.zeros((problem.data.padded, len(filters)), np.float32)
             for row in rows:
                 level = self._pursued(problem, draw, row, 0).signal.level * draw.params["noise"]
-                own[row] = level - filters.sum(1) * draw.offset
-            shifts = np.tile(own, problem.data.pixels // len(filters))
+                row_levels[row] = level - filters.sum(1) * draw.offset
+            shifts = np.tile(row_levels, problem.data.pixels // len(filters))
             yield batch._replace(problem=levels.shifted(problem, shifts), shifts=shifts)
 
     def seen(self, batch: Batch) -> np.ndarray:

@@ -41,6 +41,11 @@ class RecordingFeatures(OccurringFeatures):
         """The run's model."""
         return cast(Transforming, self.run.model)
 
+    @property
+    def _frame(self) -> int:
+        """How many samples a feature lasts."""
+        return self.run.layout.feature[len(self.run.item) > 1]
+
     def fitted_cells(self, state: State, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
         """The activation plus the innovations, at one level, so that the checks judge those.
 
@@ -82,16 +87,13 @@ class RecordingFeatures(OccurringFeatures):
 
     def peaks(self, found: Relabelled) -> np.ndarray:
         filters = filters_of(self._model)
-        templates = found.features.reshape(
-            -1, self.run.layout.feature[len(self.run.item) > 1], len(filters)
-        )
+        templates = found.features.reshape(-1, self._frame, len(filters))
         return peaks_of(templates.swapaxes(1, 2), filters)
 
     @property
     def notes(self) -> list[str]:
         model = self._model
         noise: Any = model.autoregression
-        frame = self.run.layout.feature[len(self.run.item) > 1]
         sizes = "varies in size" if model.amplitudes else "has one size"
         spacing = (
             f"are at least {model.spacing:,} samples apart" if model.spacing else "may overlap"
@@ -101,7 +103,7 @@ class RecordingFeatures(OccurringFeatures):
             noise.stretch
         )
         choices = (
-            f"Each kind of event lasts up to {frame:,} samples and {sizes}. Events {spacing}. The "
-            f"noise is {colour}{bursts}."
+            f"Each kind of event lasts up to {self._frame:,} samples and {sizes}. "
+            f"Events {spacing}. The noise is {colour}{bursts}."
         )
         return [choices, *super().notes]

@@ -204,7 +204,7 @@ class Memoryless(Explainer):
         """Yield what ``means`` would give for each of the draws ``picks`` alone."""
 
     def means(self, batch: Batch, picks: list[Pick]) -> np.ndarray:
-        return functools.reduce(np.add, self.each_mean(batch, picks), np.zeros(1)) / len(picks)
+        return sum(self.each_mean(batch, picks), np.zeros(1)) / len(picks)
 
 
 def cut_into_batches(

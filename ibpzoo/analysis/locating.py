@@ -164,11 +164,11 @@ class Locator(abc.ABC):
 
     def peaks(self, found: Explained, item: tuple[int, ...]) -> np.ndarray:
         """The sample at which each occurrence peaks, or the nearest inside a signal ``item``."""
-        own = self.run.interpreter.peaks(self.found)[found.feature]
-        peaks = np.zeros(len(own), int)
+        peak_in_frame = self.run.interpreter.peaks(self.found)[found.feature]
+        peaks = np.zeros(len(peak_in_frame), int)
+        frame = math.prod(self.model.layout(item).feature[:2])
         for lines, pixels, sources in self.in_batches(found, item):
-            distances = np.abs(sources - own[lines, None]).astype(float)
-            frame = math.prod(self.model.layout(item).feature[:2])
+            distances = np.abs(sources - peak_in_frame[lines, None]).astype(float)
             distances[(pixels >= math.prod(item[:2])) | (sources >= frame)] = np.inf
             peaks[lines] = np.take_along_axis(pixels, distances.argmin(1)[:, None], 1)[:, 0]
         return peaks.clip(max=math.prod(item[:2]) - 1)

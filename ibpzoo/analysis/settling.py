@@ -49,7 +49,7 @@ def settled_means(
 def _settled(
     explainer: Explainer, data: RowData, picks: list[Pick], estimates: Estimates, aims: np.ndarray
 ) -> np.ndarray:
-    """What ``settled_means`` gives, for rows that are few enough to hold all their sums."""
+    """One block of rows' means, with more draws for those whose errors are above their aims."""
     sums, squares = np.zeros((2, *aims.shape))
     means = np.zeros(aims.shape)
     firsts = np.zeros(aims.shape)  # sums are taken about these, so that they keep their precision
@@ -58,12 +58,12 @@ def _settled(
         goal = min(max(FIRST_DRAWS, GROWTH * done), len(picks))
         for batch in explainer.batches(data.only(rows)._replace(out_of=data.out_of)):
             values = np.array([*estimates(batch, picks[done:goal])], float)
-            own = rows[batch.rows]
+            batch_rows = rows[batch.rows]
             if not done:
-                firsts[own] = values[0]
-            values -= firsts[own]
-            sums[own] += values.sum(0)
-            squares[own] += (values**2).sum(0)
+                firsts[batch_rows] = values[0]
+            values -= firsts[batch_rows]
+            sums[batch_rows] += values.sum(0)
+            squares[batch_rows] += (values**2).sum(0)
         means[rows] = firsts[rows] + sums[rows] / goal
         variances = (squares[rows] - sums[rows] ** 2 / goal) / max(goal - 1, 1)
         rows, done = rows[(variances / goal > aims[rows] ** 2).any(1)], goal

@@ -247,9 +247,9 @@ def _goes_on(run: Any, schedule: Schedule) -> bool:
     if run.made not in schedule.looks:
         return True
     findings = run.engine.findings(run)
-    return (
-        not findings.has_ample_draws if run.made < schedule.batch else findings.wants_more_draws()
-    )
+    if run.made < schedule.batch:
+        return not findings.has_ample_draws
+    return findings.wants_more_draws()
 
 
 def _begun(

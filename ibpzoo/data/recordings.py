@@ -15,7 +15,7 @@ MOST_CHANNELS = 64
 """An array with more columns than this is not taken for one recording."""
 
 LONG = 100
-"""One is if it has at least this many times as many rows as columns."""
+"""An array is taken for one recording if it has at least this many rows for each column."""
 
 
 def is_signal(item: tuple[int, ...]) -> bool:

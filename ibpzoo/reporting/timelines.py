@@ -71,20 +71,26 @@ def plot_timelines(findings: Findings, rows: Rows) -> Figure:
     figure = NotebookFigure(figsize=(10, (sum(heights) + 1.3) * len(signals)), layout="constrained")
     parts = figure.subfigures(len(signals), squeeze=False)[:, 0]
     for i, (part, name) in enumerate(zip(parts, rows.axes.coords[rows.axes.dims[0]], strict=True)):
-        own = table[events.row == i]
+        row_events = table[events.row == i]
         axes = part.subplots(len(heights), squeeze=False, height_ratios=heights)[:, 0]
-        count = f"{len(own):,} event{'s' * (len(own) != 1)}"
+        count = f"{len(row_events):,} event{'s' * (len(row_events) != 1)}"
         axes[0].set_title(f"row {name}: {count}", fontsize=9, parse_math=False)
-        shown = _stretch(own["peak"].to_numpy(), length, frame) if is_long else slice(0, length)
+        shown = (
+            _stretch(row_events["peak"].to_numpy(), length, frame) if is_long else slice(0, length)
+        )
         x, fitted = signals[i, channels], made[i, channels]
         if is_long:
             tallest = np.ptp(fitted, axis=1).argmax()
-            _whole(axes[0], axes[1], clock, x[tallest], own, shown)
+            _whole(axes[0], axes[1], clock, x[tallest], row_events, shown)
             axes[0].set_ylabel(labels[tallest], fontsize=8, parse_math=False)
         if getattr(run.model, "autoregression", None):
             fitted = riding_on_drift(x, fitted, frame)
         _up_close(axes[2 * is_long :], clock[shown], x[:, shown], fitted[:, shown], labels)
-        _mark(axes[2 * is_long], clock, own[own["peak"].between(shown.start, shown.stop - 1)])
+        _mark(
+            axes[2 * is_long],
+            clock,
+            row_events[row_events["peak"].between(shown.start, shown.stop - 1)],
+        )
         for axis in axes:
             axis.tick_params(labelsize=8)
         axes[-1].set_xlabel(f"{clock.name}. The data is grey, and the model black", fontsize=8)

@@ -27,7 +27,7 @@ class Schedule(NamedTuple):
 
     @property
     def looks(self) -> list[int]:
-        """Those numbers, from the least."""
+        """Each number of draws at which the run may stop, from the least."""
         halves = (self.batch >> times for times in range(self.batch.bit_length(), 0, -1))
         early = [draws for draws in halves if self.stops_early and draws >= FIRST_LOOK]
         return [*early, *range(self.batch, self.batch * self.batches + 1, self.batch)]

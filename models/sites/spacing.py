@@ -36,13 +36,12 @@ def thinned(places: Places, sites: dict[str, np.ndarray]) -> dict[str, np.ndarra
     name = OCCURS if places.repeats else "Z"
     marks = sites[name].copy()
     rng = np.random.default_rng(int(marks.sum()))
-    for row, own in enumerate(marks):
-        indices = rng.permutation(np.argwhere(own))
-        centres = places.split(indices[:, 1] if places.repeats else sites["R"][row, indices[:, 0]])[
-            1
-        ]
+    for row, row_marks in enumerate(marks):
+        indices = rng.permutation(np.argwhere(row_marks))
+        transforms = indices[:, 1] if places.repeats else sites["R"][row, indices[:, 0]]
+        _, centres = places.split(transforms)
         stays = np.zeros(len(indices), bool)
         for i, centre in enumerate(centres):
             stays[i] = not places.too_close(centres[stays] - centre).any()
-        own[*indices[~stays].T] = 0
+        row_marks[*indices[~stays].T] = 0
     return {name: marks}

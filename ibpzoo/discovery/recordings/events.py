@@ -241,8 +241,8 @@ class Explanation:
         """(events, channels, span + 2·margin): some events, with all the others taken away."""
         events = self.events.only(chosen)
         snippets = windows(self.residuals, events.starts - margin, self.span + 2 * margin)
-        own = events.amplitudes[:, None, None].astype(np.float32) * self.shapes[events.kinds]
-        snippets[..., margin : margin + self.span] += own
+        fitted = events.amplitudes[:, None, None].astype(np.float32) * self.shapes[events.kinds]
+        snippets[..., margin : margin + self.span] += fitted
         return snippets
 
 

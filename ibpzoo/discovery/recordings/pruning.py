@@ -39,12 +39,12 @@ def without_faint(found: Explanation) -> Explanation:
         chosen = np.flatnonzero(found.events.kinds == k)
         starts, _, amplitudes = found.events.only(chosen)
         weights = windows(found.weights, starts, found.span)
-        own = found.snippets(chosen) * np.sign(amplitudes)[:, None, None].astype(np.float32)
+        snippets = found.snippets(chosen) * np.sign(amplitudes)[:, None, None].astype(np.float32)
         # Each event is judged by the mean of the others, as it has had a hand in the template.
-        others = (len(chosen) * found.shapes[k] - own) / (len(chosen) - 1)
-        pulls = (weights * own * others).sum((1, 2)).clip(0)
+        others = (len(chosen) * found.shapes[k] - snippets) / (len(chosen) - 1)
+        pulls = (weights * snippets * others).sum((1, 2)).clip(0)
         explained = pulls**2 / ((weights * others**2).sum((1, 2)) + 1e-30)
-        excess = (weights * own**2 - (weights > 0)).sum((1, 2))
+        excess = (weights * snippets**2 - (weights > 0)).sum((1, 2))
         is_like = np.median(explained / np.maximum(excess, explained + 1e-30)) > EXPLAINED
         gains = explained / _noise_along(found, int(k), starts) / 2
         is_kept[k] = is_like and np.median(gains) > -CLEAR * found.log_odds[k]
