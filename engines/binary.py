@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse
@@ -13,10 +13,11 @@ from jax.sharding import Mesh
 from ibpzoo.analysis.interpreter import Interpreter
 from ibpzoo.engines.base import BaseEngine
 from ibpzoo.engines.interpreters.fixed import FEW_CELLS, BinaryFeatures
+from ibpzoo.engines.sample_search import after_sample, gains_from_sample
 from ibpzoo.inference.data.listing import share_of, with_known, with_ones
 from ibpzoo.inference.interfaces.moves import Scan, Sweep
 from ibpzoo.inference.interfaces.problem import Problem
-from ibpzoo.inference.interfaces.search import Search
+from ibpzoo.inference.interfaces.search import Directions, Search
 from ibpzoo.inference.kernels.complement import COMPLEMENT
 from ibpzoo.inference.kernels.dense_noisy_or import scan_covers
 from ibpzoo.inference.kernels.gaps import scan_gaps
@@ -36,7 +37,7 @@ from ibpzoo.inference.search.pairs import RECOMBINE
 from ibpzoo.inference.search.repairs import DELETE, RESCAN
 from ibpzoo.models.likelihoods.likelihood import Units
 from ibpzoo.models.likelihoods.moments import Moments
-from ibpzoo.sampler.run import Run
+from ibpzoo.sampler.run import Run, Searching, Setup
 
 FEW_ONES = 1 / 4
 """Up to this share of ones and missing values, listing them is quicker than matrix products."""
@@ -90,6 +91,14 @@ class BinaryEngine(BaseEngine):
             sweep=self.sweep(problem) if problem.link else None,
             cell_cost=1 if scan is scan_gram else 5,
         )
+
+    def start(
+        self, setup: Setup, problem: Problem, directions: Directions | None, chains: int
+    ) -> Run:
+        run = cast(Searching, super().start(setup, problem, directions, chains))
+        if setup.warmup and self.scans_by_gram(problem) and gains_from_sample(problem):
+            return after_sample(run, problem, directions)
+        return run
 
     def laid_out(self, X: Any, units: Units, mesh: Mesh | None, pad: bool) -> Problem:
         # The faster scans list the cells that have ink.

@@ -18,15 +18,10 @@ from ibpzoo.inference.data.padding import rounded
 from ibpzoo.inference.interfaces.posterior_draw import PosteriorDraw
 from ibpzoo.inference.predict import summed_values
 from ibpzoo.inference.predict.new_rows import explain
+from ibpzoo.sampler.schedule import FEW_ROWS
 
 if TYPE_CHECKING:
     from ibpzoo.engines.explainers.particles import ParticleExplainer
-
-FEW_ROWS = 32
-"""With no more training rows than this, values are summed out for every new row.
-
-Each row may then make a rare value likely, and no spread among the draws would show it.
-"""
 
 WORK = 2**25
 """Sets the usual number of draws, in cells visited for each new row."""
@@ -73,6 +68,7 @@ class SummedValues:
         by_sweep = Estimator(self._by_sweep, int(np.clip(WORK / work, *DRAWS)))
         if self._beam:
             return [by_sweep._replace(usual_draws=2 * DRAWS[0])]
+        # With few rows, each may make a rare value likely, and no spread among draws would show it.
         return [by_sweep] if rows <= FEW_ROWS else [plain, by_sweep]
 
     @property

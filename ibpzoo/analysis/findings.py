@@ -18,6 +18,9 @@ from ibpzoo.data.observations import printable
 from ibpzoo.models.parts.part import ModelPart, Sites
 from ibpzoo.sampler.run import Sampled
 
+PARTED_RHAT = 2.0
+"""Above this R-hat of the log density, the chains' draws hardly overlap."""
+
 PINNED = 1.0001
 """A noise that never exceeds its floor by this factor is a constant, and is not judged."""
 
@@ -195,6 +198,13 @@ class Findings:
         rhat, ess = self.table[["r_hat", "ess"]].values.T
         has_mixed = rhat.max() < AMPLE_RHAT and ess.min() > AMPLE_ESS
         return bool(self.run.chains > 1 and has_mixed and self.found.agrees.all())
+
+    @property
+    def have_parted(self) -> bool:
+        """Whether each chain keeps to a mode of its own, so that more draws would settle nothing."""
+        if self.run.chains == 1 or self.found.agrees.sum() > 1:
+            return False
+        return bool(self.table["r_hat"].get("log_joint", 1) > PARTED_RHAT)
 
     def wants_more_draws(self) -> bool:
         """Return whether to sample on: the chains agree, but their R-hat or ESS still falls short.

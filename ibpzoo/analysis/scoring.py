@@ -17,6 +17,7 @@ from ibpzoo.analysis.explainer import Estimator
 from ibpzoo.analysis.posterior_draws import Pick, PosteriorDraws
 from ibpzoo.data.new_data import RowData
 from ibpzoo.sampler.run import Sampled
+from ibpzoo.sampler.schedule import FEW_ROWS
 
 FIRST_DRAWS = 32
 """Every row gets this many draws, or an estimator's usual number if that is fewer."""
@@ -29,6 +30,9 @@ TOLERANCE = 0.1
 
 MOST_EFFORT = 4
 """No row gets more than this many times an estimator's usual number of draws."""
+
+MOST_USUAL = 128
+"""A fit to many rows, whose draws are much alike, has no more usual draws than this."""
 
 BATCHES = 8
 """The draws are cut into this many batches, whose spread gives the error."""
@@ -86,9 +90,12 @@ def _refine(
     Returns:
         The positions of the rows that are passed on.
     """
-    order = posterior.ever_finer(MOST_EFFORT * estimator.usual_draws)
+    usual = estimator.usual_draws
+    if posterior.run.rows > FEW_ROWS:
+        usual = min(usual, MOST_USUAL)
+    order = posterior.ever_finer(MOST_EFFORT * usual)
     chains = posterior.run.chains
-    goal = chains * math.ceil(min(FIRST_DRAWS, estimator.usual_draws) / chains)
+    goal = chains * math.ceil(min(FIRST_DRAWS, usual) / chains)
     by_draw = np.empty((0, len(rows)))
     passed_on = rows[:0]
     while len(rows) and len(by_draw) < len(order):
@@ -102,7 +109,7 @@ def _refine(
         scores.values[rows], scores.errors[rows] = log_mean(by_draw, order[: len(by_draw)])
 
         errors = scores.errors[rows]
-        goes_on = errors > (AIM if len(by_draw) < estimator.usual_draws else TOLERANCE)
+        goes_on = errors > (AIM if len(by_draw) < usual else TOLERANCE)
         if not is_last:
             passed_on = np.r_[passed_on, rows[errors > TOLERANCE]]
             goes_on &= errors <= TOLERANCE

@@ -248,7 +248,7 @@ def _goes_on(run: Any, schedule: Schedule) -> bool:
         return True
     findings = run.engine.findings(run)
     if run.made < schedule.batch:
-        return not findings.has_ample_draws
+        return not (findings.has_ample_draws or findings.have_parted)
     return findings.wants_more_draws()
 
 

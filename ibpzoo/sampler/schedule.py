@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 FIRST_LOOK = 250
-"""No run stops within its first batch before each chain has this many draws."""
+"""A longer batch is not looked at before each chain has this many draws."""
+
+LEAST_LOOK = 100
+"""A batch of ``FIRST_LOOK`` draws, whose sweeps are expensive, is looked at after this many."""
 
 FEW_ROWS = 32
-"""With no more rows than this, a run takes a whole batch, as its predictions rest on rare draws."""
+"""With no more rows than this, predictions rest on rare draws, so a run takes a whole batch."""
 
 
 class Schedule(NamedTuple):
@@ -18,7 +21,7 @@ class Schedule(NamedTuple):
         batch: how many draws make a batch. The run may stop after each.
         batches: at most how many batches there are.
         stops_early: whether it may also stop within the first batch: after a half of that, a
-            quarter and so on, down to ``FIRST_LOOK``.
+            quarter and so on, down to ``FIRST_LOOK``. If the batch is that long, after ``LEAST_LOOK``.
     """
 
     batch: int
@@ -29,8 +32,11 @@ class Schedule(NamedTuple):
     def looks(self) -> list[int]:
         """Each number of draws at which the run may stop, from the least."""
         halves = (self.batch >> times for times in range(self.batch.bit_length(), 0, -1))
-        early = [draws for draws in halves if self.stops_early and draws >= FIRST_LOOK]
-        return [*early, *range(self.batch, self.batch * self.batches + 1, self.batch)]
+        early = [draws for draws in halves if draws >= FIRST_LOOK]
+        if self.batch == FIRST_LOOK:
+            early = [LEAST_LOOK]
+        ends = range(self.batch, self.batch * self.batches + 1, self.batch)
+        return [*early, *ends] if self.stops_early else [*ends]
 
     def after(self, made: int) -> int:
         """The first look after ``made`` draws, or the last look if there is none."""

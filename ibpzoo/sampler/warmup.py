@@ -27,6 +27,9 @@ from ibpzoo.system import memory
 STRIDE = 10
 """How many steps or sweeps are made between two checks of whether the truncation must grow."""
 
+FULL_STEPS = 40
+"""A search that has filled the largest truncation may end after this many steps."""
+
 
 def directions_for(engine: Engine, problem: Problem) -> Directions | None:
     """The data's principal directions, if the engine's search starts from them."""
@@ -41,7 +44,11 @@ def start(setup: Setup, problem: Problem, expected: int, chains: int) -> Searchi
     ceiling = setup.ceiling or 0
     # With many rows, a spare feature costs more than compiling for another size does.
     sizes = range(LADDER[0], ceiling, 8) if problem.data.n >= MANY_ROWS else LADDER
-    size = size_for(setup, expected, sizes)
+    return start_at(setup, problem, size_for(setup, expected, sizes), chains)
+
+
+def start_at(setup: Setup, problem: Problem, size: int, chains: int) -> Searching:
+    """A run whose ``chains`` are ready to search, with room for ``size`` features."""
     states, progress = begin(setup.engine.search(problem), problem, size, chains)
     return Searching(setup, states, 0, problem.data.spare, progress)
 
@@ -128,6 +135,7 @@ def _search_stride(run: Searching, problem: Problem, directions: Directions | No
     is_over = is_finished or taken >= end
     used = gathered(problem.data.mesh, np.asarray(chains.states.z).any(-1)).any(0).sum(-1)
     used = run.engine.features_found(used, chains.progress)
+    is_over |= run.steps >= FULL_STEPS and _fills_the_ceiling(run, used)
     # A search passes through surplus features, so until it is over every chain must be full.
     needs_room = _is_crowded(used.max(), size) if is_over else used.min() == size
     if needs_room and _larger_size(run) > size:
@@ -184,6 +192,18 @@ def _is_crowded(used: float, size: int) -> bool:
     ``used`` is how many features are in use, and ``size`` is the truncation.
     """
     return used > size - max(4, size // 8)
+
+
+def _fills_the_ceiling(run: Searching, used: np.ndarray) -> bool:
+    """Whether every chain uses all the room that a default fit can have, and did a stride ago.
+
+    The data then has no small set of features to find, and more steps would only exchange some
+    faint ones for others. ``used`` is how many features each chain has now.
+    """
+    is_largest = run.states.size == run.setup.ceiling and run.states.size >= LADDER[-1]
+    before = np.asarray(run.states.z).any(-1).sum(-1)
+    is_alone = run.setup.share is None  # a process sees only its own rows' features
+    return bool(is_largest and is_alone and min(used.min(), before.min()) == run.states.size)
 
 
 def _larger_size(run: Run) -> int:

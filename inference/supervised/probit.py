@@ -40,6 +40,12 @@ UTILITY_STEPS = 3
 They set how fast the chains mix, and each costs a third of a scan of Z.
 """
 
+OVERRELAXATION = 0.7
+"""With many rows, how far the coefficients are reflected through their conditional mean.
+
+That leaves their Gaussian conditional invariant, and speeds up slow directions (Adler, 1981).
+"""
+
 MOST_BIAS = 10.5
 """The upper limit of a bit's bias.
 
@@ -257,7 +263,9 @@ def draw_through_utilities(key: Key, problem: Problem, state: State, biases: boo
     squares = _prior(problem).squares
     precision = squares + scale**-2
     mean = size[:, None] * (products + state.features * squares) / precision
-    coefficients = mean + normal(shock_key, mean.shape) * lax.rsqrt(precision)
+    reflection = OVERRELAXATION if data.n >= MANY else 0.0
+    shocks = normal(shock_key, mean.shape) * lax.rsqrt(precision) * math.sqrt(1 - reflection**2)
+    coefficients = mean + reflection * (mean - size[:, None] * state.features) + shocks
     return state._replace(features=data.width.only(coefficients))
 
 

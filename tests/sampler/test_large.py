@@ -1,6 +1,7 @@
 """What changes for large data, with the sizes at which it does so brought down."""
 
 import tracemalloc
+from unittest import mock
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ import ibpzoo as ibp
 from benchmarks import planted
 from ibpzoo.cli import main
 from ibpzoo.data.observations import fingerprint, observe
-from ibpzoo.engines import engine_for
+from ibpzoo.engines import engine_for, sample_search
 from ibpzoo.inference.data.rows import count
 from ibpzoo.inference.data.tiling import tiled
 from ibpzoo.inference.interfaces.moves import Plan
@@ -134,3 +135,18 @@ def test_the_command_fits_sparse_rows_chain_by_chain_and_counts_past_a_byte(tmp_
     X.data[0] += 1  # the fit has no copy of its own
     with pytest.raises(ValueError, match="has changed since"):
         fit.sample_more(1)
+
+
+@pytest.mark.slow
+def test_a_search_of_a_sample_leaves_rare_features_to_be_found_in_all_the_rows(monkeypatch):
+    for name, value in {"MANY_ROWS": 100, "LEAST_CELLS": 100, "SAMPLE_ROWS": 256}.items():
+        monkeypatch.setattr(sample_search, name, value)
+    rng = np.random.default_rng(0)
+    z = rng.random((3000, 5)) < [0.4, 0.3, 0.2, 0.1, 0.01]
+    z[np.random.default_rng([0, 4]).choice(3000, 256, replace=False), 4] = False  # the sample
+    X = z @ rng.normal(size=(5, 40)) + 0.5 * rng.normal(size=(3000, 40))
+    guess = mock.Mock(wraps=sample_search._rounded_codes)
+    monkeypatch.setattr(sample_search, "_rounded_codes", guess)
+    fit = ibp.fit(ibp.IBP(), X, chains=2, draws=20, seed=0)
+    assert [call.args[1].any(1).sum() for call in guess.call_args_list] == [4, 4]
+    np.testing.assert_array_equal(fit.codes > 0.5, z)
