@@ -14,7 +14,7 @@ from .scenes import scenes
 
 
 def run_demo(folder: Path, seed: int) -> str:
-    """Fit a transformed IBP to synthetic scenes, and return a summary of what it recovered.
+    """Fit synthetic scenes with no model named, and return a summary of what it recovered.
 
     The scenes, the fit and a picture of its features are written to ``folder``.
     """
@@ -22,8 +22,7 @@ def run_demo(folder: Path, seed: int) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     X, pairs = scenes(np.random.default_rng(seed))
     np.save(folder / "scenes.npy", X)
-    model = ibp.TransformedIBP(ibp.NoisyOr(), transforms=ibp.Translations())
-    fit = ibp.fit(model, X, seed=seed)
+    fit = ibp.fit(X, seed=seed)
     fit.save(folder / "scenes.nc")
 
     features = fit.features.values

@@ -18,7 +18,6 @@ from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.models.common.choices import PRESENCE
 from ibpzoo.models.common.site_recorder import SiteRecorder
 from ibpzoo.models.likelihoods.counts import Counts
-from ibpzoo.models.likelihoods.likelihood import Likelihood
 from ibpzoo.models.model import Model
 from ibpzoo.models.sites.amplitudes import (
     DENSE_ALPHA,
@@ -164,6 +163,3 @@ class IBP(Model):
     def as_typed(self, table: pd.DataFrame | None) -> Self:
         typed = super().as_typed(table).replace(minor_factors=self.minor_factors and None)
         return typed.replace(alpha=None) if self.is_dense else typed
-
-    def can_gain_amplitudes(self, likelihood: Likelihood) -> bool:
-        return likelihood.quadratic and not self.amplitudes

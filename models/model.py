@@ -260,10 +260,6 @@ class Model(Value, abc.ABC):
         likelihood = self.resolved_likelihood.as_typed(self.discounted is not None, table)
         return self.without_priors().replace(likelihood=likelihood, parts=())
 
-    def can_gain_amplitudes(self, likelihood: Likelihood) -> bool:
-        """Whether adding amplitudes is worth advising, for a next fit with this likelihood."""
-        return False
-
     def larger_frame(self, item: tuple[int, ...]) -> tuple[int, ...] | None:
         """A ``feature_shape`` half as large again, but no larger than a row of shape ``item``.
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-import re
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.misfits import Misfit
-from ibpzoo.data.ranges import Ranges
 from ibpzoo.models.common.remedies import Change, Symptoms
+from ibpzoo.models.common.value import as_code
+from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
+from ibpzoo.models.likelihoods.mixed import Mixed
+from ibpzoo.models.likelihoods.noisy_or import NoisyOr
+from ibpzoo.models.likelihoods.poisson import Poisson
 from ibpzoo.models.model import Model
 from ibpzoo.sampler.run import Sampled
 
@@ -56,9 +59,15 @@ def advise(findings: Findings, misfits: list[Misfit], predict_alike: bool) -> Ad
     """
     run = findings.run
     kinds = {misfit.kind for misfit in misfits} - {"resisted"}
+    inputs = "".join(f", {part.name}={part.name}" for part in run.model.parts)
     changes = _of_likelihood(run, kinds)
+    # A noise that the user fixed is mended first, as it may be all that is wrong.
+    has_fixed_noise = isinstance(getattr(run.likelihood, "noise", None), float)
+    if not (changes and has_fixed_noise) and _seems_the_wrong_model(findings, kinds):
+        reason = "Try leaving the model to be chosen from the data:"
+        return Advice(reason, f"ibp.fit(X{inputs})", "leave out the flags that state a model")
     if "wild" not in kinds:  # or the rest may be only what those did
-        changes += _of_features(findings, kinds, changes)
+        changes += _of_features(findings)
     stuck = not findings.found.agrees.all() and (not predict_alike or not run.searched_out)
     if stuck and not changes:
         warmup = 4 * max(run.setup.warmup, 200)
@@ -67,8 +76,8 @@ def advise(findings: Findings, misfits: list[Misfit], predict_alike: bool) -> Ad
         return more_draws(findings)
     arguments = {name: value for change in changes for name, value in change.arguments.items()}
     rest = f", warmup={arguments.pop('warmup')}" if "warmup" in arguments else ""
-    model = _written(_as_typed(run).replace(**arguments))
-    rest += "".join(f", {part.name}={part.name}" for part in run.model.parts)
+    model = as_code(_as_typed(run).replace(**arguments))
+    rest += inputs
     reason = f"Try {'; and '.join(change.reason for change in changes)}:"
     return Advice(
         reason, f"ibp.fit({model}, X{rest})", " ".join(change.flags for change in changes)
@@ -83,54 +92,45 @@ def more_draws(findings: Findings) -> Advice | None:
 
 
 def _of_likelihood(run: Sampled, kinds: set[str]) -> list[Change]:
-    """Return the change of likelihood that would mend these ``kinds`` of misfit, in a list.
-
-    The fit's own likelihood suggests it. The list is empty if it suggests none.
-    """
-    ranges = run.setup.ranges
-    was_screened = ranges is not None and run.model.discounted is not None
-    symptoms = Symptoms(
-        kinds,
-        suits_mixed=run.model.takes_tables and len(run.item) == 1,
-        looks_mixed=run.axes.looks_mixed,
-        is_skewed=was_screened and not cast(Ranges, ranges).regular.all(),
-        has_measurements=bool(run.likelihood.measured(math.prod(run.item)).any()),
-    )
-    change = _as_typed(run).resolved_likelihood.remedy(symptoms)
+    """Return any change of likelihood that would mend these ``kinds`` of misfit, in a list."""
+    has_measurements = bool(run.likelihood.measured(math.prod(run.item)).any())
+    change = _as_typed(run).resolved_likelihood.remedy(Symptoms(kinds, has_measurements))
     return [change] if change else []
 
 
-def _of_features(findings: Findings, kinds: set[str], earlier: list[Change]) -> list[Change]:
-    """Return the changes that the features call for: amplitudes, a larger frame or more room.
-
-    Args:
-        findings: what the run found.
-        kinds: the kinds of misfit that the residuals show.
-        earlier: any change of likelihood that is already advised.
-    """
-    run = findings.run
-    stability = findings.found.stability
-    changes = []
-    likelihood = next((change.arguments["likelihood"] for change in earlier), run.likelihood)
-    # Outliers leave a few odd features. Graded traits leave many, in every chain's own way.
-    unsettled = 2 * (stability == 1).sum() < len(stability) and len(stability) > FEW_FEATURES
-    unsettled &= run.draws.trace["n_active"].max() > CROWDED * run.states.size
-    can_grade = run.model.can_gain_amplitudes(likelihood)
-    # A truncation that binds leaves structure too.
-    if can_grade and (unsettled or ("structure" in kinds and not findings.truncation_note())):
-        reason = "amplitudes, for features that a row has to a degree"
-        changes.append(Change(reason, "--amplitudes signed", {"amplitudes": "signed"}))
+def _of_features(findings: Findings) -> list[Change]:
+    """Return any change that the features call for: a larger frame, or more room."""
     if (frame := _larger_frame(findings)) is not None:
         flags = f"--feature-shape {' '.join(map(str, frame))}"
-        changes.append(
-            Change("a larger frame, as parts seem cut up", flags, {"feature_shape": frame})
-        )
-    elif findings.truncation_note() and not (can_grade and unsettled):
-        size = 2 * run.states.size
-        changes.append(
-            Change("a larger truncation", f"--max-features {size}", {"max_features": size})
-        )
-    return changes
+        return [Change("a larger frame, as parts seem cut up", flags, {"feature_shape": frame})]
+    if findings.truncation_note():
+        size = 2 * findings.run.states.size
+        return [Change("a larger truncation", f"--max-features {size}", {"max_features": size})]
+    return []
+
+
+def _seems_the_wrong_model(findings: Findings, kinds: set[str]) -> bool:
+    """Whether a user's plain ``IBP`` leaves what another kind of feature or value would explain.
+
+    ``kinds`` are the kinds of misfit that the residuals show.
+    """
+    run = findings.run
+    model = run.model
+    if run.setup.chosen or model.family != "plain" or model.amplitudes or "wild" in kinds:
+        return False
+    if not isinstance(model.likelihood, LinearGaussian | NoisyOr | Poisson | Mixed):
+        return False
+    # A fixed truncation that binds leaves structure too.
+    if run.setup.ceiling is None and findings.truncation_note():
+        return False
+    # Outliers leave a few odd features. Graded traits leave many, in every chain's own way.
+    stability = findings.found.stability
+    unsettled = 2 * (stability == 1).sum() < len(stability) and len(stability) > FEW_FEATURES
+    unsettled &= run.draws.trace["n_active"].max() > CROWDED * run.states.size
+    ranges = run.setup.ranges
+    is_skewed = ranges is not None and model.discounted is not None and not ranges.regular.all()
+    has_tails = is_skewed and not run.likelihood.latent and kinds & {"outliers", "tails"}
+    return bool(unsettled or has_tails or kinds & {"structure", "range", "spread"})
 
 
 def _larger_frame(findings: Findings) -> tuple[int, ...] | None:
@@ -148,13 +148,3 @@ def _as_typed(run: Sampled) -> Model:
     """A run's model as a user would write it, with a truncation only if the user fixed one."""
     size = run.states.size if run.setup.ceiling is None else None
     return run.model.as_typed(run.axes.table).replace(max_features=size)
-
-
-def _written(model: Any) -> str:
-    """Return a model's repr as code to paste, with ``ibp.`` before each class.
-
-    Text in quotes is left as it is.
-    """
-    pattern = r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\b(?=[A-Z]\w*\()"""
-    text = re.sub(pattern, lambda match: match[1] or "ibp.", repr(model))
-    return text.replace("(likelihood=", "(", 1)

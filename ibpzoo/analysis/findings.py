@@ -138,12 +138,7 @@ class Findings:
             f"From the data, {printable(remark)}."
             for remark in self.run.axes.set_aside.splitlines()
         )
-        advice = self.run.axes.looks_mixed and (
-            "This looks like a table of mixed kinds, such as answers on a scale or categories, and "
-            'all were taken as real numbers. Try IBP(Mixed(), amplitudes="signed"), or in a shell '
-            "--likelihood mixed --amplitudes signed."
-        )
-        return [*(note for note in (*notes, advice) if note), *aside]
+        return [*(note for note in notes if note), *aside]
 
     @property
     def subject(self) -> str:
@@ -201,7 +196,7 @@ class Findings:
 
     @property
     def have_parted(self) -> bool:
-        """Whether each chain keeps to a mode of its own, so that more draws would settle nothing."""
+        """Whether each chain keeps to a mode of its own, so more draws would settle nothing."""
         if self.run.chains == 1 or self.found.agrees.sum() > 1:
             return False
         return bool(self.table["r_hat"].get("log_joint", 1) > PARTED_RHAT)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from ibpzoo.api.result import Fit
 from ibpzoo.api.running import Options, run_chains, warn_of
+from ibpzoo.choosing.choice import Unchosen
 from ibpzoo.io.annotated import from_anndata
 from ibpzoo.models.common.arguments import whole_number
 from ibpzoo.models.model import Model
@@ -19,7 +20,11 @@ if TYPE_CHECKING:
 
 
 @overload
-def fit(model: Model, X: Any, **options: Any) -> Fit: ...  # type: ignore[overload-overlap]
+def fit(model: Any = None, X: None = None, **options: Any) -> Fit: ...
+
+
+@overload
+def fit(model: Model | Unchosen | None, X: Any, **options: Any) -> Fit: ...  # type: ignore[overload-overlap]
 
 
 @overload
@@ -27,8 +32,8 @@ def fit(model: Callable[..., Any], X: Any, **options: Any) -> ProgramFit: ...
 
 
 def fit(  # type: ignore[misc]
-    model: Model | Callable[..., Any],
-    X: Any,
+    model: Any = None,
+    X: Any = None,
     *,
     model_kwargs: Mapping[str, Any] | None = None,
     covariates: Any = None,
@@ -43,14 +48,17 @@ def fit(  # type: ignore[misc]
     checkpoint: PathLike | None = None,
     shard: Shard = False,
 ) -> Fit | ProgramFit:
-    """Fit a model to the rows of X by MCMC, and return the features that it finds as a ``Fit``.
+    """Find the features of some data by MCMC, and return them as a ``Fit``.
+
+    ``fit(X)`` chooses the model from the data, and the summary says which and why. With ``labels``
+    or ``triplets`` it learns a hash code. ``fit(model, X)`` fits the model that it is given.
 
     Args:
         model: an ``IBP``, a transformed model or a supervised one. Or a NumPyro function that calls
             ``buffet`` or one of those, for which the result is a ``ProgramFit``.
         X: an array, DataFrame, DataArray, SciPy sparse matrix or AnnData, with rows on axis 0 and
             NaN for what is missing. Two axes are a table or signals, three are images, and
-            four are colour images.
+            four are colour images. With no model, one axis is a recording.
         model_kwargs: for a function, which is called as ``model(X, **model_kwargs)``.
         covariates: for an ``IBP``, known variables of each row, as a DataFrame or an array of
             numbers or categories. Their effects on the columns are estimated as ``Fit.slopes``.
@@ -76,13 +84,10 @@ def fit(  # type: ignore[misc]
 
     >>> rng = np.random.default_rng(0)
     >>> X = (rng.random((100, 3)) < 0.4) @ rng.normal(size=(3, 36)) + rng.normal(0, 0.3, (100, 36))
-    >>> ibp.fit(ibp.IBP(), X, draws=200, seed=0).features.shape
+    >>> ibp.fit(X, draws=200, seed=0).features.shape
     (3, 36)
     """
-    if not callable(model) or isinstance(model, type):
-        raise TypeError(
-            f"fit takes a model first, as in fit(IBP(), X), but it got {type(model).__name__}."
-        )
+    model, X = _model_and_data(model, X)
     options = Options(
         chains=whole_number("chains", chains, 1),
         draws=draws if draws is None else whole_number("draws", draws, 1),
@@ -93,7 +98,7 @@ def fit(  # type: ignore[misc]
         shard=shard,
     )
     supervision = {"labels": labels, "triplets": triplets, "base_codes": base_codes}
-    if not isinstance(model, Model):
+    if not isinstance(model, Model | Unchosen):
         # These are imported only now, so that a built-in model's fit does not wait for them.
         from ibpzoo.api.program_fit import ProgramFit
         from ibpzoo.api.program_running import run_program
@@ -107,10 +112,26 @@ def fit(  # type: ignore[misc]
         return program_fit
     if model_kwargs:
         raise InputError(
-            f"model_kwargs is for a NumPyro function of your own. Give {type(model).__name__} its "
+            "model_kwargs is for a NumPyro function of your own. Give any other model its "
             "covariates, labels, triplets or base_codes as arguments of fit."
         )
     outcome = run_chains(model, from_anndata(X), supervision, {"covariates": covariates}, options)
     result = Fit._of(outcome)
     warn_of(result._verdict, outcome.interrupted)
     return result
+
+
+def _model_and_data(model: Any, X: Any) -> tuple[Any, Any]:
+    """The first two arguments of ``fit`` as a model and its data. A lone one is the data."""
+    if X is None:
+        if model is None or callable(model):
+            raise TypeError("fit needs data, as in fit(X) or fit(IBP(), X).")
+        return Unchosen(), model
+    if model is None or isinstance(model, Unchosen):
+        return model or Unchosen(), X
+    if not callable(model) or isinstance(model, type):
+        raise TypeError(
+            f"fit takes a model first, as in fit(IBP(), X), but it got {type(model).__name__}. For "
+            "a hash code, write fit(X, labels=y)."
+        )
+    return model, X

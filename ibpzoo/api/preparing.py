@@ -13,7 +13,7 @@ from ibpzoo.data import polarity, recordings
 from ibpzoo.data.explained_cells import pixel_reader, unexplained
 from ibpzoo.data.observations import Axes, observe
 from ibpzoo.data.screening import screen
-from ibpzoo.data.tables import looks_mixed, observe_table
+from ibpzoo.data.tables import observe_table
 from ibpzoo.engines import engine_for
 from ibpzoo.inference.runtime.devices import gathered
 from ibpzoo.models.columns import frames
@@ -72,8 +72,6 @@ def prepared(
     if model.likelihood is None:
         moments = pooled_moments(mesh, model.pooled(values), axes)
         model = model.replace(likelihood=model.likelihood_for(moments))
-        if model.takes_tables and not model.resolved_likelihood.binary:
-            axes = axes._replace(looks_mixed=looks_mixed(values, axes))
 
     notes = []
     if isinstance(model.likelihood, NoisyOr) and model.likelihood.ink is None:

@@ -17,6 +17,7 @@ from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.api.preparing import prepared
 from ibpzoo.api.progress import follow
 from ibpzoo.api.surveying import surveyed
+from ibpzoo.choosing.choice import Unchosen
 from ibpzoo.data.new_data import check_order
 from ibpzoo.data.observations import fingerprint
 from ibpzoo.data.questionnaires import is_questionnaire
@@ -84,22 +85,35 @@ class Outcome(NamedTuple):
 
 
 def run_chains(
-    model: Model, X: Any, supervision: dict[str, Any], inputs: dict[str, Any], options: Options
+    model: Model | Unchosen,
+    X: Any,
+    supervision: dict[str, Any],
+    inputs: dict[str, Any],
+    options: Options,
 ) -> Outcome:
     """Check the data, settle the model, and run the chains, or carry them on from a checkpoint.
 
     Args:
-        model, X: as the user gave them to ``fit``.
+        model, X: as the user gave them to ``fit``, with ``Unchosen`` for no model.
         supervision: the ``labels``, ``triplets`` and ``base_codes``, each as given or None.
         inputs: what the user gave for each kind of optional part, by its name, or None.
         options: the run's length, seed, progress display, checkpoint and sharding.
     """
-    check_program(model)
+    is_supervised = supervision["labels"] is not None or supervision["triplets"] is not None
+    # Until a model is chosen, the cheapest of its kind stands for it, so that refusals are quick.
+    least = model.least(is_supervised) if isinstance(model, Unchosen) else model
+    check_program(least)
     if not isinstance(options.shard, bool | np.bool_ | None):
-        engine_for(model).check_processes()
+        engine_for(least).check_processes()
     mesh = mesh_for(options.shard)
-    check_size(engine_for(model), X, options.chains, mesh)
+    check_size(engine_for(least), X, options.chains, mesh)
     checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint, mesh)
+    chosen = None
+    if isinstance(model, Unchosen):
+        from ibpzoo.api.choosing import chosen_for  # only now, as a named model needs no pilot
+
+        model, chosen = chosen_for(model, X, supervision | inputs, mesh, checkpoint)
+        check_size(engine_for(model), X, options.chains, mesh)
 
     screens = not (checkpoint and checkpoint.is_unscreened)
     asked, model, values, axes, notes = prepared(model.replace(parts=()), X, mesh, screens, inputs)
@@ -120,7 +134,7 @@ def run_chains(
     if PRESENCE in undecided and is_questionnaire(values, model.resolved_likelihood, mesh):
         # Response styles would pass for features that few rows have, and would blur the traits.
         model = model.replace(alpha=DENSE_ALPHA)
-    setup = _setup(model, request, undecided)
+    setup = _setup(model, request, undecided)._replace(chosen=chosen)
     start: Run | Setup = setup
     if checkpoint:
         settings = {"seed": seed, "chains": options.chains, "warmup": options.warmup}
@@ -299,7 +313,8 @@ def _revised(model: Model, request: Request, run: Run) -> tuple[Model, Setup] | 
     if revision is None:
         return None
     try:
-        return revision.model, _setup(revision.model, request, revision.undecided)
+        setup = _setup(revision.model, request, revision.undecided)
+        return revision.model, setup._replace(chosen=run.setup.chosen)
     except memory.TooLarge:  # the verdict will say what the fit lacks
         return None
 

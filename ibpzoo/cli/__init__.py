@@ -105,9 +105,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", type=Path, default=Path("ibpzoo-demo"), metavar="DIR", help="default: %(default)s")
     add("--seed", type=int, default=0, metavar="N", help="for the scenes and the fit; default: 0")
 
-    add = command("fit", "Find the features in a data file, save the fit, and print its summary.")
+    add = command("fit", "Choose a model for a data file, fit it, save it and print its summary.")
     add("data", type=Path, metavar="DATA", help=_DATA)
-    add("--out", type=Path, required=True, metavar="FIT.nc", help="where to save the fit")
+    add(
+        "--out", type=Path, metavar="FIT.nc", help="default: beside DATA, under a name that is free"
+    )
     add("--no-data", action="store_true", help="save it without the rows and their names")
     add(
         "--checkpoint",
@@ -121,8 +123,8 @@ def _parser() -> argparse.ArgumentParser:
         type=str.lower,
         choices=("ibp", "tibp", "typed", "lpm", "lgm"),
         help="tibp lets features move; typed learns if each turns, grows or flips; lpm and lgm "
-        "learn hash codes; default: lpm with --labels or --triplets, tibp with --repeats, "
-        "otherwise ibp",
+        "learn hash codes; default: chosen from the data if no flag states a model, lpm with "
+        "--labels or --triplets, tibp with --repeats, and otherwise ibp",
     )
     add("--spec", type=Path, metavar="MODEL.toml", help="a file that states the whole model")
     add(

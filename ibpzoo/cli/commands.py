@@ -15,8 +15,16 @@ import pandas as pd
 
 import ibpzoo as ibp
 from ibpzoo.api.result import with_source
+from ibpzoo.choosing.choice import Unchosen
 from ibpzoo.cli.code_files import read_codes, read_triplets, row_names
 from ibpzoo.cli.covariate_columns import covariate_names, load_with_covariates
+from ibpzoo.cli.files import (
+    check_files,
+    check_replaceable,
+    encoder_files,
+    fit_file,
+    picture_files,
+)
 from ibpzoo.cli.model_flags import model_for
 from ibpzoo.cli.reading_flags import request_for, request_like
 from ibpzoo.data.observations import is_sparse, labels_of, listed, observe, printable
@@ -27,14 +35,13 @@ from ibpzoo.io.reading.cells import Kind
 from ibpzoo.io.reading.request import Reading
 from ibpzoo.io.reading.table import Source
 from ibpzoo.io.rewriting import rewrite
-from ibpzoo.io.storage import is_ours
 from ibpzoo.io.writing import write_data, write_picture, write_table
 from ibpzoo.models.columns.tables import takes_as_mixed
+from ibpzoo.models.model import Model
 from ibpzoo.models.supervised import Supervised
 from ibpzoo.sampler.footprint import check_size
 from ibpzoo.sampler.sharding import Shard, mesh_for, own_path
 from ibpzoo.system.errors import InputError
-from ibpzoo.system.files import writable
 from ibpzoo.system.interrupts import Interrupted, held
 
 
@@ -72,29 +79,24 @@ def fit(options: Namespace) -> None:
     """
     shard = _shard(options.shard)
     mesh = mesh_for(shard)  # before anything starts JAX
-    options.out = Path(own_path(options.out, mesh))
+    out = fit_file(options, mesh)
     options.plot = options.plot and own_path(options.plot, mesh)
     model = model_for(options)
-    encoder = _encoder(options)
+    encoder = encoder_files(options)
     inputs = [options.data, options.spec, options.triplets, options.base_codes]
     inputs.append(options.known_features)
     checkpoint = [Path(own_path(options.checkpoint, mesh))] if options.checkpoint else []
-    _check_files(inputs, [options.out, *checkpoint, *encoder, *_picture(options)])
-    _check_replaceable(options.out)
-    request = request_for(model, options)
+    check_files(inputs, [out, *checkpoint, *encoder, *picture_files(options)])
+    check_replaceable(out)
+    request = request_for(ibp.IBP() if isinstance(model, Unchosen) else model, options)
     reading, covariates = load_with_covariates(request, options.covariate_names or ())
     data, notes, labels = reading[:3]
     source = reading.set_aside, reading.remembered(request)
     del reading  # it holds the file's text
-    check_size(engine_for(model), data, options.chains, mesh)
-    values = data
-    likelihood = ibp.Mixed() if takes_as_mixed(model, data, mesh) else model.likelihood
-    if not isinstance(likelihood, ibp.Mixed):
-        values = observe(
-            as_row(data) if is_samples(model, data) else data, likelihood, borrow=True
-        )[0]
-        likelihood = likelihood or model.resolved(values, values.shape[1:]).likelihood
-    _say(f"{_described(values, notes)} Likelihood: {type(likelihood).__name__}.")
+    values, likelihood = data, ""
+    if not isinstance(model, Unchosen):
+        values, likelihood = _likelihood_words(model, data, options.chains, mesh)
+    _say(_described(values, notes) + likelihood)
     del values
     names = ("draws", "warmup", "chains", "seed", "progress", "checkpoint")
     settings = {name: getattr(options, name) for name in names}
@@ -107,23 +109,28 @@ def fit(options: Namespace) -> None:
         )
     except Interrupted as stop:
         # What stands at --out is a whole fit, and Ctrl-C may have been meant to spare it.
-        out = options.out.with_suffix(".interrupted.nc") if options.out.exists() else options.out
+        out = out.with_suffix(".interrupted.nc") if out.exists() else out
         _save(with_source(stop.fit, *source), out, not options.no_data)
         _say(f"Saved the draws so far to {out}.")
         raise
-    _save(result, options.out, not options.no_data)
+    out = fit_file(options, mesh)  # another fit may have taken the free name meanwhile
+    _save(result, out, not options.no_data)
     for path in encoder:
         result.save_encoder(path)
     _summarise(result, options)
+    if chosen := result._run.setup.chosen:
+        _say(f"To fit this model again, add: {chosen.flags} --seed {result._run.setup.seed}")
+    if options.out is None:
+        _say(f"Saved the fit to {out}.")
 
 
 def update(options: Namespace) -> None:
     """Run ``ibpzoo update``: extend a saved hash code with new labelled rows, and save it."""
     if options.labels is None:
         raise InputError("update needs the new rows' classes. Name their column with --labels.")
-    encoder = _encoder(options)
-    _check_files([options.fit, options.data, options.base_codes], [options.out, *encoder])
-    _check_replaceable(options.out)
+    encoder = encoder_files(options)
+    check_files([options.fit, options.data, options.base_codes], [options.out, *encoder])
+    check_replaceable(options.out)
     old = _built_in(options)
     data, _, labels, *_ = _read_for(old, options)[0]
     base = read_codes(options.base_codes, data)
@@ -136,7 +143,7 @@ def update(options: Namespace) -> None:
 
 def summary(options: Namespace) -> None:
     """Run ``ibpzoo summary``: print a saved fit's summary, and draw its features for --plot."""
-    _check_files([options.fit], _picture(options))
+    check_files([options.fit], picture_files(options))
     _summarise(ibp.load(options.fit), options)
 
 
@@ -144,7 +151,7 @@ def report(options: Namespace) -> None:
     """Run ``ibpzoo report``: write a saved fit's HTML report, by default beside the fit."""
     out = options.out or Path(options.fit.parent, f"{options.fit.stem}.html")
     result = ibp.load(options.fit)
-    _check_files([options.fit], [out])
+    check_files([options.fit], [out])
     result.report(out, options.rows)
     print(f"Wrote the report to {out}.")
 
@@ -176,7 +183,7 @@ def exposures(options: Namespace) -> None:
     result, data = _opened(options, (".csv",))
     table = result.exposures(data).to_dataframe().rename_axis(["row", "feature"])
     write_table(options.out, table)
-    for path in _picture(options):
+    for path in picture_files(options):
         write_picture(path, result.plot_exposures())
     print(f"Wrote {len(table):,} exposures, each with its 90% interval, to {options.out}.")
 
@@ -214,7 +221,7 @@ def locate(options: Namespace) -> None:
     result, data = _opened(options, (".csv",))
     places = result.locate(data).to_dataframe().rename_axis(["row", "feature"]).dropna()
     write_table(options.out, places)
-    for path in _picture(options):
+    for path in picture_files(options):
         write_picture(path, result.plot_parts(data))
     print(f"Wrote where {len(places):,} parts lie to {options.out}.")
 
@@ -224,7 +231,7 @@ def occurrences(options: Namespace) -> None:
     result, data = _opened(options, (".csv",))
     table = result.occurrences(data)
     write_table(options.out, table.set_index("row"))
-    for path in _picture(options):
+    for path in picture_files(options):
         write_picture(path, result.plot_parts(data))
     print(f"Wrote {len(table):,} occurrences to {options.out}.")
 
@@ -234,7 +241,7 @@ def segment(options: Namespace) -> None:
     result, data = _opened(options)
     segments = result.segment(data)
     write_data(options.out, segments, False)
-    for path in _picture(options):
+    for path in picture_files(options):
         from ibpzoo.reporting.marks import plot_segments
 
         shown = result._rows(data, {}).take(None)
@@ -281,7 +288,7 @@ def _opened_with_reading(
     if options.out.suffix.lower() not in suffixes:
         raise InputError(f"Cannot write {options.out}: end its name in {' or '.join(suffixes)}.")
     inputs = [options.fit, options.data, getattr(options, "base_codes", None)]
-    _check_files(inputs, [options.out, *_picture(options)])
+    check_files(inputs, [options.out, *picture_files(options)])
     result = _built_in(options)
     if options.data is None:
         return result, Reading(None, []), None
@@ -310,13 +317,6 @@ def _unfilled(source: Source) -> list[str]:
     table = source.table
     others = np.setdiff1d(np.flatnonzero((table.kinds <= Kind.GAP).any(0)), source.columns)
     return [repr(table.names[j] or j + 1) for j in others.tolist()]
-
-
-def _encoder(options: Namespace) -> list[Path]:
-    """A list of the one file for --encoder, which must end in .npz, or an empty list."""
-    if options.encoder and options.encoder.suffix.lower() != ".npz":
-        raise InputError(f"Cannot write {options.encoder}: end its name in .npz.")
-    return [options.encoder] if options.encoder else []
 
 
 def _shard(words: list[str] | None) -> Shard:
@@ -352,6 +352,18 @@ def _save(result: ibp.Fit, path: Path, data: bool = True) -> None:
         raise KeyboardInterrupt
 
 
+def _likelihood_words(model: Model, data: Any, chains: int, mesh: Any) -> tuple[Any, str]:
+    """Check the data for a model that the flags gave. Return it, and words for the likelihood."""
+    check_size(engine_for(model), data, chains, mesh)
+    likelihood = ibp.Mixed() if takes_as_mixed(model, data, mesh) else model.likelihood
+    if not isinstance(likelihood, ibp.Mixed):
+        data = observe(as_row(data) if is_samples(model, data) else data, likelihood, borrow=True)[
+            0
+        ]
+        likelihood = likelihood or model.resolved(data, data.shape[1:]).likelihood
+    return data, f" Likelihood: {type(likelihood).__name__}."
+
+
 def _described(values: Any, notes: list[str]) -> str:
     """A sentence on the data that was read: its shape, its missing values and any ``notes``."""
     cells = (
@@ -360,48 +372,15 @@ def _described(values: Any, notes: list[str]) -> str:
     cells = cells.data if is_sparse(cells) else np.asarray(cells)
     missing = sum(np.count_nonzero(pd.isna(block)) for _, block in blocks(cells))
     return (
-        f"Read {values.shape[0]:,} rows of {' x '.join(map(str, values.shape[1:]))} with "
+        f"Read {values.shape[0]:,} rows of {' x '.join(map(str, values.shape[1:])) or 1} with "
         f"{missing:,} gaps{''.join(f'; {note}' for note in notes)}."
     )
-
-
-def _check_files(inputs: list[Path | None], outputs: list[Path]) -> None:
-    """Refuse output files that cannot be written, or that are also an input or another output.
-
-    A PNG file inside an input folder is refused too. An input of None is ignored.
-    """
-    files = [*{path.resolve() for path in inputs if path}, *map(writable, outputs)]
-    if len(set(files)) < len(files):
-        raise InputError(
-            "What is read and each thing written must be different files. Choose other names."
-        )
-    for path in outputs:
-        if path.suffix.lower() == ".png" and path.resolve().parent in files:
-            raise InputError(f"{path} would be read as data next time. Put it in another folder.")
-
-
-def _check_replaceable(path: Path) -> None:
-    """Refuse to save a fit over a file that is not one."""
-    if path.is_file() and path.stat().st_size and not is_ours(path):
-        raise InputError(
-            f"{path} exists and is not a fit, so it will not be replaced. Give --out a new name, "
-            "such as fit.nc."
-        )
-
-
-def _picture(options: Namespace) -> list[Path]:
-    """A list of the one file for --plot, or an empty list. A wrong suffix is refused at once."""
-    if getattr(options, "plot", None) is None:
-        return []
-    if options.plot.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise InputError(f"Cannot draw to {options.plot}: end its name in .png, .pdf or .svg.")
-    return [options.plot]
 
 
 def _summarise(result: ibp.Fit | ibp.ProgramFit, options: Namespace) -> None:
     """Print a fit's summary, and draw its features to the file for --plot, if there is one."""
     print(result.summary())
-    for path in _picture(options):
+    for path in picture_files(options):
         write_picture(path, result.plot_features())
 
 

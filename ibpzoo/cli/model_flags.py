@@ -8,6 +8,7 @@ from argparse import Namespace
 from typing import Any
 
 import ibpzoo as ibp
+from ibpzoo.choosing.choice import Unchosen
 from ibpzoo.io.spec_files import read_spec
 from ibpzoo.models.likelihoods.catalogue import likelihoods
 from ibpzoo.models.model import Model
@@ -24,8 +25,10 @@ _LEFT_TO_THE_DATA = "heavy_tails", "anchored", "ink", "spacing"
 """Flags that say something even when they are turned off, or are 0."""
 
 
-def model_for(options: Namespace) -> Model:
+def model_for(options: Namespace) -> Model | Unchosen:
     """The model that the flags of ``ibpzoo fit`` describe, or that their --spec file states.
+
+    If they say nothing of it but its truncation, it is left to the data.
 
     A flag that does not suit the model is refused by name.
     """
@@ -101,6 +104,8 @@ def model_for(options: Namespace) -> Model:
             raise InputError("--model lgm is linear-Gaussian. Leave out --likelihood.")
         return ibp.SupervisedGaussianIBP(**common, neighbourhood=options.neighbourhood)
     common["amplitudes"] = False if options.amplitudes == "none" else options.amplitudes
+    if not (options.model or moving or common["likelihood"] or options.amplitudes):
+        return Unchosen(options.max_features)
     if name == "ibp":
         return ibp.IBP(**common)
     names = "feature_shape", "anchored", "repeats", "spacing"

@@ -69,8 +69,6 @@ class Axes(NamedTuple):
     """How the data's file was read. The command reads new rows in the same way."""
     table: pd.DataFrame | None = None
     """A mixed table as it was given. The other fields have a column for each level."""
-    looks_mixed: bool = False
-    """Whether the data seems to be a mixed table, but was fitted by default as real numbers."""
     anonymous: bool = False
     """Whether the rows' names and values were left out. Any ``table`` then has no rows."""
     samples: str = ""
@@ -176,7 +174,7 @@ def observe(
         )
     if not 2 <= values.ndim <= 4:
         hint = (
-            "For a recording, use TransformedIBP(repeats=True). X[:, None] makes one column. "
+            "For a recording, use fit(X) with no model. X[:, None] makes one column. "
             if values.ndim == 1
             else ""
         )

@@ -11,7 +11,6 @@ import xarray as xr
 from ibpzoo.data.observations import READING, SET_ASIDE, Axes, observe
 from ibpzoo.models.columns import frames
 from ibpzoo.models.columns.column import Column
-from ibpzoo.models.columns.inferring import FEW
 from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
 from ibpzoo.system import memory
 
@@ -82,19 +81,3 @@ def as_given(axes: Axes) -> Any:
     return {"array": pd.DataFrame.to_numpy, "DataArray": xr.DataArray}.get(axes.kind, pd.DataFrame)(
         frame
     )
-
-
-def looks_mixed(values: Any, axes: Axes) -> bool:
-    """Whether data seems to be a table of mixed kinds, and not only of real numbers.
-
-    It does if it had text set aside, or has a column of a few whole numbers.
-    """
-    if values.ndim != 2 or not isinstance(values, np.ndarray):
-        return False
-    sample = (column[~np.isnan(column)] for column in values[:1000, :200].T)
-    few = any(
-        1 < len(np.unique(column_values)) <= min(FEW, len(column_values) / 5)
-        and not (column_values % 1).any()
-        for column_values in sample
-    )
-    return few or "set aside as text" in axes.set_aside

@@ -23,6 +23,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from ibpzoo.api.fitting import fit
 from ibpzoo.api.result import Fit
+from ibpzoo.choosing.choice import Unchosen
 from ibpzoo.data.formats import format_of
 from ibpzoo.data.observations import listed
 from ibpzoo.data.ranges import Ranges
@@ -42,7 +43,7 @@ class _Transformer(TransformerMixin, BaseEstimator):
     """The base of the scikit-learn transformers: their parameters, input checks and fitting.
 
     Attributes:
-        _usual: the model that a subclass fits if it is given none.
+        _usual: the model whose arguments ``set_params`` changes if none was given.
         _takes: the classes of model that a subclass accepts.
         fit_: the ``Fit``, once there is one.
     """
@@ -98,8 +99,8 @@ class _Transformer(TransformerMixin, BaseEstimator):
         ``supervision`` holds further arguments for ``ibpzoo.fit``, such as ``labels``. It warns if
         the fit does not converge, or if ``transform`` would give no columns.
         """
-        model = self._usual if self.model is None else self.model
-        if not isinstance(model, self._takes):
+        model = Unchosen(rows_are_items=True) if self.model is None else self.model
+        if not isinstance(model, (Unchosen, *self._takes)):
             raise InputError(
                 f"{type(self).__name__} cannot use {model!r}. Give IBPHasher a supervised model, "
                 "and IBPFeatures or IBPImputer any other."
@@ -135,8 +136,9 @@ class _Transformer(TransformerMixin, BaseEstimator):
         """
         if not reset:
             check_is_fitted(self, "fit_")
-        model = (self._usual if self.model is None else self.model) if reset else self.fit_.model
-        if takes_as_mixed(model, X):
+        if reset:
+            self._takes_table = takes_as_mixed(self.model or self._usual, X)
+        if self._takes_table:
             validate_data(
                 self,
                 X := X if hasattr(X, "shape") else np.array(X, object),
@@ -166,7 +168,7 @@ class IBPFeatures(ClassNamePrefixFeaturesOutMixin, _Transformer):
     """Turns each row into the probability that it has each feature, or else into its amplitudes.
 
     Args:
-        model: any but a supervised one. None means ``IBP()``.
+        model: any but a supervised one. With None, it is chosen from the data.
         item_shape: the shape of the image that each row is, such as (28, 28).
         draws, warmup, chains: the lengths of the run, and its number of chains, for ``ibpzoo.fit``.
         random_state: its seed, a NumPy ``RandomState``, or None.
@@ -232,7 +234,7 @@ class IBPImputer(OneToOneFeatureMixin, _Transformer):
     Under ``Mixed``, a DataFrame comes back as one, with its dtypes.
 
     Args:
-        model: any but a supervised one. None means ``IBP()``.
+        model: any but a supervised one. With None, it is chosen from the data.
         item_shape: the shape of the image that each row is, such as (28, 28).
         draws, warmup, chains: the lengths of the run, and its number of chains, for ``ibpzoo.fit``.
         random_state: its seed, a NumPy ``RandomState``, or None.
@@ -285,7 +287,7 @@ class IBPImputer(OneToOneFeatureMixin, _Transformer):
             warnings.filterwarnings("ignore", "Not filled, as the training data had no value")
             filled = self.fit_.impute(items)
         is_sparse = scipy.sparse.issparse(filled)
-        if not (is_sparse or takes_as_mixed(self.fit_.model, items)):
+        if not (is_sparse or self._takes_table):
             filled = np.asarray(filled).reshape(len(filled), -1)
         if not empty.any():
             return filled

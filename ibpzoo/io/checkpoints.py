@@ -16,8 +16,8 @@ from ibpzoo.io import migrations, storage
 from ibpzoo.io.schedule import AFRESH, Schedule, tried
 from ibpzoo.io.schema import phase_of
 from ibpzoo.models.model import Model
-from ibpzoo.models.spec import to_spec
-from ibpzoo.sampler.run import Run, Setup
+from ibpzoo.models.spec import from_spec, to_spec
+from ibpzoo.sampler.run import Chosen, Run, Setup
 from ibpzoo.sampler.sharding import own_path, part_of
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import PathLike, discard_leftovers, writable
@@ -59,6 +59,13 @@ class Checkpoint:
     def model(self) -> Model | None:
         """The model of the run in the checkpoint, or None if no saved run is waiting."""
         return None if self._saved is None else self._saved.run.model
+
+    @property
+    def asked(self) -> tuple[Model, Chosen | None] | None:
+        """The model that the saved run was begun with and how it was chosen, or None if no run."""
+        if self._saved is None or self._saved.call is None:
+            return None
+        return from_spec(self._saved.call["model"]), self._saved.run.setup.chosen
 
     @property
     def is_unscreened(self) -> bool:

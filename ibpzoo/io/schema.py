@@ -36,7 +36,16 @@ from ibpzoo.models.parts.part import part_types
 from ibpzoo.models.spec import from_saved_spec, to_spec
 from ibpzoo.models.supervision.labels import Code, Earlier, Kept, Supervision
 from ibpzoo.sampler.draws import Arrays, Draws
-from ibpzoo.sampler.run import Run, Sampled, Searching, SettledTraits, Setup, Share, Sweeping
+from ibpzoo.sampler.run import (
+    Chosen,
+    Run,
+    Sampled,
+    Searching,
+    SettledTraits,
+    Setup,
+    Share,
+    Sweeping,
+)
 
 VERSION = 9
 """The version of the file format that this release writes, and the newest that it reads."""
@@ -62,11 +71,11 @@ class _Names:
 
 # In the attribute "run".
 _SETUP = _Names(seed="seed", warmup="warmup", ceiling="ceiling")
+_CHOSEN = _Names(model="model", flags="flags", reason="reason")
 _AXES = _Names(shape="shape", dims="dims", kind="kind", one="one")
 _SOURCE = _Names(
     set_aside="set_aside",
     reading="reading",
-    looks_mixed="looks_mixed",
     anonymous="anonymous",
     samples="samples",
 )
@@ -142,6 +151,8 @@ def pack(run: Run) -> tuple[dict[str, str], dict[str, xr.Dataset]]:
     details |= {name: value for name, value in _SOURCE.pack(run.axes).items() if value}
     if run.setup.undecided:
         details["undecided"] = run.setup.undecided
+    if run.setup.chosen:
+        details["chosen"] = _CHOSEN.pack(run.setup.chosen)
     if run.setup.inputs_digest:
         details["inputs_sha256"] = run.setup.inputs_digest
 
@@ -202,6 +213,7 @@ def unpack(tree: xr.DataTree, version: int, finished: bool, code: Any = None) ->
     setup = Setup(model, type(engine), axes, units, **_SETUP.unpack(details))
     setup = setup._replace(
         undecided=tuple(details.get("undecided", ())),
+        chosen=Chosen(**_CHOSEN.unpack(details["chosen"])) if "chosen" in details else None,
         traits=SettledTraits(**groups["traits"]) if "traits" in groups else None,
         inputs=groups.get("inputs", {}),
         inputs_digest=details.get("inputs_sha256", ""),

@@ -27,7 +27,7 @@ from ibpzoo.reporting.cards import (
 from ibpzoo.reporting.count_tables import catalogue_sentence, count_cards, exposure_stack
 from ibpzoo.reporting.examples import examples
 from ibpzoo.reporting.pictures import curves
-from ibpzoo.reporting.summary import headline, part_findings, value_names
+from ibpzoo.reporting.summary import choice_lines, headline, part_findings, value_names
 from ibpzoo.reporting.trait_tables import page_tables
 from ibpzoo.system.errors import InputError
 from ibpzoo.system.files import replacing, writable
@@ -124,6 +124,7 @@ def _about(verdict: Verdict) -> dict[str, Any]:
     return {
         "run": findings.run,
         "headline": headline(findings),
+        "choice": choice_lines(findings.run),
         "sentence": verdict.sentence,
         "checks": verdict.checks,
         "advice": verdict.advice,

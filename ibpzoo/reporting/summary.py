@@ -73,7 +73,8 @@ def summarise(verdict: Verdict) -> Summary:
     table = findings.table
     doubts = verdict.doubts
     converged = f"Converged: all {run.chains} chains {findings.agreement}, and they mix well."
-    lines = [verdict.sentence, headline(findings), "Not converged." if doubts else converged]
+    lines = [verdict.sentence, headline(findings), *choice_lines(run)]
+    lines.append("Not converged." if doubts else converged)
     lines += [paragraph("- ", f"{doubt.finding} {doubt.remedy}") for doubt in doubts]
     lines += [paragraph("", remark) for remark in verdict.remarks]
     if advice := verdict.advice:
@@ -106,6 +107,19 @@ def summarise(verdict: Verdict) -> Summary:
         *(paragraph("Note: ", note) for note in findings.notes),
     ]
     return Summary(not doubts, table, "\n".join(lines))
+
+
+def choice_lines(run: Sampled) -> list[str]:
+    """Return the lines that say why a fit's model was chosen and how to repeat it, if it was."""
+    if (chosen := run.setup.chosen) is None:
+        return []
+    arguments = [chosen.model, "X", *(f"{part.name}={part.name}" for part in run.model.parts)]
+    if supervision := run.setup.supervision:
+        arguments.append("labels=labels" if supervision.names else "triplets=triplets")
+    return [
+        paragraph("", f"This model was chosen because {chosen.reason}."),
+        f"To repeat it: ibp.fit({', '.join(arguments)}, seed={run.setup.seed})",
+    ]
 
 
 def diagnostic_lines(table: pd.DataFrame) -> list[str]:
@@ -173,4 +187,6 @@ def _feature_lines(run: Sampled, found: Relabelled) -> list[str]:
 
 def paragraph(lead: str, text: str) -> str:
     """Wrap ``text`` to the summary's width, after the prefix ``lead`` and indented to match it."""
-    return textwrap.fill(text, WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead))
+    return textwrap.fill(
+        text, WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
+    )

@@ -84,6 +84,20 @@ class SettledTraits(NamedTuple):
     facet_correlations: np.ndarray | None = None
 
 
+class Chosen(NamedTuple):
+    """How a model that was chosen from the data is asked for, and why it was chosen.
+
+    Attributes:
+        model: the model as Python code.
+        flags: the same for the command.
+        reason: a sentence with no capital and no full stop.
+    """
+
+    model: str
+    flags: str
+    reason: str
+
+
 class Setup(NamedTuple):
     """What is decided before the chains start.
 
@@ -104,6 +118,7 @@ class Setup(NamedTuple):
             none.
         undecided: the choices that ``analysis.revising`` is to make once the search has ended.
         traits: for a table with correlated amplitudes, what was fixed when the run last stopped.
+        chosen: how the model was chosen, or None if the user gave it.
     """
 
     model: Model
@@ -120,6 +135,7 @@ class Setup(NamedTuple):
     ranges: Ranges | None = None
     undecided: tuple[str, ...] = ()
     traits: SettledTraits | None = None
+    chosen: Chosen | None = None
 
     @property
     def engine(self) -> Engine:

@@ -21,7 +21,8 @@ class Schedule(NamedTuple):
         batch: how many draws make a batch. The run may stop after each.
         batches: at most how many batches there are.
         stops_early: whether it may also stop within the first batch: after a half of that, a
-            quarter and so on, down to ``FIRST_LOOK``. If the batch is that long, after ``LEAST_LOOK``.
+            quarter and so on, down to ``FIRST_LOOK``. A batch of just that many is looked at after
+            ``LEAST_LOOK``.
     """
 
     batch: int

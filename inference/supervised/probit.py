@@ -263,7 +263,7 @@ def draw_through_utilities(key: Key, problem: Problem, state: State, biases: boo
     squares = _prior(problem).squares
     precision = squares + scale**-2
     mean = size[:, None] * (products + state.features * squares) / precision
-    reflection = OVERRELAXATION if data.n >= MANY else 0.0
+    reflection = OVERRELAXATION if data.span >= MANY else 0.0
     shocks = normal(shock_key, mean.shape) * lax.rsqrt(precision) * math.sqrt(1 - reflection**2)
     coefficients = mean + reflection * (mean - size[:, None] * state.features) + shocks
     return state._replace(features=data.width.only(coefficients))

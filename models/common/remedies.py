@@ -10,16 +10,10 @@ class Symptoms(NamedTuple):
 
     Attributes:
         kinds: the kinds of misfit: "range", "spread", "wild", "outliers", "tails" or "structure".
-        suits_mixed: whether the data is a table, under a model that could take ``Mixed``.
-        looks_mixed: whether some of its columns look like ratings, counts or 0/1 values.
-        is_skewed: whether the fit looked for outliers in columns of which some are skewed.
         has_measurements: whether any column holds measurements, and not levels or counts.
     """
 
     kinds: set[str]
-    suits_mixed: bool
-    looks_mixed: bool
-    is_skewed: bool
     has_measurements: bool
 
 

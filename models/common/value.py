@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
@@ -92,6 +93,16 @@ class Named(Mapping[str, Any]):
         return repr(self._items)
 
 
+def as_code(model: Value) -> str:
+    """Return a model's repr as code to paste, with ``ibp.`` before each class.
+
+    Text in quotes is left as it is.
+    """
+    pattern = r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|\b(?=[A-Z]\w*\()"""
+    text = re.sub(pattern, lambda match: match[1] or "ibp.", repr(model))
+    return text.replace("(likelihood=", "(", 1)
+
+
 def _content(value: Any) -> Any:
     """A hashable form of a model, part, array or prior, by which two are compared for equality."""
     if isinstance(value, Value):
@@ -112,7 +123,7 @@ def _content(value: Any) -> Any:
 
 def _is_default(value: Any, default: Any) -> bool:
     """Whether a field holds its default: that very object, or an equal plain value of its type."""
-    plain = isinstance(value, int | float | str) and type(value) is type(default)
+    plain = isinstance(value, int | float | str | Value) and type(value) is type(default)
     return value is default or (plain and value == default)
 
 

@@ -29,7 +29,6 @@ from ibpzoo.models.likelihoods.gaussian_terms import (
     degrees_prior,
 )
 from ibpzoo.models.likelihoods.likelihood import GenerativeModel, Layout, Units
-from ibpzoo.models.likelihoods.mixed import change_to_mixed
 from ibpzoo.models.likelihoods.moments import Moments, wild_rows
 
 
@@ -80,13 +79,7 @@ class LinearGaussian(Gaussian):
         return self.replace(**defaults)
 
     def remedy(self, symptoms: Symptoms) -> Change | None:
-        kinds = symptoms.kinds
-        is_bounded = "range" in kinds or (symptoms.looks_mixed and kinds and "wild" not in kinds)
-        # Skewed columns leave long tails under Gaussian noise, and heavy tails would discount them.
-        has_skewed_tails = symptoms.is_skewed and kinds & {"outliers", "tails"}
-        if symptoms.suits_mixed and (is_bounded or has_skewed_tails):
-            return change_to_mixed()
-        if "spread" in kinds and isinstance(self.noise, float):
+        if "spread" in symptoms.kinds and isinstance(self.noise, float):
             learning = self.replace(noise=None)
             return Change(
                 "learning the noise", "--likelihood linear-gaussian", {"likelihood": learning}

@@ -30,7 +30,6 @@ from ibpzoo.models.columns.distributions import (
 )
 from ibpzoo.models.columns.inferring import column_for, kind_of, reason_to_set_aside, usual_column
 from ibpzoo.models.common.hyperpriors import Floored, hyper
-from ibpzoo.models.common.remedies import Change
 from ibpzoo.models.common.value import Named
 from ibpzoo.models.likelihoods.gaussian import Gaussian
 from ibpzoo.models.likelihoods.gaussian_terms import (
@@ -280,12 +279,6 @@ class Mixed(Gaussian):
 
     def measured(self, pixels: int) -> np.ndarray:
         return continuous(self._table)
-
-
-def change_to_mixed() -> Change:
-    """The advice to fit ``Mixed``, for a table that another likelihood fits badly."""
-    reason = "Mixed, which gives each column its own distribution"
-    return Change(reason, "--likelihood mixed", {"likelihood": Mixed()})
 
 
 def _checked(name: Any, kind: Any) -> str | list[Level]:

@@ -36,7 +36,6 @@ from ibpzoo.models.likelihoods.likelihood import (
     normal_scores,
 )
 from ibpzoo.models.likelihoods.linear_gaussian import LinearGaussian
-from ibpzoo.models.likelihoods.mixed import change_to_mixed
 from ibpzoo.models.likelihoods.moments import Moments
 
 FEATURE_FLOOR = 0.2
@@ -93,8 +92,6 @@ class Poisson(Likelihood):
         return Poisson(scale, dist.Gamma(*prior))
 
     def remedy(self, symptoms: Symptoms) -> Change | None:
-        if symptoms.suits_mixed and "spread" in symptoms.kinds:
-            return change_to_mixed()
         if symptoms.kinds & {"spread", "wild"}:
             return Change(
                 "noise that can be wider than a count's",
