@@ -63,10 +63,14 @@ def advise(findings: Findings, misfits: list[Misfit], predict_alike: bool) -> Ad
     changes = _of_likelihood(run, kinds)
     # A noise that the user fixed is mended first, as it may be all that is wrong.
     has_fixed_noise = isinstance(getattr(run.likelihood, "noise", None), float)
-    if not (changes and has_fixed_noise) and _seems_the_wrong_model(findings, kinds):
+    is_wrong = not (changes and has_fixed_noise) and _seems_the_wrong_model(findings, kinds)
+    if is_wrong and not run.setup.chosen:
         reason = "Try leaving the model to be chosen from the data:"
         return Advice(reason, f"ibp.fit(X{inputs})", "leave out the flags that state a model")
-    if "wild" not in kinds:  # or the rest may be only what those did
+    if is_wrong and run.likelihood.quadratic:
+        reason = "amplitudes, for features that a row has to a degree"
+        changes.append(Change(reason, "--amplitudes signed", {"amplitudes": "signed"}))
+    elif "wild" not in kinds:  # or the rest may be only what those did
         changes += _of_features(findings)
     stuck = not findings.found.agrees.all() and (not predict_alike or not run.searched_out)
     if stuck and not changes:
@@ -79,9 +83,10 @@ def advise(findings: Findings, misfits: list[Misfit], predict_alike: bool) -> Ad
     model = as_code(_as_typed(run).replace(**arguments))
     rest += inputs
     reason = f"Try {'; and '.join(change.reason for change in changes)}:"
-    return Advice(
-        reason, f"ibp.fit({model}, X{rest})", " ".join(change.flags for change in changes)
-    )
+    # A flag that states part of a model would turn off the choice of the rest.
+    flags = [run.setup.chosen.flags] if run.setup.chosen else []
+    flags += [change.flags for change in changes]
+    return Advice(reason, f"ibp.fit({model}, X{rest})", " ".join(flags))
 
 
 def more_draws(findings: Findings) -> Advice | None:
@@ -93,6 +98,8 @@ def more_draws(findings: Findings) -> Advice | None:
 
 def _of_likelihood(run: Sampled, kinds: set[str]) -> list[Change]:
     """Return any change of likelihood that would mend these ``kinds`` of misfit, in a list."""
+    if getattr(run.model, "autoregression", None):  # no other likelihood allows for its drift
+        return []
     has_measurements = bool(run.likelihood.measured(math.prod(run.item)).any())
     change = _as_typed(run).resolved_likelihood.remedy(Symptoms(kinds, has_measurements))
     return [change] if change else []
@@ -110,13 +117,13 @@ def _of_features(findings: Findings) -> list[Change]:
 
 
 def _seems_the_wrong_model(findings: Findings, kinds: set[str]) -> bool:
-    """Whether a user's plain ``IBP`` leaves what another kind of feature or value would explain.
+    """Whether a plain ``IBP`` leaves what another kind of feature or value would explain.
 
     ``kinds`` are the kinds of misfit that the residuals show.
     """
     run = findings.run
     model = run.model
-    if run.setup.chosen or model.family != "plain" or model.amplitudes or "wild" in kinds:
+    if model.family != "plain" or model.amplitudes or "wild" in kinds:
         return False
     if not isinstance(model.likelihood, LinearGaussian | NoisyOr | Poisson | Mixed):
         return False

@@ -75,7 +75,9 @@ def row_name(axes: Axes, row: int) -> str:
 
 def column_name(axes: Axes, pixel: int) -> str:
     """Name a flat pixel for a message: "column age" in a table, or "pixel (2, 5)" in an image."""
-    return f"{'pixel' if len(axes.shape) > 2 else 'column'} {printable(_label(axes, pixel))}"
+    label = _label(axes, pixel)
+    shown = f"{label:.8g}" if isinstance(label, float) else printable(label)
+    return f"{'pixel' if len(axes.shape) > 2 else 'column'} {shown}"
 
 
 def _label(axes: Axes, pixel: int) -> Any:

@@ -30,6 +30,7 @@ class Factors(NamedTuple):
         loadings: (factors, columns), strongest first.
         scores: (rows, factors), the training rows' principal components, each of variance 1.
         filled: the training rows, with a prediction in each missing cell.
+        first_rank: how many factors stood above the noise before the columns were weighted by it.
     """
 
     means: np.ndarray
@@ -37,6 +38,7 @@ class Factors(NamedTuple):
     loadings: np.ndarray
     scores: np.ndarray
     filled: np.ndarray
+    first_rank: int
 
     @classmethod
     def of(cls, x: np.ndarray) -> Factors:
@@ -47,9 +49,11 @@ class Factors(NamedTuple):
         centred = np.where(known, x - means, 0)
         variances = ((centred**2).sum(0) / counts).clip(LEAST_NOISE)
         noise = variances
+        ranks = []
         for _ in range(ROUNDS):
             strengths, scores = _principal_components(centred / np.sqrt(noise))
             rank, level = _rank(strengths, *x.shape)
+            ranks.append(rank)
             scores = scores[:, :rank]
             loadings = scores.T @ centred / len(x)
             loadings *= np.sqrt(1 - level / strengths[:rank])[:, None]
@@ -57,7 +61,7 @@ class Factors(NamedTuple):
             noise = np.maximum(variances - (loadings**2).sum(0), LEAST_NOISE * variances)
             # Few rows leave each column's own estimate rough, so it leans on the others'.
             noise += np.median(noise) * 2 * (rank + 1) / counts
-        return cls(means, noise, loadings, scores, centred + means)
+        return cls(means, noise, loadings, scores, centred + means, min(ranks[0], rank))
 
     @property
     def clear_rank(self) -> int:

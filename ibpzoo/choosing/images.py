@@ -22,7 +22,10 @@ from ibpzoo.models.transforms.sets import Translations
 
 LEAD, RATIO = 0.05, 1.5
 """Parts move if matches from anywhere explain this much more of the variance than those in place,
-and this many times as much. Aligned handwriting, whose strokes shift a little, has about 1.3."""
+and this many times as much."""
+
+LOOSE = 0.4, 0.85
+"""If both shares lie within these, grey shapes are aligned and only deform, as in handwriting."""
 
 MOST_FOREGROUND = 1 / 3
 """Whole objects are not sought if more than this share of the pixels differ from the background."""
@@ -71,7 +74,7 @@ class Objects(NamedTuple):
     explained: float = 0.0
     places: int = 0
     repeats: bool = False
-    extent: tuple[int, ...] = (1, 1)
+    extent: tuple[int, ...] = ()
 
 
 def for_moving(values: np.ndarray) -> Choice | None:
@@ -85,7 +88,8 @@ def for_moving(values: np.ndarray) -> Choice | None:
     lead = motion.anywhere - motion.in_place
     if lead <= 0:
         return None
-    moves = lead > LEAD and motion.anywhere > RATIO * motion.in_place
+    is_loose = not is_binary and LOOSE[0] < motion.in_place and motion.anywhere < LOOSE[1]
+    moves = lead > LEAD and motion.anywhere > RATIO * motion.in_place and not is_loose
     why = (
         f"parts move, as patches from anywhere explained {motion.anywhere:.0%} of held-out pixels "
         f"and those in place {motion.in_place:.0%}"
@@ -101,7 +105,7 @@ def for_moving(values: np.ndarray) -> Choice | None:
             return Choice(TransformedIBP(Opaque()), hiding)
         film = film if hides is None else None
 
-    objects = _objects_in(film) if film else Objects()
+    objects = _objects_in(film) if film and (moves or not film.is_noisy) else Objects()
     are_whole = objects.explained > (WHOLE_IN_COLOUR if is_colour and moves else WHOLE)
     if not moves:
         if not (are_whole and objects.places > MANY_PLACES):
@@ -126,7 +130,7 @@ def _adding(
     repeats = motion.recurrence > RECURRENT or objects.repeats
     # With repeats, amplitudes cost little, and are too hard to rule out among overlaps.
     is_graded = isinstance(likelihood, LinearGaussian) and (repeats or motion.size_spread > VARIED)
-    extent = np.maximum(motion.extent, objects.extent)[-len(item[:2]) :]
+    extent = np.array(objects.extent or motion.extent)[-len(item[:2]) :]
     frame = np.minimum(
         np.maximum(extent + SPARE, (1.5 if len(item) == 1 else 1.25) * extent).astype(int), item[:2]
     )
@@ -134,7 +138,10 @@ def _adding(
     if repeats or is_graded:
         arguments = {"transforms": Translations(edges="clip"), "repeats": repeats or None}
         arguments["amplitudes"] = "positive" if is_graded else None
-    if arguments or max(item[:2]) > max(LARGE_ITEM, 3 * frame.max()):
+    if isinstance(likelihood, Poisson) and not arguments:
+        # Its search goes astray in spare pixels, where one bright overlap can pass for a part.
+        arguments["feature_shape"] = tuple(np.minimum(extent.max(), item[:2]).tolist())
+    elif arguments or max(item[:2]) > max(LARGE_ITEM, 3 * frame.max()):
         arguments["feature_shape"] = tuple(frame.tolist())
     why += ", and one may occur several times in a row" * repeats
     return Choice(TransformedIBP(likelihood, **arguments), why)
@@ -146,6 +153,7 @@ def _film_of(images: np.ndarray, is_binary: bool) -> Film | None:
     if len(images) < 8 or min(images.shape[1:3]) < 8:
         return None
     frames = images[:: -(-len(images) // most)].astype(np.float32)
+    frames /= np.fmax(np.fmax.reduce(np.abs(frames), None), 1e-30)
     paper = np.full(frames.shape[1:], np.nanmean(frames) > 0.5, np.float32)
     return Film.of(frames, paper if is_binary else None)
 

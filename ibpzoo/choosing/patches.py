@@ -148,10 +148,13 @@ def foreground_of(images: np.ndarray) -> np.ndarray:
     width = min(images.shape[2], MOST_PIXELS // height)
     most = max(MOST_PIXELS // (height * width), 1)
     x = images[np.random.default_rng(0).permutation(len(images))[:most], :height, :width]
-    x = np.ma.masked_invalid(x[: 6 * MOST_IMAGES].astype(np.float32))
+    x = np.ma.masked_invalid(x[: 6 * MOST_IMAGES].astype(float))
     background = np.ma.median(x, 0 if len(x) >= 8 else (0, 1, 2))
     x = (x - background).filled(0)
-    return x / max(x.std(), 1e-30)
+    if not x.any():
+        return x.astype(np.float32)
+    x = x.clip(-(limit := 2 * np.quantile(np.abs(x[x != 0]), 0.995)), limit)  # for wild pixels
+    return (x / np.sqrt((x**2).mean())).astype(np.float32)
 
 
 def _reach(energy: np.ndarray) -> np.ndarray:

@@ -9,8 +9,8 @@ from scipy.special import expit, xlogy
 
 from ibpzoo.choosing.factors import LEAST_NOISE, Factors
 
-STARTS = 6
-"""How many random starts are fitted. The best by its variational bound is kept."""
+STARTS = 2
+"""How many random starts are fitted at each rank. The best by its variational bound is kept."""
 
 ROTATION_STEPS = 25
 """Fixed-point steps of the independent component analysis that starts a fit."""
@@ -40,8 +40,8 @@ class Presence(NamedTuple):
 
     @classmethod
     def of(cls, factors: Factors, rng: np.random.Generator) -> Presence:
-        """Fit the rows that ``factors`` were fitted to, from all of those or the clear ones."""
-        ranks = [len(factors.loadings), factors.clear_rank] * (STARTS // 2)
+        """Fit the rows that ``factors`` were fitted to, at three guesses of their rank."""
+        ranks = [len(factors.loadings), factors.clear_rank, factors.first_rank or 1] * STARTS
         starts = (_thresholded(factors.scores[:, :rank], rng) for rank in ranks)
         fits = (_fitted(factors.filled, z) for z in starts)
         return max(fits, key=lambda fit: fit.bound)

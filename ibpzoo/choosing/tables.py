@@ -57,6 +57,9 @@ LEAST_SKEW, LEAST_COUNT_COLUMNS = 0.2, 6
 CLEAR_SKEW = 2.0
 """Whole numbers that are more skewed than this are counts, with no need of a pilot."""
 
+ABSENT_SHARE, PRESENT_MEAN = 0.4, 4.0
+"""So many zeros, beside counts of this mean, come from parts that add and not from scaled rates."""
+
 POISSON = 0.6, 2.0
 """The pilot's squared errors over its means lie within these bounds for Poisson counts."""
 
@@ -128,6 +131,12 @@ class Sample(NamedTuple):
         tops, counts = np.unique(np.nanmax(self.x, 0), return_counts=True)
         return bool(counts.max() >= LEAST_ITEMS * counts.sum() and tops[counts.argmax()] > 1)
 
+    @property
+    def has_absences(self) -> bool:
+        """Whether many counts are 0 though the others are large, as if whole parts were absent."""
+        cells = self.x[~np.isnan(self.x)]
+        return bool((cells == 0).mean() > ABSENT_SHARE and cells[cells > 0].mean() > PRESENT_MEAN)
+
     def screened(self) -> Sample:
         """The sample without its gross errors, nor any column that then does not vary."""
         x = screen(self.x, by_column=True).masked(self.x)
@@ -156,12 +165,15 @@ def for_numbers(sample: Sample) -> Choice:
     linear_density = densities.as_measurements(clean.x, linear)
     warp_gain = ranked_density - linear_density
     if sample.is_whole and not sample.is_one_scale:
-        if choice := _for_poisson(sample, warp_gain):
+        are_absent = sample.has_absences and _has_structure(ranked)
+        if not are_absent and (choice := _for_poisson(sample, warp_gain)):
             return choice
         is_graded = _has_structure(ranked) and not _is_binary(
             ranked if warp_gain > WARPED else linear
         )
-        if is_graded and _are_counts(clean, ranked, max(ranked_density, linear_density)):
+        if (is_graded or are_absent) and _are_counts(
+            clean, ranked, max(ranked_density, linear_density)
+        ):
             return Choice(IBP(Counts()), "the cells are counts, which add up parts of varying size")
 
     has_binary_features = _has_structure(linear) and _is_binary(linear)

@@ -105,7 +105,7 @@ def model_for(options: Namespace) -> Model | Unchosen:
         return ibp.SupervisedGaussianIBP(**common, neighbourhood=options.neighbourhood)
     common["amplitudes"] = False if options.amplitudes == "none" else options.amplitudes
     if not (options.model or moving or common["likelihood"] or options.amplitudes):
-        return Unchosen(options.max_features)
+        return Unchosen(ibp.IBP(**common).max_features)
     if name == "ibp":
         return ibp.IBP(**common)
     names = "feature_shape", "anchored", "repeats", "spacing"

@@ -113,12 +113,12 @@ def test_noise_that_is_smooth_too_large_or_heavy_tailed_is_found(blocks, blocks_
 
 
 @pytest.mark.slow
-def test_bounded_columns_are_sent_to_mixed():
+def test_a_model_that_does_not_suit_bounded_columns_is_sent_to_the_choice():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(100, 36))).add_prefix("q")
     X[["q3", "q4"]] = X[["q3", "q4"]].clip(-0.2, 1)
     fit = unfitting(ibp.IBP(), X, "outside the data's range.*q[34]")
-    assert "ibp.IBP(ibp.Mixed()" in str(fit)
+    assert "chosen from the data:\n    ibp.fit(X)" in str(fit)
 
 
 def test_a_chain_in_a_poor_mode_fails_the_predictions_and_one_that_is_slow_does_not(blocks_fit):

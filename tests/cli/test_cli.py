@@ -19,12 +19,12 @@ def _in_a_folder_with_data(blocks, tmp_path, monkeypatch):
 
 
 def test_fit_saves_draws_and_reports_and_summary_repeats_it(blocks, tmp_path, capsys):
-    fit = ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=20)
+    fit = ibp.fit(blocks.X, seed=0, draws=20)
     arguments = ["blocks.npy", "--out", "fit.nc", "--seed", "0", "--plot", "parts.png"]
     assert main(["fit", *arguments, "--draws", "20", "--progress"]) == 0
     out, err = capsys.readouterr()
     assert out == f"{fit.summary()}\n"
-    assert "Read 100 rows of 6 x 6 with 0 gaps. Likelihood: LinearGaussian." in err
+    assert "Read 100 rows of 6 x 6 with 0 gaps." in err
     assert "100%" in err
     assert (tmp_path / "parts.png").read_bytes().startswith(b"\x89PNG")
     assert ibp.load("fit.nc").features.equals(fit.features)
@@ -103,7 +103,8 @@ def test_flags_choose_the_transformations(flags, model, blocks_fit, monkeypatch)
 def test_it_says_in_one_line_what_it_read(blocks_fit, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("ibpzoo.api.fitting.fit", lambda *_, **__: blocks_fit)
     (tmp_path / "votes.csv").write_text("party;a;b;c\nleft;y;n;n\nleft;?;y;n\nleft;n;n;y\n")
-    assert main(["fit", "votes.csv", "--drop", "4", "--no-categories", "--out", "fit.nc"]) == 0
+    flags = ["--drop", "4", "--no-categories", "--model", "ibp", "--out", "fit.nc"]
+    assert main(["fit", "votes.csv", *flags]) == 0
     assert capsys.readouterr().err == (
         "Read 3 rows of 2 with 1 gaps; semicolons between the values; line 1 is the header; "
         "dropped: column 'c'; set aside as text: column 'party'. Likelihood: NoisyOr.\n"

@@ -31,7 +31,7 @@ def saved_survey(tmp_path_factory):
     table = table.assign(remark=["<b>good", "", "bad"] * 70, blank="")
     table.to_csv(folder / "survey.csv", index=False, encoding="cp1251")
     with contextlib.chdir(folder):
-        assert main(["fit", "survey.csv", "--out", "fit.nc", *READ_SURVEY.split()]) == 0
+        assert main(["fit", "survey.csv", "--model=ibp", "--out=fit.nc", *READ_SURVEY.split()]) == 0
     return folder, table
 
 

@@ -172,7 +172,7 @@ def test_ctrl_c_keeps_the_draws_so_far(blocks, press_ctrl_c, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     np.save("blocks.npy", blocks.X)
     for saved in "fit.nc", "fit.interrupted.nc":  # the second time, it spares the first file
-        assert main(["fit", "blocks.npy", "--seed", "0", "--out", "fit.nc"]) == 130
+        assert main(["fit", "blocks.npy", "--seed", "0", "--model=ibp", "--out", "fit.nc"]) == 130
         assert f"Saved the draws so far to {saved}" in capsys.readouterr().err
         assert_same(ibp.load(saved), short)
 
