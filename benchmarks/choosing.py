@@ -4,8 +4,8 @@
     python -m benchmarks.choosing noise [TASK ...] [--seeds 10] [--first-seed 100]
     python -m benchmarks.choosing files FILE ... [--first-seed 100]
 
-``planted`` chooses on every seed, and makes the whole fit on the first ``--fits`` of them and on any
-whose choice differs. ``files`` fits what ``ibpzoo.read`` gives. A fit's time leaves out compiling.
+``planted`` chooses on every seed, and makes the whole fit on the first ``--fits`` of them and on
+any whose choice differs. ``files`` fits what ``ibpzoo.read`` gives. Times leave out compiling.
 """
 
 import argparse

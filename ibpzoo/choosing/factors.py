@@ -65,7 +65,7 @@ class Factors(NamedTuple):
 
     @property
     def clear_rank(self) -> int:
-        """How many factors come before the last cliff. Overlaps and skew add faint ones after it."""
+        """How many factors come before the last cliff. Overlaps and skew add faint ones."""
         strengths = 1 + (self.loadings**2 / self.noise).sum(1)
         cliffs = np.flatnonzero(strengths[:-1] > CLIFF * strengths[1:]) + 1
         return int(cliffs[-1]) if len(cliffs) else len(strengths)

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 MOST_IMAGES = 48
-"""Hidden pixels are guessed from so few images that a moving part is seldom seen twice in one place."""
+"""Hidden pixels are guessed from so few images that a moving part seldom recurs in one place."""
 
 MOST_PIXELS = 2**19
 """Larger images are fewer, or are cropped, to about this many pixels in all."""
