@@ -7,7 +7,7 @@ BIN = $(VENV)/bin
 # NumPyro orders arguments by their hashes, so with another seed JAX would not find its programs.
 PYTEST = PYTHONHASHSEED=0 $(BIN)/python -m pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-slow test-all test-libraries lint bench gpu
+.PHONY: demo test test-slow test-all test-libraries lint docs bench gpu
 
 demo: $(VENV)/.has-demo
 	$(BIN)/ibpzoo demo
@@ -15,7 +15,7 @@ demo: $(VENV)/.has-demo
 test: $(VENV)/.has-test
 	$(PYTEST) -m "not slow" $(TESTS)
 
-test-slow: $(VENV)/.has-test
+test-slow: $(VENV)/.has-test $(VENV)/.has-examples
 	$(PYTEST) -m slow $(TESTS)
 
 # The tests that depend most on the versions of JAX, NumPyro and ArviZ.
@@ -23,7 +23,7 @@ test-libraries: $(VENV)/.has-test
 	$(PYTEST) -m "not slow or libraries" tests/interop tests/models/test_numpyro.py \
 		tests/inference/test_cache.py tests/analysis/test_mixing.py
 
-test-all: $(VENV)/.has-test
+test-all: $(VENV)/.has-test $(VENV)/.has-examples
 	$(PYTEST) $(TESTS)
 
 lint: $(VENV)/.has-lint
@@ -31,6 +31,9 @@ lint: $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy ibpzoo
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.has-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --doctree-dir build/doctrees docs build/site
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.machine

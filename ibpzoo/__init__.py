@@ -6,7 +6,7 @@ Here each of 100 rows has some of three hidden features, under noise.
 >>> import ibpzoo as ibp
 >>> rng = np.random.default_rng(0)
 >>> X = (rng.random((100, 3)) < 0.4) @ rng.normal(size=(3, 36)) + rng.normal(0, 0.3, (100, 36))
->>> fit = ibp.fit(ibp.IBP(), X, draws=200, seed=0)
+>>> fit = ibp.fit(X, draws=200, seed=0)
 >>> fit.n_features
 3
 """

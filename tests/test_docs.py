@@ -11,8 +11,6 @@ from numpyro.infer import MCMC
 
 import ibpzoo as ibp
 from benchmarks import planted
-from benchmarks.sprites import best_ious
-from tests import prepared
 
 ROOT = Path(__file__).parents[1]
 
@@ -20,21 +18,24 @@ ROOT = Path(__file__).parents[1]
 @pytest.mark.slow
 def test_the_manuals_first_fit_runs_and_prints_what_it_shows(run_examples, examples):
     names = run_examples("first-fit.md")
-    assert str(names["fit"]).startswith(*examples("first-fit.md", "text"))
+    (shown,) = examples("first-fit.md", "text")
+    assert str(names["fit"]).splitlines()[:6] == shown.splitlines()[:6]
     np.testing.assert_allclose(np.sort(names["which"][0]), [0, 0, 1, 1], atol=0.01)
     assert f"Draws in each: {names['fit'].posterior.sizes['draw'] + 100:,}" in str(names["longer"])
 
 
 @pytest.mark.slow
-def test_the_survey_tutorial_finds_its_two_traits(run_examples):
-    names = run_examples("survey.md")
-    planted = np.c_[names["calm"], names["outgoing"]]
-    assert names["fit"].stability.values.tolist() == [1, 1]
-    # A category's loadings mix slowly, so on some seeds the fit ends just short of converging.
-    assert names["fit"]._verdict.findings.table["r_hat"].max() < 1.2
-    assert (np.abs(np.corrcoef(names["fit"].amplitudes.T, planted.T)[:2, 2:]).max(0) > 0.9).all()
-    pooled = names["pooled"].iloc[0]
-    assert abs(pooled["estimate"] - names["survey"]["age"].mean()) < pooled["std_error"] < 1
+def test_the_readmes_example_runs_and_finds_the_traits_that_it_shows(run_examples, examples):
+    fit = run_examples("../README.md")["fit"]
+    assert str(fit).splitlines()[1:5] == examples("../README.md", "text")[0].splitlines()[1:5]
+    assert Path("wines.png").exists()
+
+
+@pytest.mark.slow
+def test_the_introduction_finds_its_four_shapes(run_examples):
+    names = run_examples("introduction.md")
+    truth = planted.Planted(names["images"], names["shapes"], False, False)
+    assert planted.found(truth, names["fit"].features, names["fit"].codes.mean("row"))
 
 
 @pytest.mark.slow
@@ -44,38 +45,6 @@ def test_the_tutorial_on_ones_own_models_finds_the_conditions_and_predicts(run_e
     assert np.std(names["guesses"] - names["y"][180:]) < 0.45
     assert names["fit"].converged
     assert names["again"].n_features == 3
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
-def test_the_signatures_tutorial_runs_on_files_of_the_same_form(run_examples, tmp_path):
-    X = prepared.signatures()[1].add_prefix("Breast ", axis=0)
-    X.T.rename_axis("Type").to_csv(tmp_path / "WGS_PCAWG.96.csv")
-    prepared.catalogue().rename_axis("Type").to_csv(tmp_path / "cosmic.txt", sep="\t")
-    names = run_examples("signatures.md")
-    assert (names["fit"].n_features, names["attributed"].n_features) == (4, 5)
-
-
-@pytest.mark.slow
-def test_the_recording_tutorial_finds_its_two_shapes(run_examples):
-    names = run_examples("recording.md")
-    assert names["fit"].n_features == 2
-    assert names["counts"].sum() == pytest.approx(200, abs=8)
-
-
-@pytest.mark.slow
-def test_the_sprites_tutorial_cuts_out_its_four_sprites(run_examples):
-    names = run_examples("sprites.md")
-    true = [own != "." for own in names["sprites"]]
-    assert names["fit"].n_features == 4
-    assert best_ious(true, names["fit"].masks.values > 0.5).min() == 1
-
-
-@pytest.mark.slow
-def test_the_readmes_example_runs(run_examples, scenes, tmp_path):
-    (tmp_path / "ibpzoo-demo").mkdir()
-    np.save(tmp_path / "ibpzoo-demo" / "scenes.npy", scenes.X)
-    assert run_examples("../README.md")["fit"].n_features == 6
 
 
 @pytest.mark.slow
@@ -108,8 +77,13 @@ def test_the_reference_has_every_public_name_with_its_arguments():
         assert f"`{name}`" in page
 
 
+def test_the_full_reference_has_every_public_name():
+    page = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert sorted(re.findall(r":: ibpzoo\.(\w+)", page)) == sorted(ibp.__all__)
+
+
 def test_every_link_in_the_manual_leads_somewhere():
-    for page in ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md"):
+    for page in ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md"):
         for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)

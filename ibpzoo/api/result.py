@@ -41,7 +41,7 @@ class Fit(Predictions, TraitMethods, CountMethods, HashMethods):
 
     >>> rng = np.random.default_rng(0)
     >>> X = (rng.random((100, 3)) < 0.4) @ rng.normal(size=(3, 36)) + rng.normal(0, 0.3, (100, 36))
-    >>> fit = ibp.fit(ibp.IBP(), X, draws=200, seed=0)
+    >>> fit = ibp.fit(X, draws=200, seed=0)
     >>> fit.codes.shape, fit.encode(X[:5]).shape, fit.score(X[:5]).shape
     ((100, 3), (5, 3), (5,))
     >>> fit.save("parts.nc")

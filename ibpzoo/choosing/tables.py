@@ -42,8 +42,11 @@ SIMPLER = 0.06
 CLEAR_LEAD = 0.015
 """In a mixed table they must cut the error by this share, as amplitudes there include presence."""
 
+LEAST_BINARY_COLUMNS = 8
+"""In a narrower mixed table, a binary pilot can win just by copying a column of two values."""
+
 STRONG = 0.2
-"""So must a noisy-OR, unless pilots cut the error by this share, as they seldom do for answers."""
+"""A noisy-OR needs that lead too, unless pilots cut the error by this share, as few answers do."""
 
 WARPED, WARPED_BINARY = 0.03, 0.1
 """``Mixed`` must beat Gaussian noise by this many nats a cell, or by more for binary features."""
@@ -200,8 +203,11 @@ def for_mixed(ranked: Contest | None, kinds: str) -> Choice:
     graded = IBP(Mixed(), amplitudes="signed")
     if ranked is None or not _has_structure(ranked):
         return Choice(graded, f"{kinds}, and such tables usually have graded traits")
-    if ranked.binary_lead > CLEAR_LEAD:
+    is_wide = ranked.x.shape[1] >= LEAST_BINARY_COLUMNS
+    if is_wide and ranked.binary_lead > CLEAR_LEAD + ranked.lead_error:
         return Choice(IBP(Mixed()), f"{kinds}, and {_binary_words(ranked)}")
+    if ranked.binary_lead > 0:
+        return Choice(graded, f"{kinds}, and present-or-absent features were not clearly better")
     return Choice(graded, f"{kinds}, and {_graded_words(ranked)}")
 
 

@@ -74,6 +74,12 @@ def test_marks_and_skewed_ratings_are_not_counts(rng):
     assert choose(np.digitize(traits, [0.5, 1.2, 1.9])).model == TRAITS
 
 
+def test_a_few_columns_with_text_get_traits_even_if_they_form_clusters(rng):
+    group = rng.random(500) < 0.4
+    table = pd.DataFrame(rng.normal(3 * group[:, None], size=(500, 3)), columns=[*"abc"])
+    assert choose(table.assign(group=np.where(group, "north", "south"))).model == TRAITS
+
+
 def test_yes_or_no_answers_have_traits(rng):
     assert choose(planted_traits(rng, levels=None).table > 0).model == TRAITS
 
