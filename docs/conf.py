@@ -21,7 +21,7 @@ exclude_patterns = ["gallery/notebooks"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
 smartquotes = False  # or a flag's two hyphens would become a dash
-highlight_language = "python"
+highlight_language = "none"  # a docstring's literal blocks are maths, and its examples are still coloured
 
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
@@ -39,7 +39,8 @@ html_show_copyright = html_copy_source = False
 def write_maths(translator, node):
     """Typeset a formula as MathML, which browsers draw with no script."""
     is_block = isinstance(node, nodes.math_block)
-    markup = convert(node.astext(), display="block" if is_block else "inline")
+    latex = node.astext().replace(r"\sim", r"\;\sim\;")  # the converter leaves it no space
+    markup = convert(latex, display="block" if is_block else "inline")
     translator.body.append(f'<div class="formula">{markup}</div>' if is_block else markup)
     raise nodes.SkipNode
 

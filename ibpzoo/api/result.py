@@ -51,7 +51,7 @@ class Fit(Predictions, TraitMethods, CountMethods, HashMethods):
 
     @property
     def features(self) -> xr.DataArray:
-        """(K, *feature shape): the features' aligned posterior means, in the data's units.
+        """The features' posterior means in the data's units, as (K, ...) with a feature's shape.
 
         The most used is first, or with amplitudes the one that explains most. Under ``Mixed`` they
         are in standard deviations of the latent values, with a column ``name=level`` for each level
@@ -82,7 +82,7 @@ class Fit(Predictions, TraitMethods, CountMethods, HashMethods):
 
     @property
     def slopes(self) -> xr.DataArray:
-        """(covariate, *item shape): the mean effect of a unit of each covariate, or of each level.
+        """The mean effect on each cell of a row, of a unit of each covariate or of each level.
 
         They are in the units of ``features``. A level is compared with its covariate's first.
         """

@@ -1,0 +1,1 @@
+"""The tests. This is a regular package, or one that a dependency installs would hide it."""
