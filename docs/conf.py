@@ -21,7 +21,9 @@ exclude_patterns = ["gallery/notebooks"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
 smartquotes = False  # or a flag's two hyphens would become a dash
-highlight_language = "none"  # a docstring's literal blocks are maths, and its examples are still coloured
+highlight_language = (
+    "none"  # a docstring's literal blocks are maths, and its examples are still coloured
+)
 
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"

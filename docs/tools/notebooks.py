@@ -12,7 +12,7 @@ LOCAL_LINK = re.compile(r"\[([^\]]*)\]\((?!https?:)[^)]*\)")
 
 
 def notebook_of(page: Path) -> nbformat.NotebookNode:
-    """The page's prose and code as cells. Each picture is shown from the file that its code draws."""
+    """The page's prose and code as cells. A picture is shown from the file that its code draws."""
     cells = []
     for language, text in blocks_of(page):
         if language == "python":

@@ -76,7 +76,7 @@ def refresh(page: Path) -> None:
 
 
 def _output_of(commands: str) -> str:
-    """What some shell commands print, when this Python's own ``ibpzoo`` is the first on the path."""
+    """What some shell commands print, with this Python's own ``ibpzoo`` first on the path."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PATH": path}
     return subprocess.check_output(["sh", "-ec", commands], env=environment, text=True)

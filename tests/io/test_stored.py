@@ -90,10 +90,11 @@ def test_a_stored_anchored_fit_keeps_its_condition_as_it_carries_on():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("unoptimised")
-def test_a_stored_checkpoint_is_carried_on(tmp_path):
+@pytest.mark.parametrize("models", [[ibp.IBP()], []], ids=["named", "left out"])
+def test_a_stored_checkpoint_is_carried_on(models, tmp_path):
     path = shutil.copy(STORED / "version-3-checkpoint.nc", tmp_path)
     before = ibp.load(path)
-    after = ibp.fit(ibp.IBP(), before.impute(), seed=0, warmup=40, draws=6, checkpoint=path)
+    after = ibp.fit(*models, before.impute(), seed=0, warmup=40, draws=6, checkpoint=path)
     xr.testing.assert_identical(after.posterior["Z"].isel(draw=slice(3)), before.posterior["Z"])
     assert after.posterior.sizes["draw"] == 6
 
