@@ -298,6 +298,8 @@ def _overlap_note(run: Sampled) -> str | None:
     if counts is None or run.chains == 1 or not measure(counts)[2] > MOST_RHAT:
         return None
     means = counts.mean(1)
+    if np.ptp(means) < 1:
+        return None
     return (
         f"The chains have from {means.min():,.0f} to {means.max():,.0f} occurrences. They keep to "
         "different explanations of some, most often where parts overlap."

@@ -203,7 +203,8 @@ class Verdict:
             words.append("Predictions are not reliable.")
         if (facts := self.findings.facts) and facts.held_out is not None:
             words.append(f"The code orders {facts.held_out:.0%} of held-out triplets rightly.")
-        elif useful.relative_error is not None:
+        elif useful.relative_error is not None and not self._run.is_recording:
+            # In a recording the gain is from the neighbouring samples, and not from the events.
             words.append(_by_how_much(useful.relative_error))
         words.append(stable_sentence(self.findings.found.stability, self.findings.noun))
         if self.findings.truncation_note():

@@ -24,6 +24,9 @@ from ibpzoo.reporting.trait_tables import leading_columns
 _BARS = 10
 """The most columns in a feature's bar chart."""
 
+_MOST_LOADINGS = 24
+"""The most columns in a trait's bar chart, which grows to hold a questionnaire's whole scale."""
+
 _MOST_KEYS = 10
 """The most channels that are named in a key. Any more share their colours."""
 
@@ -87,7 +90,7 @@ def plot_features(findings: Findings) -> Figure:
     if with_intervals and is_image:
         caption = "Under each: half the width of its 90% intervals"
     elif with_intervals:
-        caption = "Means, in bands of their 90% intervals"
+        caption = "Means, in bands of their 90% intervals" + ", by sample" * run.is_recording
     elif is_image and style.is_signed and shape[2:] != (3,):
         caption = "Red adds to the offset, and blue takes from it"
     if caption:
@@ -101,13 +104,17 @@ def _plot_loadings(traits: Traits, names: list[str]) -> Figure:
     variances = traits.variances.mean
     columns = min(len(mean), 4 if len(mean) <= 16 else 6)
     rows = math.ceil(len(mean) / columns)
-    figure = NotebookFigure(figsize=(max(2.8 * columns, 4), 2.1 * rows + 0.3), layout="constrained")
+    leading = [leading_columns(traits, k) for k in range(len(mean))]
+    bars = int(np.clip(max(map(len, leading)), _BARS, _MOST_LOADINGS))
+    size = max(2.8 * columns, 4), (0.6 + 0.15 * bars) * rows + 0.3
+    figure = NotebookFigure(figsize=size, layout="constrained")
     for k, variance in enumerate(variances):
         axis = figure.add_subplot(rows, columns, k + 1)
-        axis.set_title(f"{k}: {variance:.1%} of variance", fontsize=9)
+        top = leading[k][:bars]
+        shown = f"\n{bars} of its {len(leading[k])} columns" * (len(leading[k]) > bars)
+        axis.set_title(f"{k}: {variance:.1%} of variance{shown}", fontsize=9)
         axis.tick_params(labelsize=8)
-        top = leading_columns(traits, k)[:_BARS]
-        draw_bars(axis, mean[k, top], [names[column] for column in top], _BARS)
+        draw_bars(axis, mean[k, top], [names[column] for column in top], bars)
         axis.hlines(range(len(top)), low[k, top], high[k, top], color="black", linewidth=1)
         axis.set_xlim(min(low.min(), -1), max(high.max(), 1))
     figure.supxlabel("Standardised loadings, with 90% intervals", fontsize=9)

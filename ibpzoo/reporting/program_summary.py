@@ -7,7 +7,8 @@ import pandas as pd
 from ibpzoo.data.observations import printable
 from ibpzoo.programs.findings import Findings
 from ibpzoo.programs.verdict import Verdict
-from ibpzoo.reporting.summary import Summary, diagnostic_lines, paragraph
+from ibpzoo.reporting.summary import Summary, diagnostic_lines
+from ibpzoo.reporting.wrapping import paragraph
 
 
 def feature_table(findings: Findings) -> pd.DataFrame:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import textwrap
 
 import numpy as np
 import pandas as pd
@@ -14,22 +13,24 @@ from ibpzoo.analysis.relabelling import Relabelled
 from ibpzoo.analysis.verdict import Verdict
 from ibpzoo.data.formats import format_of
 from ibpzoo.data.observations import listed, printable
-from ibpzoo.data.recordings import is_signal
 from ibpzoo.hashing.hash_code import CodeFacts
 from ibpzoo.reporting.count_tables import catalogue_sentence, count_lines
 from ibpzoo.reporting.styles import style_of
 from ibpzoo.reporting.trait_tables import trait_lines
+from ibpzoo.reporting.wrapping import paragraph
 from ibpzoo.sampler.run import Sampled
-
-WIDTH = 96
-"""The width, in characters, at which the summary's paragraphs are wrapped."""
 
 TOP_COLUMNS = 8
 """The most columns that are named for one feature."""
 
 _OCCURRENCES = (
     "The occurrences here are the posterior mean number, which counts faint and uncertain ones. "
-    "occurrences() lists only those of the single likeliest explanation, and may have fewer."
+    "occurrences() lists those of the single likeliest explanation, so its counts may differ."
+)
+
+_KINDS_OF_EVENT = (
+    "The checks are of the shapes, and not of each event. A faint or odd event may be noise, or be "
+    "given to the wrong shape, so look at some with plot_parts()."
 )
 
 
@@ -55,7 +56,7 @@ def headline(findings: Findings) -> str:
     run = findings.run
     count = len(findings.found.features)
     shape = format_of(run.likelihood).row_size(run.axes)
-    if run.model.shares_offset and is_signal(run.item):
+    if run.is_recording:
         channels = f" on {run.item[2]} channels" if len(run.item) > 1 else ""
         shape = f"{run.item[len(run.item) > 1]:,} samples{channels}"
     part = f" (this process has {run.axes.shape[0]:,})" if run.setup.share else ""
@@ -98,12 +99,14 @@ def summarise(verdict: Verdict) -> Summary:
         lines += [paragraph(f"{kind:>11}: ", listed(names, 40)) for kind, names in kinds.items()]
     lines += ["", *diagnostic_lines(table)]
     if "n_active" in table.index and not findings.facts:
-        lines.append("n_active also counts the passing features that a single draw may have.")
+        lines.append("n_active is a draw's number of features, with any that last only briefly.")
     thinned = f", one in {run.draws.stride} stored" if run.draws.stride > 1 else ""
+    # Where every row has every trait, their number is counted first, and so no room is left over.
+    truncation = "" if run.model.is_dense else f"Truncation: {run.states.size}. "
     lines += [
         "",
         f"Chains: {run.chains}. Draws in each: {run.draws.made:,}{thinned}. "
-        f"Truncation: {run.states.size}. Seed: {run.setup.seed}.",
+        f"{truncation}Seed: {run.setup.seed}.",
         *(paragraph("Note: ", note) for note in findings.notes),
     ]
     return Summary(not doubts, table, "\n".join(lines))
@@ -182,11 +185,6 @@ def _feature_lines(run: Sampled, found: Relabelled) -> list[str]:
         lines.append(printable(line))
     if details.occurrences is not None:
         lines.append(paragraph("", _OCCURRENCES))
+    if run.is_recording:
+        lines.append(paragraph("", _KINDS_OF_EVENT))
     return [header, *lines]
-
-
-def paragraph(lead: str, text: str) -> str:
-    """Wrap ``text`` to the summary's width, after the prefix ``lead`` and indented to match it."""
-    return textwrap.fill(
-        text, WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), break_on_hyphens=False
-    )

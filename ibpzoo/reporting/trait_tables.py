@@ -9,12 +9,16 @@ import numpy as np
 from ibpzoo.analysis.findings import Findings
 from ibpzoo.analysis.traits.estimates import Estimate, Traits
 from ibpzoo.data.observations import listed, printable
+from ibpzoo.reporting.wrapping import paragraph
 
 SALIENT = 0.3
 """A loading of this size counts, by the field's usual rule."""
 
 TOP_COLUMNS = 12
-"""The most columns that the summary lists for one feature."""
+"""The most columns that the summary lists for one feature with their intervals."""
+
+OTHER_COLUMNS = 24
+"""The most columns that it lists after those, with their loadings alone."""
 
 TOP_PAIRS = 10
 """The most correlations that the summary lists."""
@@ -53,7 +57,8 @@ def trait_lines(findings: Findings, traits: Traits, names: list[str]) -> list[st
             shown = _with_interval(loadings, (k, column))
             lines.append(f"  {shown}  h² {communalities[column]:.2f}  {printable(names[column])}")
         if len(columns) > TOP_COLUMNS:
-            lines.append(f"  and {len(columns) - TOP_COLUMNS} more")
+            others = [f"{loadings.mean[k, j]:+.2f} {names[j]}" for j in columns[TOP_COLUMNS:]]
+            lines.append(paragraph("  and ", listed(others, OTHER_COLUMNS)))
     lines += ["", *_correlation_lines(findings, traits)] * (len(variances) > 1)
     if facets := facet_rows(traits, names):
         lines += ["", f"The traits have {len(facets)} facets. fit.facets has their loadings."]

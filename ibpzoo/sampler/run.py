@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 
 from ibpzoo.data.observations import Axes, fingerprint
 from ibpzoo.data.ranges import Ranges
+from ibpzoo.data.recordings import is_signal
 from ibpzoo.inference.core.align import RunningMeans
 from ibpzoo.inference.data.padding import widened
 from ibpzoo.inference.interfaces.problem import Problem
@@ -210,6 +211,11 @@ class Run:
     def item(self) -> tuple[int, ...]:
         """The shape of one row of the data."""
         return self.axes.shape[1:]
+
+    @property
+    def is_recording(self) -> bool:
+        """Whether the rows are signals of any length, in which events recur."""
+        return self.model.shares_offset and is_signal(self.item)
 
     @property
     def layout(self) -> Layout:

@@ -67,6 +67,8 @@ def test_the_summary_says_what_was_chosen_and_that_the_sensor_dropped_out(fit):
     assert "on 1 row of 15,000 samples" in words
     assert "autoregression of order" in words
     assert "501 samples are taken as missing" in words
+    assert "The checks are of the shapes, and not of each event." in words
+    assert "column means" not in str(fit).splitlines()[0]
 
 
 def test_gaps_are_filled_from_the_events_and_the_noise_around_them(truth, fit):

@@ -87,6 +87,16 @@ def test_the_summary_and_the_report_state_the_loadings(fit, tmp_path):
     assert len(fit.plot_features().axes) == 3
 
 
+def test_a_long_scale_has_all_its_columns_in_the_summary_and_the_picture(fit, monkeypatch):
+    monkeypatch.setattr("ibpzoo.reporting.trait_tables.TOP_COLUMNS", 2)
+    monkeypatch.setattr("ibpzoo.reporting.plots._BARS", 2)
+    items = set(ANSWERS.columns[:12])
+    loadings = str(fit).partition("Correlations among")[0]
+    assert items <= set(loadings.replace(",", " ").split())
+    panels = fit.plot_features().axes
+    assert items <= {label.get_text() for axis in panels for label in axis.get_yticklabels()}
+
+
 def test_a_fit_that_was_saved_without_its_data_keeps_its_scores(fit, tmp_path):
     fit.save(tmp_path / "a.nc", data=False)
     again = ibp.load(tmp_path / "a.nc")

@@ -6,6 +6,8 @@ import pytest
 
 import ibpzoo as ibp
 from benchmarks.planted_counts import MUTATION_TYPES
+from ibpzoo.io.reading.formats import load
+from ibpzoo.io.reading.request import Request
 
 COUNTS = pd.DataFrame(np.arange(288).reshape(3, 96) % 17, ["PD1", "PD2", "PD3"], MUTATION_TYPES)
 CHANGES = [name[2:5] for name in MUTATION_TYPES]
@@ -27,6 +29,13 @@ def test_each_tools_table_gives_the_same_counts(form, transpose, tmp_path):
     read = ibp.read(tmp_path / "counts.txt", transpose=transpose)
     assert (list(read.index), list(read)) == (list(COUNTS.index), MUTATION_TYPES)
     np.testing.assert_array_equal(read, COUNTS)
+
+
+def test_the_column_of_types_is_not_said_to_be_dropped(tmp_path):
+    COUNTS.T.to_csv(tmp_path / "counts.csv", index_label="MutationType")
+    notes = "; ".join(load(Request(tmp_path / "counts.csv")).notes)
+    assert "types of mutation" in notes
+    assert "dropped" not in notes
 
 
 def test_a_line_for_other_mutations_does_not_hide_what_the_table_is(tmp_path):

@@ -114,6 +114,9 @@ def _load_table(ask: Request, form: str) -> Reading:
             index = types.names
             notes += ["its lines are types of mutation"]
         reading = interpret(table, whole if ask.transpose else ask, index)
+        if whole.drop:  # those columns have become the names, and so nothing was lost
+            kept = [note for note in reading.notes if not note.startswith("dropped:")]
+            reading = reading._replace(notes=kept)
     except Unreadable as error:  # a wrong encoding shows as any other fault
         if guess := next((note for note in notes if isinstance(note, Guess)), None):
             raise Unreadable(f"{error} The file was {guess}.") from error
