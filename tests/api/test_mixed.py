@@ -173,12 +173,10 @@ def test_the_command_from_a_file_to_completed_copies(planted, tmp_path, monkeypa
 
 
 @pytest.mark.slow
-def test_a_default_fit_of_answers_suggests_mixed(blocks_fit):
+def test_a_plain_fit_of_answers_is_sent_to_the_choice_of_model(blocks_fit):
     answers = np.random.default_rng(0).integers(1, 6, (100, 36))
-    assert "--likelihood mixed" in " ".join(
-        str(ibp.fit(ibp.IBP(), answers, draws=10, warmup=8)).split()
-    )
-    assert "mixed" not in str(blocks_fit)
+    assert "ibp.fit(X)" in str(ibp.fit(ibp.IBP(), answers, draws=10, warmup=8, seed=0))
+    assert "ibp.fit(X)" not in str(blocks_fit)
 
 
 @pytest.mark.slow

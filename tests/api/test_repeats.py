@@ -216,4 +216,4 @@ def test_a_recording_at_another_level_has_the_same_events(truth, fit):
         shifted = fit.occurrences(truth.X + level)[columns]
         assert len(shifted) == len(usual)
         assert (shifted == usual).all(axis=1).mean() > 0.97
-    assert "occurrences() lists only those of the single likeliest" in " ".join(str(fit).split())
+    assert "occurrences() lists those of the single likeliest" in " ".join(str(fit).split())

@@ -261,7 +261,7 @@ def tuned(**options):
 
 sampling.run_sweeps = types.SimpleNamespace(tuned=tuned)
 if sys.argv[1] == "command":
-    sys.exit(cli.main("fit X.npy --out fit.nc --seed 0 --draws 20 --checkpoint run.nc".split()))
+    sys.exit(cli.main("fit X.npy --model ibp --seed 0 --draws 20 --checkpoint run.nc".split()))
 ibp.fit(ibp.IBP(), ibp.read("X.npy"), seed=0, draws=20, checkpoint="run.nc")
 """
 
