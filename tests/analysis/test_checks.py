@@ -227,7 +227,7 @@ def test_noise_alone_has_no_features_and_raises_no_alarm():
 
 
 def test_a_fit_that_has_not_converged_says_so_unasked(blocks):
-    with pytest.warns(UserWarning, match="did not converge. 3 draws a chain are too few"):
+    with pytest.warns(UserWarning, match="did not converge.* 3 draws a chain are too few"):
         fit = ibp.fit(ibp.IBP(), blocks.X, seed=0, draws=3)
     assert not fit.converged
     assert "too few to judge" in str(fit.summary())
