@@ -220,8 +220,9 @@ def _recurrence(cosines: np.ndarray, asked: np.ndarray, images: np.ndarray, coun
     if count < 8:
         return 1.0
     best = np.stack([cosines[:, images == image].max(1, initial=-1) for image in range(count)], 1)
-    own = best[np.arange(len(asked)), asked]
-    return float(((best > own[:, None] + 1e-4).mean(1) < CLOSE).mean() / CLOSE)
+    best_in_own_image = best[np.arange(len(asked)), asked]
+    share_of_better_images = (best > best_in_own_image[:, None] + 1e-4).mean(1)
+    return float((share_of_better_images < CLOSE).mean() / CLOSE)
 
 
 def _extent(x: np.ndarray, groups: np.ndarray, window: np.ndarray) -> tuple[int, int]:
