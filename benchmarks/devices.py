@@ -18,7 +18,7 @@ import numpy as np
 
 import ibpzoo as ibp
 
-from . import planted, recordings, sprites, tables
+from . import planted, planted_programs, recordings, sprites, tables
 from .measuring import compile_clock
 from .planted_counts import planted_counts
 from .planted_traits import planted_traits
@@ -35,6 +35,11 @@ def of_classes(model, rng, rows=2000, columns=100, classes=10):
     labels = rng.integers(classes, size=rows)
     X = rng.normal(size=(classes, columns))[labels] / 2 + rng.normal(size=(rows, columns))
     return model, X, {"labels": labels}
+
+
+def of_program(rng):
+    X, covariates, _ = planted_programs.planted(rng, "logistic")
+    return planted_programs.logistic, X, {"model_kwargs": {"covariates": covariates}}
 
 
 JOBS = {
@@ -71,8 +76,9 @@ JOBS = {
     ),
     "lgm": lambda rng: of_classes(ibp.SupervisedGaussianIBP(), rng),
     "lpm": lambda rng: of_classes(ibp.SupervisedProbitIBP(), rng),
+    "program": of_program,
 }
-"""For each job, a function of a random generator that gives the model, the data and any labels."""
+"""For each job, a function from a random generator to the model, the data and other arguments."""
 
 
 def time_a_fit(job, platform, settings, all_compiled, turn):

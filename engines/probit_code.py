@@ -43,6 +43,9 @@ from ibpzoo.system.errors import InputError
 SCALES = (0.5, 1, 2, 4, 8, 16)
 """The search for a short code tries these scales for the coefficients, if that is learned."""
 
+TILE_LOAD = 0.25
+"""The temporaries have a value for each bit, not each basis function, so a tile can be taller."""
+
 
 class ProbitSites(CodeSites):
     """The map between the kernels' variables and the supervised probit model's NumPyro sites.
@@ -93,7 +96,7 @@ class ProbitCodeEngine(CodeEngine):
     def laid_out(self, X: Any, units: Units, mesh: Mesh | None, pad: bool) -> Problem:
         basis = self.model.features_for(X)
         rows, columns = self.padding(basis.shape) if pad and mesh is None else (0, None)
-        data = tiled(basis, mesh=mesh, rows=rows, columns=columns)
+        data = tiled(basis, load=TILE_LOAD, mesh=mesh, rows=rows, columns=columns)
         squares = np.einsum("ij,ij->j", basis, basis, dtype=np.float64).astype(np.float32)
         prior = probit.ProbitPrior(
             hyper(self.model.alpha),

@@ -11,6 +11,7 @@ from ibpzoo.inference.data.rows import Tile
 from ibpzoo.inference.interfaces.link import Latent
 from ibpzoo.inference.latent.categorical import Categorical
 from ibpzoo.inference.latent.ordered import Cuts, Ordered
+from ibpzoo.inference.numerics.vectorizing import column_sums
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -71,7 +72,7 @@ class TableLink(NamedTuple):
     def log_prob(self, tile: Tile, given: Latent) -> Array:
         total = tile.of(self.log_jacobian)
         if self.ordered:
-            total += self.ordered.log_prob(tile, given).sum(0)
+            total += column_sums(self.ordered.log_prob(tile, given))
         if self.categorical:
             total += self.categorical.log_prob(tile, given.mean).sum(0)
         return total

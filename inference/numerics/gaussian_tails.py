@@ -75,10 +75,10 @@ def log_mass(low: Array, width: Array) -> Array:
     top = log_cdf(near)
     middle = low + width / 2
     is_narrow = width * (1 + jnp.abs(middle)) < 0.3
-    wide = top + jnp.log1p(-jnp.exp(jnp.where(is_narrow, -1, log_cdf(near - width) - top)))
-    share = width * (1 + (middle**2 - 1) * width**2 / 24)
-    narrow = log_pdf(middle) + jnp.log(jnp.where(is_narrow, share, 1))
-    return jnp.where(is_narrow, narrow, wide)
+    if_wide = 1 - jnp.exp(jnp.where(is_narrow, -1, log_cdf(near - width) - top))
+    if_narrow = width * (1 + (middle**2 - 1) * width**2 / 24)
+    log_factor = jnp.log(jnp.where(is_narrow, if_narrow, if_wide))
+    return jnp.where(is_narrow, log_pdf(middle), top) + log_factor
 
 
 def truncated_normal(u: Array, low: Array, high: Array) -> Array:

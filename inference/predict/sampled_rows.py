@@ -49,7 +49,7 @@ class Walk(NamedTuple):
     """The means of z, z·w and z·w²."""
 
 
-@compiled(repeated=True)
+@compiled(repeated=True, fused_from=0)  # without that, drawing latent values is ten times slower
 def walk(
     problem: Problem,
     given: PosteriorDraw,
@@ -126,7 +126,10 @@ def walk(
             loads = z * amplitudes
 
         def visit(k: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            (residual, amplitudes, loads, sums) = carry
+            (residual, change, amplitudes, loads, sums) = carry
+            # The last feature's change is applied only now. In its own step, XLA would work it out
+            # again for every cell.
+            residual -= observed * features[k - 1][:, None] * change
             prior: Any = problem.rows.amplitudes
             if correlation:
                 prior = NormalAmplitude.given_others(correlation.precision, amplitudes, k)
@@ -137,17 +140,18 @@ def walk(
             w = prior.draw(u[size + k], pull, precision) if prior else jnp.ones_like(pull)
             moments = (i >= settling) * chance * jnp.stack([w**0, w, w**2])
             new_load = (u[k] < chance) * w
-            residual -= observed * features[k][:, None] * (new_load - loads[k])
+            change = new_load - loads[k]
             if correlation:  # a row that lacks the feature still has an amplitude, from the prior
                 amplitudes = amplitudes.at[k].set(
                     jnp.where(u[k] < chance, w, prior.draw(u[size + k]))
                 )
-            return residual, amplitudes, loads.at[k].set(new_load), sums.at[:, k].add(moments)
+            loads, sums = loads.at[k].set(new_load), sums.at[:, k].add(moments)
+            return residual, change, amplitudes, loads, sums
 
         residual = observed * (new - latent_mean(given, loads))
-        start = residual, amplitudes, loads, sums
+        start = residual, jnp.zeros_like(loads[0]), amplitudes, loads, sums
         visits = jnp.where(is_dense, 0, given.in_use) if correlation else given.in_use
-        scanned = lax.fori_loop(0, visits, visit, start)[1:]
+        scanned = lax.fori_loop(0, visits, visit, start)[2:]
         if correlation:
             moments = (i >= settling) * jnp.stack([loads != 0, loads, loads**2])
             scanned = choose(is_dense, (amplitudes, loads, sums + moments), scanned)

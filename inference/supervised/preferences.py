@@ -22,6 +22,7 @@ from ibpzoo.inference.numerics.hyper import Hyper
 from ibpzoo.inference.numerics.randomness import fold_in, logistic
 from ibpzoo.inference.numerics.splitmix import Key
 from ibpzoo.inference.numerics.triplets import log_probability, sides
+from ibpzoo.inference.numerics.vectorizing import column_sums
 from ibpzoo.inference.runtime.devices import all_rows
 from ibpzoo.inference.supervised.blocks import Blocks
 
@@ -109,9 +110,8 @@ def draw_rows(
         units = jnp.ones_like(units)
 
     def log_likelihood(a: Array, b: Array) -> Array:
-        return log_probability(a.astype(jnp.float32), b.astype(jnp.float32), preferences.slip).sum(
-            0
-        )
+        weighed = a.astype(jnp.float32), b.astype(jnp.float32)
+        return column_sums(log_probability(*weighed, preferences.slip))
 
     def visit(index: Array, words: Array) -> Array:
         rows, first, triplets = (field[index] for field in blocks[:3])
