@@ -282,5 +282,7 @@ def stable_sentence(stability: np.ndarray, noun: str) -> str:
         return f"No {noun} was found."
     if count == 1:
         return f"The one {noun} is {'stable' if stable else 'not stable'}."
+    if stable == count == 2:
+        return f"Both {noun}s are stable."
     lead = "All" if stable == count else f"{stable or 'None'} of {'the ' * (not stable)}".strip()
     return f"{lead} {count} {noun}s {'is' if stable <= 1 else 'are'} stable."

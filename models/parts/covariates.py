@@ -191,7 +191,7 @@ class Covariates(ModelPart):
                 else [f"{name}={level}, against {levels[0]}" for level in levels[1:]]
             )
         ]
-        lines = ["The covariates' clearest effects, with 90% intervals. slopes has them all."]
+        lines = ["The covariates' clearest effects, with 90% intervals. See fit.slopes for all."]
         for term, label in enumerate(labels):
             clear = [
                 column for column in np.argsort(-clarity[term]) if clarity[term, column] > CLEAR

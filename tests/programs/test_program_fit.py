@@ -111,7 +111,7 @@ def test_a_saved_fit_opens_without_its_code_and_carries_on_with_it(fit, tmp_path
     assert "<b>f</b>" not in page
     assert "pupil" not in page
     main(["summary", str(path), "--plot", str(tmp_path / "features.png")])
-    assert "All 2 features are stable." in capsys.readouterr().out
+    assert "Both features are stable." in capsys.readouterr().out
 
 
 def test_a_fit_saved_without_its_data_holds_no_row(fit, tmp_path):
