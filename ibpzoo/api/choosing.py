@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from jax.sharding import Mesh
@@ -20,7 +19,8 @@ from ibpzoo.sampler.run import Chosen
 def chosen_for(
     wanted: Unchosen,
     X: Any,
-    known: Mapping[str, Any],
+    is_supervised: bool,
+    covariates: Any,
     mesh: Mesh | None,
     checkpoint: Checkpoint | None,
 ) -> tuple[Model, Chosen | None]:
@@ -29,17 +29,18 @@ def chosen_for(
     Args:
         wanted: what the caller asks of whichever model is chosen.
         X: the user's data.
-        known: the ``labels``, ``triplets`` and ``covariates``, each as given or None.
+        is_supervised: whether the call has labels or triplets.
+        covariates: the rows' covariates as they were given, or None.
         mesh: the devices. Every process takes the choice of the first.
         checkpoint: the call's checkpoint, if it has one.
     """
     if checkpoint and checkpoint.asked:
         model, chosen = checkpoint.asked
         return model.replace(max_features=wanted.max_features or model.max_features), chosen
-    if known["labels"] is not None or known["triplets"] is not None:
+    if is_supervised:
         model, reason = wanted.least(True), "the rows are supervised, so it learns a hash code"
     else:
-        model, reason = choose(X, known["covariates"], wanted.rows_are_items)
+        model, reason = choose(X, covariates, wanted.rows_are_items)
     spec, reason = gathered_json(mesh, [to_spec(model), reason])[0]
     model = from_spec(spec).replace(max_features=wanted.max_features)
     return model, in_words(Choice(model, reason))

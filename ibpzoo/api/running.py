@@ -112,7 +112,7 @@ def run_chains(
     if isinstance(model, Unchosen):
         from ibpzoo.api.choosing import chosen_for  # only now, as a named model needs no pilot
 
-        model, chosen = chosen_for(model, X, supervision | inputs, mesh, checkpoint)
+        model, chosen = chosen_for(model, X, is_supervised, inputs["covariates"], mesh, checkpoint)
         check_size(engine_for(model), X, options.chains, mesh)
 
     screens = not (checkpoint and checkpoint.is_unscreened)

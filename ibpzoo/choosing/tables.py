@@ -275,9 +275,11 @@ def _is_one_sided(contest: Contest) -> bool:
     factors = contest.factors
     if not 0 < len(factors.loadings) <= MOST_POSITIVE:
         return False
-    components = independent_components(
-        factors.scores[:, : factors.clear_rank], np.random.default_rng(0)
-    )
+    # Past Ledermann's bound, the columns are too few to tell so many components from their noise.
+    columns, rank = contest.x.shape[1], factors.clear_rank
+    if (columns - rank) ** 2 < columns + rank:
+        return False
+    components = independent_components(factors.scores[:, :rank], np.random.default_rng(0))
     strengths = ((components.T @ factors.filled) ** 2).sum(1)
     tails = np.sort(np.diff(np.quantile(components, [0.03, 0.5, 0.97], axis=0), axis=0), 0)
     return bool(

@@ -80,6 +80,14 @@ def test_a_few_columns_with_text_get_traits_even_if_they_form_clusters(rng):
     assert choose(table.assign(group=np.where(group, "north", "south"))).model == TRAITS
 
 
+def test_positive_parts_need_enough_columns_to_tell_them_from_noise(rng):
+    amounts = rng.exponential(size=(1000, 2))
+    parts = np.tile([[1, 0.8, 0, 0.2], [0, 0.2, 1, 0.8]], 3)
+    X = amounts @ parts + 0.2 * rng.normal(size=(1000, 12))
+    assert choose(X).model.amplitudes == "positive"
+    assert choose(X[:, :4]).model.amplitudes == "signed"
+
+
 def test_yes_or_no_answers_have_traits(rng):
     assert choose(planted_traits(rng, levels=None).table > 0).model == TRAITS
 

@@ -19,7 +19,7 @@ from ibpzoo.io.reading.recordings import read_edf, read_film, read_sound, read_w
 from ibpzoo.io.reading.request import KNOWN, Layout, Reading, Request, Unreadable
 from ibpzoo.io.reading.shaping import finished, rearranged
 from ibpzoo.io.reading.single_cell import matrix_in, read_hdf5, read_matrix
-from ibpzoo.io.reading.table import interpret
+from ibpzoo.io.reading.table import Dropped, interpret
 from ibpzoo.io.reading.text import GZIP, Guess, read_text
 from ibpzoo.io.reading.typed_tables import read_typed
 from ibpzoo.io.reading.variables import choose, npz_variables, read_npy
@@ -115,7 +115,7 @@ def _load_table(ask: Request, form: str) -> Reading:
             notes += ["its lines are types of mutation"]
         reading = interpret(table, whole if ask.transpose else ask, index)
         if whole.drop:  # those columns have become the names, and so nothing was lost
-            kept = [note for note in reading.notes if not note.startswith("dropped:")]
+            kept = [note for note in reading.notes if not isinstance(note, Dropped)]
             reading = reading._replace(notes=kept)
     except Unreadable as error:  # a wrong encoding shows as any other fault
         if guess := next((note for note in notes if isinstance(note, Guess)), None):

@@ -37,6 +37,10 @@ class Levels(NamedTuple):
     ordered: bool
 
 
+class Dropped(str):
+    """A note that lists the columns which were dropped on request."""
+
+
 class Table(NamedTuple):
     """A file's table as a rectangle of cells, before it is decided which columns are data."""
 
@@ -168,7 +172,7 @@ def _as_asked(table: Table, ask: Request) -> tuple[np.ndarray, np.ndarray | None
         notes += [f"labels from column {table.column(ask, j)}"]
     if (dropped := np.isin(range(len(kept)), ask.dropped(table.names)) & kept).any():
         kept &= ~dropped
-        notes += [f"dropped: {_columns(table, ask, dropped)}"]
+        notes += [Dropped(f"dropped: {_columns(table, ask, dropped)}")]
     used = table.kinds.any(0)
     if table.header:
         kept &= used | np.array([*map(bool, table.names)])
