@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from ibpzoo.analysis.loadings import Rotated
 from ibpzoo.analysis.traits.counting import levels_of
 from ibpzoo.analysis.traits.estimates import Traits
-from ibpzoo.analysis.traits.extraction import extracted, residual_size
+from ibpzoo.analysis.traits.extraction import admissible, extracted, residual_size
 from ibpzoo.analysis.traits.rotation import aligned, oblimin
 
 
@@ -50,6 +50,14 @@ def test_extraction_reaches_the_least_squares_of_the_correlations_between_column
     found = extracted(root, root[:2], 60, owners)
     assert residual_size(root, found, owners) == pytest.approx(least, rel=1e-3)
     assert residual_size(root, root[:2], owners) == pytest.approx(mean_square(root[:2]) ** 0.5)
+
+
+def test_no_column_is_given_more_than_all_its_variance():
+    correlations = np.array([[1, 0.8, 0.8], [0.8, 1, 0.5], [0.8, 0.5, 1]])
+    root, owners = np.linalg.cholesky(correlations).T, np.arange(3)
+    heywood = extracted(root, root[:1], 60, owners)
+    assert heywood[0, 0] > 1.01
+    assert admissible(heywood, owners)[0] == pytest.approx([1, *heywood[0, 1:]])
 
 
 def test_oblimin_recovers_simple_structure_and_alignment_undoes_any_rotation():

@@ -9,7 +9,7 @@ import numpy as np
 from ibpzoo.analysis.loadings import Rotated
 from ibpzoo.analysis.relabelling import Relabelled, places_in_draws
 from ibpzoo.analysis.traits.covariances import Covariances
-from ibpzoo.analysis.traits.extraction import extracted, residual_size
+from ibpzoo.analysis.traits.extraction import admissible, extracted, residual_size
 from ibpzoo.analysis.traits.rotation import aligned
 from ibpzoo.sampler.run import Sampled
 
@@ -127,6 +127,7 @@ def by_rotation(covariances: Covariances, reference: Rotated) -> tuple[Rotated, 
     """
     start = np.linalg.cholesky(reference.correlations).T @ reference.loadings
     unrotated = extracted(covariances.roots, start, EXTRACTION_STEPS, covariances.owners)
+    unrotated = admissible(unrotated, covariances.owners)
     return aligned(unrotated, reference), residual_size(
         covariances.roots, unrotated, covariances.owners
     )

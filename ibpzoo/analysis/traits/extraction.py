@@ -38,6 +38,17 @@ def extracted(roots: np.ndarray, start: np.ndarray, steps: int, owners: np.ndarr
     return loadings
 
 
+def admissible(loadings: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Uncorrelated factors' loadings, shrunk in any column whose communality is over 1.
+
+    Least squares allows that, which is called a Heywood case. A category's levels are left as they
+    are, since only the mean of their variances is 1. ``owners`` has the column of each pixel.
+    """
+    excess = np.sqrt((loadings**2).sum(-2, keepdims=True)).clip(1)
+    excess[..., _siblings(owners)[0]] = 1
+    return loadings / excess
+
+
 def residual_size(roots: np.ndarray, loadings: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """The root mean square of the correlations that uncorrelated factors leave unexplained (SRMR).
 
