@@ -79,6 +79,13 @@ def unoptimised():
 
 
 @pytest.fixture
+def with_fusion_emitters():
+    """For a long run, which gains more from quick programs than it spends on compiling them."""
+    with program_cache.with_fusion_emitters():
+        yield
+
+
+@pytest.fixture
 def compiling():
     """A list that gains each stage of tracing and compiling that JAX goes through."""
     stages = []

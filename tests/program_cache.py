@@ -35,6 +35,7 @@ XLA_FLAGS = [
 ]
 if jax.__version_info__ < (0, 11):  # XLA ends a process that gives it a flag that it has dropped
     XLA_FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+    XLA_FLAGS.append("--xla_cpu_parallel_codegen_split_count=1")  # a worker has only one core
 
 _load, _store, _compile_lowered = cache.load, cache.store, compiler.compile_lowered
 
@@ -114,6 +115,17 @@ def unoptimised():
 
     def options_for(platform, small, repeated, *others, usual=compiler.options_for):
         return usual(platform, small, False, *others)
+
+    with _holding_nothing(), mock.patch.object(compiler, "options_for", options_for):
+        yield
+
+
+@contextlib.contextmanager
+def with_fusion_emitters():
+    """Keep XLA's fusion emitters where the library does: slower to compile, but quicker to run."""
+
+    def options_for(*arguments, usual=compiler.options_for):
+        return {"xla_cpu_use_fusion_emitters": True} | usual(*arguments)
 
     with _holding_nothing(), mock.patch.object(compiler, "options_for", options_for):
         yield

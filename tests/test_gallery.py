@@ -55,6 +55,7 @@ def test_the_pooled_regression_is_near_that_of_the_complete_data(example):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("with_fusion_emitters")
 def test_each_profile_of_flights_belongs_to_one_airline(example):
     names = example("counts")
     airlines = names["airlines"].groupby(names["main"].to_numpy())
