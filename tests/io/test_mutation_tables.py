@@ -31,6 +31,13 @@ def test_each_tools_table_gives_the_same_counts(form, transpose, tmp_path):
     np.testing.assert_array_equal(read, COUNTS)
 
 
+def test_the_column_of_types_may_come_last(tmp_path):
+    COUNTS.T.assign(MutationType=MUTATION_TYPES).to_csv(tmp_path / "counts.csv", index=False)
+    read = ibp.read(tmp_path / "counts.csv")
+    assert (list(read.index), list(read)) == (list(COUNTS.index), MUTATION_TYPES)
+    np.testing.assert_array_equal(read, COUNTS)
+
+
 def test_the_column_of_types_is_not_said_to_be_dropped(tmp_path):
     COUNTS.T.to_csv(tmp_path / "counts.csv", index_label="MutationType")
     notes = "; ".join(load(Request(tmp_path / "counts.csv")).notes)

@@ -109,8 +109,7 @@ def _load_table(ask: Request, form: str) -> Reading:
         is_turned = ask.transpose or not ask.known or classes_of(ask.known)
         if is_turned and (types := mutation_types_in(table, index)):
             ask = dataclasses.replace(ask, transpose=True)
-            labels = tuple(range(types.columns))
-            whole = dataclasses.replace(whole, transpose=True, categories=False, drop=labels)
+            whole = dataclasses.replace(whole, transpose=True, categories=False, drop=types.columns)
             index = types.names
             notes += ["its lines are types of mutation"]
         reading = interpret(table, whole if ask.transpose else ask, index)

@@ -14,20 +14,21 @@ MOST_LABELS = 4
 
 
 class MutationTypes(NamedTuple):
-    """The ``names`` of a table's lines, and how many of its first ``columns`` hold those."""
+    """The ``names`` of a table's lines, and the positions of the ``columns`` that hold those."""
 
     names: pd.Index
-    columns: int
+    columns: tuple[int, ...]
 
 
 def mutation_types_in(table: Table, index: pd.Index | None) -> MutationTypes | None:
     """The type of mutation on each line of a table, or None if its lines are not of those.
 
     The name may be in one column, as SigProfiler and COSMIC write it, or in several, as PCAWG does.
+    Those come first, but a single column may also be the last, where a script has appended it.
     ``index`` names the lines, if the file keeps those names apart from its columns.
     """
     if index is not None:
-        return MutationTypes(index, 0) if classes_of(index) else None
+        return MutationTypes(index, ()) if classes_of(index) else None
     width = min(MOST_LABELS, len(table.names) - 1)
     if width < 1 or len(table.values) > 2**15:
         return None
@@ -38,7 +39,14 @@ def mutation_types_in(table: Table, index: pd.Index | None) -> MutationTypes | N
         candidates.append(([f"{around[:1]}[{change}]{around[2:]}" for change, around in pairs], 2))
         candidates.append(([f"{before}>{after}" for before, after in pairs], 2))
     candidates.append(([":".join(line) for line in zip(*texts, strict=True)], width))
-    for names, columns in candidates:
-        if len({*names}) == len(names) and classes_of(names):
-            return MutationTypes(pd.Index(names), columns)
-    return None
+    for names, count in candidates:
+        if _are_types(names):
+            return MutationTypes(pd.Index(names), tuple(range(count)))
+    last = len(table.names) - 1
+    names = table.text(last)
+    return MutationTypes(pd.Index(names), (last,)) if _are_types(names) else None
+
+
+def _are_types(names: list[str]) -> bool:
+    """Whether the names are of types of mutation, with none repeated."""
+    return len({*names}) == len(names) and classes_of(names) is not None
