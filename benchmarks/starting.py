@@ -96,6 +96,7 @@ for number in range(1, 101):
 def cpu_seconds(code, cache=None, checkout=HERE, quiet=True):
     """Of a new process. Its cache is this folder, or else an empty one."""
     kept = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
+    kept.pop("IBPZOO_CACHE_DIR", None)  # it would overrule the folder that is named below
     with tempfile.TemporaryDirectory() as empty:
         if "ibpzoo" in code and checkout == HERE:
             kept["JAX_COMPILATION_CACHE_DIR"] = cache or empty

@@ -54,6 +54,7 @@ def install():
     Path(folder).mkdir(0o700, parents=True, exist_ok=True)
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # lowering is quicker without them
     if DIGEST_VARIABLE not in os.environ:
         files = [file for package in cache._TRACED for file in sorted(package.rglob("*.py"))]
         os.environ[DIGEST_VARIABLE] = code_digest(file.read_bytes() for file in files)
