@@ -33,20 +33,16 @@ def mutation_types_in(table: Table, index: pd.Index | None) -> MutationTypes | N
     if width < 1 or len(table.values) > 2**15:
         return None
     texts = [table.text(j) for j in range(width)]
-    candidates = [(names, j + 1) for j, names in enumerate(texts)]
+    candidates = [(names, range(j + 1)) for j, names in enumerate(texts)]
     if width > 1:
         pairs = [*zip(*texts[:2], strict=True)]
-        candidates.append(([f"{around[:1]}[{change}]{around[2:]}" for change, around in pairs], 2))
-        candidates.append(([f"{before}>{after}" for before, after in pairs], 2))
-    candidates.append(([":".join(line) for line in zip(*texts, strict=True)], width))
-    for names, count in candidates:
-        if _are_types(names):
-            return MutationTypes(pd.Index(names), tuple(range(count)))
+        singles = [f"{around[:1]}[{change}]{around[2:]}" for change, around in pairs]
+        doublets = [f"{before}>{after}" for before, after in pairs]
+        candidates += [(singles, range(2)), (doublets, range(2))]
+    candidates.append(([":".join(line) for line in zip(*texts, strict=True)], range(width)))
     last = len(table.names) - 1
-    names = table.text(last)
-    return MutationTypes(pd.Index(names), (last,)) if _are_types(names) else None
-
-
-def _are_types(names: list[str]) -> bool:
-    """Whether the names are of types of mutation, with none repeated."""
-    return len({*names}) == len(names) and classes_of(names) is not None
+    candidates.append((table.text(last), range(last, last + 1)))
+    for names, columns in candidates:
+        if len({*names}) == len(names) and classes_of(names):
+            return MutationTypes(pd.Index(names), tuple(columns))
+    return None
