@@ -53,6 +53,7 @@ def lines_printed(arguments, seconds, cache):
     settings = {
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # or the first process takes most of the memory
         "JAX_COMPILATION_CACHE_DIR": cache,
+        "IBPZOO_CACHE_DIR": cache,  # or the user's own would overrule it
         "PYTHONUNBUFFERED": "1",
     }
     process = psutil.Popen(
