@@ -15,7 +15,7 @@ from benchmarks.planted_models import NOISE, TASKS, is_same_kind, linear, repeat
 from benchmarks.planted_traits import planted_traits
 from ibpzoo.choosing.choosing import choose
 from ibpzoo.choosing.wording import in_words
-from ibpzoo.cli import _parser
+from ibpzoo.cli.arguments import argument_parser
 from ibpzoo.cli.model_flags import model_for
 from ibpzoo.system.errors import InputError
 
@@ -40,7 +40,8 @@ def test_planted_data_gets_its_model_which_both_the_call_and_the_flags_ask_for(
     assert not compiling
     words = in_words(choice)
     assert eval(words.model) == choice.model
-    assert model_for(_parser().parse_args(["fit", "X.npy", *words.flags.split()])) == choice.model
+    options = argument_parser().parse_args(["fit", "X.npy", *words.flags.split()])
+    assert model_for(options) == choice.model
 
 
 @pytest.mark.parametrize("task", [task for task in NOISE if task != "signal"])
